@@ -1,0 +1,1 @@
+"""How peers reach each other. Nothing here knows of events or buckets."""

@@ -1,0 +1,25 @@
+"""The errors that every layer shares."""
+
+
+class Error(Exception):
+    """The base of everything that Ringway raises."""
+
+
+class BadInput(Error, ValueError):
+    """A value, file or setting that cannot be used as it is."""
+
+
+class TooLarge(BadInput):
+    """Input past a documented limit."""
+
+
+class Malformed(BadInput):
+    """Bytes from outside that do not follow their format."""
+
+
+class Denied(Error):
+    """A capability is invalid, has expired, or lacks the right that is needed."""
+
+
+class Unavailable(Error):
+    """The peers that are needed did not answer in time."""

@@ -1,0 +1,1 @@
+"""Messaging and shared state for a fleet of Python programs, with no broker to run."""
