@@ -1,0 +1,131 @@
+"""Cuts a filter into tokens."""
+
+import math
+import re
+from typing import NamedTuple
+
+from .display import brief
+from .errors import BadFilter
+from .syntax import Attribute, Literal
+from .values import is_operand
+
+MAX_LENGTH = 32_768
+MAX_NAME_PARTS = 32
+
+KEYWORDS = frozenset({"AND", "BETWEEN", "ESCAPE", "IN", "IS", "LIKE", "NOT", "OR"})
+_CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
+_SYNONYMS = {"==": "=", "!=": "<>"}
+
+_NAME_PART = r"(?!\d)[\w$]+|\[(?:[^\]]|\]\])++\]"
+_TOKEN = re.compile(
+    rf"""
+      (?P<string> '(?:[^']|'')*+' | "(?:[^"]|"")*+" )
+    | (?P<number> (?:[0-9]+\.?[0-9]*|\.[0-9]+) (?:[eE][-+]?[0-9]+)? )
+    | (?P<name>   (?:{_NAME_PART}) (?:\.(?:{_NAME_PART}))* )
+    | (?P<symbol> <> | [<>=!]= | [-+*/<>=(),] )
+    """,
+    re.VERBOSE,
+)
+_NOT_SPACE = re.compile(r"\S")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
+# These would be cut into valid tokens that mean something else, so they are looked for first.
+_TRAPS = {
+    r"--|/\*": "a filter cannot hold comments",
+    r"===|=<|=>|!==": "the comparisons are =, <>, <, <=, > and >=",
+    r"\d{4}-\d\d-\d\d": "there are no dates; compare with a string in quotes, or with a number",
+}
+_ANY_TRAP = re.compile("|".join(_TRAPS))
+
+# What people mean by text that starts no token.
+_STRAYS = {
+    r"&": "write AND in place of && or &",
+    r"\|": "write OR in place of || or |",
+    r"!": "write NOT in place of !",
+    r"[\u2018-\u201f]": "this is a typographic quote; write a straight one: '",
+    r"`": "quote a name with [brackets], and a string with 'single quotes'",
+    r"['\"]": "this string is never closed; a quote inside a string is written twice: 'it''s'",
+    r"\[\]": "a name cannot be empty",
+    r"\[": "this [ is never closed",
+    r"%": "there is no % operator; a LIKE pattern goes in quotes: 'abc%'",
+    r"~": "there are no regular expressions; use LIKE",
+    r"\.": "a dot must stand between two names, as in at.depth or at.[2nd try]",
+}
+
+
+class Token(NamedTuple):
+    kind: str  # "literal", "name", "end", a symbol, or a keyword in capitals
+    source: str
+    position: int
+    leaf: Literal | Attribute | None = None  # what a literal or a name stands for
+
+
+def tokenize(text: str) -> list[Token]:
+    """The tokens of `text`, followed by an "end" token."""
+    if len(text) > MAX_LENGTH:
+        raise BadFilter(f"the filter is longer than {MAX_LENGTH} characters", text, MAX_LENGTH)
+    if surrogate := _SURROGATE.search(text):
+        raise BadFilter("this is not valid Unicode", text, surrogate.start())
+
+    tokens = []
+    position = 0
+    while start := _NOT_SPACE.search(text, position):
+        token = _token_at(text, start.start())
+        tokens.append(token)
+        position = token.position + len(token.source)
+    return [*tokens, Token("end", "", position)]
+
+
+def _token_at(text: str, position: int) -> Token:
+    found = _TOKEN.match(text, position)
+    if found is None or _ANY_TRAP.match(text, position):
+        raise BadFilter(_explain(text[position:]), text, position)
+    source = found[0]
+    match found.lastgroup:
+        case "string":
+            return Token("literal", source, position, Literal(_unquote(source)))
+        case "number":
+            return _number(found)
+        case "name":
+            return _word(found)
+        case _:
+            return Token(_SYNONYMS.get(source, source), source, position)
+
+
+def _number(found: re.Match[str]) -> Token:
+    source, text, position = found[0], found.string, found.start()
+    if re.match(r"[\w.]", text[found.end() : found.end() + 1]):
+        reason = "this is not a number; a string goes in 'quotes', and such a name in [brackets]"
+        raise BadFilter(reason, text, position)
+    number: int | float = float(source)
+    if source.isdigit() and math.isfinite(number):
+        number = int(source.lstrip("0") or "0")  # int() limits digits, and counts leading zeros
+    if math.isinf(number) or not is_operand(number):
+        raise BadFilter("this number is too large", text, position)
+    return Token("literal", source, position, Literal(number))
+
+
+def _word(found: re.Match[str]) -> Token:
+    source, text, position = found[0], found.string, found.start()
+    word = source.upper() if source.isascii() else source  # a dotless i must not spell IN
+    if word in KEYWORDS:
+        return Token(word, source, position)
+    if word in _CONSTANTS:
+        return Token("literal", source, position, Literal(_CONSTANTS[word]))
+    parts = re.findall(_NAME_PART, source)
+    if len(parts) > MAX_NAME_PARTS:
+        raise BadFilter(f"this name has more than {MAX_NAME_PARTS} parts", text, position)
+    path = tuple(_unquote(part) if part.startswith("[") else part for part in parts)
+    return Token("name", source, position, Attribute(path))
+
+
+def _unquote(source: str) -> str:
+    closer = source[-1]
+    return source[1:-1].replace(closer * 2, closer)
+
+
+def _explain(rest: str) -> str:
+    for mistake, reason in (_TRAPS | _STRAYS).items():
+        if re.match(mistake, rest):
+            return reason
+    return f"unexpected character '{brief(rest[0])}'"

@@ -1,0 +1,84 @@
+"""`LIKE`, without backtracking.
+
+The `%` signs cut a pattern into segments, each of a fixed length. The first must start the string
+and the last must end it. Each one between is taken at its leftmost place, which leaves the most
+room for the rest, so no choice is ever undone. The worst case is the length of the string times
+that of the longest segment.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+MAX_LENGTH = 1024
+
+Segment: TypeAlias = tuple[str | None, ...]
+"""Characters to match in turn; None is `_`, which matches any one."""
+
+
+@dataclass(frozen=True, slots=True)
+class LikePattern:
+    """The segments between the `%` signs, with escapes resolved."""
+
+    segments: tuple[Segment, ...]
+
+    @classmethod
+    def parse(cls, text: str, escape: str | None) -> Self:
+        """Raises `ValueError`, with a reason fit to show, if `text` is no pattern."""
+        if len(text) > MAX_LENGTH:
+            raise ValueError(f"this LIKE pattern is longer than {MAX_LENGTH} characters")
+        segments: list[list[str | None]] = [[]]
+        characters = iter(text)
+        for character in characters:
+            if character == escape:
+                if (escaped := next(characters, None)) is None:
+                    raise ValueError("this LIKE pattern ends with its escape character")
+                segments[-1].append(escaped)
+            elif character == "%":
+                segments.append([])
+            else:
+                segments[-1].append(None if character == "_" else character)
+        return cls(tuple(map(tuple, segments)))
+
+    def compile(self) -> Callable[[str], bool]:
+        """A test of whole strings."""
+        match [_plain_text(segment) for segment in self.segments]:
+            case [str(whole)]:
+                return lambda string: string == whole
+            case [str(prefix), ""]:
+                return lambda string: string.startswith(prefix)
+            case ["", str(suffix)]:
+                return lambda string: string.endswith(suffix)
+            case ["", str(part), ""]:
+                return lambda string: part in string
+            case [None]:
+                regex = _regex(self.segments[0])
+                return lambda string: regex.fullmatch(string) is not None
+            case _:
+                return _scanner(self.segments)
+
+
+def _scanner(segments: tuple[Segment, ...]) -> Callable[[str], bool]:
+    first, *middle, last = map(_regex, segments)
+    first_length, last_length = len(segments[0]), len(segments[-1])
+
+    def scan(string: str) -> bool:
+        start, end = first_length, len(string) - last_length
+        if start > end or not first.match(string) or not last.match(string, end):
+            return False
+        for segment in middle:
+            if not (found := segment.search(string, start, end)):
+                return False
+            start = found.end()
+        return True
+
+    return scan
+
+
+def _plain_text(segment: Segment) -> str | None:
+    return None if None in segment else "".join(filter(None, segment))
+
+
+def _regex(segment: Segment) -> re.Pattern[str]:
+    return re.compile("".join("." if c is None else re.escape(c) for c in segment), re.DOTALL)

@@ -1,0 +1,74 @@
+"""A pattern with an optional filter: what a subscription, an advertisement or a right selects."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from . import regions
+from .errors import BadFilter
+from .evaluation import Attributes
+from .filters import Filter
+from .patterns import Pattern
+
+_SCOPE_START = re.compile(r"\s*(?P<pattern>\S+)\s+where\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """The events whose subject matches `pattern`, and whose attributes match `filter`, if any."""
+
+    pattern: Pattern
+    filter: Filter | None = None
+
+    @staticmethod
+    def parse(pattern: str, where: str | None = None) -> "Selector":
+        """Raises `BadSubject` for a wrong pattern, and `BadFilter` for a wrong filter."""
+        if not isinstance(pattern, str) or not isinstance(where, str | None):
+            return _parse(pattern, where)  # refuses them, where a cache could fail to hash them
+        return (_parse_long if len(where or "") > _SHORT else _parse_short)(pattern, where)
+
+    @staticmethod
+    def parse_scope(scope: str) -> "Selector":
+        """Parse `PATTERN` or `PATTERN where FILTER`. A `BadFilter` points into the whole scope."""
+        found = _SCOPE_START.match(scope)
+        if found is None:
+            return Selector.parse(scope.strip())
+        try:
+            return Selector.parse(found["pattern"], scope[found.end() :])
+        except BadFilter as error:
+            raise BadFilter(error.reason, scope, found.end() + error.position) from None
+
+    @property
+    def where(self) -> str | None:
+        """The text of the filter, if there is one."""
+        return None if self.filter is None else self.filter.text
+
+    def matches(self, subject: str, attributes: Attributes) -> bool:
+        return self.pattern.matches(subject) and (
+            self.filter is None or self.filter.matches(attributes)
+        )
+
+    def may_overlap(self, other: "Selector") -> bool:
+        """False only if no event can match both.
+
+        It is exact on conjunctions of ranges, equalities and `IN` lists. Elsewhere, True can also
+        mean "unsure".
+        """
+        return self.pattern.overlaps(other.pattern) and regions.overlap(self._region, other._region)
+
+    @property
+    def _region(self) -> regions.Region:
+        return regions.EVERYWHERE if self.filter is None else self.filter.region
+
+    def __str__(self) -> str:
+        return str(self.pattern) if self.filter is None else f"{self.pattern} where {self.filter}"
+
+
+def _parse(pattern: str, where: str | None) -> Selector:
+    return Selector(Pattern.parse(pattern), None if where is None else Filter.parse(where))
+
+
+# A compiled filter can take a few hundred bytes a character, so few long ones are kept.
+_SHORT = 256
+_parse_short = lru_cache(maxsize=1024)(_parse)
+_parse_long = lru_cache(maxsize=8)(_parse)

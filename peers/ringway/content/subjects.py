@@ -1,0 +1,98 @@
+"""The spelling of subjects and of patterns, which is that of NATS.
+
+Both obey the same rules but for wildcards, so every subject is also the pattern for itself.
+"""
+
+import re
+from functools import lru_cache
+
+from .display import brief
+from .errors import BadSubject
+
+MAX_LENGTH = 256
+MAX_TOKENS = 32
+
+ONE = "*"
+REST = ">"
+
+_FROM_MQTT = {"+": ONE, "#": REST}
+
+# Whitespace, controls, surrogates, and the marks that hide or reorder text. They are listed, as
+# `str.isprintable` changes with Python's version and all peers must agree on what is a subject.
+_FORBIDDEN = re.compile(
+    r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ufeff]"
+)
+
+
+def check_subject(subject: str) -> None:
+    """Raise `BadSubject` unless an event can be published on `subject`."""
+    _require_text("subject", subject)
+    _check_subject(subject)
+
+
+def check_pattern(pattern: str) -> None:
+    """Raise `BadSubject` unless `pattern` is well formed."""
+    _require_text("pattern", pattern)
+    if fault := _size_fault(pattern) or _wildcard_fault(pattern) or _spelling_fault(pattern):
+        raise BadSubject(f"the pattern '{brief(pattern)}' {fault}")
+
+
+@lru_cache(maxsize=4096)
+def _check_subject(subject: str) -> None:
+    if fault := _size_fault(subject) or _literal_fault(subject) or _spelling_fault(subject):
+        raise BadSubject(f"the subject '{brief(subject)}' {fault}")
+
+
+def _require_text(noun: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise BadSubject(f"a {noun} must be a str, not {type(value).__name__}")
+
+
+def _size_fault(text: str) -> str | None:
+    if not text:
+        return "is empty"
+    if len(text) > MAX_LENGTH:
+        return f"is longer than {MAX_LENGTH} characters"
+    if text.count(".") >= MAX_TOKENS:
+        return f"has more than {MAX_TOKENS} tokens"
+    return None
+
+
+def _spelling_fault(text: str) -> str | None:
+    if found := _FORBIDDEN.search(text):
+        kind = "whitespace" if found[0].isspace() else "an unprintable character"
+        return f"contains {kind} (U+{ord(found[0]):04X})"
+    if "" in text.split("."):
+        return "has an empty token: a dot must stand between two tokens"
+    return None
+
+
+def _literal_fault(subject: str) -> str | None:
+    if ONE in subject or REST in subject or _has_mqtt_wildcard(subject):
+        return "contains a wildcard, but an event is published on one exact subject"
+    return None
+
+
+def _wildcard_fault(pattern: str) -> str | None:
+    if _has_mqtt_wildcard(pattern):
+        translation = ".".join(_FROM_MQTT.get(level, level) for level in _levels(pattern))
+        return f"is in MQTT's style; write '{brief(translation, MAX_LENGTH)}'"
+    tokens = pattern.split(".")
+    for token in tokens:
+        if token not in (ONE, REST) and (ONE in token or REST in token):
+            stem = brief(token.replace(ONE, "").replace(REST, "").strip("/")) or "a"
+            return (
+                f"has a wildcard inside the token '{brief(token)}'; a wildcard is a whole token, "
+                f"as in '{stem}.*' (one more token) or '{stem}.>' (one or more)"
+            )
+    if REST in tokens[:-1]:
+        return "goes on after '>', which stands for all the rest; '*' stands for one token"
+    return None
+
+
+def _has_mqtt_wildcard(text: str) -> bool:
+    return ("+" in text or "#" in text) and any(level in _FROM_MQTT for level in _levels(text))
+
+
+def _levels(text: str) -> list[str]:
+    return re.findall(r"[^./]+", text)

@@ -1,0 +1,103 @@
+"""The syntax tree of a filter: immutable, hashable, and the same for most ways to say one thing.
+
+The parser leaves it in this form, so that whatever reads it has few cases:
+
+- `NOT IN`, `NOT LIKE`, `NOT BETWEEN` and `IS NOT NULL` are a `Not` around the plain test.
+- `==` is `=`, `!=` is `<>`, and `-x` is `0 - x`.
+- Arithmetic on constants is already done, unless it overflows to infinity. So a number in a
+  `Literal` is finite.
+- A comparison with one constant has it on the right.
+- Chains of `AND`, `OR` and arithmetic are flat. Only nesting adds depth, and the parser limits
+  nesting, so it is safe to recurse.
+"""
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from .like import LikePattern
+from .values import Scalar
+
+Path: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    """A constant; None is NULL."""
+
+    value: Scalar | None
+    _type: type = field(init=False, repr=False)  # or 1 would equal TRUE, as it does in Python
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_type", type(self.value))
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """A name, as the keys that lead to it through nested maps."""
+
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic:
+    """`first`, and then from left to right each operator (`+ - * /`) with its operand."""
+
+    first: "Expression"
+    steps: tuple[tuple[str, "Expression"], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """The operator is one of `= <> < <= > >=`."""
+
+    left: "Expression"
+    operator: str
+    right: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class Between:
+    """Means `operand >= low AND operand <= high`."""
+
+    operand: "Expression"
+    low: "Expression"
+    high: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class In:
+    """Means `operand = option`, joined by `OR` over the options."""
+
+    operand: "Expression"
+    options: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Like:
+    operand: "Expression"
+    pattern: LikePattern
+
+
+@dataclass(frozen=True, slots=True)
+class IsNull:
+    operand: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    operand: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class And:
+    operands: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Or:
+    operands: tuple["Expression", ...]
+
+
+Expression: TypeAlias = (
+    Literal | Attribute | Arithmetic | Comparison | Between | In | Like | IsNull | Not | And | Or
+)
