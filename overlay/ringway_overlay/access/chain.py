@@ -1,0 +1,146 @@
+"""A capability: a chain of signed grants from a network's root key to its holder's key.
+
+An action is allowed only if every grant allows it, so whatever a holder signs can only narrow
+what it has. A right is `kind` or `kind:scope`; a scope is opaque here, and its service reads it.
+"""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Self
+
+from msgspec import Meta
+
+from ringway_overlay import codec
+from ringway_overlay.errors import Denied, Malformed, TooLarge
+from ringway_overlay.identity import KEY_SIZE, Id, Identity, is_signed
+
+HOST = "host"  # every right, and a place in the overlay
+CLIENT = "client"  # every right but HOST
+INSPECT = "inspect"
+MEMBER = "member"  # what any valid chain has
+
+MAX_GRANTS = 32
+MAX_SIZE = 8_000
+SKEW_ALLOWANCE = 60.0
+LAST_DATE = 253_402_300_799  # the end of the year 9999
+
+_DOMAIN = b"ringway grant 1\0"
+
+Key = Annotated[bytes, Meta(min_length=KEY_SIZE, max_length=KEY_SIZE)]
+
+
+class Grant(codec.Message, frozen=True, forbid_unknown_fields=True):
+    """What one link of a chain says. An unknown field might restrict it, and so is refused."""
+
+    audience: Key
+    name: str
+    rights: tuple[str, ...]
+    expires: Annotated[int, Meta(ge=0, le=LAST_DATE)] | None = None
+
+    def allows(self, kind: str) -> bool:
+        return self.allows_all(kind) or bool(self.scopes(kind))
+
+    def allows_all(self, kind: str) -> bool:
+        return (
+            HOST in self.rights or kind in self.rights or (CLIENT in self.rights and kind != HOST)
+        )
+
+    def scopes(self, kind: str) -> tuple[str, ...]:
+        prefix = f"{kind}:"
+        return tuple(r.removeprefix(prefix) for r in self.rights if r.startswith(prefix))
+
+
+class _Signed(codec.Message, frozen=True, forbid_unknown_fields=True):
+    grant: bytes  # as signed: never encoded a second time
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A chain whose signatures hold. Whether it is still current depends on the clock."""
+
+    root: bytes
+    grants: tuple[Grant, ...] = ()
+    _signed: tuple[_Signed, ...] = ()
+
+    @classmethod
+    @functools.lru_cache(maxsize=4096)
+    def verify(cls, root: bytes, data: bytes) -> "Chain":
+        """Check an encoded chain against a root key, or raise `Denied`."""
+        chain = cls(root)
+        try:
+            if len(data) > MAX_SIZE:
+                raise Malformed(f"it is over {MAX_SIZE} bytes")
+            links = codec.decode(data, tuple[_Signed, ...])
+            if not 1 <= len(links) <= MAX_GRANTS:
+                raise Malformed(f"it must have 1 to {MAX_GRANTS} grants")
+            for signed in links:
+                if not is_signed(chain.holder, chain._statement(signed.grant), signed.signature):
+                    raise Denied("the capability was altered, or is not from this network")
+                chain = chain._followed_by(signed)
+        except Malformed as error:
+            raise Denied(f"the capability cannot be understood: {error}") from None
+        return chain
+
+    def extend(self, issuer: Identity, grant: Grant) -> Self:
+        """Pass rights on. The issuer is this chain's holder, or the root key of an empty chain."""
+        if issuer.key != self.holder:
+            raise Denied("this capability was issued to another key")
+        body = codec.encode(grant)
+        chain = self._followed_by(_Signed(body, issuer.sign(self._statement(body))))
+        if len(chain.grants) > MAX_GRANTS or len(bytes(chain)) > MAX_SIZE:
+            raise TooLarge(
+                f"a capability has at most {MAX_GRANTS} grants and {MAX_SIZE} bytes: "
+                "list fewer rights, or invite from nearer the root key"
+            )
+        return chain
+
+    def _statement(self, body: bytes) -> bytes:
+        parent = codec.encode(self._signed[-1]) if self._signed else b""
+        return _DOMAIN + bytes(Id.of(self.root)) + hashlib.sha256(parent).digest() + body
+
+    def _followed_by(self, signed: _Signed) -> Self:
+        grant = codec.decode(signed.grant, Grant)
+        return type(self)(self.root, (*self.grants, grant), (*self._signed, signed))
+
+    def __bytes__(self) -> bytes:
+        return codec.encode(self._signed)
+
+    @property
+    def holder(self) -> bytes:
+        return self.grants[-1].audience if self.grants else self.root
+
+    @functools.cached_property
+    def expires(self) -> int | None:
+        return min((g.expires for g in self.grants if g.expires is not None), default=None)
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The name that a host gave, then any that clients added: `alice/backup`.
+
+        A client can only append, so it cannot pass for somebody else.
+        """
+        name, from_host = "", True
+        for grant in self.grants:
+            if grant.name:
+                name = grant.name if from_host else f"{name}/{grant.name}"
+            from_host = from_host and HOST in grant.rights
+        return name
+
+    def allows(self, kind: str) -> bool:
+        """Whether every grant has some right of this kind, in whatever scope."""
+        return kind == MEMBER or all(grant.allows(kind) for grant in self.grants)
+
+    def restrictions(self, kind: str) -> list[tuple[str, ...]]:
+        """The scopes of each grant that limits this kind. An action must fit one from each."""
+        return [grant.scopes(kind) for grant in self.grants if not grant.allows_all(kind)]
+
+    def check_current(self, wall_time: float) -> None:
+        if self.expires is not None and wall_time > self.expires + SKEW_ALLOWANCE:
+            raise Denied(f"the capability expired at {format_date(self.expires)}")
+
+
+def format_date(wall_time: float) -> str:
+    return f"{datetime.fromtimestamp(wall_time, UTC):%Y-%m-%d %H:%M:%S} UTC"

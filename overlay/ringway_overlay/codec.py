@@ -1,0 +1,77 @@
+"""The one encoder, and the one strict decoder for all bytes from outside."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import cbor2
+import msgspec
+
+from ringway_overlay.errors import Malformed
+
+T = TypeVar("T")
+
+MAX_DEPTH = 40
+
+
+class Message(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """A record that travels as a CBOR array.
+
+    Fields past the known ones are ignored, so a later version may append some, with defaults.
+    """
+
+
+class _NoTags(Mapping[int, Any]):
+    """Stands in for cbor2's tag decoders, which would build cycles and regular expressions."""
+
+    def __getitem__(self, tag: int) -> NoReturn:
+        raise ValueError(f"tag {tag} is not allowed")
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+_NO_TAGS = _NoTags()
+_BUILTIN = (bytes,)
+
+
+def _to_wire(value: Any) -> bytes:
+    if not hasattr(value, "from_wire"):
+        raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
+    return bytes(value)
+
+
+def _from_wire(kind: Any, value: object) -> object:
+    return kind.from_wire(value)
+
+
+def encode(value: object) -> bytes:
+    """Encode messages and plain values. A type with a `from_wire` travels as its `bytes()`."""
+    return cbor2.dumps(msgspec.to_builtins(value, builtin_types=_BUILTIN, enc_hook=_to_wire))
+
+
+def join(items: Sequence[bytes]) -> bytes:
+    """Make an array of items that are encoded already."""
+    return b"".join([b"\x9a", len(items).to_bytes(4), *items])
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    """Decode exactly one value of the given type, or raise `Malformed`."""
+    source = io.BytesIO(data)
+    try:
+        value = cbor2.CBORDecoder(
+            source,
+            semantic_decoders=_NO_TAGS,
+            max_depth=MAX_DEPTH,
+            allow_indefinite=False,
+            allow_duplicate_keys=False,
+            strict_hashable_types=True,
+        ).decode()
+        if source.tell() != len(data):
+            raise Malformed("bytes follow the end of the message")
+        return msgspec.convert(value, kind, builtin_types=_BUILTIN, dec_hook=_from_wire)
+    except (cbor2.CBORDecodeError, msgspec.ValidationError) as error:
+        raise Malformed(str(error)) from None

@@ -1,0 +1,26 @@
+"""Encrypted, reliable links over UDP, with calls and streams on top."""
+
+from ringway_overlay.link.calls import Calls, Method, StreamMethod
+from ringway_overlay.link.contact import Contact, Remote
+from ringway_overlay.link.endpoint import Endpoint, Traffic, open_endpoint
+from ringway_overlay.link.failures import Abandoned, Left, NotServed, Unreachable
+from ringway_overlay.link.link import OnOverdue
+from ringway_overlay.link.stream import MAX_MESSAGE, Stream
+
+__all__ = [
+    "MAX_MESSAGE",
+    "Abandoned",
+    "Calls",
+    "Contact",
+    "Endpoint",
+    "Left",
+    "Method",
+    "NotServed",
+    "OnOverdue",
+    "Remote",
+    "Stream",
+    "StreamMethod",
+    "Traffic",
+    "Unreachable",
+    "open_endpoint",
+]

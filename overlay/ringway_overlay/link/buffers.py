@@ -1,0 +1,122 @@
+"""The two halves of a stream: length-prefixed messages, cut into frames and put together again."""
+
+from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.link.frames import Data
+from ringway_overlay.link.ranges import Ranges
+
+INITIAL_CREDIT = 64 << 10
+WINDOW = 1 << 20  # how far a sender may run ahead of a reader
+
+_PREFIX = 4
+_MAX_GAPS = 8192
+
+
+class Outbox:
+    __slots__ = (
+        "_ended",
+        "_in_flight",
+        "_lost",
+        "_offset",
+        "_stream",
+        "closed",
+        "credit",
+        "unsent",
+    )
+
+    def __init__(self, stream: int) -> None:
+        self.unsent = bytearray()
+        self.credit = INITIAL_CREDIT
+        self.closed = False  # nothing more will be written
+        self._stream = stream
+        self._offset = 0
+        self._ended = False  # the last frame has been cut
+        self._in_flight = 0
+        self._lost: list[Data] = []
+
+    def write(self, message: bytes) -> None:
+        self.unsent += len(message).to_bytes(_PREFIX)
+        self.unsent += message
+
+    @property
+    def ready(self) -> bool:
+        if self._lost:
+            return True
+        return self._offset < self.credit if self.unsent else self.closed and not self._ended
+
+    @property
+    def delivered(self) -> bool:
+        return self._ended and not self._in_flight and not self._lost
+
+    def take(self, room: int) -> Data:
+        """Cut the next frame of a ready outbox."""
+        self._in_flight += 1
+        if self._lost:
+            frame = self._lost.pop(0)
+            if len(frame.data) <= room:
+                return frame
+            rest = Data(self._stream, frame.offset + room, frame.data[room:], frame.last)
+            self._lost.insert(0, rest)
+            return Data(self._stream, frame.offset, frame.data[:room])
+        offset = self._offset
+        data = bytes(self.unsent[: min(room, self.credit - offset)])
+        del self.unsent[: len(data)]
+        self._offset += len(data)
+        self._ended = self.closed and not self.unsent
+        return Data(self._stream, offset, data, self._ended)
+
+    def on_acked(self) -> None:
+        self._in_flight -= 1
+
+    def on_lost(self, frame: Data) -> None:
+        self._in_flight -= 1
+        self._lost.append(frame)
+
+
+class Inbox:
+    __slots__ = ("_arrived", "_buffer", "_end", "_read", "credit")
+
+    def __init__(self) -> None:
+        self.credit = INITIAL_CREDIT
+        self._buffer = bytearray()  # from `_read` on, with zeros in the gaps
+        self._read = 0
+        self._arrived = Ranges()
+        self._end: int | None = None
+
+    def add(self, frame: Data) -> None:
+        start, data = frame.offset, frame.data
+        stop = start + len(data)
+        if stop > self.credit or len(self._arrived) > _MAX_GAPS:
+            raise Malformed("the stream overran its credit")
+        if frame.last:
+            self._end = stop
+        if start < self._read:
+            start, data = self._read, data[self._read - start :]
+        if data:
+            gap = start - self._read - len(self._buffer)
+            if gap > 0:
+                self._buffer += bytes(gap)
+            self._buffer[start - self._read : stop - self._read] = data
+            self._arrived.add(start, stop)
+
+    @property
+    def complete(self) -> bool:
+        """Whether every byte has arrived, read or not."""
+        return self._end is not None and self._arrived.prefix >= self._end
+
+    def read(self, limit: int) -> bytes | None:
+        """Take the next message if it is whole. Reading is what extends the credit."""
+        available = self._arrived.prefix - self._read
+        if available < _PREFIX:
+            return None
+        size = int.from_bytes(self._buffer[:_PREFIX])
+        if size > limit:
+            raise TooLarge(f"a message of {size:,} bytes is over the limit of {limit:,}")
+        stop = self._read + _PREFIX + size
+        if self._end is None and 2 * stop > INITIAL_CREDIT and stop + WINDOW // 2 > self.credit:
+            self.credit = stop + WINDOW
+        if available < _PREFIX + size:
+            return None
+        message = bytes(self._buffer[_PREFIX : _PREFIX + size])
+        del self._buffer[: _PREFIX + size]
+        self._read = stop
+        return message

@@ -1,0 +1,65 @@
+"""The six kinds of datagram. Each starts with its kind; all but RESET go on with a link id.
+
+HELLO    kind, initiator's link id, cookie, Noise message 1 with padding, MAC
+COOKIE   kind, initiator's link id, cookie
+WELCOME  kind, initiator's link id, index, count, a piece of Noise message 2
+FINISH   kind, responder's link id, index, count, a piece of Noise message 3
+PACKET   kind, receiver's link id, key epoch, counter, sealed frames
+RESET    kind, token
+"""
+
+import hashlib
+from enum import IntEnum
+
+from ringway_overlay.errors import Malformed
+
+BASE_SIZE = 1200  # what every path is taken to carry
+HELLO_SIZE = 400  # three times this covers a WELCOME of one datagram
+LINK_ID_SIZE = 8
+MAC_SIZE = 16
+BODY = 1 + LINK_ID_SIZE
+
+_PIECE = BASE_SIZE - BODY - 2
+_MAX_PIECES = 8
+
+
+class Kind(IntEnum):
+    HELLO = 1
+    COOKIE = 2
+    WELCOME = 3
+    FINISH = 4
+    PACKET = 5
+    RESET = 6
+
+
+def mac(key: bytes, purpose: bytes, data: bytes) -> bytes:
+    return hashlib.blake2b(data, key=key, person=purpose, digest_size=MAC_SIZE).digest()
+
+
+def in_pieces(kind: Kind, link_id: bytes, message: bytes) -> list[bytes]:
+    """Cut a handshake message, which a long capability makes larger than a datagram."""
+    pieces = [message[start : start + _PIECE] for start in range(0, len(message), _PIECE)]
+    return [
+        bytes([kind]) + link_id + bytes([index, len(pieces)]) + piece
+        for index, piece in enumerate(pieces)
+    ]
+
+
+class Pieces:
+    """Puts a handshake message together again."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[int, bytes] = {}
+
+    def add(self, datagram: bytes) -> bytes | None:
+        """Return the message once it is whole, and start afresh."""
+        if not BODY + 2 < len(datagram) <= BASE_SIZE:
+            raise Malformed("a piece of a handshake has the wrong size")
+        index, count = datagram[BODY : BODY + 2]
+        if not index < count <= _MAX_PIECES:
+            raise Malformed("a piece of a handshake is out of range")
+        self._pieces[index] = datagram[BODY + 2 :]
+        if any(each not in self._pieces for each in range(count)):
+            return None
+        pieces, self._pieces = self._pieces, {}
+        return b"".join(pieces[each] for each in range(count))

@@ -1,0 +1,180 @@
+"""The initiator's side of handshakes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import trio
+
+from ringway_overlay import codec
+from ringway_overlay.errors import Denied, Error, Malformed
+from ringway_overlay.identity import Id
+from ringway_overlay.link import noise
+from ringway_overlay.link.connection import SILENCE_LIMIT
+from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, Kind, Pieces, in_pieces, mac
+from ringway_overlay.link.failures import Unreachable
+from ringway_overlay.link.greeting import Agreement, Greeter, Greeting
+from ringway_overlay.link.link import Link, OnOverdue, Owner
+from ringway_overlay.link.recovery import RoundTrip
+from ringway_overlay.world import Address, Signal, format_address
+
+_PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
+_FIRST_GUESS = 0.1  # of a round trip, before any handshake has measured one
+_MAX_SOURCES = 8
+
+# A peer's id or, where any host will do, the addresses themselves.
+_Target = Id | tuple[Address, ...]
+
+
+@dataclass(eq=False)
+class _Dial:
+    target: _Target
+    cookies: dict[Address, bytes]  # for each address that is still worth trying
+    link_id: bytes
+    handshake: noise.Handshake
+    message: bytes
+    began: float
+    tries: int = 0
+    pieces: dict[Address, Pieces] = field(default_factory=dict)
+    waiters: dict[object, OnOverdue | None] = field(default_factory=dict)
+    outcome: Link | Error | None = None
+    done: Signal = field(default_factory=Signal)
+
+
+class Dialer:
+    """Callers who want the same peer share one handshake, which ends when none is waiting."""
+
+    def __init__(
+        self, owner: Owner, greeter: Greeter, establish: Callable[[Agreement], Link]
+    ) -> None:
+        self.round_trip = RoundTrip(_FIRST_GUESS)  # over all peers: the guess for a new one
+        self._owner = owner
+        self._greeter = greeter
+        self._establish = establish
+        self._by_target: dict[_Target, _Dial] = {}
+        self._by_link_id: dict[bytes, _Dial] = {}
+
+    async def dial(
+        self, wanted: Id | None, addresses: list[Address], on_overdue: OnOverdue | None
+    ) -> Link:
+        target = tuple(addresses) if wanted is None else wanted
+        dial = self._by_target.get(target) or self._start(target, addresses)
+        for address in addresses:
+            dial.cookies.setdefault(address, bytes(MAC_SIZE))
+        waiter = object()
+        dial.waiters[waiter] = on_overdue
+        try:
+            if on_overdue and dial.tries > 1:
+                on_overdue()
+            while dial.outcome is None:
+                await dial.done.wait()
+        finally:
+            del dial.waiters[waiter]
+            if not dial.waiters:
+                self._finish(dial, Unreachable("nobody is waiting"))
+        if isinstance(dial.outcome, Error):
+            raise dial.outcome
+        return dial.outcome
+
+    def give_up(self, peer: Id, error: Error) -> None:
+        if dial := self._by_target.get(peer):
+            self._finish(dial, error)
+
+    def give_up_all(self, error: Error) -> None:
+        for dial in list(self._by_target.values()):
+            self._finish(dial, error)
+
+    def on_cookie(self, datagram: bytes, source: Address) -> None:
+        dial, cookie = self._by_link_id.get(datagram[1:BODY]), datagram[BODY:]
+        if len(cookie) != MAC_SIZE:
+            raise Malformed("a cookie has the wrong size")
+        if dial and dial.cookies.get(source, cookie) != cookie:
+            dial.cookies[source] = cookie
+            self._hello(dial, source)
+
+    def on_welcome(self, datagram: bytes, source: Address) -> None:
+        dial = self._by_link_id.get(datagram[1:BODY])
+        if not dial or (source not in dial.pieces and len(dial.pieces) >= _MAX_SOURCES):
+            return
+        message = dial.pieces.setdefault(source, Pieces()).add(datagram)
+        if message is None:
+            return
+        handshake, payload = dial.handshake.read(message)
+        try:
+            self._finish(dial, self._conclude(dial, handshake, payload, source))
+        except (Denied, Unreachable) as error:
+            dial.cookies.pop(source, None)
+            if not dial.cookies:
+                self._finish(dial, error)
+
+    def _start(self, target: _Target, addresses: list[Address]) -> _Dial:
+        link_id = self._greeter.new_link_id()
+        handshake = self._greeter.handshake(initiator=True, initiator_id=link_id)
+        cookies = dict.fromkeys(addresses, bytes(MAC_SIZE))
+        message = handshake.write(_PADDING)
+        dial = _Dial(target, cookies, link_id, handshake, message, trio.current_time())
+        self._by_target[target] = self._by_link_id[link_id] = dial
+        self._try(dial)
+        return dial
+
+    def _try(self, dial: _Dial) -> None:
+        if dial.outcome is not None:
+            return
+        now = trio.current_time()
+        if now >= dial.began + SILENCE_LIMIT:
+            tried = ", ".join(map(format_address, dial.cookies))
+            self._finish(dial, Unreachable(f"no answer from {tried}"))
+            return
+        for address in dial.cookies:
+            self._hello(dial, address)
+        self._owner.world.timers.call_at(now + self.round_trip.timeout(dial.tries), self._try, dial)
+        dial.tries += 1
+        for on_overdue in list(dial.waiters.values()):
+            if on_overdue:
+                on_overdue()
+
+    def _hello(self, dial: _Dial, to: Address) -> None:
+        hello = bytes([Kind.HELLO]) + dial.link_id + dial.cookies[to] + dial.message
+        self._owner.transmit(hello + mac(self._greeter.network_key, b"hello", hello), to)
+
+    def _conclude(
+        self, dial: _Dial, handshake: noise.Handshake, payload: bytes, source: Address
+    ) -> Link:
+        greeting = codec.decode(payload, Greeting)
+        where = format_address(source)
+        try:
+            remote, version = self._greeter.check(greeting, handshake.remote_static, source)
+        except Denied as error:
+            raise Denied(f"the peer at {where} was refused: {error}") from None
+        if isinstance(dial.target, Id):
+            if remote.id != dial.target:
+                raise Unreachable(f"another peer than {dial.target.short} is now at {where}")
+        elif not remote.is_host or remote.id == self._greeter.as_remote().id:
+            raise Unreachable(f"no other host is at {where}")
+        # After a second HELLO this is only an upper bound, so the shared guess is fed less often.
+        elapsed = trio.current_time() - dial.began
+        if dial.tries <= 2:
+            self.round_trip.add(elapsed)
+        message = handshake.write(self._greeter.greet(dial.link_id))
+        link = self._establish(
+            Agreement(
+                remote=remote,
+                address=source,
+                initiator=True,
+                version=version,
+                keys=handshake.split(),
+                local_id=dial.link_id,
+                remote_id=greeting.link_id,
+                reset_token=greeting.reset_token,
+                round_trip=min(elapsed, self.round_trip.timeout()),
+            )
+        )
+        link.unconfirmed = in_pieces(Kind.FINISH, greeting.link_id, message)
+        for datagram in link.unconfirmed:
+            self._owner.transmit(datagram, source)
+        return link
+
+    def _finish(self, dial: _Dial, outcome: Link | Error) -> None:
+        if dial.outcome is None:
+            dial.outcome = outcome
+            del self._by_target[dial.target], self._by_link_id[dial.link_id]
+            dial.done.notify()

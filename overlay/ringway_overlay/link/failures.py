@@ -1,0 +1,51 @@
+"""How calls and links fail, and how a failure is told to the other side."""
+
+from ringway_overlay.errors import BadInput, Denied, Error, Malformed, TooLarge, Unavailable
+
+
+class Unreachable(Unavailable):
+    """The peer itself could not be reached, as opposed to one that it needed."""
+
+
+class NotServed(Unreachable):
+    """The peer answers, but has no handler for this method now."""
+
+
+class Left(Unreachable):
+    """The peer closed its link for good."""
+
+
+class Reset(Unreachable):
+    """The peer no longer knows the link, most likely after a restart. A call may have run."""
+
+
+class Evicted(Reset):
+    """The peer dropped the link while it was idle. So no call that was pending on it has run."""
+
+
+class Abandoned(Unavailable):
+    """The other side stopped caring about this stream."""
+
+
+ABANDONED = "abandoned"
+NOT_SERVED = "not-served"
+LEFT = "left"
+EVICTED = "evicted"
+
+# What a handler may raise and have its caller see, most specific first. Its own failure to reach
+# a third peer must not read as though it could not be reached itself.
+_PASSED_ON: dict[str, type[Error]] = {
+    "denied": Denied,
+    "too-large": TooLarge,
+    "malformed": Malformed,
+    "bad-input": BadInput,
+}
+_ERRORS = _PASSED_ON | {ABANDONED: Abandoned, NOT_SERVED: NotServed, LEFT: Left, EVICTED: Evicted}
+
+
+def reason_for(error: Error) -> str:
+    return next((name for name, kind in _PASSED_ON.items() if isinstance(error, kind)), "failed")
+
+
+def error_for(reason: str, detail: str) -> Error:
+    return _ERRORS.get(reason, Unavailable)(detail or f"the peer said {reason!r}")

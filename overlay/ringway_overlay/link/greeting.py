@@ -1,0 +1,120 @@
+"""What each side shows inside the handshake, and how the other checks it."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
+
+from ringway_overlay import codec
+from ringway_overlay.access import HOST, SKEW_ALLOWANCE, Chain, Credentials
+from ringway_overlay.errors import Denied
+from ringway_overlay.identity import Id, is_signed
+from ringway_overlay.link import noise
+from ringway_overlay.link.contact import Addresses, Contact, Remote
+from ringway_overlay.link.datagrams import LINK_ID_SIZE, MAC_SIZE, mac
+from ringway_overlay.world import Address, World, format_address
+
+VERSIONS = (1,)
+
+_PROOF_DOMAIN = b"ringway link key 1\0"
+_HALF = LINK_ID_SIZE // 2
+
+
+class Greeting(codec.Message, frozen=True):
+    versions: tuple[int, ...]
+    chain: bytes
+    proof: Annotated[bytes, Meta(min_length=64, max_length=64)]  # the identity signs the X25519 key
+    link_id: Annotated[bytes, Meta(min_length=LINK_ID_SIZE, max_length=LINK_ID_SIZE)]
+    reset_token: Annotated[bytes, Meta(min_length=MAC_SIZE, max_length=MAC_SIZE)]
+    wall_time: int
+    addresses: Addresses = ()  # only a host has any
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """The outcome of a handshake: all that a link is made from."""
+
+    remote: Remote
+    address: Address
+    initiator: bool
+    version: int
+    keys: tuple[bytes, bytes]  # for sending, for receiving
+    local_id: bytes
+    remote_id: bytes
+    reset_token: bytes
+    round_trip: float
+
+
+class Greeter:
+    def __init__(self, world: World, credentials: Credentials) -> None:
+        self.addresses: tuple[str, ...] = ()
+        self.network_key = bytes(credentials.network.id)
+        self._world = world
+        self._credentials = credentials
+        self._chain = bytes(credentials.chain)
+        self._static = noise.KeyPair(world.secret(noise.KEY_SIZE))
+        self._proof = credentials.identity.sign(self._statement(self._static.public))
+
+    def as_remote(self) -> Remote:
+        """This peer, as others come to see it."""
+        contact = Contact(self._credentials.identity.id, self.addresses)
+        return Remote(contact, self._credentials.chain, bool(self.addresses), self._static.public)
+
+    def new_link_id(self) -> bytes:
+        """Random, yet recognisable after a restart: so strangers get no RESET."""
+        half = self._world.secret(_HALF)
+        return half + mac(self.network_key, b"link id", half)[:_HALF]
+
+    def is_link_id(self, link_id: bytes) -> bool:
+        half = link_id[:_HALF]
+        return hmac.compare_digest(link_id[_HALF:], mac(self.network_key, b"link id", half)[:_HALF])
+
+    def reset_token(self, link_id: bytes) -> bytes:
+        """Proves, even after a restart, that we have forgotten a link. As in QUIC."""
+        return mac(self._credentials.identity.seed, b"reset", link_id)
+
+    def handshake(self, *, initiator: bool, initiator_id: bytes) -> noise.Handshake:
+        return noise.Handshake(
+            initiator=initiator,
+            prologue=b"ringway" + self.network_key + initiator_id,
+            static=self._static,
+            ephemeral=noise.KeyPair(self._world.secret(noise.KEY_SIZE)),
+        )
+
+    def greet(self, link_id: bytes) -> bytes:
+        token, now = self.reset_token(link_id), int(self._world.wall_time())
+        return codec.encode(
+            Greeting(VERSIONS, self._chain, self._proof, link_id, token, now, self.addresses)
+        )
+
+    def check(self, greeting: Greeting, static: bytes, source: Address) -> tuple[Remote, int]:
+        """Return who this is and the version to speak, or raise `Denied`."""
+        version = max((each for each in VERSIONS if each in greeting.versions), default=None)
+        if version is None:
+            theirs = list(greeting.versions[:8])
+            raise Denied(f"no protocol version in common between {list(VERSIONS)} and {theirs}")
+        chain = Chain.verify(self._credentials.network.root, greeting.chain)
+        if not is_signed(chain.holder, self._statement(static), greeting.proof):
+            raise Denied("the capability belongs to another key")
+        self._check_current(chain, greeting.wall_time)
+        if greeting.addresses and not chain.allows(HOST):
+            raise Denied(f"the right {HOST!r} is missing")
+        contact = Contact(Id.of(chain.holder), greeting.addresses or (format_address(source),))
+        return Remote(contact, chain, bool(greeting.addresses), static), version
+
+    def _check_current(self, chain: Chain, their_time: int) -> None:
+        now = self._world.wall_time()
+        try:
+            chain.check_current(now)
+        except Denied as error:
+            skew = abs(now - their_time)
+            if skew > SKEW_ALLOWANCE:
+                raise Denied(
+                    f"{error} by one peer's clock, but the two clocks are {skew:.0f} s apart, "
+                    f"and the allowance for skew is {SKEW_ALLOWANCE:.0f} s"
+                ) from None
+            raise
+
+    def _statement(self, static: bytes) -> bytes:
+        return _PROOF_DOMAIN + self.network_key + static

@@ -1,0 +1,158 @@
+"""The streams of one link, and whose turn it is to send.
+
+A stream's number is never used twice on a link, and numbers once seen are remembered. That is
+why a call, which is a stream with one message each way, executes at most once.
+"""
+
+from collections.abc import Callable
+
+from ringway_overlay.errors import Error, Malformed
+from ringway_overlay.link.buffers import Inbox, Outbox
+from ringway_overlay.link.failures import ABANDONED, error_for
+from ringway_overlay.link.frames import FRAME_OVERHEAD, Abort, Credit, Data, StreamFrame, clip
+from ringway_overlay.link.ranges import Ranges
+
+MAX_STREAMS = 1024  # that each side opens at once
+
+# The opener may see a stream end before the other side does.
+_MAX_ACCEPTED = 2 * MAX_STREAMS
+
+
+def _ignore() -> None:
+    pass
+
+
+class Channel:
+    """The state of one stream."""
+
+    __slots__ = ("error", "inbox", "number", "on_change", "outbox")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.inbox = Inbox()
+        self.outbox = Outbox(number)
+        self.error: Error | None = None
+        self.on_change: Callable[[], None] = _ignore
+
+
+class Multiplexer:
+    __slots__ = ("_accept", "_control", "_next", "_seen", "_turns", "channels", "opened")
+
+    def __init__(self, initiator: bool, accept: Callable[[Channel], None]) -> None:
+        self.channels: dict[int, Channel] = {}
+        self.opened = 0  # how many of them are ours
+        self._accept = accept
+        self._next = 0 if initiator else 1
+        self._seen = Ranges()
+        self._control: list[Credit | Abort] = []
+        self._turns: dict[int, Channel] = {}  # those with something to send, in order
+
+    def open(self) -> Channel:
+        channel = self.channels[self._next] = Channel(self._next)
+        self._next += 2
+        self.opened += 1
+        return channel
+
+    def schedule(self, channel: Channel) -> None:
+        if channel.outbox.ready and channel.error is None:
+            self._turns[channel.number] = channel
+
+    def read(self, channel: Channel, limit: int) -> bytes | None:
+        before = channel.inbox.credit
+        message = channel.inbox.read(limit)
+        if channel.inbox.credit > before and channel.error is None:
+            self._control.append(Credit(channel.number, channel.inbox.credit))
+        return message
+
+    def abort(self, channel: Channel, reason: str = ABANDONED, detail: str = "") -> None:
+        if channel.number in self.channels:
+            self._control.append(Abort(channel.number, reason, clip(detail)))
+            self._end(channel, error_for(reason, detail))
+
+    def fail_all(self, error: Error) -> None:
+        for channel in list(self.channels.values()):
+            self._end(channel, error)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._turns or self._control)
+
+    def take(self, room: int) -> list[StreamFrame]:
+        """Fill a packet: control frames first, then one turn for each stream."""
+        frames: list[StreamFrame] = []
+        while self._control:
+            frame = self._control[0]
+            size = FRAME_OVERHEAD + (len(frame.detail.encode()) if isinstance(frame, Abort) else 0)
+            if size > room:
+                return frames
+            room -= size
+            frames.append(self._control.pop(0))
+        while self._turns and room > 2 * FRAME_OVERHEAD:
+            channel = self._turns.pop(next(iter(self._turns)))
+            data = channel.outbox.take(room - FRAME_OVERHEAD)
+            room -= FRAME_OVERHEAD + len(data.data)
+            frames.append(data)
+            self.schedule(channel)
+            if not channel.outbox.closed:
+                channel.on_change()  # a writer may be waiting for room
+        return frames
+
+    def on_frame(self, frame: StreamFrame) -> None:
+        channel = self.channels.get(frame.stream) or self._admit(frame)
+        if channel is None:
+            return
+        if isinstance(frame, Data):
+            channel.inbox.add(frame)
+            self._end_if_done(channel)
+            channel.on_change()
+        elif isinstance(frame, Credit):
+            channel.outbox.credit = max(channel.outbox.credit, frame.limit)
+            self.schedule(channel)
+        else:
+            self._end(channel, error_for(frame.reason, frame.detail))
+
+    def on_acked(self, frames: list[StreamFrame]) -> None:
+        for frame in frames:
+            if isinstance(frame, Data) and (channel := self.channels.get(frame.stream)):
+                channel.outbox.on_acked()
+                self._end_if_done(channel)
+
+    def on_lost(self, frames: list[StreamFrame]) -> None:
+        for frame in frames:
+            if not isinstance(frame, Data):
+                self._control.append(frame)
+            elif channel := self.channels.get(frame.stream):
+                channel.outbox.on_lost(frame)
+                self.schedule(channel)
+
+    def _admit(self, frame: StreamFrame) -> Channel | None:
+        """The channel for a stream that the other side has just opened, if this is one."""
+        index = frame.stream // 2
+        if self._is_ours(frame.stream) or index in self._seen:
+            return None
+        self._seen.add(index, index + 1)
+        if len(self._seen) > _MAX_ACCEPTED or len(self._control) > 2 * _MAX_ACCEPTED:
+            raise Malformed("streams are opened out of all order")
+        if not isinstance(frame, Data):
+            return None
+        if len(self.channels) - self.opened >= _MAX_ACCEPTED:
+            self._control.append(Abort(frame.stream, "busy", "too many streams are open at once"))
+            return None
+        channel = self.channels[frame.stream] = Channel(frame.stream)
+        self._accept(channel)
+        return channel
+
+    def _is_ours(self, number: int) -> bool:
+        return number % 2 == self._next % 2
+
+    def _end_if_done(self, channel: Channel) -> None:
+        if channel.outbox.delivered and channel.inbox.complete:
+            self._end(channel, None)
+
+    def _end(self, channel: Channel, error: Error | None) -> None:
+        if self.channels.pop(channel.number, None):
+            self._turns.pop(channel.number, None)
+            self.opened -= self._is_ours(channel.number)
+            if error:
+                channel.error = error
+                channel.on_change()

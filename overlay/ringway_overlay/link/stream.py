@@ -1,0 +1,96 @@
+"""An ordered, reliable, two-way stream of messages, as a task sees it."""
+
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import trio
+
+from ringway_overlay import codec
+from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.link.link import Link
+from ringway_overlay.link.multiplexer import Channel
+from ringway_overlay.world import Signal
+
+T = TypeVar("T")
+
+MAX_MESSAGE = 17 << 20
+
+_HIGH_WATER = 128 << 10  # unsent bytes at which `send` waits
+
+
+class Stream:
+    """Leaving its `with` block abandons whatever has not been delivered."""
+
+    def __init__(self, link: Link, channel: Channel) -> None:
+        self.remote = link.remote
+        self._link = link
+        self._channel = channel
+        self._changed = Signal()
+        self._on_failure: Callable[[], None] | None = None
+        channel.on_change = self._on_change
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        link = self._link
+        link.watchers.pop(self._channel, None)
+        if self._channel.number in link.streams.channels:
+            link.streams.abort(self._channel)
+            link.flush()
+            link.changed.notify()
+
+    def when_failed(self, callback: Callable[[], None]) -> None:
+        """Call back as soon as the other side or the link gives up."""
+        self._on_failure = callback
+        self._on_change()
+
+    async def send(self, message: bytes) -> None:
+        """Queue an encoded message, first waiting while the reader or the network is behind."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        await self.wait_for_room()
+        self.send_nowait(message)
+
+    async def wait_for_room(self) -> None:
+        while len(self._channel.outbox.unsent) >= _HIGH_WATER and not self._channel.error:
+            await self._changed.wait()
+
+    def send_nowait(self, *messages: bytes, last: bool = False) -> None:
+        channel = self._channel
+        if channel.error:
+            raise channel.error
+        for message in messages:
+            if len(message) > MAX_MESSAGE:
+                raise TooLarge(f"a message is at most {MAX_MESSAGE:,} bytes")
+            channel.outbox.write(message)
+        channel.outbox.closed |= last
+        self._link.streams.schedule(channel)
+        self._link.flush()
+
+    async def receive(self, kind: type[T], limit: int = MAX_MESSAGE) -> T:
+        """The next message. Raises `trio.EndOfChannel` after the other side's last one."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        channel, streams = self._channel, self._link.streams
+        while True:
+            message = streams.read(channel, limit)
+            if streams.pending:
+                self._link.flush()
+            if message is not None:
+                return codec.decode(message, kind)
+            if channel.inbox.complete:
+                raise trio.EndOfChannel
+            if channel.error:
+                raise channel.error
+            await self._changed.wait()
+
+    async def expect(self, kind: type[T], limit: int = MAX_MESSAGE) -> T:
+        """The next message, where the protocol says that there is one."""
+        try:
+            return await self.receive(kind, limit)
+        except trio.EndOfChannel:
+            raise Malformed("the stream ended where a message was due") from None
+
+    def _on_change(self) -> None:
+        self._changed.notify()
+        if self._channel.error and self._on_failure:
+            self._on_failure()

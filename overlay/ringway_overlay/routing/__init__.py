@@ -1,0 +1,25 @@
+"""Finding the hosts that hold a key, on whichever geometry the network uses."""
+
+from ringway_overlay.routing.client import open_client_router
+from ringway_overlay.routing.geometry import Geometry, Overlay, Parameters, Snapshot
+from ringway_overlay.routing.host import HostRouter
+from ringway_overlay.routing.membership import open_host_router
+from ringway_overlay.routing.messages import SNAPSHOT, Route
+from ringway_overlay.routing.registry import geometry_named, geometry_names
+from ringway_overlay.routing.router import Router, survey
+
+__all__ = [
+    "SNAPSHOT",
+    "Geometry",
+    "HostRouter",
+    "Overlay",
+    "Parameters",
+    "Route",
+    "Router",
+    "Snapshot",
+    "geometry_named",
+    "geometry_names",
+    "open_client_router",
+    "open_host_router",
+    "survey",
+]

@@ -1,0 +1,52 @@
+"""The addresses of hosts that a peer has known, saved so that it outlives its ticket's contacts."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+import msgspec
+
+from ringway_overlay.errors import BadInput
+from ringway_overlay.link import Contact
+from ringway_overlay.world import Disk
+
+FILE = "contacts.json"
+
+_CAPACITY = 32
+
+
+class Saved(msgspec.Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    addresses: tuple[str, ...] = ()
+    served: bool = False  # this peer has been a host of the overlay
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        try:
+            return msgspec.json.decode(content, type=cls)
+        except msgspec.DecodeError as error:
+            raise BadInput(
+                f"the saved {FILE} is damaged, or from a newer version: {error}"
+            ) from None
+
+
+async def load(disk: Disk) -> Saved:
+    content = await disk.read(FILE)
+    return Saved() if content is None else Saved.parse(content)
+
+
+async def save(disk: Disk, addresses: Iterable[str], *, served: bool = False) -> None:
+    """Keep the first few of these, unless they are what is saved already."""
+    kept = tuple(dict.fromkeys(addresses))[:_CAPACITY]
+    before = await load(disk)
+    after = Saved(addresses=kept, served=served or before.served)
+    if set(before.addresses) != set(kept) or before.served != after.served:
+        await disk.write(FILE, msgspec.json.encode(after))
+
+
+def addresses_of(hosts: Iterable[Contact]) -> list[str]:
+    return [address for host in hosts for address in host.addresses]
+
+
+def listing(addresses: Sequence[str]) -> str:
+    more = f" and {len(addresses) - 8} more" if len(addresses) > 8 else ""
+    return ", ".join(addresses[:8]) + more

@@ -1,0 +1,107 @@
+"""A Chord host's view of the ring, and the routing decision. Pure."""
+
+import bisect
+from collections.abc import Container, Iterable, Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from ringway_overlay.identity import BITS, SPACE, Id
+from ringway_overlay.link.contact import Contact
+from ringway_overlay.routing.geometry import Parameters
+
+# The paper keeps one. A few more let a host know which keys it holds a copy of.
+PREDECESSORS = 6
+
+
+class ChordParameters(Parameters, frozen=True, kw_only=True):
+    successors: Annotated[int, Meta(ge=1, le=128)] = 20  # the paper's 2 log2(1,000)
+
+
+def clockwise(start: int, end: int) -> int:
+    return (end - start) % SPACE
+
+
+def within(key: int, after: int, up_to: int) -> bool:
+    """Whether the key is in the arc (after, up_to]."""
+    return 0 < clockwise(after, key) <= clockwise(after, up_to)
+
+
+class Ring:
+    def __init__(self, me: Id, length: int) -> None:
+        self.me = me
+        self.successors: list[Contact] = []  # nearest first, as are the predecessors
+        self.predecessors: list[Contact] = []
+        self.fingers: dict[int, Contact] = {}  # finger i is the owner of me + 2**i
+        self._length = length
+        self._ahead: tuple[list[int], list[Contact]] | None = None
+
+    def set_successors(self, hosts: Iterable[Contact]) -> bool:
+        """Take a list that starts at the successor, and say whether anything changed."""
+        before, self.successors = self.successors, self._run(hosts, 1, self._length)
+        self._ahead = None
+        return before != self.successors
+
+    def set_predecessors(self, hosts: Iterable[Contact]) -> bool:
+        before, self.predecessors = self.predecessors, self._run(hosts, -1, PREDECESSORS)
+        return before != self.predecessors
+
+    def set_finger(self, index: int, host: Contact) -> bool:
+        before = self.fingers.pop(index, None)
+        if host.id != self.me:
+            self.fingers[index] = host
+        self._ahead = None
+        return before != self.fingers.get(index)
+
+    def drop_fingers(self, host: Id) -> bool:
+        before = len(self.fingers)
+        self.fingers = {i: finger for i, finger in self.fingers.items() if finger.id != host}
+        self._ahead = None
+        return len(self.fingers) < before
+
+    def finger_indices(self) -> range:
+        """The fingers that reach past the successor list, furthest first."""
+        if not self.successors:
+            return range(0)
+        covered = clockwise(self.me, self.successors[-1].id).bit_length()
+        return range(BITS - 1, covered - 1, -1)
+
+    def finger_start(self, index: int) -> Id:
+        return Id((self.me + (1 << index)) % SPACE)
+
+    def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
+        behind = [host for host in self.predecessors if host.id not in dead]
+        if key == self.me or (behind and within(key, behind[0].id, self.me)):
+            return
+        offsets, hosts = self._hosts_ahead()
+        sent_to_owner = previous is not None and within(key, previous, self.me)
+        if sent_to_owner or all(host.id in dead for host in hosts):
+            # The sender has not heard of hosts that joined just before us.
+            reach = clockwise(key, self.me)
+            yield from (host for host in reversed(behind) if clockwise(key, host.id) < reach)
+            return
+        # The closest preceding host first. The key's successors follow, which from its
+        # predecessor is the last hop.
+        split = bisect.bisect_left(offsets, clockwise(self.me, key))
+        yield from (host for host in reversed(hosts[:split]) if host.id not in dead)
+        yield from (host for host in hosts[split:] if host.id not in dead)
+
+    def _hosts_ahead(self) -> tuple[list[int], list[Contact]]:
+        if self._ahead is None:
+            known = (*self.fingers.values(), *self.successors)
+            by_offset = {clockwise(self.me, host.id): host for host in known}
+            offsets = sorted(by_offset)
+            self._ahead = offsets, [by_offset[offset] for offset in offsets]
+        return self._ahead
+
+    def _run(self, hosts: Iterable[Contact], direction: int, length: int) -> list[Contact]:
+        """The hosts for as long as they move away from us, which in a small ring is not long."""
+        run: list[Contact] = []
+        reached = 0
+        for host in hosts:
+            offset = direction * (host.id - self.me) % SPACE
+            if offset <= reached or len(run) == length:
+                break
+            run.append(host)
+            reached = offset
+        return run

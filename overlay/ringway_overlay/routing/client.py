@@ -1,0 +1,95 @@
+"""Routing for a client: it asks a host, and moves to another when that one is slow or dead."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+import trio
+
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Unreachable
+from ringway_overlay.routing import address_book
+from ringway_overlay.routing.hedging import first_answer, persist
+from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
+from ringway_overlay.routing.router import LOOKUP_TIMEOUT
+from ringway_overlay.world import open_background
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+ATTACH_TIMEOUT = 10.0
+
+_RELEARN_PERIOD = 60.0
+
+
+class ClientRouter:
+    cut_off = False  # a client that reaches no host fails outright
+
+    def __init__(self, endpoint: Endpoint, addresses: Sequence[str]) -> None:
+        self._endpoint = endpoint
+        self._given = list(addresses)
+        self._learned: list[Contact] = []
+        self._attached: tuple[str, Contact] | None = None
+
+    async def lookup(self, key: Id) -> Route:
+        arrival = await self._ask(LOOKUP, key, LOOKUP_TIMEOUT)
+        return Route(key, arrival.owner.id, arrival.path, arrival.timeouts)
+
+    async def holders(self, key: Id, count: int) -> list[Contact]:
+        return await self._ask(HOLDERS, Holders(key, count), LOOKUP_TIMEOUT)
+
+    def known_hosts(self) -> list[Contact]:
+        return self._learned
+
+    async def learn_hosts(self) -> None:
+        self._learned = await self._ask(HOSTS, None, ATTACH_TIMEOUT)
+
+    async def keep_learning(self) -> None:
+        while True:
+            await address_book.save(self._endpoint.world.disk, self._addresses())
+            await trio.sleep(_RELEARN_PERIOD)
+            with suppress(Unavailable):
+                await self.learn_hosts()
+
+    def _addresses(self) -> list[str]:
+        attached = [self._attached[0]] if self._attached else []
+        learned = address_book.addresses_of(self._learned)
+        return list(dict.fromkeys(attached + learned + self._given))
+
+    async def _ask(self, method: Method[Request, Reply], request: Request, limit: float) -> Reply:
+        async def attempt(address: str, on_overdue: OnOverdue) -> Reply:
+            if self._attached and self._attached[0] == address:
+                host = self._attached[1]
+            else:
+                host = await self._endpoint.discover(address, on_overdue)
+            try:
+                reply = await self._endpoint.calls.call(host, method, request, on_overdue)
+            except Unreachable:
+                if self._attached == (address, host):
+                    self._attached = None  # another host may be at that address by now
+                raise
+            self._attached = address, host
+            return reply
+
+        async def ask_any() -> Reply:
+            reply = await first_answer(self._addresses, attempt, at_once=len(self._addresses()))
+            assert reply is not None, "a client always has addresses"
+            return reply
+
+        tried = address_book.listing(self._addresses())
+        return await persist(ask_any, limit, f"no answer from {tried}")
+
+
+@asynccontextmanager
+async def open_client_router(
+    endpoint: Endpoint, contacts: Sequence[str]
+) -> AsyncIterator[ClientRouter]:
+    saved = await address_book.load(endpoint.world.disk)
+    if not (addresses := [*contacts, *saved.addresses]):
+        raise Unavailable("no host's address is known: start a host, or give a contact")
+    router = ClientRouter(endpoint, addresses)
+    await router.learn_hosts()
+    async with open_background() as nursery:
+        nursery.start_soon(router.keep_learning)
+        yield router

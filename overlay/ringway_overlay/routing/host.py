@@ -1,0 +1,175 @@
+"""Routing for a host: its geometry, joined to the machinery that all geometries share."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from random import Random
+from typing import Any, TypeVar
+
+import trio
+
+from ringway_overlay.access import Network
+from ringway_overlay.errors import Error
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote
+from ringway_overlay.routing import messages
+from ringway_overlay.routing.geometry import Snapshot
+from ringway_overlay.routing.hedging import persist
+from ringway_overlay.routing.liveness import Liveness
+from ringway_overlay.routing.lookups import Lookups
+from ringway_overlay.routing.merging import Merger
+from ringway_overlay.routing.messages import Arrival, Holders, Route
+from ringway_overlay.routing.neighbourhood import Neighbourhood
+from ringway_overlay.routing.registry import geometry_named
+from ringway_overlay.routing.router import LOOKUP_TIMEOUT
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+_WAYS_IN = 8
+
+
+class HostRouter:
+    """Both a `Router`, for the services above, and an `Overlay`, for the geometry below."""
+
+    def __init__(self, endpoint: Endpoint, network: Network, nursery: trio.Nursery) -> None:
+        self.serving_since: float | None = None
+        self.resumed = False  # it has been a host before, and forgot all that was in memory
+        self.stranded = False  # the last host to drop out of the table did not say goodbye
+        self.merger = Merger(endpoint)
+        self._endpoint = endpoint
+        self._nursery = nursery
+        self._handlers: dict[Method[Any, Any], Callable[[Remote, Any], Any]] = {}
+        self._liveness = Liveness(endpoint, nursery, self._neighbours, self._on_gone)
+        kind = geometry_named(network.overlay)
+        self.geometry = kind(endpoint.contact, kind.parameters_type.parse(network.parameters), self)
+        self.neighbourhood = Neighbourhood(self.geometry)
+        self._lookups = Lookups(self.geometry, self.ask, self._heard)
+        endpoint.calls.on_left.append(self._on_left)
+        self._handlers |= {
+            messages.FORWARD: self._lookups.on_forward,
+            messages.NEXT_HOPS: self._lookups.on_next_hops,
+            messages.NEAREST: self._lookups.on_nearest,
+            messages.PROBE: self._on_probe,
+            messages.GOODBYE: lambda by, _: self._on_left(by),
+            messages.LOOKUP: self._on_lookup,
+            messages.HOLDERS: self._on_holders,
+            messages.HOSTS: lambda *_: self.known_hosts(),
+            messages.SNAPSHOT: lambda *_: self.snapshot(),
+        }
+
+    # As a Router
+
+    @property
+    def cut_off(self) -> bool:
+        return self.stranded and not self.geometry.neighbours()
+
+    async def lookup(self, key: Id) -> Route:
+        arrival = await self._route(key)
+        return Route(key, arrival.owner.id, arrival.path, arrival.timeouts)
+
+    async def holders(self, key: Id, count: int) -> list[Contact]:
+        search = functools.partial(self._lookups.nearest, key, count)
+        return await persist(search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found")
+
+    def known_hosts(self) -> list[Contact]:
+        others = self.geometry.neighbours()
+        return [self.geometry.me, *self.random.sample(others, min(len(others), _WAYS_IN - 1))]
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.geometry.me, self.geometry.sections())
+
+    # As an Overlay
+
+    @property
+    def random(self) -> Random:
+        return self._endpoint.world.random
+
+    def serve(
+        self, method: Method[Request, Reply], handler: Callable[[Contact, Request], Reply]
+    ) -> None:
+        def handle(by: Remote, request: Request) -> Reply:
+            self._heard(by.contact)
+            return handler(by.contact, request)
+
+        self._handlers[method] = handle
+
+    async def ask(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Reply:
+        reply = await self._liveness.ask(to, method, request, on_overdue)
+        self._heard(to)
+        return reply
+
+    def tell(self, to: Contact, method: Method[Request, Any], request: Request) -> None:
+        async def ask() -> None:
+            with contextlib.suppress(Error):
+                await self.ask(to, method, request)
+
+        self._nursery.start_soon(ask)
+
+    async def owner(self, key: Id, via: Contact | None = None) -> Contact:
+        return (await self._lookups.route(key, via)).owner
+
+    async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
+        return await self._lookups.nearest(key, count, via)
+
+    def suspect(self, contact: Contact) -> None:
+        self._liveness.suspect(contact)
+
+    def is_dead(self, host: Id) -> bool:
+        return self._liveness.is_dead(host)
+
+    def neighbours_changed(self) -> None:
+        self.neighbourhood.update()
+
+    # For joining and leaving
+
+    def start_serving(self) -> None:
+        self.serving_since = trio.current_time()
+        self._lookups.joining = False
+        for method, handler in self._handlers.items():
+            self._endpoint.calls.serve(method, handler)
+
+    def stop_serving(self) -> None:
+        if self.serving_since is not None:
+            self.serving_since = None
+            self._lookups.joining = True
+            for method in self._handlers:
+                self._endpoint.calls.withdraw(method)
+
+    def _neighbours(self) -> list[Contact]:
+        return self.geometry.neighbours()
+
+    def _heard(self, host: Contact) -> None:
+        self._liveness.revive(host.id)
+        self.geometry.heard(host)
+
+    def _on_left(self, peer: Remote) -> None:
+        if peer.is_host and self.serving_since is not None:
+            self._liveness.bury(peer.contact, left=True)
+
+    def _on_gone(self, host: Contact, left: bool) -> None:
+        was_alone = not self.geometry.neighbours()
+        self.geometry.lost(host)
+        if not was_alone:
+            self.stranded = not left
+        if not left:
+            self.merger.remember(host.addresses)
+
+    async def _route(self, key: Id) -> Arrival:
+        route = functools.partial(self._lookups.route, key)
+        return await persist(route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found")
+
+    async def _on_probe(self, _: Remote, suspect: Contact) -> bool:
+        return await self._liveness.witness(suspect)
+
+    async def _on_lookup(self, _: Remote, key: Id) -> Arrival:
+        return await self._route(key)
+
+    async def _on_holders(self, _: Remote, request: Holders) -> list[Contact]:
+        return await self.holders(request.key, request.count)

@@ -1,0 +1,173 @@
+"""The iterative search: one host asks all the others, always the most promising ones first.
+
+It serves two ends. A lookup follows referrals until the best live candidate says that it is the
+owner. A search for the nearest hosts goes on until that many of the best have all answered.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+import trio
+
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.messages import NEAREST, NEXT_HOPS, Arrival, Query, Referral
+from ringway_overlay.routing.router import Ask
+from ringway_overlay.world import Signal, open_background
+
+_SPARES = 4  # contacts asked for beyond those needed, in case some are dead
+_MAX_IN_FLIGHT = 32
+
+
+def next_hops(geometry: Geometry[Any], query: Query) -> Referral:
+    hops = geometry.next_hops(query.key, query.previous, query.dead)
+    return Referral(geometry.me, list(itertools.islice(hops, query.count)))
+
+
+def nearest(geometry: Geometry[Any], query: Query) -> Referral:
+    live = (host for host in geometry.contacts() if host.id not in query.dead)
+    best = heapq.nsmallest(query.count, live, key=lambda host: geometry.distance(query.key, host))
+    return Referral(geometry.me, best)
+
+
+class _State(Enum):
+    NEW = auto()
+    ASKED = auto()
+    OVERDUE = auto()
+    ANSWERED = auto()
+
+
+@dataclass(slots=True)
+class _Candidate:
+    host: Contact
+    rank: int
+    path: tuple[Id, ...]  # the referrals that led here
+    state: _State = _State.NEW
+    referred: tuple[Id, ...] = ()
+
+
+class Search:
+    """One search. While `joining`, this host is no candidate, and tells others to ignore it."""
+
+    def __init__(self, geometry: Geometry[Any], ask: Ask, key: Id, *, joining: bool) -> None:
+        self._geometry = geometry
+        self._ask = ask
+        self._key = key
+        self._joining = joining
+        self._candidates: dict[Id, _Candidate] = {}
+        self._dead: dict[Id, None] = {geometry.me.id: None} if joining else {}
+        self._timeouts = 0
+        self._changed = Signal()
+
+    async def owner(self, start: Contact) -> Arrival:
+        width = self._geometry.parallelism
+
+        def rank(host: Contact, previous: Id | None) -> int:
+            return self._geometry.progress(self._key, host, previous)
+
+        def finished(ranked: list[_Candidate]) -> bool:
+            # Only the owner's own word is worth waiting for; the others are a second opinion.
+            rest = (each.state in (_State.ANSWERED, _State.OVERDUE) for each in ranked[1:width])
+            return ranked[0].state is _State.ANSWERED and all(rest)
+
+        best, *_ = await self._run(NEXT_HOPS, next_hops, [start], width, rank, finished)
+        if best.referred:
+            raise Unavailable("the hosts near the key disagree about its owner")
+        return Arrival(best.host, best.path, self._timeouts)
+
+    async def nearest(self, starts: Iterable[Contact], count: int) -> list[Contact]:
+        def rank(host: Contact, _: Id | None) -> int:
+            return self._geometry.distance(self._key, host)
+
+        def finished(ranked: list[_Candidate]) -> bool:
+            return all(each.state is _State.ANSWERED for each in ranked[:count])
+
+        ranked = await self._run(NEAREST, nearest, starts, count, rank, finished)
+        return [each.host for each in ranked[:count]]
+
+    async def _run(
+        self,
+        method: Method[Query, Referral],
+        answer: Callable[[Geometry[Any], Query], Referral],
+        starts: Iterable[Contact],
+        width: int,
+        rank: Callable[[Contact, Id | None], int],
+        finished: Callable[[list[_Candidate]], bool],
+    ) -> list[_Candidate]:
+        def consider(hosts: Iterable[Contact], path: tuple[Id, ...]) -> None:
+            for host in hosts:
+                if host.id not in self._dead:
+                    score = rank(host, path[-1] if path else None)
+                    known = self._candidates.get(host.id)
+                    if not known or (score < known.rank and host.state == known.host.state):
+                        self._candidates[host.id] = _Candidate(host, score, (*path, host.id))
+
+        async def query(candidate: _Candidate) -> None:
+            previous = candidate.path[-2] if len(candidate.path) > 1 else None
+            dead = tuple(self._dead)
+            request = Query(self._key, width + _SPARES, previous, dead, self._joining)
+            if candidate.host.id == self._geometry.me.id:
+                referral: Referral | None = answer(self._geometry, request)
+            else:
+                referral = await self._ask_remote(candidate, method, request)
+            if referral:
+                candidate.host, candidate.state = referral.host, _State.ANSWERED
+                candidate.rank = rank(referral.host, previous)
+                candidate.referred = tuple([host.id for host in referral.contacts])
+                consider(referral.contacts, candidate.path)
+            self._changed.notify()
+
+        consider(starts, ())
+        async with open_background() as nursery:
+            while ranked := sorted(self._candidates.values(), key=lambda each: each.rank):
+                for candidate in ranked[:width]:
+                    if _was_misled(candidate, self._dead):
+                        candidate.state, candidate.referred = _State.NEW, ()
+                if finished(ranked):
+                    return ranked
+                self._launch(ranked, width, nursery, query)
+                await self._changed.wait()
+        raise Unavailable("no host could be reached")
+
+    def _launch(
+        self, ranked: list[_Candidate], width: int, nursery: trio.Nursery, query: Any
+    ) -> None:
+        """Ask the best `width` candidates. One that is overdue gives its place to the next."""
+        prompt = sum(each.state is _State.ASKED for each in ranked)
+        overdue = sum(each.state is _State.OVERDUE for each in ranked)
+        best = [each for each in ranked if each.state is not _State.OVERDUE][:width]
+        # Far from the key most candidates are soon outranked, so few are asked at once.
+        arrived = best and best[0].state is _State.ANSWERED
+        room = min(width if arrived else self._geometry.parallelism, _MAX_IN_FLIGHT - overdue)
+        for candidate in best:
+            if candidate.state is _State.NEW and (prompt < room or candidate is ranked[0]):
+                candidate.state = _State.ASKED
+                prompt += 1
+                nursery.start_soon(query, candidate)
+
+    async def _ask_remote(
+        self, candidate: _Candidate, method: Method[Query, Referral], request: Query
+    ) -> Referral | None:
+        def on_overdue() -> None:
+            if candidate.state is _State.ASKED:
+                candidate.state = _State.OVERDUE
+                self._timeouts += 1
+                self._changed.notify()
+
+        try:
+            return await self._ask(candidate.host, method, request, on_overdue)
+        except Error:
+            self._dead[candidate.host.id] = None
+            self._candidates.pop(candidate.host.id, None)
+            return None
+
+
+def _was_misled(candidate: _Candidate, dead: Container[Id]) -> bool:
+    """Whether most of what it named has since proved dead, so that it should be asked again."""
+    return 2 * sum(host in dead for host in candidate.referred) > len(candidate.referred)

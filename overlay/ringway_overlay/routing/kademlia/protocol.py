@@ -1,0 +1,163 @@
+"""Joining a Kademlia overlay and keeping its buckets fresh.
+
+The paper leaves upkeep to lookups and an hourly refresh. Keys here need a definite owner within
+seconds, so a host also polls its k nearest, and tells the others nearby when one has died. And
+far buckets are filled from what others say, which spares a handshake for each entry.
+"""
+
+import contextlib
+import heapq
+import itertools
+from collections.abc import Container, Iterable, Iterator, Sequence
+from types import NoneType
+
+import trio
+
+from ringway_overlay.access import HOST
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import BITS, Id
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.geometry import Geometry, Overlay, Snapshot
+from ringway_overlay.routing.kademlia.checker import check_buckets
+from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters
+from ringway_overlay.routing.pace import Pace
+from ringway_overlay.world import open_nursery
+
+FIND_NODE = Method("kademlia.find", Id, list[Contact], right=HOST, idempotent=True)
+HELLO = Method("kademlia.hello", NoneType, NoneType, right=HOST, idempotent=True)
+OBITUARY = Method("kademlia.obituary", Contact, NoneType, right=HOST, idempotent=True)
+
+
+class Kademlia(Geometry[KademliaParameters]):
+    parameters_type = KademliaParameters
+    routes_by_distance = True
+
+    def __init__(self, me: Contact, parameters: KademliaParameters, overlay: Overlay) -> None:
+        super().__init__(me, parameters, overlay)
+        self._table = Buckets(me.id, parameters.k)
+        self._near_pace = Pace(overlay.random, gap=0.25, first=1.0, slowest=8.0)
+        self._far_pace = Pace(overlay.random, gap=1.0, first=2.0, slowest=32.0)
+        self._mourned: set[Id] = set()  # deaths that a neighbour has reported already
+        overlay.serve(FIND_NODE, lambda _, key: self._closest_to(key))
+        overlay.serve(HELLO, lambda *_: None)
+        overlay.serve(OBITUARY, self._on_obituary)
+
+    @staticmethod
+    def distance(key: Id, host: Contact) -> int:
+        return key ^ host.id
+
+    def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
+        return self._table.next_hops(key, dead)
+
+    def neighbours(self) -> list[Contact]:
+        return self._table.nearest()
+
+    def sections(self) -> dict[str, list[Contact]]:
+        buckets = sorted(self._table.buckets.items())
+        return {f"bucket {index}": list(bucket.values()) for index, bucket in buckets}
+
+    def contacts(self) -> Iterable[Contact]:
+        return self._table
+
+    def heard(self, host: Contact) -> None:
+        if host.id != self.me.id:
+            self._mourned.discard(host.id)
+            if self._table.add(host, trio.current_time()) and self._table.is_near(host.id):
+                self._near_pace.quicken()
+                self._far_pace.quicken()
+                self.overlay.neighbours_changed()
+
+    def lost(self, host: Contact) -> None:
+        was_near, is_news = self._table.is_near(host.id), host.id not in self._mourned
+        self._mourned.discard(host.id)
+        if not self._table.remove(host.id):
+            return
+        self._far_pace.quicken()
+        if was_near:
+            self._near_pace.hurry()
+            self.overlay.neighbours_changed()
+            if is_news:
+                for neighbour in self._closest_to(host.id):
+                    self.overlay.tell(neighbour, OBITUARY, host)
+
+    @property
+    def parallelism(self) -> int:
+        return self.parameters.alpha
+
+    async def prepare(self, seed: Contact) -> None:
+        await self.overlay.nearest(self.me.id, self.parameters.k, via=seed)
+
+    async def announce(self) -> None:
+        # Asking is announcing. It also finds those who were preparing at the same time.
+        await self._meet_neighbours()
+        if not self._table.buckets:
+            raise Unavailable("every neighbour died during the join")
+        self._far_pace.hurry()
+
+    async def upkeep(self) -> None:
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._keep_far_buckets)
+            while True:
+                await self._near_pace.wait()
+                if nearest := self._table.nearest():
+                    with contextlib.suppress(Unavailable):
+                        await self._learn_from(min(nearest, key=self._table.last_heard), self.me.id)
+
+    async def refresh(self) -> None:
+        for index in self._bucket_indices():
+            await self._refresh_bucket(index)
+
+    async def merge(self, stranger: Contact) -> None:
+        await self._meet_neighbours(via=stranger)
+        self._far_pace.hurry()
+
+    @classmethod
+    def check(cls, hosts: Sequence[Snapshot], parameters: KademliaParameters) -> Iterator[str]:
+        return check_buckets(hosts, parameters)
+
+    async def _meet_neighbours(self, via: Contact | None = None) -> None:
+        await self.overlay.nearest(self.me.id, self.parameters.k + 1, via)
+
+    def _closest_to(self, key: Id) -> list[Contact]:
+        return heapq.nsmallest(self.parameters.k, self._table, key=lambda host: host.id ^ key)
+
+    def _on_obituary(self, _: Contact, dead: Contact) -> None:
+        if dead.id in self._table:
+            self._mourned.add(dead.id)
+            self.overlay.suspect(dead)
+
+    async def _learn_from(self, informant: Contact, key: Id) -> None:
+        table = self._table
+        for host in await self.overlay.ask(informant, FIND_NODE, key):
+            if host.id == self.me.id or host.id in table or self.overlay.is_dead(host.id):
+                continue
+            if table.is_near(host.id):
+                self.overlay.tell(host, HELLO, None)  # it must know of us too
+            elif table.add(host):
+                self._far_pace.quicken()
+
+    def _bucket_indices(self) -> range:
+        """The buckets that polling the k nearest does not cover, furthest first."""
+        nearest = self._table.nearest()
+        if len(nearest) < self.parameters.k:
+            return range(0)
+        return range(BITS - 1, (nearest[-1].id ^ self.me.id).bit_length() - 2, -1)
+
+    async def _keep_far_buckets(self) -> None:
+        """Each round fills the buckets that are nearly empty, or else refreshes the next."""
+        for turn in itertools.count():
+            await self._far_pace.wait()
+            indices = self._bucket_indices()
+            sparse = [i for i in indices if len(self._table.buckets.get(i, ())) < 2]
+            for index in dict.fromkeys([*sparse, *indices[turn % max(len(indices), 1) :][:1]]):
+                with contextlib.suppress(Unavailable):
+                    await self._refresh_bucket(index)
+
+    async def _refresh_bucket(self, index: int) -> None:
+        key = Id(self.me.id ^ (1 << index) ^ self.overlay.random.getrandbits(index))
+        if bucket := self._table.buckets.get(index):
+            informant = min(bucket.values(), key=self._table.last_heard)
+        else:
+            informant = (await self.overlay.nearest(key, 2))[0]
+        if informant.id != self.me.id:
+            await self._learn_from(informant, key)

@@ -1,0 +1,139 @@
+"""Deciding that a host is gone.
+
+An overdue acknowledgement only raises a suspicion. The suspect is pinged, then pinged through
+other hosts as in SWIM, and is buried only if nobody gets an answer. So neither a lost packet nor
+one bad path evicts a live host.
+"""
+
+import contextlib
+import heapq
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import trio
+
+from ringway_overlay.errors import Denied, Error
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Endpoint, Left, Method, OnOverdue, Unreachable
+from ringway_overlay.routing.messages import PROBE
+from ringway_overlay.world import open_background
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+# Each stage lasts this many acknowledgement timeouts, and at least this many seconds.
+_ALONE = (2, 0.5)
+_WITH_WITNESSES = (4, 1.0)
+_WITNESSES = 2
+_LAST_LOOK = 0.05  # if this process was the one that stalled, the answer is in its socket
+
+TOMBSTONE_LIFE = 20.0
+
+
+class Liveness:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        nursery: trio.Nursery,
+        witnesses: Callable[[], Iterable[Contact]],
+        on_gone: Callable[[Contact, bool], None],
+    ) -> None:
+        self._endpoint = endpoint
+        self._nursery = nursery
+        self._witnesses = witnesses
+        self._on_gone = on_gone  # with whether it said goodbye
+        self._suspects: set[Id] = set()
+        self._tombstones: dict[Id, float] = {}  # oldest first
+
+    async def ask(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Reply:
+        """A call that fails as soon as its target is found to be dead."""
+
+        def overdue() -> None:
+            self.suspect(to)
+            if on_overdue:
+                on_overdue()
+
+        try:
+            return await self._endpoint.calls.call(to, method, request, overdue)
+        except (Unreachable, Denied) as error:
+            self.bury(to, left=isinstance(error, Left))
+            raise Unreachable(str(error)) from None
+
+    def suspect(self, host: Contact) -> None:
+        if host.id not in self._suspects:
+            self._suspects.add(host.id)
+            self._nursery.start_soon(self._examine, host)
+
+    def bury(self, host: Contact, *, left: bool) -> None:
+        now = trio.current_time()
+        if not self.is_dead(host.id):
+            self._tombstones.pop(host.id, None)
+            self._tombstones[host.id] = now + TOMBSTONE_LIFE
+            while self._tombstones[oldest := next(iter(self._tombstones))] < now:
+                del self._tombstones[oldest]
+        self._on_gone(host, left)
+
+    def revive(self, host: Id) -> None:
+        self._tombstones.pop(host, None)
+
+    def is_dead(self, host: Id) -> bool:
+        return host in self._tombstones and self._tombstones[host] > trio.current_time()
+
+    async def witness(self, suspect: Contact) -> bool:
+        """Whether we can reach a host that another suspects."""
+        if not self.is_dead(suspect.id):
+            with trio.move_on_after(self._span(suspect, _WITH_WITNESSES)):
+                return await self._answers(suspect)
+        return False
+
+    async def _examine(self, suspect: Contact) -> None:
+        try:
+            if not await self._is_alive(suspect):
+                self.bury(suspect, left=False)
+                self._endpoint.drop(suspect.id, Unreachable(f"host {suspect} does not answer"))
+        finally:
+            self._suspects.remove(suspect.id)
+
+    async def _is_alive(self, suspect: Contact) -> bool:
+        alive = False
+
+        async def ping() -> None:
+            nonlocal alive
+            alive = await self._answers(suspect)
+            nursery.cancel_scope.cancel()
+
+        async def ping_through(witness: Contact) -> None:
+            nonlocal alive
+            with contextlib.suppress(Error):
+                if await self._endpoint.calls.call(witness, PROBE, suspect):
+                    alive = True
+                    nursery.cancel_scope.cancel()
+
+        async with open_background() as nursery:
+            nursery.start_soon(ping)
+            await trio.sleep(self._span(suspect, _ALONE))
+            for witness in self._choose_witnesses():
+                nursery.start_soon(ping_through, witness)
+            await trio.sleep(self._span(suspect, _WITH_WITNESSES))
+            await trio.sleep(_LAST_LOOK)
+        return alive
+
+    async def _answers(self, host: Contact) -> bool:
+        try:
+            await self._endpoint.ping(host)
+        except Error:
+            return False
+        return True
+
+    def _choose_witnesses(self) -> list[Contact]:
+        trusted = (host for host in self._witnesses() if host.id not in self._suspects)
+        return heapq.nlargest(_WITNESSES, trusted, key=lambda c: self._endpoint.last_heard(c.id))
+
+    def _span(self, host: Contact, stage: tuple[int, float]) -> float:
+        return max(stage[0] * self._endpoint.patience(host.id), stage[1])

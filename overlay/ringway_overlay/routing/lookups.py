@@ -1,0 +1,67 @@
+"""A host's lookups: its own, by either driver, and its part in those of others."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.routing import iterative, recursive
+from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.messages import FORWARD, Arrival, Forward, Query, Referral
+from ringway_overlay.routing.router import Ask
+
+
+class Lookups:
+    def __init__(self, geometry: Geometry[Any], ask: Ask, heard: Callable[[Contact], None]) -> None:
+        self.joining = True
+        self._geometry = geometry
+        self._ask = ask
+        self._heard = heard
+        self._recursive = geometry.parameters.routing == "recursive"
+
+    async def route(self, key: Id, via: Contact | None = None) -> Arrival:
+        geometry = self._geometry
+        if not self._recursive:
+            return await self._search(key).owner(via or geometry.me)
+        if via is None:
+            return await recursive.forward(geometry, self._ask, key, None, 0, ())
+        # Others may still list an earlier run of this host.
+        return await self._ask(via, FORWARD, Forward(key, 0, (geometry.me.id,) * self.joining))
+
+    async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
+        start = via or self._geometry.me
+        if self._recursive or not self._geometry.routes_by_distance:
+            start = (await self.route(key, via)).owner
+        return await self._search(key).nearest([start], count)
+
+    async def on_forward(self, sender: Remote, request: Forward) -> Arrival:
+        self._check_on(request.dead, sender)
+        if request.hops:
+            self._heard(sender.contact)
+        previous = sender.id if request.hops else None
+        return await recursive.forward(
+            self._geometry, self._ask, request.key, previous, request.hops, request.dead
+        )
+
+    def on_next_hops(self, sender: Remote, query: Query) -> Referral:
+        self._note(sender, query)
+        return iterative.next_hops(self._geometry, query)
+
+    def on_nearest(self, sender: Remote, query: Query) -> Referral:
+        self._note(sender, query)
+        return iterative.nearest(self._geometry, query)
+
+    def _search(self, key: Id) -> iterative.Search:
+        return iterative.Search(self._geometry, self._ask, key, joining=self.joining)
+
+    def _note(self, sender: Remote, query: Query) -> None:
+        self._check_on(query.dead, sender)
+        if not query.joining:
+            self._heard(sender.contact)
+
+    def _check_on(self, dead: Iterable[Id], sender: Remote) -> None:
+        """Another's word is enough to pass a host over once, but not to evict it."""
+        if dead:
+            for host in self._geometry.neighbours():
+                if host.id in dead and host.id != sender.id:
+                    self._geometry.overlay.suspect(host)

@@ -1,0 +1,106 @@
+"""A host's life in the overlay: joining it, keeping up, and leaving."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import trio
+
+from ringway_overlay.access import Network
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.link import Contact, Endpoint, OnOverdue
+from ringway_overlay.routing import address_book
+from ringway_overlay.routing.hedging import first_answer, persist
+from ringway_overlay.routing.host import HostRouter
+from ringway_overlay.routing.messages import GOODBYE, HOSTS
+from ringway_overlay.world import open_background, open_nursery
+
+JOIN_TIMEOUT = 20.0
+
+_RESUME_TIMEOUT = (2.0, 4.0)  # spread, so that hosts restarted together do not all stand alone
+_GOODBYE_TIMEOUT = 1.0
+_SAVE_PERIOD = 30.0
+
+
+@contextlib.asynccontextmanager
+async def open_host_router(
+    endpoint: Endpoint, network: Network, contacts: Sequence[str], *, founder: bool
+) -> AsyncIterator[HostRouter]:
+    """Join through any contact, given or saved.
+
+    If none answers, a new host fails. A founder, or a host that has served before, stands alone
+    and merges with the others when they appear: else a whole network could never restart.
+    """
+    disk = endpoint.world.disk
+    saved = await address_book.load(disk)
+    known = dict.fromkeys([*contacts, *saved.addresses])
+    addresses = [each for each in known if each not in endpoint.contact.addresses]
+    async with open_background() as nursery:
+        router = HostRouter(endpoint, network, nursery)
+        router.resumed = saved.served
+        if not founder and not saved.served:
+            await _join(endpoint, router, addresses, JOIN_TIMEOUT)
+        elif not addresses:
+            router.start_serving()
+        else:
+            router.merger.remember(addresses)
+            try:
+                await _join(endpoint, router, addresses, router.random.uniform(*_RESUME_TIMEOUT))
+            except Unavailable:
+                router.stranded = saved.served
+                router.start_serving()
+
+        async def save_addresses() -> None:
+            live = address_book.addresses_of(router.geometry.neighbours())
+            await address_book.save(disk, live + router.merger.addresses, served=True)
+
+        async def keep_saving() -> None:
+            while True:
+                await router.neighbourhood.changed.wait()
+                await save_addresses()
+                await trio.sleep(_SAVE_PERIOD)
+                await save_addresses()
+
+        await save_addresses()
+        async with open_background() as upkeep:
+            upkeep.start_soon(router.geometry.upkeep)
+            upkeep.start_soon(router.merger.run, router.geometry)
+            upkeep.start_soon(keep_saving)
+            yield router
+        await _leave(endpoint, router)
+        await save_addresses()
+
+
+async def _join(
+    endpoint: Endpoint, router: HostRouter, addresses: list[str], timeout: float
+) -> None:
+    if not addresses:
+        raise Unavailable("no other host's address is known: give a contact")
+
+    async def greet(address: str, on_overdue: OnOverdue) -> Contact:
+        host = await endpoint.discover(address, on_overdue)
+        await endpoint.calls.call(host, HOSTS, None, on_overdue)  # refused until it has joined
+        return host
+
+    async def attempt() -> None:
+        router.stop_serving()
+        seed = await first_answer(lambda: addresses, greet, at_once=len(addresses))
+        assert seed is not None
+        await router.geometry.prepare(seed)
+        router.start_serving()
+        await router.geometry.announce()
+
+    await persist(attempt, timeout, f"could not join through {address_book.listing(addresses)}")
+
+
+async def _leave(endpoint: Endpoint, router: HostRouter) -> None:
+    async def say_goodbye(host: Contact) -> None:
+        with contextlib.suppress(Error):
+            await endpoint.calls.call(host, GOODBYE, None)
+
+    with trio.move_on_after(_GOODBYE_TIMEOUT), contextlib.suppress(Error):
+        await router.geometry.leave()
+    router.stop_serving()
+    with trio.move_on_after(_GOODBYE_TIMEOUT):
+        async with open_nursery() as nursery:
+            for host in router.geometry.neighbours():
+                nursery.start_soon(say_goodbye, host)

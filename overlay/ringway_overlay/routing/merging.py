@@ -1,0 +1,61 @@
+"""Noticing that there are two overlays where there should be one.
+
+Overlays do not merge by themselves after a partition: each side has forgotten the other. So a
+host remembers the addresses that it lost, and tries one now and then, for ever. Whoever answers
+is asked who owns our own position. Any answer but "you" reveals another overlay.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import trio
+
+from ringway_overlay.errors import Error
+from ringway_overlay.link import Endpoint
+from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.pace import Pace
+
+_CAPACITY = 64
+_TRIES = 3  # acknowledgement timeouts for which an address is given to answer
+
+
+class Merger:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._lost: dict[str, None] = {}  # the next to try is first
+        self._pace = Pace(endpoint.world.random, gap=1.0, first=2.0, slowest=20.0)
+
+    @property
+    def addresses(self) -> list[str]:
+        return list(self._lost)
+
+    def remember(self, addresses: Iterable[str]) -> None:
+        for address in addresses:
+            if address not in self._lost and len(self._lost) >= _CAPACITY:
+                # At random, so that neither old losses nor new ones crowd the others out.
+                del self._lost[self._endpoint.world.random.choice(self.addresses)]
+            self._lost[address] = None
+
+    async def run(self, geometry: Geometry[Any]) -> None:
+        while True:
+            await self._pace.wait()
+            if not geometry.neighbours():
+                self._pace.quicken()
+            if self._lost:
+                address = next(iter(self._lost))
+                self._lost[address] = self._lost.pop(address)
+                with contextlib.suppress(Error):
+                    await self._try(address, geometry)
+
+    async def _try(self, address: str, geometry: Geometry[Any]) -> None:
+        me = geometry.me.id
+        with trio.move_on_after(max(1.0, _TRIES * self._endpoint.patience(None))) as silence:
+            host = await self._endpoint.discover(address)
+        if silence.cancelled_caught:
+            return
+        owner = await geometry.overlay.owner(me, via=host)
+        if owner.id != me:
+            await geometry.merge(owner)
+            self._pace.hurry()
+        self._lost.pop(address, None)

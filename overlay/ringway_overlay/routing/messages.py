@@ -1,0 +1,75 @@
+"""The calls that every geometry shares."""
+
+from dataclasses import dataclass
+from types import NoneType
+from typing import Annotated
+
+from msgspec import Meta
+
+from ringway_overlay.access import HOST, INSPECT, MEMBER
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.geometry import Snapshot
+
+MAX_HOLDERS = 256
+
+
+class Arrival(Message, frozen=True):
+    """A lookup's result, which grows its path on the way back."""
+
+    owner: Contact
+    path: tuple[Id, ...]  # from the first host to the owner
+    timeouts: int = 0
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a key's owner was found. For a client, the path starts at the host that it asked."""
+
+    key: Id
+    owner: Id
+    path: tuple[Id, ...]
+    timeouts: int  # hops that were overdue, and were hedged
+
+    @property
+    def hops(self) -> int:
+        return len(self.path) - 1
+
+
+class Forward(Message, frozen=True):
+    key: Id
+    hops: int  # so far; at none, the caller is not a step of this lookup
+    dead: tuple[Id, ...] = ()
+
+
+class Query(Message, frozen=True):
+    key: Id
+    count: Annotated[int, Meta(ge=1, le=2 * MAX_HOLDERS)]
+    previous: Id | None = None
+    dead: tuple[Id, ...] = ()
+    joining: bool = False  # the caller must not enter any table yet
+
+
+class Referral(Message, frozen=True):
+    host: Contact  # the one that answers, as it is now
+    contacts: list[Contact]
+
+
+class Holders(Message, frozen=True):
+    key: Id
+    count: Annotated[int, Meta(ge=1, le=MAX_HOLDERS)]
+
+
+# Between hosts
+FORWARD = Method("forward", Forward, Arrival, right=HOST, idempotent=True)
+NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
+NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True)
+PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
+GOODBYE = Method("goodbye", NoneType, NoneType, right=HOST, idempotent=True)
+
+# From clients
+LOOKUP = Method("lookup", Id, Arrival, right=MEMBER, idempotent=True)
+HOLDERS = Method("holders", Holders, list[Contact], right=MEMBER, idempotent=True)
+HOSTS = Method("hosts", NoneType, list[Contact], right=MEMBER, idempotent=True)
+SNAPSHOT = Method("snapshot", NoneType, Snapshot, right=INSPECT, idempotent=True)

@@ -1,0 +1,49 @@
+"""The recursive lookup: each host passes it on, and the answer returns the way it came.
+
+So only links between table neighbours are used, and those are warm. The link's acknowledgement
+of a request is the per-hop acknowledgement; when it is overdue, the next best hop is tried too.
+"""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, OnOverdue, Unreachable
+from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.hedging import first_answer
+from ringway_overlay.routing.messages import FORWARD, Arrival, Forward
+from ringway_overlay.routing.router import Ask
+
+MAX_HOPS = 256
+
+_AT_ONCE = 6
+
+
+async def forward(
+    geometry: Geometry[Any], ask: Ask, key: Id, previous: Id | None, hops: int, dead: Iterable[Id]
+) -> Arrival:
+    known_dead = dict.fromkeys(dead)
+    overdue: set[Id] = set()
+
+    def choices() -> list[Contact]:
+        return list(itertools.islice(geometry.next_hops(key, previous, known_dead), _AT_ONCE))
+
+    async def attempt(hop: Contact, on_overdue: OnOverdue) -> Arrival:
+        def note_overdue() -> None:
+            overdue.add(hop.id)
+            on_overdue()
+
+        if hops >= MAX_HOPS:
+            raise Unavailable("the lookup went in circles")
+        try:
+            return await ask(hop, FORWARD, Forward(key, hops + 1, tuple(known_dead)), note_overdue)
+        except Unreachable:
+            known_dead[hop.id] = None
+            raise
+
+    onward = await first_answer(choices, attempt, at_once=_AT_ONCE)
+    if onward is None:
+        return Arrival(geometry.me, (geometry.me.id,), len(overdue))
+    return Arrival(onward.owner, (geometry.me.id, *onward.path), onward.timeouts + len(overdue))

@@ -1,0 +1,71 @@
+"""What services see of routing, on a host and on a client alike."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+import trio
+
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Calls, Contact, Method, OnOverdue
+from ringway_overlay.routing.geometry import Snapshot
+from ringway_overlay.routing.messages import SNAPSHOT, Route
+from ringway_overlay.world import open_nursery
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+LOOKUP_TIMEOUT = 20.0
+
+_SURVEY_PATIENCE = 2.0
+_SURVEY_AT_ONCE = 64
+
+
+class Router(Protocol):
+    @property
+    def cut_off(self) -> bool:
+        """Whether this is a host that has lost contact with all the others."""
+
+    async def lookup(self, key: Id) -> Route: ...
+
+    async def holders(self, key: Id, count: int) -> list[Contact]:
+        """The live hosts that rank first for a key, owner first: fewer, in a small network."""
+
+    def known_hosts(self) -> list[Contact]:
+        """Some hosts that were alive lately: ways in, for a ticket."""
+
+
+class Ask(Protocol):
+    """A call between hosts that raises `Unreachable` once its target is known to be dead."""
+
+    async def __call__(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Reply: ...
+
+
+async def survey(calls: Calls, starts: Iterable[Contact]) -> list[Snapshot]:
+    """The table of every host that answers, found by following the tables themselves."""
+    snapshots: list[Snapshot] = []
+    seen: set[Id] = set()
+    limit = trio.CapacityLimiter(_SURVEY_AT_ONCE)
+
+    def visit(hosts: Iterable[Contact]) -> None:
+        for host in hosts:
+            if host.id not in seen:
+                seen.add(host.id)
+                nursery.start_soon(fetch, host)
+
+    async def fetch(host: Contact) -> None:
+        async with limit:
+            with contextlib.suppress(Unavailable), trio.move_on_after(_SURVEY_PATIENCE):
+                snapshots.append(await calls.call(host, SNAPSHOT, None))
+                visit(snapshots[-1].contacts())
+
+    async with open_nursery() as nursery:
+        visit(starts)
+    return sorted(snapshots, key=lambda snapshot: snapshot.host.id)

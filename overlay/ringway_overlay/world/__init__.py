@@ -1,0 +1,21 @@
+"""Everything outside a peer: network, names, disk, wall clock and randomness.
+
+The simulated world is in `world.simulated`, which a peer on real UDP never imports.
+"""
+
+from ringway_overlay.world.address import Address, format_address, parse_address
+from ringway_overlay.world.contract import Disk, Port, Receiver, World
+from ringway_overlay.world.tasks import Signal, open_background, open_nursery
+
+__all__ = [
+    "Address",
+    "Disk",
+    "Port",
+    "Receiver",
+    "Signal",
+    "World",
+    "format_address",
+    "open_background",
+    "open_nursery",
+    "parse_address",
+]

@@ -1,0 +1,52 @@
+"""Addresses as people write them: `10.0.0.5:7400`, `[::1]:7400`, `example.org`."""
+
+import functools
+import ipaddress
+import re
+
+from ringway_overlay.errors import BadInput
+
+Address = tuple[str, int]
+
+DEFAULT_PORT = 7400
+
+_FORM = re.compile(r"(?:\[(?P<ip>[^]]+)\]|(?P<host>[\w.-]{1,253}))(?::(?P<port>[0-9]{1,5}))?")
+
+
+def parse_address(text: str) -> Address:
+    if ip := _ip(text):
+        return str(ip), DEFAULT_PORT
+    form = _FORM.fullmatch(text)
+    if form and (port := int(form["port"] or DEFAULT_PORT)) < 1 << 16:
+        if form["host"]:
+            return form["host"], port
+        if ip := _ip(form["ip"]):
+            return str(ip), port
+    raise BadInput(f"{text!r} is not an address like 10.0.0.5:7400, [::1]:7400 or example.org:7400")
+
+
+def format_address(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_numeric(host: str) -> bool:
+    return _ip(host) is not None
+
+
+def is_loopback(host: str) -> bool:
+    ip = _ip(host)
+    return ip.is_loopback if ip else host == "localhost"
+
+
+def is_wildcard(host: str) -> bool:
+    ip = _ip(host)
+    return ip is not None and ip.is_unspecified
+
+
+@functools.lru_cache(maxsize=4096)
+def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host)
+    except ValueError:
+        return None

@@ -1,0 +1,57 @@
+"""What a peer may ask of the world that it runs in."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Protocol
+
+from ringway_overlay.world.address import Address
+from ringway_overlay.world.timers import Timers
+
+# Takes all datagrams that were waiting, each with its source.
+Receiver = Callable[[Sequence[tuple[bytes, Address]]], None]
+
+
+class Port(Protocol):
+    """A peer's UDP presence."""
+
+    @property
+    def address(self) -> Address:
+        """Where others can reach a port that listens."""
+
+    def send(self, datagram: bytes, to: Address) -> None:
+        """Never blocks and never raises: whatever goes wrong is a lost datagram."""
+
+    def close(self) -> None: ...
+
+
+class Disk(Protocol):
+    """A few small named files, each replaced atomically."""
+
+    async def read(self, name: str) -> bytes | None: ...
+
+    async def write(self, name: str, content: bytes) -> None: ...
+
+
+class World(Protocol):
+    """One process's view of the outside. Elapsed time comes from Trio's clock in both worlds."""
+
+    random: Random  # for jitter and sampling, never for keys
+    timers: Timers
+    disk: Disk
+
+    def secret(self, size: int) -> bytes: ...
+
+    def wall_time(self) -> float:
+        """Decides the expiry of capabilities, and nothing else."""
+
+    async def resolve(self, address: Address) -> list[Address]:
+        """The numeric forms of an address: none, if its name is unknown."""
+
+    def bind(self, listen: Address | None, receiver: Receiver) -> Port:
+        """Listen at a numeric address or, with None, only hear those that we send to."""
+
+    def report_bug(self, error: Exception) -> None:
+        """A handler failed in a way that it should not. Real peers log it and carry on."""
+
+    def crash(self) -> None:
+        """Cut the network and the disk, so that no goodbye escapes."""

@@ -1,0 +1,68 @@
+"""The real world. It is the only place where a peer uses threads or the system's clock."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from random import Random
+
+import trio
+
+from ringway_overlay.world.address import Address, is_numeric
+from ringway_overlay.world.contract import Disk, Port, Receiver
+from ringway_overlay.world.disk import MemoryDisk
+from ringway_overlay.world.tasks import open_background
+from ringway_overlay.world.timers import Timers
+from ringway_overlay.world.udp import UdpPort
+
+_log = logging.getLogger("ringway")
+
+
+class RealWorld:
+    def __init__(self, disk: Disk, nursery: trio.Nursery) -> None:
+        self.random = Random()
+        self.timers = Timers()
+        self.disk = disk
+        self._nursery = nursery
+        self._ports: list[Port] = []
+
+    def secret(self, size: int) -> bytes:
+        return os.urandom(size)
+
+    def wall_time(self) -> float:
+        return time.time()
+
+    async def resolve(self, address: Address) -> list[Address]:
+        if is_numeric(address[0]):
+            return [address]
+        try:
+            found = await trio.socket.getaddrinfo(*address, type=socket.SOCK_DGRAM)
+        except (OSError, UnicodeError):
+            return []
+        numeric = dict.fromkeys((str(entry[4][0]), address[1]) for entry in found)
+        return sorted(numeric, key=lambda each: ":" in each[0])
+
+    def bind(self, listen: Address | None, receiver: Receiver) -> Port:
+        self._ports.append(UdpPort(listen, receiver, self._nursery))
+        return self._ports[-1]
+
+    def report_bug(self, error: Exception) -> None:
+        _log.error("a handler failed; the peer carries on", exc_info=error)
+
+    def crash(self) -> None:
+        self.disk = MemoryDisk()
+        for port in self._ports:
+            port.close()
+
+
+@asynccontextmanager
+async def open_real_world(disk: Disk | None = None) -> AsyncIterator[RealWorld]:
+    async with open_background() as nursery:
+        world = RealWorld(disk or MemoryDisk(), nursery)
+        nursery.start_soon(world.timers.run)
+        try:
+            yield world
+        finally:
+            world.crash()

@@ -1,0 +1,59 @@
+"""Small tools for Trio code that every layer uses."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from ringway_overlay.errors import Error
+
+
+@asynccontextmanager
+async def open_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery that a lone exception leaves as itself, as does the first of several of ours."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1 and not all(isinstance(e, Error) for e in group.exceptions):
+            raise
+        error = group.exceptions[0]
+    else:
+        return
+    # Raised outside the `except`, so that the group does not become its context.
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
+
+
+@asynccontextmanager
+async def open_background() -> AsyncIterator[trio.Nursery]:
+    """A nursery like that, whose tasks are cancelled at the end of the block."""
+    async with open_nursery() as nursery:
+        yield nursery
+        nursery.cancel_scope.cancel()
+
+
+class Signal:
+    """Wakes whoever is waiting now. Waiters check their own condition again, in a loop."""
+
+    __slots__ = ("_lot",)
+
+    def __init__(self) -> None:
+        self._lot: trio.lowlevel.ParkingLot | None = None
+
+    def notify(self) -> None:
+        lot, self._lot = self._lot, None
+        if lot:
+            lot.unpark_all()
+
+    async def wait(self) -> None:
+        if self._lot is None:
+            self._lot = trio.lowlevel.ParkingLot()
+        await self._lot.park()
+
+    async def wait_at_most(self, seconds: float) -> None:
+        with trio.move_on_after(max(seconds, 0)):
+            await self.wait()
