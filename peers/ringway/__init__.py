@@ -1,1 +1,29 @@
 """Messaging and shared state for a fleet of Python programs, with no broker to run."""
+
+from ringway.content import BadFilter, BadSubject
+from ringway.opening import open_peer
+from ringway.peer import Peer, Statistics
+from ringway.pubsub import Advertisement, Event, Missed, Subscription
+from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.routing import Route, Snapshot
+
+__all__ = [
+    "Advertisement",
+    "BadFilter",
+    "BadInput",
+    "BadSubject",
+    "Denied",
+    "Error",
+    "Event",
+    "Id",
+    "Missed",
+    "Peer",
+    "Route",
+    "Snapshot",
+    "Statistics",
+    "Subscription",
+    "TooLarge",
+    "Unavailable",
+    "open_peer",
+]

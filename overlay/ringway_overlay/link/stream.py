@@ -69,6 +69,9 @@ class Stream:
 
     async def receive(self, kind: type[T], limit: int = MAX_MESSAGE) -> T:
         """The next message. Raises `trio.EndOfChannel` after the other side's last one."""
+        return codec.decode(await self.receive_bytes(limit), kind)
+
+    async def receive_bytes(self, limit: int = MAX_MESSAGE) -> bytes:
         await trio.lowlevel.checkpoint_if_cancelled()
         channel, streams = self._channel, self._link.streams
         while True:
@@ -76,7 +79,7 @@ class Stream:
             if streams.pending:
                 self._link.flush()
             if message is not None:
-                return codec.decode(message, kind)
+                return message
             if channel.inbox.complete:
                 raise trio.EndOfChannel
             if channel.error:

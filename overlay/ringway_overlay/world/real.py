@@ -58,9 +58,11 @@ class RealWorld:
 
 
 @asynccontextmanager
-async def open_real_world(disk: Disk | None = None) -> AsyncIterator[RealWorld]:
+async def open_real_world(
+    disk: Disk | None = None, kind: type[RealWorld] = RealWorld
+) -> AsyncIterator[RealWorld]:
     async with open_background() as nursery:
-        world = RealWorld(disk or MemoryDisk(), nursery)
+        world = kind(disk or MemoryDisk(), nursery)
         nursery.start_soon(world.timers.run)
         try:
             yield world

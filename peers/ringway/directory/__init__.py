@@ -1,0 +1,30 @@
+"""Leases through which two sides find each other, with no broker. Their content is opaque here.
+
+A lease is kept at a place, by the three hosts that hold the place's key. Registering it at a
+majority also reads the other side's leases there, so of any two that match, one finds the other.
+"""
+
+from ringway.directory.holder import Holder
+from ringway.directory.lease import Directory, Lease
+from ringway.directory.protocol import (
+    LIFETIME,
+    RENEWAL,
+    SETTLING,
+    LeaseKey,
+    Listing,
+    Side,
+    places_for,
+)
+
+__all__ = [
+    "LIFETIME",
+    "RENEWAL",
+    "SETTLING",
+    "Directory",
+    "Holder",
+    "Lease",
+    "LeaseKey",
+    "Listing",
+    "Side",
+    "places_for",
+]

@@ -1,0 +1,101 @@
+"""A host's part in the directory: keeping leases, and matching them with the other side's."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+from typing import Generic, TypeVar
+
+import trio
+
+from ringway.directory.protocol import (
+    COPIES,
+    LIFETIME,
+    SETTLING,
+    LeaseKey,
+    Listing,
+    Register,
+    Registered,
+    Side,
+    Withdraw,
+    key_of,
+)
+from ringway_overlay.access import Chain
+from ringway_overlay.link import Calls, Remote
+from ringway_overlay.routing import HostRouter
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Entry(Generic[T]):
+    listing: Listing
+    meaning: T
+    incarnation: bytes
+    expires: float
+
+
+class _Shelf(Generic[T]):
+    """One side's leases at one place, the next to expire first."""
+
+    def __init__(self, random: Random) -> None:
+        self.entries: dict[LeaseKey, _Entry[T]] = {}
+        self.version = random.getrandbits(48) + 1  # so that a restart repeats none
+
+    def put(self, entry: _Entry[T]) -> None:
+        before = self.entries.pop(entry.listing.key, None)
+        self.entries[entry.listing.key] = entry
+        self.version += before is None or before.listing != entry.listing
+
+    def remove(self, key: LeaseKey) -> None:
+        self.version += self.entries.pop(key, None) is not None
+
+    def expire(self, now: float) -> None:
+        while self.entries and (oldest := next(iter(self.entries.values()))).expires < now:
+            self.remove(oldest.listing.key)
+
+
+class Holder(Generic[T]):
+    """Serves two sides. `admit` reads a lease's content, and raises if it may not be listed."""
+
+    def __init__(
+        self,
+        calls: Calls,
+        router: HostRouter,
+        sides: tuple[Side, Side],
+        admit: Callable[[Side, Chain, bytes], T],
+        meet: Callable[[T, T], bool],
+    ) -> None:
+        self._router = router
+        self._admit, self._meet = admit, meet
+        self._shelves: dict[tuple[Side, int], _Shelf[T]] = defaultdict(
+            lambda: _Shelf(router.random)
+        )
+        for side, other in (sides, sides[::-1]):
+            calls.serve(side.register, functools.partial(self._register, side, other))
+            calls.serve(side.withdraw, functools.partial(self._withdraw, side))
+        calls.on_left.append(self._withdraw_all)
+
+    def _register(self, side: Side, other: Side, owner: Remote, request: Register) -> Registered:
+        now, router = trio.current_time(), self._router
+        meaning = self._admit(side, owner.chain, request.content)
+        ours, theirs = self._shelves[side, request.place], self._shelves[other, request.place]
+        ours.expire(now)
+        theirs.expire(now)
+        listing = Listing(owner.contact, request.number, request.content)
+        ours.put(_Entry(listing, meaning, owner.incarnation, now + LIFETIME))
+        matches = None
+        if request.seen != theirs.version:
+            matches = [e.listing for e in theirs.entries.values() if self._meet(meaning, e.meaning)]
+        rivals = router.neighbourhood.rivals(key_of(request.place), COPIES, SETTLING)
+        veteran = router.serving_since is not None and now > router.serving_since + SETTLING
+        return Registered(theirs.version, matches, rivals, veteran, router.resumed and not veteran)
+
+    def _withdraw(self, side: Side, owner: Remote, request: Withdraw) -> None:
+        self._shelves[side, request.place].remove((owner.id, request.number))
+
+    def _withdraw_all(self, owner: Remote) -> None:
+        for shelf in self._shelves.values():
+            for key in [k for k, e in shelf.entries.items() if e.incarnation == owner.incarnation]:
+                shelf.remove(key)

@@ -1,0 +1,80 @@
+"""The directory's messages, places and periods."""
+
+from types import NoneType
+from typing import Annotated
+
+from msgspec import Meta
+
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Method
+
+COPIES = 3
+
+# Names are hashed to so few places that a lease for any name at all can register at each. One
+# extra place for such leases would not do: all others would have to register there too.
+PLACES = 16
+
+RENEWAL = 3.0
+SETTLING = 5.0  # within this long, every live lease has been renewed at its present holders
+LIFETIME = 10.0
+
+_MAX_REQUEST = 256 << 10
+
+Place = Annotated[int, Meta(ge=0, lt=PLACES)]
+Number = Annotated[int, Meta(ge=0, le=2**62)]
+LeaseKey = tuple[Id, int]
+
+
+def places_for(name: str | None) -> list[int]:
+    return list(range(PLACES)) if name is None else [Id.of(name.encode()) % PLACES]
+
+
+def key_of(place: int) -> Id:
+    return Id.of(b"ringway directory %d" % place)
+
+
+class Listing(Message, frozen=True):
+    owner: Contact
+    number: int
+    content: bytes
+
+    @property
+    def key(self) -> LeaseKey:
+        return self.owner.id, self.number
+
+
+class Register(Message, frozen=True):
+    place: Place
+    number: Number
+    content: bytes
+    seen: int = 0  # the version of the matches that the caller has from this holder
+
+
+class Registered(Message, frozen=True):
+    version: int
+    matches: list[Listing] | None  # None if they are as the caller has seen
+    rivals: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
+    veteran: bool  # it has served for a settling period
+    amnesiac: bool  # it has not, and it lost its leases in a restart
+
+
+class Withdraw(Message, frozen=True):
+    place: Place
+    number: Number
+
+
+class Side:
+    """One of two kinds of lease that look for each other, and the right that it takes."""
+
+    def __init__(self, name: str, *, right: str) -> None:
+        self.right = right
+        self.register = Method(
+            f"{name}.register",
+            Register,
+            Registered,
+            right=right,
+            idempotent=True,
+            limit=_MAX_REQUEST,
+        )
+        self.withdraw = Method(f"{name}.withdraw", Withdraw, NoneType, right=right, idempotent=True)

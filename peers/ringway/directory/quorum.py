@@ -1,0 +1,47 @@
+"""Whether a round of registering must have found every live lease of the other side. Pure.
+
+Each such lease was stored, within the last settling period, at two of what were then the three
+holders. A veteran was serving all that time, so at most one of those three ranks after the second
+veteran. Reading every host up to that veteran therefore finds a copy, even if one host there has
+died, restarted or stayed silent. If two have, only waiting out the period will do.
+
+Reading past newcomers in this way does the work of handing leases over to them.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+
+from ringway.directory.protocol import COPIES, Registered
+from ringway_overlay.identity import Id
+
+_MAJORITY = COPIES // 2 + 1
+
+
+class Reading(Enum):
+    COMPLETE = auto()
+    TOO_NARROW = auto()  # asking more hosts may complete it
+    DOUBTFUL = auto()
+
+
+def is_stored(ranked: Sequence[Id], replies: Mapping[Id, Registered]) -> bool:
+    holders = ranked[:COPIES]
+    return 2 * sum(host in replies for host in holders) > len(holders)
+
+
+def assess(ranked: Sequence[Id], replies: Mapping[Id, Registered], *, all_hosts: bool) -> Reading:
+    veterans = 0
+    lost: set[Id] = set()
+    for host in ranked:
+        reply = replies.get(host)
+        if reply is None or reply.amnesiac:
+            lost.add(host)
+        if reply is not None:
+            lost.update(rival for rival in reply.rivals if rival not in replies)
+            veterans += reply.veteran
+        if veterans == _MAJORITY:
+            break
+    if len(lost) > 1:
+        return Reading.DOUBTFUL
+    if veterans < _MAJORITY and not all_hosts:
+        return Reading.TOO_NARROW
+    return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE

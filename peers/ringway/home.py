@@ -1,0 +1,157 @@
+"""The networks that this machine belongs to, as they are kept in its data folder.
+
+identity.key           the machine's key, which its saved tickets are issued to
+current                the name of the current network
+networks/NAME/ticket   with root.key where the network was made, and contacts.json
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ringway_overlay.access import HOST, Credentials, Network, Ticket
+from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.identity import KEY_SIZE, Identity
+from ringway_overlay.routing import address_book
+from ringway_overlay.world.disk import write_private
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class NoNetwork(Unavailable):
+    """No network was named, and none is current."""
+
+
+def new_identity() -> Identity:
+    return Identity(os.urandom(KEY_SIZE))
+
+
+def read_key(path: Path) -> Identity:
+    return Identity.from_file(path.read_bytes(), path)
+
+
+def keep_key(path: Path) -> Identity:
+    """The key in a file, which is made if there is none. Of two makers, both get the first's."""
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            write_private(path, new_identity().to_file(), replace=False)
+    return read_key(path)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One saved network."""
+
+    name: str
+    folder: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.folder / "ticket").exists()
+
+    @property
+    def root_key_file(self) -> Path:
+        return self.folder / "root.key"
+
+    @property
+    def swarm_file(self) -> Path:
+        """Only a local swarm has one."""
+        return self.folder / "swarm.json"
+
+    def ticket(self) -> Ticket:
+        path = self.folder / "ticket"
+        try:
+            return Ticket.parse(path.read_text("utf-8", "replace"))
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
+
+    def save(self, ticket: Ticket) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_private(self.folder / "ticket", f"{ticket.encode()}\n".encode())
+
+    def contacts(self) -> list[str]:
+        """Those learned since come before the ticket's own."""
+        path = self.folder / address_book.FILE
+        learned = address_book.Saved.parse(path.read_bytes()).addresses if path.exists() else ()
+        return list(dict.fromkeys([*learned, *self.ticket().contacts]))
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Held by each local process that runs hosts of this network."""
+        with (self.folder / "running").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            yield
+
+    def is_running(self) -> bool:
+        with (self.folder / "running").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+
+class Home:
+    def __init__(self) -> None:
+        if folder := os.environ.get("RINGWAY_HOME"):
+            self.folder = Path(folder).expanduser().absolute()
+        else:
+            import platformdirs  # slow to import, for a command that takes a third of a second
+
+            self.folder = platformdirs.user_data_path("ringway")
+
+    def identity(self) -> Identity:
+        return keep_key(self.folder / "identity.key")
+
+    def profile(self, name: str) -> Profile:
+        """The place for a network of this name, whether or not there is one."""
+        if not _NAME.fullmatch(name):
+            raise BadInput(
+                f"{name!r} cannot name a network: use up to 64 letters, digits, '.', '_' and '-', "
+                "starting with a letter or a digit"
+            )
+        return Profile(name, self.folder / "networks" / name)
+
+    def profiles(self) -> list[Profile]:
+        tickets = sorted(self.folder.glob("networks/*/ticket"))
+        return [Profile(ticket.parent.name, ticket.parent) for ticket in tickets]
+
+    def current(self) -> Profile | None:
+        path = self.folder / "current"
+        name = path.read_text("utf-8-sig", "replace").strip() if path.exists() else None
+        return next((each for each in self.profiles() if each.name == name), None)
+
+    def use(self, profile: Profile) -> None:
+        write_private(self.folder / "current", f"{profile.name}\n".encode())
+
+    def choose(self, name: str | None = None) -> Profile:
+        """The network that is named here, or by RINGWAY_NETWORK, or else the current one."""
+        if name := name or os.environ.get("RINGWAY_NETWORK"):
+            if not (profile := self.profile(name)).exists:
+                known = ", ".join(each.name for each in self.profiles()) or "none"
+                raise BadInput(f"there is no network named {name!r}; this machine has {known}")
+            return profile
+        if current := self.current():
+            return current
+        raise NoNetwork(
+            "no swarm is running and no network is current: "
+            "start with `ringway swarm up`, `ringway init` or `ringway join`"
+        )
+
+    def create(self, network: Network, root: Identity) -> Profile:
+        """Save a new network, in which this machine has every right. The root key is not saved."""
+        profile = self.profile(network.name)
+        owner = Credentials.of_root(network, root)
+        profile.save(owner.invite(self.identity().key, [HOST], name="owner"))
+        return profile
+
+    def remove(self, profile: Profile) -> None:
+        if self.current() == profile:
+            (self.folder / "current").unlink()
+        shutil.rmtree(profile.folder)

@@ -1,0 +1,56 @@
+"""Issuing tickets, with rights that are checked while their issuer can still mend them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ringway.content import Selector
+from ringway.pubsub import PUB, SUB, Permission
+from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, Ticket
+from ringway_overlay.errors import BadInput, Denied
+from ringway_overlay.identity import Identity
+
+_KEY = re.compile(r"[0-9a-fA-F]{64}")
+
+
+def invite(
+    issuer: Credentials,
+    *,
+    allow: Iterable[str],
+    as_host: bool,
+    name: str | None,
+    ttl: float | None,
+    to: str | None,
+    contacts: Sequence[str],
+    throwaway: Identity,
+    wall_time: float,
+) -> Ticket:
+    rights = [right.strip() for right in ([allow] if isinstance(allow, str) else allow)]
+    if as_host == bool(rights):
+        raise BadInput("a ticket is either for a host or for a list of rights: give one of the two")
+    if HOST in rights:
+        raise BadInput("a host has every right: invite it as a host")
+    for right in rights or [HOST]:
+        _check_right(right, issuer.chain)
+    if to is not None and not _KEY.fullmatch(to := to.strip()):
+        raise BadInput("a key is 64 hex digits, as `ringway id` prints it")
+    if name is None:
+        name = "host" if as_host else "guest" if issuer.chain.allows(HOST) else ""
+    return issuer.invite(
+        throwaway if to is None else bytes.fromhex(to),
+        rights or [HOST],
+        name=name,
+        contacts=contacts,
+        expires=issuer.expiry_after(ttl, wall_time),
+    )
+
+
+def _check_right(right: str, issuer: Chain) -> None:
+    kind, colon, scope = right.partition(":")
+    if kind in (PUB, SUB) and colon:
+        Permission.of(issuer, kind).require_pattern(Selector.parse_scope(scope).pattern)
+    elif right not in (HOST, INSPECT, CLIENT):
+        raise BadInput(
+            f"{right!r} is not a right: there are pub:PATTERN, sub:PATTERN, {INSPECT} and {CLIENT}"
+        )
+    elif right != CLIENT and not issuer.allows(right):
+        raise Denied(f"the right {right!r} is missing, and so cannot be passed on")

@@ -1,0 +1,172 @@
+"""The peer: it wires the services together, and no more."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Iterable, Sequence
+
+import trio
+
+from ringway import invitations
+from ringway.content import Selector
+from ringway.directory import Directory
+from ringway.pubsub import (
+    Advertisement,
+    Automatic,
+    Publisher,
+    Subscriber,
+    Subscription,
+    hold_directory,
+)
+from ringway.pubsub.events import Attributes, Data
+from ringway_overlay.access import HOST, Credentials
+from ringway_overlay.errors import Denied
+from ringway_overlay.identity import KEY_SIZE, Id, Identity
+from ringway_overlay.link import Endpoint, Traffic, open_endpoint
+from ringway_overlay.routing import (
+    HostRouter,
+    Route,
+    Router,
+    Snapshot,
+    address_book,
+    open_client_router,
+    open_host_router,
+    survey,
+)
+from ringway_overlay.world import World, open_background
+
+
+@dataclasses.dataclass(slots=True)
+class Statistics(Traffic):
+    events_published: int = 0
+    events_delivered: int = 0  # once for each subscription that acknowledged one
+    subscribers_reached: int = 0
+    events_received: int = 0
+
+
+class Peer:
+    """A member of a network. `open_peer` makes one."""
+
+    def __init__(
+        self, endpoint: Endpoint, router: Router, credentials: Credentials, nursery: trio.Nursery
+    ) -> None:
+        calls, chain = endpoint.calls, credentials.chain
+        directory = Directory(calls, router, endpoint.world.random, nursery)
+        self._endpoint = endpoint
+        self._router = router
+        self._credentials = credentials
+        self._publisher = Publisher(calls, router, directory, chain, nursery)
+        self._automatic = Automatic(self._publisher)
+        self._subscriber = Subscriber(calls, directory, chain)
+        if isinstance(router, HostRouter):
+            hold_directory(calls, router)
+
+    @property
+    def id(self) -> Id:
+        return self._endpoint.id
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """Where a host can be reached. A client has none."""
+        return self._endpoint.contact.addresses
+
+    def subscribe(self, pattern: str, where: str | None = None) -> Subscription:
+        """Use with `async with`: events on matching subjects that pass the filter."""
+        return Subscription(self._subscriber, Selector.parse(pattern, where))
+
+    def advertise(self, pattern: str, where: str | None = None) -> Advertisement:
+        """Use with `async with`: only subscriptions that can overlap this are attached."""
+        return Advertisement(self._publisher, Selector.parse(pattern, where))
+
+    async def publish(
+        self, subject: str, attributes: Attributes | None = None, data: Data = b""
+    ) -> None:
+        """Queue an event for its subscribers, waiting only while they are far behind."""
+        await self._automatic.publish(subject, attributes, data)
+
+    async def flush(self) -> None:
+        """Wait until all published so far has reached its subscribers' peers, or raise."""
+        await self._publisher.flush()
+
+    async def lookup(self, key: str | bytes | Id) -> Route:
+        """Find the host that owns a key. Text and bytes are hashed; an id is a position."""
+        await trio.lowlevel.checkpoint()
+        if not isinstance(key, Id):
+            key = Id.of(key.encode(errors="surrogateescape") if isinstance(key, str) else key)
+        return await self._router.lookup(key)
+
+    async def members(self) -> list[Snapshot]:
+        """Every host that answers, with its routing table. Needs the right `inspect`."""
+        return await survey(self._endpoint.calls, await self._router.holders(self.id, 3))
+
+    def invite(
+        self,
+        allow: Iterable[str] = (),
+        *,
+        as_host: bool = False,
+        name: str | None = None,
+        ttl: float | None = None,
+        to: str | None = None,
+    ) -> str:
+        """A ticket for some of this peer's rights: for its bearer, or for the key `to`."""
+        world = self._endpoint.world
+        ticket = invitations.invite(
+            self._credentials,
+            allow=allow,
+            as_host=as_host,
+            name=name,
+            ttl=ttl,
+            to=to,
+            contacts=address_book.addresses_of(self._router.known_hosts()),
+            throwaway=Identity(world.secret(KEY_SIZE)),
+            wall_time=world.wall_time(),
+        )
+        return ticket.encode()
+
+    def statistics(self) -> Statistics:
+        return Statistics(
+            **dataclasses.asdict(self._endpoint.traffic),
+            events_published=self._publisher.log.last_seq,
+            events_delivered=self._publisher.audience.deliveries,
+            subscribers_reached=self._publisher.audience.reached,
+            events_received=self._subscriber.events_received,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Peer {self.id.short}, a {'host' if self.addresses else 'client'}>"
+
+
+def router_of(host: Peer) -> HostRouter:
+    """A host's routing, for the tools that check and measure it."""
+    assert isinstance(host._router, HostRouter), "only hosts route"
+    return host._router
+
+
+@contextlib.asynccontextmanager
+async def run_peer(
+    world: World,
+    credentials: Credentials,
+    contacts: Sequence[str],
+    *,
+    listen: str | None = None,
+    announce: Sequence[str] = (),
+    founder: bool = False,
+) -> AsyncIterator[Peer]:
+    """A peer in any world: a host if it listens, else a client."""
+    credentials.chain.check_current(world.wall_time())
+    if listen is not None and not credentials.chain.allows(HOST):
+        raise Denied(f"the right {HOST!r} is missing: a host needs a ticket that invites it as one")
+    async with open_endpoint(world, credentials, listen, announce) as endpoint:
+        routing: contextlib.AbstractAsyncContextManager[Router]
+        if listen is None:
+            routing = open_client_router(endpoint, contacts)
+        else:
+            routing = open_host_router(endpoint, credentials.network, contacts, founder=founder)
+        async with routing as router, open_background() as nursery:
+            peer = Peer(endpoint, router, credentials, nursery)
+            try:
+                yield peer
+                await peer._publisher.finish()
+            finally:
+                nursery.cancel_scope.cancel()
+                peer._publisher.close()
+                peer._subscriber.close()

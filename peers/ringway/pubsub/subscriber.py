@@ -1,0 +1,63 @@
+"""A peer's subscribing: it hands each publisher's calls to the subscription that they name."""
+
+import trio
+
+from ringway.directory import Directory
+from ringway.pubsub.intake import Intake
+from ringway.pubsub.protocol import ATTACH, FAREWELL, FEED, SUB, Attach, Farewell, Offer
+from ringway.pubsub.rights import Permission
+from ringway_overlay.access import Chain
+from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
+from ringway_overlay.link import Calls, Contact, Left, Remote, Stream
+
+_RETRY = 0.25
+
+
+class Subscriber:
+    def __init__(self, calls: Calls, directory: Directory, chain: Chain) -> None:
+        self.directory = directory
+        self.permission = Permission.of(chain, SUB)
+        self._calls = calls
+        self._intakes: dict[int, Intake] = {}  # by the number of the subscription's lease
+        self._accepted_before = 0  # by subscriptions that have ended
+        calls.serve_stream(FEED, self._on_feed)
+        calls.serve(FAREWELL, self._on_farewell)
+        calls.on_left.append(self._on_left)
+
+    @property
+    def events_received(self) -> int:
+        return self._accepted_before + sum(each.accepted for each in self._intakes.values())
+
+    def add(self, number: int, intake: Intake) -> None:
+        self._intakes[number] = intake
+
+    def remove(self, number: int, error: Error) -> None:
+        if intake := self._intakes.pop(number, None):
+            self._accepted_before += intake.accepted
+            intake.close(error)
+
+    def close(self) -> None:
+        for number in list(self._intakes):
+            self.remove(number, Unavailable("this peer is closed"))
+
+    async def attach(self, publisher: Contact, request: Attach) -> None:
+        """Return once the publisher knows of a subscription, has refused it, or has left."""
+        while True:
+            try:
+                return await self._calls.call(publisher, ATTACH, request)
+            except (Left, Denied, BadInput):
+                return None
+            except Unavailable:
+                await trio.sleep(_RETRY)
+
+    async def _on_feed(self, stream: Stream, offer: Offer) -> None:
+        if intake := self._intakes.get(offer.subscription):
+            await intake.run_feed(stream)
+
+    def _on_farewell(self, publisher: Remote, farewell: Farewell) -> None:
+        if intake := self._intakes.get(farewell.subscription):
+            intake.on_farewell(publisher, farewell)
+
+    def _on_left(self, publisher: Remote) -> None:
+        for intake in self._intakes.values():
+            intake.on_left(publisher)

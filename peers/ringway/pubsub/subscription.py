@@ -1,0 +1,115 @@
+"""A subscription, as a program holds it."""
+
+import math
+from types import TracebackType
+from typing import Self
+
+import trio
+
+from ringway.content import Selector
+from ringway.directory import SETTLING, Lease, places_for
+from ringway.pubsub.events import Event
+from ringway.pubsub.inbox import Inbox
+from ringway.pubsub.intake import Intake
+from ringway.pubsub.protocol import SUBSCRIPTIONS, Attach, Interest
+from ringway.pubsub.subscriber import Subscriber
+from ringway_overlay import codec
+from ringway_overlay.errors import BadInput, Error
+from ringway_overlay.identity import Id
+from ringway_overlay.world import open_nursery
+
+
+class _Closed(BadInput):
+    pass
+
+
+class Subscription:
+    """Once its `async with` is entered, each matching event published afterwards arrives once.
+
+    `Missed` reports lost events in their place, and reading can go on after it.
+    """
+
+    def __init__(self, subscriber: Subscriber, selector: Selector) -> None:
+        self._subscriber = subscriber
+        self._selector = selector
+        self._inbox = Inbox()
+        self._intake = Intake(selector, self._inbox)
+        self._lease: Lease | None = None
+        self._stored_since = math.inf
+
+    async def __aenter__(self) -> Self:
+        if self._lease:
+            raise BadInput("a subscription can be entered only once")
+        subscriber, pattern = self._subscriber, self._selector.pattern
+        subscriber.permission.require_pattern(pattern)
+        content = codec.encode(Interest.of(self._selector))
+        places = places_for(pattern.head)
+        self._lease = subscriber.directory.lease(SUBSCRIPTIONS, places, content, self._on_round)
+        subscriber.add(self._lease.number, self._intake)
+        try:
+            await self._lease.wait_until_stored()
+            # After that long, any publisher that does not know of us knows that it cannot flush.
+            with trio.move_on_after(SETTLING):
+                await self._attach_to_publishers(self._lease)
+            self._lease.check()
+        except BaseException:
+            self._end(_Closed("the subscription was never entered"))
+            raise
+        self._intake.entered = trio.current_time()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._end(_Closed("the subscription is closed"))
+
+    async def receive(self) -> Event:
+        """The next event. Cancelling the wait loses nothing."""
+        self._require_entered()
+        return await self._inbox.take()
+
+    async def receive_many(self) -> list[Event]:
+        """All events that are waiting: at least one."""
+        self._require_entered()
+        return await self._inbox.take_all()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            return await self.receive()
+        except _Closed:
+            raise StopAsyncIteration from None
+
+    def _require_entered(self) -> None:
+        if not self._lease:
+            raise BadInput("a subscription can be read only inside its `async with` block")
+
+    async def _attach_to_publishers(self, lease: Lease) -> None:
+        request = Attach(lease.number, Interest.of(self._selector))
+        told: set[Id] = set()
+        async with open_nursery() as nursery:
+            while True:
+                for listing in lease.matches.values():
+                    if listing.owner.id not in told:
+                        told.add(listing.owner.id)
+                        nursery.start_soon(self._subscriber.attach, listing.owner, request)
+                if lease.settled:
+                    return
+                await lease.changed.wait()
+
+    def _on_round(self) -> None:
+        lease = self._lease
+        assert lease, "rounds begin after the lease is made"
+        if refusal := lease.refusal:
+            self._end(refusal)
+        if lease.stored_since > self._stored_since:
+            self._intake.on_lapse()
+        self._stored_since = lease.stored_since
+        self._intake.settle_doubts()
+
+    def _end(self, error: Error) -> None:
+        assert self._lease, "entered before"
+        self._lease.close()
+        self._subscriber.remove(self._lease.number, error)

@@ -1,0 +1,62 @@
+"""A peer in a task of its own, which can be crashed or asked to leave."""
+
+import contextlib
+from collections.abc import Callable
+
+import trio
+
+from ringway.peer import Peer
+from ringway_overlay.errors import Error
+from ringway_overlay.world import World
+
+OpenWorld = contextlib.AbstractAsyncContextManager[World]
+OpenPeer = Callable[[World], contextlib.AbstractAsyncContextManager[Peer]]
+
+
+class Runner:
+    peer: Peer
+
+    def __init__(self) -> None:
+        self._world: World | None = None
+        self._scope = trio.CancelScope()
+        self._leave = trio.Event()
+        self._ended = trio.Event()
+        self._error: Error | None = None
+
+    @classmethod
+    async def start(cls, nursery: trio.Nursery, world: OpenWorld, peer: OpenPeer) -> "Runner":
+        """Return once the peer is in the network, or raise what kept it out."""
+        runner = cls()
+        await nursery.start(runner._run, world, peer)
+        return runner
+
+    def cut(self) -> None:
+        """Crash now. The network and the disk go first, so that no goodbye escapes."""
+        if self._world:
+            self._world.crash()
+        self._scope.cancel()
+
+    async def crash(self) -> None:
+        self.cut()
+        await self._ended.wait()
+
+    async def leave(self) -> None:
+        self._leave.set()
+        await self._ended.wait()
+        if self._error:
+            raise self._error
+
+    async def _run(
+        self, world: OpenWorld, peer: OpenPeer, task_status: trio.TaskStatus[None]
+    ) -> None:
+        try:
+            with self._scope:
+                async with world as self._world, peer(self._world) as self.peer:
+                    task_status.started()
+                    await self._leave.wait()
+        except Error as error:
+            if not self._leave.is_set():
+                raise
+            self._error = error
+        finally:
+            self._ended.set()

@@ -1,0 +1,198 @@
+"""The swarm builder, for users' tests, for ours and for the lab."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+
+import trio
+
+from ringway.peer import Peer, router_of, run_peer
+from ringway.testing.runner import Runner
+from ringway.testing.stage import LoopbackStage, SimulatedStage, Site, Stage
+from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
+from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.identity import KEY_SIZE, Id, Identity
+from ringway_overlay.routing import Snapshot, geometry_named
+from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.world.simulated import SimulatedWorld
+
+_CONTACTS = 3
+
+
+@dataclass
+class _Member:
+    site: Site
+    credentials: Credentials
+    listen: str | None  # None for a client
+    contacts: list[str]
+    runner: Runner | None = None  # None while it is down
+
+
+class Swarm:
+    def __init__(
+        self, stage: Stage, overlay: str, settings: dict[str, object], nursery: trio.Nursery
+    ) -> None:
+        self.geometry = geometry_named(overlay)
+        self.parameters = self.geometry.parameters_type.parse(settings)
+        self._stage = stage
+        self._nursery = nursery
+        root = self._new_identity()
+        network = Network(root.key, "swarm", overlay, self.parameters.as_dict())
+        self._root = Credentials.of_root(network, root)
+        self._members: dict[Id, _Member] = {}
+        self._hosts: dict[Id, Peer] = {}
+
+    @property
+    def peers(self) -> list[Peer]:
+        """The live hosts, oldest first."""
+        return list(self._hosts.values())
+
+    async def add(self) -> Peer:
+        """Start a new host, and return once it has joined."""
+        site = self._stage.new_site()
+        return await self._start(_Member(site, self._admit(HOST), f"{site.ip}:0", self._ways_in()))
+
+    async def client(self, ticket: str | None = None) -> Peer:
+        """Start a client with a ticket's rights, or else with every right but a host's."""
+        if ticket is None:
+            credentials, contacts = self._admit(CLIENT), self._ways_in()
+        else:
+            parsed = Ticket.parse(ticket)
+            credentials = Credentials.redeem(parsed).pass_to(self._new_identity())
+            contacts = list(parsed.contacts)
+        return await self._start(_Member(self._stage.new_site(), credentials, None, contacts))
+
+    async def kill(self, *peers: Peer) -> None:
+        """Crash hosts or clients, all at the same instant."""
+        runners = [self._stop(peer) for peer in peers]
+        for runner in runners:
+            runner.cut()
+        for runner in runners:
+            await runner.crash()
+
+    async def leave(self, peer: Peer) -> None:
+        """Have a peer flush, say goodbye and stop."""
+        await self._stop(peer).leave()
+
+    async def restart(self, peer: Peer, *, wipe: bool = False) -> Peer:
+        """Start a peer again, with its identity and address. One that is still up crashes first."""
+        member = self._members[peer.id]
+        if member.runner:
+            await self.kill(peer)
+        if wipe:
+            member.site.disk.files.clear()
+            member.contacts = self._ways_in()
+        return await self._start(member)
+
+    def partition(self, peers: Iterable[Peer]) -> None:
+        """Cut these peers off from all the others."""
+        self._stage.partition([self._members[peer.id].site for peer in peers])
+
+    def heal(self) -> None:
+        self._stage.heal()
+
+    def site(self, peer: Peer) -> Site:
+        """A peer's machine. In simulation, set its `clock_skew` to move its wall clock."""
+        return self._members[peer.id].site
+
+    def violations(self) -> list[str]:
+        """How routing falls short of converged, on each side of any partition."""
+        sides: dict[int, list[Snapshot]] = defaultdict(list)
+        for host in self.peers:
+            sides[self.site(host).side].append(router_of(host).snapshot())
+        return [v for side in sides.values() for v in self.geometry.check(side, self.parameters)]
+
+    async def settle(self, timeout: float = 180) -> None:
+        """Wait until routing has converged, or raise `Unavailable` with what is still wrong."""
+        deadline, pause = trio.current_time() + timeout, 0.02
+        await trio.lowlevel.checkpoint()
+        while violations := self.violations():
+            if trio.current_time() > deadline:
+                raise Unavailable(
+                    f"routing has not converged after {timeout:g} s: {'; '.join(violations[:5])}"
+                )
+            await trio.sleep(pause := min(1.5 * pause, 1.0))
+
+    def owner(self, key: Id) -> Id:
+        """A key's owner among the live hosts, by global knowledge."""
+        hosts = (router_of(host).geometry.me for host in self.peers)
+        return min(hosts, key=functools.partial(self.geometry.distance, key)).id
+
+    async def grow(self, size: int, at_once: int) -> None:
+        """Add hosts in waves until there are so many, and bring every table up to date."""
+        while (count := len(self._hosts)) < size:
+            async with open_nursery() as wave:
+                for _ in range(min(size - count, max(1, count // 4), at_once)):
+                    wave.start_soon(self.add)
+        await self.settle()
+        waiting = iter(self.peers)
+
+        async def refresh() -> None:
+            for host in waiting:
+                with contextlib.suppress(Unavailable):
+                    await router_of(host).geometry.refresh()
+
+        async with open_nursery() as nursery:
+            for _ in range(at_once):
+                nursery.start_soon(refresh)
+        await self.settle()
+
+    def cut_all(self) -> None:
+        for member in self._members.values():
+            if member.runner:
+                member.runner.cut()
+
+    async def _start(self, member: _Member) -> Peer:
+        open_peer = functools.partial(
+            run_peer,
+            credentials=member.credentials,
+            contacts=member.contacts,
+            listen=member.listen,
+            founder=not member.contacts,
+        )
+        member.runner = await Runner.start(self._nursery, self._stage.boot(member.site), open_peer)
+        peer = member.runner.peer
+        self._members[peer.id] = member
+        if member.listen:
+            member.listen = peer.addresses[0]
+            self._hosts[peer.id] = peer
+        return peer
+
+    def _stop(self, peer: Peer) -> Runner:
+        member = self._members[peer.id]
+        runner, member.runner = member.runner, None
+        if not runner:
+            raise BadInput(f"{peer!r} is not running")
+        self._hosts.pop(peer.id, None)
+        return runner
+
+    def _ways_in(self) -> list[str]:
+        hosts = self._stage.random.sample(self.peers, min(_CONTACTS, len(self._hosts)))
+        return [host.addresses[0] for host in hosts]
+
+    def _new_identity(self) -> Identity:
+        return Identity(self._stage.secret(KEY_SIZE))
+
+    def _admit(self, right: str) -> Credentials:
+        return Credentials.redeem(self._root.invite(self._new_identity(), [right], name=right))
+
+
+@contextlib.asynccontextmanager
+async def open_swarm(
+    size: int, overlay: str = "kademlia", *, world: SimulatedWorld | None = None, **settings: object
+) -> AsyncIterator[Swarm]:
+    """So many hosts, converged on entry: in a simulated world, or else on loopback UDP.
+
+    Other keywords are the overlay's settings, as `--set` takes them.
+    """
+    stage: Stage = SimulatedStage(world) if world else LoopbackStage()
+    async with open_background() as nursery:
+        swarm = Swarm(stage, overlay, settings, nursery)
+        try:
+            # Real peers share one processor, and too many joins at once look like dead hosts.
+            await swarm.grow(size, at_once=size if world else 4)
+            yield swarm
+        finally:
+            swarm.cut_all()
