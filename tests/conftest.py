@@ -14,3 +14,11 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test sees the user's networks, or another test's."""
+    monkeypatch.setenv("RINGWAY_HOME", str(tmp_path_factory.mktemp("user") / "home"))
+    monkeypatch.delenv("RINGWAY_TICKET", raising=False)
+    monkeypatch.delenv("RINGWAY_NETWORK", raising=False)

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from ringway.home import Home, Profile
 from ringway_overlay.access import Credentials, Ticket
@@ -10,7 +9,6 @@ from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import Identity
 from ringway_overlay.world import parse_address
 from ringway_overlay.world.address import DEFAULT_PORT, is_loopback
-from ringway_overlay.world.disk import write_private
 
 
 @dataclass(frozen=True)
@@ -18,11 +16,10 @@ class Entry:
     credentials: Credentials
     contacts: list[str]
     profile: Profile | None = None  # where it came from, unless from a ticket
-    founder: bool = False  # the network was made on this machine
 
     def require_running(self) -> None:
         profile = self.profile
-        if profile and profile.swarm_file.exists() and not profile.is_running():
+        if profile and profile.is_swarm and not profile.is_running():
             raise Unavailable(
                 f"the swarm {profile.name} is not running: "
                 f"start it with `ringway swarm up --name {profile.name}`"
@@ -36,14 +33,6 @@ class Entry:
         if not hosts:
             return f"127.0.0.1:{DEFAULT_PORT}"
         return "[::1]:0" if all(":" in host for host in hosts) else "127.0.0.1:0"
-
-    def check_state(self, state: Path) -> None:
-        """A state folder belongs to the first network that it is used with."""
-        path, mark = state / "network", f"ringway-network-1:{self.credentials.network.id}\n"
-        if not path.exists():
-            write_private(path, mark.encode())
-        elif path.read_bytes().strip() != mark.encode().strip():
-            raise BadInput(f"the state folder {state} belongs to another network")
 
 
 def find_entry(ticket: str | None, network: str | None, own: Identity | None = None) -> Entry:
@@ -59,6 +48,4 @@ def find_entry(ticket: str | None, network: str | None, own: Identity | None = N
         return Entry(Credentials.redeem(parsed, holder or Home().identity()), [*parsed.contacts])
     home = Home()
     profile = home.choose(network)
-    saved = profile.ticket()
-    founder = len(saved.chain.grants) == 1 and not saved.contacts
-    return Entry(Credentials.redeem(saved, home.identity()), profile.contacts(), profile, founder)
+    return Entry(Credentials.redeem(profile.ticket(), home.identity()), profile.contacts(), profile)

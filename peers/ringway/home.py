@@ -10,21 +10,18 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ringway_overlay.access import HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Identity
-from ringway_overlay.routing import address_book
-from ringway_overlay.world.disk import write_private
+from ringway_overlay.routing import address_book, geometry_named
+from ringway_overlay.world.disk import FolderDisk, write_private
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-
-
-class NoNetwork(Unavailable):
-    """No network was named, and none is current."""
+_OWNER = "owner"
 
 
 def new_identity() -> Identity:
@@ -64,6 +61,14 @@ class Profile:
         """Only a local swarm has one."""
         return self.folder / "swarm.json"
 
+    @property
+    def is_swarm(self) -> bool:
+        return self.swarm_file.exists()
+
+    def was_made_here(self) -> bool:
+        ticket = self.ticket()
+        return len(ticket.chain.grants) == 1 and ticket.chain.name == _OWNER and not ticket.contacts
+
     def ticket(self) -> Ticket:
         path = self.folder / "ticket"
         try:
@@ -80,6 +85,9 @@ class Profile:
         path = self.folder / address_book.FILE
         learned = address_book.Saved.parse(path.read_bytes()).addresses if path.exists() else ()
         return list(dict.fromkeys([*learned, *self.ticket().contacts]))
+
+    async def remember(self, addresses: Iterable[str]) -> None:
+        await address_book.save(FolderDisk(self.folder), addresses)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -139,16 +147,27 @@ class Home:
             return profile
         if current := self.current():
             return current
-        raise NoNetwork(
+        raise Unavailable(
             "no swarm is running and no network is current: "
             "start with `ringway swarm up`, `ringway init` or `ringway join`"
         )
 
-    def create(self, network: Network, root: Identity) -> Profile:
-        """Save a new network, in which this machine has every right. The root key is not saved."""
-        profile = self.profile(network.name)
-        owner = Credentials.of_root(network, root)
-        profile.save(owner.invite(self.identity().key, [HOST], name="owner"))
+    def create(
+        self, name: str, overlay: str, settings: Mapping[str, object], root_key: Path | None = None
+    ) -> Profile:
+        """Make a network in which this machine has every right. Nothing is ever overwritten."""
+        profile, root, machine = self.profile(name), new_identity(), self.identity()
+        parameters = geometry_named(overlay).parameters_type.parse(settings).as_dict()
+        if profile.exists:
+            raise BadInput(f"there is a network named {name} already")
+        profile.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        root_key = root_key or profile.root_key_file
+        try:
+            write_private(root_key, root.to_file(), replace=False)
+        except OSError as error:
+            raise BadInput(f"cannot write a new root key to {root_key}: {error.strerror}") from None
+        network = Credentials.of_root(Network(root.key, name, overlay, parameters), root)
+        profile.save(network.invite(machine.key, [HOST], name=_OWNER))
         return profile
 
     def remove(self, profile: Profile) -> None:

@@ -5,12 +5,15 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from ringway.entry import find_entry
-from ringway.home import keep_key, new_identity
+from ringway.home import new_identity
 from ringway.peer import Peer, run_peer
+from ringway.state import open_state
 from ringway_overlay.errors import BadInput
-from ringway_overlay.world import Disk, format_address, parse_address
-from ringway_overlay.world.disk import FolderDisk, MemoryDisk, claim
+from ringway_overlay.world import format_address, parse_address
+from ringway_overlay.world.disk import FolderDisk
 from ringway_overlay.world.real import open_real_world
 
 
@@ -34,33 +37,38 @@ async def open_peer(
     if not host and (listen or announce):
         raise BadInput("only a host listens: pass host=True as well")
     given = [format_address(parse_address(each)) for each in _as_list(contacts)]
-    with contextlib.ExitStack() as stack:
-        disk: Disk
-        if state is None:
-            identity = new_identity()
-            entry = find_entry(ticket, network)
-            # A client shares the contacts that it learns with this machine's other commands.
-            disk = FolderDisk(entry.profile.folder) if entry.profile and not host else MemoryDisk()
-        else:
-            folder = Path(state)
-            stack.enter_context(claim(folder))
-            identity = keep_key(folder / "identity.key")
-            entry = find_entry(ticket, network, identity)
-            entry.check_state(folder)
-            disk = FolderDisk(folder)
+    with contextlib.nullcontext() if state is None else open_state(Path(state)) as kept:
+        identity = kept.identity if kept else new_identity()
+        entry = find_entry(ticket, network, identity)
+        profile, credentials = entry.profile, entry.credentials.pass_to(identity)
         if not given:
             entry.require_running()
+        before = kept.settings(credentials.network) if kept else None
+        announced = tuple(_as_list(announce))
+        if host and not listen and before and before.listen:
+            listen, announced = before.listen, announced or before.announce
+        elif host and not listen:
+            listen = entry.default_listen(given)
+        # A client with no state shares the contacts that it learns with this machine's commands.
+        disk = kept.disk if kept else FolderDisk(profile.folder) if profile and not host else None
+        founder = bool(profile and profile.was_made_here()) and not given
         async with (
             open_real_world(disk) as world,
             run_peer(
                 world,
-                entry.credentials.pass_to(identity),
+                credentials,
                 [*given, *entry.contacts],
-                listen=(listen or entry.default_listen(given)) if host else None,
-                announce=_as_list(announce),
-                founder=entry.founder and not given,
+                listen=listen,
+                announce=announced,
+                founder=founder,
             ) as peer,
         ):
+            if kept and before:
+                if listen:
+                    ip, port = parse_address(listen)
+                    bound = format_address((ip, port or parse_address(peer.addresses[0])[1]))
+                    before = msgspec.structs.replace(before, listen=bound, announce=announced)
+                kept.save(before)
             yield peer
 
 

@@ -4,12 +4,12 @@ from ringway_overlay.routing.client import open_client_router
 from ringway_overlay.routing.geometry import Geometry, Overlay, Parameters, Snapshot
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.membership import open_host_router
-from ringway_overlay.routing.messages import SNAPSHOT, Route
-from ringway_overlay.routing.registry import geometry_named, geometry_names
+from ringway_overlay.routing.messages import Route
+from ringway_overlay.routing.registry import DEFAULT_OVERLAY, geometry_named, geometry_names
 from ringway_overlay.routing.router import Router, survey
 
 __all__ = [
-    "SNAPSHOT",
+    "DEFAULT_OVERLAY",
     "Geometry",
     "HostRouter",
     "Overlay",

@@ -33,8 +33,7 @@ class ClientRouter:
         self._attached: tuple[str, Contact] | None = None
 
     async def lookup(self, key: Id) -> Route:
-        arrival = await self._ask(LOOKUP, key, LOOKUP_TIMEOUT)
-        return Route(key, arrival.owner.id, arrival.path, arrival.timeouts)
+        return Route.of(key, await self._ask(LOOKUP, key, LOOKUP_TIMEOUT))
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
         return await self._ask(HOLDERS, Holders(key, count), LOOKUP_TIMEOUT)
@@ -44,10 +43,10 @@ class ClientRouter:
 
     async def learn_hosts(self) -> None:
         self._learned = await self._ask(HOSTS, None, ATTACH_TIMEOUT)
+        await address_book.save(self._endpoint.world.disk, self._addresses())
 
     async def keep_learning(self) -> None:
         while True:
-            await address_book.save(self._endpoint.world.disk, self._addresses())
             await trio.sleep(_RELEARN_PERIOD)
             with suppress(Unavailable):
                 await self.learn_hosts()

@@ -67,7 +67,10 @@ class Overlay(Protocol):
         """Answer other hosts, from the end of `prepare` until this host leaves."""
 
     async def ask(self, to: Contact, method: Method[Request, Reply], request: Request) -> Reply:
-        """Call a host. If it is gone, `lost` is called and then `Unreachable` raised."""
+        """Call a host. If it is gone, `lost` is called and then `Unreachable` raised.
+
+        If only the path to it is, the error is a plain `Unavailable`.
+        """
 
     def tell(self, to: Contact, method: Method[Request, Any], request: Request) -> None:
         """`ask` in the background, whatever comes of it."""

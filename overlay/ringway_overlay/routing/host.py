@@ -65,8 +65,7 @@ class HostRouter:
         return self.stranded and not self.geometry.neighbours()
 
     async def lookup(self, key: Id) -> Route:
-        arrival = await self._route(key)
-        return Route(key, arrival.owner.id, arrival.path, arrival.timeouts)
+        return Route.of(key, await self._route(key))
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
         search = functools.partial(self._lookups.nearest, key, count)

@@ -12,9 +12,9 @@ from typing import TypeVar
 
 import trio
 
-from ringway_overlay.errors import Denied, Error
+from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Endpoint, Left, Method, OnOverdue, Unreachable
+from ringway_overlay.link import Contact, Endpoint, Left, Method, NotServed, OnOverdue, Unreachable
 from ringway_overlay.routing.messages import PROBE
 from ringway_overlay.world import open_background
 
@@ -42,7 +42,7 @@ class Liveness:
         self._nursery = nursery
         self._witnesses = witnesses
         self._on_gone = on_gone  # with whether it said goodbye
-        self._suspects: set[Id] = set()
+        self._suspects: dict[Id, trio.Event] = {}
         self._tombstones: dict[Id, float] = {}  # oldest first
 
     async def ask(
@@ -61,14 +61,22 @@ class Liveness:
 
         try:
             return await self._endpoint.calls.call(to, method, request, overdue)
-        except (Unreachable, Denied) as error:
+        except (Left, NotServed, Denied) as error:
             self.bury(to, left=isinstance(error, Left))
             raise Unreachable(str(error)) from None
+        except Unreachable:
+            if not self.is_dead(to.id):
+                await self.suspect(to).wait()
+            if self.is_dead(to.id):
+                raise
+            raise Unavailable(f"host {to} is alive, but out of our reach") from None
 
-    def suspect(self, host: Contact) -> None:
+    def suspect(self, host: Contact) -> trio.Event:
+        """Return the event of the verdict."""
         if host.id not in self._suspects:
-            self._suspects.add(host.id)
+            self._suspects[host.id] = trio.Event()
             self._nursery.start_soon(self._examine, host)
+        return self._suspects[host.id]
 
     def bury(self, host: Contact, *, left: bool) -> None:
         now = trio.current_time()
@@ -98,15 +106,16 @@ class Liveness:
                 self.bury(suspect, left=False)
                 self._endpoint.drop(suspect.id, Unreachable(f"host {suspect} does not answer"))
         finally:
-            self._suspects.remove(suspect.id)
+            self._suspects.pop(suspect.id).set()
 
     async def _is_alive(self, suspect: Contact) -> bool:
         alive = False
 
         async def ping() -> None:
             nonlocal alive
-            alive = await self._answers(suspect)
-            nursery.cancel_scope.cancel()
+            if await self._answers(suspect):
+                alive = True
+                nursery.cancel_scope.cancel()
 
         async def ping_through(witness: Contact) -> None:
             nonlocal alive

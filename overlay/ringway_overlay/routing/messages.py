@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import NoneType
-from typing import Annotated
+from typing import Annotated, Self
 
 from msgspec import Meta
 
@@ -20,6 +20,7 @@ class Arrival(Message, frozen=True):
 
     owner: Contact
     path: tuple[Id, ...]  # from the first host to the owner
+    requests: int = 0
     timeouts: int = 0
 
 
@@ -30,7 +31,12 @@ class Route:
     key: Id
     owner: Id
     path: tuple[Id, ...]
-    timeouts: int  # hops that were overdue, and were hedged
+    requests: int  # between hosts, with hedges and second opinions
+    timeouts: int  # requests that were overdue
+
+    @classmethod
+    def of(cls, key: Id, arrival: Arrival) -> Self:
+        return cls(key, arrival.owner.id, arrival.path, arrival.requests, arrival.timeouts)
 
     @property
     def hops(self) -> int:

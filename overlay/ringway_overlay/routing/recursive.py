@@ -25,6 +25,7 @@ async def forward(
     geometry: Geometry[Any], ask: Ask, key: Id, previous: Id | None, hops: int, dead: Iterable[Id]
 ) -> Arrival:
     known_dead = dict.fromkeys(dead)
+    tried: set[Id] = set()
     overdue: set[Id] = set()
 
     def choices() -> list[Contact]:
@@ -37,13 +38,13 @@ async def forward(
 
         if hops >= MAX_HOPS:
             raise Unavailable("the lookup went in circles")
+        tried.add(hop.id)
         try:
             return await ask(hop, FORWARD, Forward(key, hops + 1, tuple(known_dead)), note_overdue)
         except Unreachable:
             known_dead[hop.id] = None
             raise
 
-    onward = await first_answer(choices, attempt, at_once=_AT_ONCE)
-    if onward is None:
-        return Arrival(geometry.me, (geometry.me.id,), len(overdue))
-    return Arrival(onward.owner, (geometry.me.id, *onward.path), onward.timeouts + len(overdue))
+    rest = await first_answer(choices, attempt, at_once=_AT_ONCE) or Arrival(geometry.me, ())
+    path = (geometry.me.id, *rest.path)
+    return Arrival(rest.owner, path, rest.requests + len(tried), rest.timeouts + len(overdue))

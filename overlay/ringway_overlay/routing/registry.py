@@ -7,6 +7,8 @@ from ringway_overlay.routing.chord import Chord
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.kademlia import Kademlia
 
+DEFAULT_OVERLAY = "kademlia"
+
 _BUILT_IN: dict[str, type[Geometry[Any]]] = {"kademlia": Kademlia, "chord": Chord}
 
 

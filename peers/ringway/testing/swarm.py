@@ -14,7 +14,7 @@ from ringway.testing.stage import LoopbackStage, SimulatedStage, Site, Stage
 from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
-from ringway_overlay.routing import Snapshot, geometry_named
+from ringway_overlay.routing import DEFAULT_OVERLAY, Snapshot, geometry_named
 from ringway_overlay.world import open_background, open_nursery
 from ringway_overlay.world.simulated import SimulatedWorld
 
@@ -181,7 +181,11 @@ class Swarm:
 
 @contextlib.asynccontextmanager
 async def open_swarm(
-    size: int, overlay: str = "kademlia", *, world: SimulatedWorld | None = None, **settings: object
+    size: int,
+    overlay: str = DEFAULT_OVERLAY,
+    *,
+    world: SimulatedWorld | None = None,
+    **settings: object,
 ) -> AsyncIterator[Swarm]:
     """So many hosts, converged on entry: in a simulated world, or else on loopback UDP.
 

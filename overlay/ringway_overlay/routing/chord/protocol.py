@@ -104,7 +104,8 @@ class Chord(Geometry[ChordParameters]):
             nursery.start_soon(self._keep_fingers)
             while True:
                 await self._ring_pace.wait()
-                await self._stabilise()
+                with contextlib.suppress(Unavailable):
+                    await self._stabilise()
 
     async def refresh(self) -> None:
         await self._stabilise()

@@ -1,0 +1,49 @@
+"""A state folder: what makes a peer the same peer from one run to the next."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from ringway.home import keep_key
+from ringway_overlay.access import Network
+from ringway_overlay.errors import BadInput
+from ringway_overlay.world.disk import FolderDisk, claim, write_private
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    network: str
+    listen: str | None = None  # with the port that it got, so that others' contacts stay right
+    announce: tuple[str, ...] = ()
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.identity = keep_key(folder / "identity.key")
+        self.disk = FolderDisk(folder)
+        self._path = folder / "peer.json"
+
+    def settings(self, network: Network) -> Settings:
+        """Those of the last run. A folder belongs to the first network that it is used with."""
+        if not self._path.exists():
+            return Settings(network=network.id.hex())
+        try:
+            saved = msgspec.json.decode(self._path.read_bytes(), type=Settings)
+        except msgspec.DecodeError as error:
+            raise BadInput(f"{self._path} is damaged, or from a newer version: {error}") from None
+        if saved.network != network.id.hex():
+            raise BadInput(f"the state folder {self._path.parent} belongs to another network")
+        return saved
+
+    def save(self, settings: Settings) -> None:
+        write_private(self._path, msgspec.json.encode(settings))
+
+
+@contextlib.contextmanager
+def open_state(folder: Path) -> Iterator[State]:
+    """Only one peer at a time has a folder, so two never share an identity."""
+    with claim(folder):
+        yield State(folder)

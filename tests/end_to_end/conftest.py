@@ -1,0 +1,99 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+COMMAND = str(Path(sys.executable).parent / "ringway")
+PATIENCE = 90
+
+
+class Machine:
+    """The installed command, with a data folder of its own."""
+
+    def __init__(self, home):
+        self.home = home
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("RINGWAY_")}
+        self.environment["RINGWAY_HOME"] = str(home)
+        self._started = []
+
+    def run(self, *arguments, status=0, input=b""):
+        done = subprocess.run(
+            [COMMAND, *map(str, arguments)],
+            env=self.environment,
+            input=input,
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *arguments):
+        return [json.loads(line) for line in self.run(*arguments, "--json").stdout.splitlines()]
+
+    def start(self, *arguments, until, stdout=subprocess.PIPE):
+        """Run in the background, and return once a line on stderr starts with `until`."""
+        process = subprocess.Popen(
+            [COMMAND, *map(str, arguments)],
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self._started.append(process)
+        process.announcement = process.stderr.readline()
+        assert process.announcement.startswith(until), process.announcement
+        return process
+
+    def subscribe(self, pattern, *options, count):
+        """Return a function that waits for the events."""
+        limits = ("--count", count, "--timeout", PATIENCE)
+        process = self.start("sub", pattern, "--json", *limits, *options, until="subscribed")
+
+        def events():
+            out, errors = process.communicate()
+            assert process.returncode == 0, errors
+            return [json.loads(line) for line in out.splitlines()]
+
+        return events
+
+    def clean_up(self):
+        for process in self._started:
+            process.send_signal(signal.SIGTERM)
+            with process:
+                pass
+        for plan in self.home.glob("networks/*/swarm.json"):
+            self.run("swarm", "down", "--name", plan.parent.name)
+
+
+@pytest.fixture
+def machines(tmp_path):
+    made = []
+
+    def make():
+        made.append(Machine(tmp_path / f"machine-{len(made)}"))
+        return made[-1]
+
+    yield make
+    for machine in made:
+        machine.clean_up()
+
+
+@pytest.fixture
+def cli(machines):
+    return machines()
+
+
+@pytest.fixture(scope="module")
+def in_swarm(tmp_path_factory):
+    """A machine whose small swarm is shared by a module's tests."""
+    machine = Machine(tmp_path_factory.mktemp("swarm"))
+    machine.run("swarm", "up", "-n", 4, "--detach")
+    yield machine
+    machine.clean_up()

@@ -1,0 +1,109 @@
+import os
+import pty
+import signal
+
+import pytest
+
+
+def test_values_are_json_where_they_parse_and_data_is_opaque(in_swarm):
+    events = in_swarm.subscribe("typed.*", count=2)
+    pairs = ["n=1.5", "ok=true", "zip=01234", "tags=[1]", "at.depth=3", "word=NaN", "kind=a"]
+    assert "--data" in in_swarm.run("pub", "typed.{kind}", *pairs, "--data", '{"a": 1}').stderr
+    in_swarm.run("pub", "typed.b", "--data", os.fsdecode(b"\xff"))
+    first, second = events()
+    assert (first["subject"], first["data"], first["seq"]) == ("typed.a", '{"a": 1}', 1)
+    assert first["attributes"] == {
+        "n": 1.5,
+        "ok": True,
+        "zip": "01234",
+        "tags": [1],
+        "at": {"depth": 3},
+        "word": "NaN",
+        "kind": "a",
+    }
+    assert second["data_base64"] == "/w=="
+    assert first["publisher"] != second["publisher"]
+
+
+def test_a_bad_line_is_named_and_the_events_before_it_arrive(in_swarm):
+    events = in_swarm.subscribe("lines", count=2)
+    lines = b'{"n": 1}\n\n{"n": 2}\n{"n": }\n{"n": 4}\n'
+    message = in_swarm.run("pub", "lines", "--file", "-", input=lines, status=2).stderr
+    assert "line 4" in message
+    assert "2 events went out" in message
+    assert [event["attributes"]["n"] for event in events()] == [1, 2]
+
+
+def test_a_timeout_fails_only_a_count_that_was_not_reached(in_swarm):
+    in_swarm.run("sub", "quiet", "--timeout", "50ms")
+    in_swarm.run("sub", "quiet", "--timeout", "50ms", "--count", 1, status=3)
+
+
+def test_ctrl_c_ends_a_subscriber_and_its_subscription(in_swarm):
+    sub = in_swarm.start("sub", "interrupted", until="subscribed")
+    sub.send_signal(signal.SIGINT)
+    assert (sub.wait(), sub.stderr.read()) == (130, "")
+    assert in_swarm.json("pub", "interrupted")[0]["subscribers"] == 0
+
+
+def test_a_closed_pipe_ends_a_subscriber_quietly(in_swarm):
+    sub = in_swarm.start("sub", "piped", until="subscribed")
+    sub.stdout.close()
+    in_swarm.run("pub", "piped")
+    assert (sub.wait(), sub.stderr.read()) == (0, "")
+
+
+def test_control_characters_do_not_reach_a_terminal(in_swarm):
+    screen, terminal = pty.openpty()
+    sub = in_swarm.start("sub", "tty", "--count", 1, until="subscribed", stdout=terminal)
+    in_swarm.run("pub", "tty", "text=\x1b[2J\x9b\u202e", "--data", "\x07")
+    assert sub.wait() == 0
+    shown = os.read(screen, 4096).decode()
+    os.close(screen), os.close(terminal)
+    assert shown.rstrip("\r\n").isprintable()
+    assert r"\u001b[2J\u009b\u202e" in shown
+
+
+def test_lookup_table_and_members_agree(in_swarm):
+    members = [each["id"] for each in in_swarm.json("members")]
+    (route,) = in_swarm.json("lookup", "a key")
+    assert route["owner"] == min(members, key=lambda id: int(id, 16) ^ int(route["key"], 16))
+    assert (route["path"][-1], route["hops"]) == (route["owner"], len(route["path"]) - 1)
+    assert sorted(each["id"] for each in in_swarm.json("table", members[0][:12])) == members[1:]
+    in_swarm.run("table", "127.0.0.1:1", status=1)
+
+
+def test_the_lab_reports_every_documented_figure(cli):
+    runs = cli.json("lab", "hops", "--overlay", "all", "--peers", "1,12", "--lookups", 40)
+    runs += cli.json("lab", "hops", "--on", "udp", "--peers", 6, "--lookups", 40, "--set", "k=4")
+    assert {run["correct"] for run in runs} == {1}
+    assert runs[-1]["parameters"] == {"routing": "iterative", "k": 4, "alpha": 3}
+    keys = """version on overlay parameters peers seed lookups failed wrong correct mean_hops
+        p99_hops p50_ms p99_ms mean_timeouts messages_per_lookup bytes_per_peer_s
+        datagrams_per_peer_s"""
+    assert all(set(keys.split()) <= run.keys() for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["sub", "a.>", "--where", "mag >= "], 2, "^"),
+        (["sub", "sensors/#"], 2, "sensors.>"),
+        (["sub", "a", "--timeout", "soon"], 2, "duration"),
+        (["sub", "a"], 3, "no swarm is running"),
+        (["sub", "a", "--network", "nowhere"], 2, "no network named"),
+        (["pub", "a.*"], 2, "wildcard"),
+        (["pub", "a", "hello"], 2, "NAME=VALUE"),
+        (["pub", "a", "--file", "missing.jsonl"], 2, "No such file"),
+        (["join", "ringway1.AAAA"], 2, "damaged"),
+        (["swarm", "status"], 3, "no swarm is running"),
+        (["swarm", "up", "--overlay", "ring"], 2, "no overlay"),
+        (["swarm", "up", "--set", "successors=3"], 2, "no setting"),
+        (["init", "--name", "../up"], 2, "cannot name a network"),
+        (["lab", "hops", "--set", "k=0"], 2, "k"),
+    ],
+)
+def test_bad_input_names_its_cause(cli, arguments, status, message):
+    done = cli.run(*arguments, status=status)
+    assert message in done.stderr
+    assert done.stdout == ""

@@ -1,0 +1,72 @@
+import signal
+import socket
+import stat
+
+
+def test_an_owner_a_second_host_and_a_narrow_client(machines):
+    owner, server, laptop = machines(), machines(), machines()
+    owner.run("init", "--name", "fleet", "--overlay", "chord")
+    first = owner.start("peer", "--listen", "127.0.0.1:0", until="ready")
+
+    server.run("join", "-", input=owner.run("invite", "--as-host").stdout.encode())
+    server.start("peer", until="ready")
+    key = laptop.run("id").stdout.strip()
+    ticket = owner.run("invite", "--allow", "pub:a.* where n < 5", "--name", "al", "--to", key)
+    server.run("join", ticket.stdout, status=4)
+    laptop.run("join", ticket.stdout)
+    assert len(owner.json("members")) == 2
+
+    events = server.subscribe("a.*", count=2)
+    laptop.run("pub", "a.b", "n=1")
+    assert "pub:a.b" in laptop.run("pub", "a.b", "n=9", status=4).stderr
+    assert "sub:a.b" in laptop.run("sub", "a.b", status=4).stderr
+    laptop.run("members", status=4)
+    laptop.run("peer", status=4)
+
+    first.send_signal(signal.SIGTERM)
+    assert first.wait() == 0
+    laptop.run("pub", "a.b", "n=2")
+    assert [(e["sender"], e["attributes"]["n"]) for e in events()] == [("al", 1), ("al", 2)]
+    assert owner.start("peer", until="ready").announcement == first.announcement
+
+
+def test_a_root_key_is_private_never_overwritten_and_not_lightly_removed(cli, tmp_path):
+    cli.run("init")
+    root = cli.home / "networks" / "default" / "root.key"
+    secret = root.read_bytes()
+    assert stat.S_IMODE(root.stat().st_mode) == 0o600
+    cli.run("init", status=2)
+    cli.run("init", "--name", "other", "--root-key", root, status=2)
+    cli.run("network", "rm", "default", status=2)
+    assert root.read_bytes() == secret
+
+    cli.run("init", "--name", "other", "--root-key", tmp_path / "offline.key")
+    cli.run("invite", "--as-host", "--root-key", tmp_path / "offline.key")
+    cli.run("invite", "--as-host", "--root-key", root, status=4)
+    cli.run("network", "use", "default")
+    cli.run("network", "rm", "other")
+    assert [(each["name"], each["current"]) for each in cli.json("network", "list")] == [
+        ("default", True)
+    ]
+    cli.run("network", "rm", "default", "--force")
+    cli.run("network", "use", "default", status=1)
+
+
+def test_neither_a_swarm_nor_a_narrow_ticket_displaces_an_owners_network(cli):
+    cli.run("init")
+    cli.run("swarm", "up", "-n", 1, "--detach")
+    assert [each["name"] for each in cli.json("network", "list") if each["current"]] == ["default"]
+    assert len(cli.json("members", "--network", "kademlia")) == 1
+
+    cli.run("join", cli.run("invite", "--allow", "inspect").stdout)
+    roles = {each["name"]: each["role"] for each in cli.json("network", "list")}
+    assert roles == {"default": "host", "default-2": "client", "kademlia": "host"}
+
+
+def test_a_port_in_use_is_named(cli):
+    cli.run("init")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as taken:
+        taken.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        message = cli.run("peer", "--listen", address, status=2).stderr
+    assert f"{address}: the port is in use" in message

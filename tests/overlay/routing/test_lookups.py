@@ -1,0 +1,83 @@
+import pytest
+import trio
+
+import ringway
+from ringway.peer import router_of
+from tests.overlay.routing.support import assert_lookups_correct, in_swarm
+
+SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}}
+
+
+@pytest.mark.parametrize("routing", ["recursive", "iterative"])
+def test_both_drivers_find_the_owner_over_several_hops_and_past_dead_hosts(overlay, routing):
+    @in_swarm(32, overlay, routing=routing, **SMALL_TABLES[overlay])
+    async def scenario(swarm, world):
+        await assert_lookups_correct(swarm)
+        routes = [await host.lookup("one key") for host in swarm.peers]
+        assert [route.path[0] for route in routes] == [host.id for host in swarm.peers]
+        assert min(route.hops for route in routes) == 0
+        assert 2 <= max(route.hops for route in routes) <= 6
+
+        await swarm.kill(*swarm.peers[::8])
+        await assert_lookups_correct(swarm)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 12])
+def test_every_host_names_the_same_holders_with_the_owner_first(overlay, size):
+    @in_swarm(size, overlay)
+    async def scenario(swarm, world):
+        key = ringway.Id.of(b"a key")
+        everyone = [router_of(host).geometry.me for host in swarm.peers]
+        ranked = sorted(everyone, key=lambda host: swarm.geometry.distance(key, host))
+        for host in swarm.peers:
+            assert await router_of(host).holders(key, 3) == ranked[:3]
+        await assert_lookups_correct(swarm)
+
+
+def test_a_lookup_of_a_dead_hosts_key_names_its_heir(overlay):
+    @in_swarm(10, overlay)
+    async def scenario(swarm, world):
+        origin, victim = swarm.peers[:2]
+        assert (await origin.lookup(victim.id)).owner == victim.id
+        await swarm.kill(victim)
+        route = await origin.lookup(victim.id)
+        assert route.owner == swarm.owner(victim.id) != victim.id
+
+
+def test_lookups_stay_correct_under_loss_duplication_and_reordering(overlay):
+    @in_swarm(16, overlay, conditions={"loss": 0.1, "duplication": 0.1, "reordering": 0.1})
+    async def scenario(swarm, world):
+        await assert_lookups_correct(swarm, 150)
+
+
+def test_a_client_is_in_no_table_and_moves_when_its_host_dies(overlay):
+    @in_swarm(8, overlay)
+    async def scenario(swarm, world):
+        client = await swarm.client()
+        await assert_lookups_correct(swarm, origins=[client])
+        members = await client.members()
+        assert {each.host.id for each in members} == {host.id for host in swarm.peers}
+        assert client.id not in {known.id for each in members for known in each.contacts()}
+
+        attached = (await client.lookup("a key")).path[0]
+        await swarm.kill(next(host for host in swarm.peers if host.id == attached))
+        await assert_lookups_correct(swarm, origins=[client])
+
+
+def test_a_client_with_no_host_left_raises_and_names_the_addresses(overlay):
+    @in_swarm(2, overlay)
+    async def scenario(swarm, world):
+        client, address = await swarm.client(), swarm.peers[0].addresses[0]
+        await swarm.kill(*swarm.peers)
+        with trio.fail_after(30), pytest.raises(ringway.Unavailable, match=address):
+            await client.lookup("a key")
+
+
+def test_listing_members_takes_the_right_to_inspect():
+    @in_swarm(3, "chord")
+    async def scenario(swarm, world):
+        reader = await swarm.client(swarm.peers[0].invite(allow=["sub:>"]))
+        inspector = await swarm.client(swarm.peers[0].invite(allow=["inspect"]))
+        assert len(await inspector.members()) == 3
+        with pytest.raises(ringway.Denied, match="inspect"):
+            await reader.members()

@@ -1,0 +1,81 @@
+import pytest
+import trio
+
+from ringway.peer import router_of
+from tests.overlay.routing.support import assert_lookups_correct, in_swarm
+
+
+def test_a_joined_host_owns_its_keys_at_once(overlay):
+    @in_swarm(12, overlay)
+    async def scenario(swarm, world):
+        newcomer = await swarm.add()
+        for host in swarm.peers:
+            assert (await host.lookup(newcomer.id)).owner == newcomer.id
+
+
+def test_hosts_that_join_at_the_same_instant_form_one_overlay(overlay):
+    @in_swarm(1, overlay)
+    async def scenario(swarm, world):
+        async with trio.open_nursery() as nursery:
+            for _ in range(24):
+                nursery.start_soon(swarm.add)
+        await swarm.settle(60)
+        await assert_lookups_correct(swarm)
+
+
+def test_a_host_that_leaves_is_forgotten_without_waiting_for_a_timeout(overlay):
+    @in_swarm(10, overlay)
+    async def scenario(swarm, world):
+        leaver = swarm.peers[3]
+        neighbours = {host.id for host in router_of(leaver).geometry.neighbours()}
+        await swarm.leave(leaver)
+        for host in swarm.peers:
+            if host.id in neighbours:
+                assert leaver.id not in {c.id for c in router_of(host).geometry.neighbours()}
+        await swarm.settle(5)
+        await assert_lookups_correct(swarm)
+
+
+@pytest.mark.parametrize("survivors", [1, 2, 12])
+def test_tables_are_repaired_after_a_crash_of_many(overlay, survivors):
+    @in_swarm(24, overlay)
+    async def scenario(swarm, world):
+        await swarm.kill(*swarm.peers[survivors:])
+        assert swarm.violations()
+        await swarm.settle(60)
+        await assert_lookups_correct(swarm)
+
+
+@pytest.mark.parametrize("wipe", [False, True])
+@pytest.mark.parametrize("downtime", [0, 15])
+def test_a_restarted_host_takes_its_place_again(overlay, wipe, downtime):
+    @in_swarm(10, overlay)
+    async def scenario(swarm, world):
+        before = swarm.peers[4]
+        await swarm.kill(before)
+        await trio.sleep(downtime)
+        after = await swarm.restart(before, wipe=wipe)
+        assert (after.id, after.addresses) == (before.id, before.addresses)
+        await swarm.settle(60)
+        await assert_lookups_correct(swarm)
+
+
+def test_one_bad_path_evicts_nobody(overlay):
+    @in_swarm(8, overlay)
+    async def scenario(swarm, world):
+        ends = {swarm.site(host).ip for host in swarm.peers[:2]}
+        world.taps.append(lambda _, source, to: {source[0], to[0]} == ends)
+        for _ in range(60):
+            await trio.sleep(1)
+            assert swarm.violations() == []
+
+
+def test_the_sides_of_a_partition_each_converge_and_then_merge(overlay):
+    @in_swarm(14, overlay)
+    async def scenario(swarm, world):
+        swarm.partition(swarm.peers[:5])
+        await swarm.settle(60)
+        swarm.heal()
+        assert swarm.violations()
+        await swarm.settle(120)
+        await assert_lookups_correct(swarm)

@@ -1,0 +1,3 @@
+from ringway_tools.cli import main
+
+main()

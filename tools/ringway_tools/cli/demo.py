@@ -1,0 +1,88 @@
+"""`ringway demo`."""
+
+import time
+from collections import Counter
+from random import Random
+
+import click
+from rich.console import Console
+
+from ringway import Peer, Subscription
+from ringway.testing import Swarm, open_swarm
+from ringway_overlay.routing import DEFAULT_OVERLAY
+from ringway_tools.cli.running import run
+from ringway_tools.lab.tally import Tally, mean
+
+_HOSTS, _CRASHES, _READINGS, _LOOKUPS = 32, 8, 500, 300
+_PATTERN, _WHERE = "sensors.*", "celsius > 39.5"
+
+
+@click.command()
+@click.option("--overlay", default=DEFAULT_OVERLAY, show_default=True, help="The geometry.")
+def demo(overlay: str) -> None:
+    """A tour: a swarm, filtered events, a failure and hop counts. It leaves nothing behind."""
+    run(_Tour(overlay).run)
+
+
+class _Tour:
+    def __init__(self, overlay: str) -> None:
+        self._overlay = overlay
+        self._random = Random()
+        self._print = Console(highlight=False, soft_wrap=True).print
+
+    async def run(self) -> None:
+        self._heading(f"1. Starting {_HOSTS} hosts on encrypted loopback UDP, with no broker")
+        began = time.monotonic()
+        async with open_swarm(_HOSTS, self._overlay) as swarm:
+            self._print(f"   The {self._overlay} overlay converged in {_since(began)}.")
+            host = swarm.peers[0]
+            sensors = await swarm.client(host.invite(allow=[f"pub:{_PATTERN}"], name="sensors"))
+            alarm = await swarm.client(host.invite(allow=[f"sub:{_PATTERN}"], name="alarm"))
+
+            self._heading(f"2. One client subscribes to {_PATTERN} where {_WHERE}")
+            async with alarm.subscribe(_PATTERN, where=_WHERE) as events:
+                await self._publish(sensors, events)
+
+                self._heading(f"3. {_CRASHES} hosts crash, without a goodbye")
+                began = time.monotonic()
+                await swarm.kill(*self._random.sample(swarm.peers, _CRASHES))
+                await self._publish(sensors, events)
+            await swarm.settle()
+            self._print(f"   The others had repaired their tables after {_since(began)}.")
+
+            self._heading(f"4. {_LOOKUPS} lookups of random keys, from random hosts")
+            await self._count_hops(swarm)
+        self._print("\nAll stopped. For a swarm that stays: [bold]ringway swarm up --detach")
+
+    async def _publish(self, sensors: Peer, events: Subscription) -> None:
+        before = sensors.statistics().events_delivered
+        for _ in range(_READINGS):
+            room = self._random.choice(["attic", "cellar", "garage", "kitchen"])
+            celsius = round(self._random.uniform(-10, 40), 1)
+            await sensors.publish(f"sensors.{room}", {"celsius": celsius})
+        await sensors.flush()
+        matched = sensors.statistics().events_delivered - before
+        self._print(
+            f"   Of {_READINGS} readings, {matched} matched; the rest never left their source."
+        )
+        for _ in range(matched):
+            event = await events.receive()
+            celsius = event.attributes["celsius"]
+            self._print(f"   [dim]#{event.seq:<5}[/] {event.subject:<16} [cyan]{celsius}")
+
+    async def _count_hops(self, swarm: Swarm) -> None:
+        tally = Tally()
+        for _ in range(_LOOKUPS):
+            await tally.look_up(swarm, self._random.choice(swarm.peers), self._random)
+        hops = [route.hops for route in tally.routes]
+        for number, times in sorted(Counter(hops).items()):
+            bar = "#" * round(50 * times / _LOOKUPS)
+            self._print(f"   {number} hop{' s'[number != 1]} {times:>4}  [cyan]{bar}")
+        self._print(f"   {len(hops)} found the right owner, in {mean(hops):.2f} hops on average.")
+
+    def _heading(self, text: str) -> None:
+        self._print(f"\n{text}", style="bold", markup=False)
+
+
+def _since(began: float) -> str:
+    return f"{time.monotonic() - began:.1f} s"

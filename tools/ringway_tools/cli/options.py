@@ -1,0 +1,88 @@
+"""Options and value types that several commands share."""
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+
+import ringway
+from ringway_overlay.world import format_address, parse_address
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_DURATION = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?(ms|s|m|h|d|)")
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def duration(text: str | float) -> float:
+    found = _DURATION.fullmatch(str(text).strip())
+    if not found:
+        raise ValueError(f"{text!r} is not a duration like 500ms, 10s, 5m, 2h, 7d or plain seconds")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def address(text: str) -> str:
+    return format_address(parse_address(text))
+
+
+def positive(text: str | float) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(f"{text} is not a number above zero")
+    return float(text)
+
+
+def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if bad := [each for each in given if "=" not in each]:
+        raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE")
+    return dict(each.split("=", 1) for each in given)
+
+
+json_option = click.option("--json", "json", is_flag=True, help="Print one JSON object a line.")
+set_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_settings,
+    help="An overlay setting, such as k=8 or routing=iterative.",
+)
+_network_option = click.option("--network", metavar="NAME", help="Use this saved network.")
+_contact_option = click.option(
+    "--contact", "contacts", type=address, multiple=True, metavar="ADDR", help="One more way in."
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The network that a command acts on."""
+
+    network: str | None = None
+    contacts: tuple[str, ...] = ()
+
+    def open_peer(self, **options: Any) -> AbstractAsyncContextManager[ringway.Peer]:
+        return ringway.open_peer(network=self.network, contacts=self.contacts, **options)
+
+
+def outer_target() -> Target:
+    """What was given before the command's name."""
+    return click.get_current_context().find_object(Target) or Target()
+
+
+def network_options(command: Command) -> Callable[..., Any]:
+    """Add --network and --contact, and pass them on as `target`."""
+
+    @_network_option
+    @_contact_option
+    @functools.wraps(command)
+    def with_target(network: str | None, contacts: tuple[str, ...], **options: Any) -> Any:
+        outer = outer_target()
+        return command(
+            target=Target(network or outer.network, contacts + outer.contacts), **options
+        )
+
+    return with_target

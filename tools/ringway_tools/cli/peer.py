@@ -1,0 +1,53 @@
+"""`ringway peer`."""
+
+import contextlib
+from pathlib import Path
+
+import click
+
+from ringway.entry import find_entry
+from ringway_tools.cli import terminal
+from ringway_tools.cli.options import Target, address, network_options
+from ringway_tools.cli.running import run, wait_for_signal
+
+
+@click.command()
+@click.option(
+    "--listen",
+    type=address,
+    metavar="ADDR",
+    help="By default as last time; at first, loopback unless the network's hosts are elsewhere.",
+)
+@click.option(
+    "--announce",
+    type=address,
+    multiple=True,
+    metavar="ADDR",
+    help="Where others reach this host, if not where it listens.",
+)
+@click.option(
+    "--state",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep its identity and data here: needed for a second host on one machine.",
+)
+@network_options
+def peer(listen: str | None, announce: tuple[str, ...], state: Path | None, target: Target) -> int:
+    """Run a host in the foreground, until Ctrl-C or SIGTERM."""
+    entry = find_entry(None, target.network)
+    profile = entry.profile
+    state = state or (profile.folder / "host" if profile else None)
+
+    async def main() -> int:
+        async with target.open_peer(
+            host=True, listen=listen, announce=announce, state=state
+        ) as host:
+            with (
+                profile.running() if profile and not profile.is_swarm else contextlib.nullcontext()
+            ):
+                if profile:
+                    await profile.remember([*host.addresses, *profile.contacts()])
+                network = profile.name if profile else entry.credentials.network.name
+                terminal.say(f"ready: host {host.id} of {network} at {', '.join(host.addresses)}")
+                return await wait_for_signal()
+
+    return run(main)

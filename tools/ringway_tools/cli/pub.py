@@ -1,0 +1,156 @@
+"""`ringway pub`."""
+
+import contextlib
+import functools
+import json as jsonlib
+import os
+from typing import Any, BinaryIO, NoReturn
+
+import click
+import trio
+
+from ringway import BadInput, Denied, Peer
+from ringway_tools.cli import terminal
+from ringway_tools.cli.event_file import EventReader
+from ringway_tools.cli.options import Target, json_option, network_options, positive
+from ringway_tools.cli.running import run
+from ringway_tools.cli.subject_template import SubjectTemplate
+
+_CHUNK = 64 << 10
+_MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, after a pause
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--data", default="", metavar="TEXT", help="An opaque payload, unseen by filters.")
+@click.option(
+    "--file",
+    type=click.File("rb"),
+    metavar="F|-",
+    help="JSON Lines or one JSON array: an object of attributes for each event.",
+)
+@click.option("--rate", type=positive, metavar="R", help="At most so many events a second.")
+@json_option
+@network_options
+def pub(
+    subject: str,
+    pairs: tuple[str, ...],
+    data: str,
+    file: BinaryIO | None,
+    rate: float | None,
+    json: bool,
+    target: Target,
+) -> None:
+    """Publish an event on SUBJECT, or one for each object in a file.
+
+    A VALUE is JSON where it parses as JSON, and text otherwise. {name} in SUBJECT is filled from
+    each event's attributes. The command ends once its events are delivered.
+    """
+    template, fixed = SubjectTemplate(subject), _attributes(pairs)
+    if isinstance(_value(data), dict):
+        terminal.say("note: filters cannot see into --data; give attributes as NAME=VALUE")
+    if not file:
+        template.fill(fixed)
+
+    async def main() -> None:
+        async with target.open_peer() as peer:
+            sender = _Sender(peer, template, fixed, os.fsencode(data), rate)
+            await (sender.send_file(file) if file else sender.send({}))
+        _report(peer, json)
+
+    run(main)
+
+
+class _Sender:
+    def __init__(
+        self,
+        peer: Peer,
+        template: SubjectTemplate,
+        fixed: dict[str, Any],
+        data: bytes,
+        rate: float | None,
+    ) -> None:
+        self._peer = peer
+        self._template = template
+        self._fixed = fixed
+        self._data = data
+        self._rate = rate
+        self._next = 0.0  # when the rate allows another event
+
+    async def send(self, attributes: dict[str, Any]) -> None:
+        attributes = attributes | self._fixed
+        if self._rate:
+            await trio.sleep_until(self._next)
+        await self._peer.publish(self._template.fill(attributes), attributes, self._data)
+        if self._rate:
+            now = trio.current_time()
+            self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self._rate
+
+    async def send_file(self, file: BinaryIO) -> None:
+        reader, read = EventReader(), functools.partial(os.read, file.fileno(), _CHUNK)
+        quiet = contextlib.nullcontext(lambda _: None)
+        try:
+            with quiet if file.isatty() else terminal.progress("publishing") as update:
+                while True:
+                    chunk = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+                    for line, attributes in reader.feed(chunk):
+                        await self._send_line(line, attributes)
+                    if not chunk:
+                        return
+                    update(f"published {self._published()}")
+        except (BadInput, Denied) as error:
+            await self._peer.flush()
+            error.add_note(f"{self._published()} went out before that")
+            raise
+
+    async def _send_line(self, line: int, attributes: dict[str, Any]) -> None:
+        try:
+            await self.send(attributes)
+        except (BadInput, Denied) as error:
+            kind = Denied if isinstance(error, Denied) else BadInput
+            raise kind(f"line {line}: {error}") from None
+
+    def _published(self) -> str:
+        return terminal.count(self._peer.statistics().events_published, "event")
+
+
+def _attributes(pairs: tuple[str, ...]) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise BadInput(f"{pair!r} is not NAME=VALUE; a payload goes in --data")
+        # Filters read `a.b` as a path, so it must make one.
+        *parents, last = name.split(".")
+        mapping: Any = attributes
+        for parent in parents:
+            mapping = mapping.setdefault(parent, {}) if isinstance(mapping, dict) else None
+        if not isinstance(mapping, dict) or last in mapping:
+            raise BadInput(f"the attribute {name!r} is given twice")
+        mapping[last] = _value(text)
+    return attributes
+
+
+def _value(text: str) -> Any:
+    def not_json(constant: str) -> NoReturn:
+        raise ValueError(constant)
+
+    try:
+        return jsonlib.loads(text, parse_constant=not_json)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _report(peer: Peer, json: bool) -> None:
+    totals = peer.statistics()
+    published, delivered = totals.events_published, totals.events_delivered
+    subscribers = totals.subscribers_reached
+    if json:
+        report = {"published": published, "delivered": delivered, "subscribers": subscribers}
+        terminal.show(terminal.as_json(report))
+    else:
+        terminal.say(
+            f"published {terminal.count(published, 'event')}; "
+            f"delivered {delivered:,} to {terminal.count(subscribers, 'subscriber')}"
+        )

@@ -1,0 +1,32 @@
+"""Exit statuses, and which error gives which."""
+
+from ringway import BadInput, Denied, Error, Missed, Unavailable
+
+NOT_FOUND = 1
+BAD_INPUT = 2
+UNREACHABLE = 3
+DENIED = 4
+MISSED = 5
+INTERRUPTED = 130
+
+
+class NotFound(Error):
+    pass
+
+
+_STATUSES: dict[type[Error], int] = {
+    NotFound: NOT_FOUND,
+    BadInput: BAD_INPUT,
+    Unavailable: UNREACHABLE,
+    Denied: DENIED,
+    Missed: MISSED,
+}
+
+
+def explain(error: Exception) -> tuple[int, str] | None:
+    """The status and the message for anything that a user can cause."""
+    message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    if isinstance(error, OSError):
+        cause = error.strerror or message
+        return BAD_INPUT, f"{error.filename}: {cause}" if error.filename else cause
+    return next(((n, message) for kind, n in _STATUSES.items() if isinstance(error, kind)), None)

@@ -1,0 +1,42 @@
+"""A subject with `{name}` placeholders, to be filled from each event's attributes."""
+
+import json
+import re
+from typing import Any
+
+from ringway import BadInput, BadSubject
+from ringway.content import check_subject
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+class SubjectTemplate:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        sample = _PLACEHOLDER.sub("_", text)
+        if "{" in sample or "}" in sample:
+            raise BadInput(
+                f"the subject {text!r} has a stray brace: a placeholder is like {{name}}"
+            )
+        try:
+            check_subject(sample)
+        except BadSubject as error:
+            raise BadSubject(str(error).replace(sample, text, 1)) from None
+
+    def fill(self, attributes: dict[str, Any]) -> str:
+        subject = _PLACEHOLDER.sub(lambda found: self._token(found, attributes), self._text)
+        check_subject(subject)
+        return subject
+
+    def _token(self, placeholder: re.Match[str], attributes: dict[str, Any]) -> str:
+        name = placeholder[1]
+        value: Any = attributes
+        for part in [name] if name in attributes else name.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if value is None or isinstance(value, dict | list):
+            raise BadInput(f"the subject needs {name!r}, but the event has no such text or number")
+        token = value if isinstance(value, str) else json.dumps(value)
+        # A dot would add a token, and subscribers' wildcards would silently stop matching.
+        if "." in token and placeholder[0] != self._text:
+            raise BadInput(f"{name!r} is {token[:40]!r}, but a subject's token cannot have a dot")
+        return token

@@ -1,0 +1,207 @@
+"""`ringway swarm`."""
+
+import functools
+import random
+import time
+
+import click
+import trio
+
+from ringway import BadInput, Unavailable
+from ringway.home import Home, Profile
+from ringway_tools.cli import terminal
+from ringway_tools.cli.options import json_option, outer_target, set_option
+from ringway_tools.cli.overlay import describe, find_host
+from ringway_tools.cli.running import run
+from ringway_tools.swarm.choosing import DEFAULT_SIZE, existing_swarm, swarm_to_start
+from ringway_tools.swarm.control import open_control
+from ringway_tools.swarm.plan import Plan, changing, log_file
+from ringway_tools.swarm.processes import Child, find_worker, stop_workers
+
+_PEERS = click.IntRange(1, 2000)
+
+_name_option = click.option(
+    "--name", "--network", "name", help="The swarm, if not the current one."
+)
+
+
+def _chosen(name: str | None) -> Profile:
+    return existing_swarm(Home(), name or outer_target().network)
+
+
+@click.group()
+def swarm() -> None:
+    """Run a network of real peers on this machine's loopback."""
+
+
+@swarm.command()
+@click.option(
+    "-n", "--peers", "size", type=_PEERS, help=f"How many peers [default: {DEFAULT_SIZE}]"
+)
+@click.option("--overlay", help="The geometry [default: kademlia]")
+@click.option("--name", help="What to call it [default: the overlay's name]")
+@click.option("--processes", type=click.IntRange(1, 256), help="[default: one for each core]")
+@click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
+@set_option
+def up(
+    size: int | None,
+    overlay: str | None,
+    name: str | None,
+    processes: int | None,
+    detach: bool,
+    settings: dict[str, str],
+) -> None:
+    """Start a swarm, or resume one, with any of its peers that were killed."""
+    began, home = time.monotonic(), Home()
+    name = name or outer_target().network
+    profile = swarm_to_start(
+        home, name=name, overlay=overlay, size=size, processes=processes, settings=settings
+    )
+    if profile.is_running() and not detach:
+        raise BadInput(f"the swarm {profile.name} is running already")
+    children: list[Child] = []
+
+    async def main() -> None:
+        with changing(profile):
+            peers = await _start(profile, children)
+        current = home.current()
+        if current and not current.is_swarm:
+            terminal.say(
+                f"{current.name} stays current; to use this swarm: --network {profile.name}"
+            )
+        else:
+            home.use(profile)
+        took = time.monotonic() - began
+        terminal.say(f"ready: {profile.name}, {terminal.count(peers, 'peer')}, in {took:.1f} s")
+        if detach:
+            while children:
+                children.pop().detach()
+            return
+        terminal.say("Ctrl-C stops it")
+        while any([child.alive for child in children]):  # noqa: ASYNC110, C419 - this reaps them
+            await trio.sleep(0.2)
+
+    try:
+        run(main)
+    finally:
+        for child in children:
+            child.stop()
+
+
+async def _start(profile: Profile, children: list[Child]) -> int:
+    with terminal.progress("starting processes") as report:
+        for index in range(Plan.load(profile).processes):
+            if not find_worker(profile, index):
+                children.append(Child(profile, index))
+        for child in children:
+            await child.wait_until_ready()
+        async with open_control(profile) as control:
+            size, live = len(control.plan.addresses), {p.number for p in await control.running()}
+            await control.start([number for number in range(size) if number not in live], report)
+    return size
+
+
+@swarm.command()
+@_name_option
+@json_option
+def status(name: str | None, json: bool) -> None:
+    """List the live peers, and say whether the overlay has converged."""
+    profile = _chosen(name)
+
+    async def main() -> None:
+        async with open_control(profile) as control:
+            peers = await control.running()
+        ready, overlay = bool(peers) and not control.violations(peers), control.network.overlay
+        rows = [{**describe(peer.snapshot.host), "pid": peer.pid} for peer in peers]
+        if json:
+            report = {"name": profile.name, "overlay": overlay, "ready": ready, "peers": rows}
+            terminal.show(terminal.as_json(report))
+            return
+        state = "ready" if ready else "not converged"
+        terminal.show(f"{profile.name}: {terminal.count(len(peers), f'{overlay} peer')}, {state}")
+        terminal.show_table(("ID", "ADDRESS", "PID"), [list(row.values()) for row in rows])
+
+    run(main)
+
+
+@swarm.command()
+@click.option("--count", type=_PEERS, default=1, show_default=True, metavar="N")
+@_name_option
+def add(count: int, name: str | None) -> None:
+    """Add peers, and wait for the overlay to converge."""
+    profile = _chosen(name)
+
+    async def main() -> None:
+        with changing(profile), terminal.progress("adding peers") as report:
+            async with open_control(profile) as control:
+                addresses = control.plan.addresses
+                addresses += [None] * count
+                await control.start(range(len(addresses) - count, len(addresses)), report)
+                live = len(await control.running())
+        terminal.say(f"added {terminal.count(count, 'peer')}; {live} are running")
+
+    run(main)
+
+
+@swarm.command()
+@click.argument("peers", nargs=-1, metavar="[PEER]...")
+@click.option("--count", type=_PEERS, metavar="N", help="So many, chosen at random.")
+@_name_option
+@json_option
+def kill(peers: tuple[str, ...], count: int | None, name: str | None, json: bool) -> None:
+    """Crash peers, without a goodbye. A PEER is an address, or the start of an id."""
+    if bool(peers) == bool(count):
+        raise click.UsageError("give either --count N or the peers to kill")
+    profile = _chosen(name)
+
+    async def main() -> None:
+        async with open_control(profile) as control:
+            live = {peer.snapshot.host: peer for peer in await control.running()}
+            if count and count > len(live):
+                raise BadInput(f"only {terminal.count(len(live), 'peer')} can be killed")
+            named = dict.fromkeys(find_host(peer, list(live)) for peer in peers)
+            victims = list(named) or random.sample(list(live), count or 0)
+            await control.crash([live[host] for host in victims])
+        if json:
+            terminal.show(*(terminal.as_json(describe(host)) for host in victims))
+        else:
+            terminal.say("\n".join(f"killed {host}" for host in victims))
+
+    run(main)
+
+
+@swarm.command()
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, until Ctrl-C.")
+@_name_option
+def logs(follow: bool, name: str | None) -> None:
+    """Print what the swarm's processes have logged."""
+    path = log_file(_chosen(name))
+    if not path.exists():
+        raise Unavailable("this swarm has never run")
+    with path.open(encoding="utf-8", errors="replace") as log:
+        terminal.show(*log.read().splitlines())
+        while follow:
+            time.sleep(0.2)
+            terminal.show(*log.read().splitlines())
+
+
+@swarm.command()
+@_name_option
+def down(name: str | None) -> None:
+    """Stop the swarm. Its data stays, and `up` resumes it."""
+    profile = _chosen(name)
+    terminal.say(f"stopped {profile.name}" if _stop(profile) else f"{profile.name} was not running")
+
+
+@swarm.command()
+@_name_option
+def rm(name: str | None) -> None:
+    """Stop the swarm, and delete it with its data."""
+    profile = _chosen(name)
+    _stop(profile)
+    Home().remove(profile)
+    terminal.say(f"removed {profile.name}")
+
+
+def _stop(profile: Profile) -> int:
+    return run(functools.partial(stop_workers, profile))

@@ -1,0 +1,65 @@
+"""Writing to people and to pipes. Data goes to stdout, and all else to stderr."""
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+
+_STDOUT, _STDERR = 1, 2
+
+
+def harmless(text: str) -> str:
+    """Escape what a terminal would act on. The escapes are JSON's, so JSON stays valid."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def _write(descriptor: int, text: str) -> None:
+    data = (harmless(text) if os.isatty(descriptor) else text).encode(errors="backslashreplace")
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def show(*lines: str) -> None:
+    """Write data. Once its reader has gone, as `head` does, there is nothing left to do."""
+    try:
+        _write(_STDOUT, "".join(f"{line}\n" for line in lines))
+    except BrokenPipeError:
+        raise SystemExit(0) from None
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        _write(_STDERR, f"{message}\n")
+
+
+def as_json(value: object) -> str:
+    """One line. Bytes become base64, and NaN null."""
+    return msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+    show(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextlib.contextmanager
+def progress(text: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, on a terminal only, whose text can be replaced."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status(Text(text)) as status:
+        yield lambda update: status.update(Text(update))

@@ -1,0 +1,133 @@
+"""Letting others in: `ringway invite`, `join` and `id`."""
+
+import dataclasses
+import itertools
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from ringway import BadInput, invitations
+from ringway.entry import find_entry
+from ringway.home import Home, Profile, new_identity, read_key
+from ringway_overlay.access import HOST, Credentials, Ticket
+from ringway_tools.cli import terminal
+from ringway_tools.cli.options import Target, duration, json_option, network_options
+
+_MAX_CONTACTS = 8
+_MAX_TICKET = 64 << 10
+
+
+@click.command()
+@click.option("--as-host", is_flag=True, help="Every right: for a machine that stays up.")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="RIGHT",
+    help="pub:PATTERN or sub:PATTERN, either with ' where FILTER'; inspect; or client, for all.",
+)
+@click.argument("more", nargs=-1, metavar="")
+@click.option("--name", metavar="LABEL", help="Subscribers see it as each event's sender.")
+@click.option("--ttl", type=duration, metavar="T", help="Expire after this long.")
+@click.option("--to", metavar="KEY", help="Only for the machine whose `ringway id` is KEY.")
+@click.option(
+    "--root-key",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Sign with the root key, instead of this machine's capability.",
+)
+@json_option
+@network_options
+def invite(
+    as_host: bool,
+    allow: tuple[str, ...],
+    more: tuple[str, ...],
+    name: str | None,
+    ttl: float | None,
+    to: str | None,
+    root_key: Path | None,
+    json: bool,
+    target: Target,
+) -> None:
+    """Print a ticket. Whoever has it gets in, unless --to names a key."""
+    if as_host == bool(allow) or (more and not allow):
+        raise click.UsageError("give either --as-host, or --allow with one or more rights")
+    entry = find_entry(None, target.network)
+    issuer = entry.credentials
+    if root_key:
+        issuer = Credentials.of_root(issuer.network, read_key(root_key))
+    contacts = list(dict.fromkeys([*target.contacts, *entry.contacts]))[:_MAX_CONTACTS]
+    ticket = invitations.invite(
+        issuer,
+        allow=allow + more,
+        as_host=as_host,
+        name=name,
+        ttl=ttl,
+        to=to,
+        contacts=contacts,
+        throwaway=new_identity(),
+        wall_time=time.time(),
+    )
+    if not contacts:
+        terminal.say(
+            "note: no host has run yet, so this ticket has no address and its holder will need "
+            "--contact; start `ringway peer` first, or give --contact here"
+        )
+    report = {"ticket": ticket.encode(), "name": ticket.chain.name, "expires": ticket.chain.expires}
+    terminal.show(terminal.as_json(report) if json else ticket.encode())
+
+
+@click.command()
+@click.argument("ticket", metavar="TICKET|-")
+@click.option("--name", help="Save the network under this name, instead of its own.")
+@network_options
+def join(ticket: str, name: str | None, target: Target) -> None:
+    """Save a ticket's network, and make it current.
+
+    With -, the ticket is read from standard input, which keeps it out of the process list.
+    """
+    if ticket == "-":
+        ticket = sys.stdin.buffer.read(_MAX_TICKET).decode(errors="replace")
+    home, given = Home(), Ticket.parse(ticket)
+    given.chain.check_current(time.time())
+    machine = home.identity()
+    ours = dataclasses.replace(
+        given,
+        chain=Credentials.redeem(given, machine).pass_to(machine).chain,
+        contacts=tuple(dict.fromkeys(target.contacts + given.contacts)),
+        bearer=None,
+    )
+    profile = _place_for(home, ours, name or target.network)
+    profile.save(ours)
+    home.use(profile)
+    is_host = ours.chain.allows(HOST)
+    terminal.say(f"joined {profile.name} as a {'host' if is_host else 'client'}; it is now current")
+    if is_host:
+        terminal.say("next: run a host here with `ringway peer`")
+
+
+@click.command("id")
+@json_option
+def id_(json: bool) -> None:
+    """Print this machine's key, for `ringway invite --to`."""
+    key = Home().identity().key.hex()
+    terminal.show(terminal.as_json({"key": key}) if json else key)
+
+
+def _place_for(home: Home, ticket: Ticket, name: str | None) -> Profile:
+    """The profile that this ticket renews, or else a new one."""
+
+    def is_renewed(profile: Profile) -> bool:
+        old = profile.ticket()
+        demotes = old.chain.allows(HOST) and not ticket.chain.allows(HOST)
+        return old.network.id == ticket.network.id and not demotes and not profile.was_made_here()
+
+    if name:
+        if (profile := home.profile(name)).exists and not is_renewed(profile):
+            raise BadInput(f"{name} is taken, by another network or by wider rights to this one")
+        return profile
+    if renewed := next(filter(is_renewed, home.profiles()), None):
+        return renewed
+    stem = ticket.network.name
+    names = itertools.chain([stem], (f"{stem[:56]}-{n}" for n in itertools.count(2)))
+    return next(profile for profile in map(home.profile, names) if not profile.exists)

@@ -1,0 +1,1 @@
+"""Experiments on the overlay, run on the code that is deployed."""

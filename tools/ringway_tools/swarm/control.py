@@ -1,0 +1,101 @@
+"""Running a swarm from outside: starting its peers, crashing them, and checking their tables."""
+
+import contextlib
+import random
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import TypeVar
+
+import trio
+
+from ringway.entry import find_entry
+from ringway.home import Profile
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.link import Calls, Method
+from ringway_overlay.routing import geometry_named
+from ringway_overlay.world import open_nursery
+from ringway_tools.swarm import protocol
+from ringway_tools.swarm.plan import Plan
+from ringway_tools.swarm.processes import find_workers
+from ringway_tools.swarm.protocol import Running, Start
+
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
+
+_CONVERGENCE_TIMEOUT = 120.0
+
+
+class Control:
+    def __init__(self, profile: Profile, calls: Calls) -> None:
+        self.profile = profile
+        self.plan = Plan.load(profile)
+        self.network = profile.ticket().network
+        self._calls = calls
+        self._workers = {index: card.contact for index, card in find_workers(profile).items()}
+
+    async def running(self) -> list[Running]:
+        answers = await self._ask_all(protocol.LIST, None)
+        return sorted((peer for each in answers for peer in each), key=lambda peer: peer.number)
+
+    def violations(self, peers: Sequence[Running]) -> list[str]:
+        geometry = geometry_named(self.network.overlay)
+        parameters = geometry.parameters_type.parse(self.network.parameters)
+        return list(geometry.check([peer.snapshot for peer in peers], parameters))
+
+    async def start(self, numbers: Sequence[int], report: Callable[[str], None]) -> None:
+        """Start these peers, and return once the overlay has converged."""
+        if any(number % self.plan.processes not in self._workers for number in numbers):
+            raise Unavailable(f"a process of {self.profile.name} has died: run `ringway swarm up`")
+        live = [peer.snapshot.host.addresses[0] for peer in await self.running()]
+        total, waiting = len(live) + len(numbers), list(numbers)
+
+        async def start_one(number: int) -> None:
+            contacts = random.sample(live, min(3, len(live)))
+            request = Start(number, self.plan.addresses[number], contacts)
+            worker = self._workers[number % self.plan.processes]
+            address = (await self._calls.call(worker, protocol.START, request)).addresses[0]
+            self.plan.addresses[number] = address
+            live.append(address)
+            report(f"{len(live)} of {total} peers have joined")
+
+        try:
+            while waiting:
+                async with open_nursery() as wave:
+                    for _ in range(min(len(waiting), len(live) // 4 + 1, self.plan.processes)):
+                        wave.start_soon(start_one, waiting.pop(0))
+        finally:
+            self.plan.save(self.profile)
+        await self.profile.remember(live)
+        report("waiting for the overlay to converge")
+        await self._settle()
+        await self._ask_all(protocol.REFRESH, None)
+        await self._settle()
+
+    async def crash(self, victims: Sequence[Running]) -> None:
+        await self._ask_all(protocol.CRASH, [peer.number for peer in victims])
+        await self.profile.remember([p.snapshot.host.addresses[0] for p in await self.running()])
+
+    async def _settle(self) -> None:
+        deadline = trio.current_time() + _CONVERGENCE_TIMEOUT
+        while violations := self.violations(peers := await self.running()):
+            if trio.current_time() > deadline:
+                raise Unavailable(f"the overlay did not converge: {'; '.join(violations[:3])}")
+            await trio.sleep(0.1 + len(peers) / 200)
+
+    async def _ask_all(self, method: Method[Request, Reply], request: Request) -> list[Reply]:
+        replies: list[Reply] = []
+
+        async def ask(index: int) -> None:
+            replies.append(await self._calls.call(self._workers[index], method, request))
+
+        async with open_nursery() as nursery:
+            for index in self._workers:
+                nursery.start_soon(ask, index)
+        return replies
+
+
+@contextlib.asynccontextmanager
+async def open_control(profile: Profile) -> AsyncIterator[Control]:
+    entry = find_entry(None, profile.name)
+    entry.require_running()
+    async with protocol.open_control(entry.credentials) as endpoint:
+        yield Control(profile, endpoint.calls)

@@ -1,0 +1,53 @@
+"""What a swarm is made of, and where its files are."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+from ringway.home import Profile
+from ringway_overlay.errors import BadInput
+from ringway_overlay.world.disk import write_private
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    version: Literal[1] = 1
+    first_size: int  # what `up` was first asked for
+    processes: int
+    addresses: list[str | None]  # by peer number: where it last listened
+
+    @classmethod
+    def load(cls, profile: Profile) -> Self:
+        try:
+            return msgspec.json.decode(profile.swarm_file.read_bytes(), type=cls)
+        except msgspec.DecodeError as error:
+            raise BadInput(f"{profile.swarm_file} cannot be read: {error}") from None
+
+    def save(self, profile: Profile) -> None:
+        write_private(profile.swarm_file, msgspec.json.encode(self))
+
+
+def peer_folder(profile: Profile, number: int) -> Path:
+    return profile.folder / "peers" / str(number)
+
+
+def worker_folder(profile: Profile, index: int) -> Path:
+    return profile.folder / "workers" / str(index)
+
+
+def log_file(profile: Profile) -> Path:
+    return profile.folder / "swarm.log"
+
+
+@contextlib.contextmanager
+def changing(profile: Profile) -> Iterator[None]:
+    """One command at a time starts or adds peers."""
+    with (profile.folder / "changing").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"another command is starting peers of {profile.name}") from None
+        yield

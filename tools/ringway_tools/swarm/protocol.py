@@ -1,0 +1,48 @@
+"""What a command asks of a worker. Only a holder of every right may."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from types import NoneType
+
+from ringway.home import new_identity
+from ringway_overlay.access import HOST, Credentials
+from ringway_overlay.codec import Message
+from ringway_overlay.link import Contact, Endpoint, Method, open_endpoint
+from ringway_overlay.routing import Snapshot
+from ringway_overlay.world.real import open_real_world
+
+ANY_PORT = "127.0.0.1:0"
+CARD = "card"
+
+
+class Card(Message, frozen=True):
+    """A worker leaves this in its folder once it is ready."""
+
+    pid: int
+    contact: Contact
+
+
+class Start(Message, frozen=True):
+    number: int
+    address: str | None
+    contacts: list[str]
+
+
+class Running(Message, frozen=True):
+    number: int
+    pid: int
+    snapshot: Snapshot
+
+
+START = Method("swarm.start", Start, Contact, right=HOST)
+CRASH = Method("swarm.crash", list[int], NoneType, right=HOST)
+REFRESH = Method("swarm.refresh", NoneType, NoneType, right=HOST)
+LIST = Method("swarm.list", NoneType, list[Running], right=HOST)
+
+
+@contextlib.asynccontextmanager
+async def open_control(owner: Credentials) -> AsyncIterator[Endpoint]:
+    """An endpoint of the swarm's network that takes no part in its overlay."""
+    credentials = owner.pass_to(new_identity())
+    async with open_real_world() as world, open_endpoint(world, credentials, ANY_PORT) as endpoint:
+        yield endpoint

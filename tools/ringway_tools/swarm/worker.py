@@ -1,0 +1,127 @@
+"""A worker process: it runs some of a swarm's peers, as commands tell it to."""
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+
+import trio
+
+from ringway.entry import Entry, find_entry
+from ringway.home import Profile, keep_key
+from ringway.peer import router_of, run_peer
+from ringway.testing.runner import Runner
+from ringway_overlay import codec
+from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.world import World, open_background
+from ringway_overlay.world.disk import FolderDisk, claim, write_private
+from ringway_overlay.world.real import open_real_world
+from ringway_tools.limits import allow_many_sockets
+from ringway_tools.swarm import protocol
+from ringway_tools.swarm.plan import peer_folder, worker_folder
+from ringway_tools.swarm.protocol import ANY_PORT, CARD, Card, Running, Start
+
+_log = logging.getLogger("ringway.swarm")
+
+
+class Worker:
+    def __init__(self, entry: Entry, profile: Profile, nursery: trio.Nursery) -> None:
+        self._entry = entry
+        self._profile = profile
+        self._nursery = nursery
+        self._runners: dict[int, Runner] = {}
+
+    async def start(self, _: Remote, request: Start) -> Contact:
+        try:
+            try:
+                runner = await self._start_at(request.address or ANY_PORT, request)
+            except BadInput:  # something else has taken its old port
+                runner = await self._start_at(ANY_PORT, request)
+        except OSError as error:
+            raise BadInput(f"peer {request.number} cannot start: {error}") from None
+        self._runners[request.number] = runner
+        contact = router_of(runner.peer).geometry.me
+        _log.info("started peer %s", contact)
+        return contact
+
+    async def crash(self, _: Remote, numbers: list[int]) -> None:
+        runners = [self._runners.pop(number) for number in numbers if number in self._runners]
+        for runner in runners:
+            runner.cut()
+        for runner in runners:
+            await runner.crash()
+            _log.info("killed peer %s", router_of(runner.peer).geometry.me)
+
+    async def refresh(self, _: Remote, __: None) -> None:
+        for runner in list(self._runners.values()):
+            with contextlib.suppress(Unavailable):
+                await router_of(runner.peer).geometry.refresh()
+
+    def running(self, _: Remote, __: None) -> list[Running]:
+        return [
+            Running(number, os.getpid(), router_of(runner.peer).snapshot())
+            for number, runner in self._runners.items()
+        ]
+
+    def cut_all(self) -> None:
+        """With no goodbyes, so that each peer's saved contacts stay as they are."""
+        for runner in self._runners.values():
+            runner.cut()
+
+    async def _start_at(self, listen: str, request: Start) -> Runner:
+        folder = peer_folder(self._profile, request.number)
+
+        @contextlib.asynccontextmanager
+        async def open_world() -> AsyncIterator[World]:
+            with claim(folder):
+                async with open_real_world(FolderDisk(folder)) as world:
+                    yield world
+
+        open_peer = functools.partial(
+            run_peer,
+            credentials=self._entry.credentials.pass_to(keep_key(folder / "identity.key")),
+            contacts=request.contacts,
+            listen=listen,
+            founder=not request.contacts,
+        )
+        return await Runner.start(self._nursery, open_world(), open_peer)
+
+
+async def main(name: str, index: int) -> None:
+    """Run until SIGTERM, or until standard input closes before it has said "detach"."""
+    entry = find_entry(None, name)
+    profile = entry.profile
+    assert profile, "it was chosen by name"
+    folder = worker_folder(profile, index)
+
+    async def follow_parent() -> None:
+        async with trio.lowlevel.FdStream(os.dup(0)) as stdin:
+            if not await stdin.receive_some():
+                signal.raise_signal(signal.SIGTERM)
+
+    with claim(folder), profile.running(), trio.open_signal_receiver(signal.SIGTERM) as signals:
+        async with (
+            protocol.open_control(entry.credentials) as control,
+            open_background() as nursery,
+        ):
+            worker = Worker(entry, profile, nursery)
+            control.calls.serve(protocol.START, worker.start)
+            control.calls.serve(protocol.CRASH, worker.crash)
+            control.calls.serve(protocol.REFRESH, worker.refresh)
+            control.calls.serve(protocol.LIST, worker.running)
+            write_private(folder / CARD, codec.encode(Card(os.getpid(), control.contact)))
+            _log.info("worker %d is up", index)
+            nursery.start_soon(follow_parent)
+            await anext(signals)
+            worker.cut_all()
+    _log.info("worker %d is down", index)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s [%(process)d] %(message)s")
+    allow_many_sockets()
+    trio.run(main, sys.argv[1], int(sys.argv[2]))
