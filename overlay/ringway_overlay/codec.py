@@ -35,7 +35,7 @@ class _NoTags(Mapping[int, Any]):
 
 
 _NO_TAGS = _NoTags()
-_BUILTIN = (bytes,)
+_BUILTIN = (bytes, bytearray)  # or msgspec would turn them into base64 text
 
 
 def _to_wire(value: Any) -> bytes:
@@ -46,6 +46,14 @@ def _to_wire(value: Any) -> bytes:
 
 def _from_wire(kind: Any, value: object) -> object:
     return kind.from_wire(value)
+
+
+def _check_plain(value: object) -> None:
+    """cbor2 cannot be told to refuse `undefined` and the like, which `Any` would let through."""
+    try:
+        msgspec.to_builtins(value, builtin_types=_BUILTIN)
+    except TypeError:
+        raise Malformed("the only simple values allowed are true, false and null") from None
 
 
 def encode(value: object) -> bytes:
@@ -72,6 +80,7 @@ def decode(data: bytes, kind: type[T]) -> T:
         ).decode()
         if source.tell() != len(data):
             raise Malformed("bytes follow the end of the message")
+        _check_plain(value)
         return msgspec.convert(value, kind, builtin_types=_BUILTIN, dec_hook=_from_wire)
     except (cbor2.CBORDecodeError, msgspec.ValidationError) as error:
         raise Malformed(str(error)) from None
