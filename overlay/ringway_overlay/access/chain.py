@@ -26,6 +26,7 @@ MAX_SIZE = 8_000
 SKEW_ALLOWANCE = 60.0
 LAST_DATE = 253_402_300_799  # the end of the year 9999
 
+_UNSCOPED = (HOST, CLIENT, INSPECT)  # a scope on one is a restriction that nothing would enforce
 _DOMAIN = b"ringway grant 1\0"
 
 Key = Annotated[bytes, Meta(min_length=KEY_SIZE, max_length=KEY_SIZE)]
@@ -40,7 +41,7 @@ class Grant(codec.Message, frozen=True, forbid_unknown_fields=True):
     expires: Annotated[int, Meta(ge=0, le=LAST_DATE)] | None = None
 
     def allows(self, kind: str) -> bool:
-        return self.allows_all(kind) or bool(self.scopes(kind))
+        return self.allows_all(kind) or (kind not in _UNSCOPED and bool(self.scopes(kind)))
 
     def allows_all(self, kind: str) -> bool:
         return (

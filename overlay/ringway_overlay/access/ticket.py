@@ -54,7 +54,7 @@ class Ticket:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read a ticket, even one that a mail program wrapped or quoted. No error repeats it."""
-        form = _FORM.fullmatch("".join(text.split()).strip("\ufeff'\"`"))
+        form = _FORM.fullmatch("".join(text.split()).strip("\ufeff'\"`<>"))
         if not form:
             raise BadInput(f"that is not a ticket: a ticket starts with 'ringway{_VERSION}.'")
         if int(form[1]) != _VERSION:
