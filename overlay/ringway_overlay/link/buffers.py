@@ -73,11 +73,14 @@ class Outbox:
 
 
 class Inbox:
-    __slots__ = ("_arrived", "_buffer", "_end", "_read", "credit")
+    """It holds only bytes that have arrived, so an offset far ahead costs no memory."""
+
+    __slots__ = ("_arrived", "_buffer", "_early", "_end", "_read", "credit")
 
     def __init__(self) -> None:
         self.credit = INITIAL_CREDIT
-        self._buffer = bytearray()  # from `_read` on, with zeros in the gaps
+        self._buffer = bytearray()  # from `_read` up to the first gap
+        self._early: dict[int, bytes] = {}  # pieces past that gap, by offset
         self._read = 0
         self._arrived = Ranges()
         self._end: int | None = None
@@ -85,18 +88,22 @@ class Inbox:
     def add(self, frame: Data) -> None:
         start, data = frame.offset, frame.data
         stop = start + len(data)
-        if stop > self.credit or len(self._arrived) > _MAX_GAPS:
+        if stop > self.credit:
             raise Malformed("the stream overran its credit")
+        if len(self._arrived) > _MAX_GAPS:
+            raise Malformed("the stream has too many gaps")
         if frame.last:
             self._end = stop
-        if start < self._read:
-            start, data = self._read, data[self._read - start :]
-        if data:
-            gap = start - self._read - len(self._buffer)
-            if gap > 0:
-                self._buffer += bytes(gap)
-            self._buffer[start - self._read : stop - self._read] = data
-            self._arrived.add(start, stop)
+        for low, high in self._arrived.missing(start, stop):
+            self._early[low] = data[low - start : high - start]
+        self._arrived.add(start, stop)
+        while piece := self._early.pop(self._read + len(self._buffer), None):
+            self._buffer += piece
+
+    @property
+    def full(self) -> bool:
+        """Whether the sender can go no further until something is read."""
+        return self._arrived.prefix == self.credit
 
     @property
     def complete(self) -> bool:
@@ -105,8 +112,8 @@ class Inbox:
 
     def read(self, limit: int) -> bytes | None:
         """Take the next message if it is whole. Reading is what extends the credit."""
-        available = self._arrived.prefix - self._read
-        if available < _PREFIX:
+        if len(self._buffer) < _PREFIX:
+            self._expect_more()
             return None
         size = int.from_bytes(self._buffer[:_PREFIX])
         if size > limit:
@@ -114,9 +121,14 @@ class Inbox:
         stop = self._read + _PREFIX + size
         if self._end is None and 2 * stop > INITIAL_CREDIT and stop + WINDOW // 2 > self.credit:
             self.credit = stop + WINDOW
-        if available < _PREFIX + size:
+        if len(self._buffer) < _PREFIX + size:
+            self._expect_more()
             return None
         message = bytes(self._buffer[_PREFIX : _PREFIX + size])
         del self._buffer[: _PREFIX + size]
         self._read = stop
         return message
+
+    def _expect_more(self) -> None:
+        if self._buffer and self.complete:
+            raise Malformed("the stream ended in the middle of a message")

@@ -15,10 +15,10 @@ from ringway_overlay import codec
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Denied, Error, Malformed, TooLarge, Unavailable
 from ringway_overlay.link.contact import Contact, Remote
-from ringway_overlay.link.failures import NOT_SERVED, Evicted, Reset, reason_for
+from ringway_overlay.link.failures import NOT_SERVED, Reset, Unheard, reason_for
 from ringway_overlay.link.link import Link, OnOverdue
 from ringway_overlay.link.multiplexer import MAX_STREAMS, Channel
-from ringway_overlay.link.stream import Stream
+from ringway_overlay.link.stream import MAX_MESSAGE, Stream
 from ringway_overlay.world import World
 
 Request = TypeVar("Request")
@@ -97,7 +97,7 @@ class Calls:
             with await self._open(to, method, request, on_overdue) as stream:
                 return await stream.expect(method.reply)
         except Reset as reset:
-            if not method.idempotent and not isinstance(reset, Evicted):
+            if not method.idempotent and not isinstance(reset, Unheard):
                 raise
         with await self._open(to, method, request, on_overdue) as stream:
             return await stream.expect(method.reply)
@@ -112,14 +112,14 @@ class Calls:
     ) -> Stream:
         await trio.lowlevel.checkpoint_if_cancelled()
         body = codec.encode(request)
-        if len(body) > method.limit:
-            raise TooLarge(f"a request to {method.name} is at most {method.limit:,} bytes")
+        if len(body) > (limit := min(method.limit, MAX_MESSAGE)):
+            raise TooLarge(f"a request to {method.name} is at most {limit:,} bytes")
         link = await self._links.connect(to, on_overdue)
         while link.streams.opened >= MAX_STREAMS:
             await link.changed.wait()
         if link.error:
             raise link.error
-        channel = link.streams.open()
+        channel = link.open_channel()
         stream = Stream(link, channel)
         if on_overdue:
             link.watch(channel, on_overdue)
@@ -160,23 +160,25 @@ class Calls:
         request: object,
     ) -> None:
         stream = Stream(link, channel)
-        if isinstance(method, Method) and not inspect.iscoroutinefunction(handler):
-            stream.send_nowait(codec.encode(handler(link.remote, request)), last=True)
+        is_call = isinstance(method, Method)
+        outcome = handler(link.remote if is_call else stream, request)
+        if not inspect.isawaitable(outcome):
+            stream.send_nowait(codec.encode(outcome), last=True)
             return
 
         async def run() -> None:
             with trio.CancelScope() as scope:
                 stream.when_failed(scope.cancel)
                 try:
-                    if isinstance(method, Method):
-                        reply = await handler(link.remote, request)
-                        stream.send_nowait(codec.encode(reply), last=True)
+                    if is_call:
+                        stream.send_nowait(codec.encode(await outcome), last=True)
                     else:
-                        await handler(stream, request)
+                        await outcome
                         stream.send_nowait(last=True)
+                        link.streams.desert(channel)
                 except Exception as error:  # noqa: BLE001 - no request may end the peer
                     self._refuse(link, channel, error)
-                    link.flush()
+                link.flush()
 
         self._nursery.start_soon(run, name=method.name)
 

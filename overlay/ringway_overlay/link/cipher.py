@@ -17,6 +17,11 @@ _WINDOW_RANGES = 64
 OVERHEAD = _HEADER.size + noise.TAG_SIZE
 
 
+def counter_of(packet: bytes) -> int:
+    counter: int = _HEADER.unpack_from(packet)[3]
+    return counter
+
+
 class Sealer:
     __slots__ = ("_epoch", "_epoch_began", "_key", "_link_id", "counter")
 

@@ -38,6 +38,10 @@ class Connection:
         self._probe_due = False  # one packet may exceed the congestion window
         self._waiting_since = now
 
+    @property
+    def next_counter(self) -> int:
+        return self._sealer.counter
+
     def open(self, datagram: bytes) -> bytes | None:
         """Authenticate a datagram. None is a replay; `Malformed` says nothing about the peer."""
         return self._opener.open(datagram)

@@ -5,7 +5,7 @@ COOKIE   kind, initiator's link id, cookie
 WELCOME  kind, initiator's link id, index, count, a piece of Noise message 2
 FINISH   kind, responder's link id, index, count, a piece of Noise message 3
 PACKET   kind, receiver's link id, key epoch, counter, sealed frames
-RESET    kind, token
+RESET    kind, handle, counter, age, MAC
 """
 
 import hashlib
@@ -20,7 +20,7 @@ MAC_SIZE = 16
 BODY = 1 + LINK_ID_SIZE
 
 _PIECE = BASE_SIZE - BODY - 2
-_MAX_PIECES = 8
+_MAX_PIECES = 9  # the longest chain, with the longest addresses
 
 
 class Kind(IntEnum):

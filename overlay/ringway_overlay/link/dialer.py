@@ -18,6 +18,7 @@ from ringway_overlay.link.recovery import RoundTrip
 from ringway_overlay.world import Address, Signal, format_address
 
 _PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
+_NO_COOKIE = bytes(MAC_SIZE)
 _FIRST_GUESS = 0.1  # of a round trip, before any handshake has measured one
 _MAX_SOURCES = 8
 
@@ -53,13 +54,18 @@ class Dialer:
         self._by_target: dict[_Target, _Dial] = {}
         self._by_link_id: dict[bytes, _Dial] = {}
 
+    def __contains__(self, link_id: bytes) -> bool:
+        return link_id in self._by_link_id
+
     async def dial(
         self, wanted: Id | None, addresses: list[Address], on_overdue: OnOverdue | None
     ) -> Link:
         target = tuple(addresses) if wanted is None else wanted
         dial = self._by_target.get(target) or self._start(target, addresses)
         for address in addresses:
-            dial.cookies.setdefault(address, bytes(MAC_SIZE))
+            if address not in dial.cookies:
+                dial.cookies[address] = _NO_COOKIE
+                self._hello(dial, address)
         waiter = object()
         dial.waiters[waiter] = on_overdue
         try:
@@ -75,9 +81,10 @@ class Dialer:
             raise dial.outcome
         return dial.outcome
 
-    def give_up(self, peer: Id, error: Error) -> None:
+    def settle(self, peer: Id, outcome: Link | Error) -> None:
+        """End any dial to a peer that has meanwhile reached us, or is known to be gone."""
         if dial := self._by_target.get(peer):
-            self._finish(dial, error)
+            self._finish(dial, outcome)
 
     def give_up_all(self, error: Error) -> None:
         for dial in list(self._by_target.values()):
@@ -87,9 +94,13 @@ class Dialer:
         dial, cookie = self._by_link_id.get(datagram[1:BODY]), datagram[BODY:]
         if len(cookie) != MAC_SIZE:
             raise Malformed("a cookie has the wrong size")
-        if dial and dial.cookies.get(source, cookie) != cookie:
-            dial.cookies[source] = cookie
-            self._hello(dial, source)
+        if not dial:
+            return
+        # A machine with several addresses may answer from another than the one that we dialled.
+        for address in [source] if source in dial.cookies else dial.cookies:
+            if dial.cookies[address] != cookie:
+                dial.cookies[address] = cookie
+                self._hello(dial, address)
 
     def on_welcome(self, datagram: bytes, source: Address) -> None:
         dial = self._by_link_id.get(datagram[1:BODY])
@@ -109,7 +120,7 @@ class Dialer:
     def _start(self, target: _Target, addresses: list[Address]) -> _Dial:
         link_id = self._greeter.new_link_id()
         handshake = self._greeter.handshake(initiator=True, initiator_id=link_id)
-        cookies = dict.fromkeys(addresses, bytes(MAC_SIZE))
+        cookies = dict.fromkeys(addresses, _NO_COOKIE)
         message = handshake.write(_PADDING)
         dial = _Dial(target, cookies, link_id, handshake, message, trio.current_time())
         self._by_target[target] = self._by_link_id[link_id] = dial
@@ -168,9 +179,7 @@ class Dialer:
                 round_trip=min(elapsed, self.round_trip.timeout()),
             )
         )
-        link.unconfirmed = in_pieces(Kind.FINISH, greeting.link_id, message)
-        for datagram in link.unconfirmed:
-            self._owner.transmit(datagram, source)
+        link.finish_handshake(in_pieces(Kind.FINISH, greeting.link_id, message))
         return link
 
     def _finish(self, dial: _Dial, outcome: Link | Error) -> None:

@@ -10,7 +10,7 @@ import trio
 from ringway_overlay.access import Credentials
 from ringway_overlay.errors import BadInput, Denied, Error, Malformed, Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import cipher, noise
+from ringway_overlay.link import cipher, noise, resets
 from ringway_overlay.link.calls import Calls
 from ringway_overlay.link.contact import MAX_ADDRESSES, Contact
 from ringway_overlay.link.datagrams import BODY, Kind
@@ -46,10 +46,11 @@ class Endpoint:
         self.id = credentials.identity.id
         self.traffic = Traffic()
         self.calls = Calls(self, nursery)
-        self._greeter = Greeter(world, credentials)
+        self._greeter = Greeter(world, credentials, self._in_use)
         self._links = LinkTable()
         self._dialer = Dialer(self, self._greeter, self._establish)
         self._gate = Gate(self, self._greeter, self._admit)
+        self._last_forgot = trio.current_time()  # a new process has just forgotten every link
         self._closed = False
         self.port = world.bind(listen, self._receive)
 
@@ -94,7 +95,7 @@ class Endpoint:
 
     def drop(self, peer: Id, error: Error) -> None:
         """Fail all that is waiting on a peer which is known to be gone."""
-        self._dialer.give_up(peer, error)
+        self._dialer.settle(peer, error)
         for link in self._links.all_to(peer):
             link.fail(error)
 
@@ -108,7 +109,7 @@ class Endpoint:
 
     def transmit(self, datagram: bytes, to: Address) -> None:
         if to is _OURSELVES:
-            self.world.timers.call_at(0, self._receive, [(datagram, to)])
+            self.world.timers.call_at(0, self._sort, [(datagram, to)])
         else:
             self.traffic.datagrams_sent += 1
             self.traffic.bytes_sent += len(datagram)
@@ -119,6 +120,7 @@ class Endpoint:
 
     def forget(self, link: Link) -> None:
         self._links.remove(link)
+        self._last_forgot = trio.current_time()
         if isinstance(link.error, Left):
             for callback in self.calls.on_left:
                 callback(link.remote)
@@ -139,19 +141,21 @@ class Endpoint:
         return found
 
     def _receive(self, batch: Sequence[tuple[bytes, Address]]) -> None:
+        self.traffic.datagrams_received += len(batch)
+        self.traffic.bytes_received += sum(len(datagram) for datagram, _ in batch)
+        self._sort(batch)
+
+    def _sort(self, batch: Sequence[tuple[bytes, Address]]) -> None:
         now = trio.current_time()
         touched: dict[Link, None] = {}
         for datagram, source in batch:
-            if source is not _OURSELVES:
-                self.traffic.datagrams_received += 1
-                self.traffic.bytes_received += len(datagram)
             try:
                 link = self._links.by_link_id.get(datagram[1:BODY])
                 if link and datagram[0] == Kind.PACKET:
                     touched[link] = None
                     self._on_packet(link, datagram, now)
                 elif not self._closed:
-                    self._on_other(datagram, source)
+                    self._on_other(datagram, source, now)
             except (Malformed, Denied) as error:
                 self.count(error)
         for link in touched:
@@ -172,27 +176,43 @@ class Endpoint:
             )
             raise
 
-    def _on_other(self, datagram: bytes, source: Address) -> None:
+    def _on_other(self, datagram: bytes, source: Address, now: float) -> None:
         match datagram[0] if datagram else None:
             case Kind.HELLO:
                 self._gate.on_hello(datagram, source)
+            case Kind.RESET if len(datagram) == resets.SIZE:
+                self._on_reset(datagram, now)
+            case _ if not self._greeter.is_link_id(datagram[1:BODY]):
+                raise Malformed("a datagram from a stranger")
             case Kind.COOKIE:
                 self._dialer.on_cookie(datagram, source)
             case Kind.WELCOME:
                 self._dialer.on_welcome(datagram, source)
             case Kind.FINISH:
                 self._gate.on_finish(datagram)
-            case Kind.PACKET if len(datagram) >= cipher.OVERHEAD and self._greeter.is_link_id(
-                datagram[1:BODY]
-            ):
-                if not self._gate.hold(datagram):
-                    token = self._greeter.reset_token(datagram[1:BODY])
-                    self.transmit(bytes([Kind.RESET]) + token, source)
-            case Kind.RESET:
-                if link := self._links.by_reset_token.get(datagram[1:]):
-                    link.fail(Reset(f"peer {link.remote.contact} restarted"))
+            case Kind.PACKET if len(datagram) >= cipher.OVERHEAD:
+                self._on_stray_packet(datagram, source, now)
             case _:
-                raise Malformed("a datagram from a stranger")
+                raise Malformed("a datagram of no known form")
+
+    def _on_stray_packet(self, packet: bytes, source: Address, now: float) -> None:
+        link_id = packet[1:BODY]
+        if link_id in self._gate:
+            self._gate.hold(packet)
+        elif link_id not in self._dialer:  # that RESET could be kept, to end the link once it is up
+            notice = resets.Notice(cipher.counter_of(packet), now - self._last_forgot)
+            self.transmit(notice.seal(self._greeter.reset_token(link_id)), source)
+
+    def _on_reset(self, datagram: bytes, now: float) -> None:
+        if link := self._links.by_reset_handle.get(datagram[1:BODY]):
+            link.on_reset(datagram, now)
+            # A second link to that peer is likely as stale, and a retry would pick it.
+            for other in self._links.all_to(link.remote.id):
+                if other.idle:
+                    other.evict()
+
+    def _in_use(self, link_id: bytes) -> bool:
+        return link_id in self._links.by_link_id or link_id in self._gate or link_id in self._dialer
 
     def _establish(self, agreement: Agreement) -> Link:
         link = Link(self, agreement)
@@ -202,10 +222,8 @@ class Endpoint:
 
     def _admit(self, agreement: Agreement, early_packets: list[bytes]) -> None:
         link = self._establish(agreement)
-        for packet in early_packets:
-            if not link.error:
-                self._on_packet(link, packet, trio.current_time())
-        link.flush()
+        self._dialer.settle(link.remote.id, link)
+        self._sort([(packet, link.address) for packet in early_packets])
 
     def _link_to_ourselves(self) -> Link:
         """Both ends of a link inside the process, so that no service has a local case."""

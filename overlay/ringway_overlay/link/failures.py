@@ -19,8 +19,8 @@ class Reset(Unreachable):
     """The peer no longer knows the link, most likely after a restart. A call may have run."""
 
 
-class Evicted(Reset):
-    """The peer dropped the link while it was idle. So no call that was pending on it has run."""
+class Unheard(Reset):
+    """The peer had dropped the link before this call began, so the call has not run."""
 
 
 class Abandoned(Unavailable):
@@ -40,7 +40,7 @@ _PASSED_ON: dict[str, type[Error]] = {
     "malformed": Malformed,
     "bad-input": BadInput,
 }
-_ERRORS = _PASSED_ON | {ABANDONED: Abandoned, NOT_SERVED: NotServed, LEFT: Left, EVICTED: Evicted}
+_ERRORS = _PASSED_ON | {ABANDONED: Abandoned, NOT_SERVED: NotServed, LEFT: Left, EVICTED: Unheard}
 
 
 def reason_for(error: Error) -> str:

@@ -62,6 +62,9 @@ class Gate:
         self._by_link_id: dict[bytes, _HalfOpen] = {}  # oldest first
         self._by_hello: dict[tuple[Address, bytes], _HalfOpen] = {}
 
+    def __contains__(self, link_id: bytes) -> bool:
+        return link_id in self._by_link_id
+
     def on_hello(self, datagram: bytes, source: Address) -> None:
         signed, tag = datagram[:-MAC_SIZE], datagram[-MAC_SIZE:]
         if not HELLO_SIZE <= len(datagram) <= BASE_SIZE or not hmac.compare_digest(
@@ -108,12 +111,11 @@ class Gate:
         )
         self._establish(agreement, half.early)
 
-    def hold(self, packet: bytes) -> bool:
-        """Keep a packet for a link that is still half open, if that is what it is for."""
-        half = self._by_link_id.get(packet[1:BODY])
-        if half and len(half.early) < _MAX_EARLY_PACKETS and len(packet) <= BASE_SIZE:
+    def hold(self, packet: bytes) -> None:
+        """Keep a packet for a link that is still half open."""
+        half = self._by_link_id[packet[1:BODY]]
+        if len(half.early) < _MAX_EARLY_PACKETS and len(packet) <= BASE_SIZE:
             half.early.append(packet)
-        return half is not None
 
     def _begin(self, hello: bytes, source: Address, now: float) -> _HalfOpen | None:
         their_id, cookie = hello[1:BODY], hello[BODY : BODY + MAC_SIZE]

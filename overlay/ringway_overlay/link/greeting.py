@@ -1,6 +1,7 @@
 """What each side shows inside the handshake, and how the other checks it."""
 
 import hmac
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -47,11 +48,14 @@ class Agreement:
 
 
 class Greeter:
-    def __init__(self, world: World, credentials: Credentials) -> None:
+    def __init__(
+        self, world: World, credentials: Credentials, in_use: Callable[[bytes], bool]
+    ) -> None:
         self.addresses: tuple[str, ...] = ()
         self.network_key = bytes(credentials.network.id)
         self._world = world
         self._credentials = credentials
+        self._in_use = in_use
         self._chain = bytes(credentials.chain)
         self._static = noise.KeyPair(world.secret(noise.KEY_SIZE))
         self._proof = credentials.identity.sign(self._statement(self._static.public))
@@ -63,12 +67,12 @@ class Greeter:
 
     def new_link_id(self) -> bytes:
         """Random, yet recognisable after a restart: so strangers get no RESET."""
-        half = self._world.secret(_HALF)
-        return half + mac(self.network_key, b"link id", half)[:_HALF]
+        while self._in_use(link_id := self._link_id(self._world.secret(_HALF))):
+            pass
+        return link_id
 
     def is_link_id(self, link_id: bytes) -> bool:
-        half = link_id[:_HALF]
-        return hmac.compare_digest(link_id[_HALF:], mac(self.network_key, b"link id", half)[:_HALF])
+        return hmac.compare_digest(link_id, self._link_id(link_id[:_HALF]))
 
     def reset_token(self, link_id: bytes) -> bytes:
         """Proves, even after a restart, that we have forgotten a link. As in QUIC."""
@@ -102,6 +106,10 @@ class Greeter:
             raise Denied(f"the right {HOST!r} is missing")
         contact = Contact(Id.of(chain.holder), greeting.addresses or (format_address(source),))
         return Remote(contact, chain, bool(greeting.addresses), static), version
+
+    def _link_id(self, half: bytes) -> bytes:
+        # Keyed by our own secret, so that nobody can collect RESETs for links that are yet to come.
+        return half + mac(self._credentials.identity.seed, b"link id", half)[:_HALF]
 
     def _check_current(self, chain: Chain, their_time: int) -> None:
         now = self._world.wall_time()

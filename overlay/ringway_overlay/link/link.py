@@ -10,9 +10,9 @@ from typing import Protocol
 import trio
 
 from ringway_overlay.errors import Error
-from ringway_overlay.link import cipher
+from ringway_overlay.link import cipher, resets
 from ringway_overlay.link.connection import Connection
-from ringway_overlay.link.failures import Unreachable, error_for
+from ringway_overlay.link.failures import EVICTED, Reset, Unheard, Unreachable, error_for
 from ringway_overlay.link.greeting import Agreement
 from ringway_overlay.link.multiplexer import Channel, Multiplexer
 from ringway_overlay.link.recovery import RoundTrip
@@ -41,7 +41,8 @@ class Link:
         self.remote = agreement.remote
         self.address = agreement.address
         self.version = agreement.version
-        self.local_id, self.reset_token = agreement.local_id, agreement.reset_token
+        self.local_id = agreement.local_id
+        self.reset_handle = resets.handle_for(agreement.reset_token)
         self.streams = Multiplexer(agreement.initiator, lambda channel: owner.accept(self, channel))
         self.connection = Connection(
             cipher.Sealer(agreement.keys[0], agreement.remote_id, now),
@@ -53,8 +54,9 @@ class Link:
         self.error: Error | None = None
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
-        self.unconfirmed: list[bytes] = []  # our FINISH, until we know that it arrived
         self._owner = owner
+        self._reset_token = agreement.reset_token
+        self._unconfirmed: list[bytes] = []  # our FINISH, until we know that it arrived
         self._initiator = agreement.initiator
         self._receiving = False
         self._alarm = math.inf
@@ -65,11 +67,22 @@ class Link:
 
     @property
     def idle(self) -> bool:
-        return not self.streams.channels and not self.awaits_ack
+        return not (self.streams.channels or self.streams.pending or self.awaits_ack)
+
+    def finish_handshake(self, pieces: list[bytes]) -> None:
+        """Send the initiator's last message, and again at each timeout until it has arrived."""
+        self._unconfirmed = pieces
+        self._send(pieces)
+        self.flush()
+
+    def open_channel(self) -> Channel:
+        channel = self.streams.open()
+        channel.began = self.connection.next_counter, trio.current_time()
+        return channel
 
     def receive(self, plaintext: bytes, now: float) -> None:
         """Act on a packet. The caller flushes afterwards, once for a whole batch."""
-        self.unconfirmed = []
+        self._unconfirmed = []
         self._receiving = True
         try:
             close = self.connection.receive(plaintext, now)
@@ -83,8 +96,7 @@ class Link:
         if self._receiving or self.error:
             return
         now = trio.current_time()
-        for datagram in self.connection.poll(now):
-            self._owner.transmit(datagram, self.address)
+        self._send(self.connection.poll(now))
         deadline = min(self.connection.deadline(), self._keepalive_time())
         if deadline < self._alarm:
             self._alarm = deadline
@@ -108,9 +120,20 @@ class Link:
     def close(self, reason: str, detail: str, error: Error) -> None:
         """Tell the peer, once and with no guarantee, and fail what is open with `error`."""
         if not self.error:
-            farewell = self.connection.farewell(reason, detail, trio.current_time())
-            self._owner.transmit(farewell, self.address)
+            self._send([self.connection.farewell(reason, detail, trio.current_time())])
             self.fail(error)
+
+    def evict(self) -> None:
+        """Close an idle link. The peer may then repeat on a new one whatever it has just begun."""
+        self.close(EVICTED, "", Unheard("the link was idle"))
+
+    def on_reset(self, datagram: bytes, now: float) -> None:
+        notice = resets.Notice.open(datagram, self._reset_token)
+        detail = f"peer {self.remote.contact} restarted, or gave the link up"
+        for channel in list(self.streams.channels.values()):
+            if channel.began and notice.predates(channel.began[0], now - channel.began[1]):
+                self.streams.end(channel, Unheard(detail))
+        self.fail(Reset(detail))
 
     def fail(self, error: Error) -> None:
         if not self.error:
@@ -119,8 +142,16 @@ class Link:
             self.streams.fail_all(error)
             self.changed.notify()
 
+    def _send(self, datagrams: list[bytes]) -> None:
+        for datagram in datagrams:
+            self._owner.transmit(datagram, self.address)
+
     def _keepalive_time(self) -> float:
-        if not self.streams.channels or self.awaits_ack:
+        if self.awaits_ack:
+            return math.inf
+        if self._unconfirmed:
+            return self.connection.last_heard + self.connection.recovery.round_trip.timeout()
+        if not self.streams.channels:
             return math.inf
         if self.watchers:
             return self.connection.last_heard + _KEEPALIVE_WHEN_WATCHED
@@ -136,8 +167,7 @@ class Link:
             if self.connection.is_dead(now):
                 self.fail(Unreachable(f"peer {self.remote.contact} stopped answering"))
                 return
-            for datagram in self.unconfirmed:
-                self._owner.transmit(datagram, self.address)
+            self._send(self._unconfirmed)
             for on_overdue in list(self.watchers.values()):
                 on_overdue()
         elif self._keepalive_time() <= now:

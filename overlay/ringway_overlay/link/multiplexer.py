@@ -25,10 +25,12 @@ def _ignore() -> None:
 class Channel:
     """The state of one stream."""
 
-    __slots__ = ("error", "inbox", "number", "on_change", "outbox")
+    __slots__ = ("began", "deserted", "error", "inbox", "number", "on_change", "outbox")
 
     def __init__(self, number: int) -> None:
         self.number = number
+        self.began: tuple[int, float] | None = None  # the packet counter and time, if we opened it
+        self.deserted = False
         self.inbox = Inbox()
         self.outbox = Outbox(number)
         self.error: Error | None = None
@@ -67,11 +69,24 @@ class Multiplexer:
     def abort(self, channel: Channel, reason: str = ABANDONED, detail: str = "") -> None:
         if channel.number in self.channels:
             self._control.append(Abort(channel.number, reason, clip(detail)))
-            self._end(channel, error_for(reason, detail))
+            self.end(channel, error_for(reason, detail))
+
+    def desert(self, channel: Channel) -> None:
+        """Nobody will read this stream again, so a sender that runs out of credit is told."""
+        channel.deserted = True
+        self._end_if_done(channel)
+
+    def end(self, channel: Channel, error: Error | None) -> None:
+        if self.channels.pop(channel.number, None):
+            self._turns.pop(channel.number, None)
+            self.opened -= self._is_ours(channel.number)
+            if error:
+                channel.error = error
+                channel.on_change()
 
     def fail_all(self, error: Error) -> None:
         for channel in list(self.channels.values()):
-            self._end(channel, error)
+            self.end(channel, error)
 
     @property
     def pending(self) -> bool:
@@ -109,7 +124,7 @@ class Multiplexer:
             channel.outbox.credit = max(channel.outbox.credit, frame.limit)
             self.schedule(channel)
         else:
-            self._end(channel, error_for(frame.reason, frame.detail))
+            self.end(channel, error_for(frame.reason, frame.detail))
 
     def on_acked(self, frames: list[StreamFrame]) -> None:
         for frame in frames:
@@ -146,13 +161,9 @@ class Multiplexer:
         return number % 2 == self._next % 2
 
     def _end_if_done(self, channel: Channel) -> None:
-        if channel.outbox.delivered and channel.inbox.complete:
-            self._end(channel, None)
-
-    def _end(self, channel: Channel, error: Error | None) -> None:
-        if self.channels.pop(channel.number, None):
-            self._turns.pop(channel.number, None)
-            self.opened -= self._is_ours(channel.number)
-            if error:
-                channel.error = error
-                channel.on_change()
+        if not channel.outbox.delivered:
+            return
+        if channel.inbox.complete:
+            self.end(channel, None)
+        elif channel.deserted and channel.inbox.full:
+            self.abort(channel, detail="the peer has stopped reading")

@@ -29,10 +29,11 @@ class Ranges:
         """The lowest number, from zero, that is missing."""
         return self._edges[1] if self._edges and self._edges[0] == 0 else 0
 
-    @property
-    def stop(self) -> int:
-        """One past the highest number."""
-        return self._edges[-1] if self._edges else 0
+    def missing(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """The ranges from `start` to `stop` that are not in the set."""
+        low, high = bisect_right(self._edges, start), bisect_left(self._edges, stop)
+        bounds = [start, *self._edges[low:high], stop][low % 2 :]
+        return list(zip(bounds[::2], bounds[1::2], strict=False)) if start < stop else []
 
     def highest_edges(self, count: int) -> list[int]:
         """The highest ranges from the top down: stop, start, stop, start..."""

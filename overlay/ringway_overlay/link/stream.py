@@ -59,9 +59,11 @@ class Stream:
         channel = self._channel
         if channel.error:
             raise channel.error
+        if messages and channel.outbox.closed:
+            raise trio.ClosedResourceError("the stream's last message has been sent")
+        if any(len(message) > MAX_MESSAGE for message in messages):
+            raise TooLarge(f"a message is at most {MAX_MESSAGE:,} bytes")
         for message in messages:
-            if len(message) > MAX_MESSAGE:
-                raise TooLarge(f"a message is at most {MAX_MESSAGE:,} bytes")
             channel.outbox.write(message)
         channel.outbox.closed |= last
         self._link.streams.schedule(channel)

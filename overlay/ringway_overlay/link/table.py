@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator
 
 from ringway_overlay.identity import Id
-from ringway_overlay.link.failures import EVICTED, Evicted, Reset
+from ringway_overlay.link.failures import Reset
 from ringway_overlay.link.link import Link
 
 MAX_LINKS = 4096
@@ -13,7 +13,7 @@ MAX_LINKS = 4096
 class LinkTable:
     def __init__(self) -> None:
         self.by_link_id: dict[bytes, Link] = {}
-        self.by_reset_token: dict[bytes, Link] = {}
+        self.by_reset_handle: dict[bytes, Link] = {}
         self._by_peer: dict[Id, list[Link]] = {}  # two, where both sides dialled at once
 
     def __iter__(self) -> Iterator[Link]:
@@ -33,13 +33,13 @@ class LinkTable:
                 old.fail(Reset(f"peer {remote.contact} restarted"))
         if len(self.by_link_id) >= MAX_LINKS:
             self._evict()
-        self.by_link_id[link.local_id] = self.by_reset_token[link.reset_token] = link
+        self.by_link_id[link.local_id] = self.by_reset_handle[link.reset_handle] = link
         self._by_peer.setdefault(remote.id, []).append(link)
 
     def remove(self, link: Link) -> None:
         del self.by_link_id[link.local_id]
-        if self.by_reset_token.get(link.reset_token) is link:
-            del self.by_reset_token[link.reset_token]
+        if self.by_reset_handle.get(link.reset_handle) is link:
+            del self.by_reset_handle[link.reset_handle]
         links = self._by_peer[link.remote.id]
         links.remove(link)
         if not links:
@@ -50,4 +50,4 @@ class LinkTable:
         idle = (link for link in self if link.idle)
         count = max(1, MAX_LINKS // 8)
         for link in heapq.nsmallest(count, idle, key=lambda link: link.connection.last_heard):
-            link.close(EVICTED, "", Evicted("the link was idle"))
+            link.evict()
