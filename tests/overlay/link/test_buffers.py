@@ -1,0 +1,104 @@
+import itertools
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.link.buffers import INITIAL_CREDIT, WINDOW, Inbox, Outbox
+from ringway_overlay.link.frames import Ack, Data
+from ringway_overlay.link.ranges import Ranges
+
+spans = st.tuples(st.integers(0, 40), st.integers(0, 8)).map(lambda s: (s[0], s[0] + s[1]))
+
+
+def filled(added):
+    ranges = Ranges()
+    for span in added:
+        ranges.add(*span)
+    return ranges, {n for span in added for n in range(*span)}
+
+
+@given(st.lists(spans), spans)
+def test_ranges_behave_like_a_set(added, window):
+    ranges, model = filled(added)
+    assert {n for n in range(60) if n in ranges} == model
+    assert len(ranges) == sum(n - 1 not in model for n in model)
+    assert ranges.prefix == min(set(range(60)) - model)
+    gaps = ranges.missing(*window)
+    assert [n for gap in gaps for n in range(*gap)] == sorted(set(range(*window)) - model)
+    assert all(start < stop for start, stop in gaps)
+
+
+@given(st.lists(spans))
+def test_an_acknowledgement_covers_exactly_what_was_received(added):
+    ranges, model = filled([*added, (7, 8)])
+    edges = ranges.highest_edges(30)
+    ack = Ack(edges[0], 0, tuple(high - low for high, low in itertools.pairwise(edges)))
+    assert {n for n in range(60) if ack.covers(n)} == model
+
+
+@given(st.lists(st.binary(max_size=60), max_size=8), st.randoms(use_true_random=True))
+def test_messages_survive_any_cutting_loss_repetition_and_order(messages, random):
+    outbox, inbox, in_flight, read = Outbox(0), Inbox(), [], []
+    for message in messages:
+        outbox.write(message)
+    outbox.closed = True
+
+    while not outbox.delivered:
+        if outbox.ready and (not in_flight or random.random() < 0.6):
+            in_flight.append(outbox.take(random.randint(1, 30)))
+            continue
+        frame = in_flight.pop(random.randrange(len(in_flight)))
+        arrives, acknowledged = random.choice([(False, False), (True, False), (True, True)])
+        if arrives:
+            inbox.add(frame)
+        outbox.on_acked() if acknowledged else outbox.on_lost(frame)
+        read += iter(lambda: inbox.read(60), None)
+    assert read == messages
+    assert inbox.complete
+
+
+def test_an_outbox_stops_at_its_credit():
+    outbox = Outbox(0)
+    outbox.write(bytes(WINDOW))
+    assert len(outbox.take(WINDOW).data) == INITIAL_CREDIT
+    assert not outbox.ready
+    outbox.credit += 5
+    assert len(outbox.take(WINDOW).data) == 5
+
+
+def test_an_inbox_refuses_bytes_past_its_credit():
+    with pytest.raises(Malformed, match="credit"):
+        Inbox().add(Data(0, INITIAL_CREDIT, b"x"))
+
+
+def test_an_inbox_refuses_endless_gaps():
+    inbox = Inbox()
+    with pytest.raises(Malformed, match="gaps"):
+        [inbox.add(Data(0, offset, b"x")) for offset in range(1, INITIAL_CREDIT, 2)]
+
+
+def test_a_byte_far_ahead_costs_no_memory_for_the_gap():
+    inbox = Inbox()
+    tracemalloc.start()
+    inbox.add(Data(0, INITIAL_CREDIT - 1, b"x"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < INITIAL_CREDIT / 4
+
+
+def test_a_message_over_the_limit_is_refused_by_its_length_alone():
+    inbox = Inbox()
+    inbox.add(Data(0, 0, (101).to_bytes(4)))
+    with pytest.raises(TooLarge):
+        inbox.read(100)
+
+
+@pytest.mark.parametrize("data", [b"\0\0", b"\0\0\0\5abc"])
+def test_a_stream_that_ends_inside_a_message_is_malformed(data):
+    inbox = Inbox()
+    inbox.add(Data(0, 0, data, last=True))
+    with pytest.raises(Malformed, match="middle"):
+        inbox.read(100)

@@ -1,0 +1,115 @@
+"""Run with `pytest -s` to see the measured figures."""
+
+import statistics
+
+import pytest
+import trio
+
+from ringway_overlay.link.datagrams import BASE_SIZE
+from tests.overlay.link.support import ROUND_TRIP, scenario, within
+
+BANDWIDTH = 125_000  # one megabit a second
+ENDLESS = bytes(16 << 20)
+
+
+def full_size(net, sender):
+    """The size of the sender's latest full datagrams. A rare probe does not count."""
+    return sorted(len(sent.data) for sent in net.sent(by=sender)[-50:])[-4]
+
+
+@pytest.mark.parametrize("receivers", [1, 2], ids=["on one link", "to two peers"])
+@scenario(bandwidth=BANDWIDTH)
+async def test_two_streams_share_a_narrow_link_evenly_while_calls_get_through(net, receivers):
+    sender, *others = await net.hosts(1 + receivers)
+    first, second = others[0], others[-1]
+    net.nursery.start_soon(sender.upload, first, ENDLESS, "first")
+    await trio.sleep(3)  # the first has taken the whole link
+    head_start = first.uploaded["first"]
+    net.nursery.start_soon(sender.upload, second, ENDLESS, "second")
+
+    latencies = []
+    with trio.move_on_after(40):
+        while True:
+            began = trio.current_time()
+            await sender.call(first)
+            latencies.append(trio.current_time() - began)
+            await trio.sleep(0.1)
+
+    carried = first.uploaded["first"] - head_start, second.uploaded["second"]
+    share, used = carried[0] / sum(carried), sum(carried) / (40 * BANDWIDTH)
+    median, worst = statistics.median(latencies), max(latencies)
+    print(f"{share=:.1%} {used=:.1%} calls={len(latencies)} {median=:.3f} {worst=:.3f}")
+    assert 0.4 < share < 0.6
+    assert used > 0.85
+    assert median < 2 * (ROUND_TRIP + net.conditions.queue)
+    assert worst < 1
+
+
+@scenario(bandwidth=BANDWIDTH)
+async def test_a_sender_backs_off_rather_than_flood_a_narrow_link(net):
+    a, b = await net.hosts()
+    await a.upload(b, bytes(2 << 20))
+    assert a.traffic.bytes_sent < 1.15 * (2 << 20)
+
+
+@scenario()
+async def test_a_sender_starts_small_and_soon_fills_a_wide_link(net):
+    a, b = await net.linked_hosts()
+    before = a.traffic.bytes_sent
+    with within(15 * ROUND_TRIP):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(a.upload, b, bytes(2 << 20))
+            await trio.sleep(ROUND_TRIP / 2)
+            assert a.traffic.bytes_sent - before < 15 * BASE_SIZE
+
+
+@scenario()
+async def test_a_stream_outlasts_a_short_outage(net):
+    a, b = await net.hosts()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(a.upload, b, bytes(1 << 20))
+        await trio.sleep(4 * ROUND_TRIP)
+        net.world.partition([b.endpoint.world.machine])
+        await trio.sleep(8)
+        net.world.heal()
+    assert a.traffic.handshakes == 1
+
+
+@pytest.mark.parametrize("latency", [0.001, 0.025, 0.6])
+@scenario()
+async def test_timeouts_follow_the_measured_round_trip(net, latency):
+    net.conditions.latency = latency
+    a, b = await net.hosts()
+    for _ in range(30):
+        await a.call(b)
+    assert 2 * latency < a.endpoint.patience(b.contact.id) < 2.2 * latency + 0.04
+
+
+@pytest.mark.parametrize(
+    ("mtu", "size"), [(1200, 1200), (1400, 1350), (1472, 1452), (9000, 8952), (65_000, 16_300)]
+)
+@scenario()
+async def test_datagrams_grow_to_what_the_path_carries(net, mtu, size):
+    net.conditions.mtu = mtu
+    a, b = await net.hosts()
+    await a.upload(b, bytes(1 << 20))
+    await a.upload(b, bytes(1 << 20))
+    assert 0.97 * size < full_size(net, a) <= size
+
+
+@pytest.mark.parametrize("size", [1300, 300_000])
+@scenario(mtu=9000)
+async def test_datagrams_shrink_when_large_ones_vanish_and_later_grow_again(net, size):
+    a, b = await net.hosts()
+    await a.upload(b, bytes(2 << 20))
+    assert full_size(net, a) > 8000
+
+    net.conditions.mtu = 1250
+    with within(5):
+        await a.upload(b, bytes(size))
+
+    net.conditions.mtu = 9000
+    await trio.sleep(60)
+    await a.upload(b, bytes(2 << 20))
+    assert full_size(net, a) > 8000
+    assert a.traffic.handshakes == 1

@@ -1,0 +1,268 @@
+import pytest
+import trio
+
+from ringway_overlay.access import HOST
+from ringway_overlay.access.chain import MAX_SIZE
+from ringway_overlay.errors import BadInput, Denied
+from ringway_overlay.link import Contact, Unreachable, gate, greeting
+from ringway_overlay.link.datagrams import BASE_SIZE, BODY, Kind
+from ringway_overlay.world import format_address
+from tests.overlay.link.support import ECHO, ROUND_TRIP, founder, scenario, within
+
+
+def with_longest_chain(net):
+    credentials = net.issue(HOST, "x" * (MAX_SIZE - 120))
+    assert len(bytes(credentials.chain)) > MAX_SIZE - 10
+    return credentials
+
+
+def size(datagrams):
+    return sum(len(each) for each in datagrams)
+
+
+@scenario()
+async def test_a_first_call_takes_two_round_trips_and_the_next_takes_one(net):
+    a, b = await net.hosts()
+    with within(2.2 * ROUND_TRIP):
+        await a.call(b)
+    assert [sent.kind for sent in net.wire[:3]] == [Kind.HELLO, Kind.WELCOME, Kind.FINISH]
+    with within(1.1 * ROUND_TRIP):
+        await b.call(a)
+
+
+@pytest.mark.parametrize("lost", [Kind.HELLO, Kind.WELCOME, Kind.FINISH, Kind.PACKET])
+@scenario()
+async def test_a_handshake_survives_losing_any_of_its_datagrams(net, lost):
+    a, b = await net.hosts()
+    dropped = net.drop(lambda sent: sent.kind == lost, limit=2)
+    with within(2):
+        await a.call(b)
+    assert (len(dropped), b.ran, b.traffic.handshakes) == (2, ["hello"], 1)
+
+
+@scenario()
+async def test_a_lost_finish_is_repeated_even_if_no_call_follows(net):
+    a, b = await net.hosts()
+    net.drop(lambda sent: sent.kind == Kind.FINISH, limit=1)
+    assert await a.endpoint.discover(b.contact.addresses[0]) == b.contact
+    await net.quiet()
+    assert b.traffic.handshakes == 1
+
+
+@scenario()
+async def test_a_call_that_overtakes_the_finish_is_kept_even_behind_a_forgery(net):
+    a, b = await net.hosts()
+    held = net.drop(lambda sent: sent.kind in (Kind.FINISH, Kind.PACKET))
+    with trio.move_on_after(1.5 * ROUND_TRIP):
+        await a.call(b)
+    finish, packet, *_ = held
+    net.world.taps.pop()
+    net.crash(a)
+
+    for data in (packet.data[:-1], packet.data, finish.data):
+        net.world.carry(data, a.address, b.address)
+    await trio.sleep(ROUND_TRIP)
+    assert (b.ran, b.traffic.malformed) == (["hello"], 1)
+
+
+@scenario()
+async def test_callers_share_one_handshake(net):
+    a, b = await net.hosts()
+    async with trio.open_nursery() as nursery:
+        for n in range(20):
+            nursery.start_soon(a.call, b, n)
+    assert len(net.sent(Kind.HELLO)) == 1
+
+
+@scenario()
+async def test_a_dial_ends_with_its_last_caller(net):
+    a, b = await net.hosts()
+    net.crash(b)
+    with trio.move_on_after(0.1):
+        await a.call(b)
+    await net.quiet()
+    assert len(net.wire) == 1
+
+
+@scenario(duplication=0.3, reordering=0.3)
+async def test_peers_that_dial_each_other_at_once_both_get_through(net):
+    for _ in range(10):
+        a, b = await net.hosts()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(a.call, b, "from a")
+            nursery.start_soon(b.call, a, "from b")
+        await a.call(b, "again")
+        assert (a.ran, b.ran) == (["from b"], ["from a", "again"])
+
+
+@scenario(loss=0.2, duplication=0.1, reordering=0.3)
+async def test_the_longest_chains_and_addresses_cross_in_pieces_after_a_cookie(net):
+    names = [f"{letter * 253}:17400" for letter in "abcdefgh"]
+    a, b = [await net.host(with_longest_chain(net), announce=names) for _ in range(2)]
+
+    assert await a.endpoint.discover(format_address(b.address)) == b.contact
+    assert await a.call(b) == "hello"
+    assert net.sent(by=b)[0].kind == Kind.COOKIE
+    assert len({sent.data for sent in net.sent(Kind.FINISH)}) == 9
+    assert max(len(sent.data) for sent in net.wire) <= BASE_SIZE
+
+
+@pytest.mark.parametrize("padding", [0, *range(840, 900, 6), 3000, 7800])
+@scenario()
+async def test_an_unproven_address_gets_at_most_three_times_what_it_sent(net, padding):
+    host = await net.host(net.issue(HOST, "x" * padding))
+    hello = await net.hello_for(host)
+    victim, heard = net.stranger()
+    for times in (1, 2, 3):
+        victim.send(hello, host.address)
+        await net.quiet()
+        assert 0 < size(heard) <= 3 * times * len(hello)
+
+
+@scenario()
+async def test_a_cookie_proves_only_the_address_that_it_was_sent_to(net):
+    host, client = await net.host(with_longest_chain(net)), await net.client()
+    await client.call(host)
+    victim, heard = net.stranger()
+    victim.send(net.sent(Kind.HELLO)[-1].data, host.address)
+    await net.quiet()
+    assert [datagram[0] for datagram in heard] == [Kind.COOKIE]
+
+
+@scenario()
+async def test_a_cookie_counts_when_it_comes_from_another_address_of_the_host(net):
+    host, client = await net.host(with_longest_chain(net)), await net.client()
+
+    def divert(sent):
+        if sent.source == host.address:
+            net.world.carry(sent.data, (host.address[0], 9), sent.to)
+        return sent.source == host.address
+
+    net.drop(divert)
+    assert await client.endpoint.discover(host.contact.addresses[0]) == host.contact
+
+
+@scenario()
+async def test_under_a_flood_of_hellos_a_host_demands_cookies_and_still_admits_members(net):
+    host, client = await net.host(), await net.client()
+    hello, (flooder, _) = await net.hello_for(host), net.stranger()
+    for port in range(1, 501):
+        net.world.carry(hello, (flooder.address[0], port), host.address)
+    await net.quiet()
+    assert len(net.sent(Kind.WELCOME)) == gate.COOKIES_FROM
+    assert len(net.sent(Kind.COOKIE)) == 500 - gate.COOKIES_FROM
+
+    with within(3.3 * ROUND_TRIP):
+        await client.call(host)
+
+    await trio.sleep(11)
+    net.wire.clear()
+    await (await net.client()).call(host)
+    assert not net.sent(Kind.COOKIE)
+
+
+@scenario()
+async def test_a_peer_of_another_network_gets_silence(net):
+    host = await net.host()
+    outsider = await net.client(net.issue(HOST, issuer=founder(b"x" * 32)))
+    with pytest.raises(Unreachable, match=r"no answer from 10\.0\.0\.1:7400"):
+        await outsider.call(host)
+    assert net.sent(by=host) == []
+    assert host.traffic.malformed == len(net.wire)
+
+
+@scenario()
+async def test_the_wrong_peer_at_an_address_is_named_at_once_and_not_called(net):
+    a, b = await net.hosts()
+    net.crash(b)
+    usurper = await net.host(machine=b.endpoint.world.machine)
+    with within(1.1 * ROUND_TRIP), pytest.raises(Unreachable, match="another peer"):
+        await a.call(b)
+    await net.quiet()
+    assert (usurper.ran, usurper.traffic.handshakes) == ([], 0)
+
+
+@scenario()
+async def test_one_good_address_among_wrong_dead_and_unknown_ones_is_enough(net):
+    a, b, wrong = await net.hosts(3)
+    net.world.names["b.example"] = [b.address[0]]
+    addresses = (*wrong.contact.addresses, "10.9.9.9", "nobody.example", "not one!", "b.example")
+    assert await a.calls.call(Contact(b.contact.id, addresses), ECHO, 1) == 1
+    with pytest.raises(Unreachable, match=r"cannot resolve nobody\.example"):
+        await a.endpoint.discover("nobody.example")
+
+
+@scenario()
+async def test_a_fresh_address_is_tried_at_once_while_a_stale_one_is_being_dialled(net):
+    a, b = await net.hosts()
+    net.nursery.start_soon(a.calls.call, Contact(b.contact.id, ("10.9.9.9",)), ECHO, "stale")
+    await trio.sleep(9.95)
+    with within(2.2 * ROUND_TRIP):
+        await a.call(b)
+
+
+@scenario()
+async def test_discovery_accepts_neither_a_client_nor_ourselves(net):
+    host, client = await net.host(), await net.client()
+    for peer in (host, client):
+        with pytest.raises(Unreachable, match="no other host"):
+            await host.endpoint.discover(format_address(peer.address))
+
+
+@scenario()
+async def test_a_host_announces_at_most_eight_addresses(net):
+    with pytest.raises(BadInput, match="at most 8"):
+        await net.host(announce=[f"10.0.0.1:{port}" for port in range(1, 10)])
+
+
+@scenario()
+async def test_two_links_never_get_one_id(net, monkeypatch):
+    host = await net.host()
+    process, draws = host.endpoint.world, iter([b"same", b"same", b"else"])
+    secret = process.secret
+    monkeypatch.setattr(process, "secret", lambda size: next(draws) if size == 4 else secret(size))
+    clients = [await net.client() for _ in range(2)]
+    for client in clients * 2:
+        await client.call(host)
+    assert len({sent.data[1:BODY] for sent in net.sent(Kind.FINISH)}) == 2
+
+
+async def speaking(net, monkeypatch, *versions):
+    """A host of another release. The constant is swapped in whenever its greeter acts."""
+    host = await net.host()
+
+    def as_that_release(method):
+        def run(*arguments):
+            monkeypatch.setattr(greeting, "VERSIONS", versions)
+            return method(*arguments)
+
+        return run
+
+    greeter = host.endpoint._greeter
+    greeter.greet, greeter.check = as_that_release(greeter.greet), as_that_release(greeter.check)
+    return host
+
+
+@scenario()
+async def test_a_link_speaks_the_highest_version_that_both_sides_know(net, monkeypatch):
+    a, b = await speaking(net, monkeypatch, 1, 2, 3), await speaking(net, monkeypatch, 4, 2, 1)
+    await a.call(b)
+    assert (await a.endpoint.connect(b.contact)).version == 2
+    assert (await b.endpoint.connect(a.contact)).version == 2
+
+
+@scenario()
+async def test_peers_with_no_version_in_common_say_so(net, monkeypatch):
+    a, b = await speaking(net, monkeypatch, 1), await speaking(net, monkeypatch, 2, 3)
+    with pytest.raises(Denied, match=r"no protocol version in common between \[1\] and \[2, 3\]"):
+        await a.call(b)
+
+
+@scenario()
+async def test_a_greeting_with_unknown_fields_is_accepted(net, monkeypatch):
+    class Later(greeting.Greeting, frozen=True):
+        novelty: str = ""
+
+    a, b = await net.hosts()
+    monkeypatch.setattr(greeting, "Greeting", lambda *fields: Later(*fields, "new"))
+    assert await a.call(b) == "hello"
