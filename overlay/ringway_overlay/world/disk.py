@@ -51,6 +51,11 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
         (os.replace if replace else os.link)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # or a power cut could still take the new name away
+    finally:
+        os.close(folder)
 
 
 class InUse(BadInput):

@@ -87,6 +87,11 @@ class SimulatedWorld:
         """A digest of every datagram delivered so far, with its time."""
         return self._trace.hexdigest()
 
+    def free_port(self, ip: str) -> int:
+        while (ip, port := self.random.randrange(32_768, 65_536)) in self._receivers:
+            pass
+        return port
+
     def attach(self, address: Address, receiver: Receiver) -> None:
         if address in self._receivers:
             raise BadInput(f"cannot listen on {format_address(address)}: the port is in use")
@@ -143,7 +148,7 @@ class SimulatedProcess:
         return [(ip, port) for ip in self._network.names.get(host, [])]
 
     def bind(self, listen: Address | None, receiver: Receiver) -> Port:
-        port = listen[1] if listen and listen[1] else self.random.randrange(32_768, 65_536)
+        port = listen[1] if listen and listen[1] else self._network.free_port(self.machine.ip)
         self._ports.append(_SimulatedPort(self._network, (self.machine.ip, port), receiver))
         return self._ports[-1]
 

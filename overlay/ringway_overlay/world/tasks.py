@@ -15,9 +15,11 @@ async def open_nursery() -> AsyncIterator[trio.Nursery]:
         async with trio.open_nursery() as nursery:
             yield nursery
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1 and not all(isinstance(e, Error) for e in group.exceptions):
+        # A cancellation that is dropped here comes back at the next checkpoint.
+        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
+        if len(errors) > 1 and not all(isinstance(each, Error) for each in errors):
             raise
-        error = group.exceptions[0]
+        error = (errors or group.exceptions)[0]
     else:
         return
     # Raised outside the `except`, so that the group does not become its context.
