@@ -63,8 +63,7 @@ class Ring:
         """The fingers that reach past the successor list, furthest first."""
         if not self.successors:
             return range(0)
-        covered = clockwise(self.me, self.successors[-1].id).bit_length()
-        return range(BITS - 1, covered - 1, -1)
+        return range(BITS - 1, self._reach().bit_length() - 1, -1)
 
     def finger_start(self, index: int) -> Id:
         return Id((self.me + (1 << index)) % SPACE)
@@ -80,11 +79,15 @@ class Ring:
             reach = clockwise(key, self.me)
             yield from (host for host in reversed(behind) if clockwise(key, host.id) < reach)
             return
-        # The closest preceding host first. The key's successors follow, which from its
-        # predecessor is the last hop.
+        # Straight to the owner if the successor list has it, and else to the closest host before.
         split = bisect.bisect_left(offsets, clockwise(self.me, key))
-        yield from (host for host in reversed(hosts[:split]) if host.id not in dead)
-        yield from (host for host in hosts[split:] if host.id not in dead)
+        listed = max(split, bisect.bisect_right(offsets, self._reach()))
+        for host in (*hosts[split:listed], *reversed(hosts[:split]), *hosts[listed:]):
+            if host.id not in dead:
+                yield host
+
+    def _reach(self) -> int:
+        return clockwise(self.me, self.successors[-1].id) if self.successors else 0
 
     def _hosts_ahead(self) -> tuple[list[int], list[Contact]]:
         if self._ahead is None:
