@@ -84,6 +84,11 @@ class Endpoint:
         except Reset:
             await (await self.connect(to)).ping()
 
+    def round_trip(self, peer: Id) -> float:
+        """The shortest that the link to a peer has measured: infinite, if there is none."""
+        link = self._links.newest_to(peer)
+        return link.connection.recovery.round_trip.minimum if link else math.inf
+
     def last_heard(self, peer: Id) -> float:
         link = self._links.newest_to(peer)
         return link.connection.last_heard if link else -math.inf

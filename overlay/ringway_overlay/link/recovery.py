@@ -21,18 +21,18 @@ _PERSISTENT_TIMEOUTS = 3
 
 
 class RoundTrip:
-    __slots__ = ("_minimum", "_variation", "latest", "smoothed")
+    __slots__ = ("_variation", "latest", "minimum", "smoothed")
 
     def __init__(self, guess: float) -> None:
         self.latest = self.smoothed = guess
         self._variation = guess / 2
-        self._minimum = math.inf
+        self.minimum = math.inf
 
     def add(self, sample: float, ack_delay: float = 0.0) -> None:
-        first = self._minimum == math.inf
+        first = self.minimum == math.inf
         self.latest = sample
-        self._minimum = min(self._minimum, sample)
-        sample = max(self._minimum, sample - min(ack_delay, MAX_ACK_DELAY))
+        self.minimum = min(self.minimum, sample)
+        sample = max(self.minimum, sample - min(ack_delay, MAX_ACK_DELAY))
         if first:
             self.smoothed, self._variation = sample, sample / 2
         else:

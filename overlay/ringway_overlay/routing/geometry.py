@@ -5,7 +5,7 @@ holders, deciding that a host is dead and noticing a healed partition are writte
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
@@ -62,7 +62,7 @@ class Overlay(Protocol):
     def serve(
         self,
         method: Method[Request, Reply],
-        handler: Callable[[Contact, Request], Reply],
+        handler: Callable[[Contact, Request], Reply | Awaitable[Reply]],
     ) -> None:
         """Answer other hosts, from the end of `prepare` until this host leaves."""
 
@@ -79,7 +79,13 @@ class Overlay(Protocol):
         """Look a key up, from this host's table or from another's. May raise `Unavailable`."""
 
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
-        """The live hosts at the least distance from a key. May raise `Unavailable`."""
+        """The hosts at the least distance from a key that answer promptly: each has been asked."""
+
+    async def measure(self, host: Contact) -> float:
+        """The round trip to a host in seconds: infinite, if it does not answer promptly."""
+
+    def last_heard(self, host: Id) -> float:
+        """When any packet last came from a host, on Trio's clock: minus infinity, if none has."""
 
     def suspect(self, contact: Contact) -> None:
         """Have a host checked, and `lost` if it is gone."""
@@ -87,7 +93,24 @@ class Overlay(Protocol):
     def is_dead(self, host: Id) -> bool:
         """Whether it was lost so recently that others' word for it should be ignored."""
 
-    def neighbours_changed(self) -> None: ...
+    def neighbours_changed(self) -> None:
+        """To be called after each change to `Geometry.neighbours`, or to `Geometry.me`."""
+
+    def moved(self) -> None:
+        """To be called when this host comes to hold keys other than by its neighbours' going."""
+
+
+class Table(Protocol):
+    def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]: ...
+
+
+class Converged(Protocol):
+    """An overlay as it would be once converged, with no network and no protocol."""
+
+    def table(self, host: Id) -> Table:
+        """Built on demand, since an overlay of a million hosts visits few of them."""
+
+    def owner(self, key: Id) -> Id: ...
 
 
 class Geometry(ABC, Generic[P]):
@@ -96,7 +119,7 @@ class Geometry(ABC, Generic[P]):
     routes_by_distance: ClassVar[bool] = False
 
     def __init__(self, me: Contact, parameters: P, overlay: Overlay) -> None:
-        self.me = me
+        self.me = me  # a geometry may replace it, to carry its own `state`
         self.parameters = parameters
         self.overlay = overlay
 
@@ -106,6 +129,11 @@ class Geometry(ABC, Generic[P]):
     @abstractmethod
     def distance(key: Id, host: Contact) -> int:
         """Ranks the hosts for a key: the least is its owner, and the next are its other holders."""
+
+    @staticmethod
+    def position(host: Contact) -> Id:
+        """A key that the host owns."""
+        return host.id
 
     def progress(self, key: Id, host: Contact, previous: Id | None) -> int:
         """How far a lookup still has to go once it is at `host`. Each of `next_hops` has less."""
@@ -129,6 +157,14 @@ class Geometry(ABC, Generic[P]):
         return {c.id: c for section in self.sections().values() for c in section}.values()
 
     @abstractmethod
+    def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
+        """Divide a broadcast's scope, or with None the whole overlay, among hosts of the table.
+
+        Each gets a smaller scope to divide in turn. Should one be dead, its scope goes to the
+        owner of its position, who may lie outside that scope.
+        """
+
+    @abstractmethod
     def heard(self, host: Contact) -> None:
         """A host of the overlay has just called us, or answered."""
 
@@ -149,7 +185,10 @@ class Geometry(ABC, Generic[P]):
 
     @abstractmethod
     async def announce(self) -> None:
-        """The second half: return once lookups of this host's keys arrive here."""
+        """The second half: return once lookups of this host's keys arrive here.
+
+        Those that arrive sooner wait for this to return, so it must not wait for a lookup.
+        """
 
     @abstractmethod
     async def upkeep(self) -> None:
@@ -161,7 +200,7 @@ class Geometry(ABC, Generic[P]):
 
     @abstractmethod
     async def merge(self, stranger: Contact) -> None:
-        """Another host believes that it owns our position: two overlays have to become one."""
+        """Another host believes that it owns our `position`: two overlays must become one."""
 
     async def leave(self) -> None:
         """Hand over whatever must be, before the neighbours are told goodbye."""
@@ -172,3 +211,13 @@ class Geometry(ABC, Generic[P]):
     @abstractmethod
     def check(cls, hosts: Sequence[Snapshot], parameters: P) -> Iterator[str]:
         """Each way in which the tables of all live hosts fall short of a converged overlay."""
+
+    @classmethod
+    def converged(cls, hosts: Sequence[Contact], parameters: P, random: Random) -> Converged:
+        """Ideal tables for these hosts, to count hops in overlays too large to simulate."""
+        raise BadInput("this overlay cannot build its tables without a network")
+
+    @classmethod
+    def expected_hops(cls, size: int, parameters: P) -> float | None:
+        """The mean that theory predicts, if it does."""
+        return None

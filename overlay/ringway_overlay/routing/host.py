@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable
 from random import Random
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote
 from ringway_overlay.routing import messages
+from ringway_overlay.routing.broadcast import Broadcaster
 from ringway_overlay.routing.geometry import Snapshot
 from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.liveness import Liveness
@@ -27,6 +29,7 @@ Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 _WAYS_IN = 8
+_MEASURING = 4  # acknowledgement timeouts
 
 
 class HostRouter:
@@ -36,6 +39,8 @@ class HostRouter:
         self.serving_since: float | None = None
         self.resumed = False  # it has been a host before, and forgot all that was in memory
         self.stranded = False  # the last host to drop out of the table did not say goodbye
+        self.frozen = False
+        self.upkeep = trio.CancelScope()
         self.merger = Merger(endpoint)
         self._endpoint = endpoint
         self._nursery = nursery
@@ -45,11 +50,13 @@ class HostRouter:
         self.geometry = kind(endpoint.contact, kind.parameters_type.parse(network.parameters), self)
         self.neighbourhood = Neighbourhood(self.geometry)
         self._lookups = Lookups(self.geometry, self.ask, self._heard)
+        self.broadcaster = Broadcaster(self.geometry, self.ask)
         endpoint.calls.on_left.append(self._on_left)
         self._handlers |= {
             messages.FORWARD: self._lookups.on_forward,
             messages.NEXT_HOPS: self._lookups.on_next_hops,
             messages.NEAREST: self._lookups.on_nearest,
+            messages.BROADCAST: self.broadcaster.on_broadcast,
             messages.PROBE: self._on_probe,
             messages.GOODBYE: lambda by, _: self._on_left(by),
             messages.LOOKUP: self._on_lookup,
@@ -68,7 +75,7 @@ class HostRouter:
         return Route.of(key, await self._route(key))
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
-        search = functools.partial(self._lookups.nearest, key, count)
+        search = functools.partial(self._lookups.nearest, key, count, patient=True)
         return await persist(search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found")
 
     def known_hosts(self) -> list[Contact]:
@@ -85,9 +92,11 @@ class HostRouter:
         return self._endpoint.world.random
 
     def serve(
-        self, method: Method[Request, Reply], handler: Callable[[Contact, Request], Reply]
+        self,
+        method: Method[Request, Reply],
+        handler: Callable[[Contact, Request], Reply | Awaitable[Reply]],
     ) -> None:
-        def handle(by: Remote, request: Request) -> Reply:
+        def handle(by: Remote, request: Request) -> Reply | Awaitable[Reply]:
             self._heard(by.contact)
             return handler(by.contact, request)
 
@@ -115,7 +124,20 @@ class HostRouter:
         return (await self._lookups.route(key, via)).owner
 
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
-        return await self._lookups.nearest(key, count, via)
+        return await self._lookups.nearest(key, count, via, patient=False)
+
+    async def measure(self, host: Contact) -> float:
+        endpoint = self._endpoint
+        if endpoint.round_trip(host.id) == math.inf:
+            with (
+                trio.move_on_after(_MEASURING * endpoint.patience(None)),
+                contextlib.suppress(Error),
+            ):
+                await endpoint.ping(host)
+        return endpoint.round_trip(host.id)
+
+    def last_heard(self, host: Id) -> float:
+        return self._endpoint.last_heard(host)
 
     def suspect(self, contact: Contact) -> None:
         self._liveness.suspect(contact)
@@ -126,6 +148,10 @@ class HostRouter:
     def neighbours_changed(self) -> None:
         self.neighbourhood.update()
 
+    def moved(self) -> None:
+        if self.serving_since is not None:
+            self.serving_since = trio.current_time()
+
     # For joining and leaving
 
     def start_serving(self) -> None:
@@ -133,6 +159,14 @@ class HostRouter:
         self._lookups.joining = False
         for method, handler in self._handlers.items():
             self._endpoint.calls.serve(method, handler)
+
+    def finish_joining(self) -> None:
+        self._lookups.joined.set()
+
+    def freeze(self) -> None:
+        """Leave the table as it is from now on, to measure routing with no repair."""
+        self.frozen = True
+        self.upkeep.cancel()
 
     def stop_serving(self) -> None:
         if self.serving_since is not None:
@@ -146,13 +180,16 @@ class HostRouter:
 
     def _heard(self, host: Contact) -> None:
         self._liveness.revive(host.id)
-        self.geometry.heard(host)
+        if not self.frozen:
+            self.geometry.heard(host)
 
     def _on_left(self, peer: Remote) -> None:
         if peer.is_host and self.serving_since is not None:
             self._liveness.bury(peer.contact, left=True)
 
     def _on_gone(self, host: Contact, left: bool) -> None:
+        if self.frozen:
+            return
         was_alone = not self.geometry.neighbours()
         self.geometry.lost(host)
         if not was_alone:

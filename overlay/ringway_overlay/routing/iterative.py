@@ -76,26 +76,29 @@ class Search:
             rest = (each.state in (_State.ANSWERED, _State.OVERDUE) for each in ranked[1:width])
             return ranked[0].state is _State.ANSWERED and all(rest)
 
-        best, *_ = await self._run(NEXT_HOPS, next_hops, [start], width, rank, finished)
+        best, *_ = await self._run(NEXT_HOPS, next_hops, start, width, rank, finished)
         if best.referred:
             raise Unavailable("the hosts near the key disagree about its owner")
         return Arrival(best.host, best.path, self._requests, self._timeouts)
 
-    async def nearest(self, starts: Iterable[Contact], count: int) -> list[Contact]:
+    async def nearest(self, start: Contact, count: int, *, patient: bool) -> list[Contact]:
         def rank(host: Contact, _: Id | None) -> int:
             return self._geometry.distance(self._key, host)
 
-        def finished(ranked: list[_Candidate]) -> bool:
-            return all(each.state is _State.ANSWERED for each in ranked[:count])
+        def best(ranked: list[_Candidate]) -> list[_Candidate]:
+            return [each for each in ranked if patient or each.state is not _State.OVERDUE][:count]
 
-        ranked = await self._run(NEAREST, nearest, starts, count, rank, finished)
-        return [each.host for each in ranked[:count]]
+        def finished(ranked: list[_Candidate]) -> bool:
+            return {each.state for each in best(ranked)} == {_State.ANSWERED}
+
+        ranked = await self._run(NEAREST, nearest, start, count, rank, finished)
+        return [each.host for each in best(ranked)]
 
     async def _run(
         self,
         method: Method[Query, Referral],
         answer: Callable[[Geometry[Any], Query], Referral],
-        starts: Iterable[Contact],
+        start: Contact,
         width: int,
         rank: Callable[[Contact, Id | None], int],
         finished: Callable[[list[_Candidate]], bool],
@@ -123,7 +126,7 @@ class Search:
                 consider(referral.contacts, candidate.path)
             self._changed.notify()
 
-        consider(starts, ())
+        consider([start], ())
         async with open_background() as nursery:
             while ranked := sorted(self._candidates.values(), key=lambda each: each.rank):
                 for candidate in ranked[:width]:

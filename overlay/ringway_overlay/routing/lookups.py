@@ -1,7 +1,9 @@
 """A host's lookups: its own, by either driver, and its part in those of others."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from typing import Any
+
+import trio
 
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Remote
@@ -13,7 +15,8 @@ from ringway_overlay.routing.router import Ask
 
 class Lookups:
     def __init__(self, geometry: Geometry[Any], ask: Ask, heard: Callable[[Contact], None]) -> None:
-        self.joining = True
+        self.joining = True  # in no table yet
+        self.joined = trio.Event()  # until then, it claims no key: others may not know of it
         self._geometry = geometry
         self._ask = ask
         self._heard = heard
@@ -28,28 +31,41 @@ class Lookups:
         # Others may still list an earlier run of this host.
         return await self._ask(via, FORWARD, Forward(key, 0, (geometry.me.id,) * self.joining))
 
-    async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
+    async def nearest(
+        self, key: Id, count: int, via: Contact | None = None, *, patient: bool
+    ) -> list[Contact]:
+        """Unless `patient`, a host that is overdue is left out, though it may be alive."""
         start = via or self._geometry.me
-        if self._recursive or not self._geometry.routes_by_distance:
+        if not self._geometry.routes_by_distance:
             start = (await self.route(key, via)).owner
-        return await self._search(key).nearest([start], count)
+        return await self._search(key).nearest(start, count, patient=patient)
 
     async def on_forward(self, sender: Remote, request: Forward) -> Arrival:
         self._check_on(request.dead, sender)
         if request.hops:
             self._heard(sender.contact)
         previous = sender.id if request.hops else None
-        return await recursive.forward(
-            self._geometry, self._ask, request.key, previous, request.hops, request.dead
-        )
+        key, dead = request.key, request.dead
+        if self._would_claim_too_soon(key, previous, dead):
+            await self.joined.wait()
+        return await recursive.forward(self._geometry, self._ask, key, previous, request.hops, dead)
 
-    def on_next_hops(self, sender: Remote, query: Query) -> Referral:
+    def on_next_hops(self, sender: Remote, query: Query) -> Referral | Awaitable[Referral]:
+        async def once_joined() -> Referral:
+            await self.joined.wait()
+            return iterative.next_hops(self._geometry, query)
+
         self._note(sender, query)
+        if self._would_claim_too_soon(query.key, query.previous, query.dead):
+            return once_joined()
         return iterative.next_hops(self._geometry, query)
 
     def on_nearest(self, sender: Remote, query: Query) -> Referral:
         self._note(sender, query)
         return iterative.nearest(self._geometry, query)
+
+    def _would_claim_too_soon(self, key: Id, previous: Id | None, dead: Container[Id]) -> bool:
+        return not self.joined.is_set() and not any(self._geometry.next_hops(key, previous, dead))
 
     def _search(self, key: Id) -> iterative.Search:
         return iterative.Search(self._geometry, self._ask, key, joining=self.joining)

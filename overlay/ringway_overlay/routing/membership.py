@@ -60,10 +60,16 @@ async def open_host_router(
                 await trio.sleep(_SAVE_PERIOD)
                 await save_addresses()
 
+        async def keep_up() -> None:
+            with router.upkeep:
+                async with open_nursery() as tasks:
+                    tasks.start_soon(router.merger.run, router.geometry)
+                    await router.geometry.upkeep()
+
+        router.finish_joining()
         await save_addresses()
         async with open_background() as upkeep:
-            upkeep.start_soon(router.geometry.upkeep)
-            upkeep.start_soon(router.merger.run, router.geometry)
+            upkeep.start_soon(keep_up)
             upkeep.start_soon(keep_saving)
             yield router
         await _leave(endpoint, router)

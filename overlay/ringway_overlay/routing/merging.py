@@ -49,13 +49,12 @@ class Merger:
                     await self._try(address, geometry)
 
     async def _try(self, address: str, geometry: Geometry[Any]) -> None:
-        me = geometry.me.id
         with trio.move_on_after(max(1.0, _TRIES * self._endpoint.patience(None))) as silence:
             host = await self._endpoint.discover(address)
         if silence.cancelled_caught:
             return
-        owner = await geometry.overlay.owner(me, via=host)
-        if owner.id != me:
+        owner = await geometry.overlay.owner(geometry.position(geometry.me), via=host)
+        if owner.id != geometry.me.id:
             await geometry.merge(owner)
             self._pace.hurry()
         self._lost.pop(address, None)

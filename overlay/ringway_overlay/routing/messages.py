@@ -67,7 +67,15 @@ class Holders(Message, frozen=True):
     count: Annotated[int, Meta(ge=1, le=MAX_HOLDERS)]
 
 
+class Broadcast(Message, frozen=True):
+    number: int
+    topic: str
+    payload: bytes
+    scope: bytes | None
+
+
 # Between hosts
+BROADCAST = Method("broadcast", Broadcast, int, right=HOST, idempotent=True)
 FORWARD = Method("forward", Forward, Arrival, right=HOST, idempotent=True)
 NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
 NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True)

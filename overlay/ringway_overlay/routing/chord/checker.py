@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from ringway_overlay.routing.chord.table import PREDECESSORS, ChordParameters
+from ringway_overlay.routing.circle import Circle
 from ringway_overlay.routing.geometry import Snapshot
 
 
 def check_ring(hosts: Sequence[Snapshot], parameters: ChordParameters) -> Iterator[str]:
-    ring = sorted(hosts, key=lambda each: each.host.id)
+    circle = Circle([each.host for each in hosts])
     lists = {"successors": (1, parameters.successors), "predecessors": (-1, PREDECESSORS)}
-    for place, snapshot in enumerate(ring):
+    for snapshot in hosts:
         for name, (direction, length) in lists.items():
-            steps = range(1, min(length, len(ring) - 1) + 1)
-            expected = [ring[(place + direction * step) % len(ring)].host for step in steps]
-            if snapshot.sections[name] != expected:
+            if snapshot.sections[name] != circle.beside(snapshot.host.id, direction, length):
                 yield f"{snapshot.host.id.short} has the wrong {name}"

@@ -8,7 +8,9 @@ them, so changes spread at once and the periodic round can be slow.
 
 import contextlib
 import itertools
+import math
 from collections.abc import Container, Iterable, Iterator, Sequence
+from random import Random
 from types import NoneType
 
 from ringway_overlay.access import HOST
@@ -17,8 +19,10 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import SPACE, Id
 from ringway_overlay.link import Contact, Method, Unreachable
 from ringway_overlay.routing.chord.checker import check_ring
-from ringway_overlay.routing.chord.table import ChordParameters, Ring, clockwise, within
-from ringway_overlay.routing.geometry import Geometry, Overlay, Snapshot
+from ringway_overlay.routing.chord.ideal import IdealRing
+from ringway_overlay.routing.chord.table import ChordParameters, Ring
+from ringway_overlay.routing.circle import clockwise, divide_arc, within
+from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
@@ -73,6 +77,9 @@ class Chord(Geometry[ChordParameters]):
             "fingers": list(fingers),
         }
 
+    def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
+        return divide_arc(self.me, self.contacts(), scope)
+
     def heard(self, host: Contact) -> None:
         """Chord's table is set by position alone."""
 
@@ -120,6 +127,17 @@ class Chord(Geometry[ChordParameters]):
     @classmethod
     def check(cls, hosts: Sequence[Snapshot], parameters: ChordParameters) -> Iterator[str]:
         return check_ring(hosts, parameters)
+
+    @classmethod
+    def converged(
+        cls, hosts: Sequence[Contact], parameters: ChordParameters, random: Random
+    ) -> Converged:
+        return IdealRing(hosts, parameters)
+
+    @classmethod
+    def expected_hops(cls, size: int, parameters: ChordParameters) -> float:
+        """The paper's estimate, in which the successor list saves the last few hops."""
+        return max(math.log2(size / parameters.successors) / 2, 0) + 1 - 1 / size
 
     async def _stabilise(self) -> None:
         """Move to the nearest live host that follows us, and copy its list."""

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ringway_overlay.identity import BITS, SPACE, Id
 from ringway_overlay.link.contact import Contact
+from ringway_overlay.routing.circle import clockwise, within
 from ringway_overlay.routing.geometry import Parameters
 
 # The paper keeps one. A few more let a host know which keys it holds a copy of.
@@ -16,15 +17,6 @@ PREDECESSORS = 6
 
 class ChordParameters(Parameters, frozen=True, kw_only=True):
     successors: Annotated[int, Meta(ge=1, le=128)] = 20  # the paper's 2 log2(1,000)
-
-
-def clockwise(start: int, end: int) -> int:
-    return (end - start) % SPACE
-
-
-def within(key: int, after: int, up_to: int) -> bool:
-    """Whether the key is in the arc (after, up_to]."""
-    return 0 < clockwise(after, key) <= clockwise(after, up_to)
 
 
 class Ring:

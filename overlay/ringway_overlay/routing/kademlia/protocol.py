@@ -8,18 +8,22 @@ far buckets are filled from what others say, which spares a handshake for each e
 import contextlib
 import heapq
 import itertools
+import math
 from collections.abc import Container, Iterable, Iterator, Sequence
+from random import Random
 from types import NoneType
 
 import trio
 
+from ringway_overlay import codec
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link import Contact, Method
-from ringway_overlay.routing.geometry import Geometry, Overlay, Snapshot
+from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
 from ringway_overlay.routing.kademlia.checker import check_buckets
-from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters
+from ringway_overlay.routing.kademlia.ideal import IdealBuckets
+from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters, bucket_of
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
@@ -47,7 +51,7 @@ class Kademlia(Geometry[KademliaParameters]):
         return key ^ host.id
 
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
-        return self._table.next_hops(key, dead)
+        return self._table.next_hops(key, previous, dead)
 
     def neighbours(self) -> list[Contact]:
         return self._table.nearest()
@@ -58,6 +62,14 @@ class Kademlia(Geometry[KademliaParameters]):
 
     def contacts(self) -> Iterable[Contact]:
         return self._table
+
+    def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
+        """A scope is a subtree. One host of each bucket inside it takes that bucket's subtree."""
+        root, height = codec.decode(scope, tuple[Id, int]) if scope else (self.me.id, BITS)
+        for index, bucket in self._table.buckets.items():
+            if inside := [host for host in bucket.values() if bucket_of(host.id, root) < height]:
+                child = max(inside, key=self._table.last_heard)
+                yield child, codec.encode((child.id, min(index, height)))
 
     def heard(self, host: Contact) -> None:
         if host.id != self.me.id:
@@ -114,6 +126,17 @@ class Kademlia(Geometry[KademliaParameters]):
     @classmethod
     def check(cls, hosts: Sequence[Snapshot], parameters: KademliaParameters) -> Iterator[str]:
         return check_buckets(hosts, parameters)
+
+    @classmethod
+    def converged(
+        cls, hosts: Sequence[Contact], parameters: KademliaParameters, random: Random
+    ) -> Converged:
+        return IdealBuckets(hosts, parameters, random)
+
+    @classmethod
+    def expected_hops(cls, size: int, parameters: KademliaParameters) -> float:
+        """Cai and Devroye's ln n / H(k), for large networks."""
+        return math.log(size) / sum(1 / n for n in range(1, parameters.k + 1))
 
     async def _meet_neighbours(self, via: Contact | None = None) -> None:
         await self.overlay.nearest(self.me.id, self.parameters.k + 1, via)

@@ -98,7 +98,7 @@ class Buckets:
             del self.buckets[index]
         return True
 
-    def next_hops(self, key: Id, dead: Container[Id]) -> Iterator[Contact]:
+    def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         """The hosts nearer to the key than we are: those in a bucket where it differs from us."""
         difference = self.me ^ key
         for index in sorted(self.buckets, reverse=True):

@@ -1,0 +1,70 @@
+"""Reaching every host with about one message each, along a tree that the geometry shapes."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.link import Contact, Remote, Unreachable
+from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.messages import BROADCAST, Broadcast
+from ringway_overlay.routing.router import Ask
+from ringway_overlay.world import open_nursery
+
+_REMEMBERED = 1024
+_STAND_INS = 3
+
+
+class Broadcaster:
+    """Best effort: it goes round dead hosts, but one that dies part-way may lose its branch."""
+
+    def __init__(self, geometry: Geometry[Any], ask: Ask) -> None:
+        self.listeners: dict[str, Callable[[bytes], None]] = {}  # by topic
+        self.sent = 0
+        self._geometry = geometry
+        self._ask = ask
+        self._seen: dict[int, set[bytes | None]] = {}  # the scopes of each broadcast
+
+    async def send(self, topic: str, payload: bytes) -> int:
+        """Return how many hosts it reached, this one included."""
+        number = self._geometry.overlay.random.getrandbits(62)
+        return await self._spread(Broadcast(number, topic, payload, None))
+
+    async def on_broadcast(self, _: Remote, message: Broadcast) -> int:
+        return await self._spread(message)
+
+    async def _spread(self, message: Broadcast) -> int:
+        scopes = self._seen.setdefault(message.number, set())
+        if len(self._seen) > _REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        if message.scope in scopes:
+            return 0
+        reached = [0 if scopes else 1]
+        if not scopes and (listener := self.listeners.get(message.topic)):
+            listener(message.payload)
+        scopes.add(message.scope)
+
+        async def pass_on(child: Contact, scope: bytes) -> None:
+            with contextlib.suppress(Unavailable):
+                reached.append(
+                    await self._hand(child, msgspec.structs.replace(message, scope=scope))
+                )
+
+        async with open_nursery() as nursery:
+            for child, scope in self._geometry.children(message.scope):
+                nursery.start_soon(pass_on, child, scope)
+        return sum(reached)
+
+    async def _hand(self, child: Contact, message: Broadcast) -> int:
+        geometry, position = self._geometry, self._geometry.position(child)
+        for _ in range(_STAND_INS):
+            if child.id == geometry.me.id:
+                return await self._spread(message)
+            try:
+                self.sent += 1
+                return await self._ask(child, BROADCAST, message)
+            except Unreachable:
+                child = await geometry.overlay.owner(position)
+        return 0
