@@ -1,7 +1,7 @@
 """A host's part in the directory: keeping leases, and matching them with the other side's."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
@@ -12,6 +12,7 @@ import trio
 from ringway.directory.protocol import (
     COPIES,
     LIFETIME,
+    MAX_LEASES,
     SETTLING,
     LeaseKey,
     Listing,
@@ -22,6 +23,8 @@ from ringway.directory.protocol import (
     key_of,
 )
 from ringway_overlay.access import Chain
+from ringway_overlay.errors import TooLarge
+from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Remote
 from ringway_overlay.routing import HostRouter
 
@@ -42,14 +45,25 @@ class _Shelf(Generic[T]):
     def __init__(self, random: Random) -> None:
         self.entries: dict[LeaseKey, _Entry[T]] = {}
         self.version = random.getrandbits(48) + 1  # so that a restart repeats none
+        self._held: Counter[Id] = Counter()
 
     def put(self, entry: _Entry[T]) -> None:
-        before = self.entries.pop(entry.listing.key, None)
-        self.entries[entry.listing.key] = entry
-        self.version += before is None or before.listing != entry.listing
+        listing = entry.listing
+        before = self.entries.pop(listing.key, None)
+        if before is None:
+            if self._held[listing.owner.id] >= MAX_LEASES:
+                raise TooLarge(f"a peer has at most {MAX_LEASES:,} leases of a kind at one place")
+            self._held[listing.owner.id] += 1
+        self.entries[listing.key] = entry
+        self.version += before is None or before.listing != listing
 
     def remove(self, key: LeaseKey) -> None:
-        self.version += self.entries.pop(key, None) is not None
+        if self.entries.pop(key, None):
+            self.version += 1
+            owner = key[0]
+            self._held[owner] -= 1
+            if not self._held[owner]:
+                del self._held[owner]
 
     def expire(self, now: float) -> None:
         while self.entries and (oldest := next(iter(self.entries.values()))).expires < now:
@@ -90,7 +104,8 @@ class Holder(Generic[T]):
             matches = [e.listing for e in theirs.entries.values() if self._meet(meaning, e.meaning)]
         rivals = router.neighbourhood.rivals(key_of(request.place), COPIES, SETTLING)
         veteran = router.serving_since is not None and now > router.serving_since + SETTLING
-        return Registered(theirs.version, matches, rivals, veteran, router.resumed and not veteran)
+        amnesiac = router.resumed and not veteran
+        return Registered(theirs.version, matches, rivals, veteran, amnesiac, router.cut_off)
 
     def _withdraw(self, side: Side, owner: Remote, request: Withdraw) -> None:
         self._shelves[side, request.place].remove((owner.id, request.number))

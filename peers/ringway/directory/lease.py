@@ -1,18 +1,19 @@
 """A lease as its owner sees it, across all of its places."""
 
+import math
 from collections.abc import Callable, Sequence
 from random import Random
 
 import trio
 
-from ringway.directory.protocol import LIFETIME, SETTLING, LeaseKey, Listing, Register, Side
+from ringway.directory.protocol import LIFETIME, LeaseKey, Listing, Register, Side
 from ringway.directory.registration import Context, Registration
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Calls
 from ringway_overlay.routing import Router
 from ringway_overlay.world import Signal, open_nursery
 
-PATIENCE = 2 * LIFETIME  # for a directory that cannot be reached
+_PATIENCE = 2 * LIFETIME  # for a directory that cannot be reached
 
 
 class Lease:
@@ -20,7 +21,6 @@ class Lease:
         self.number = number
         self.changed = Signal()
         self._registrations = registrations
-        self._began = trio.current_time()
         self._scope = trio.CancelScope()
 
     @property
@@ -36,8 +36,7 @@ class Lease:
     @property
     def settled(self) -> bool:
         """Whether each live match has been found, or else will find us before it relies on that."""
-        fresh = trio.current_time() < self.as_of + SETTLING
-        return fresh and all(each.settled for each in self._registrations)
+        return all(each.settled for each in self._registrations)
 
     @property
     def matches(self) -> dict[LeaseKey, Listing]:
@@ -52,19 +51,20 @@ class Lease:
         errors = (each.error for each in self._registrations)
         return next((e for e in errors if e and not isinstance(e, Unavailable)), None)
 
-    def check(self) -> None:
-        """Raise if the directory refuses this lease, or has long been out of reach."""
-        if self._scope.cancel_called:
-            raise Unavailable("this peer is closed")
+    def check(self, waiting_since: float) -> None:
+        """Raise if the directory refuses this lease, or the caller has long waited to reach it."""
         if refusal := self.refusal:
             raise refusal
-        if trio.current_time() > max(self.as_of, self._began) + PATIENCE:
+        if self._scope.cancel_called:
+            raise Unavailable("this peer is closed")
+        if trio.current_time() > max(self.as_of, waiting_since) + _PATIENCE:
             cause = next((f": {each.error}" for each in self._registrations if each.error), "")
             raise Unavailable(f"the directory cannot be reached{cause}")
 
     async def wait_until_stored(self) -> None:
-        while self.as_of < self._began:
-            self.check()
+        began = trio.current_time()
+        while self.as_of == -math.inf:
+            self.check(began)
             await self.changed.wait_at_most(1.0)
 
     async def run(self, on_round: Callable[[], None]) -> None:

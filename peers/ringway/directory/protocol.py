@@ -19,6 +19,8 @@ RENEWAL = 3.0
 SETTLING = 5.0  # within this long, every live lease has been renewed at its present holders
 LIFETIME = 10.0
 
+MAX_LEASES = 1000  # of one owner, on one side, at one place
+
 _MAX_REQUEST = 256 << 10
 
 Place = Annotated[int, Meta(ge=0, lt=PLACES)]
@@ -57,6 +59,7 @@ class Registered(Message, frozen=True):
     rivals: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
     veteran: bool  # it has served for a settling period
     amnesiac: bool  # it has not, and it lost its leases in a restart
+    cut_off: bool = False  # it has lost contact with all other hosts
 
 
 class Withdraw(Message, frozen=True):

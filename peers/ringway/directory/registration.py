@@ -4,8 +4,10 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from ringway.directory import quorum
 from ringway.directory.protocol import (
@@ -43,14 +45,12 @@ class Context:
     holders: dict[int, list[Contact]] = field(default_factory=dict)  # by place, as last found
 
 
-@dataclass(slots=True)
-class _Copy:
+class _Copy(NamedTuple):
     """What one holder last told us."""
 
     holder: Contact
     time: float
-    version: int
-    matches: list[Listing]
+    reply: Registered
 
 
 class Registration:
@@ -58,12 +58,21 @@ class Registration:
         self.matches: dict[LeaseKey, Listing] = {}
         self.as_of = -math.inf  # when the last round that stored the lease began
         self.stored_since = math.inf  # with no lapse between
-        self.settled = False  # since then, every live match has been found or has found us
         self.error: Error | None = None  # of the last round
         self._context = context
         self._side = side
         self._request = request
         self._copies: dict[Id, _Copy] = {}
+        self._last_listed: dict[LeaseKey, float] = {}
+        self._settled = False
+        self._settles_at = math.inf  # even if no reading is complete
+        self._last_cut_off = -math.inf
+
+    @property
+    def settled(self) -> bool:
+        """Whether each live match has been found, or else will find us before it relies on that."""
+        fresh = trio.current_time() < self.as_of + SETTLING
+        return self._settled and fresh and not self._context.router.cut_off
 
     async def run(self, on_round: Callable[[], None]) -> None:
         while True:
@@ -74,7 +83,8 @@ class Registration:
             except Error as error:
                 self.error = error
             on_round()
-            await trio.sleep_until(began + (RENEWAL if self.settled and not self.error else _RETRY))
+            hurried = isinstance(self.error, Unavailable) or not (self.error or self._settled)
+            await trio.sleep_until(began + (_RETRY if hurried else RENEWAL))
 
     def withdraw(self) -> None:
         async def tell(holder: Contact) -> None:
@@ -86,24 +96,50 @@ class Registration:
             self._context.nursery.start_soon(tell, copy.holder)
 
     async def _round(self, began: float) -> None:
-        needs_all = not self.settled or began > self.as_of + LIFETIME
+        self._settled = self.settled  # once stale, it has to be earned again
+        if began > self.as_of + SETTLING:
+            self._settles_at = math.inf
         for width in _WIDTHS:
             ranked, replies = await self._register(width)
             reading = quorum.assess(ranked, replies, all_hosts=len(ranked) < width)
-            if reading is not Reading.TOO_NARROW or not needs_all:
+            if reading is not Reading.TOO_NARROW or self._settled:
                 break
         if not quorum.is_stored(ranked, replies):
             raise Unavailable("too few of the directory's holders answered")
+        if await self._is_cut_off(replies):
+            self._last_cut_off = trio.current_time()
+            self._settled, self._settles_at = False, math.inf
+            raise Unavailable("the only host in reach has lost contact with all the others")
         now = trio.current_time()
         if now > self.as_of + LIFETIME:
-            self.stored_since, self.settled = now, False
-        complete = reading is Reading.COMPLETE
-        self.settled |= complete or began > self.stored_since + SETTLING
+            self.stored_since = now
+        # Routing takes a moment to heal, and until then may name the wrong holders.
+        complete = reading is Reading.COMPLETE and began > self._last_cut_off + SETTLING
+        self._settles_at = min(self._settles_at, now + SETTLING)
+        self._settled |= complete or began > self._settles_at
         self.as_of = began
         self._copies = {id: c for id, c in self._copies.items() if c.time > now - LIFETIME}
-        # After a doubtful reading, a lease that is missing may still be alive.
-        copies = (c for id, c in self._copies.items() if id in replies or not complete)
-        self.matches = {listing.key: listing for copy in copies for listing in copy.matches}
+        self._update_matches(replies, complete)
+
+    async def _is_cut_off(self, replies: dict[Id, Registered]) -> bool:
+        """A host on its own is its own directory, where nobody else may be looking.
+
+        It cannot tell whether the others live. A client of it can, by asking them.
+        """
+        router = self._context.router
+        if router.cut_off or not any(reply.cut_off for reply in replies.values()):
+            return router.cut_off
+        return bool(await self._ask([h for h in router.known_hosts() if h.id not in replies]))
+
+    def _update_matches(self, replies: dict[Id, Registered], complete: bool) -> None:
+        now = trio.current_time()
+        listed = {each.key: each for reply in replies.values() for each in reply.matches or ()}
+        # Unless the reading is complete, a lease that is missing from it may still be alive.
+        kept = (
+            {} if complete else {k: t for k, t in self._last_listed.items() if t > now - LIFETIME}
+        )
+        self._last_listed = kept | dict.fromkeys(listed, now)
+        self.matches = {key: self.matches[key] for key in kept} | listed
 
     async def _register(self, width: int) -> tuple[list[Id], dict[Id, Registered]]:
         """Ask the hosts that rank first. The last known holders do, if they name no other."""
@@ -146,14 +182,15 @@ class Registration:
             await changed.wait()
         while awaited and trio.current_time() < enough:
             await changed.wait_at_most(enough - trio.current_time())
-        if len(refusals) > len(replies):
+        if 2 * len(refusals) > len(holders):
             raise refusals[0]
         return dict(replies)
 
     async def _register_at(self, holder: Contact, on_overdue: Callable[[], None]) -> Registered:
-        copy, ours = self._copies.get(holder.id), self._request
-        request = Register(ours.place, ours.number, ours.content, copy.version if copy else 0)
+        copy = self._copies.get(holder.id)
+        request = replace(self._request, seen=copy.reply.version) if copy else self._request
         reply = await self._context.calls.call(holder, self._side.register, request, on_overdue)
-        matches = copy.matches if copy and reply.matches is None else reply.matches
-        self._copies[holder.id] = _Copy(holder, trio.current_time(), reply.version, matches or [])
+        if copy and reply.matches is None:
+            reply = replace(reply, matches=copy.reply.matches)
+        self._copies[holder.id] = _Copy(holder, trio.current_time(), reply)
         return reply

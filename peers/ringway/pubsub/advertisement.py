@@ -6,7 +6,8 @@ from typing import Self
 
 from ringway.content import Pattern, Selector
 from ringway.pubsub.events import Attributes, Data
-from ringway.pubsub.publisher import Offering, Publisher
+from ringway.pubsub.offering import Offering
+from ringway.pubsub.publisher import Publisher
 from ringway_overlay.errors import BadInput
 
 _MAX_NAMED = 16  # advertisements that name a first token; after these, one covers everything
@@ -21,6 +22,8 @@ class Advertisement:
         self._offering: Offering | None = None
 
     async def __aenter__(self) -> Self:
+        if self._offering:
+            raise BadInput("this advertisement is already entered")
         offering = self._publisher.advertise(self._selector)
         try:
             await offering.lease.wait_until_stored()
@@ -49,7 +52,7 @@ class Advertisement:
         checked = self._publisher.check(subject, attributes)
         if not self._selector.matches(subject, checked):
             raise BadInput(f"this event on {subject} is outside the advertisement {self._selector}")
-        await self._publisher.publish(subject, checked, data)
+        await self._publisher.publish(self._offering, subject, checked, data)
 
     async def publish_many(self, events: Iterable[tuple[str, Attributes | None, Data]]) -> None:
         """Publish in order. If one event is refused, those before it have been published."""
@@ -63,15 +66,16 @@ class Automatic:
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
         self._offerings: list[Offering] = []
-        self._latest: Pattern | None = None
+        self._latest: Offering | None = None  # stored, and likely to cover the next event too
 
     async def publish(self, subject: str, attributes: Attributes | None, data: Data) -> None:
         checked = self._publisher.check(subject, attributes)
-        if not (self._latest and self._latest.matches(subject)):
+        offering = self._latest
+        if not (offering and offering.selector.pattern.matches(subject)):
             offering = self._covering(subject)
             await offering.lease.wait_until_stored()
-            self._latest = offering.selector.pattern
-        await self._publisher.publish(subject, checked, data)
+            self._latest = offering
+        await self._publisher.publish(offering, subject, checked, data)
 
     def _covering(self, subject: str) -> Offering:
         for offering in self._offerings:

@@ -6,12 +6,13 @@ from typing import Any
 
 import msgspec
 
+from ringway.pubsub.protocol import Published
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Error, Malformed
+from ringway_overlay.errors import BadInput, Error, Malformed, TooLarge
 from ringway_overlay.identity import Id
 
 MAX_DATA = 16 << 20
-MAX_ATTRIBUTES = 512 << 10  # encoded
+MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
 
 Attributes = Mapping[str, Any]
 Data = bytes | bytearray | memoryview
@@ -59,8 +60,9 @@ def as_received(attributes: Attributes | None) -> dict[str, Any]:
     if not isinstance(attributes, Mapping):
         raise BadInput(f"attributes are a mapping, not {type(attributes).__name__}")
     try:
+        plain = msgspec.to_builtins(attributes, builtin_types=(bytes, bytearray), enc_hook=_as_base)
         # As deeply nested as in a batch.
-        return codec.decode(codec.encode([[dict(attributes)]]), list[list[dict[str, Any]]])[0][0]
+        return codec.decode(codec.encode([[plain]]), list[list[dict[str, Any]]])[0][0]
     except (TypeError, UnicodeError) as error:
         raise BadInput(f"bad attribute: {error}") from None
     except (Malformed, RecursionError):
@@ -68,3 +70,32 @@ def as_received(attributes: Attributes | None) -> dict[str, Any]:
             "bad attribute: names are text, integers fit 64 bits, "
             f"and values nest at most {codec.MAX_DEPTH - 3} deep"
         ) from None
+
+
+def _as_base(value: object) -> object:
+    """A NumPy float, say, travels as the built-in type that it extends."""
+    match value:
+        case Mapping():
+            return dict(value)
+        case float():
+            return float.__float__(value)
+        case int():
+            return int.__int__(value)
+        case str():
+            return str.__str__(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
+
+
+def encode(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
+    """An event as an item of a batch, if it is within the limits."""
+    if not isinstance(data, Data):
+        raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
+    if len(data := bytes(data)) > MAX_DATA:
+        raise TooLarge(f"an event's data is at most {MAX_DATA:,} bytes, not {len(data):,}")
+    try:
+        item = codec.encode(Published(seq, subject, attributes, data))
+    except UnicodeError as error:
+        raise BadInput(f"bad attribute: {error}") from None
+    if len(item) - len(data) > MAX_ATTRIBUTES:
+        raise TooLarge(f"an event's subject and attributes are at most {MAX_ATTRIBUTES:,} bytes")
+    return item

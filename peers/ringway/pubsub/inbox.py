@@ -1,7 +1,7 @@
 """The bounded queue between a subscription's feeds and the program that reads it."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import trio
 
@@ -10,30 +10,34 @@ from ringway_overlay.errors import Error
 from ringway_overlay.world import Signal
 
 CAPACITY = 4 << 20
-EVENT_OVERHEAD = 400  # roughly what Python spends on an event and its dict
 
+_OVERHEAD = 400  # roughly what Python spends on an event and its dict
 _YIELD_EVERY = 64
 
 
 class Inbox:
     def __init__(self) -> None:
         self.taken = 0
-        self.drained = Signal()
         self._items: deque[Event | Missed] = deque()
-        self._weights: deque[tuple[int, int]] = deque()  # `taken` at a batch's end, and its weight
+        self._batches: deque[tuple[int, int]] = (
+            deque()
+        )  # `taken` at the end of each, and its weight
         self._weight = 0
         self._error: Error | None = None
         self._arrived = Signal()
+        self._drained = Signal()
 
-    @property
-    def full(self) -> bool:
-        while self._weights and self._weights[0][0] <= self.taken:
-            self._weight -= self._weights.popleft()[1]
-        return self._weight >= CAPACITY
+    async def wait_for_room(self, timeout: float) -> bool:
+        if self._weight >= CAPACITY:
+            with trio.move_on_after(timeout):
+                while self._weight >= CAPACITY:
+                    await self._drained.wait()
+        return self._weight < CAPACITY
 
-    def add(self, items: Iterable[Event | Missed], weight: int) -> None:
+    def add(self, items: Sequence[Event | Missed], size: int = 0) -> None:
+        weight = size + _OVERHEAD * len(items)
         self._items.extend(items)
-        self._weights.append((self.taken + len(self._items), weight))
+        self._batches.append((self.taken + len(self._items), weight))
         self._weight += weight
         self._arrived.notify()
 
@@ -52,9 +56,7 @@ class Inbox:
                 raise self._error
             await self._arrived.wait()
         item = self._items.popleft()
-        self.taken += 1
-        if self._weights and self._weights[0][0] == self.taken:
-            self.drained.notify()
+        self._count_taken(1)
         if isinstance(item, Missed):
             raise item
         return item
@@ -66,6 +68,11 @@ class Inbox:
         while items and isinstance(event := items[0], Event):
             events.append(event)
             items.popleft()
-        self.taken += len(events) - 1
-        self.drained.notify()
+        self._count_taken(len(events) - 1)
         return events
+
+    def _count_taken(self, count: int) -> None:
+        self.taken += count
+        while self._batches and self._batches[0][0] <= self.taken:
+            self._weight -= self._batches.popleft()[1]
+            self._drained.notify()

@@ -12,8 +12,17 @@ import trio
 from ringway.content import Selector, check_subject
 from ringway.directory import LIFETIME
 from ringway.pubsub.events import Event, Missed
-from ringway.pubsub.inbox import EVENT_OVERHEAD, Inbox
-from ringway.pubsub.protocol import PUB, Accept, Batch, Farewell, Gap
+from ringway.pubsub.inbox import Inbox
+from ringway.pubsub.protocol import (
+    LAST_SEQ,
+    PUB,
+    RECEIPT_PERIOD,
+    Accept,
+    Batch,
+    Farewell,
+    Gap,
+    Receipt,
+)
 from ringway.pubsub.rights import Permission
 from ringway_overlay import codec
 from ringway_overlay.errors import Error, Malformed
@@ -21,7 +30,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Remote, Stream
 
 _MAX_SOURCES = 10_000  # publishers that are remembered though they have no feed
-_PROGRESS_PERIOD = 1.0
+_TIME_TO_NOTICE = 2 * LIFETIME  # that we are cut off, after the first link has failed
 _TIME_TO_RETURN = 2 * LIFETIME
 
 
@@ -31,13 +40,15 @@ class _Source:
 
     id: Id
     received: int = 0  # the last seq
+    accounted: int = 0  # events that were received, or counted as missed
     feeds: int = 0
-    doubt_until: float = math.inf  # unless it has a feed by then, it left while we were away
+    broke_at: float | None = None  # when its last feed ended, unless that was in good order
+    doubt_until: float | None = None  # unless it has a feed by then, it left while we were away
 
 
 class Intake:
     def __init__(self, selector: Selector, inbox: Inbox) -> None:
-        self.entered = math.inf  # when the subscription's promise began to hold
+        self.entered: float | None = None  # when the subscription's promise began to hold
         self.accepted = 0
         self._selector = selector
         self._inbox = inbox
@@ -47,22 +58,17 @@ class Intake:
     async def run_feed(self, stream: Stream) -> None:
         source = self._source(stream.remote)
         source.feeds += 1
-        source.doubt_until = math.inf
-        scope = trio.CancelScope()
+        source.doubt_until = None
+        scope, in_good_order = trio.CancelScope(), False
         self._scopes[scope] = None
         try:
             with scope:
-                age = max(trio.current_time() - self.entered, 0.0)
-                stream.send_nowait(codec.encode(Accept(source.received, age)))
-                while True:
-                    await self._wait_for_room(stream, source)
-                    message = await stream.receive_bytes()
-                    self._accept(stream.remote, source, codec.decode(message, Batch), len(message))
-                    await stream.send(codec.encode(source.received))
+                await self._read(stream, source)
         except trio.EndOfChannel:
-            pass
+            in_good_order = True
         finally:
             source.feeds -= 1
+            source.broke_at = None if in_good_order else trio.current_time()
             del self._scopes[scope]
 
     def close(self, error: Error) -> None:
@@ -72,27 +78,32 @@ class Intake:
 
     def on_farewell(self, publisher: Remote, farewell: Farewell) -> None:
         source = self._source(publisher)
-        count = farewell.count if source.received == farewell.acknowledged else None
-        source.received = 2**62  # whatever is still on its way counts as missed
-        self._inbox.add([Missed(publisher.id, count)], EVENT_OVERHEAD)
+        if source.received == LAST_SEQ:
+            return
+        source.received = LAST_SEQ  # whatever is still on its way counts as missed
+        count = None if farewell.total is None else farewell.total - source.accounted
+        if count is None or count > 0:
+            self._inbox.add([Missed(publisher.id, count)])
 
     def on_left(self, publisher: Remote) -> None:
         source = self._sources.get(publisher.incarnation)
-        if source and source.doubt_until == math.inf:
+        if source and (source.feeds or source.broke_at is None):
             del self._sources[publisher.incarnation]
 
-    def on_lapse(self) -> None:
-        """Our lease ran out, so any publisher may have taken us for dead and gone on."""
+    def on_lapse(self, last_stored: float) -> None:
+        """Our lease ran out, so any publisher that we had may have taken us for dead."""
         for source in self._sources.values():
-            source.doubt_until = trio.current_time() + _TIME_TO_RETURN
+            broke_at = -math.inf if source.broke_at is None else source.broke_at
+            if source.feeds or source.doubt_until or broke_at > last_stored - _TIME_TO_NOTICE:
+                source.doubt_until = trio.current_time() + _TIME_TO_RETURN
 
     def settle_doubts(self) -> None:
         now = trio.current_time()
         for source in self._sources.values():
-            if source.doubt_until <= now:
-                source.doubt_until = math.inf
-                if not source.feeds:
-                    self._inbox.add([Missed(source.id, None)], EVENT_OVERHEAD)
+            if source.doubt_until and source.doubt_until <= now:
+                source.doubt_until = None
+                if not source.feeds and source.broke_at and source.received < LAST_SEQ:
+                    self._inbox.add([Missed(source.id, None)])
 
     def _source(self, publisher: Remote) -> _Source:
         if publisher.incarnation not in self._sources and len(self._sources) >= _MAX_SOURCES:
@@ -100,25 +111,33 @@ class Intake:
             self._sources.pop(next(idle, b""), None)
         return self._sources.setdefault(publisher.incarnation, _Source(publisher.id))
 
-    async def _wait_for_room(self, stream: Stream, source: _Source) -> None:
-        """Meanwhile show that the program is reading, however slowly, so as not to be skipped."""
+    async def _read(self, stream: Stream, source: _Source) -> None:
         inbox = self._inbox
-        while inbox.full:
+        age = None if self.entered is None else trio.current_time() - self.entered
+        stream.send_nowait(codec.encode(Accept(source.received, source.accounted, age)))
+        while True:
             taken = inbox.taken
-            await inbox.drained.wait_at_most(_PROGRESS_PERIOD)
-            if inbox.taken > taken and inbox.full:
-                await stream.send(codec.encode(source.received))
+            if await inbox.wait_for_room(RECEIPT_PERIOD):
+                message = await stream.receive_bytes()
+                self._accept(stream.remote, source, codec.decode(message, Batch), len(message))
+                receipt = Receipt(source.received)
+            else:  # show that we are alive, and whether the program is reading, however slowly
+                receipt = Receipt(source.received, stalled=inbox.taken == taken)
+            await stream.send(codec.encode(receipt))
 
     def _accept(self, publisher: Remote, source: _Source, batch: Batch, size: int) -> None:
+        """Take all of a batch that is new, or raise and take nothing."""
         permission, selector = Permission.of(publisher.chain, PUB), self._selector
         id, sender, received = publisher.id, publisher.chain.name, source.received
         items: list[Event | Missed] = []
+        events = missed = 0
         for item in batch:
             if item.seq <= received:
                 continue
             received = item.seq
             if isinstance(item, Gap):
                 items.append(Missed(id, item.count))
+                missed += item.count or 0
                 continue
             check_subject(item.subject)
             if not permission.unlimited:
@@ -126,7 +145,9 @@ class Intake:
             if not selector.matches(item.subject, item.attributes):
                 raise Malformed("the event does not match the subscription")
             items.append(Event(item.subject, item.attributes, item.data, id, sender, received))
+            events += 1
         source.received = received
-        self.accepted += sum(isinstance(item, Event) for item in items)
+        source.accounted += events + missed
+        self.accepted += events
         if items:
-            self._inbox.add(items, size + EVENT_OVERHEAD * len(items))
+            self._inbox.add(items, size)

@@ -1,7 +1,7 @@
 """What publishers, subscribers and the directory say to each other.
 
 A feed is a stream that the publisher opens with an `Offer`. The subscriber answers `Accept`;
-then batches of items flow one way, and the seq of the last item received flows back.
+then batches of items flow one way, and receipts flow back. Either side may end it.
 """
 
 from types import NoneType
@@ -19,7 +19,10 @@ PUB, SUB = "pub", "sub"
 ADVERTISEMENTS = Side("advertisement", right=PUB)
 SUBSCRIPTIONS = Side("subscription", right=SUB)
 
-Seq = Annotated[int, Meta(ge=0, le=2**62)]
+RECEIPT_PERIOD = 1.0
+LAST_SEQ = 2**62
+
+Seq = Annotated[int, Meta(ge=0, le=LAST_SEQ)]
 
 
 class Interest(Message, frozen=True):
@@ -47,7 +50,15 @@ class Offer(Message, frozen=True):
 
 class Accept(Message, frozen=True):
     received: Seq  # from this run of the publisher
-    age: Annotated[float, Meta(ge=0)]  # for how long the subscription's promise has held
+    accounted: Seq  # events of that run which it has got, or knows that it missed
+    age: Annotated[float, Meta(ge=0)] | None  # for how long the promise has held, if it does yet
+
+
+class Receipt(Message, frozen=True):
+    """Follows each batch, and comes every `RECEIPT_PERIOD` while the subscriber has no room."""
+
+    received: Seq
+    stalled: bool = False  # its program has taken nothing since the last one
 
 
 class Published(Message, frozen=True, tag=0):
@@ -68,11 +79,10 @@ Batch = list[Published | Gap]
 
 
 class Farewell(Message, frozen=True):
-    """The publisher is leaving, though it still owes `count` events after `acknowledged`."""
+    """The publisher is leaving, though some events are not acknowledged."""
 
     subscription: int
-    acknowledged: Seq
-    count: Seq | None
+    total: Seq | None  # what `Accept.accounted` would have come to, if that is known
 
 
 ATTACH = Method("attach", Attach, NoneType, right=SUB, idempotent=True, limit=256 << 10)

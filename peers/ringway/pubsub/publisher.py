@@ -1,37 +1,28 @@
 """A peer's publishing: one log and one order for all of its advertisements."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import trio
 
 from ringway.content import Selector, check_subject
-from ringway.directory import Directory, Lease, places_for
+from ringway.directory import Directory, places_for
 from ringway.pubsub.audience import Audience
-from ringway.pubsub.events import MAX_ATTRIBUTES, MAX_DATA, Attributes, Data, as_received
+from ringway.pubsub.events import Attributes, Data, as_received, encode
 from ringway.pubsub.feed import Feed
 from ringway.pubsub.log import Log
-from ringway.pubsub.protocol import ADVERTISEMENTS, ATTACH, PUB, SUB, Attach, Interest, Published
+from ringway.pubsub.offering import Offering
+from ringway.pubsub.protocol import ADVERTISEMENTS, ATTACH, PUB, SUB, Attach, Interest
 from ringway.pubsub.rights import Permission
 from ringway_overlay import codec
 from ringway_overlay.access import Chain
-from ringway_overlay.errors import BadInput, TooLarge, Unavailable
-from ringway_overlay.link import Calls, Remote
+from ringway_overlay.errors import BadInput, Error, Unavailable
+from ringway_overlay.link import Calls, Contact, Remote
 from ringway_overlay.routing import Router
 
 _HISTORY = 60.0  # seconds for which events are kept, room allowing, for a subscriber that returns
 _YIELD_EVERY = 64
 _POLL = 0.25
-
-
-@dataclass(eq=False)
-class Offering:
-    """An advertisement, as the publisher keeps it."""
-
-    selector: Selector
-    lease: Lease
-    known_until: float  # all subscriptions from before this time have been found
 
 
 class Publisher:
@@ -65,9 +56,8 @@ class Publisher:
         return offering
 
     def withdraw(self, offering: Offering) -> None:
-        offering.lease.close()
-        self._offerings.remove(offering)
-        self.audience.prune(self._is_gone)
+        offering.withdrawn = True
+        self._tidy()
 
     def check(self, subject: str, attributes: Attributes | None) -> dict[str, Any]:
         """Refuse an event that may not be published, or return its attributes as they travel."""
@@ -77,7 +67,9 @@ class Publisher:
             self.permission.require_event(subject, received)
         return received
 
-    async def publish(self, subject: str, attributes: dict[str, Any], data: Data) -> None:
+    async def publish(
+        self, offering: Offering, subject: str, attributes: dict[str, Any], data: Data
+    ) -> None:
         """Publish a checked event that an advertisement covers. If cancelled, it was not."""
         log = self.log
         if log.last_seq % _YIELD_EVERY:
@@ -86,20 +78,24 @@ class Publisher:
             await trio.lowlevel.checkpoint()
         if log.full:
             await self._wait_for_room()
-        if self._closed:
-            raise Unavailable("this peer is closed")
-        item = _encode(Published(log.last_seq + 1, subject, attributes, _as_bytes(data)))
-        self.audience.offer(log.append(item, trio.current_time()), subject, attributes)
+        self._check_open()
+        if offering.refusal:
+            raise offering.refusal
+        if offering.withdrawn:
+            raise BadInput("the advertisement's `async with` block has ended")
+        item = encode(log.last_seq + 1, subject, attributes, data)
+        record = log.append(item, trio.current_time())
+        offering.note(record)
+        self.audience.offer(record, subject, attributes)
 
     async def flush(self) -> None:
         await trio.lowlevel.checkpoint()
-        seq = self.log.last_seq
+        seq, began = self.log.last_seq, trio.current_time()
         if seq <= self._flushed:
             return
-        while self._unsettled() or self.audience.awaits(seq):
-            self._check_network()
-            await self.audience.changed.wait_at_most(_POLL)
-        self._check_network()
+        self._check_open()
+        while self._in_doubt() or self.audience.awaits(seq, began):
+            await self._wait_for_change(began)
         self.audience.raise_for_losses(seq)
         self._flushed = max(self._flushed, seq)
 
@@ -107,7 +103,7 @@ class Publisher:
         """Flush for the last time, and tell any subscriber that is left behind."""
         try:
             await self.flush()
-        except Unavailable:
+        except Error:
             await self.audience.say_farewell()
             raise
 
@@ -116,30 +112,38 @@ class Publisher:
         self.audience.changed.notify()
 
     async def _wait_for_room(self) -> None:
+        began = trio.current_time()
         async with self._waiting:
             while True:
-                self.audience.trim(before=self._unknown_from(), make_room=True)
+                self.audience.trim(below_offset=self.log.low_water, before=self._doubtful_from())
                 if not self.log.full:
                     return
-                self._check_network()
-                began = trio.current_time()
-                await self.audience.changed.wait_at_most(_POLL)
-                self.audience.account_for_wait(trio.current_time() - began)
+                paused = trio.current_time()
+                await self._wait_for_change(began)
+                self.audience.skip_laggards(trio.current_time() - paused)
 
-    def _unsettled(self) -> list[Offering]:
-        return [each for each in self._offerings if not each.lease.settled]
-
-    def _unknown_from(self) -> float:
-        """The time from which events may be owed to subscribers that have not been found yet."""
-        return min((each.known_until for each in self._unsettled()), default=math.inf)
-
-    def _check_network(self) -> None:
-        if self._closed:
-            raise Unavailable("this peer is closed")
+    async def _wait_for_change(self, waiting_since: float) -> None:
+        """Raise where waiting is no use."""
+        self._check_open()
         if self._router.cut_off:
             raise Unavailable("this host has lost contact with all the others")
-        for offering in self._unsettled():
-            offering.lease.check()
+        for offering in self._in_doubt():
+            offering.lease.check(waiting_since)
+        await self.audience.changed.wait_at_most(_POLL)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Unavailable("this peer is closed")
+
+    def _in_doubt(self) -> list[Offering]:
+        return [each for each in self._offerings if each.in_doubt]
+
+    def _doubtful_from(self) -> float:
+        """The time from which events may be owed to subscribers that have not been found yet."""
+        return min((each.known_until for each in self._in_doubt()), default=math.inf)
+
+    def _overlapping(self, selector: Selector) -> list[Offering]:
+        return [each for each in self._offerings if each.selector.may_overlap(selector)]
 
     def _review(self, offering: Offering) -> None:
         """Act on a round of an advertisement's lease."""
@@ -147,43 +151,46 @@ class Publisher:
         for key, listing in lease.matches.items():
             if key not in self.audience:
                 selector = codec.decode(listing.content, Interest).selector()
-                self.audience.add(listing.owner, listing.number, selector, offering.known_until)
-        if lease.settled and not self._router.cut_off:
+                self._feed(listing.owner, listing.number, selector, offering.known_until)
+        offering.refusal = lease.refusal
+        if lease.settled:
             offering.known_until = lease.as_of
+        self._tidy()
+
+    async def _on_attach(self, subscriber: Remote, request: Attach) -> None:
+        """Answer once the feed is open: a subscription that is entered then has an exact start."""
+        selector, key = request.interest.selector(), (subscriber.id, request.subscription)
+        Permission.of(subscriber.chain, SUB).require_pattern(selector.pattern)
+        if key not in self.audience:
+            self._feed(subscriber.contact, request.subscription, selector, math.inf)
+        await self.audience.wait_until_attached(key)
+
+    def _feed(self, subscriber: Contact, number: int, selector: Selector, since: float) -> None:
+        if offerings := self._overlapping(selector):
+            # Earlier events were published under advertisements that are no concern of its.
+            starts = (each.first_seq - 1 for each in offerings if each.first_seq)
+            after = min(starts, default=self.log.last_seq)
+            self.audience.add(subscriber, number, selector, after=after, since=since)
+
+    def _tidy(self) -> None:
+        for offering in list(self._offerings):
+            if offering.withdrawn and not self._is_needed(offering):
+                offering.lease.close()
+                self._offerings.remove(offering)
         self.audience.prune(self._is_gone)
-        self.audience.trim(before=min(self._unknown_from(), trio.current_time() - _HISTORY))
+        self.audience.trim(before=min(self._doubtful_from(), trio.current_time() - _HISTORY))
+
+    def _is_needed(self, offering: Offering) -> bool:
+        """To find who is owed its events, or to tell whether one who is owed some still lives."""
+        behind = (feed for feed in self.audience if feed.backlog or feed.dropped)
+        return offering.in_doubt or any(self._overlapping(f.selector) == [offering] for f in behind)
 
     def _is_gone(self, feed: Feed) -> bool:
-        """A feed that works needs no lease. One that does not is kept while it has one."""
-        leases = [o.lease for o in self._offerings if o.selector.may_overlap(feed.selector)]
-        if feed.attached and not feed.ended:
+        """A feed that works needs no lease. One that does not is kept while it may have one."""
+        leases = [each.lease for each in self._overlapping(feed.selector)]
+        if feed.attached:
             return not leases
         return not any(
             each.lists(feed.key) or each.as_of <= feed.created or not each.settled
             for each in leases
         )
-
-    def _on_attach(self, subscriber: Remote, request: Attach) -> None:
-        selector = request.interest.selector()
-        Permission.of(subscriber.chain, SUB).require_pattern(selector.pattern)
-        wanted = any(each.selector.may_overlap(selector) for each in self._offerings)
-        if wanted and (subscriber.id, request.subscription) not in self.audience:
-            self.audience.add(subscriber.contact, request.subscription, selector, math.inf)
-
-
-def _as_bytes(data: Data) -> bytes:
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
-    if len(data := bytes(data)) > MAX_DATA:
-        raise TooLarge(f"an event's data is at most {MAX_DATA:,} bytes, not {len(data):,}")
-    return data
-
-
-def _encode(event: Published) -> bytes:
-    try:
-        item = codec.encode(event)
-    except UnicodeError as error:
-        raise BadInput(f"bad attribute: {error}") from None
-    if len(item) - len(event.data) > MAX_ATTRIBUTES:
-        raise TooLarge(f"an event's subject and attributes are at most {MAX_ATTRIBUTES:,} bytes")
-    return item

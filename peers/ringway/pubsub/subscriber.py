@@ -41,7 +41,7 @@ class Subscriber:
             self.remove(number, Unavailable("this peer is closed"))
 
     async def attach(self, publisher: Contact, request: Attach) -> None:
-        """Return once the publisher knows of a subscription, has refused it, or has left."""
+        """Return once the publisher feeds a subscription, has no use for it, or has left."""
         while True:
             try:
                 return await self._calls.call(publisher, ATTACH, request)

@@ -15,7 +15,7 @@ from ringway.pubsub.protocol import SUBSCRIPTIONS, Attach, Interest
 from ringway.pubsub.subscriber import Subscriber
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Error
-from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact
 from ringway_overlay.world import open_nursery
 
 
@@ -35,6 +35,7 @@ class Subscription:
         self._inbox = Inbox()
         self._intake = Intake(selector, self._inbox)
         self._lease: Lease | None = None
+        self._last_stored = -math.inf
         self._stored_since = math.inf
 
     async def __aenter__(self) -> Self:
@@ -51,7 +52,7 @@ class Subscription:
             # After that long, any publisher that does not know of us knows that it cannot flush.
             with trio.move_on_after(SETTLING):
                 await self._attach_to_publishers(self._lease)
-            self._lease.check()
+            self._lease.check(trio.current_time())
         except BaseException:
             self._end(_Closed("the subscription was never entered"))
             raise
@@ -88,12 +89,12 @@ class Subscription:
 
     async def _attach_to_publishers(self, lease: Lease) -> None:
         request = Attach(lease.number, Interest.of(self._selector))
-        told: set[Id] = set()
+        told: set[Contact] = set()  # not by id: a restarted client has a new address
         async with open_nursery() as nursery:
             while True:
                 for listing in lease.matches.values():
-                    if listing.owner.id not in told:
-                        told.add(listing.owner.id)
+                    if listing.owner not in told:
+                        told.add(listing.owner)
                         nursery.start_soon(self._subscriber.attach, listing.owner, request)
                 if lease.settled:
                     return
@@ -105,9 +106,10 @@ class Subscription:
         if refusal := lease.refusal:
             self._end(refusal)
         if lease.stored_since > self._stored_since:
-            self._intake.on_lapse()
-        self._stored_since = lease.stored_since
-        self._intake.settle_doubts()
+            self._intake.on_lapse(self._last_stored)
+        self._last_stored, self._stored_since = lease.as_of, lease.stored_since
+        if lease.settled:
+            self._intake.settle_doubts()
 
     def _end(self, error: Error) -> None:
         assert self._lease, "entered before"
