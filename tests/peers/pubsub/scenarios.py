@@ -1,0 +1,99 @@
+"""What the scenarios of pub/sub and of its directory share."""
+
+import functools
+import inspect
+
+import pytest
+import trio
+
+from ringway import Missed
+from ringway.directory import SETTLING
+from ringway.directory.protocol import key_of, places_for
+from ringway.peer import router_of
+from ringway.testing import open_swarm, simulate
+
+both_overlays = pytest.mark.parametrize("overlay", ["kademlia", "chord"])
+
+_DEADLINE = 600  # in virtual time, so that a hang is a failure
+
+
+def on_swarm(size, *, aged=False, **conditions):
+    """Run a test on a simulated swarm, whose hosts are past being newcomers if it is `aged`.
+
+    The test takes `swarm`, and may take `world`. Parameters named `overlay` and `seed` apply.
+    """
+
+    def decorate(test):
+        parameters = inspect.signature(test).parameters
+
+        @functools.wraps(test)
+        def run(**arguments):
+            async def main(world):
+                overlay = arguments.get("overlay", "kademlia")
+                async with open_swarm(size, overlay, world=world) as swarm:
+                    await trio.sleep((SETTLING + 1) * aged)
+                    vars(world.conditions).update(conditions)
+                    with trio.fail_after(_DEADLINE):
+                        extra = {"world": world} if "world" in parameters else {}
+                        await test(swarm=swarm, **extra, **arguments)
+
+            simulate(main, seed=arguments.get("seed", 1))
+
+        fixtures = [each for name, each in parameters.items() if name not in ("swarm", "world")]
+        run.__signature__ = inspect.Signature(fixtures)
+        return run
+
+    return decorate
+
+
+async def send(publisher, numbers, subject="t.x", size=0):
+    for n in numbers:
+        await publisher.publish(subject, {"n": n}, bytes(size))
+
+
+async def take(events, count, pause=0):
+    """The numbers of the next events."""
+    numbers = []
+    for _ in range(count):
+        numbers.append((await events.receive()).attributes["n"])
+        if pause:
+            await trio.sleep(pause)
+    return numbers
+
+
+async def drain(events, quiet=1):
+    """The numbers of events, and any `Missed`, until nothing has come for so many seconds."""
+    found = []
+    while True:
+        with trio.move_on_after(quiet) as silence:
+            try:
+                found += [event.attributes["n"] for event in await events.receive_many()]
+            except Missed as missed:
+                found.append(missed)
+        if silence.cancelled_caught:
+            return found
+
+
+async def expect(events, numbers, pause=0):
+    assert await take(events, len(numbers), pause) == list(numbers)
+
+
+def assert_accounts_for(found, count):
+    """Each of the first events is there in order, or is counted by a `Missed` in its place."""
+    position = 0
+    for each in found:
+        assert isinstance(each, Missed) or each == position
+        position += each.count if isinstance(each, Missed) else 1
+    assert position == count
+
+
+def by_rank(swarm, token="t"):
+    """The hosts, starting with the three that hold the leases for a first token."""
+    key = key_of(*places_for(token))
+    return sorted(swarm.peers, key=lambda h: swarm.geometry.distance(key, router_of(h).geometry.me))
+
+
+async def datagrams_while_idle(peer, seconds=30):
+    before = peer.statistics().datagrams_sent
+    await trio.sleep(seconds)
+    return peer.statistics().datagrams_sent - before

@@ -1,0 +1,46 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ringway.pubsub import backlog
+from ringway.pubsub.backlog import Backlog
+from ringway.pubsub.events import encode
+from ringway.pubsub.log import Log
+from ringway.pubsub.protocol import Batch, Gap
+from ringway_overlay import codec
+
+
+def record(log, size=0):
+    return log.append(encode(log.last_seq + 1, "t", {}, bytes(size)), now=0)
+
+
+@given(st.lists(st.sampled_from(["publish", "send", "arrive", "ack", "forget", "break"])))
+def test_every_event_arrives_once_or_is_counted_in_a_gap(steps):
+    log, owed, in_flight, received = Log(), Backlog(), [], 0
+    for step in [*steps, "break", *["send", "arrive", "ack"] * len(steps)]:
+        if step == "publish":
+            owed.queued.append(record(log))
+        elif step == "send":
+            in_flight += codec.decode(codec.join(owed.take(25)), Batch)
+        elif step == "arrive" and in_flight:
+            item = in_flight.pop(0)
+            assert item.seq == received + (item.count if isinstance(item, Gap) else 1)
+            received = item.seq
+        elif step == "ack":
+            owed.acknowledge(received)
+        elif step == "forget":
+            owed.drop_through(log.last_seq - 1)
+        elif step == "break":
+            in_flight.clear()
+            owed.resume(received)
+        assert owed.total() == log.last_seq
+    assert received == log.last_seq
+    assert not owed
+
+
+def test_a_subscriber_that_never_acknowledges_is_sent_only_a_window():
+    log = Log()
+    owed = Backlog(record(log, 10_000) for _ in range(1000))
+    sent = 0
+    while items := owed.take(50_000):
+        sent += sum(map(len, items))
+    assert 0.9 * backlog.WINDOW < sent < backlog.WINDOW + 10_000
