@@ -1,7 +1,7 @@
 """Finding the hosts that hold a key, on whichever geometry the network uses."""
 
 from ringway_overlay.routing.client import open_client_router
-from ringway_overlay.routing.geometry import Geometry, Overlay, Parameters, Snapshot
+from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Parameters, Snapshot
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.membership import open_host_router
 from ringway_overlay.routing.messages import Route
@@ -10,6 +10,7 @@ from ringway_overlay.routing.router import Router, survey
 
 __all__ = [
     "DEFAULT_OVERLAY",
+    "Converged",
     "Geometry",
     "HostRouter",
     "Overlay",

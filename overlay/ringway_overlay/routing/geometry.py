@@ -156,6 +156,10 @@ class Geometry(ABC, Generic[P]):
     def contacts(self) -> Iterable[Contact]:
         return {c.id: c for section in self.sections().values() for c in section}.values()
 
+    def share(self) -> float | None:
+        """The fraction of all keys that this host owns, if the geometry can tell."""
+        return None
+
     @abstractmethod
     def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
         """Divide a broadcast's scope, or with None the whole overlay, among hosts of the table.

@@ -57,6 +57,7 @@ class SimulatedWorld:
         self.names: dict[str, list[str]] = {}  # what the resolver knows
         # Each sees every datagram as it is sent, and drops it by returning True.
         self.taps: list[Callable[[bytes, Address, Address], bool | None]] = []
+        self.datagrams_sent = self.bytes_sent = 0
         self._machines: dict[str, Machine] = {}
         self._receivers: dict[Address, Receiver] = {}
         self._sides = 0
@@ -102,6 +103,8 @@ class SimulatedWorld:
 
     def carry(self, datagram: bytes, source: Address, to: Address) -> None:
         conditions, chance = self.conditions, self.random.random
+        self.datagrams_sent += 1
+        self.bytes_sent += len(datagram)
         if self.taps and any([tap(datagram, source, to) for tap in self.taps]):  # noqa: C419
             return
         sender, target = self._machines[source[0]], self._machines.get(to[0])

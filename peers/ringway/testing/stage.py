@@ -2,23 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from random import Random
-from typing import Any, Protocol
+from typing import Protocol
 
 from ringway_overlay.world import Address, Port, Receiver, World
-from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.real import RealWorld, open_real_world
 from ringway_overlay.world.simulated import Machine, SimulatedWorld
-
-
-class Site(Protocol):
-    """What outlasts a peer's process."""
-
-    ip: str
-    disk: MemoryDisk
-    side: int
 
 
 class Stage(Protocol):
@@ -26,13 +16,15 @@ class Stage(Protocol):
 
     def secret(self, size: int) -> bytes: ...
 
-    def new_site(self) -> Site: ...
+    def new_site(self) -> Machine: ...
 
-    def boot(self, site: Any) -> contextlib.AbstractAsyncContextManager[World]: ...
+    def boot(self, site: Machine) -> contextlib.AbstractAsyncContextManager[World]: ...
 
-    def partition(self, sites: Iterable[Any]) -> None: ...
+    def partition(self, sites: Iterable[Machine]) -> None: ...
 
     def heal(self) -> None: ...
+
+    def sent(self) -> tuple[int, int]: ...
 
 
 class SimulatedStage:
@@ -55,50 +47,59 @@ class SimulatedStage:
     def heal(self) -> None:
         self._world.heal()
 
+    def sent(self) -> tuple[int, int]:
+        return self._world.datagrams_sent, self._world.bytes_sent
 
-@dataclass(eq=False)
-class _LoopbackSite:
-    ip: str = "127.0.0.1"
-    disk: MemoryDisk = field(default_factory=MemoryDisk)
-    side: int = 0
+
+class _LoopbackPort:
+    """A real port that counts what it sends, and sends nothing across a partition."""
+
+    def __init__(self, port: Port, site: Machine, stage: "LoopbackStage") -> None:
+        self.address = port.address
+        self.close = port.close
+        self._port, self._site, self._stage = port, site, stage
+        stage.sites[port.address] = site
+
+    def send(self, datagram: bytes, to: Address) -> None:
+        self._stage.datagrams_sent += 1
+        self._stage.bytes_sent += len(datagram)
+        if self._stage.sites.get(to, self._site).side == self._site.side:
+            self._port.send(datagram, to)
 
 
 class LoopbackStage:
     def __init__(self) -> None:
         self.random = Random()
-        self._sites: dict[Address, _LoopbackSite] = {}
+        self.sites: dict[Address, Machine] = {}
+        self.datagrams_sent = self.bytes_sent = 0
         self._sides = 0
 
     def secret(self, size: int) -> bytes:
         return os.urandom(size)
 
-    def new_site(self) -> _LoopbackSite:
-        return _LoopbackSite()
+    def new_site(self) -> Machine:
+        return Machine("127.0.0.1", position=(0, 0))
 
-    @contextlib.asynccontextmanager
-    async def boot(self, site: _LoopbackSite) -> AsyncIterator[World]:
-        sites = self._sites
+    def boot(self, site: Machine) -> contextlib.AbstractAsyncContextManager[World]:
+        stage = self
 
-        class Partitionable(RealWorld):
+        class StagedWorld(RealWorld):
             def bind(self, listen: Address | None, receiver: Receiver) -> Port:
-                def receive(batch: Sequence[tuple[bytes, Address]]) -> None:
-                    receiver([each for each in batch if sites.get(each[1], site).side == site.side])
-
-                port = super().bind(listen or (site.ip, 0), receive)
-                sites[port.address] = site
-                return port
+                return _LoopbackPort(super().bind(listen or (site.ip, 0), receiver), site, stage)
 
             def report_bug(self, error: Exception) -> None:
                 raise error
 
-        async with open_real_world(site.disk, Partitionable) as world:
-            yield world
+        return open_real_world(site.disk, StagedWorld)
 
-    def partition(self, sites: Iterable[_LoopbackSite]) -> None:
+    def partition(self, sites: Iterable[Machine]) -> None:
         self._sides += 1
         for site in sites:
             site.side = self._sides
 
     def heal(self) -> None:
-        for site in self._sites.values():
+        for site in self.sites.values():
             site.side = 0
+
+    def sent(self) -> tuple[int, int]:
+        return self.datagrams_sent, self.bytes_sent

@@ -10,20 +10,21 @@ import trio
 
 from ringway.peer import Peer, router_of, run_peer
 from ringway.testing.runner import Runner
-from ringway.testing.stage import LoopbackStage, SimulatedStage, Site, Stage
+from ringway.testing.stage import LoopbackStage, SimulatedStage, Stage
 from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
+from ringway_overlay.link import Contact
 from ringway_overlay.routing import DEFAULT_OVERLAY, Snapshot, geometry_named
 from ringway_overlay.world import open_background, open_nursery
-from ringway_overlay.world.simulated import SimulatedWorld
+from ringway_overlay.world.simulated import Machine, SimulatedWorld
 
 _CONTACTS = 3
 
 
 @dataclass
 class _Member:
-    site: Site
+    site: Machine
     credentials: Credentials
     listen: str | None  # None for a client
     contacts: list[str]
@@ -93,9 +94,13 @@ class Swarm:
     def heal(self) -> None:
         self._stage.heal()
 
-    def site(self, peer: Peer) -> Site:
+    def site(self, peer: Peer | Id) -> Machine:
         """A peer's machine. In simulation, set its `clock_skew` to move its wall clock."""
-        return self._members[peer.id].site
+        return self._members[peer.id if isinstance(peer, Peer) else peer].site
+
+    def sent(self) -> tuple[int, int]:
+        """The datagrams and the bytes of UDP payload that all peers have sent, dead ones too."""
+        return self._stage.sent()
 
     def violations(self) -> list[str]:
         """How routing falls short of converged, on each side of any partition."""
@@ -115,9 +120,13 @@ class Swarm:
                 )
             await trio.sleep(pause := min(1.5 * pause, 1.0))
 
-    def owner(self, key: Id) -> Id:
-        """A key's owner among the live hosts, by global knowledge."""
-        hosts = (router_of(host).geometry.me for host in self.peers)
+    def contacts(self) -> list[Contact]:
+        """The live hosts, each as it describes itself now."""
+        return [router_of(host).geometry.me for host in self._hosts.values()]
+
+    def owner(self, key: Id, among: list[Contact] | None = None) -> Id:
+        """A key's owner by global knowledge: among the live hosts, or earlier `contacts`."""
+        hosts = among or self.contacts()
         return min(hosts, key=functools.partial(self.geometry.distance, key)).id
 
     async def grow(self, size: int, at_once: int) -> None:

@@ -11,7 +11,9 @@ from ringway import Peer, Subscription
 from ringway.testing import Swarm, open_swarm
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.cli.running import run
-from ringway_tools.lab.tally import Tally, mean
+from ringway_tools.lab.numbers import mean
+from ringway_tools.lab.setup import Bench
+from ringway_tools.lab.tally import Tally
 
 _HOSTS, _CRASHES, _READINGS, _LOOKUPS = 32, 8, 500, 300
 _PATTERN, _WHERE = "sensors.*", "celsius > 39.5"
@@ -71,9 +73,9 @@ class _Tour:
             self._print(f"   [dim]#{event.seq:<5}[/] {event.subject:<16} [cyan]{celsius}")
 
     async def _count_hops(self, swarm: Swarm) -> None:
-        tally = Tally()
+        tally = Tally(Bench(swarm, None, self._random))
         for _ in range(_LOOKUPS):
-            await tally.look_up(swarm, self._random.choice(swarm.peers), self._random)
+            await tally.look_up(self._random.choice(swarm.peers))
         hops = [route.hops for route in tally.routes]
         for number, times in sorted(Counter(hops).items()):
             bar = "#" * round(50 * times / _LOOKUPS)

@@ -1,71 +1,100 @@
 """`ringway lab`."""
 
-import itertools
-
 import click
 
 from ringway import BadInput
-from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_named, geometry_names
-from ringway_tools.cli import terminal
-from ringway_tools.cli.options import json_option, set_option
-from ringway_tools.lab.hops import run_hops
-from ringway_tools.lab.setup import Setup
-
-_COLUMNS = ("overlay", "peers", "seed", "lookups", "correct", "mean_hops", "p99_hops", "p50_ms")
+from ringway_tools.cli.lab_options import lab_options, several
+from ringway_tools.cli.options import duration
+from ringway_tools.lab.churn import DEFAULT_SHAPES, Churn
+from ringway_tools.lab.experiments import Failure, Hops, Idle, Partition
 
 
-def _sizes(text: str) -> list[int]:
-    sizes = [int(each) if each.strip().isdecimal() else 0 for each in text.split(",")]
-    if min(sizes) < 1:
-        raise ValueError(f"{text!r} is not a list of sizes like 64,256,1024")
-    return sizes
+def _fraction(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise ValueError(f"{text} is not a fraction from 0 to below 1, like 0.3")
+    return float(text)
 
 
-@click.group()
+def _period(text: str) -> float:
+    if (seconds := duration(text)) < 1:
+        raise ValueError(f"{text} is under a second")
+    return seconds
+
+
+_lookups_option = click.option(
+    "--lookups", type=click.IntRange(1, 1_000_000), default=2000, metavar="N"
+)
+_duration_option = click.option("--duration", type=_period, default="10m", metavar="T")
+_warmup_option = click.option(
+    "--warmup", type=duration, default="2m", metavar="T", help="Before measuring begins."
+)
+
+
+@click.group(context_settings={"show_default": True})
 def lab() -> None:
-    """Measure the overlays, in simulation or on loopback UDP."""
+    """Measure the overlays, in simulation or on loopback UDP.
+
+    Lists make a sweep, which uses all cores. Several seeds give 95% confidence intervals.
+    """
 
 
 @lab.command()
-@click.option("--overlay", default=DEFAULT_OVERLAY, show_default=True, help="A geometry, or all.")
-@click.option("--peers", type=_sizes, default="64", show_default=True, metavar="N[,N...]")
-@click.option("--lookups", type=click.IntRange(1), default=2000, show_default=True, metavar="N")
-@click.option("--on", type=click.Choice(["sim", "udp"]), default="sim", show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=1, show_default=True, metavar="S")
-@click.option("--seeds", type=click.IntRange(1), default=1, metavar="N", help="Repeat so often.")
-@set_option
-@json_option
-def hops(
-    overlay: str,
-    peers: list[int],
-    lookups: int,
-    on: str,
-    seed: int,
-    seeds: int,
-    settings: dict[str, str],
-    json: bool,
-) -> None:
+@lab_options("sim", "udp", "static")
+@_lookups_option
+def hops(lookups: int) -> list[Hops]:
     """Count the hops of lookups in a converged overlay."""
-    overlays = _parameters(geometry_names() if overlay == "all" else [overlay], settings)
-    results = []
-    for name, size, each in itertools.product(overlays, peers, range(seed, seed + seeds)):
-        with terminal.progress(f"{name}: {size:,} peers, seed {each}"):
-            results.append(run_hops(Setup(on, name, overlays[name], size, each), lookups))
-        if json:
-            terminal.show(terminal.as_json(results[-1]))
-    if not json:
-        terminal.show_table(_COLUMNS, [[row[column] for column in _COLUMNS] for row in results])
+    return [Hops(lookups)]
 
 
-def _parameters(overlays: list[str], settings: dict[str, str]) -> dict[str, dict[str, int | str]]:
-    """Each overlay takes the settings that it knows. One that none knows is an error."""
-    kinds = {name: geometry_named(name).parameters_type for name in overlays}
-    known = {field for kind in kinds.values() for field in kind.__struct_fields__}
-    if unknown := [name for name in settings if name not in known]:
-        raise BadInput(f"there is no setting {unknown[0]!r}; there are {', '.join(sorted(known))}")
-    return {
-        name: kind.parse(
-            {k: v for k, v in settings.items() if k in kind.__struct_fields__}
-        ).as_dict()
-        for name, kind in kinds.items()
-    }
+@lab.command()
+@lab_options("sim", "udp")
+@_lookups_option
+@click.option("--fail", type=several(_fraction), default="0.3", metavar="F[,F...]")
+@click.option("--no-repair", is_flag=True, help="Freeze all tables first, as the Chord paper does.")
+def failure(lookups: int, fail: list[float], no_repair: bool) -> list[Failure]:
+    """Crash a fraction of the hosts at once, and look keys up straight away."""
+    return [Failure(lookups, each, not no_repair) for each in fail]
+
+
+@lab.command()
+@lab_options("sim", "udp")
+@click.option("--median-session", type=several(_period), default="10m", metavar="T[,T...]")
+@_duration_option
+@_warmup_option
+@click.option("--lifetime", type=click.Choice(list(DEFAULT_SHAPES)), default="exponential")
+@click.option(
+    "--shape", type=click.FloatRange(0.1, 100), metavar="X", help="[default: weibull 0.5, pareto 2]"
+)
+@click.option("--departure", type=click.Choice(["crash", "leave"]), default="crash")
+def churn(
+    median_session: list[float],
+    duration: float,
+    warmup: float,
+    lifetime: str,
+    shape: float | None,
+    departure: str,
+) -> list[Churn]:
+    """Replace hosts all the time, while each looks a key up every 10 s."""
+    if shape is not None and lifetime == "exponential":
+        raise BadInput("--shape needs --lifetime weibull or pareto")
+    shape = shape or DEFAULT_SHAPES[lifetime]
+    return [Churn(each, duration, warmup, lifetime, shape, departure) for each in median_session]
+
+
+@lab.command()
+@lab_options("sim", "udp")
+@_lookups_option
+@click.option("--split", type=click.Choice(["even", "one"]), default="even")
+@_duration_option
+def partition(lookups: int, split: str, duration: float) -> list[Partition]:
+    """Split the network, heal it, and time the merge."""
+    return [Partition(lookups, split, duration)]
+
+
+@lab.command()
+@lab_options("sim", "udp")
+@_warmup_option
+@_duration_option
+def idle(warmup: float, duration: float) -> list[Idle]:
+    """Measure the traffic, processor time and memory of an overlay that nobody uses."""
+    return [Idle(warmup, duration)]

@@ -1,18 +1,23 @@
-"""What one run of an experiment is given, and the world that it runs in."""
+"""One run of an experiment: what it is given, the world that it runs in, and its row of results."""
 
-from collections.abc import Awaitable, Callable
+import dataclasses
+import gc
 from dataclasses import dataclass
+from importlib import metadata
 from random import Random
-from typing import TypeVar
+from typing import Any, ClassVar, Protocol
 
 import trio
 
 from ringway.testing import SimulatedWorld, Swarm, open_swarm, simulate
 from ringway_tools.limits import allow_many_sockets
 
-T = TypeVar("T")
-
 LATENCY = 0.05  # the mean one-way delay in simulation, as in the Chord paper
+
+# A swarm's objects live long, and at Python's default the collector takes a sixth of the time.
+_COLLECT_EVERY = 100_000
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,16 +28,38 @@ class Setup:
     peers: int
     seed: int
 
-    def run(self, experiment: Callable[[Swarm, Random], Awaitable[T]]) -> T:
-        """On UDP the seed picks the workload, but never keys or identities."""
 
-        async def main(world: SimulatedWorld | None) -> T:
-            async with open_swarm(
-                self.peers, self.overlay, world=world, **self.parameters
-            ) as swarm:
-                return await experiment(swarm, Random(self.seed))
+@dataclass(frozen=True)
+class Bench:
+    """A converged swarm. On UDP the seed picks the workload, but never keys or identities."""
 
-        if self.on == "sim":
-            return simulate(main, seed=self.seed, latency=LATENCY)
-        allow_many_sockets()
-        return trio.run(main, None)
+    swarm: Swarm
+    world: SimulatedWorld | None
+    random: Random
+
+
+class Experiment(Protocol):
+    """A frozen dataclass, whose fields become columns of the results."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    axis: ClassVar[str]  # the column that a sweep varies
+    figures: ClassVar[tuple[str, ...]]  # the columns that tables and plots show
+
+    async def measure(self, bench: Bench) -> Row: ...
+
+
+def run(setup: Setup, experiment: Experiment) -> Row:
+    async def main(world: SimulatedWorld | None) -> Row:
+        async with open_swarm(setup.peers, setup.overlay, world=world, **setup.parameters) as swarm:
+            return await experiment.measure(Bench(swarm, world, Random(setup.seed)))
+
+    gc.set_threshold(_COLLECT_EVERY)
+    if setup.on == "sim":
+        return labelled(setup, experiment, simulate(main, seed=setup.seed, latency=LATENCY))
+    allow_many_sockets()
+    return labelled(setup, experiment, trio.run(main, None))
+
+
+def labelled(setup: Setup, experiment: Experiment, figures: Row) -> Row:
+    inputs = dataclasses.asdict(setup) | dataclasses.asdict(experiment)
+    return {"version": metadata.version("ringway")} | inputs | figures

@@ -1,59 +1,111 @@
 """Judging lookups by global knowledge, and summing them up."""
 
+import contextlib
+import itertools
 import math
-import statistics
+from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from random import Random
 
 import trio
 
 from ringway import Id, Peer, Route, Unavailable
-from ringway.testing import Swarm
+from ringway.peer import router_of
 from ringway_overlay.identity import BITS
+from ringway_overlay.link import Contact
+from ringway_tools.lab.numbers import mean, percentile
+from ringway_tools.lab.setup import Bench, Row
 
 
-@dataclass
 class Tally:
-    failed: int = 0
-    wrong: int = 0
-    routes: list[Route] = field(default_factory=list)  # of the correct ones, as are the times
-    seconds: list[float] = field(default_factory=list)
+    """A lookup is correct if it names a host that was the key's live, joined owner at some moment
+    while it ran: at its start, at its end, or at a `note_membership` between."""
 
-    async def look_up(self, swarm: Swarm, origin: Peer, random: Random) -> None:
-        key, began = Id(random.getrandbits(BITS)), trio.current_time()
-        try:
+    def __init__(self, bench: Bench, limit: float = math.inf) -> None:
+        self.routes: list[Route] = []  # of the correct ones, as are the times
+        self._seconds: list[float] = []
+        self._failed = self._wrong = 0
+        self._bench = bench
+        self._swarm = bench.swarm
+        self._limit = limit
+        self._moments: deque[tuple[float, list[Contact]]] = deque()
+        self._began, self._sent_before = trio.current_time(), bench.swarm.sent()
+
+    def note_membership(self) -> None:
+        now = trio.current_time()
+        self._moments.append((now, self._swarm.contacts()))
+        while self._moments[0][0] < now - self._limit:
+            self._moments.popleft()
+
+    async def look_up(self, origin: Peer) -> None:
+        key, route = Id(self._bench.random.getrandbits(BITS)), None
+        began, at_start = trio.current_time(), self._swarm.contacts()
+        with trio.move_on_after(self._limit), contextlib.suppress(Unavailable):
             route = await origin.lookup(key)
-        except Unavailable:
-            self.failed += 1
-            return
         took = trio.current_time() - began
-        if route.owner == swarm.owner(key):
+        between = (hosts for time, hosts in self._moments if time >= began)
+        moments = itertools.chain([self._swarm.contacts(), at_start], between)
+        if route is None:
+            self._failed += 1
+        elif any(self._swarm.owner(key, hosts) == route.owner for hosts in moments):
             self.routes.append(route)
-            self.seconds.append(took)
+            self._seconds.append(took)
         else:
-            self.wrong += 1
+            self._wrong += 1
 
-    def summary(self) -> dict[str, object]:
-        lookups = self.failed + self.wrong + len(self.routes)
-        hops, ms = [route.hops for route in self.routes], [1000 * each for each in self.seconds]
+    def traffic(self) -> Row:
+        """What was sent since the tally began, lookups and upkeep alike."""
+        swarm = self._swarm
+        peer_seconds = len(swarm.peers) * (trio.current_time() - self._began) or math.inf
+        datagrams, size = (a - b for a, b in zip(swarm.sent(), self._sent_before, strict=True))
         return {
-            "lookups": lookups,
-            "failed": self.failed,
-            "wrong": self.wrong,
-            "correct": len(self.routes) / lookups,
-            "mean_hops": mean(hops),
-            "p99_hops": percentile(hops, 99),
-            "p50_ms": percentile(ms, 50),
-            "p99_ms": percentile(ms, 99),
-            "mean_timeouts": mean([route.timeouts for route in self.routes]),
-            "messages_per_lookup": mean([2 * route.requests for route in self.routes]),
+            "bytes_per_peer_s": round(size / peer_seconds, 1),
+            "datagrams_per_peer_s": round(datagrams / peer_seconds, 3),
         }
 
+    def summary(self) -> Row:
+        routes, ms = self.routes, [1000 * each for each in self._seconds]
+        return {
+            **count_hops([route.hops for route in routes], self._failed, self._wrong),
+            "p50_ms": percentile(ms, 50),
+            "p99_ms": percentile(ms, 99),
+            "stretch": self._stretch(),
+            "mean_timeouts": mean([route.timeouts for route in routes]),
+            "messages_per_lookup": mean([2 * route.requests for route in routes]),
+            **describe_tables(self._swarm.peers),
+        }
 
-def mean(values: Sequence[float]) -> float | None:
-    return round(statistics.fmean(values), 4) if values else None
+    def _stretch(self) -> float | None:
+        """How much longer the routes are, all together, than the direct paths."""
+        world, site = self._bench.world, self._swarm.site
+        if not world:
+            return None
+
+        def length(path: Sequence[Id]) -> float:
+            return sum(world.delay(a, b) for a, b in itertools.pairwise(map(site, path)))
+
+        direct = sum(length([route.path[0], route.owner]) for route in self.routes)
+        return (
+            round(sum(length(route.path) for route in self.routes) / direct, 4) if direct else None
+        )
 
 
-def percentile(values: Sequence[float], rank: int) -> float | None:
-    return round(sorted(values)[math.ceil(len(values) * rank / 100) - 1], 4) if values else None
+def count_hops(hops: Sequence[int], failed: int, wrong: int) -> Row:
+    lookups, counts = len(hops) + failed + wrong, Counter(hops)
+    return {
+        "lookups": lookups,
+        "failed": failed,
+        "wrong": wrong,
+        "correct": len(hops) / lookups if lookups else None,
+        "mean_hops": mean(hops),
+        "p99_hops": percentile(hops, 99),
+        "hop_counts": [counts[number] for number in range(max(hops, default=-1) + 1)],
+    }
+
+
+def describe_tables(hosts: Sequence[Peer]) -> Row:
+    geometries = [router_of(host).geometry for host in hosts]
+    shares = [len(hosts) * share for each in geometries if (share := each.share()) is not None]
+    return {
+        "mean_table": mean([sum(1 for _ in each.contacts()) for each in geometries]),
+        "largest_share": percentile(shares, 100),  # of the keys, where 1 is a fair share
+    }

@@ -77,6 +77,10 @@ class Chord(Geometry[ChordParameters]):
             "fingers": list(fingers),
         }
 
+    def share(self) -> float:
+        behind = self._ring.predecessors
+        return clockwise(behind[0].id, self.me.id) / SPACE if behind else 1.0
+
     def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
         return divide_arc(self.me, self.contacts(), scope)
 

@@ -63,6 +63,9 @@ class Kademlia(Geometry[KademliaParameters]):
     def contacts(self) -> Iterable[Contact]:
         return self._table
 
+    def share(self) -> float:
+        return 0.5 ** len(self._table.buckets)
+
     def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
         """A scope is a subtree. One host of each bucket inside it takes that bucket's subtree."""
         root, height = codec.decode(scope, tuple[Id, int]) if scope else (self.me.id, BITS)

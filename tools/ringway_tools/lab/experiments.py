@@ -1,0 +1,142 @@
+"""The experiments that start from a converged overlay and disturb it once, or not at all."""
+
+import math
+import resource
+import sys
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+import trio
+
+from ringway import Unavailable
+from ringway.peer import router_of
+from ringway.testing import Swarm
+from ringway_overlay.world import open_nursery
+from ringway_tools.lab.setup import Bench, Row
+from ringway_tools.lab.tally import Tally, describe_tables
+
+_LIMIT_AFTER_FAILURE = 30.0
+_LONGEST_REPAIR = 600.0
+_AT_ONCE_AFTER_FAILURE_ON_UDP = 64
+
+
+@dataclass(frozen=True)
+class Hops:
+    """Lookups of random keys from random hosts."""
+
+    axis: ClassVar[str] = "peers"
+    figures: ClassVar[tuple[str, ...]] = ("correct", "mean_hops", "p99_hops", "p50_ms", "stretch")
+
+    lookups: int
+
+    async def measure(self, bench: Bench) -> Row:
+        tally = Tally(bench)
+        # Real peers share one processor, so side by side they would measure each other.
+        await _look_up(bench, tally, self.lookups, self.lookups if bench.world else 1)
+        return tally.summary() | tally.traffic()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A share of the hosts crash at once, and the lookups start in the same instant."""
+
+    axis: ClassVar[str] = "fail"
+    figures: ClassVar[tuple[str, ...]] = (
+        "correct",
+        "mean_hops",
+        "mean_timeouts",
+        "p99_ms",
+        "converged_s",
+    )
+
+    lookups: int
+    fail: float
+    repair: bool
+
+    async def measure(self, bench: Bench) -> Row:
+        swarm, hosts = bench.swarm, bench.swarm.peers
+        if not self.repair:
+            for host in hosts:
+                router_of(host).freeze()
+        count = min(round(self.fail * len(hosts)), len(hosts) - 1)
+        await swarm.kill(*bench.random.sample(hosts, count))
+        tally, row = Tally(bench, _LIMIT_AFTER_FAILURE), {"converged_s": None}
+
+        async def time_repair() -> None:
+            row.update(await _time_to_converge(swarm))
+
+        async with open_nursery() as nursery:
+            if self.repair:
+                nursery.start_soon(time_repair)
+            at_once = self.lookups if bench.world else _AT_ONCE_AFTER_FAILURE_ON_UDP
+            await _look_up(bench, tally, self.lookups, at_once)
+        return tally.summary() | tally.traffic() | row
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Some hosts are cut off for a while. Then the time is taken until there is one overlay."""
+
+    axis: ClassVar[str] = "peers"
+    figures: ClassVar[tuple[str, ...]] = ("converged_s", "correct", "mean_hops")
+
+    lookups: int
+    split: str  # "even" or "one"
+    duration: float
+
+    async def measure(self, bench: Bench) -> Row:
+        swarm, hosts = bench.swarm, bench.swarm.peers
+        swarm.partition(bench.random.sample(hosts, len(hosts) // 2 if self.split == "even" else 1))
+        await trio.sleep(self.duration)
+        swarm.heal()
+        return await _time_to_converge(swarm) | await Hops(self.lookups).measure(bench)
+
+
+@dataclass(frozen=True)
+class Idle:
+    """What an overlay costs when nothing happens."""
+
+    axis: ClassVar[str] = "peers"
+    figures: ClassVar[tuple[str, ...]] = (
+        "datagrams_per_peer_s",
+        "bytes_per_peer_s",
+        "cpu_share",
+        "peak_memory_mb",
+    )
+
+    warmup: float
+    duration: float
+
+    async def measure(self, bench: Bench) -> Row:
+        await trio.sleep(self.warmup)
+        tally, began = Tally(bench), time.process_time()
+        await trio.sleep(self.duration)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return {
+            **tally.traffic(),
+            "cpu_share": round((time.process_time() - began) / self.duration, 4),
+            "peak_memory_mb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6),
+            **describe_tables(bench.swarm.peers),
+        }
+
+
+async def _look_up(bench: Bench, tally: Tally, count: int, at_once: int) -> None:
+    hosts, waiting = bench.swarm.peers, iter(range(count))
+
+    async def look_up() -> None:
+        for _ in waiting:
+            await tally.look_up(bench.random.choice(hosts))
+
+    async with open_nursery() as nursery:
+        for _ in range(at_once):
+            nursery.start_soon(look_up)
+
+
+async def _time_to_converge(swarm: Swarm) -> Row:
+    began = trio.current_time()
+    try:
+        await swarm.settle(_LONGEST_REPAIR)
+    except Unavailable:
+        return {"converged_s": math.inf}
+    return {"converged_s": round(trio.current_time() - began, 1)}
