@@ -1,6 +1,7 @@
 """Reaching every host with about one message each, along a tree that the geometry shapes."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ import msgspec
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact, Remote, Unreachable
 from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.messages import BROADCAST, Broadcast
-from ringway_overlay.routing.router import Ask
+from ringway_overlay.routing.router import LOOKUP_TIMEOUT, Ask
 from ringway_overlay.world import open_nursery
 
 _REMEMBERED = 1024
@@ -66,5 +68,6 @@ class Broadcaster:
                 self.sent += 1
                 return await self._ask(child, BROADCAST, message)
             except Unreachable:
-                child = await geometry.overlay.owner(position)
+                find = functools.partial(geometry.overlay.owner, position)
+                child = await persist(find, LOOKUP_TIMEOUT, "no stand-in was found")
         return 0

@@ -90,6 +90,9 @@ class Overlay(Protocol):
     def suspect(self, contact: Contact) -> None:
         """Have a host checked, and `lost` if it is gone."""
 
+    def mourn(self, contact: Contact) -> None:
+        """Another host has confirmed this one dead. It is `lost`, unless we have just heard it."""
+
     def is_dead(self, host: Id) -> bool:
         """Whether it was lost so recently that others' word for it should be ignored."""
 
@@ -144,6 +147,10 @@ class Geometry(ABC, Generic[P]):
     @abstractmethod
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         """Where a lookup that came from `previous` may go, best first: nowhere, at the owner."""
+
+    def owns(self, key: Id) -> bool:
+        """Whether to answer for a key that has no next hop. If not, the lookup is tried again."""
+        return True
 
     @abstractmethod
     def neighbours(self) -> list[Contact]:

@@ -15,7 +15,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote
 from ringway_overlay.routing import messages
 from ringway_overlay.routing.broadcast import Broadcaster
-from ringway_overlay.routing.geometry import Snapshot
+from ringway_overlay.routing.geometry import Geometry, Snapshot
 from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.liveness import Liveness
 from ringway_overlay.routing.lookups import Lookups
@@ -45,9 +45,13 @@ class HostRouter:
         self._endpoint = endpoint
         self._nursery = nursery
         self._handlers: dict[Method[Any, Any], Callable[[Remote, Any], Any]] = {}
-        self._liveness = Liveness(endpoint, nursery, self._neighbours, self._on_gone)
+        self._liveness = Liveness(
+            endpoint, nursery, lambda: self.geometry.contacts(), self._on_gone
+        )
         kind = geometry_named(network.overlay)
-        self.geometry = kind(endpoint.contact, kind.parameters_type.parse(network.parameters), self)
+        self.geometry: Geometry[Any] = kind(
+            endpoint.contact, kind.parameters_type.parse(network.parameters), self
+        )
         self.neighbourhood = Neighbourhood(self.geometry)
         self._lookups = Lookups(self.geometry, self.ask, self._heard)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
@@ -142,6 +146,9 @@ class HostRouter:
     def suspect(self, contact: Contact) -> None:
         self._liveness.suspect(contact)
 
+    def mourn(self, contact: Contact) -> None:
+        self._liveness.mourn(contact)
+
     def is_dead(self, host: Id) -> bool:
         return self._liveness.is_dead(host)
 
@@ -174,9 +181,6 @@ class HostRouter:
             self._lookups.joining = True
             for method in self._handlers:
                 self._endpoint.calls.withdraw(method)
-
-    def _neighbours(self) -> list[Contact]:
-        return self.geometry.neighbours()
 
     def _heard(self, host: Contact) -> None:
         self._liveness.revive(host.id)

@@ -6,7 +6,7 @@ owner. A search for the nearest hosts goes on until that many of the best have a
 
 import heapq
 import itertools
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -27,7 +27,9 @@ _MAX_IN_FLIGHT = 32
 
 def next_hops(geometry: Geometry[Any], query: Query) -> Referral:
     hops = geometry.next_hops(query.key, query.previous, query.dead)
-    return Referral(geometry.me, list(itertools.islice(hops, query.count)))
+    best = list(itertools.islice(hops, query.count))
+    # An empty referral claims the key, so a host at a dead end names itself instead.
+    return Referral(geometry.me, best if best or geometry.owns(query.key) else [geometry.me])
 
 
 def nearest(geometry: Geometry[Any], query: Query) -> Referral:
@@ -50,6 +52,9 @@ class _Candidate:
     path: tuple[Id, ...]  # the referrals that led here
     state: _State = _State.NEW
     referred: tuple[Id, ...] = ()
+
+
+_Query = Callable[[_Candidate], Awaitable[None]]
 
 
 class Search:
@@ -139,7 +144,7 @@ class Search:
         raise Unavailable("no host could be reached")
 
     def _launch(
-        self, ranked: list[_Candidate], width: int, nursery: trio.Nursery, query: Any
+        self, ranked: list[_Candidate], width: int, nursery: trio.Nursery, query: _Query
     ) -> None:
         """Ask the best `width` candidates. One that is overdue gives its place to the next."""
         prompt = sum(each.state is _State.ASKED for each in ranked)

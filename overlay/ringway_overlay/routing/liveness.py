@@ -7,6 +7,7 @@ one bad path evicts a live host.
 
 import contextlib
 import heapq
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ _ALONE = (2, 0.5)
 _WITH_WITNESSES = (4, 1.0)
 _WITNESSES = 2
 _LAST_LOOK = 0.05  # if this process was the one that stalled, the answer is in its socket
+_LATELY = 2.0
 
 TOMBSTONE_LIFE = 20.0
 
@@ -35,12 +37,13 @@ class Liveness:
         self,
         endpoint: Endpoint,
         nursery: trio.Nursery,
-        witnesses: Callable[[], Iterable[Contact]],
+        known: Callable[[], Iterable[Contact]],
         on_gone: Callable[[Contact, bool], None],
     ) -> None:
         self._endpoint = endpoint
         self._nursery = nursery
-        self._witnesses = witnesses
+        self._known = known  # the routing table
+        self._awaited: Counter[Id] = Counter()  # calls under way
         self._on_gone = on_gone  # with whether it said goodbye
         self._suspects: dict[Id, trio.Event] = {}
         self._tombstones: dict[Id, float] = {}  # oldest first
@@ -59,6 +62,7 @@ class Liveness:
             if on_overdue:
                 on_overdue()
 
+        self._awaited[to.id] += 1
         try:
             return await self._endpoint.calls.call(to, method, request, overdue)
         except (Left, NotServed, Denied) as error:
@@ -70,6 +74,10 @@ class Liveness:
             if self.is_dead(to.id):
                 raise
             raise Unavailable(f"host {to} is alive, but out of our reach") from None
+        finally:
+            self._awaited[to.id] -= 1
+            if not self._awaited[to.id]:
+                del self._awaited[to.id]
 
     def suspect(self, host: Contact) -> trio.Event:
         """Return the event of the verdict."""
@@ -77,6 +85,13 @@ class Liveness:
             self._suspects[host.id] = trio.Event()
             self._nursery.start_soon(self._examine, host)
         return self._suspects[host.id]
+
+    def mourn(self, host: Contact) -> None:
+        """Take another's verdict, unless we may have heard the host since it was reached."""
+        if self._endpoint.last_heard(host.id) > trio.current_time() - _LATELY:
+            self.suspect(host)
+        else:
+            self._condemn(host)
 
     def bury(self, host: Contact, *, left: bool) -> None:
         now = trio.current_time()
@@ -102,36 +117,37 @@ class Liveness:
 
     async def _examine(self, suspect: Contact) -> None:
         try:
-            if not await self._is_alive(suspect):
-                self.bury(suspect, left=False)
-                self._endpoint.drop(suspect.id, Unreachable(f"host {suspect} does not answer"))
+            if await self._is_gone(suspect):
+                self._condemn(suspect)
         finally:
             self._suspects.pop(suspect.id).set()
 
-    async def _is_alive(self, suspect: Contact) -> bool:
-        alive = False
+    def _condemn(self, host: Contact) -> None:
+        self.bury(host, left=False)
+        self._endpoint.drop(host.id, Unreachable(f"host {host} does not answer"))
 
+    async def _is_gone(self, suspect: Contact) -> bool:
         async def ping() -> None:
-            nonlocal alive
             if await self._answers(suspect):
-                alive = True
                 nursery.cancel_scope.cancel()
 
         async def ping_through(witness: Contact) -> None:
-            nonlocal alive
             with contextlib.suppress(Error):
                 if await self._endpoint.calls.call(witness, PROBE, suspect):
-                    alive = True
                     nursery.cancel_scope.cancel()
 
         async with open_background() as nursery:
             nursery.start_soon(ping)
             await trio.sleep(self._span(suspect, _ALONE))
-            for witness in self._choose_witnesses():
+            known = {host.id: host for host in self._known()}
+            if suspect.id not in known and suspect.id not in self._awaited:
+                return False  # a stranger whom some lookup tried, and no longer needs
+            for witness in self._choose_witnesses(known.values()):
                 nursery.start_soon(ping_through, witness)
             await trio.sleep(self._span(suspect, _WITH_WITNESSES))
             await trio.sleep(_LAST_LOOK)
-        return alive
+            return True
+        return False
 
     async def _answers(self, host: Contact) -> bool:
         try:
@@ -140,8 +156,8 @@ class Liveness:
             return False
         return True
 
-    def _choose_witnesses(self) -> list[Contact]:
-        trusted = (host for host in self._witnesses() if host.id not in self._suspects)
+    def _choose_witnesses(self, hosts: Iterable[Contact]) -> list[Contact]:
+        trusted = (host for host in hosts if host.id not in self._suspects)
         return heapq.nlargest(_WITNESSES, trusted, key=lambda c: self._endpoint.last_heard(c.id))
 
     def _span(self, host: Contact, stage: tuple[int, float]) -> float:

@@ -17,7 +17,7 @@ from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.pace import Pace
 
 _CAPACITY = 64
-_TRIES = 3  # acknowledgement timeouts for which an address is given to answer
+_TRIES = 2.5  # acknowledgement timeouts for which an address is given to answer
 
 
 class Merger:
@@ -49,7 +49,7 @@ class Merger:
                     await self._try(address, geometry)
 
     async def _try(self, address: str, geometry: Geometry[Any]) -> None:
-        with trio.move_on_after(max(1.0, _TRIES * self._endpoint.patience(None))) as silence:
+        with trio.move_on_after(max(0.5, _TRIES * self._endpoint.patience(None))) as silence:
             host = await self._endpoint.discover(address)
         if silence.cancelled_caught:
             return

@@ -16,14 +16,15 @@ class Neighbourhood:
     def __init__(self, geometry: Geometry[Any]) -> None:
         self.changed = Signal()
         self._geometry = geometry
-        self._present: dict[Id, Contact] = {}
-        self._former: dict[Id, tuple[Contact, float]] = {}  # with when each dropped out
+        self._present: list[Contact] = []
+        self._former: dict[Contact, float] = {}  # with when each dropped out, or changed its state
 
     def update(self) -> None:
         now = trio.current_time()
-        before, self._present = self._present, {c.id: c for c in self._geometry.neighbours()}
-        if gone := {id: (c, now) for id, c in before.items() if id not in self._present}:
-            recent = {id: f for id, f in self._former.items() if f[1] > now - _MEMORY}
+        before, self._present = self._present, list(self._geometry.neighbours())
+        present = set(self._present)
+        if gone := {host: now for host in before if host not in present}:
+            recent = {host: left for host, left in self._former.items() if left > now - _MEMORY}
             self._former = recent | gone
         self.changed.notify()
 
@@ -31,6 +32,7 @@ class Neighbourhood:
         """The hosts that, at any time in the last `seconds`, we knew to rank for a key before
         ourselves or among the first `count`."""
         me, since = self._geometry.me, trio.current_time() - seconds
-        hosts = {id: c for id, (c, left) in self._former.items() if left > since} | self._present
-        ranked = sorted([me, *hosts.values()], key=lambda c: self._geometry.distance(key, c))
-        return [c.id for c in ranked[: max(count, ranked.index(me))] if c is not me]
+        hosts = [me, *self._present, *(h for h, left in self._former.items() if left > since)]
+        hosts.sort(key=lambda host: self._geometry.distance(key, host))
+        ranked = list(dict.fromkeys(host.id for host in hosts))
+        return [id for id in ranked[: max(count, ranked.index(me.id))] if id != me.id]

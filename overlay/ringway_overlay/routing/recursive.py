@@ -45,6 +45,9 @@ async def forward(
             known_dead[hop.id] = None
             raise
 
-    rest = await first_answer(choices, attempt, at_once=_AT_ONCE) or Arrival(geometry.me, ())
+    if not choices() or not (rest := await first_answer(choices, attempt, at_once=_AT_ONCE)):
+        if not geometry.owns(key):
+            raise Unavailable("the way to the key's owner is being repaired")
+        rest = Arrival(geometry.me, ())
     path = (geometry.me.id, *rest.path)
     return Arrival(rest.owner, path, rest.requests + len(tried), rest.timeouts + len(overdue))

@@ -1,5 +1,6 @@
 import trio
 
+from ringway.peer import router_of
 from ringway.testing import open_swarm, simulate
 
 
@@ -16,12 +17,19 @@ def in_swarm(size, overlay, *, seed=1, conditions=None, **settings):
     return run
 
 
+def key_of(host):
+    geometry = router_of(host).geometry
+    return geometry.position(geometry.me)
+
+
 async def assert_lookups_correct(swarm, count=30, origins=None):
     origins = origins or swarm.peers
 
     async def look_up(number):
+        before = swarm.contacts()
         route = await origins[number % len(origins)].lookup(f"key {number}")
-        assert route.owner == route.path[-1] == swarm.owner(route.key)
+        assert route.owner == route.path[-1]
+        assert route.owner in (swarm.owner(route.key), swarm.owner(route.key, before))
 
     async with trio.open_nursery() as nursery:
         for number in range(count):

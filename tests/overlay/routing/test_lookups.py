@@ -3,14 +3,14 @@ import trio
 
 import ringway
 from ringway.peer import router_of
-from tests.overlay.routing.support import assert_lookups_correct, in_swarm
+from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
-SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}}
+SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}, "pastry": {"b": 2, "leaves": 4}}
 
 
 @pytest.mark.parametrize("routing", ["recursive", "iterative"])
 def test_both_drivers_find_the_owner_over_several_hops_and_past_dead_hosts(overlay, routing):
-    @in_swarm(32, overlay, routing=routing, **SMALL_TABLES[overlay])
+    @in_swarm(32, overlay, routing=routing, **SMALL_TABLES.get(overlay, {}))
     async def scenario(swarm, world):
         await assert_lookups_correct(swarm)
         routes = [await host.lookup("one key") for host in swarm.peers]
@@ -38,10 +38,10 @@ def test_a_lookup_of_a_dead_hosts_key_names_its_heir(overlay):
     @in_swarm(10, overlay)
     async def scenario(swarm, world):
         origin, victim = swarm.peers[:2]
-        assert (await origin.lookup(victim.id)).owner == victim.id
+        key = key_of(victim)
+        assert (await origin.lookup(key)).owner == victim.id
         await swarm.kill(victim)
-        route = await origin.lookup(victim.id)
-        assert route.owner == swarm.owner(victim.id) != victim.id
+        assert (await origin.lookup(key)).owner == swarm.owner(key) != victim.id
 
 
 def test_lookups_stay_correct_under_loss_duplication_and_reordering(overlay):

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway.peer import router_of
-from tests.overlay.routing.support import assert_lookups_correct, in_swarm
+from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
 
 def test_a_joined_host_owns_its_keys_at_once(overlay):
@@ -10,7 +10,7 @@ def test_a_joined_host_owns_its_keys_at_once(overlay):
     async def scenario(swarm, world):
         newcomer = await swarm.add()
         for host in swarm.peers:
-            assert (await host.lookup(newcomer.id)).owner == newcomer.id
+            assert (await host.lookup(key_of(newcomer))).owner == newcomer.id
 
 
 def test_hosts_that_join_at_the_same_instant_form_one_overlay(overlay):

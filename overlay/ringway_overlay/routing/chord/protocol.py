@@ -18,6 +18,7 @@ from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import SPACE, Id
 from ringway_overlay.link import Contact, Method, Unreachable
+from ringway_overlay.routing.abbreviation import Abbreviated, abbreviate, expand, fingerprints
 from ringway_overlay.routing.chord.checker import check_ring
 from ringway_overlay.routing.chord.ideal import IdealRing
 from ringway_overlay.routing.chord.table import ChordParameters, Ring
@@ -32,9 +33,17 @@ class Lists(Message, frozen=True):
     successors: list[Contact]
 
 
+class Notify(Message, frozen=True):
+    """The caller thinks that it precedes the callee. The reply is from before that took effect."""
+
+    predecessors: list[Contact]
+    known: bytes
+
+
 LISTS = Method("chord.lists", NoneType, Lists, right=HOST, idempotent=True)
-# "I think that I precede you, and these precede me." The reply is from before that took effect.
-NOTIFY = Method("chord.notify", list[Contact], Lists, right=HOST, idempotent=True)
+NOTIFY = Method(
+    "chord.notify", Notify, tuple[Abbreviated, Abbreviated], right=HOST, idempotent=True
+)
 NUDGE = Method("chord.nudge", NoneType, NoneType, right=HOST, idempotent=True)
 
 
@@ -44,8 +53,8 @@ class Chord(Geometry[ChordParameters]):
     def __init__(self, me: Contact, parameters: ChordParameters, overlay: Overlay) -> None:
         super().__init__(me, parameters, overlay)
         self._ring = Ring(me.id, parameters.successors)
-        self._ring_pace = Pace(overlay.random, gap=0.1, first=2.0, slowest=8.0)
-        self._finger_pace = Pace(overlay.random, gap=1.0, first=2.0, slowest=16.0)
+        self._ring_pace = Pace(overlay.random, gap=0.1, first=3.0, slowest=8.0)
+        self._finger_pace = Pace(overlay.random, gap=1.0, first=5.0, slowest=20.0)
         self._nudge_due = False
         overlay.serve(LISTS, lambda *_: self._lists())
         overlay.serve(NOTIFY, self._on_notify)
@@ -125,7 +134,7 @@ class Chord(Geometry[ChordParameters]):
 
     async def merge(self, stranger: Contact) -> None:
         """The stranger takes us as its predecessor, and nudges zip the rings up from there."""
-        lists = await self.overlay.ask(stranger, NOTIFY, self._ring.predecessors)
+        lists = await self._notify(stranger)
         self._consider_successor(stranger, lists)
 
     @classmethod
@@ -149,7 +158,7 @@ class Chord(Geometry[ChordParameters]):
         candidate = self._first_ahead()
         while candidate:
             try:
-                lists = await self.overlay.ask(candidate, NOTIFY, ring.predecessors)
+                lists = await self._notify(candidate)
             except Unreachable:
                 # Hosts often die together, so the next few are checked side by side.
                 for host in ring.successors[1:4]:
@@ -179,15 +188,22 @@ class Chord(Geometry[ChordParameters]):
         if not ring.successors or within(host.id, ring.me, ring.successors[0].id):
             self._set_successors([host, *self._living(lists.successors)])
 
-    def _on_notify(self, sender: Contact, theirs: list[Contact]) -> Lists:
-        ring, before = self._ring, self._lists()
+    async def _notify(self, host: Contact) -> Lists:
+        ring = self._ring
+        known = [self.me, *ring.predecessors, *ring.successors]
+        reply = await self.overlay.ask(host, NOTIFY, Notify(ring.predecessors, fingerprints(known)))
+        return Lists(expand(reply[0], known), expand(reply[1], known))
+
+    def _on_notify(self, sender: Contact, notify: Notify) -> tuple[Abbreviated, Abbreviated]:
+        ring, known = self._ring, notify.known
+        before = abbreviate(ring.predecessors, known), abbreviate(ring.successors, known)
         between = [host for host in ring.predecessors if within(host.id, sender.id, ring.me)]
         for host in between:
             self.overlay.suspect(host)
         if not between:
             if ring.predecessors and ring.predecessors[0].id != sender.id:
                 self.overlay.tell(ring.predecessors[0], NUDGE, None)
-            self._set_predecessors([sender, *self._living(theirs)])
+            self._set_predecessors([sender, *self._living(notify.predecessors)])
         if not ring.successors:
             self._set_successors([sender])
         return before

@@ -17,9 +17,11 @@ import trio
 
 from ringway_overlay import codec
 from ringway_overlay.access import HOST
+from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.abbreviation import Abbreviated, abbreviate, expand, fingerprints
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
 from ringway_overlay.routing.kademlia.checker import check_buckets
 from ringway_overlay.routing.kademlia.ideal import IdealBuckets
@@ -27,7 +29,13 @@ from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters, 
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
-FIND_NODE = Method("kademlia.find", Id, list[Contact], right=HOST, idempotent=True)
+
+class Find(Message, frozen=True):
+    key: Id
+    known: bytes
+
+
+FIND_NODE = Method("kademlia.find", Find, Abbreviated, right=HOST, idempotent=True)
 HELLO = Method("kademlia.hello", NoneType, NoneType, right=HOST, idempotent=True)
 OBITUARY = Method("kademlia.obituary", Contact, NoneType, right=HOST, idempotent=True)
 
@@ -39,10 +47,10 @@ class Kademlia(Geometry[KademliaParameters]):
     def __init__(self, me: Contact, parameters: KademliaParameters, overlay: Overlay) -> None:
         super().__init__(me, parameters, overlay)
         self._table = Buckets(me.id, parameters.k)
-        self._near_pace = Pace(overlay.random, gap=0.25, first=1.0, slowest=8.0)
-        self._far_pace = Pace(overlay.random, gap=1.0, first=2.0, slowest=32.0)
+        self._near_pace = Pace(overlay.random, gap=0.25, first=3.0, slowest=10.0)
+        self._far_pace = Pace(overlay.random, gap=1.0, first=4.0, slowest=60.0)
         self._mourned: set[Id] = set()  # deaths that a neighbour has reported already
-        overlay.serve(FIND_NODE, lambda _, key: self._closest_to(key))
+        overlay.serve(FIND_NODE, lambda _, find: abbreviate(self._closest_to(find.key), find.known))
         overlay.serve(HELLO, lambda *_: None)
         overlay.serve(OBITUARY, self._on_obituary)
 
@@ -89,9 +97,10 @@ class Kademlia(Geometry[KademliaParameters]):
             return
         self._far_pace.quicken()
         if was_near:
-            self._near_pace.hurry()
+            self._near_pace.quicken()
             self.overlay.neighbours_changed()
             if is_news:
+                self._near_pace.hurry()  # hosts often die together
                 for neighbour in self._closest_to(host.id):
                     self.overlay.tell(neighbour, OBITUARY, host)
 
@@ -150,11 +159,13 @@ class Kademlia(Geometry[KademliaParameters]):
     def _on_obituary(self, _: Contact, dead: Contact) -> None:
         if dead.id in self._table:
             self._mourned.add(dead.id)
-            self.overlay.suspect(dead)
+            self.overlay.mourn(dead)
 
     async def _learn_from(self, informant: Contact, key: Id) -> None:
         table = self._table
-        for host in await self.overlay.ask(informant, FIND_NODE, key):
+        known = self._closest_to(key)
+        reply = await self.overlay.ask(informant, FIND_NODE, Find(key, fingerprints(known)))
+        for host in expand(reply, known):
             if host.id == self.me.id or host.id in table or self.overlay.is_dead(host.id):
                 continue
             if table.is_near(host.id):
