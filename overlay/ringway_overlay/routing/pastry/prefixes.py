@@ -1,0 +1,97 @@
+"""The routing table: for each way to differ from our id by one more digit, a nearby host. Pure."""
+
+import math
+from collections.abc import Iterator
+
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import BITS, Id
+from ringway_overlay.link.contact import Contact
+
+# Changing hosts costs a handshake, so a rival must be expected to take this share of the time.
+_WORTH_MEASURING = 0.8
+
+
+def shared_digits(one: Id, other: Id, b: int) -> int:
+    return (BITS - (one ^ other).bit_length()) // b
+
+
+class Entry(Message, frozen=True):
+    host: Contact
+    round_trip: float = math.inf  # in seconds: a guess, unless measured
+    measured: bool = False
+
+    def seen_from(self, round_trip: float) -> "Entry":
+        """What another's entry says to a host at this round trip from that other.
+
+        The truth lies between the difference of the two and their sum. A right angle is halfway.
+        """
+        return Entry(self.host, math.hypot(round_trip, self.round_trip))
+
+
+class PrefixTable:
+    def __init__(self, me: Id, b: int) -> None:
+        self._me = me
+        self._b = b
+        self._entries: dict[tuple[int, int], Entry] = {}  # by row and column
+
+    def __contains__(self, host: Id) -> bool:
+        entry = self.entry_for(host)
+        return entry is not None and entry.host.id == host
+
+    def __iter__(self) -> Iterator[Contact]:
+        return (entry.host for entry in self._entries.values())
+
+    def row_of(self, position: Id) -> int:
+        return shared_digits(self._me, position, self._b)
+
+    def entry_for(self, position: Id) -> Entry | None:
+        """The entry that shares one more digit with a position than we do."""
+        return self._entries.get(self._slot(position))
+
+    def rows(self) -> dict[int, list[Entry]]:
+        rows: dict[int, list[Entry]] = {}
+        for (row, _), entry in sorted(self._entries.items()):
+            rows.setdefault(row, []).append(entry)
+        return rows
+
+    def nearest_sharing(self, digits: int) -> list[Entry]:
+        """The measured hosts whose row of this number would do as ours, nearest first."""
+        entries = (e for (row, _), e in self._entries.items() if row >= digits and e.measured)
+        return sorted(entries, key=lambda entry: entry.round_trip)
+
+    def offer(self, entry: Entry) -> bool:
+        """Take an entry if it is the best for its slot, and say whether its host is new here.
+
+        Hearsay can fill a slot or replace other hearsay, but never displaces a measured host.
+        """
+        if entry.host.id == self._me:
+            return False
+        slot = self._slot(entry.host.id)
+        present = self._entries.get(slot)
+        if present and present.host.id == entry.host.id:
+            if entry.measured:
+                self._entries[slot] = entry
+            return False
+        if present and (
+            entry.round_trip >= present.round_trip or (present.measured and not entry.measured)
+        ):
+            return False
+        self._entries[slot] = entry
+        return True
+
+    def promise(self, rival: Entry) -> float:
+        """The seconds that a host may save over the one in its slot: none, if too few to try."""
+        present = self.entry_for(rival.host.id)
+        if not present or present.host.id == rival.host.id or rival.host.id == self._me:
+            return 0.0
+        return max(0.0, _WORTH_MEASURING * present.round_trip - rival.round_trip)
+
+    def remove(self, host: Id) -> bool:
+        if host not in self:
+            return False
+        del self._entries[self._slot(host)]
+        return True
+
+    def _slot(self, position: Id) -> tuple[int, int]:
+        row = self.row_of(position)
+        return row, (position << self._b * (row + 1) >> BITS) % (1 << self._b)

@@ -1,0 +1,114 @@
+"""Filling the routing table with nearby hosts, and keeping it alive.
+
+The paper measures every host in every table that a newcomer sees. Here a measurement costs a
+handshake, so each row is copied from the nearest hosts that have one like it, together with their
+round trips. Those show which few candidates are worth measuring; the rest stay hearsay until a
+lookup first uses them.
+"""
+
+import heapq
+import math
+from types import NoneType
+
+from ringway_overlay.access import HOST
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.geometry import Overlay
+from ringway_overlay.routing.pace import Pace
+from ringway_overlay.routing.pastry.prefixes import Entry
+from ringway_overlay.routing.pastry.table import State
+from ringway_overlay.world import open_nursery
+
+ROW = Method("pastry.row", int, list[Entry], right=HOST, idempotent=True)
+HELLO = Method("pastry.hello", NoneType, NoneType, right=HOST, idempotent=True)
+
+_INFORMANTS = 3  # for each row
+_MEASUREMENTS = 4  # for each row received
+_ACQUAINTANCES = 64
+_CHECKS_AFTER_LOSS = 4
+
+
+class Tuner:
+    def __init__(self, state: State, overlay: Overlay) -> None:
+        self._state = state
+        self._table = state.prefixes
+        self._overlay = overlay
+        self._acquaintances: dict[Id, Contact] = {}  # we have links to them, so measuring is free
+        self._damaged: set[int] = set()  # rows
+        self._pace = Pace(overlay.random, gap=1.0, first=4.0, slowest=32.0)
+        overlay.serve(ROW, lambda _, row: self._table.rows().get(row, []))
+        overlay.serve(HELLO, lambda *_: None)
+
+    def heard(self, host: Contact) -> None:
+        self._table.offer(Entry(host))
+        if len(self._acquaintances) < _ACQUAINTANCES:
+            self._acquaintances[host.id] = host
+
+    def lost(self, host: Id) -> None:
+        self._acquaintances.pop(host, None)
+        if self._table.remove(host):
+            self._damaged.add(self._table.row_of(host))
+            self._pace.hurry()
+
+    async def run(self) -> None:
+        await self.refresh()
+        while True:
+            await self._pace.wait()
+            await self._measure_acquaintances()
+            if self._damaged:
+                await self._repair()
+            else:
+                for host in self._longest_silent(1):
+                    await self._copy_row(host, self._table.row_of(host.id))
+
+    async def refresh(self) -> None:
+        """Each row brings hosts nearer than any we knew, and these are asked next."""
+        await self._measure_acquaintances()
+        for row in self._state.useful_rows():
+            asked: set[Id] = set()
+            for _ in range(_INFORMANTS):
+                entries = self._table.nearest_sharing(row)
+                if informant := next((e.host for e in entries if e.host.id not in asked), None):
+                    asked.add(informant.id)
+                    await self._copy_row(informant, row)
+
+    async def _repair(self) -> None:
+        # One death hints at more, so checking keeps pace with churn and costs nothing without it.
+        for host in self._longest_silent(_CHECKS_AFTER_LOSS):
+            self._overlay.suspect(host)
+        rows, self._damaged = sorted(self._damaged), set()
+        for row in rows:
+            if informants := self._table.nearest_sharing(row)[:_INFORMANTS]:
+                await self._copy_row(self._overlay.random.choice(informants).host, row)
+
+    async def _copy_row(self, informant: Contact, row: int) -> None:
+        try:
+            theirs = await self._overlay.ask(informant, ROW, row)
+        except Unavailable:
+            return
+        round_trip = await self._overlay.measure(informant)
+        rivals = [e.seen_from(round_trip) for e in theirs if not self._overlay.is_dead(e.host.id)]
+        chosen = heapq.nlargest(_MEASUREMENTS, rivals, key=self._table.promise)
+        async with open_nursery() as nursery:
+            for rival in rivals:
+                if rival in chosen and self._table.promise(rival):
+                    nursery.start_soon(self._try, rival.host)
+                else:
+                    self._table.offer(rival)
+
+    async def _try(self, host: Contact) -> None:
+        if await self._measure(host):
+            self._overlay.tell(host, HELLO, None)  # if it is near us, we are near it
+
+    async def _measure(self, host: Contact) -> bool:
+        """Say whether the host has won its slot."""
+        round_trip = await self._overlay.measure(host)
+        return round_trip < math.inf and self._table.offer(Entry(host, round_trip, measured=True))
+
+    async def _measure_acquaintances(self) -> None:
+        while self._acquaintances:
+            await self._measure(self._acquaintances.popitem()[1])
+
+    def _longest_silent(self, count: int) -> list[Contact]:
+        return heapq.nsmallest(count, self._table, key=lambda h: self._overlay.last_heard(h.id))
