@@ -12,12 +12,19 @@ from ringway_overlay.link import Contact, Method
 from ringway_overlay.routing.can import torus
 from ringway_overlay.routing.can.checker import check_torus
 from ringway_overlay.routing.can.ideal import IdealTorus
+from ringway_overlay.routing.can.islands import Islands
 from ringway_overlay.routing.can.repair import Repair
 from ringway_overlay.routing.can.table import CanParameters, Table, roomiest
 from ringway_overlay.routing.can.updates import Update, Updates
-from ringway_overlay.routing.can.zones import EVERYTHING, divided, holding, path, volume, zones_of
+from ringway_overlay.routing.can.zones import (
+    EVERYTHING,
+    divided,
+    holding,
+    position,
+    volume,
+    zones_of,
+)
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
-from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
 _REFERRALS = 6  # that a newcomer follows, before it insists
@@ -40,9 +47,9 @@ class Can(Geometry[CanParameters]):
     def __init__(self, me: Contact, parameters: CanParameters, overlay: Overlay) -> None:
         super().__init__(holding(me, [EVERYTHING], parameters.dimensions), parameters, overlay)
         self._table = Table(self.me, parameters.dimensions)
-        self._pace = Pace(overlay.random, gap=0.25, first=1.0, slowest=60.0)
         self._updates = Updates(self._table, overlay, self._on_change)
-        self._repair = Repair(self._table, overlay, self._updates, self._pace)
+        self._islands = Islands(self._table, overlay, self._updates)
+        self._repair = Repair(self._table, overlay, self._updates, self._islands.alert)
         self._donor = me  # the first host to ask for a zone, from `prepare` on
         overlay.serve(SPLIT, self._on_split)
 
@@ -52,9 +59,7 @@ class Can(Geometry[CanParameters]):
 
     @staticmethod
     def position(host: Contact) -> Id:
-        """The host's id, moved into its zone."""
-        zone = min(zones_of(host), default=EVERYTHING)
-        return Id(int(zone + path(host.id)[len(zone) :], 2))
+        return position(host)
 
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         return self._table.next_hops(key, previous, dead)
@@ -106,10 +111,12 @@ class Can(Geometry[CanParameters]):
             self._updates.hold([EVERYTHING])
         async with open_nursery() as nursery:
             nursery.start_soon(self._repair.run)
+            nursery.start_soon(self._islands.run)
             await self._updates.run()
 
     async def refresh(self) -> None:
-        """The table has only neighbours, and upkeep tells them of each change as it happens."""
+        """Neighbours need nothing: they tell each other of each change as it happens."""
+        await self._islands.make_acquaintances()
 
     async def merge(self, stranger: Contact) -> None:
         """One overlap is enough: the hosts round it are introduced to their rivals, and so on."""
@@ -156,4 +163,4 @@ class Can(Geometry[CanParameters]):
         if gained and self._table.zones != (EVERYTHING,):
             self.overlay.moved()
         self.overlay.neighbours_changed()
-        self._pace.hurry()
+        self._repair.pace.hurry()

@@ -5,6 +5,7 @@ as taking over a zone whose holder was only out of sight, is one more overlap fo
 """
 
 import contextlib
+from collections.abc import Callable
 
 import trio
 
@@ -24,11 +25,14 @@ _GRACE = 2.0  # seconds in which a gap's new holder should greet us, and spare u
 
 
 class Repair:
-    def __init__(self, table: Table, overlay: Overlay, updates: Updates, pace: Pace) -> None:
+    def __init__(
+        self, table: Table, overlay: Overlay, updates: Updates, on_takeover: Callable[[], None]
+    ) -> None:
+        self.pace = Pace(overlay.random, gap=0.25, first=1.0, slowest=60.0)
         self._table = table
         self._overlay = overlay
         self._updates = updates
-        self._pace = pace
+        self._on_takeover = on_takeover
         self._gaps: dict[Zone, float] = {}  # with when to search for each
 
     def inherit(self, dead: Contact) -> None:
@@ -43,7 +47,7 @@ class Repair:
 
     async def run(self) -> None:
         while True:
-            await self._pace.wait()
+            await self.pace.wait()
             async with open_nursery() as nursery:
                 for ward in self._table.unmanned_wards():
                     nursery.start_soon(self._examine, ward)
@@ -52,7 +56,7 @@ class Repair:
             with contextlib.suppress(Error):
                 await self._reassign()
             if self._gaps:
-                self._pace.quicken()
+                self.pace.quicken()
 
     async def _examine(self, ward: Zone) -> None:
         post = Id(int(self._table.torus.post(ward), 2))
@@ -66,6 +70,7 @@ class Repair:
         if zone in table.unmanned_wards() and not table.overlapping((zone,)):
             self._updates.hold((*table.zones, zone))
             self._updates.hear_of(around, we_moved=True)
+            self._on_takeover()
 
     def _lasting_gaps(self) -> list[Zone]:
         now = trio.current_time()

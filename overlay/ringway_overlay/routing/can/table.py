@@ -26,7 +26,7 @@ from ringway_overlay.routing.can.zones import (
 )
 from ringway_overlay.routing.geometry import Parameters
 
-_ACQUAINTANCES = 32
+ACQUAINTANCES = 32
 
 
 class CanParameters(Parameters, frozen=True, kw_only=True):
@@ -72,7 +72,7 @@ class Table:
         if host.id != self.me.id and host.id not in self.neighbours:
             self.acquaintances.pop(host.id, None)
             self.acquaintances[host.id] = host
-            if len(self.acquaintances) > _ACQUAINTANCES:
+            if len(self.acquaintances) > ACQUAINTANCES:
                 del self.acquaintances[next(iter(self.acquaintances))]
 
     def drop(self, host: Id) -> Contact | None:

@@ -31,6 +31,7 @@ class Torus:
         self._bits = -(-BITS // dimensions)
         self._size = 1 << self._bits
         self._box = functools.lru_cache(maxsize=1 << 14)(self._measure)
+        self.post = functools.lru_cache(maxsize=1 << 14)(self._post)
 
     def point(self, key: int) -> Point:
         return tuple([low for low, _ in self._measure(path(key))])
@@ -72,11 +73,6 @@ class Torus:
         one_round = "0" * face.axis + face.side + "0" * (self.dimensions - face.axis - 1)
         return face.zone + (one_round * self._bits)[len(face.zone) : BITS]
 
-    def post(self, zone: Zone) -> Zone:
-        """The path of the key from which a zone watches its sibling: it touches the sibling's."""
-        axis = (len(zone) - 1) % self.dimensions
-        return self.corner(Face(zone, axis, "1" if zone[-1] == "0" else "0"))
-
     def exit(self, zones: Zones, goal: Point) -> Point | None:
         """The first point outside some zones on the way to a goal, unless they hold it."""
         box = self._box(min(zones, key=lambda zone: self.separation(goal, zone)))
@@ -91,6 +87,11 @@ class Torus:
         axis, step = steps[0]
         nearest[axis] = (nearest[axis] + step) % self._size
         return tuple(nearest)
+
+    def _post(self, zone: Zone) -> Zone:
+        """The path of the key from which a zone watches its sibling: it touches the sibling's."""
+        axis = (len(zone) - 1) % self.dimensions
+        return self.corner(Face(zone, axis, "1" if zone[-1] == "0" else "0"))
 
     def _touch(self, a: Zone, b: Zone) -> bool:
         apart = False

@@ -26,6 +26,7 @@ from ringway_overlay.world import Signal, open_nursery
 _SILENCE, _SHORTEST, _LONGEST = 1 / 8, 2.0, 6.0
 _RARELY = 30  # any neighbour is greeted after so many such silences, in case news was lost
 _BY_ITSELF = 1.0  # seconds in which a host that has just moved should greet us unprompted
+_VERSIONS = 64
 
 
 class Update(Message, frozen=True):
@@ -45,7 +46,7 @@ class _Dealings:
     """What has passed between us and one neighbour."""
 
     greeted: float
-    latest: Update | None = None  # None while we know it only by hearsay
+    confirmed: bool = False  # it has told us its zones itself
     its_will: list[Contact] = field(default_factory=list)
     our_will: list[Contact] = field(default_factory=list)
 
@@ -59,6 +60,7 @@ class Updates:
         self._on_change = on_change
         self._run = overlay.random.getrandbits(32)
         self._version = 0
+        self._versions: dict[Id, tuple[int, int]] = {}  # of other hosts, the latest heard last
         self._dealings: dict[Id, _Dealings] = {}
         self._due: dict[Id, tuple[float, Contact]] = {}
         self._greeting: set[Id] = set()
@@ -92,20 +94,20 @@ class Updates:
         """Return what a host leaves behind: the zones that it told us of, and its neighbours."""
         dealings = self._dealings.get(host)
         self._due.pop(host, None)
-        if self._table.drop(host):
+        if neighbour := self._table.drop(host):
             self._note_change()
-        if dealings and dealings.latest:
-            return zones_of(dealings.latest.host), dealings.its_will
+        if neighbour and dealings and dealings.confirmed:
+            return zones_of(neighbour), dealings.its_will
         return (), []
 
     def absorb(self, update: Update) -> None:
         table, host = self._table, update.host
         zones = table.zones + update.gift
-        if self._is_outdated(update):
-            self.hold(zones)
-        else:
+        if self._note_version(update):
             self.hold(conceded(zones, zones_of(host), senior=table.me.id < host.id))
             self._believe(update)
+        else:
+            self.hold(zones)
         self.hear_of(update.nearby, we_moved=bool(update.gift))
 
     def part_with(self, gift: Zones, to: Contact, keeping: Zones) -> Update:
@@ -177,18 +179,22 @@ class Updates:
         if changed := table.put(host):
             self._note_change()
         if dealings := self._dealings.get(host.id):
-            if changed or not dealings.latest:
+            if changed or not dealings.confirmed:
                 # Each of these is dead, or has moved, or must learn from us that it has a rival.
                 for other in table.overlapping(zones_of(host)):
                     if other.id != host.id:
                         self._greet_in(0, other)
-            dealings.latest = update
+            dealings.confirmed = True
             dealings.its_will = update.will or dealings.its_will
 
-    def _is_outdated(self, update: Update) -> bool:
-        dealings = self._dealings.get(update.host.id)
-        latest = dealings.latest if dealings else None
-        return latest is not None and latest.run == update.run and latest.version > update.version
+    def _note_version(self, update: Update) -> bool:
+        """Say whether it is the newest, even of a host that has just ceased to be a neighbour."""
+        run, version = self._versions.pop(update.host.id, (update.run, 0))
+        newest = run != update.run or version <= update.version
+        self._versions[update.host.id] = (update.run, update.version if newest else version)
+        if len(self._versions) > _VERSIONS:
+            del self._versions[next(iter(self._versions))]
+        return newest
 
     def _is_owed_will(self, host: Contact) -> bool:
         will = list(self._table.neighbours.values())

@@ -11,7 +11,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ringway_overlay import codec
-from ringway_overlay.identity import BITS
+from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link.contact import Contact
 
 MAX_DIMENSIONS = 16
@@ -89,6 +89,12 @@ def holding(host: Contact, zones: Iterable[Zone], dimensions: int) -> Contact:
 
 def zones_of(host: Contact) -> Zones:
     return read_state(host.state)[1]
+
+
+def position(host: Contact) -> Id:
+    """A host's id, moved into its zone."""
+    zone = min(zones_of(host), default=EVERYTHING)
+    return Id(int(zone + path(host.id)[len(zone) :], 2))
 
 
 @functools.lru_cache(maxsize=1 << 14)

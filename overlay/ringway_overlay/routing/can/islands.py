@@ -1,0 +1,68 @@
+"""Keeping the survivors of a great crash in one overlay.
+
+A host has few neighbours, so crashes can cut the survivors into islands, each of which then takes
+over the whole space. The shared merging does not notice, since no island has lost a host of
+another. So a host gets to know more hosts than it routes by, and consults them after a takeover.
+"""
+
+import contextlib
+from types import NoneType
+
+import trio
+
+from ringway_overlay.access import HOST
+from ringway_overlay.errors import Error
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.can.table import ACQUAINTANCES, Table
+from ringway_overlay.routing.can.updates import Updates
+from ringway_overlay.routing.can.zones import position
+from ringway_overlay.routing.geometry import Overlay
+from ringway_overlay.world import Signal
+
+KNOWN = Method("can.known", NoneType, list[Contact], right=HOST, idempotent=True)
+
+_SETTLING = 2.0  # seconds after a join, by when the links to the neighbours are up
+_AUDITS, _AUDIT_PERIOD = 3, 8.0
+
+
+class Islands:
+    def __init__(self, table: Table, overlay: Overlay, updates: Updates) -> None:
+        self._table = table
+        self._overlay = overlay
+        self._updates = updates
+        self._audits = 0
+        self._alerted = Signal()
+        overlay.serve(KNOWN, lambda *_: [*table.acquaintances.values(), *table.neighbours.values()])
+
+    def alert(self) -> None:
+        self._audits = _AUDITS
+        self._alerted.notify()
+
+    async def make_acquaintances(self) -> None:
+        table = self._table
+        for neighbour in list(table.neighbours.values()):
+            if len(table.acquaintances) < ACQUAINTANCES:
+                with contextlib.suppress(Error):
+                    for host in await self._overlay.ask(neighbour, KNOWN, None):
+                        if not self._overlay.is_dead(host.id):
+                            table.remember(host)
+
+    async def run(self) -> None:
+        await trio.sleep(_SETTLING)
+        await self.make_acquaintances()
+        while True:
+            if not self._audits:
+                await self._alerted.wait()
+            await trio.sleep(_AUDIT_PERIOD)
+            self._audits -= 1
+            await self._audit()
+
+    async def _audit(self) -> None:
+        """Ask one live acquaintance who owns our zone. Any answer but "you" names a rival."""
+        hosts = list(self._table.acquaintances.values())
+        for host in self._overlay.random.sample(hosts, len(hosts)):
+            with contextlib.suppress(Error):
+                owner = await self._overlay.owner(position(self._table.me), via=host)
+                self._updates.hear_of([owner], we_moved=True)
+            if not self._overlay.is_dead(host.id):
+                return
