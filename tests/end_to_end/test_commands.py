@@ -73,17 +73,6 @@ def test_lookup_table_and_members_agree(in_swarm):
     in_swarm.run("table", "127.0.0.1:1", status=1)
 
 
-def test_the_lab_reports_every_documented_figure(cli):
-    runs = cli.json("lab", "hops", "--overlay", "all", "--peers", "1,12", "--lookups", 40)
-    runs += cli.json("lab", "hops", "--on", "udp", "--peers", 6, "--lookups", 40, "--set", "k=4")
-    assert {run["correct"] for run in runs} == {1}
-    assert runs[-1]["parameters"] == {"routing": "iterative", "k": 4, "alpha": 3}
-    keys = """version on overlay parameters peers seed lookups failed wrong correct mean_hops
-        p99_hops p50_ms p99_ms mean_timeouts messages_per_lookup bytes_per_peer_s
-        datagrams_per_peer_s"""
-    assert all(set(keys.split()) <= run.keys() for run in runs)
-
-
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

@@ -1,6 +1,5 @@
 """Geometries by name: the built-in ones, and those that other packages add by entry point."""
 
-import functools
 import pkgutil
 from typing import Any
 
@@ -16,13 +15,27 @@ _BUILT_IN = {
 }
 
 
+_loaded: dict[str, type[Geometry[Any]]] = {}  # only those that are used are imported
+
+
 def geometry_names() -> list[str]:
     return [*_BUILT_IN, *sorted(name for name in _added() if name not in _BUILT_IN)]
 
 
-@functools.cache
 def geometry_named(name: str) -> type[Geometry[Any]]:
-    """Only the geometry that is used is imported."""
+    if name not in _loaded:
+        _loaded[name] = _load(name)
+    return _loaded[name]
+
+
+def register(geometry: type[Geometry[Any]]) -> str:
+    """Name a geometry that no package declares, for this process only."""
+    name = f"{geometry.__module__}.{geometry.__qualname__}"
+    _loaded[name] = geometry
+    return name
+
+
+def _load(name: str) -> type[Geometry[Any]]:
     if not (target := _BUILT_IN.get(name) or _added().get(name)):
         raise BadInput(f"there is no overlay {name!r}; there are {', '.join(geometry_names())}")
     try:

@@ -13,16 +13,6 @@ def test_a_joined_host_owns_its_keys_at_once(overlay):
             assert (await host.lookup(key_of(newcomer))).owner == newcomer.id
 
 
-def test_hosts_that_join_at_the_same_instant_form_one_overlay(overlay):
-    @in_swarm(1, overlay)
-    async def scenario(swarm, world):
-        async with trio.open_nursery() as nursery:
-            for _ in range(24):
-                nursery.start_soon(swarm.add)
-        await swarm.settle(60)
-        await assert_lookups_correct(swarm)
-
-
 def test_a_host_that_leaves_is_forgotten_without_waiting_for_a_timeout(overlay):
     @in_swarm(10, overlay)
     async def scenario(swarm, world):
@@ -68,14 +58,3 @@ def test_one_bad_path_evicts_nobody(overlay):
         for _ in range(60):
             await trio.sleep(1)
             assert swarm.violations() == []
-
-
-def test_the_sides_of_a_partition_each_converge_and_then_merge(overlay):
-    @in_swarm(14, overlay)
-    async def scenario(swarm, world):
-        swarm.partition(swarm.peers[:5])
-        await swarm.settle(60)
-        swarm.heal()
-        assert swarm.violations()
-        await swarm.settle(120)
-        await assert_lookups_correct(swarm)

@@ -1,0 +1,36 @@
+import pytest
+
+from ringway.peer import router_of
+from ringway.testing import check_geometry
+from ringway_overlay.routing.chord import Chord
+from tests.overlay.routing.support import in_swarm
+
+
+def test_every_geometry_conforms(overlay):
+    check_geometry(overlay, examples=8)
+
+
+class Greedy(Chord):
+    def next_hops(self, key, previous, dead):
+        return iter(())
+
+
+class Deaf(Chord):
+    def children(self, scope):
+        return iter(())
+
+
+@pytest.mark.parametrize(("broken", "fault"), [(Greedy, "converged"), (Deaf, "broadcast")])
+def test_the_check_catches_a_broken_geometry(broken, fault):
+    with pytest.raises(Exception, match=f"{fault}|wrong"):
+        check_geometry(broken, examples=3, shrink=False)
+
+
+def test_a_broadcast_takes_one_message_a_host_and_goes_round_the_dead(overlay):
+    @in_swarm(40, overlay)
+    async def scenario(swarm, world):
+        broadcaster = router_of(swarm.peers[0]).broadcaster
+        assert await broadcaster.send("topic", b"") == 40
+        assert sum(router_of(host).broadcaster.sent for host in swarm.peers) == 39
+        await swarm.kill(*swarm.peers[1:5])
+        assert await broadcaster.send("topic", b"") == 36

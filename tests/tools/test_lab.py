@@ -1,0 +1,57 @@
+import statistics
+from random import Random
+
+import pytest
+
+from ringway.peer import router_of
+from ringway.testing import open_swarm, simulate
+from ringway_tools.lab.churn import DEFAULT_SHAPES, Churn
+from ringway_tools.lab.experiments import Hops
+from ringway_tools.lab.numbers import margin
+from ringway_tools.lab.results import Group
+from ringway_tools.lab.setup import Bench, Setup
+from ringway_tools.lab.static import run_static
+from ringway_tools.lab.tally import Tally
+
+IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95}
+
+
+@pytest.mark.parametrize(("overlay", "hops"), IDEAL_HOPS_AT_1000.items())
+def test_ideal_tables_give_the_hops_of_independent_models(overlay, hops):
+    run = run_static(Setup("static", overlay, {}, 1000, seed=1), Hops(lookups=600))
+    assert (run["correct"], run["mean_hops"]) == (1, pytest.approx(hops, rel=0.05))
+
+
+@pytest.mark.parametrize(("lifetime", "shape"), DEFAULT_SHAPES.items())
+def test_every_lifetime_has_the_median_that_was_asked_for(lifetime, shape):
+    churn, random = Churn(84, 0, 0, lifetime, shape, "crash"), Random(1)
+    sessions = [churn.draw_session(random) for _ in range(20_000)]
+    assert statistics.median(sessions) == pytest.approx(84, rel=0.05)
+
+
+def test_the_tally_counts_wrong_answers_and_late_ones():
+    async def main(world):
+        async with open_swarm(8, "chord", world=world) as swarm:
+            bench, (liar, honest, *_) = Bench(swarm, world, Random(1)), swarm.peers
+            hasty, patient = Tally(bench, limit=0.001), Tally(bench)
+            for _ in range(20):
+                await hasty.look_up(honest)
+            router_of(liar).geometry.next_hops = lambda *_: iter(())
+            for _ in range(20):
+                await patient.look_up(liar)
+            return hasty.summary(), patient.summary()
+
+    late, lied_to = simulate(main)
+    assert late["failed"] > 10 > late["wrong"] == 0
+    assert lied_to["wrong"] > 10 > lied_to["failed"] == 0
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (8, 2.365), (25, 2.064)])
+def test_margins_follow_students_t(count, t):
+    values = list(range(count))
+    assert margin(values) == pytest.approx(t * statistics.stdev(values) / count**0.5, rel=0.004)
+
+
+def test_only_a_perfect_score_is_shown_as_one():
+    assert Group([{"correct": 0.99999}]).cell("correct") == "99.99%"
+    assert Group([{"correct": 1.0}]).cell("correct") == "100.00%"
