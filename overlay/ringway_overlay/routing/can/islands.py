@@ -63,6 +63,6 @@ class Islands:
         for host in self._overlay.random.sample(hosts, len(hosts)):
             with contextlib.suppress(Error):
                 owner = await self._overlay.owner(position(self._table.me), via=host)
-                self._updates.hear_of([owner], we_moved=True)
+                self._updates.hear_of([owner])
             if not self._overlay.is_dead(host.id):
                 return

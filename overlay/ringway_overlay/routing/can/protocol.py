@@ -120,7 +120,7 @@ class Can(Geometry[CanParameters]):
 
     async def merge(self, stranger: Contact) -> None:
         """One overlap is enough: the hosts round it are introduced to their rivals, and so on."""
-        self._updates.hear_of([stranger], we_moved=True)
+        self._updates.hear_of([stranger])
 
     async def leave(self) -> None:
         if heirs := self._table.heirs():

@@ -82,13 +82,14 @@ class Updates:
         table = self._table
         for host in hosts:
             known = table.neighbours.get(host.id)
-            if host.id == table.me.id or host == known or self._overlay.is_dead(host.id):
+            if host.id == table.me.id or host == known:
                 continue
-            if not known and table.put(host):
+            if not known and not self._overlay.is_dead(host.id) and table.put(host):
                 self._note_change()
-            if host.id in table.neighbours:
-                urgent = we_moved or overlap(table.zones, zones_of(host))
-                self._greet_in(0 if urgent else _BY_ITSELF, host)
+            if overlap(table.zones, zones_of(host)):
+                self._greet_in(0, host)  # even one that we buried: a partition may have healed
+            elif host.id in table.neighbours:
+                self._greet_in(0 if we_moved else _BY_ITSELF, host)
 
     def forget(self, host: Id) -> tuple[Zones, list[Contact]]:
         """Return what a host leaves behind: the zones that it told us of, and its neighbours."""
