@@ -81,6 +81,9 @@ class Overlay(Protocol):
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
         """The hosts at the least distance from a key that answer promptly: each has been asked."""
 
+    def round_trip(self, host: Id) -> float:
+        """The round trip that a link to a host has measured already: infinite, with no link."""
+
     async def measure(self, host: Contact) -> float:
         """The round trip to a host in seconds: infinite, if it does not answer promptly."""
 

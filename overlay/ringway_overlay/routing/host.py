@@ -130,6 +130,9 @@ class HostRouter:
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
         return await self._lookups.nearest(key, count, via, patient=False)
 
+    def round_trip(self, host: Id) -> float:
+        return self._endpoint.round_trip(host)
+
     async def measure(self, host: Contact) -> float:
         endpoint = self._endpoint
         if endpoint.round_trip(host.id) == math.inf:

@@ -13,6 +13,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from random import Random
 from types import NoneType
 
+import trio
+
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
@@ -124,8 +126,11 @@ class Chord(Geometry[ChordParameters]):
             nursery.start_soon(self._keep_fingers)
             while True:
                 await self._ring_pace.wait()
+                began = trio.current_time()
                 with contextlib.suppress(Unavailable):
                     await self._stabilise()
+                # A rest of a few round trips, so that one round carries several changes.
+                await trio.sleep(min(3 * (trio.current_time() - began), 1.0))
 
     async def refresh(self) -> None:
         await self._stabilise()
