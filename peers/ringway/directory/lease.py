@@ -6,8 +6,9 @@ from random import Random
 
 import trio
 
+from ringway.directory.canvass import Canvass, Context
 from ringway.directory.protocol import LIFETIME, LeaseKey, Listing, Register, Side
-from ringway.directory.registration import Context, Registration
+from ringway.directory.registration import Registration
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Calls
 from ringway_overlay.routing import Router
@@ -78,7 +79,7 @@ class Lease:
                     for registration in self._registrations:
                         nursery.start_soon(registration.run, notify)
             for registration in self._registrations:
-                registration.withdraw()
+                registration.canvass.withdraw()
         finally:
             self.close()
 
@@ -100,7 +101,7 @@ class Directory:
         if nursery.cancel_scope.cancel_called:
             raise Unavailable("this peer is closed")
         number = self._random.getrandbits(62)
-        requests = [Register(place, number, content) for place in places]
-        lease = Lease(number, [Registration(self._context, side, each) for each in requests])
+        canvasses = (Canvass(self._context, side, Register(p, number, content)) for p in places)
+        lease = Lease(number, [Registration(each, self._context.router) for each in canvasses])
         nursery.start_soon(lease.run, on_round)
         return lease

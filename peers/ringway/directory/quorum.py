@@ -3,7 +3,7 @@
 Each such lease was stored, within the last settling period, at two of what were then the three
 holders. A veteran was serving all that time, so at most one of those three ranks after the second
 veteran. Reading every host up to that veteran therefore finds a copy, even if one host there has
-died, restarted or stayed silent. If two have, only waiting out the period will do.
+died, restarted, been cut off or stayed silent. If two have, only waiting out the period will do.
 
 Reading past newcomers in this way does the work of handing leases over to them.
 """
@@ -33,7 +33,7 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Registered], *, all_hosts:
     lost: set[Id] = set()
     for host in ranked:
         reply = replies.get(host)
-        if reply is None or reply.amnesiac:
+        if reply is None or reply.amnesiac or reply.cut_off:
             lost.add(host)
         if reply is not None:
             lost.update(rival for rival in reply.rivals if rival not in replies)

@@ -166,12 +166,13 @@ class Feed:
 
     def _owed(self, after: int, since: float, accounted: int) -> Backlog:
         log = self._log
-        events = ((record, record.decode()) for record in log.tail(after=after, since=since))
-        records = (
-            record for record, event in events if self.wants(event.subject, event.attributes)
-        )
+        records = filter(self._wants_record, log.tail(after=after, since=since))
         gap = None if log.has_all(after=after, since=since) else Gap(log.forgotten.seq, None)
         return Backlog(records, gap, accounted)
+
+    def _wants_record(self, record: Record) -> bool:
+        event = record.decode()
+        return self.wants(event.subject, event.attributes)
 
     def _on_receipt(self, receipt: Receipt, delivered: int) -> None:
         self.last_heard = trio.current_time()

@@ -19,9 +19,7 @@ class Inbox:
     def __init__(self) -> None:
         self.taken = 0
         self._items: deque[Event | Missed] = deque()
-        self._batches: deque[tuple[int, int]] = (
-            deque()
-        )  # `taken` at the end of each, and its weight
+        self._batches: deque[tuple[int, int]] = deque()  # `taken` at its end, and its weight
         self._weight = 0
         self._error: Error | None = None
         self._arrived = Signal()

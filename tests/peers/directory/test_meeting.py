@@ -5,6 +5,7 @@ import trio
 
 from ringway import TooLarge
 from ringway.directory import LIFETIME, holder
+from ringway.peer import router_of
 from tests.peers.pubsub.scenarios import both_overlays, by_rank, drain, expect, on_swarm, send
 
 
@@ -120,6 +121,22 @@ async def test_a_client_does_not_take_a_cut_off_host_for_the_directory(swarm, wo
         nursery.start_soon(send_and_leave, swarm, publisher)
         await trio.sleep(2)
         world.taps.clear()
+        await expect(events, [0])
+
+
+@on_swarm(6, aged=True)
+async def test_a_lease_is_renewed_while_the_search_for_new_holders_drags_on(swarm, monkeypatch):
+    async def never_find(key, count):
+        await trio.sleep_forever()
+
+    first, *others, reader = by_rank(swarm)
+    publisher = await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        monkeypatch.setattr(router_of(reader), "holders", never_find)
+        await swarm.kill(first)
+        await trio.sleep(LIFETIME)
+        await swarm.restart(others[0])
+        await send_and_leave(swarm, publisher)
         await expect(events, [0])
 
 

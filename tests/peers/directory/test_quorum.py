@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from ringway.directory.protocol import Registered
 from ringway.directory.quorum import Reading, assess, is_stored
@@ -24,6 +25,12 @@ def test_two_veterans_with_at_most_one_loss_before_them_have_seen_every_lease(ho
 @pytest.mark.parametrize("hosts", ["SSV", "AAV", "VASV", "DDVVV", "DAVV"])
 def test_two_losses_leave_doubt(hosts):
     assert assess(*round_of(hosts), all_hosts=True) is Reading.DOUBTFUL
+
+
+def test_a_holder_that_has_been_cut_off_counts_as_a_loss():
+    ranked, replies = round_of("VSV")
+    replies[0] = replace(replies[0], cut_off=True)
+    assert assess(ranked, replies, all_hosts=False) is Reading.DOUBTFUL
 
 
 @pytest.mark.parametrize("hosts", ["NNN", "NNV", "VNS"])
