@@ -6,20 +6,24 @@ as taking over a zone whose holder was only out of sight, is one more overlap fo
 
 import contextlib
 from collections.abc import Callable
+from types import NoneType
 
 import trio
 
+from ringway_overlay.access import HOST
 from ringway_overlay.errors import Error
-from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact
+from ringway_overlay.link import Contact, Method
 from ringway_overlay.routing.can.search import search
 from ringway_overlay.routing.can.table import Table
 from ringway_overlay.routing.can.updates import Updates
-from ringway_overlay.routing.can.zones import Zone, without
+from ringway_overlay.routing.can.zones import Zone, sibling, without, zones_of
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
+OBITUARY = Method("can.obituary", Contact, NoneType, right=HOST, idempotent=True)
+
+_HEAD_START = 0.5  # seconds in which an heir that knows already would have greeted us
 _SEARCHES = 3  # for missing neighbours, in one round
 _GRACE = 2.0  # seconds in which a gap's new holder should greet us, and spare us the search
 
@@ -34,6 +38,8 @@ class Repair:
         self._updates = updates
         self._on_takeover = on_takeover
         self._gaps: dict[Zone, float] = {}  # with when to search for each
+        self._unclaimed: tuple[Contact, Zone] | None = None  # the latest only: no storms
+        overlay.serve(OBITUARY, lambda _, dead: overlay.mourn(dead))
 
     def inherit(self, dead: Contact) -> None:
         """Take over at once what a dead host held, where that is the whole of a ward."""
@@ -44,6 +50,7 @@ class Repair:
                 table.remember(host)
         for zone in estate:
             self._take_over(zone, will)
+            self._unclaimed = dead, zone
 
     async def run(self) -> None:
         while True:
@@ -53,24 +60,38 @@ class Repair:
                     nursery.start_soon(self._examine, ward)
                 for gap in self._lasting_gaps():
                     nursery.start_soon(self._fill, gap)
+                if self._unclaimed and not self._table.is_occupied(self._unclaimed[1]):
+                    nursery.start_soon(self._alert_heir, *self._unclaimed)
+                self._unclaimed = None
             with contextlib.suppress(Error):
                 await self._reassign()
             if self._gaps:
                 self.pace.quicken()
 
     async def _examine(self, ward: Zone) -> None:
-        post = Id(int(self._table.torus.post(ward), 2))
-        findings = await search(self._table, self._overlay, ward, post)
+        findings = await search(self._table, self._overlay, ward, self._table.torus.post(ward))
         if findings.vacant:
             self._take_over(ward, findings.hosts)
         self._updates.hear_of(findings.hosts, we_moved=True)
 
     def _take_over(self, zone: Zone, around: list[Contact]) -> None:
         table = self._table
-        if zone in table.unmanned_wards() and not table.overlapping((zone,)):
+        if zone in table.unmanned_wards() and not table.is_occupied(zone):
             self._updates.hold((*table.zones, zone))
             self._updates.hear_of(around, we_moved=True)
             self._on_takeover()
+
+    async def _alert_heir(self, dead: Contact, zone: Zone) -> None:
+        """A lookup may find a host dead long before the heir would."""
+        table = self._table
+        await trio.sleep(_HEAD_START)
+        if table.is_occupied(zone):
+            return
+        post = table.torus.post(sibling(zone))
+        near = table.overlapping((post,)) or (await search(table, self._overlay, post, post)).hosts
+        for host in near:
+            if post.startswith(zones_of(host)):
+                self._overlay.tell(host, OBITUARY, dead)
 
     def _lasting_gaps(self) -> list[Zone]:
         now = trio.current_time()
@@ -79,7 +100,7 @@ class Repair:
         return [gap for gap in oldest if self._gaps[gap] <= now]
 
     async def _fill(self, gap: Zone) -> None:
-        findings = await search(self._table, self._overlay, gap, Id(int(gap, 2)))
+        findings = await search(self._table, self._overlay, gap, gap)
         self._gaps[gap] = trio.current_time() + _GRACE
         self._updates.hear_of(findings.hosts, we_moved=True)
 

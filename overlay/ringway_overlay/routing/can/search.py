@@ -31,8 +31,9 @@ class Findings:
     vacant: bool  # none of them is in the zone
 
 
-async def search(table: Table, overlay: Overlay, zone: Zone, near: Id) -> Findings:
-    """Ask around a key until a host answers from within the zone."""
+async def search(table: Table, overlay: Overlay, zone: Zone, spot: Zone) -> Findings:
+    """Ask around a spot, which is the path of a key, until a host answers from within the zone."""
+    near = Id(int(spot, 2))
     known = table.acquaintances | table.neighbours
     asked: set[Id] = {table.me.id}
     heard_of: dict[Id, Contact] = {}

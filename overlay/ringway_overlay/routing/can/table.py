@@ -111,6 +111,9 @@ class Table:
     def overlapping(self, zones: Zones) -> list[Contact]:
         return [host for host in self.neighbours.values() if overlap(zones, zones_of(host))]
 
+    def is_occupied(self, zone: Zone) -> bool:
+        return overlap(self.zones, (zone,)) or bool(self.overlapping((zone,)))
+
     def gaps(self) -> list[Zone]:
         return self._known().gaps(self.me)
 

@@ -139,11 +139,10 @@ class Updates:
         for id, host in table.neighbours.items():
             agenda.append((self._dealings[id].greeted + _RARELY * silence, host))
         for host in table.partners():
-            last = self._dealings[host.id].greeted
-            if not self._is_owed_will(host):
-                last = max(last, self._overlay.last_heard(host.id))
-            # One greeting serves both, so one of the two waits a little longer.
-            agenda.append((last + silence + _BY_ITSELF * (host.id < table.me.id), host))
+            # Other traffic would not do: it may come from a new run, which has another zone.
+            # One greeting serves both partners, so one of the two waits a little longer.
+            delay = silence + _BY_ITSELF * (host.id < table.me.id)
+            agenda.append((self._dealings[host.id].greeted + delay, host))
         return agenda
 
     async def _greet(self, host: Contact) -> None:
@@ -168,8 +167,9 @@ class Updates:
 
     def _compose(self, to: Contact, nearby: list[Contact]) -> Update:
         table, will = self._table, None
-        if self._is_owed_will(to):
-            will = self._dealings[to.id].our_will = list(table.neighbours.values())
+        neighbours = list(table.neighbours.values())
+        if to in table.heirs() and self._dealings[to.id].our_will != neighbours:
+            will = self._dealings[to.id].our_will = neighbours
         return Update(table.me, self._run, self._version, nearby, will=will)
 
     def _nearby(self, to: Contact, gift: Zones = ()) -> list[Contact]:
@@ -196,10 +196,6 @@ class Updates:
         if len(self._versions) > _VERSIONS:
             del self._versions[next(iter(self._versions))]
         return newest
-
-    def _is_owed_will(self, host: Contact) -> bool:
-        will = list(self._table.neighbours.values())
-        return host in self._table.heirs() and self._dealings[host.id].our_will != will
 
     def _greet_in(self, seconds: float, host: Contact) -> None:
         when = trio.current_time() + seconds

@@ -46,6 +46,18 @@ def test_a_whole_quarter_that_crashes_is_taken_over_and_reassigned(dimensions):
         await assert_lookups_correct(swarm, 10)
 
 
+def test_a_lookup_that_meets_a_dead_host_does_not_wait_for_the_heir_to_notice():
+    @in_swarm(12, "can")
+    async def scenario(swarm, world):
+        for _ in range(3):
+            await trio.sleep(50)  # until the heirs watch at their slowest
+            victim = swarm.peers[-1]
+            origin, key = neighbours_of(swarm, victim)[0], key_of(victim)
+            await swarm.kill(victim)
+            with trio.fail_after(4.5):
+                await origin.lookup(key)
+
+
 def test_a_host_whose_neighbours_all_crash_finds_the_others_again():
     @in_swarm(16, "can")
     async def scenario(swarm, world):
