@@ -61,6 +61,7 @@ async def open_peer(
                 listen=listen,
                 announce=announced,
                 founder=founder,
+                returning=bool(kept and kept.returning),
             ) as peer,
         ):
             if kept and before:

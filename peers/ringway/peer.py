@@ -150,6 +150,7 @@ async def run_peer(
     listen: str | None = None,
     announce: Sequence[str] = (),
     founder: bool = False,
+    returning: bool = False,
 ) -> AsyncIterator[Peer]:
     """A peer in any world: a host if it listens, else a client."""
     credentials.chain.check_current(world.wall_time())
@@ -160,7 +161,9 @@ async def run_peer(
         if listen is None:
             routing = open_client_router(endpoint, contacts)
         else:
-            routing = open_host_router(endpoint, credentials.network, contacts, founder=founder)
+            routing = open_host_router(
+                endpoint, credentials.network, contacts, founder=founder, returning=returning
+            )
         async with routing as router, open_background() as nursery:
             peer = Peer(endpoint, router, credentials, nursery)
             try:

@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 class State:
     def __init__(self, folder: Path) -> None:
+        self.returning = (folder / "identity.key").exists()
         self.identity = keep_key(folder / "identity.key")
         self.disk = FolderDisk(folder)
         self._path = folder / "peer.json"

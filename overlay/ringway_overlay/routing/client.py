@@ -6,14 +6,14 @@ from typing import TypeVar
 
 import trio
 
-from ringway_overlay.errors import Unavailable
+from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Unreachable
 from ringway_overlay.routing import address_book
 from ringway_overlay.routing.hedging import first_answer, persist
 from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
-from ringway_overlay.world import open_background
+from ringway_overlay.world import Signal, open_background
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -21,6 +21,7 @@ Reply = TypeVar("Reply")
 ATTACH_TIMEOUT = 10.0
 
 _RELEARN_PERIOD = 60.0
+_SEARCH_TIME, _SEARCH_PAUSE = 2.0, 10.0
 
 
 class ClientRouter:
@@ -30,13 +31,17 @@ class ClientRouter:
         self._endpoint = endpoint
         self._given = list(addresses)
         self._learned: list[Contact] = []
+        self._host_is_alone = Signal()
         self._attached: tuple[str, Contact] | None = None
 
     async def lookup(self, key: Id) -> Route:
         return Route.of(key, await self._ask(LOOKUP, key, LOOKUP_TIMEOUT))
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
-        return await self._ask(HOLDERS, Holders(key, count), LOOKUP_TIMEOUT)
+        holders = await self._ask(HOLDERS, Holders(key, count), LOOKUP_TIMEOUT)
+        if len(holders) == 1 < count:
+            self._host_is_alone.notify()
+        return holders
 
     def known_hosts(self) -> list[Contact]:
         return self._learned
@@ -51,6 +56,24 @@ class ClientRouter:
             with suppress(Unavailable):
                 await self.learn_hosts()
 
+    async def keep_company(self) -> None:
+        """A host that is alone may be cut off from others that we can still reach."""
+
+        async def try_address(address: str) -> None:
+            with suppress(Error):
+                host = await self._endpoint.discover(address)
+                if len(await self._endpoint.calls.call(host, HOSTS, None)) > 1:
+                    self._attached = address, host
+                    nursery.cancel_scope.cancel()
+
+        while True:
+            await self._host_is_alone.wait()
+            async with open_background() as nursery:
+                for address in self._addresses()[1:]:
+                    nursery.start_soon(try_address, address)
+                await trio.sleep(_SEARCH_TIME)
+            await trio.sleep(_SEARCH_PAUSE)
+
     def _addresses(self) -> list[str]:
         attached = [self._attached[0]] if self._attached else []
         learned = address_book.addresses_of(self._learned)
@@ -58,8 +81,9 @@ class ClientRouter:
 
     async def _ask(self, method: Method[Request, Reply], request: Request, limit: float) -> Reply:
         async def attempt(address: str, on_overdue: OnOverdue) -> Reply:
-            if self._attached and self._attached[0] == address:
-                host = self._attached[1]
+            attached = self._attached
+            if attached and attached[0] == address:
+                host = attached[1]
             else:
                 host = await self._endpoint.discover(address, on_overdue)
             try:
@@ -68,7 +92,8 @@ class ClientRouter:
                 if self._attached == (address, host):
                     self._attached = None  # another host may be at that address by now
                 raise
-            self._attached = address, host
+            if self._attached in (None, attached):  # unless it has just found a better one
+                self._attached = address, host
             return reply
 
         async def ask_any() -> Reply:
@@ -91,4 +116,5 @@ async def open_client_router(
     await router.learn_hosts()
     async with open_background() as nursery:
         nursery.start_soon(router.keep_learning)
+        nursery.start_soon(router.keep_company)
         yield router

@@ -23,12 +23,13 @@ _SAVE_PERIOD = 30.0
 
 @contextlib.asynccontextmanager
 async def open_host_router(
-    endpoint: Endpoint, network: Network, contacts: Sequence[str], *, founder: bool
+    endpoint: Endpoint, network: Network, contacts: Sequence[str], *, founder: bool, returning: bool
 ) -> AsyncIterator[HostRouter]:
     """Join through any contact, given or saved.
 
     If none answers, a new host fails. A founder, or a host that has served before, stands alone
     and merges with the others when they appear: else a whole network could never restart.
+    A `returning` identity has been used before, even if its disk says nothing of that.
     """
     disk = endpoint.world.disk
     saved = await address_book.load(disk)
@@ -36,7 +37,7 @@ async def open_host_router(
     addresses = [each for each in known if each not in endpoint.contact.addresses]
     async with open_background() as nursery:
         router = HostRouter(endpoint, network, nursery)
-        router.resumed = saved.served
+        router.resumed = returning or saved.served
         if not founder and not saved.served:
             await _join(endpoint, router, addresses, JOIN_TIMEOUT)
         elif not addresses:

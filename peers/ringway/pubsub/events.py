@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import NoneType
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -60,9 +60,11 @@ def as_received(attributes: Attributes | None) -> dict[str, Any]:
     if not isinstance(attributes, Mapping):
         raise BadInput(f"attributes are a mapping, not {type(attributes).__name__}")
     try:
-        plain = msgspec.to_builtins(attributes, builtin_types=(bytes, bytearray), enc_hook=_as_base)
+        plain = msgspec.to_builtins(attributes, builtin_types=get_args(Data), enc_hook=_as_base)
         # As deeply nested as in a batch.
-        return codec.decode(codec.encode([[plain]]), list[list[dict[str, Any]]])[0][0]
+        return codec.decode(codec.encode([[_without_views(plain)]]), list[list[dict[str, Any]]])[0][
+            0
+        ]
     except (TypeError, UnicodeError) as error:
         raise BadInput(f"bad attribute: {error}") from None
     except (Malformed, RecursionError):
@@ -70,6 +72,15 @@ def as_received(attributes: Attributes | None) -> dict[str, Any]:
             "bad attribute: names are text, integers fit 64 bits, "
             f"and values nest at most {codec.MAX_DEPTH - 3} deep"
         ) from None
+
+
+def _without_views(value: Any) -> Any:
+    """The encoders would make text, or a list of numbers, of a memoryview."""
+    if isinstance(value, dict):
+        return {name: _without_views(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_views(each) for each in value]
+    return bytes(value) if isinstance(value, memoryview) else value
 
 
 def _as_base(value: object) -> object:

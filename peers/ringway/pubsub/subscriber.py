@@ -7,8 +7,11 @@ from ringway.pubsub.intake import Intake
 from ringway.pubsub.protocol import ATTACH, FAREWELL, FEED, SUB, Attach, Farewell, Offer
 from ringway.pubsub.rights import Permission
 from ringway_overlay.access import Chain
-from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
+from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
 from ringway_overlay.link import Calls, Contact, Left, Remote, Stream
+
+# One publisher may feed them all, and its link must keep some streams free for calls.
+MAX_SUBSCRIPTIONS = 1000
 
 _RETRY = 0.25
 
@@ -27,6 +30,10 @@ class Subscriber:
     @property
     def events_received(self) -> int:
         return self._accepted_before + sum(each.accepted for each in self._intakes.values())
+
+    def check_room(self) -> None:
+        if len(self._intakes) >= MAX_SUBSCRIPTIONS:
+            raise TooLarge(f"a peer has at most {MAX_SUBSCRIPTIONS:,} subscriptions")
 
     def add(self, number: int, intake: Intake) -> None:
         self._intakes[number] = intake

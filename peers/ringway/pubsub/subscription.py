@@ -43,6 +43,7 @@ class Subscription:
             raise BadInput("a subscription can be entered only once")
         subscriber, pattern = self._subscriber, self._selector.pattern
         subscriber.permission.require_pattern(pattern)
+        subscriber.check_room()
         content = codec.encode(Interest.of(self._selector))
         places = places_for(pattern.head)
         self._lease = subscriber.directory.lease(SUBSCRIPTIONS, places, content, self._on_round)

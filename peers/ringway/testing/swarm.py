@@ -160,6 +160,7 @@ class Swarm:
             contacts=member.contacts,
             listen=member.listen,
             founder=not member.contacts,
+            returning=member.credentials.identity.id in self._members,
         )
         member.runner = await Runner.start(self._nursery, self._stage.boot(member.site), open_peer)
         peer = member.runner.peer

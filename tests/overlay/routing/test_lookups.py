@@ -81,3 +81,17 @@ def test_listing_members_takes_the_right_to_inspect():
         assert len(await inspector.members()) == 3
         with pytest.raises(ringway.Denied, match="inspect"):
             await reader.members()
+
+
+def test_a_client_leaves_a_host_that_is_cut_off_from_the_others():
+    @in_swarm(5, "chord")
+    async def scenario(swarm, world):
+        client = await swarm.client()
+        first = (await client.lookup("a key")).path[0]
+        others = {swarm.site(host).ip for host in swarm.peers} - {swarm.site(first).ip}
+        lone = swarm.site(first).ip
+        world.taps.append(lambda _, a, b: lone in (a[0], b[0]) and bool(others & {a[0], b[0]}))
+        await trio.sleep(30)
+        with trio.fail_after(15):
+            async with client.subscribe("a.b"):
+                assert (await client.lookup("a key")).path[0] != first

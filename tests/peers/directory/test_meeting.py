@@ -1,11 +1,14 @@
 """Each side finds the other, whatever has just happened to the hosts that hold their leases."""
 
+from functools import partial
+
 import pytest
 import trio
 
 from ringway import TooLarge
 from ringway.directory import LIFETIME, holder
 from ringway.peer import router_of
+from ringway.pubsub import subscriber
 from tests.peers.pubsub.scenarios import both_overlays, by_rank, drain, expect, on_swarm, send
 
 
@@ -19,8 +22,9 @@ async def upset(swarm, change, count):
             for _ in range(count):
                 nursery.start_soon(swarm.add)
         else:
+            act = partial(swarm.restart, wipe=True) if change == "wipe" else getattr(swarm, change)
             for host in holders:
-                nursery.start_soon(getattr(swarm, change), host)
+                nursery.start_soon(act, host)
 
 
 async def send_and_leave(swarm, publisher):
@@ -32,6 +36,7 @@ upsets = pytest.mark.parametrize(
     ("change", "count"),
     [
         *((change, count) for change in ("kill", "restart") for count in (1, 2, 3)),
+        ("wipe", 3),
         ("leave", 3),
         ("join", 15),
     ],
@@ -179,9 +184,10 @@ async def test_an_ended_lease_is_listed_to_nobody(swarm, world, ending):
     assert (swarm.site(publisher).ip, swarm.site(reader).ip) not in targets
 
 
+@pytest.mark.parametrize("limit", [(holder, "MAX_LEASES"), (subscriber, "MAX_SUBSCRIPTIONS")])
 @on_swarm(3)
-async def test_one_peer_cannot_fill_a_holder_with_leases(swarm, monkeypatch):
-    monkeypatch.setattr(holder, "MAX_LEASES", 2)
+async def test_one_peer_cannot_fill_a_holder_with_leases(swarm, monkeypatch, limit):
+    monkeypatch.setattr(*limit, 2)
     a, b, _ = swarm.peers
     async with a.subscribe("t.a"), b.subscribe("t.a"):
         async with a.subscribe("t.b"):

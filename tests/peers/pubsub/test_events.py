@@ -78,6 +78,7 @@ async def test_odd_attributes_arrive_as_they_were(swarm):
         ({"v": Celsius(3)}, "v = 3", {"v": 3.0}),
         ({"v": (1, 2)}, "v IS NOT NULL", {"v": [1, 2]}),
         ({"v": bytearray(b"a")}, "v IS NOT NULL", {"v": b"a"}),
+        ({"v": [memoryview(b"a")]}, "v IS NOT NULL", {"v": [b"a"]}),
         ({"v": math.nan}, "v IS NULL", {"v": math.nan}),
         (MappingProxyType({"v": 1}), "v = 1", {"v": 1}),
         (None, "v IS NULL", {}),

@@ -87,6 +87,7 @@ class Worker:
             contacts=request.contacts,
             listen=listen,
             founder=not request.contacts,
+            returning=request.address is not None,
         )
         return await Runner.start(self._nursery, open_world(), open_peer)
 
