@@ -146,8 +146,7 @@ class Can(Geometry[CanParameters]):
         table = self._table
         if not table.zones:
             raise Unavailable("this host has no zone to split")
-        # An earlier run of the newcomer may still be listed.
-        self._repair.inherit(newcomer)
+        self._updates.forget(newcomer.id)  # an earlier run of it may still be listed
         donor = roomiest(table.me, table.neighbours.values())
         if donor is not table.me and not insists:
             return Answer(referral=donor)

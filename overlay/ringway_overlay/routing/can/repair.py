@@ -1,7 +1,7 @@
 """Filling holes, finding missing neighbours, and getting back to one zone a host.
 
-Each round looks at the table afresh and remembers nothing of how it came to be so. A mistake, such
-as taking over a zone whose holder was only out of sight, is one more overlap for `Updates` to end.
+Each round acts on the table as it is, however it came to be so; news of a death only saves time. A
+mistake, such as taking over from a host that was just out of sight, is an overlap like any other.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ class Repair:
             if not self._overlay.is_dead(host.id):
                 table.remember(host)
         for zone in estate:
-            self._take_over(zone, will)
+            self._take_over(zone, will, dead)
             self._unclaimed = dead, zone
 
     async def run(self) -> None:
@@ -74,10 +74,10 @@ class Repair:
             self._take_over(ward, findings.hosts)
         self._updates.hear_of(findings.hosts, we_moved=True)
 
-    def _take_over(self, zone: Zone, around: list[Contact]) -> None:
+    def _take_over(self, zone: Zone, around: list[Contact], dead: Contact | None = None) -> None:
         table = self._table
         if zone in table.unmanned_wards() and not table.is_occupied(zone):
-            self._updates.hold((*table.zones, zone))
+            self._updates.take_over(zone, dead)
             self._updates.hear_of(around, we_moved=True)
             self._on_takeover()
 

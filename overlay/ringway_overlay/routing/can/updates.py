@@ -17,16 +17,14 @@ from ringway_overlay.codec import Message
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.can.agenda import Agenda
 from ringway_overlay.routing.can.table import Table
 from ringway_overlay.routing.can.zones import Zone, Zones, conceded, merged, overlap, zones_of
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.world import Signal, open_nursery
 
-# A partner may be silent for this part of the time since the last change, within these seconds.
-_SILENCE, _SHORTEST, _LONGEST = 1 / 8, 2.0, 6.0
-_RARELY = 30  # any neighbour is greeted after so many such silences, in case news was lost
 _BY_ITSELF = 1.0  # seconds in which a host that has just moved should greet us unprompted
-_VERSIONS = 64
+_VERSIONS = 64  # hosts whose last version is remembered
 
 
 class Update(Message, frozen=True):
@@ -36,6 +34,7 @@ class Update(Message, frozen=True):
     nearby: list[Contact]  # those of its neighbours that touch the hearer
     gift: Zones = ()  # given up by the sender, for the hearer to hold
     will: list[Contact] | None = None  # all its neighbours, for an heir that lacks them
+    buried: Contact | None = None  # the dead host whose zone the sender has just taken over
 
 
 UPDATE = Method("can.update", Update, Update, right=HOST, idempotent=True)
@@ -45,7 +44,6 @@ UPDATE = Method("can.update", Update, Update, right=HOST, idempotent=True)
 class _Dealings:
     """What has passed between us and one neighbour."""
 
-    greeted: float
     confirmed: bool = False  # it has told us its zones itself
     its_will: list[Contact] = field(default_factory=list)
     our_will: list[Contact] = field(default_factory=list)
@@ -62,9 +60,9 @@ class Updates:
         self._version = 0
         self._versions: dict[Id, tuple[int, int]] = {}  # of other hosts, the latest heard last
         self._dealings: dict[Id, _Dealings] = {}
-        self._due: dict[Id, tuple[float, Contact]] = {}
-        self._greeting: set[Id] = set()
-        self._changed_at = trio.current_time()
+        self._agenda = Agenda(table)
+        self._greeting: set[Id] = set()  # under way
+        self._buried: tuple[float, Contact | None] = 0, None  # with until when it is news
         self._woken = Signal()
         overlay.serve(UPDATE, self._on_update)
 
@@ -76,6 +74,12 @@ class Updates:
             self._version += 1
             table.hold(zones)
             self._note_change()
+
+    def take_over(self, zone: Zone, dead: Contact | None) -> None:
+        """Naming the dead host spares each of its neighbours the seconds of finding out."""
+        self.hold((*self._table.zones, zone))
+        if dead:
+            self._buried = trio.current_time() + _BY_ITSELF, dead
 
     def hear_of(self, hosts: Iterable[Contact], *, we_moved: bool = False) -> None:
         """Take in hearsay. Of two new neighbours, it is the one that moved that greets."""
@@ -94,7 +98,7 @@ class Updates:
     def forget(self, host: Id) -> tuple[Zones, list[Contact]]:
         """Return what a host leaves behind: the zones that it told us of, and its neighbours."""
         dealings = self._dealings.get(host)
-        self._due.pop(host, None)
+        self._agenda.strike(host, trio.current_time())
         if neighbour := self._table.drop(host):
             self._note_change()
         if neighbour and dealings and dealings.confirmed:
@@ -109,13 +113,15 @@ class Updates:
             self._believe(update)
         else:
             self.hold(zones)
+        if update.buried and update.buried.id in table.neighbours:
+            self._overlay.mourn(update.buried)
         self.hear_of(update.nearby, we_moved=bool(update.gift))
 
     def part_with(self, gift: Zones, to: Contact, keeping: Zones) -> Update:
         """Let go first. Should the gift be lost, it leaves a hole, which is repaired as any is."""
         nearby = self._nearby(to, gift)
         self.hold(keeping)
-        self._note_greeting(to)
+        self._agenda.strike(to.id, trio.current_time())
         return Update(self._table.me, self._run, self._version, nearby, gift)
 
     async def give(self, gift: Zones, to: Contact, keeping: Zones) -> None:
@@ -125,7 +131,7 @@ class Updates:
         async with open_nursery() as nursery:
             while True:
                 now, soonest = trio.current_time(), math.inf
-                for when, host in self._agenda(now):
+                for when, host in self._agenda:
                     if when > now:
                         soonest = min(soonest, when)
                     elif host.id not in self._greeting:
@@ -133,21 +139,9 @@ class Updates:
                         nursery.start_soon(self._greet, host)
                 await self._woken.wait_at_most(soonest - now)
 
-    def _agenda(self, now: float) -> list[tuple[float, Contact]]:
-        table, agenda = self._table, list(self._due.values())
-        silence = min(max((now - self._changed_at) * _SILENCE, _SHORTEST), _LONGEST)
-        for id, host in table.neighbours.items():
-            agenda.append((self._dealings[id].greeted + _RARELY * silence, host))
-        for host in table.partners():
-            # Other traffic would not do: it may come from a new run, which has another zone.
-            # One greeting serves both partners, so one of the two waits a little longer.
-            delay = silence + _BY_ITSELF * (host.id < table.me.id)
-            agenda.append((self._dealings[host.id].greeted + delay, host))
-        return agenda
-
     async def _greet(self, host: Contact) -> None:
         host = self._table.neighbours.get(host.id, host)
-        self._note_greeting(host)
+        self._agenda.strike(host.id, trio.current_time())
         with contextlib.suppress(Error):
             await self._exchange(host, self._compose(host, self._nearby(host)))
         self._greeting.remove(host.id)
@@ -162,7 +156,7 @@ class Updates:
     def _on_update(self, _: Contact, theirs: Update) -> Update:
         nearby = self._nearby(theirs.host)  # first: with half a zone, we may lose some of them
         self.absorb(theirs)
-        self._note_greeting(theirs.host)
+        self._agenda.strike(theirs.host.id, trio.current_time())
         return self._compose(theirs.host, nearby)
 
     def _compose(self, to: Contact, nearby: list[Contact]) -> Update:
@@ -170,7 +164,9 @@ class Updates:
         neighbours = list(table.neighbours.values())
         if to in table.heirs() and self._dealings[to.id].our_will != neighbours:
             will = self._dealings[to.id].our_will = neighbours
-        return Update(table.me, self._run, self._version, nearby, will=will)
+        until, dead = self._buried
+        buried = dead if trio.current_time() < until else None
+        return Update(table.me, self._run, self._version, nearby, will=will, buried=buried)
 
     def _nearby(self, to: Contact, gift: Zones = ()) -> list[Contact]:
         return [host for host in self._table.touching(zones_of(to) + gift) if host.id != to.id]
@@ -198,19 +194,12 @@ class Updates:
         return newest
 
     def _greet_in(self, seconds: float, host: Contact) -> None:
-        when = trio.current_time() + seconds
-        if host.id not in self._due or when < self._due[host.id][0]:
-            self._due[host.id] = when, host
-            self._woken.notify()
-
-    def _note_greeting(self, host: Contact) -> None:
-        self._due.pop(host.id, None)
-        if dealings := self._dealings.get(host.id):
-            dealings.greeted = trio.current_time()
+        self._agenda.add(host, trio.current_time() + seconds)
+        self._woken.notify()
 
     def _note_change(self) -> None:
-        now = self._changed_at = trio.current_time()
         known = self._dealings
-        self._dealings = {id: known.get(id) or _Dealings(now) for id in self._table.neighbours}
+        self._dealings = {id: known.get(id) or _Dealings() for id in self._table.neighbours}
+        self._agenda.note_change(trio.current_time())
         self._woken.notify()
         self._on_change()
