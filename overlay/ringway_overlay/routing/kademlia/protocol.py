@@ -109,10 +109,10 @@ class Kademlia(Geometry[KademliaParameters]):
         return self.parameters.alpha
 
     async def prepare(self, seed: Contact) -> None:
-        await self.overlay.nearest(self.me.id, self.parameters.k, via=seed)
+        await self.overlay.nearest(self.me.id, self.parameters.alpha, via=seed)
 
     async def announce(self) -> None:
-        # Asking is announcing. It also finds those who were preparing at the same time.
+        # Asking is announcing, and it finds those who are joining at the same time.
         await self._meet_neighbours()
         if not self._table.buckets:
             raise Unavailable("every neighbour died during the join")
