@@ -48,6 +48,11 @@ class LeafSet:
             self.offset(key, side) <= self.offset(self._sides[side][-1].id, side) for side in SIDES
         )
 
+    def share(self) -> float:
+        """The centre owns half of the way to each adjacent host."""
+        gaps = [self.offset(host.id, side) for side in SIDES for host in self._sides[side][:1]]
+        return sum(gaps) / (2 * SPACE) if gaps else 1.0
+
     def add(self, host: Contact) -> bool:
         """Take a host in if it is near enough, and say whether anything changed."""
         if self._members.get(host.id) == host:

@@ -7,8 +7,8 @@ from ringway_overlay.codec import Message
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link.contact import Contact
 
-# Changing hosts costs a handshake, so a rival must be expected to take this share of the time.
-_WORTH_MEASURING = 0.8
+# Guesses err both ways, so a host that is guessed to be a little further may well be nearer.
+_OPTIMISM = 1.3
 
 
 def shared_digits(one: Id, other: Id, b: int) -> int:
@@ -80,11 +80,11 @@ class PrefixTable:
         return True
 
     def promise(self, rival: Entry) -> float:
-        """The seconds that a host may save over the one in its slot: none, if too few to try."""
+        """The seconds that a host may save over the one in its slot: none, if not worth trying."""
         present = self.entry_for(rival.host.id)
         if not present or present.host.id == rival.host.id or rival.host.id == self._me:
             return 0.0
-        return max(0.0, _WORTH_MEASURING * present.round_trip - rival.round_trip)
+        return max(0.0, _OPTIMISM * present.round_trip - rival.round_trip)
 
     def remove(self, host: Id) -> bool:
         if host not in self:

@@ -1,29 +1,24 @@
 """Keeping the leaf set exact, by the probes of MSPastry (Castro, Costa and Rowstron).
 
 A host becomes a leaf only when it probes us or answers our probe, never on another's word. The
-answer is the caller's leaf set as the other host sees it, and whoever is new in it is probed in
-turn. A host handles probes one at a time, so of two newcomers beside it the second always hears
-of the first. That one exchange joins, repairs and merges.
+answer names the leaves that the caller lacks, and these are probed in turn. A host handles probes
+one at a time, so of two newcomers beside it the second always hears of the first. That one
+exchange joins, repairs and merges.
 """
 
-from collections.abc import Iterable
-from types import NoneType
+from collections.abc import Container, Iterable
 
 import trio
 
-from ringway_overlay.access import HOST
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method, Unreachable
+from ringway_overlay.link import Contact, Unreachable
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.routing.pastry.leaves import SIDES, LeafSet
+from ringway_overlay.routing.pastry.messages import OBITUARY, PROBE, Corrections, Probe, tag
 from ringway_overlay.routing.pastry.table import State
 from ringway_overlay.world import Signal, open_background, open_nursery
-
-# Both carry the leaves that the caller has lately lost.
-PROBE = Method("pastry.probe", list[Id], list[Contact], right=HOST, idempotent=True)
-OBITUARY = Method("pastry.obituary", list[Id], NoneType, right=HOST, idempotent=True)
 
 _PATIENCE = 1.0  # for the outer leaves of a join: a guess at several round trips
 
@@ -36,6 +31,7 @@ class Prober:
         self._due: dict[Id, Contact] = {}
         self._in_flight: dict[Id, Contact] = {}
         self._changed = Signal()  # either of those two
+        self._bridges: set[Id] = set()  # those of them that stand in for a side that died
         self._failed: list[Id] = []
         self._obituary_due = False
         self._pace = Pace(overlay.random, gap=0.25, first=4.0, slowest=16.0)
@@ -45,6 +41,7 @@ class Prober:
     def start_at(self, host: Contact) -> None:
         """Begin a join. Leaves from an earlier attempt have since given us up."""
         self._leaves.clear()
+        self._overlay.neighbours_changed()
         self._due = {host.id: host}
 
     async def join(self) -> None:
@@ -78,6 +75,16 @@ class Prober:
         self._due[host.id] = host
         self._changed.notify()
 
+    def is_sure_of(self, key: Id, dead: Container[Id]) -> bool:
+        """Whether we know the next live host on a key's side. In a gap, anyone might own it."""
+        hosts = self._expected().side(self._leaves.side_of(key))
+        for host in hosts:
+            if host.id not in dead:
+                return host.id in self._leaves and host.id not in self._bridges
+            if host.id in self._pending():
+                return False  # it was to tell us who lies beyond
+        return len(hosts) < self._leaves.size // 2  # so short a side went all the way round
+
     def lost(self, host: Id) -> None:
         leaves = self._leaves
         if host not in leaves and host not in self._pending():
@@ -89,15 +96,17 @@ class Prober:
         before = leaves.adjacent()
         if leaves.remove(host):
             self._note_change(before)
-        if informant := self._informant(leaves.side_of(host)):
-            self.probe(informant)
+        self._refill(leaves.side_of(host))
 
-    def _informant(self, side: int) -> Contact | None:
-        """Who can refill a side: its outermost leaf or, with none left, the next host we know."""
+    def _refill(self, side: int) -> None:
+        """Ask the side's outermost leaf or, with none left, the next host that we know."""
         leaves = self._leaves
         if survivors := [host for host in leaves.side(side) if leaves.side_of(host.id) == side]:
-            return survivors[-1]
-        return min(self._state.hosts(), key=lambda h: leaves.offset(h.id, side), default=None)
+            self.probe(survivors[-1])
+        elif known := self._state.hosts():
+            bridge = min(known, key=lambda host: leaves.offset(host.id, side))
+            self._bridges.add(bridge.id)
+            self.probe(bridge)
 
     async def _send_probes(self) -> None:
         async with open_nursery() as nursery:
@@ -108,8 +117,9 @@ class Prober:
                 await self._changed.wait()
 
     async def _exchange(self, host: Contact) -> None:
+        probe = Probe([tag(each) for each in self._expected()], self._recent_failures())
         try:
-            view = await self._overlay.ask(host, PROBE, self._recent_failures())
+            corrections = await self._overlay.ask(host, PROBE, probe)
         except Unreachable:
             pass  # `lost` has seen to it
         except Unavailable:
@@ -119,19 +129,24 @@ class Prober:
             raise
         else:
             self._admit(host)
-            self._consider(view)
-            self._check_omissions(host, view)
+            self._consider(corrections.missing)
+            self._check_surplus(host, corrections.surplus)
         finally:
             del self._in_flight[host.id]
+            self._bridges &= self._pending().keys()
             self._changed.notify()
 
-    def _on_probe(self, sender: Contact, failed: list[Id]) -> list[Contact]:
+    def _on_probe(self, sender: Contact, probe: Probe) -> Corrections:
         # The view is taken first, since the sender may push out the very host that it needs.
-        known = (*self._pending().values(), *self._state.hosts())
-        view = LeafSet(sender.id, self._leaves.size, (h for h in known if h.id not in failed))
+        hosts = (*self._pending().values(), *self._state.hosts())
+        living = (host for host in hosts if host.id not in probe.failed)
+        view = {tag(host): host for host in LeafSet(sender.id, self._leaves.size, living)}
         self._admit(sender)
-        self._check_on(failed)
-        return list(view)
+        self._check_on(probe.failed)
+        return Corrections(
+            missing=[host for each, host in view.items() if each not in probe.known],
+            surplus=[each for each in probe.known if each not in view],
+        )
 
     def _consider(self, hosts: Iterable[Contact]) -> None:
         """Probe those that would be leaves, should they and all that we await prove alive."""
@@ -147,13 +162,12 @@ class Prober:
             if host.id in failed:
                 self._overlay.suspect(host)
 
-    def _check_omissions(self, informant: Contact, view: list[Contact]) -> None:
+    def _check_surplus(self, informant: Contact, surplus: list[int]) -> None:
         """An adjacent host knows its side better than we do, and may have seen a leaf die."""
-        listed = {host.id for host in view}
         for side in SIDES:
             if self._leaves.side(side)[:1] == [informant]:
                 for host in self._leaves.side(side)[1:]:
-                    if host.id not in listed:
+                    if tag(host) in surplus:
                         self._overlay.suspect(host)
 
     def _admit(self, host: Contact) -> None:

@@ -36,6 +36,9 @@ class Pastry(Geometry[PastryParameters]):
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         return self._state.next_hops(key, previous, dead)
 
+    def owns(self, key: Id, dead: Container[Id] = ()) -> bool:
+        return self._prober.is_sure_of(key, dead)
+
     def neighbours(self) -> list[Contact]:
         return list(self._state.leaves)
 
@@ -48,6 +51,9 @@ class Pastry(Geometry[PastryParameters]):
 
     def contacts(self) -> Iterable[Contact]:
         return self._state.hosts()
+
+    def share(self) -> float:
+        return self._state.leaves.share()
 
     def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
         return divide_arc(self.me, self.contacts(), scope)

@@ -31,9 +31,7 @@ class State:
     def useful_rows(self) -> range:
         """The rows that reach past the leaf set. Lookups never use the others."""
         ends = (end for side in SIDES for end in self.leaves.side(side)[-1:])
-        if len(list(self.leaves)) < self.leaves.size:
-            return range(0)
-        return range(1 + max(self.prefixes.row_of(end.id) for end in ends))
+        return range(max((self.prefixes.row_of(end.id) + 1 for end in ends), default=0))
 
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         mine = distance(key, self.me)

@@ -8,24 +8,21 @@ lookup first uses them.
 
 import heapq
 import math
-from types import NoneType
 
-from ringway_overlay.access import HOST
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.pace import Pace
+from ringway_overlay.routing.pastry.messages import HELLO, ROW
 from ringway_overlay.routing.pastry.prefixes import Entry
 from ringway_overlay.routing.pastry.table import State
 from ringway_overlay.world import open_nursery
 
-ROW = Method("pastry.row", int, list[Entry], right=HOST, idempotent=True)
-HELLO = Method("pastry.hello", NoneType, NoneType, right=HOST, idempotent=True)
-
-_INFORMANTS = 3  # for each row
+# Tuned on a plane, for short routes at the price of few handshakes.
+_INFORMANTS = 6  # for each row
 _MEASUREMENTS = 4  # for each row received
-_ACQUAINTANCES = 64
+_NEARBY = 4  # sent along with a row
 _CHECKS_AFTER_LOSS = 4
 
 
@@ -34,19 +31,16 @@ class Tuner:
         self._state = state
         self._table = state.prefixes
         self._overlay = overlay
-        self._acquaintances: dict[Id, Contact] = {}  # we have links to them, so measuring is free
         self._damaged: set[int] = set()  # rows
         self._pace = Pace(overlay.random, gap=1.0, first=4.0, slowest=32.0)
-        overlay.serve(ROW, lambda _, row: self._table.rows().get(row, []))
+        overlay.serve(ROW, lambda _, row: self._offers_for(row))
         overlay.serve(HELLO, lambda *_: None)
 
     def heard(self, host: Contact) -> None:
-        self._table.offer(Entry(host))
-        if len(self._acquaintances) < _ACQUAINTANCES:
-            self._acquaintances[host.id] = host
+        """Whoever we talk to competes for its slot, since the link has measured it anyway."""
+        self._table.offer(Entry(host, self._overlay.round_trip(host.id), measured=True))
 
     def lost(self, host: Id) -> None:
-        self._acquaintances.pop(host, None)
         if self._table.remove(host):
             self._damaged.add(self._table.row_of(host))
             self._pace.hurry()
@@ -55,7 +49,6 @@ class Tuner:
         await self.refresh()
         while True:
             await self._pace.wait()
-            await self._measure_acquaintances()
             if self._damaged:
                 await self._repair()
             else:
@@ -64,7 +57,6 @@ class Tuner:
 
     async def refresh(self) -> None:
         """Each row brings hosts nearer than any we knew, and these are asked next."""
-        await self._measure_acquaintances()
         for row in self._state.useful_rows():
             asked: set[Id] = set()
             for _ in range(_INFORMANTS):
@@ -87,7 +79,7 @@ class Tuner:
             theirs = await self._overlay.ask(informant, ROW, row)
         except Unavailable:
             return
-        round_trip = await self._overlay.measure(informant)
+        round_trip = self._overlay.round_trip(informant.id)
         rivals = [e.seen_from(round_trip) for e in theirs if not self._overlay.is_dead(e.host.id)]
         chosen = heapq.nlargest(_MEASUREMENTS, rivals, key=self._table.promise)
         async with open_nursery() as nursery:
@@ -98,17 +90,13 @@ class Tuner:
                     self._table.offer(rival)
 
     async def _try(self, host: Contact) -> None:
-        if await self._measure(host):
+        round_trip = await self._overlay.measure(host)
+        if round_trip < math.inf and self._table.offer(Entry(host, round_trip, measured=True)):
             self._overlay.tell(host, HELLO, None)  # if it is near us, we are near it
 
-    async def _measure(self, host: Contact) -> bool:
-        """Say whether the host has won its slot."""
-        round_trip = await self._overlay.measure(host)
-        return round_trip < math.inf and self._table.offer(Entry(host, round_trip, measured=True))
-
-    async def _measure_acquaintances(self) -> None:
-        while self._acquaintances:
-            await self._measure(self._acquaintances.popitem()[1])
+    def _offers_for(self, row: int) -> list[Entry]:
+        """Our deeper rows hold our rivals for the caller's slot, so the nearest of those go too."""
+        return [*self._table.rows().get(row, ()), *self._table.nearest_sharing(row + 1)[:_NEARBY]]
 
     def _longest_silent(self, count: int) -> list[Contact]:
         return heapq.nsmallest(count, self._table, key=lambda h: self._overlay.last_heard(h.id))

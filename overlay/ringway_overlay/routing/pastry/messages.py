@@ -1,0 +1,32 @@
+"""What Pastry hosts say to each other."""
+
+from types import NoneType
+
+from ringway_overlay.access import HOST
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Method
+from ringway_overlay.routing.pastry.prefixes import Entry
+
+
+def tag(host: Contact) -> int:
+    """Enough of an id to tell leaves apart, at a sixth of the size of a contact."""
+    return host.id % (1 << 64)
+
+
+class Probe(Message, frozen=True):
+    known: list[int]  # the tags of the hosts that the caller has, or awaits, as leaves
+    failed: list[Id]  # the leaves that it has lately lost
+
+
+class Corrections(Message, frozen=True):
+    """How the caller's leaf set differs from what the other host would make it."""
+
+    missing: list[Contact]
+    surplus: list[int]  # tags
+
+
+PROBE = Method("pastry.probe", Probe, Corrections, right=HOST, idempotent=True)
+OBITUARY = Method("pastry.obituary", list[Id], NoneType, right=HOST, idempotent=True)
+ROW = Method("pastry.row", int, list[Entry], right=HOST, idempotent=True)
+HELLO = Method("pastry.hello", NoneType, NoneType, right=HOST, idempotent=True)

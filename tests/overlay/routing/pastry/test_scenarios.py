@@ -1,0 +1,65 @@
+import pytest
+import trio
+
+from ringway.peer import router_of
+from ringway_overlay.identity import SPACE, Id
+from tests.overlay.routing.support import assert_lookups_correct, in_swarm
+
+
+def in_order(swarm):
+    return sorted(swarm.peers, key=lambda host: host.id)
+
+
+def claims(host, key):
+    geometry = router_of(host).geometry
+    return geometry.owns(key) and not any(geometry.next_hops(key, None, ()))
+
+
+def test_no_key_ever_has_two_owners_while_many_join_between_the_same_two_hosts():
+    @in_swarm(2, "pastry", leaves=4, conditions={"reordering": 0.3})
+    async def scenario(swarm, world):
+        async def join():
+            await swarm.add()
+            ring = in_order(swarm)
+            for host, following in zip(ring, [*ring[1:], ring[0]], strict=True):
+                assert not claims(host, following.id)
+                assert not claims(following, host.id)
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(20):
+                nursery.start_soon(join)
+        await swarm.settle(30)
+
+
+@pytest.mark.parametrize("routing", ["recursive", "iterative"])
+def test_the_ring_closes_over_a_gap_wider_than_a_leaf_set(routing):
+    @in_swarm(20, "pastry", b=2, leaves=4, routing=routing)
+    async def scenario(swarm, world):
+        await swarm.kill(*in_order(swarm)[5:11])
+        await assert_lookups_correct(swarm)
+        await swarm.settle(40)
+
+
+def test_a_join_beside_a_host_that_has_just_crashed_succeeds():
+    @in_swarm(8, "pastry")
+    async def scenario(swarm, world):
+        returning, victim = in_order(swarm)[:2]
+        await swarm.leave(returning)
+        await swarm.kill(victim)
+        with trio.fail_after(10):
+            returned = await swarm.restart(returning, wipe=True)
+        key = Id((returned.id + 1) % SPACE)
+        for host in swarm.peers:
+            assert (await host.lookup(key)).owner == returned.id
+
+
+def test_slots_hold_hosts_much_nearer_than_chance_would():
+    @in_swarm(24, "pastry", b=1, leaves=4)
+    async def scenario(swarm, world):
+        sites = {host.id: swarm.site(host) for host in swarm.peers}
+        delays = [
+            world.delay(sites[host.id], sites[entry.id])
+            for host in swarm.peers
+            for entry in router_of(host).snapshot().sections["row 0"]
+        ]
+        assert sum(delays) / len(delays) < world.conditions.latency / 2
