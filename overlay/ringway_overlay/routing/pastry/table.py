@@ -46,10 +46,9 @@ class State:
             return
         entry = self.prefixes.entry_for(key)
         best = [entry.host] if entry and entry.host.id not in dead else []
-        yield from best
         # The paper's rare case, which also supplies the spares for a slow hop.
-        rest = (host for host in closer if host not in best)
-        yield from sorted(rest, key=lambda host: shared_digits(key, host.id, self._b) < digits)
+        rest = [h for h in closer if shared_digits(key, h.id, self._b) >= digits and h not in best]
+        yield from (best + rest) or closer
 
     def progress(self, key: Id, host: Id, previous: Id | None) -> int:
         """Digits to go, then distance. The hop to a leaf may give digits up, but is no setback."""

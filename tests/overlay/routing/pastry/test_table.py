@@ -76,6 +76,20 @@ def test_a_lookup_ends_at_the_closest_host_and_every_choice_is_progress(hosts, s
             assert state.progress(key, hop.id, here) < state.progress(key, here, previous)
 
 
+@pytest.mark.parametrize("b", [1, 2, 4])
+def test_following_the_most_progress_among_all_referrals_ends_at_the_owner(b):
+    random = Random(1)
+    hosts = [Contact(Id(random.getrandbits(BITS)), ()) for _ in range(40)]
+    overlay = Pastry.converged(hosts, PastryParameters(b=b, leaves=4), random)
+    for start in hosts * 10:
+        key, previous, here = Id(random.getrandbits(BITS)), None, overlay.table(start.id)
+        while hops := list(here.next_hops(key, previous, ())):
+            progress, best = min((here.progress(key, hop.id, here.me), hop.id) for hop in hops)
+            assert progress < here.progress(key, here.me, previous)
+            previous, here = here.me, overlay.table(best)
+        assert here.me == overlay.owner(key)
+
+
 @briefly
 @given(rings, shapes, positions, st.data())
 def test_a_host_claims_a_key_only_if_it_knows_no_closer_live_one(hosts, shape, key, data):
