@@ -17,7 +17,6 @@ import trio
 
 from ringway_overlay import codec
 from ringway_overlay.access import HOST
-from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link import Contact, Method
@@ -29,13 +28,10 @@ from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters, 
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
-
-class Find(Message, frozen=True):
-    key: Id
-    known: bytes
-
-
-FIND_NODE = Method("kademlia.find", Find, Abbreviated, right=HOST, idempotent=True)
+# These three take the fingerprints of the hosts that the caller expects.
+NEAR_ME = Method("kademlia.near", bytes, Abbreviated, right=HOST, idempotent=True)
+YOUR_SIDE = Method("kademlia.side", bytes, Abbreviated, right=HOST, idempotent=True)
+FAR_SIDES = Method("kademlia.far", bytes, Abbreviated, right=HOST, idempotent=True)
 HELLO = Method("kademlia.hello", NoneType, NoneType, right=HOST, idempotent=True)
 OBITUARY = Method("kademlia.obituary", Contact, NoneType, right=HOST, idempotent=True)
 
@@ -50,7 +46,9 @@ class Kademlia(Geometry[KademliaParameters]):
         self._near_pace = Pace(overlay.random, gap=0.25, first=3.0, slowest=10.0)
         self._far_pace = Pace(overlay.random, gap=1.0, first=4.0, slowest=60.0)
         self._mourned: set[Id] = set()  # deaths that a neighbour has reported already
-        overlay.serve(FIND_NODE, lambda _, find: abbreviate(self._closest_to(find.key), find.known))
+        overlay.serve(NEAR_ME, lambda by, known: abbreviate(self._closest_to(by.id), known))
+        overlay.serve(YOUR_SIDE, self._on_your_side)
+        overlay.serve(FAR_SIDES, self._on_far_sides)
         overlay.serve(HELLO, lambda *_: None)
         overlay.serve(OBITUARY, self._on_obituary)
 
@@ -99,6 +97,8 @@ class Kademlia(Geometry[KademliaParameters]):
         if was_near:
             self._near_pace.quicken()
             self.overlay.neighbours_changed()
+            for heir in self.neighbours()[self.parameters.k - 1 :]:
+                self.overlay.tell(heir, HELLO, None)  # far entries are seldom checked
             if is_news:
                 self._near_pace.hurry()  # hosts often die together
                 for neighbour in self._closest_to(host.id):
@@ -116,7 +116,13 @@ class Kademlia(Geometry[KademliaParameters]):
         await self._meet_neighbours()
         if not self._table.buckets:
             raise Unavailable("every neighbour died during the join")
-        self._far_pace.hurry()
+        # With a bucket wrongly empty, we would claim keys that belong in it.
+        for neighbour in sorted(self.neighbours(), key=self._table.last_heard, reverse=True):
+            if all(index in self._table.buckets for index in self._bucket_indices()):
+                break
+            with contextlib.suppress(Unavailable):
+                await self._learn_from(neighbour, FAR_SIDES, [])
+        self._far_pace.quicken()
 
     async def upkeep(self) -> None:
         async with open_nursery() as nursery:
@@ -125,7 +131,7 @@ class Kademlia(Geometry[KademliaParameters]):
                 await self._near_pace.wait()
                 if nearest := self._table.nearest():
                     with contextlib.suppress(Unavailable):
-                        await self._learn_from(min(nearest, key=self._table.last_heard), self.me.id)
+                        await self._learn_from(self._longest_silent(nearest), NEAR_ME, nearest)
 
     async def refresh(self) -> None:
         for index in self._bucket_indices():
@@ -161,11 +167,26 @@ class Kademlia(Geometry[KademliaParameters]):
             self._mourned.add(dead.id)
             self.overlay.mourn(dead)
 
-    async def _learn_from(self, informant: Contact, key: Id) -> None:
+    def _on_your_side(self, caller: Contact, known: bytes) -> Abbreviated:
+        """Hosts for the bucket in which the caller keeps us."""
+        height = bucket_of(self.me.id, caller.id)
+        return abbreviate(self._table.spread(height, self.overlay.random), known)
+
+    def _on_far_sides(self, _: Contact, known: bytes) -> Abbreviated:
+        """A neighbour's far buckets are ours too: it gets the freshest few of each."""
+        table, count = self._table, self.parameters.alpha
+        buckets = (bucket.values() for bucket in table.buckets.values())
+        hosts = (h for each in buckets for h in heapq.nlargest(count, each, key=table.last_heard))
+        return abbreviate((host for host in hosts if not table.is_near(host.id)), known)
+
+    def _longest_silent(self, hosts: Iterable[Contact]) -> Contact:
+        return min(hosts, key=self._table.last_heard)
+
+    async def _learn_from(
+        self, informant: Contact, method: Method[bytes, Abbreviated], known: list[Contact]
+    ) -> None:
         table = self._table
-        known = self._closest_to(key)
-        reply = await self.overlay.ask(informant, FIND_NODE, Find(key, fingerprints(known)))
-        for host in expand(reply, known):
+        for host in expand(await self.overlay.ask(informant, method, fingerprints(known)), known):
             if host.id == self.me.id or host.id in table or self.overlay.is_dead(host.id):
                 continue
             if table.is_near(host.id):
@@ -191,10 +212,12 @@ class Kademlia(Geometry[KademliaParameters]):
                     await self._refresh_bucket(index)
 
     async def _refresh_bucket(self, index: int) -> None:
-        key = Id(self.me.id ^ (1 << index) ^ self.overlay.random.getrandbits(index))
-        if bucket := self._table.buckets.get(index):
-            informant = min(bucket.values(), key=self._table.last_heard)
+        if index not in self._table.buckets:
+            anywhere = self.overlay.random.getrandbits(index)
+            await self.overlay.nearest(Id(self.me.id ^ (1 << index) ^ anywhere), 2)
+        if not (bucket := list(self._table.buckets.get(index, {}).values())):
+            return
+        if len(bucket) < self.parameters.k:
+            await self._learn_from(self._longest_silent(bucket), YOUR_SIDE, bucket)
         else:
-            informant = (await self.overlay.nearest(key, 2))[0]
-        if informant.id != self.me.id:
-            await self._learn_from(informant, key)
+            await self.overlay.ask(self._longest_silent(bucket), HELLO, None)

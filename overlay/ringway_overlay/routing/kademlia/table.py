@@ -6,6 +6,7 @@ Bucket i holds hosts whose XOR distance from ours has its highest bit at i.
 import heapq
 import math
 from collections.abc import Container, Iterator
+from random import Random
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -58,6 +59,20 @@ class Buckets:
     def is_near(self, host: Id) -> bool:
         nearest = self.nearest()
         return len(nearest) < self._k or host ^ self.me <= nearest[-1].id ^ self.me
+
+    def spread(self, height: int, random: Random) -> list[Contact]:
+        """Up to k hosts from all over our subtree of this height, in random order.
+
+        We know far more hosts near us than elsewhere. Passed on as they are, they would make the
+        receiver's bucket a cluster, and its lookups longer.
+        """
+
+        def draw(index: int) -> float:
+            density = len(self.buckets[index]) / 2.0**index
+            return random.expovariate(1) * density
+
+        drawn = [(draw(i), h) for i in self.buckets if i < height for h in self.buckets[i].values()]
+        return [host for _, host in heapq.nsmallest(self._k, drawn, key=lambda pair: pair[0])]
 
     def add(self, host: Contact, heard: float | None = None) -> bool:
         """Note a host that we heard at some time, or only heard of. Say if the table changed."""
