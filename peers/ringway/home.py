@@ -18,7 +18,7 @@ from ringway_overlay.access import HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Identity
 from ringway_overlay.routing import address_book, geometry_named
-from ringway_overlay.world.disk import FolderDisk, write_private
+from ringway_overlay.world.disk import FolderDisk, open_private, write_private
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _OWNER = "owner"
@@ -57,6 +57,11 @@ class Profile:
         return self.folder / "root.key"
 
     @property
+    def host_folder(self) -> Path:
+        """The state of `ringway peer`."""
+        return self.folder / "host"
+
+    @property
     def swarm_file(self) -> Path:
         """Only a local swarm has one."""
         return self.folder / "swarm.json"
@@ -82,8 +87,9 @@ class Profile:
 
     def contacts(self) -> list[str]:
         """Those learned since come before the ticket's own."""
-        path = self.folder / address_book.FILE
-        learned = address_book.Saved.parse(path.read_bytes()).addresses if path.exists() else ()
+        paths = (folder / address_book.FILE for folder in (self.folder, self.host_folder))
+        books = (address_book.Saved.parse(path.read_bytes()) for path in paths if path.exists())
+        learned = (address for book in books for address in book.addresses)
         return list(dict.fromkeys([*learned, *self.ticket().contacts]))
 
     async def remember(self, addresses: Iterable[str]) -> None:
@@ -92,12 +98,12 @@ class Profile:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Held by each local process that runs hosts of this network."""
-        with (self.folder / "running").open("a") as lock:
+        with open_private(self.folder / "running") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
     def is_running(self) -> bool:
-        with (self.folder / "running").open("a") as lock:
+        with open_private(self.folder / "running") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -27,6 +27,8 @@ def invite(
     rights = [right.strip() for right in ([allow] if isinstance(allow, str) else allow)]
     if as_host == bool(rights):
         raise BadInput("a ticket is either for a host or for a list of rights: give one of the two")
+    if not isinstance(ttl, int | float | None):
+        raise BadInput(f"a ttl is a number of seconds, not {type(ttl).__name__}")
     if HOST in rights:
         raise BadInput("a host has every right: invite it as a host")
     for right in rights or [HOST]:

@@ -19,7 +19,7 @@ from ringway.pubsub import (
 )
 from ringway.pubsub.events import Attributes, Data
 from ringway_overlay.access import HOST, Credentials
-from ringway_overlay.errors import Denied
+from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.link import Endpoint, Traffic, open_endpoint
 from ringway_overlay.routing import (
@@ -90,9 +90,7 @@ class Peer:
     async def lookup(self, key: str | bytes | Id) -> Route:
         """Find the host that owns a key. Text and bytes are hashed; an id is a position."""
         await trio.lowlevel.checkpoint()
-        if not isinstance(key, Id):
-            key = Id.of(key.encode(errors="surrogateescape") if isinstance(key, str) else key)
-        return await self._router.lookup(key)
+        return await self._router.lookup(_position(key))
 
     async def members(self) -> list[Snapshot]:
         """Every host that answers, with its routing table. Needs the right `inspect`."""
@@ -133,6 +131,16 @@ class Peer:
 
     def __repr__(self) -> str:
         return f"<Peer {self.id.short}, a {'host' if self.addresses else 'client'}>"
+
+
+def _position(key: object) -> Id:
+    if isinstance(key, str):
+        key = key.encode(errors="surrogatepass")
+    if isinstance(key, bytes):
+        return Id.of(key)
+    if not isinstance(key, Id):
+        raise BadInput(f"a key is text, bytes or an Id, not {type(key).__name__}")
+    return key
 
 
 def router_of(host: Peer) -> HostRouter:

@@ -96,3 +96,24 @@ def test_bad_input_names_its_cause(cli, arguments, status, message):
     done = cli.run(*arguments, status=status)
     assert message in done.stderr
     assert done.stdout == ""
+
+
+def test_a_timeout_drops_nothing_that_was_acknowledged(in_swarm):
+    sub = in_swarm.start("sub", "unread", "--timeout", 2, until="subscribed")
+    lines = b'{"padding": "%s"}\n' % (b"x" * 200) * 3000
+    in_swarm.run("pub", "unread", "--file", "-", input=lines)
+    in_swarm.run("sub", "other", "--timeout", 2)  # outlasts the first, whose pipe is full
+    assert len(sub.communicate()[0].splitlines()) == 3000
+
+
+def test_a_dotted_value_keeps_its_siblings(in_swarm):
+    events = in_swarm.subscribe("nested", count=1)
+    in_swarm.run("pub", "nested", "at.a=3", "--file", "-", input=b'{"at": {"a": 1, "b": 2}}')
+    assert events()[0]["attributes"] == {"at": {"a": 3, "b": 2}}
+
+
+def test_a_damaged_cache_of_contacts_is_ignored(cli):
+    cli.run("init")
+    (cli.home / "networks" / "default" / "contacts.json").write_bytes(b"\xff")
+    cli.start("peer", "--listen", "127.0.0.1:0", until="ready")
+    assert len(cli.json("members")) == 1

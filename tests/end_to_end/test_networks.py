@@ -14,7 +14,7 @@ def test_an_owner_a_second_host_and_a_narrow_client(machines):
     ticket = owner.run("invite", "--allow", "pub:a.* where n < 5", "--name", "al", "--to", key)
     server.run("join", ticket.stdout, status=4)
     laptop.run("join", ticket.stdout)
-    assert len(owner.json("members")) == 2
+    assert len(server.json("members")) == 2
 
     events = server.subscribe("a.*", count=2)
     laptop.run("pub", "a.b", "n=1")
@@ -26,6 +26,7 @@ def test_an_owner_a_second_host_and_a_narrow_client(machines):
     first.send_signal(signal.SIGTERM)
     assert first.wait() == 0
     laptop.run("pub", "a.b", "n=2")
+    assert len(owner.json("members")) == 1  # through an address that only its host had learned
     assert [(e["sender"], e["attributes"]["n"]) for e in events()] == [("al", 1), ("al", 2)]
     assert owner.start("peer", until="ready").announcement == first.announcement
 

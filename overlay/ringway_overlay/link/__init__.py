@@ -3,7 +3,7 @@
 from ringway_overlay.link.calls import Calls, Method, StreamMethod
 from ringway_overlay.link.contact import Contact, Remote
 from ringway_overlay.link.endpoint import Endpoint, Traffic, open_endpoint
-from ringway_overlay.link.failures import Abandoned, Left, NotServed, Unreachable
+from ringway_overlay.link.failures import Abandoned, Closed, Left, NotServed, Unreachable
 from ringway_overlay.link.link import OnOverdue
 from ringway_overlay.link.stream import MAX_MESSAGE, Stream
 
@@ -11,6 +11,7 @@ __all__ = [
     "MAX_MESSAGE",
     "Abandoned",
     "Calls",
+    "Closed",
     "Contact",
     "Endpoint",
     "Left",

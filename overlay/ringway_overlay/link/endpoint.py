@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import trio
 
 from ringway_overlay.access import Credentials
-from ringway_overlay.errors import BadInput, Denied, Error, Malformed, Unavailable
+from ringway_overlay.errors import BadInput, Denied, Error, Malformed
 from ringway_overlay.identity import Id
 from ringway_overlay.link import cipher, noise, resets
 from ringway_overlay.link.calls import Calls
 from ringway_overlay.link.contact import MAX_ADDRESSES, Contact
 from ringway_overlay.link.datagrams import BODY, Kind
 from ringway_overlay.link.dialer import Dialer
-from ringway_overlay.link.failures import LEFT, Left, Reset, Unreachable, reason_for
+from ringway_overlay.link.failures import LEFT, Closed, Left, Reset, Unreachable, reason_for
 from ringway_overlay.link.gate import Gate
 from ringway_overlay.link.greeting import VERSIONS, Agreement, Greeter
 from ringway_overlay.link.link import Link, OnOverdue
@@ -105,7 +105,7 @@ class Endpoint:
             link.fail(error)
 
     def close(self) -> None:
-        error = Unavailable("this peer is closed")
+        error = Closed()
         self._dialer.give_up_all(error)
         for link in self._links:
             link.close(LEFT, f"peer {self.id.short} has left", error)
@@ -140,7 +140,7 @@ class Endpoint:
             with contextlib.suppress(BadInput):
                 found += await self.world.resolve(parse_address(address))
         if self._closed:
-            raise Unavailable("this peer is closed")
+            raise Closed()
         if not found:
             raise Unreachable(f"cannot resolve {', '.join(addresses)}")
         return found

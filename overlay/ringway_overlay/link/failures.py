@@ -23,6 +23,13 @@ class Unheard(Reset):
     """The peer had dropped the link before this call began, so the call has not run."""
 
 
+class Closed(Unavailable):
+    """Our own peer has closed, so trying again is no use."""
+
+    def __init__(self, detail: str = "this peer is closed") -> None:
+        super().__init__(detail)
+
+
 class Abandoned(Unavailable):
     """The other side stopped caring about this stream."""
 

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 import trio
 
 from ringway_overlay import codec
-from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.errors import Error, Malformed, TooLarge
 from ringway_overlay.link.link import Link
 from ringway_overlay.link.multiplexer import Channel
 from ringway_overlay.world import Signal
@@ -16,6 +16,10 @@ T = TypeVar("T")
 MAX_MESSAGE = 17 << 20
 
 _HIGH_WATER = 128 << 10  # unsent bytes at which `send` waits
+
+
+class EndOfStream(trio.EndOfChannel, Error):
+    """One of our errors too, since a sending task may fail in the same instant."""
 
 
 class Stream:
@@ -39,6 +43,10 @@ class Stream:
             link.streams.abort(self._channel)
             link.flush()
             link.changed.notify()
+
+    @property
+    def error(self) -> Error | None:
+        return self._channel.error
 
     def when_failed(self, callback: Callable[[], None]) -> None:
         """Call back as soon as the other side or the link gives up."""
@@ -83,7 +91,7 @@ class Stream:
             if message is not None:
                 return message
             if channel.inbox.complete:
-                raise trio.EndOfChannel
+                raise EndOfStream
             if channel.error:
                 raise channel.error
             await self._changed.wait()

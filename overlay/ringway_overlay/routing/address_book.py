@@ -5,7 +5,6 @@ from typing import Literal, Self
 
 import msgspec
 
-from ringway_overlay.errors import BadInput
 from ringway_overlay.link import Contact
 from ringway_overlay.world import Disk
 
@@ -21,12 +20,11 @@ class Saved(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
+        """It is only a cache, so one that cannot be read must not keep a peer from starting."""
         try:
             return msgspec.json.decode(content, type=cls)
-        except msgspec.DecodeError as error:
-            raise BadInput(
-                f"the saved {FILE} is damaged, or from a newer version: {error}"
-            ) from None
+        except (msgspec.DecodeError, UnicodeError):
+            return cls()
 
 
 async def load(disk: Disk) -> Saved:

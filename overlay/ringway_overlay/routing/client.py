@@ -1,5 +1,6 @@
 """Routing for a client: it asks a host, and moves to another when that one is slow or dead."""
 
+import functools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
@@ -10,7 +11,7 @@ from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Unreachable
 from ringway_overlay.routing import address_book
-from ringway_overlay.routing.hedging import first_answer, persist
+from ringway_overlay.routing.hedging import first_address, persist
 from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_overlay.world import Signal, open_background
@@ -96,11 +97,7 @@ class ClientRouter:
                 self._attached = address, host
             return reply
 
-        async def ask_any() -> Reply:
-            reply = await first_answer(self._addresses, attempt, at_once=len(self._addresses()))
-            assert reply is not None, "a client always has addresses"
-            return reply
-
+        ask_any = functools.partial(first_address, self._addresses, attempt)
         tried = address_book.listing(self._addresses())
         return await persist(ask_any, limit, f"no answer from {tried}")
 

@@ -6,11 +6,13 @@ from typing import TypeVar
 import trio
 
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.link import OnOverdue, Unreachable
+from ringway_overlay.link import Closed, OnOverdue, Unreachable
 from ringway_overlay.world import Signal, open_background
 
 Choice = TypeVar("Choice", bound=Hashable)
 T = TypeVar("T")
+
+_INSIST_PERIOD = 0.5
 
 
 async def first_answer(
@@ -64,6 +66,31 @@ async def first_answer(
     return answers[0]
 
 
+async def first_address(
+    addresses: Callable[[], Sequence[str]], attempt: Callable[[str, OnOverdue], Awaitable[T]]
+) -> T:
+    """Return the first answer or refusal from any address, however long that takes.
+
+    One that fails is tried again, as its host may be starting, while another may hang for long.
+    """
+
+    async def insist(address: str, on_overdue: OnOverdue) -> T | Error:
+        while True:
+            try:
+                return await attempt(address, on_overdue)
+            except Unreachable:
+                on_overdue()
+                await trio.sleep(_INSIST_PERIOD)
+            except Error as refusal:
+                return refusal
+
+    answer = await first_answer(addresses, insist, at_once=len(addresses()))
+    assert answer is not None, "there is always an address"
+    if isinstance(answer, Error):
+        raise answer
+    return answer
+
+
 async def persist(attempt: Callable[[], Awaitable[T]], seconds: float, failure: str) -> T:
     """Try again, after growing pauses, while the overlay is in flux."""
     pause, cause = 0.05, ""
@@ -71,6 +98,8 @@ async def persist(attempt: Callable[[], Awaitable[T]], seconds: float, failure: 
         while True:
             try:
                 return await attempt()
+            except Closed:
+                raise
             except Unavailable as error:
                 cause = f" ({error})"
             await trio.sleep(pause)

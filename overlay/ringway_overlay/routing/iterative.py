@@ -13,9 +13,9 @@ from typing import Any
 
 import trio
 
-from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
+from ringway_overlay.link import Contact, Method, Unreachable
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.messages import NEAREST, NEXT_HOPS, Arrival, Query, Referral
 from ringway_overlay.routing.router import Ask
@@ -171,7 +171,7 @@ class Search:
         self._requests += 1
         try:
             return await self._ask(candidate.host, method, request, on_overdue)
-        except Error:
+        except Unreachable:
             self._dead[candidate.host.id] = None
             self._candidates.pop(candidate.host.id, None)
             return None

@@ -9,7 +9,7 @@ from ringway_overlay.access import Network
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Contact, Endpoint, OnOverdue
 from ringway_overlay.routing import address_book
-from ringway_overlay.routing.hedging import first_answer, persist
+from ringway_overlay.routing.hedging import first_address, persist
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.messages import GOODBYE, HOSTS
 from ringway_overlay.world import open_background, open_nursery
@@ -90,8 +90,7 @@ async def _join(
 
     async def attempt() -> None:
         router.stop_serving()
-        seed = await first_answer(lambda: addresses, greet, at_once=len(addresses))
-        assert seed is not None
+        seed = await first_address(lambda: addresses, greet)
         await router.geometry.prepare(seed)
         router.start_serving()
         await router.geometry.announce()

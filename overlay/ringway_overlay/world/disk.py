@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import trio
 
@@ -58,6 +59,11 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
         os.close(folder)
 
 
+def open_private(path: Path) -> BinaryIO:
+    """Open a lock or a log for appending. If it is new, it has mode 0600."""
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
 class InUse(BadInput):
     """Another process, or another peer of this one, holds a folder."""
 
@@ -66,7 +72,7 @@ class InUse(BadInput):
 def claim(folder: Path) -> Iterator[None]:
     """Hold a folder for ourselves alone. The system lets go of it if the process dies."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (folder / "lock").open("a") as lock:
+    with open_private(folder / "lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

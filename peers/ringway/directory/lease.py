@@ -10,7 +10,7 @@ from ringway.directory.canvass import Canvass, Context
 from ringway.directory.protocol import LIFETIME, LeaseKey, Listing, Register, Side
 from ringway.directory.registration import Registration
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.link import Calls
+from ringway_overlay.link import Calls, Closed
 from ringway_overlay.routing import Router
 from ringway_overlay.world import Signal, open_nursery
 
@@ -57,7 +57,7 @@ class Lease:
         if refusal := self.refusal:
             raise refusal
         if self._scope.cancel_called:
-            raise Unavailable("this peer is closed")
+            raise Closed()
         if trio.current_time() > max(self.as_of, waiting_since) + _PATIENCE:
             cause = next((f": {each.error}" for each in self._registrations if each.error), "")
             raise Unavailable(f"the directory cannot be reached{cause}")
@@ -99,7 +99,7 @@ class Directory:
         """Start to register, and renew until the lease is closed."""
         nursery = self._context.nursery
         if nursery.cancel_scope.cancel_called:
-            raise Unavailable("this peer is closed")
+            raise Closed()
         number = self._random.getrandbits(62)
         canvasses = (Canvass(self._context, side, Register(p, number, content)) for p in places)
         lease = Lease(number, [Registration(each, self._context.router) for each in canvasses])

@@ -27,7 +27,7 @@ from ringway.pubsub.rights import Permission
 from ringway_overlay import codec
 from ringway_overlay.errors import Error, Malformed
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Remote, Stream
+from ringway_overlay.link import Abandoned, Left, Remote, Stream
 
 _MAX_SOURCES = 10_000  # publishers that are remembered though they have no feed
 _TIME_TO_NOTICE = 2 * LIFETIME  # that we are cut off, after the first link has failed
@@ -59,14 +59,15 @@ class Intake:
         source = self._source(stream.remote)
         source.feeds += 1
         source.doubt_until = None
-        scope, in_good_order = trio.CancelScope(), False
+        scope, finished = trio.CancelScope(), False
         self._scopes[scope] = None
         try:
             with scope:
                 await self._read(stream, source)
         except trio.EndOfChannel:
-            in_good_order = True
+            finished = True
         finally:
+            in_good_order = finished or isinstance(stream.error, Abandoned | Left)
             source.feeds -= 1
             source.broke_at = None if in_good_order else trio.current_time()
             del self._scopes[scope]

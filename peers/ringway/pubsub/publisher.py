@@ -17,7 +17,7 @@ from ringway.pubsub.rights import Permission
 from ringway_overlay import codec
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Error, Unavailable
-from ringway_overlay.link import Calls, Contact, Remote
+from ringway_overlay.link import Calls, Closed, Contact, Remote
 from ringway_overlay.routing import Router
 
 _HISTORY = 60.0  # seconds for which events are kept, room allowing, for a subscriber that returns
@@ -133,7 +133,7 @@ class Publisher:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise Unavailable("this peer is closed")
+            raise Closed()
 
     def _in_doubt(self) -> list[Offering]:
         return [each for each in self._offerings if each.in_doubt]

@@ -8,7 +8,7 @@ from ringway.pubsub.protocol import ATTACH, FAREWELL, FEED, SUB, Attach, Farewel
 from ringway.pubsub.rights import Permission
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
-from ringway_overlay.link import Calls, Contact, Left, Remote, Stream
+from ringway_overlay.link import Calls, Closed, Contact, Left, Remote, Stream
 
 # One publisher may feed them all, and its link must keep some streams free for calls.
 MAX_SUBSCRIPTIONS = 1000
@@ -45,7 +45,7 @@ class Subscriber:
 
     def close(self) -> None:
         for number in list(self._intakes):
-            self.remove(number, Unavailable("this peer is closed"))
+            self.remove(number, Closed())
 
     async def attach(self, publisher: Contact, request: Attach) -> None:
         """Return once the publisher feeds a subscription, has no use for it, or has left."""

@@ -10,7 +10,7 @@ from ringway_overlay.access import HOST
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import json_option, set_option
-from ringway_tools.cli.status import NotFound
+from ringway_tools.errors import NotFound
 
 
 @click.command()
@@ -43,7 +43,12 @@ def list_(json: bool) -> None:
     """List the saved networks. The current one has a star."""
     home = Home()
     current = home.current()
-    rows = [{**_describe(each), "current": each == current} for each in home.profiles()]
+    rows = []
+    for profile in home.profiles():
+        try:
+            rows.append({**_describe(profile), "current": profile == current})
+        except BadInput as error:
+            terminal.say(f"ringway: {error}")
     if json:
         terminal.show(*map(terminal.as_json, rows))
     elif rows:

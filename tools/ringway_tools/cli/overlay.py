@@ -9,7 +9,7 @@ from ringway_overlay.link import Contact
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
 from ringway_tools.cli.running import run
-from ringway_tools.cli.status import NotFound
+from ringway_tools.errors import NotFound
 
 
 @click.command()

@@ -35,7 +35,7 @@ def peer(listen: str | None, announce: tuple[str, ...], state: Path | None, targ
     """Run a host in the foreground, until Ctrl-C or SIGTERM."""
     entry = find_entry(None, target.network)
     profile = entry.profile
-    state = state or (profile.folder / "host" if profile else None)
+    state = state or (profile.host_folder if profile else None)
 
     async def main() -> int:
         async with target.open_peer(

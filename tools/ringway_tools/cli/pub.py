@@ -56,8 +56,16 @@ def pub(
     async def main() -> None:
         async with target.open_peer() as peer:
             sender = _Sender(peer, template, fixed, os.fsencode(data), rate)
-            await (sender.send_file(file) if file else sender.send({}))
-        _report(peer, json)
+            try:
+                await (sender.send_file(file) if file else sender.send({}))
+                await peer.flush()
+            except trio.Cancelled:
+                terminal.say(f"interrupted: {_totals(peer)}")
+                raise
+        if json:
+            terminal.show(_totals_as_json(peer))
+        else:
+            terminal.say(_totals(peer))
 
     run(main)
 
@@ -79,7 +87,7 @@ class _Sender:
         self._next = 0.0  # when the rate allows another event
 
     async def send(self, attributes: dict[str, Any]) -> None:
-        attributes = attributes | self._fixed
+        attributes = _overlaid(attributes, self._fixed)
         if self._rate:
             await trio.sleep_until(self._next)
         await self._peer.publish(self._template.fill(attributes), attributes, self._data)
@@ -132,6 +140,12 @@ def _attributes(pairs: tuple[str, ...]) -> dict[str, Any]:
     return attributes
 
 
+def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`at.depth=3` leaves the rest of `at` as it was."""
+    both = [k for k in over if isinstance(over[k], dict) and isinstance(under.get(k), dict)]
+    return under | over | {name: _overlaid(under[name], over[name]) for name in both}
+
+
 def _value(text: str) -> Any:
     def not_json(constant: str) -> NoReturn:
         raise ValueError(constant)
@@ -142,15 +156,20 @@ def _value(text: str) -> Any:
         return text
 
 
-def _report(peer: Peer, json: bool) -> None:
+def _totals(peer: Peer) -> str:
     totals = peer.statistics()
-    published, delivered = totals.events_published, totals.events_delivered
-    subscribers = totals.subscribers_reached
-    if json:
-        report = {"published": published, "delivered": delivered, "subscribers": subscribers}
-        terminal.show(terminal.as_json(report))
-    else:
-        terminal.say(
-            f"published {terminal.count(published, 'event')}; "
-            f"delivered {delivered:,} to {terminal.count(subscribers, 'subscriber')}"
-        )
+    return (
+        f"published {terminal.count(totals.events_published, 'event')}; delivered "
+        f"{totals.events_delivered:,} to {terminal.count(totals.subscribers_reached, 'subscriber')}"
+    )
+
+
+def _totals_as_json(peer: Peer) -> str:
+    totals = peer.statistics()
+    return terminal.as_json(
+        {
+            "published": totals.events_published,
+            "delivered": totals.events_delivered,
+            "subscribers": totals.subscribers_reached,
+        }
+    )

@@ -1,6 +1,7 @@
 """Exit statuses, and which error gives which."""
 
 from ringway import BadInput, Denied, Error, Missed, Unavailable
+from ringway_tools.errors import NotFound
 
 NOT_FOUND = 1
 BAD_INPUT = 2
@@ -8,10 +9,6 @@ UNREACHABLE = 3
 DENIED = 4
 MISSED = 5
 INTERRUPTED = 130
-
-
-class NotFound(Error):
-    pass
 
 
 _STATUSES: dict[type[Error], int] = {

@@ -1,7 +1,9 @@
 """`ringway sub`."""
 
 import base64
+import contextlib
 import math
+from collections.abc import Iterator
 
 import click
 import trio
@@ -37,9 +39,11 @@ def sub(
     printer = _Printer(json, count)
 
     async def main() -> None:
-        async with target.open_peer() as peer, peer.subscribe(pattern, where) as events:
-            terminal.say(f"subscribed to {selector}")
-            await printer.print_until(events, math.inf if timeout is None else timeout)
+        async with target.open_peer() as peer:
+            async with peer.subscribe(pattern, where) as events:
+                terminal.say(f"subscribed to {selector}")
+                await printer.print_until(events, math.inf if timeout is None else timeout)
+            await printer.print_rest(events)
 
     run(main)
     if printer.missed:
@@ -60,21 +64,34 @@ class _Printer:
 
     async def print_until(self, events: Subscription, timeout: float) -> None:
         deadline = trio.current_time() + timeout
+        while self.printed != self._count and trio.current_time() < deadline:
+            batch = []
+            with self._noting_missed(), trio.move_on_at(deadline):
+                batch = await events.receive_many()
+            await self._print(batch)
+
+    async def print_rest(self, events: Subscription) -> None:
+        """Publishers have been told that these arrived, so the deadline must not drop them."""
         while self.printed != self._count:
-            try:
-                with trio.move_on_at(deadline) as timer:
-                    batch = await events.receive_many()
-            except Missed as missed:
-                terminal.say(f"ringway: {missed}")
-                self.missed = True
-                continue
-            if timer.cancelled_caught:
-                return
-            batch = batch[: self._count and self._count - self.printed]
-            # In a thread, so that a slow reader holds publishers back instead of stalling the peer.
-            lines = map(self._format, batch)
-            await trio.to_thread.run_sync(terminal.show, *lines, abandon_on_cancel=True)
-            self.printed += len(batch)
+            with self._noting_missed():
+                if not (event := await anext(events, None)):
+                    return
+                await self._print([event])
+
+    async def _print(self, batch: list[Event]) -> None:
+        batch = batch[: self._count and self._count - self.printed]
+        # In a thread, so that a slow reader holds publishers back instead of stalling the peer.
+        lines = map(self._format, batch)
+        await trio.to_thread.run_sync(terminal.show, *lines, abandon_on_cancel=True)
+        self.printed += len(batch)
+
+    @contextlib.contextmanager
+    def _noting_missed(self) -> Iterator[None]:
+        try:
+            yield
+        except Missed as missed:
+            terminal.say(f"ringway: {missed}")
+            self.missed = True
 
 
 def _data(event: Event) -> tuple[str, str]:

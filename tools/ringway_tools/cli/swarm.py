@@ -80,6 +80,8 @@ def up(
         terminal.say("Ctrl-C stops it")
         while any([child.alive for child in children]):  # noqa: ASYNC110, C419 - this reaps them
             await trio.sleep(0.2)
+        if any(child.crashed for child in children):
+            raise Unavailable(f"the swarm's processes died: see {log_file(profile)}")
 
     try:
         run(main)

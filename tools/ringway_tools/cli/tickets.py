@@ -118,7 +118,10 @@ def _place_for(home: Home, ticket: Ticket, name: str | None) -> Profile:
     """The profile that this ticket renews, or else a new one."""
 
     def is_renewed(profile: Profile) -> bool:
-        old = profile.ticket()
+        try:
+            old = profile.ticket()
+        except BadInput:
+            return profile.name == (name or ticket.network.name)  # damaged: this may mend it
         demotes = old.chain.allows(HOST) and not ticket.chain.allows(HOST)
         return old.network.id == ticket.network.id and not demotes and not profile.was_made_here()
 

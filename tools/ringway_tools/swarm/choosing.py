@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from ringway.home import Home, Profile
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_named
+from ringway_tools.errors import NotFound
 from ringway_tools.swarm.plan import Plan
 
 DEFAULT_SIZE = 16
@@ -19,7 +20,7 @@ def existing_swarm(home: Home, name: str | None) -> Profile:
     if name := name or os.environ.get("RINGWAY_NETWORK"):
         if named := [each for each in swarms if each.name == name]:
             return named[0]
-        raise Unavailable(f"there is no swarm named {name!r}")
+        raise NotFound(f"there is no swarm named {name!r}")
     if (current := home.current()) in swarms:
         assert current
         return current

@@ -10,7 +10,7 @@ import trio
 from ringway.entry import find_entry
 from ringway.home import Profile
 from ringway_overlay.errors import Unavailable
-from ringway_overlay.link import Calls, Method
+from ringway_overlay.link import Calls, Method, Unreachable
 from ringway_overlay.routing import geometry_named
 from ringway_overlay.world import open_nursery
 from ringway_tools.swarm import protocol
@@ -62,6 +62,8 @@ class Control:
                 async with open_nursery() as wave:
                     for _ in range(min(len(waiting), len(live) // 4 + 1, self.plan.processes)):
                         wave.start_soon(start_one, waiting.pop(0))
+        except Unreachable as error:
+            raise Unavailable(f"{self.profile.name} was stopped while it started") from error
         finally:
             self.plan.save(self.profile)
         await self.profile.remember(live)

@@ -4,19 +4,19 @@ import contextlib
 import fcntl
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 
 from ringway.home import Profile
 from ringway_overlay.errors import BadInput
-from ringway_overlay.world.disk import write_private
+from ringway_overlay.world.disk import open_private, write_private
 
 
 class Plan(msgspec.Struct, kw_only=True):
     version: Literal[1] = 1
     first_size: int  # what `up` was first asked for
-    processes: int
+    processes: Annotated[int, msgspec.Meta(ge=1)]
     addresses: list[str | None]  # by peer number: where it last listened
 
     @classmethod
@@ -45,7 +45,7 @@ def log_file(profile: Profile) -> Path:
 @contextlib.contextmanager
 def changing(profile: Profile) -> Iterator[None]:
     """One command at a time starts or adds peers."""
-    with (profile.folder / "changing").open("a") as lock:
+    with open_private(profile.folder / "changing") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

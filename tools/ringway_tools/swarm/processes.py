@@ -10,8 +10,8 @@ import trio
 
 from ringway.home import Profile
 from ringway_overlay import codec
-from ringway_overlay.errors import Unavailable
-from ringway_overlay.world.disk import InUse, claim
+from ringway_overlay.errors import BadInput, Malformed, Unavailable
+from ringway_overlay.world.disk import InUse, claim, open_private
 from ringway_tools.swarm.plan import log_file, worker_folder
 from ringway_tools.swarm.protocol import CARD, Card
 
@@ -25,14 +25,20 @@ def find_worker(profile: Profile, index: int) -> Card | None:
     """A card counts only while its worker's lock is held, so a reused pid is never signalled."""
     folder = worker_folder(profile, index)
     try:
-        card = codec.decode((folder / CARD).read_bytes(), Card)
+        card = (folder / CARD).read_bytes()
         with claim(folder):
             (folder / CARD).unlink(missing_ok=True)
+        return None
     except FileNotFoundError:
         return None
     except InUse:
-        return card
-    return None
+        pass
+    try:
+        return codec.decode(card, Card)
+    except Malformed:
+        raise BadInput(
+            f"{folder / CARD} is damaged: end its worker, whose pid is in {log_file(profile)}"
+        ) from None
 
 
 def find_workers(profile: Profile) -> dict[int, Card]:
@@ -47,7 +53,7 @@ class Child:
         self._profile, self._index = profile, index
         environment = os.environ | {"RINGWAY_HOME": str(profile.folder.parents[1])}
         environment.pop("RINGWAY_TICKET", None)
-        with log_file(profile).open("ab") as log:
+        with open_private(log_file(profile)) as log:
             self._process = subprocess.Popen(
                 # -P keeps the current folder's files from shadowing modules.
                 [
@@ -69,6 +75,10 @@ class Child:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    @property
+    def crashed(self) -> bool:
+        return bool(self._process.poll())
 
     async def wait_until_ready(self) -> Card:
         deadline = trio.current_time() + _START_TIMEOUT

@@ -1,0 +1,66 @@
+"""The `ringway` command. Each subcommand's module is imported only when it is run."""
+
+import importlib
+
+import click
+
+from ringway_tools.cli.options import Target, network_options
+from ringway_tools.cli.status import INTERRUPTED, explain
+from ringway_tools.cli.terminal import say
+
+_MODULES = {
+    "demo": "demo",
+    "swarm": "swarm",
+    "sub": "sub",
+    "pub": "pub",
+    "lookup": "overlay",
+    "table": "overlay",
+    "members": "overlay",
+    "init": "networks",
+    "peer": "peer",
+    "invite": "tickets",
+    "join": "tickets",
+    "id": "tickets",
+    "network": "networks",
+    "lab": "lab",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__package__}.{_MODULES[cmd_name]}")
+        commands = (each for each in vars(module).values() if isinstance(each, click.Command))
+        return next(each for each in commands if each.name == cmd_name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ringway")
+@network_options
+def ringway(target: Target) -> None:
+    """Messaging for a fleet of Python programs, with no broker to run.
+
+    Try `ringway demo`, or `ringway swarm up --detach` and then `sub` and `pub`.
+    """
+    click.get_current_context().obj = target
+
+
+def run_command() -> int | None:
+    """Return the exit status."""
+    try:
+        status: int | None = ringway.main(prog_name="ringway", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        status = INTERRUPTED
+    except Exception as error:
+        if not (explained := explain(error)):
+            raise
+        status, message = explained
+        say(f"ringway: {message}")
+    return status
