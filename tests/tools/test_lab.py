@@ -13,7 +13,7 @@ from ringway_tools.lab.setup import Bench, Setup
 from ringway_tools.lab.static import run_static
 from ringway_tools.lab.tally import Tally
 
-IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95}
+IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95, "pastry": 2.46, "can": 4.87}
 
 
 @pytest.mark.parametrize(("overlay", "hops"), IDEAL_HOPS_AT_1000.items())

@@ -151,7 +151,7 @@ class Geometry(ABC, Generic[P]):
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         """Where a lookup that came from `previous` may go, best first: nowhere, at the owner."""
 
-    def owns(self, key: Id) -> bool:
+    def owns(self, key: Id, dead: Container[Id]) -> bool:
         """Whether to answer for a key that has no next hop. If not, the lookup is tried again."""
         return True
 

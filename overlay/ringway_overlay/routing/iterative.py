@@ -29,7 +29,8 @@ def next_hops(geometry: Geometry[Any], query: Query) -> Referral:
     hops = geometry.next_hops(query.key, query.previous, query.dead)
     best = list(itertools.islice(hops, query.count))
     # An empty referral claims the key, so a host at a dead end names itself instead.
-    return Referral(geometry.me, best if best or geometry.owns(query.key) else [geometry.me])
+    stuck = not best and not geometry.owns(query.key, query.dead)
+    return Referral(geometry.me, [geometry.me] if stuck else best)
 
 
 def nearest(geometry: Geometry[Any], query: Query) -> Referral:

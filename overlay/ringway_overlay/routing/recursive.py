@@ -46,7 +46,7 @@ async def forward(
             raise
 
     if not choices() or not (rest := await first_answer(choices, attempt, at_once=_AT_ONCE)):
-        if not geometry.owns(key):
+        if not geometry.owns(key, known_dead):
             raise Unavailable("the way to the key's owner is being repaired")
         rest = Arrival(geometry.me, ())
     path = (geometry.me.id, *rest.path)

@@ -12,6 +12,8 @@ ENTRY_POINTS = "ringway.geometries"
 _BUILT_IN = {
     "kademlia": "ringway_overlay.routing.kademlia:Kademlia",
     "chord": "ringway_overlay.routing.chord:Chord",
+    "pastry": "ringway_overlay.routing.pastry:Pastry",
+    "can": "ringway_overlay.routing.can:Can",
 }
 
 

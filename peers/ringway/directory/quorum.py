@@ -41,7 +41,9 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Registered], *, all_hosts:
         if veterans == _MAJORITY:
             break
     if len(lost) > 1:
-        return Reading.DOUBTFUL
+        # Where zones move, a rival may be alive, and only have dropped in rank.
+        beyond_reach = all_hosts or len(lost.intersection(ranked)) > 1
+        return Reading.DOUBTFUL if beyond_reach else Reading.TOO_NARROW
     if veterans < _MAJORITY and not all_hosts:
         return Reading.TOO_NARROW
     return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE

@@ -2,25 +2,27 @@
 
 import pytest
 import trio
+import trio.testing
 
 from ringway import Unavailable
 from tests.peers.pubsub.scenarios import drain, expect, on_swarm, send
 
 
-@pytest.mark.parametrize("seed", range(6))
-@on_swarm(2, latency=0)
+@pytest.mark.parametrize("seed", range(8))
+@on_swarm(2, latency=0.001)
 async def test_a_subscriber_that_leaves_mid_stream_does_not_upset_the_publisher(swarm, seed):
     publisher, reader = swarm.peers[0], await swarm.client()
     async with trio.open_nursery() as nursery:
         async with reader.subscribe("t.x") as events:
-            nursery.start_soon(send, publisher, range(2000), "t.x", 200)
+            nursery.start_soon(send, publisher, range(300), "t.x", 2000)
             await expect(events, [0])
+        await trio.testing.wait_all_tasks_blocked()
         await swarm.leave(reader)
     await publisher.flush()
 
 
-@pytest.mark.parametrize("seed", range(4))
-@on_swarm(1, aged=True)
+@pytest.mark.parametrize("seed", range(6))
+@on_swarm(1, aged=True, reordering=1, reordering_delay=0.01)
 async def test_a_publisher_that_left_in_good_order_is_not_missed_in_a_later_outage(swarm, seed):
     reader, publisher, host = await swarm.client(), await swarm.client(), swarm.peers[0]
     async with reader.subscribe("t.x") as events:
@@ -32,18 +34,14 @@ async def test_a_publisher_that_left_in_good_order_is_not_missed_in_a_later_outa
         assert await drain(events, 60) == [0]
 
 
-@pytest.mark.parametrize("downtime", [1, 3, 5, 8])
 @on_swarm(2, aged=True)
-async def test_a_subscription_finds_a_restarted_host_while_another_stays_dead(swarm, downtime):
-    reader, (survivor, dead) = await swarm.client(), swarm.peers
-    async with reader.subscribe("t.x") as events:
-        await swarm.kill(dead)
-        await trio.sleep(downtime)
-        await swarm.restart(survivor)
-        publisher = await swarm.client()
-        await send(publisher, [0])
-        await swarm.leave(publisher)
-        assert await drain(events) == [0]
+async def test_a_client_finds_a_restarting_host_while_another_stays_dead(swarm):
+    client, (survivor, dead) = await swarm.client(), swarm.peers
+    await swarm.kill(survivor, dead)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(swarm.restart, survivor)
+        with trio.fail_after(6):  # it stands alone after four at most
+            assert (await client.lookup("a key")).owner == survivor.id
 
 
 @on_swarm(3)

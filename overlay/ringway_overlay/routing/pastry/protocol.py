@@ -36,7 +36,7 @@ class Pastry(Geometry[PastryParameters]):
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         return self._state.next_hops(key, previous, dead)
 
-    def owns(self, key: Id, dead: Container[Id] = ()) -> bool:
+    def owns(self, key: Id, dead: Container[Id]) -> bool:
         return self._prober.is_sure_of(key, dead)
 
     def neighbours(self) -> list[Contact]:
