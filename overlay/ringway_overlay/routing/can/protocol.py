@@ -64,7 +64,7 @@ class Can(Geometry[CanParameters]):
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         return self._table.next_hops(key, previous, dead)
 
-    def owns(self, key: Id) -> bool:
+    def owns(self, key: Id, dead: Container[Id]) -> bool:
         return self._table.owns(key)
 
     def neighbours(self) -> list[Contact]:

@@ -12,7 +12,7 @@ def in_order(swarm):
 
 def claims(host, key):
     geometry = router_of(host).geometry
-    return geometry.owns(key) and not any(geometry.next_hops(key, None, ()))
+    return geometry.owns(key, ()) and not any(geometry.next_hops(key, None, ()))
 
 
 def test_no_key_ever_has_two_owners_while_many_join_between_the_same_two_hosts():
