@@ -33,7 +33,7 @@ def read(path):
         return file.read()
 
 
-@pytest.mark.parametrize("overlay", ["kademlia", "chord"])
+@pytest.mark.parametrize("overlay", ["kademlia", "chord", "pastry", "can"])
 def test_the_earthquakes_are_filtered_exactly_before_and_after_a_crash(cli, overlay, public_data):
     path = public_data / "earthquakes.jsonl"
     quakes = [json.loads(line) for line in path.read_text().splitlines()]

@@ -7,7 +7,7 @@ import sys
 from ringway.testing import open_swarm, simulate
 
 async def main(world):
-    for overlay in ("kademlia", "chord"):
+    for overlay in ("kademlia", "chord", "pastry", "can"):
         async with open_swarm(10, overlay, world=world) as swarm:
             a, b, *rest = swarm.peers
             guest = await swarm.client(a.invite(allow=["sub:quakes.>", "sub:tides.*"]))

@@ -9,7 +9,7 @@ from ringway import TooLarge
 from ringway.directory import LIFETIME, holder
 from ringway.peer import router_of
 from ringway.pubsub import subscriber
-from tests.peers.pubsub.scenarios import both_overlays, by_rank, drain, expect, on_swarm, send
+from tests.peers.pubsub.scenarios import by_rank, drain, every_overlay, expect, on_swarm, send
 
 
 async def upset(swarm, change, count):
@@ -43,7 +43,7 @@ upsets = pytest.mark.parametrize(
 )
 
 
-@both_overlays
+@every_overlay
 @upsets
 @on_swarm(6, aged=True)
 async def test_a_short_lived_publisher_reaches_a_subscriber(swarm, overlay, change, count):
@@ -55,7 +55,7 @@ async def test_a_short_lived_publisher_reaches_a_subscriber(swarm, overlay, chan
         assert await drain(events) == [0, 1, 2]
 
 
-@both_overlays
+@every_overlay
 @upsets
 @on_swarm(6, aged=True)
 async def test_a_new_subscriber_reaches_a_publisher(swarm, overlay, change, count):
@@ -68,7 +68,7 @@ async def test_a_new_subscriber_reaches_a_publisher(swarm, overlay, change, coun
         assert await drain(events) == [1, 2]
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize(("change", "count"), [("kill", 1), ("restart", 1), ("join", 10)])
 @on_swarm(6, aged=True)
 async def test_one_lost_holder_or_any_newcomers_cost_no_settling_period(
@@ -83,7 +83,7 @@ async def test_one_lost_holder_or_any_newcomers_cost_no_settling_period(
         await expect(events, [0])
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize("hosts", [1, 2, 3])
 @on_swarm(1)
 async def test_the_smallest_networks_work_at_once(swarm, overlay, hosts):
@@ -96,7 +96,7 @@ async def test_the_smallest_networks_work_at_once(swarm, overlay, hosts):
             await expect(events, [0])
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize("change", ["kill", "leave"])
 @on_swarm(3, aged=True)
 async def test_a_network_that_shrinks_to_one_host_still_serves_clients(swarm, overlay, change):
@@ -107,7 +107,7 @@ async def test_a_network_that_shrinks_to_one_host_still_serves_clients(swarm, ov
         await expect(events, [0])
 
 
-@both_overlays
+@every_overlay
 @on_swarm(4, aged=True)
 async def test_a_client_does_not_take_a_cut_off_host_for_the_directory(swarm, world, overlay):
     reader = await swarm.client()
@@ -154,7 +154,7 @@ async def test_a_subscription_survives_the_restart_of_the_only_host(swarm):
         await expect(events, [0])
 
 
-@both_overlays
+@every_overlay
 @on_swarm(1, aged=True)
 async def test_a_lease_follows_its_place_as_the_network_is_replaced(swarm, overlay):
     reader = await swarm.client()

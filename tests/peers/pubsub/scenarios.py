@@ -11,8 +11,9 @@ from ringway.directory import SETTLING
 from ringway.directory.protocol import key_of, places_for
 from ringway.peer import router_of
 from ringway.testing import open_swarm, simulate
+from ringway_overlay.routing import geometry_names
 
-both_overlays = pytest.mark.parametrize("overlay", ["kademlia", "chord"])
+every_overlay = pytest.mark.parametrize("overlay", geometry_names())
 
 _DEADLINE = 600  # in virtual time, so that a hang is a failure
 

@@ -6,12 +6,12 @@ import trio
 from ringway import BadInput
 from ringway.testing import open_swarm
 
-from .scenarios import both_overlays, by_rank, drain, expect, on_swarm, send, take
+from .scenarios import by_rank, drain, every_overlay, expect, on_swarm, send, take
 
 ROUGH = {"loss": 0.15, "duplication": 0.1, "reordering": 0.2}
 
 
-@both_overlays
+@every_overlay
 @on_swarm(6)
 async def test_matching_events_arrive_once_and_in_order(swarm, overlay):
     a, b, *_ = swarm.peers
@@ -33,7 +33,7 @@ async def test_an_event_says_what_it_is_and_who_sent_it(swarm):
     assert (event.publisher, event.sender, event.seq) == (b.id, "host", 2)
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize("seed", range(2))
 @on_swarm(5, **ROUGH)
 async def test_a_rough_network_neither_loses_nor_repeats_nor_reorders(swarm, overlay, seed):
@@ -55,7 +55,7 @@ async def test_a_subscription_to_a_running_publisher_starts_where_it_is_entered(
             await expect(events, [n + 1])
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize("seed", range(2))
 @on_swarm(5, **ROUGH)
 async def test_a_subscription_and_an_advertisement_that_race_find_each_other(swarm, overlay, seed):
@@ -85,7 +85,7 @@ async def test_a_peer_gets_its_own_events_but_none_from_the_instant_before(swarm
         assert await drain(events) == [1, 2]
 
 
-@both_overlays
+@every_overlay
 @on_swarm(4)
 async def test_clients_publish_and_subscribe(swarm, overlay):
     early, late, reader = [await swarm.client() for _ in range(3)]
@@ -97,7 +97,7 @@ async def test_clients_publish_and_subscribe(swarm, overlay):
         assert await drain(events) == [1, 2]
 
 
-@both_overlays
+@every_overlay
 @pytest.mark.parametrize("pattern", [">", "*.x"])
 @on_swarm(5)
 async def test_a_leading_wildcard_meets_every_first_token(swarm, overlay, pattern):
@@ -205,7 +205,7 @@ async def test_statistics_count_events_and_subscriptions(swarm):
     assert (a.statistics().events_received, c.statistics().events_received) == (10, 3)
 
 
-@both_overlays
+@every_overlay
 @on_swarm(7, aged=True)
 async def test_the_death_of_every_bystanding_holder_disturbs_no_stream(swarm, overlay):
     *holders, a, b = by_rank(swarm)[:5]
@@ -220,7 +220,7 @@ async def test_the_death_of_every_bystanding_holder_disturbs_no_stream(swarm, ov
             await trio.sleep(1)
 
 
-@both_overlays
+@every_overlay
 async def test_earthquakes_are_filtered_over_real_udp(overlay, public_data):
     lines = (public_data / "earthquakes.jsonl").read_text().splitlines()
     quakes = [json.loads(line) for line in lines]

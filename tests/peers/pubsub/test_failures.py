@@ -4,7 +4,7 @@ import trio
 from ringway import Missed, Unavailable
 from ringway_overlay.world import open_background
 
-from .scenarios import assert_accounts_for, both_overlays, by_rank, drain, expect, on_swarm, send
+from .scenarios import assert_accounts_for, by_rank, drain, every_overlay, expect, on_swarm, send
 
 hosts_and_clients = pytest.mark.parametrize("kind", ["host", "client"])
 
@@ -18,7 +18,7 @@ async def mend(swarm):
     await swarm.settle()
 
 
-@both_overlays
+@every_overlay
 @hosts_and_clients
 @on_swarm(5, aged=True)
 async def test_a_cut_off_publisher_fails_to_flush_and_delivers_once_it_is_back(
@@ -72,7 +72,7 @@ async def test_a_cut_off_publisher_with_a_full_log_raises(swarm, small_buffers):
         await send(publisher, range(500), size=1000)
 
 
-@both_overlays
+@every_overlay
 @hosts_and_clients
 @on_swarm(4, aged=True)
 async def test_a_cut_off_peer_cannot_subscribe(swarm, overlay, kind):
@@ -127,7 +127,7 @@ async def test_a_flush_does_not_wait_for_a_subscriber_that_has_gone(swarm, small
         await publisher.flush()
 
 
-@both_overlays
+@every_overlay
 @hosts_and_clients
 @pytest.mark.parametrize("count", [1, 500])
 @on_swarm(4, aged=True)
@@ -227,7 +227,7 @@ async def test_an_outage_that_outlasts_the_log_ends_in_missed(swarm, kind):
     assert (missed.publisher, missed.count, last) == (publisher.id, None, 2)
 
 
-@both_overlays
+@every_overlay
 @hosts_and_clients
 @on_swarm(4, aged=True)
 async def test_a_publisher_that_left_during_an_outage_ends_in_missed(swarm, overlay, kind):
@@ -276,7 +276,7 @@ async def test_a_crashed_publisher_has_delivered_a_prefix(swarm, seed):
     assert len(rest) < 900
 
 
-@both_overlays
+@every_overlay
 @hosts_and_clients
 @on_swarm(5, aged=True)
 async def test_a_publisher_restarted_with_its_identity_publishes_at_once(swarm, overlay, kind):
@@ -306,7 +306,7 @@ async def test_a_restarted_subscriber_subscribes_afresh(swarm, kind):
         assert await drain(events) == [1]
 
 
-@both_overlays
+@every_overlay
 @on_swarm(5, aged=True)
 async def test_a_subscription_survives_the_restart_of_every_host(swarm, overlay):
     reader, publisher = await swarm.client(), await swarm.client()
