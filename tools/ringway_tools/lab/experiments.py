@@ -26,7 +26,7 @@ class Hops:
     """Lookups of random keys from random hosts."""
 
     axis: ClassVar[str] = "peers"
-    figures: ClassVar[tuple[str, ...]] = ("correct", "mean_hops", "p99_hops", "p50_ms", "stretch")
+    figures: ClassVar[tuple[str, ...]] = ("mean_hops", "correct", "p99_hops", "p50_ms", "stretch")
 
     lookups: int
 

@@ -65,6 +65,10 @@ def draw(groups: Sequence[Group], axis: str, figures: Sequence[str], form: str) 
     for panel in panels:
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
+    for panel, figure in zip(panels, shown, strict=False):
+        if figure in ("correct", "prompt_joins"):  # which cannot pass 100
+            low = min(panel.dataLim.ymin, 99)
+            panel.set_ylim(low - (100 - low) / 20, 100 + (100 - low) / 20)
     entries = {
         label: line
         for p in panels
