@@ -89,3 +89,6 @@ def test_the_example_geometry_conforms_and_runs_in_the_lab(cli, tmp_path, monkey
     check_geometry("mesh", examples=6)
     (run,) = cli.json("lab", "hops", "--overlay", "mesh", "--peers", 10, "--lookups", 50)
     assert (run["correct"], run["p99_hops"]) == (1, 1)
+    static = ("lab", "hops", "--on", "static", "--lookups", 10, "--overlay")
+    assert "mesh" in cli.run(*static, "chord,mesh", status=2).stderr
+    assert len(cli.json(*static, "all")) == 4

@@ -1,8 +1,11 @@
+import shutil
 import statistics
+import sys
 from random import Random
 
 import pytest
 
+from ringway import Unavailable
 from ringway.peer import router_of
 from ringway.testing import open_swarm, simulate
 from ringway_tools.lab.churn import DEFAULT_SHAPES, Churn
@@ -12,6 +15,7 @@ from ringway_tools.lab.results import Group
 from ringway_tools.lab.setup import Bench, Setup
 from ringway_tools.lab.static import run_static
 from ringway_tools.lab.tally import Tally
+from ringway_tools.lab.worker import run_apart
 
 IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95, "pastry": 2.46, "can": 4.87}
 
@@ -44,6 +48,12 @@ def test_the_tally_counts_wrong_answers_and_late_ones():
     late, lied_to = simulate(main)
     assert late["failed"] > 10 > late["wrong"] == 0
     assert lied_to["wrong"] > 10 > lied_to["failed"] == 0
+
+
+def test_a_run_whose_process_dies_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("sh"))  # which refuses Python's options
+    with pytest.raises(Unavailable, match="2 chord peers, seed 7, failed"):
+        run_apart((Setup("static", "chord", {}, 2, seed=7), Hops(lookups=1)))
 
 
 @pytest.mark.parametrize(("count", "t"), [(2, 12.706), (8, 2.365), (25, 2.064)])

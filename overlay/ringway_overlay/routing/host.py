@@ -53,13 +53,13 @@ class HostRouter:
             endpoint.contact, kind.parameters_type.parse(network.parameters), self
         )
         self.neighbourhood = Neighbourhood(self.geometry)
-        self._lookups = Lookups(self.geometry, self.ask, self._heard)
+        self.lookups = Lookups(self.geometry, self.ask, self._heard)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         endpoint.calls.on_left.append(self._on_left)
         self._handlers |= {
-            messages.FORWARD: self._lookups.on_forward,
-            messages.NEXT_HOPS: self._lookups.on_next_hops,
-            messages.NEAREST: self._lookups.on_nearest,
+            messages.FORWARD: self.lookups.on_forward,
+            messages.NEXT_HOPS: self.lookups.on_next_hops,
+            messages.NEAREST: self.lookups.on_nearest,
             messages.BROADCAST: self.broadcaster.on_broadcast,
             messages.PROBE: self._on_probe,
             messages.GOODBYE: lambda by, _: self._on_left(by),
@@ -79,7 +79,7 @@ class HostRouter:
         return Route.of(key, await self._route(key))
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
-        search = functools.partial(self._lookups.nearest, key, count, patient=True)
+        search = functools.partial(self.lookups.nearest, key, count, patient=True)
         return await persist(search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found")
 
     def known_hosts(self) -> list[Contact]:
@@ -125,10 +125,10 @@ class HostRouter:
         self._nursery.start_soon(ask)
 
     async def owner(self, key: Id, via: Contact | None = None) -> Contact:
-        return (await self._lookups.route(key, via)).owner
+        return (await self.lookups.route(key, via)).owner
 
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
-        return await self._lookups.nearest(key, count, via, patient=False)
+        return await self.lookups.nearest(key, count, via, patient=False)
 
     def round_trip(self, host: Id) -> float:
         return self._endpoint.round_trip(host)
@@ -166,12 +166,12 @@ class HostRouter:
 
     def start_serving(self) -> None:
         self.serving_since = trio.current_time()
-        self._lookups.joining = False
+        self.lookups.joining = False
         for method, handler in self._handlers.items():
             self._endpoint.calls.serve(method, handler)
 
     def finish_joining(self) -> None:
-        self._lookups.joined.set()
+        self.lookups.joined.set()
 
     def freeze(self) -> None:
         """Leave the table as it is from now on, to measure routing with no repair."""
@@ -181,7 +181,7 @@ class HostRouter:
     def stop_serving(self) -> None:
         if self.serving_since is not None:
             self.serving_since = None
-            self._lookups.joining = True
+            self.lookups.joining = True
             for method in self._handlers:
                 self._endpoint.calls.withdraw(method)
 
@@ -205,7 +205,7 @@ class HostRouter:
             self.merger.remember(host.addresses)
 
     async def _route(self, key: Id) -> Arrival:
-        route = functools.partial(self._lookups.route, key)
+        route = functools.partial(self.lookups.route, key)
         return await persist(route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found")
 
     async def _on_probe(self, _: Remote, suspect: Contact) -> bool:

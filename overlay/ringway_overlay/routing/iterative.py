@@ -68,7 +68,6 @@ class Search:
         self._joining = joining
         self._candidates: dict[Id, _Candidate] = {}
         self._dead: dict[Id, None] = {geometry.me.id: None} if joining else {}
-        self._requests = self._timeouts = 0
         self._changed = Signal()
 
     async def owner(self, start: Contact) -> Arrival:
@@ -85,7 +84,7 @@ class Search:
         best, *_ = await self._run(NEXT_HOPS, next_hops, start, width, rank, finished)
         if best.referred:
             raise Unavailable("the hosts near the key disagree about its owner")
-        return Arrival(best.host, best.path, self._requests, self._timeouts)
+        return Arrival(best.host, best.path)
 
     async def nearest(self, start: Contact, count: int, *, patient: bool) -> list[Contact]:
         def rank(host: Contact, _: Id | None) -> int:
@@ -166,10 +165,8 @@ class Search:
         def on_overdue() -> None:
             if candidate.state is _State.ASKED:
                 candidate.state = _State.OVERDUE
-                self._timeouts += 1
                 self._changed.notify()
 
-        self._requests += 1
         try:
             return await self._ask(candidate.host, method, request, on_overdue)
         except Unreachable:

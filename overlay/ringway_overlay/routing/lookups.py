@@ -1,24 +1,36 @@
 """A host's lookups: its own, by either driver, and its part in those of others."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import trio
 
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Remote
+from ringway_overlay.link import Contact, Method, OnOverdue, Remote
 from ringway_overlay.routing import iterative, recursive
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.messages import FORWARD, Arrival, Forward, Query, Referral
 from ringway_overlay.routing.router import Ask
+
+Reply = TypeVar("Reply")
+
+
+@dataclass
+class Cost:
+    """What all hosts spent on a lookup, on branches and attempts that failed too."""
+
+    requests: int = 0
+    timeouts: int = 0
 
 
 class Lookups:
     def __init__(self, geometry: Geometry[Any], ask: Ask, heard: Callable[[Contact], None]) -> None:
         self.joining = True  # in no table yet
         self.joined = trio.Event()  # until then, it claims no key: others may not know of it
+        self.meters: Mapping[Id, Cost] = {}  # the lab's, for the keys that it is looking up
         self._geometry = geometry
-        self._ask = ask
+        self._ask_host = ask
         self._heard = heard
         self._recursive = geometry.parameters.routing == "recursive"
 
@@ -63,6 +75,27 @@ class Lookups:
     def on_nearest(self, sender: Remote, query: Query) -> Referral:
         self._note(sender, query)
         return iterative.nearest(self._geometry, query)
+
+    async def _ask(
+        self,
+        to: Contact,
+        method: Method[Any, Reply],
+        request: Any,
+        on_overdue: OnOverdue | None = None,
+    ) -> Reply:
+        cost, was_overdue = self.meters.get(request.key), False
+        if cost is None:
+            return await self._ask_host(to, method, request, on_overdue)
+
+        def count_overdue() -> None:
+            nonlocal was_overdue
+            cost.timeouts += not was_overdue
+            was_overdue = True
+            if on_overdue:
+                on_overdue()
+
+        cost.requests += 1
+        return await self._ask_host(to, method, request, count_overdue)
 
     def _would_claim_too_soon(self, key: Id, previous: Id | None, dead: Container[Id]) -> bool:
         return not self.joined.is_set() and not any(self._geometry.next_hops(key, previous, dead))

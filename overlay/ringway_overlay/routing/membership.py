@@ -43,7 +43,7 @@ async def open_host_router(
         elif not addresses:
             router.start_serving()
         else:
-            router.merger.remember(addresses)
+            router.merger.remember(reversed(addresses))
             try:
                 await _join(endpoint, router, addresses, router.random.uniform(*_RESUME_TIMEOUT))
             except Unavailable:

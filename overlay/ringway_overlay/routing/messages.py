@@ -20,8 +20,6 @@ class Arrival(Message, frozen=True):
 
     owner: Contact
     path: tuple[Id, ...]  # from the first host to the owner
-    requests: int = 0
-    timeouts: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,12 +29,10 @@ class Route:
     key: Id
     owner: Id
     path: tuple[Id, ...]
-    requests: int  # between hosts, with hedges and second opinions
-    timeouts: int  # requests that were overdue
 
     @classmethod
     def of(cls, key: Id, arrival: Arrival) -> Self:
-        return cls(key, arrival.owner.id, arrival.path, arrival.requests, arrival.timeouts)
+        return cls(key, arrival.owner.id, arrival.path)
 
     @property
     def hops(self) -> int:

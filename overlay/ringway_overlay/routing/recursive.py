@@ -25,22 +25,15 @@ async def forward(
     geometry: Geometry[Any], ask: Ask, key: Id, previous: Id | None, hops: int, dead: Iterable[Id]
 ) -> Arrival:
     known_dead = dict.fromkeys(dead)
-    tried: set[Id] = set()
-    overdue: set[Id] = set()
 
     def choices() -> list[Contact]:
         return list(itertools.islice(geometry.next_hops(key, previous, known_dead), _AT_ONCE))
 
     async def attempt(hop: Contact, on_overdue: OnOverdue) -> Arrival:
-        def note_overdue() -> None:
-            overdue.add(hop.id)
-            on_overdue()
-
         if hops >= MAX_HOPS:
             raise Unavailable("the lookup went in circles")
-        tried.add(hop.id)
         try:
-            return await ask(hop, FORWARD, Forward(key, hops + 1, tuple(known_dead)), note_overdue)
+            return await ask(hop, FORWARD, Forward(key, hops + 1, tuple(known_dead)), on_overdue)
         except Unreachable:
             known_dead[hop.id] = None
             raise
@@ -49,5 +42,4 @@ async def forward(
         if not geometry.owns(key, known_dead):
             raise Unavailable("the way to the key's owner is being repaired")
         rest = Arrival(geometry.me, ())
-    path = (geometry.me.id, *rest.path)
-    return Arrival(rest.owner, path, rest.requests + len(tried), rest.timeouts + len(overdue))
+    return Arrival(rest.owner, (geometry.me.id, *rest.path))

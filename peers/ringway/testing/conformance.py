@@ -42,8 +42,12 @@ def check_geometry(
     The histories are the same at every run. Shrinking one that fails to the shortest can take
     minutes. Other keywords are the geometry's settings.
     """
-    import hypothesis  # an extra: nothing else here needs it
-    from hypothesis import strategies as some
+    try:
+        import hypothesis
+        from hypothesis import strategies as some
+    except ModuleNotFoundError as error:
+        error.add_note("in a clone of Ringway, run `pip install '.[testing]'`")
+        raise
 
     overlay = geometry if isinstance(geometry, str) else register(geometry)
     step = some.builds(Step, some.sampled_from(_ACTIONS), some.integers(1, 6), some.booleans())

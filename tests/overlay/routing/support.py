@@ -3,6 +3,9 @@ import trio
 from ringway.peer import router_of
 from ringway.testing import open_swarm, simulate
 
+# So that a small swarm does not fit in one table.
+SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}, "pastry": {"b": 2, "leaves": 4}}
+
 
 def in_swarm(size, overlay, *, seed=1, conditions=None, **settings):
     """Run the decorated scenario at once, on a simulated swarm."""

@@ -3,11 +3,15 @@ import pytest
 from ringway.peer import router_of
 from ringway.testing import check_geometry
 from ringway_overlay.routing.chord import Chord
-from tests.overlay.routing.support import in_swarm
+from tests.overlay.routing.support import SMALL_TABLES, in_swarm
 
 
 def test_every_geometry_conforms(overlay):
-    check_geometry(overlay, examples=8)
+    check_geometry(overlay, examples=5)
+
+
+def test_every_geometry_conforms_where_no_table_holds_every_host(overlay):
+    check_geometry(overlay, examples=8, **SMALL_TABLES.get(overlay, {"dimensions": 2}))
 
 
 class Greedy(Chord):

@@ -3,9 +3,7 @@ import trio
 
 import ringway
 from ringway.peer import router_of
-from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
-
-SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}, "pastry": {"b": 2, "leaves": 4}}
+from tests.overlay.routing.support import SMALL_TABLES, assert_lookups_correct, in_swarm, key_of
 
 
 @pytest.mark.parametrize("routing", ["recursive", "iterative"])

@@ -58,3 +58,14 @@ def test_one_bad_path_evicts_nobody(overlay):
         for _ in range(60):
             await trio.sleep(1)
             assert swarm.violations() == []
+
+
+def test_a_history_of_crashes_does_not_keep_a_partition_from_healing():
+    @in_swarm(4, "kademlia")
+    async def scenario(swarm, world):
+        for host in swarm.peers:
+            router_of(host).merger.remember(f"10.9.9.{n}:7400" for n in range(70))
+        swarm.partition(swarm.peers[:2])
+        await trio.sleep(600)
+        swarm.heal()
+        await swarm.settle(120)

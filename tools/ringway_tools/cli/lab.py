@@ -15,6 +15,12 @@ def _fraction(text: str) -> float:
     return float(text)
 
 
+def _shape(text: str) -> float:
+    if not 0.1 <= float(text) <= 100:
+        raise ValueError(f"{text} is not a number from 0.1 to 100")
+    return float(text)
+
+
 def _period(text: str) -> float:
     if (seconds := duration(text)) < 1:
         raise ValueError(f"{text} is under a second")
@@ -62,9 +68,7 @@ def failure(lookups: int, fail: list[float], no_repair: bool) -> list[Failure]:
 @_duration_option
 @_warmup_option
 @click.option("--lifetime", type=click.Choice(list(DEFAULT_SHAPES)), default="exponential")
-@click.option(
-    "--shape", type=click.FloatRange(0.1, 100), metavar="X", help="[default: weibull 0.5, pareto 2]"
-)
+@click.option("--shape", type=_shape, metavar="X", help="[default: weibull 0.5, pareto 2]")
 @click.option("--departure", type=click.Choice(["crash", "leave"]), default="crash")
 def churn(
     median_session: list[float],

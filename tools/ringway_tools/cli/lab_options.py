@@ -20,6 +20,7 @@ from ringway_tools.extras import require
 from ringway_tools.lab import plot, report
 from ringway_tools.lab.results import Group, as_table, write_csv
 from ringway_tools.lab.setup import Experiment, Setup
+from ringway_tools.lab.static import can_run_static
 from ringway_tools.lab.sweep import sweep
 
 T = TypeVar("T")
@@ -41,7 +42,8 @@ def _size(text: str) -> int:
 def _writable(text: str) -> Path:
     """Checked first, so that a long run is not lost to a mistyped folder."""
     path = Path(text)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    place = path if path.exists() else path.parent
+    if path.is_dir() or not path.parent.is_dir() or not os.access(place, os.W_OK):
         raise ValueError(f"cannot write to {text}")
     return path
 
@@ -61,7 +63,6 @@ class _Lab:
     dask: str | None
 
     def conduct(self, experiments: Sequence[Experiment]) -> None:
-        axis, figures = experiments[0].axis, experiments[0].figures
         self._check()
         jobs = [
             (Setup(self.on, overlay, parameters, size, seed), experiment)
@@ -69,15 +70,29 @@ class _Lab:
             for size, experiment in itertools.product(self.peers, experiments)
             for seed in range(self.seed, self.seed + self.seeds)
         ]
+        axis, figures = experiments[0].axis, experiments[0].figures
         groups: list[Group] = []
-        with terminal.progress(f"0 of {len(jobs)} runs are done") as update:
-            for done, row in enumerate(sweep(jobs, self.dask)):
-                update(f"{done + 1} of {len(jobs)} runs are done")
-                if done % self.seeds == 0:
-                    groups.append(Group([]))
-                groups[-1].runs.append(row)
-                if self.json and len(groups[-1].runs) == self.seeds:
-                    terminal.show(*map(terminal.as_json, groups[-1].rows(figures)))
+        try:
+            with terminal.progress(f"0 of {len(jobs)} runs are done") as update:
+                for done, row in enumerate(sweep(jobs, self.dask)):
+                    update(f"{done + 1} of {len(jobs)} runs are done")
+                    if done % self.seeds == 0:
+                        groups.append(Group([]))
+                    groups[-1].runs.append(row)
+                    if len(groups[-1].runs) == self.seeds:
+                        self._stream(groups[-1], figures)
+        finally:
+            # Runs take long, so those that finished outlive an error or Ctrl-C.
+            if groups:
+                if len(groups[-1].runs) < self.seeds:
+                    self._stream(groups[-1], figures)
+                self._write(groups, axis, figures)
+
+    def _stream(self, group: Group, figures: Sequence[str]) -> None:
+        if self.json:
+            terminal.show(*map(terminal.as_json, group.rows(figures)))
+
+    def _write(self, groups: list[Group], axis: str, figures: Sequence[str]) -> None:
         if not self.json:
             header, *lines = as_table(groups, axis, figures)
             terminal.show_table(header, lines)
@@ -99,10 +114,19 @@ class _Lab:
         if self.plot or self.report:
             require("matplotlib", extra="lab")
 
+    def _overlays(self) -> list[str]:
+        def can_run(name: str) -> bool:
+            return self.on != "static" or can_run_static(geometry_named(name))
+
+        if self.overlay == ["all"]:
+            return list(filter(can_run, geometry_names()))
+        if unable := [name for name in self.overlay if not can_run(name)]:
+            raise BadInput(f"the overlay {unable[0]} cannot build its tables without a network")
+        return self.overlay
+
     def _parameters(self) -> dict[str, dict[str, int | str]]:
         """Each overlay takes the settings that it knows. One that none knows is an error."""
-        names = geometry_names() if self.overlay == ["all"] else self.overlay
-        kinds = {name: geometry_named(name).parameters_type for name in names}
+        kinds = {name: geometry_named(name).parameters_type for name in self._overlays()}
         known = sorted({field for kind in kinds.values() for field in kind.__struct_fields__})
         if unknown := [name for name in self.settings if name not in known]:
             raise BadInput(f"there is no setting {unknown[0]!r}; there are {', '.join(known)}")

@@ -88,6 +88,7 @@ class _Population:
             )
             self.tally.note_membership()
             host = await self._join()
+            self.tally.meter(host)
             self.tally.note_membership()
 
     async def _join(self) -> Peer:

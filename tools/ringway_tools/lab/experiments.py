@@ -16,7 +16,6 @@ from ringway_overlay.world import open_nursery
 from ringway_tools.lab.setup import Bench, Row
 from ringway_tools.lab.tally import Tally, describe_tables
 
-_LIMIT_AFTER_FAILURE = 30.0
 _LONGEST_REPAIR = 600.0
 _AT_ONCE_AFTER_FAILURE_ON_UDP = 64
 
@@ -61,7 +60,7 @@ class Failure:
                 router_of(host).freeze()
         count = min(round(self.fail * len(hosts)), len(hosts) - 1)
         await swarm.kill(*bench.random.sample(hosts, count))
-        tally, row = Tally(bench, _LIMIT_AFTER_FAILURE), {"converged_s": None}
+        tally, row = Tally(bench), {"converged_s": None}
 
         async def time_repair() -> None:
             row.update(await _time_to_converge(swarm))

@@ -69,6 +69,8 @@ def draw(groups: Sequence[Group], axis: str, figures: Sequence[str], form: str) 
         if figure in ("correct", "prompt_joins"):  # which cannot pass 100
             low = min(panel.dataLim.ymin, 99)
             panel.set_ylim(low - (100 - low) / 20, 100 + (100 - low) / 20)
+        elif panel.get_ylim()[0] < 0:
+            panel.set_ylim(bottom=0)
     entries = {
         label: line
         for p in panels

@@ -1,15 +1,21 @@
 """Hop counts with no network: the same routing decisions, on tables that are built converged."""
 
+import inspect
 from random import Random
+from typing import Any
 
 from ringway import Id
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
-from ringway_overlay.routing import Converged, geometry_named
+from ringway_overlay.routing import Converged, Geometry, geometry_named
 from ringway_overlay.routing.recursive import MAX_HOPS
 from ringway_tools.lab.experiments import Hops
 from ringway_tools.lab.setup import Row, Setup, labelled
 from ringway_tools.lab.tally import count_hops
+
+
+def can_run_static(geometry: type[Geometry[Any]]) -> bool:
+    return inspect.getattr_static(geometry, "converged") is not vars(Geometry)["converged"]
 
 
 def run_static(setup: Setup, experiment: Hops) -> Row:

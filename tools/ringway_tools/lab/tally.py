@@ -12,6 +12,7 @@ from ringway import Id, Peer, Route, Unavailable
 from ringway.peer import router_of
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
+from ringway_overlay.routing.lookups import Cost
 from ringway_tools.lab.numbers import mean, percentile
 from ringway_tools.lab.setup import Bench, Row
 
@@ -21,14 +22,22 @@ class Tally:
     while it ran: at its start, at its end, or at a `note_membership` between."""
 
     def __init__(self, bench: Bench, limit: float = math.inf) -> None:
-        self.routes: list[Route] = []  # of the correct ones, as are the times
+        self.routes: list[Route] = []  # of the correct ones, as are the times and the costs
         self._seconds: list[float] = []
+        self._costs: list[Cost] = []
+        self._meters: dict[Id, Cost] = {}  # of the lookups under way
         self._failed = self._wrong = 0
         self._bench = bench
         self._swarm = bench.swarm
         self._limit = limit
         self._moments: deque[tuple[float, list[Contact]]] = deque()
         self._began, self._sent_before = trio.current_time(), bench.swarm.sent()
+        self.meter(*bench.swarm.peers)
+
+    def meter(self, *hosts: Peer) -> None:
+        """Count what these hosts spend on our lookups."""
+        for host in hosts:
+            router_of(host).lookups.meters = self._meters
 
     def note_membership(self) -> None:
         now = trio.current_time()
@@ -39,8 +48,12 @@ class Tally:
     async def look_up(self, origin: Peer) -> None:
         key, route = Id(self._bench.random.getrandbits(BITS)), None
         began, at_start = trio.current_time(), self._swarm.contacts()
-        with trio.move_on_after(self._limit), contextlib.suppress(Unavailable):
-            route = await origin.lookup(key)
+        cost = self._meters[key] = Cost()
+        try:
+            with trio.move_on_after(self._limit), contextlib.suppress(Unavailable):
+                route = await origin.lookup(key)
+        finally:
+            del self._meters[key]
         took = trio.current_time() - began
         between = (hosts for time, hosts in self._moments if time >= began)
         moments = itertools.chain([self._swarm.contacts(), at_start], between)
@@ -49,6 +62,7 @@ class Tally:
         elif any(self._swarm.owner(key, hosts) == route.owner for hosts in moments):
             self.routes.append(route)
             self._seconds.append(took)
+            self._costs.append(cost)
         else:
             self._wrong += 1
 
@@ -69,8 +83,8 @@ class Tally:
             "p50_ms": percentile(ms, 50),
             "p99_ms": percentile(ms, 99),
             "stretch": self._stretch(),
-            "mean_timeouts": mean([route.timeouts for route in routes]),
-            "messages_per_lookup": mean([2 * route.requests for route in routes]),
+            "mean_timeouts": mean([cost.timeouts for cost in self._costs]),
+            "messages_per_lookup": mean([2 * cost.requests for cost in self._costs]),
             **describe_tables(self._swarm.peers),
         }
 

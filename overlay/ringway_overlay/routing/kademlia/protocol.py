@@ -153,8 +153,9 @@ class Kademlia(Geometry[KademliaParameters]):
 
     @classmethod
     def expected_hops(cls, size: int, parameters: KademliaParameters) -> float:
-        """Cai and Devroye's ln n / H(k), for large networks."""
-        return math.log(size) / sum(1 / n for n in range(1, parameters.k + 1))
+        """Cai and Devroye's ln n / H(k), or one hop where that is more."""
+        harmonic = sum(1 / n for n in range(1, parameters.k + 1))
+        return max(math.log(size) / harmonic, 1 - 1 / size)
 
     async def _meet_neighbours(self, via: Contact | None = None) -> None:
         await self.overlay.nearest(self.me.id, self.parameters.k + 1, via)

@@ -1,0 +1,66 @@
+"""One run in a process of its own, where it has all the memory, and replays whatever else runs."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+
+from ringway import Error, Unavailable
+from ringway_tools.lab.experiments import Hops
+from ringway_tools.lab.setup import Experiment, Row, Setup, run
+from ringway_tools.lab.static import run_static
+
+Job = tuple[Setup, Experiment]
+
+
+def run_here(job: Job) -> Row:
+    setup, experiment = job
+    if setup.on == "static":
+        assert isinstance(experiment, Hops), "only hops can be counted with no network"
+        return run_static(setup, experiment)
+    return run(setup, experiment)
+
+
+def run_apart(job: Job) -> Row:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "ringway_tools.lab.worker"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,  # Ctrl-C is for us; the worker ends when its input closes
+    ) as worker:
+        assert worker.stdin, "it is a pipe"
+        assert worker.stdout, "it is a pipe"
+        with contextlib.suppress(BrokenPipeError):  # its status says why
+            worker.stdin.write(pickle.dumps(job))
+        output, status = worker.stdout.read(), worker.wait()
+    if status:
+        setup = job[0]
+        how = f"was killed by signal {-status}" if status < 0 else "failed"
+        raise Unavailable(
+            f"the run of {setup.peers:,} {setup.overlay} peers, seed {setup.seed}, {how}"
+        )
+    outcome: Row | Error = pickle.loads(output)
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
+
+
+def _serve() -> None:
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    job, results = pickle.load(sys.stdin.buffer), sys.stdout.buffer
+    sys.stdout = sys.stderr  # a geometry's own prints must not spoil the result
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    try:
+        pickle.dump(run_here(job), results)
+    except Error as error:
+        pickle.dump(error, results)
+
+
+if __name__ == "__main__":
+    _serve()
