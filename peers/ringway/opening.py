@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.home import is_owners, new_identity
 from ringway.peer import Peer, port_of, trust_of
 from ringway.renewal import follow_profile
@@ -49,11 +49,11 @@ async def open_peer(
     given = [format_address(parse_address(each)) for each in _as_list(contacts)]
     with contextlib.nullcontext() if state is None else open_state(Path(state)) as kept:
         identity = kept.identity if kept else new_identity()
-        entry = find_entry(ticket, network, identity)
-        profile, credentials = entry.profile, entry.credentials.pass_to(identity)
+        entrance = find_entrance(ticket, network, identity)
+        profile, credentials = entrance.profile, entrance.credentials.pass_to(identity)
         try:
             if not given:
-                entry.require_running()
+                entrance.require_running()
         except Unavailable:
             if host or not kept or not await _has_copies(kept, credentials.chain):
                 raise
@@ -63,7 +63,7 @@ async def open_peer(
             if before and before.listen and not _outgrows(before.listen, announced):
                 listen = before.listen
             else:
-                listen = entry.default_listen([*given, *announced])
+                listen = entrance.default_listen([*given, *announced])
         if listen and before and before.listens_at(listen):
             announced = announced or before.announce
         # A client with no state shares the contacts that it learns with this machine's commands.
@@ -74,7 +74,7 @@ async def open_peer(
             run_peer(
                 world,
                 credentials,
-                [*given, *entry.contacts],
+                [*given, *entrance.contacts],
                 listen=listen,
                 announce=announced,
                 shortcuts=shortcuts_to(profile.host_folder) if profile else None,

@@ -10,7 +10,7 @@ import click
 
 import ringway
 from ringway import BadInput, Denied, Peer, Unavailable
-from ringway.entry import Entry, find_entry
+from ringway.entrance import Entrance, find_entrance
 from ringway.home import new_identity, read_key
 from ringway.peer import revoker_of, trust_of
 from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, GrantId, Ticket
@@ -34,11 +34,11 @@ class _Known:
     in_use: set[GrantId] = field(default_factory=set)
 
     @classmethod
-    def here(cls, entry: Entry) -> "_Known":
-        own, profile = entry.credentials.chain, entry.profile
+    def here(cls, entrance: Entrance) -> "_Known":
+        own, profile = entrance.credentials.chain, entrance.profile
         if not profile:
             return cls(family([own]), set())
-        revoked = issued.known_revoked(entry.credentials.network)
+        revoked = issued.known_revoked(entrance.credentials.network)
         return cls(family([own, *issued.recorded(profile, own.root)]), revoked)
 
     async def ask(self, peer: Peer) -> None:
@@ -72,7 +72,7 @@ def cap() -> None:
 def show(ticket: str | None, json: bool, target: Target) -> None:
     """Say what a ticket allows, or else this machine's capability. It works offline."""
     if ticket is None:
-        credentials = find_entry(None, target.network).credentials
+        credentials = find_entrance(None, target.network).credentials
         given = Ticket(credentials.network, (), credentials.chain)
     else:
         given = read_ticket(ticket)
@@ -103,10 +103,10 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
 @network_options
 def list_(json: bool, target: Target) -> int:
     """List the capabilities that were issued here and, with `inspect`, those in use."""
-    entry = find_entry(None, target.network)
+    entrance = find_entrance(None, target.network)
 
     async def main() -> int:
-        known, status = _Known.here(entry), 0
+        known, status = _Known.here(entrance), 0
         try:
             async with target.open_peer() as peer:
                 await known.ask(peer)
@@ -132,16 +132,16 @@ def list_(json: bool, target: Target) -> int:
 @network_options
 def revoke(which: str, root_key: Path | None, force: bool, json: bool, target: Target) -> None:
     """End a capability for good, and all that were delegated from it."""
-    entry, prefix = find_entry(None, target.network), which.strip().lower()
+    entrance, prefix = find_entrance(None, target.network), which.strip().lower()
     given = None if _ID.fullmatch(prefix) else _chain_of(which)
     root = read_key(root_key) if root_key else None
 
     async def main() -> None:
-        known = _Known.here(entry)
-        async with _open_as(root, entry, target) as peer:
+        known = _Known.here(entrance)
+        async with _open_as(root, entrance, target) as peer:
             await known.ask(peer)
             doomed = given or known.find(prefix)
-            if doomed.id in entry.credentials.chain.ids and not (root and force):
+            if doomed.id in entrance.credentials.chain.ids and not (root and force):
                 raise BadInput(
                     f"this machine's own capability would end with {label(doomed)}: revoke it from "
                     "above, or with --root-key and --force"
@@ -159,18 +159,18 @@ def _chain_of(text: str) -> Chain:
 
 
 def _open_as(
-    root: Identity | None, entry: Entry, target: Target
+    root: Identity | None, entrance: Entrance, target: Target
 ) -> contextlib.AbstractAsyncContextManager[Peer]:
     """The root key gets in even where this machine's capability has lapsed."""
     if not root:
         return target.open_peer()
     if not target.contacts:
-        entry.require_running()
-    ticket = Credentials.of_root(entry.credentials.network, root).invite(
+        entrance.require_running()
+    ticket = Credentials.of_root(entrance.credentials.network, root).invite(
         new_identity(),
         [CLIENT],
         name="",
-        contacts=entry.contacts,
+        contacts=entrance.contacts,
         expires=int(time.time()) + _ROOT_VISIT,
     )
     return ringway.open_peer(ticket.encode(), contacts=target.contacts)

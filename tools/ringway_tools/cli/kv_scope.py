@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ringway import BadInput, Bucket, Peer
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.home import Home
 from ringway.peer import store_of
 from ringway.store.names import check_bucket
@@ -52,7 +52,9 @@ class Scope(Target):
             keeper = Keeper(peer, self)
             copy = store_of(peer).copy_of(ShardId(self.bucket, WHOLE))
             if self.state and not (copy or self.contacts):
-                find_entry(None, self.network).require_running()  # its copies are of other buckets
+                find_entrance(
+                    None, self.network
+                ).require_running()  # its copies are of other buckets
             try:
                 yield (
                     keeper.session.bucket(

@@ -3,7 +3,7 @@
 import click
 
 from ringway import BadInput
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.peer import store_of
 from ringway.store.names import BUILT_IN, check_bucket
 from ringway.store.protocol import Settings
@@ -83,7 +83,7 @@ def reset(scope: Scope) -> None:
 
     This is the way on when some of that is gone for good. It needs no running host.
     """
-    file = scope.session_file(find_entry(None, scope.network).credentials.network.root)
+    file = scope.session_file(find_entrance(None, scope.network).credentials.network.root)
     if scope.session and not scope.session.exists():
         raise NotFound(f"there is no file {scope.session}")
     if scope.session and file.holds_something_else():

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ringway import Denied, Peer
-from ringway.entry import Entry, find_entry
+from ringway.entrance import Entrance, find_entrance
 from ringway.peer import store_of, trust_of
 from ringway.store.health import retirement
 from ringway_overlay.world import Signal, open_background
@@ -51,8 +51,8 @@ def peer(
 
     It exits with status 3 if other hosts cannot reach it.
     """
-    entry = find_entry(None, target.network)
-    profile = entry.profile
+    entrance = find_entrance(None, target.network)
+    profile = entrance.profile
     state = state or (profile.host_folder if profile else None)
 
     async def main() -> int:
@@ -66,10 +66,10 @@ def peer(
             ):
                 if profile:
                     await profile.remember([*host.addresses, *profile.contacts()])
-                network = profile.name if profile else entry.credentials.network.name
+                network = profile.name if profile else entrance.credentials.network.name
                 news = [f"ready: host {host.id} of {network} at {', '.join(host.addresses)}"]
                 is_chosen = announce or (listen and is_loopback(parse_address(listen)[0]))
-                if not is_chosen and (note := _reach_of(host, entry)):
+                if not is_chosen and (note := _reach_of(host, entrance)):
                     news.append(f"note: {note}")
                 if not state:
                     news.append("note: without --state, its share of the store is only in memory")
@@ -78,9 +78,9 @@ def peer(
     return run(main)
 
 
-def _reach_of(host: Peer, entry: Entry) -> str | None:
+def _reach_of(host: Peer, entrance: Entrance) -> str | None:
     """What limits those who can dial it, if that may come as a surprise."""
-    others = [each for each in entry.contacts if each not in host.addresses]
+    others = [each for each in entrance.contacts if each not in host.addresses]
     if all(map(is_local, host.addresses)):
         return None if others else "for other machines to reach it, use --listen 0.0.0.0:7400"
     others = [each for each in others if not is_local(each)]

@@ -5,7 +5,7 @@ import re
 import click
 
 from ringway import BadInput, Id, Peer
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.home import Profile, read_key
 from ringway_overlay.link import Contact
 from ringway_tools.arguments import find_host
@@ -31,7 +31,7 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
     """
     if name == "":
         raise BadInput("PEER is empty: give a host's address, or the start of its id")
-    profile = find_entry(None, target.network).profile
+    profile = find_entrance(None, target.network).profile
     in_swarm = peer_ids(profile) if profile and profile.is_swarm else {}
     own = _own_host(profile)
     if name is None and own is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ringway import BadInput, invitations
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.home import Home, Profile, is_owners, new_identity, read_key
 from ringway_overlay.access import HOST, Credentials, Revoked, Ticket
 from ringway_overlay.world.address import is_local
@@ -52,11 +52,11 @@ def invite(
     """Print a ticket. Whoever has it gets in, unless --to names a key."""
     if as_host == bool(allow) or (more and not allow):
         raise click.UsageError("give either --as-host, or --allow with one or more rights")
-    entry = find_entry(None, target.network)
-    issuer = entry.credentials
+    entrance = find_entrance(None, target.network)
+    issuer = entrance.credentials
     if root_key:
         issuer = Credentials.of_root(issuer.network, read_key(root_key))
-    contacts = [*target.contacts, *entry.contacts]
+    contacts = [*target.contacts, *entrance.contacts]
     ticket = invitations.invite(
         issuer,
         allow=allow + more,
@@ -68,8 +68,8 @@ def invite(
         throwaway=new_identity(),
         wall_time=time.time(),
     )
-    if entry.profile:
-        issued.record(entry.profile, ticket.chain)
+    if entrance.profile:
+        issued.record(entrance.profile, ticket.chain)
     for right in allow + more:
         if right.startswith(("read:", "write:")) and right.endswith(("*", ">")):
             terminal.say(f"note: {right!r} ends in a prefix, in which {right[-1]} is no wildcard")
@@ -78,7 +78,7 @@ def invite(
             "note: no host has run yet, so this ticket has no address and its holder will need "
             "--contact; start `ringway peer` first, or give --contact here"
         )
-    elif all(map(is_local, contacts)) and not (entry.profile and entry.profile.is_swarm):
+    elif all(map(is_local, contacts)) and not (entrance.profile and entrance.profile.is_swarm):
         terminal.say(
             "note: this ticket works only on this machine, as all known hosts are on loopback; "
             "for other machines, first run `ringway peer --listen 0.0.0.0:7400`"

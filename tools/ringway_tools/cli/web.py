@@ -2,7 +2,7 @@
 
 import click
 
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway_tools.cli.options import Target, network_options
 from ringway_tools.cli.running import run
 from ringway_tools.cli.web_options import access_options, open_site
@@ -17,7 +17,7 @@ def web(access: Access, target: Target) -> None:
 
     Whoever has the token can do all that this command's ticket allows.
     """
-    profile = find_entry(None, target.network).profile
+    profile = find_entrance(None, target.network).profile
 
     async def main() -> None:
         async with open_site(access) as serve, target.open_peer() as peer:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import trio
 
-from ringway.entry import find_entry
+from ringway.entrance import find_entrance
 from ringway.home import Profile
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Calls, Method, Unreachable
@@ -107,7 +107,7 @@ class Control:
 
 @contextlib.asynccontextmanager
 async def open_control(profile: Profile) -> AsyncIterator[Control]:
-    entry = find_entry(None, profile.name)
-    entry.require_running()
-    async with protocol.open_control(entry.credentials) as endpoint:
+    entrance = find_entrance(None, profile.name)
+    entrance.require_running()
+    async with protocol.open_control(entrance.credentials) as endpoint:
         yield Control(profile, endpoint.calls)

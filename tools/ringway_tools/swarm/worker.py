@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 import trio
 
-from ringway.entry import Entry, find_entry
+from ringway.entrance import Entrance, find_entrance
 from ringway.home import Profile, keep_key
 from ringway.peer import router_of, store_of
 from ringway.running import run_peer
@@ -32,8 +32,8 @@ _log = logging.getLogger("ringway.swarm")
 
 
 class Worker:
-    def __init__(self, entry: Entry, profile: Profile, nursery: trio.Nursery) -> None:
-        self._entry = entry
+    def __init__(self, entrance: Entrance, profile: Profile, nursery: trio.Nursery) -> None:
+        self._entrance = entrance
         self._profile = profile
         self._nursery = nursery
         self._runners: dict[int, Runner] = {}
@@ -106,7 +106,7 @@ class Worker:
 
         open_peer = functools.partial(
             run_peer,
-            credentials=self._entry.credentials.pass_to(keep_key(folder / "identity.key")),
+            credentials=self._entrance.credentials.pass_to(keep_key(folder / "identity.key")),
             contacts=request.contacts,
             listen=listen,
             founder=not request.contacts,
@@ -117,8 +117,8 @@ class Worker:
 
 async def main(name: str, index: int) -> None:
     """Run until SIGTERM, or until standard input closes before it has said "detach"."""
-    entry = find_entry(None, name)
-    profile = entry.profile
+    entrance = find_entrance(None, name)
+    profile = entrance.profile
     assert profile, "it was chosen by name"
     folder = worker_folder(profile, index)
 
@@ -129,10 +129,10 @@ async def main(name: str, index: int) -> None:
 
     with claim(folder), profile.running(), trio.open_signal_receiver(signal.SIGTERM) as signals:
         async with (
-            protocol.open_control(entry.credentials) as control,
+            protocol.open_control(entrance.credentials) as control,
             open_background() as nursery,
         ):
-            worker = Worker(entry, profile, nursery)
+            worker = Worker(entrance, profile, nursery)
             control.calls.serve(protocol.START, worker.start)
             control.calls.serve(protocol.CRASH, worker.crash)
             control.calls.serve(protocol.REFRESH, worker.refresh)

@@ -13,7 +13,7 @@ from ringway_overlay.world.address import DEFAULT_PORT, is_loopback
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entrance:
     credentials: Credentials
     contacts: list[str]
     profile: Profile | None = None  # where it came from, unless from a ticket
@@ -36,7 +36,7 @@ class Entry:
         return "[::1]:0" if all(":" in host for host in hosts) else "127.0.0.1:0"
 
 
-def find_entry(ticket: str | None, network: str | None, own: Identity | None = None) -> Entry:
+def find_entrance(ticket: str | None, network: str | None, own: Identity | None = None) -> Entrance:
     """A ticket, else the named network, else RINGWAY_TICKET, else the home's choice."""
     if ticket is not None and network is not None:
         raise BadInput("give a ticket or a network's name, not both")
@@ -46,7 +46,9 @@ def find_entry(ticket: str | None, network: str | None, own: Identity | None = N
         parsed = Ticket.parse(ticket)
         # Only a ticket that was issued to the machine's key needs the home.
         holder = parsed.bearer or (own if own and own.key == parsed.chain.holder else None)
-        return Entry(Credentials.redeem(parsed, holder or Home().identity()), [*parsed.contacts])
+        return Entrance(Credentials.redeem(parsed, holder or Home().identity()), [*parsed.contacts])
     home = Home()
     profile = home.choose(network)
-    return Entry(Credentials.redeem(profile.ticket(), home.identity()), profile.contacts(), profile)
+    return Entrance(
+        Credentials.redeem(profile.ticket(), home.identity()), profile.contacts(), profile
+    )
