@@ -39,13 +39,13 @@ _BUILTIN = (bytes, bytearray)  # or msgspec would turn them into base64 text
 
 
 def _to_wire(value: Any) -> bytes:
-    if not hasattr(value, "from_wire"):
+    if not hasattr(value, "_from_wire"):
         raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
     return bytes(value)
 
 
 def _from_wire(kind: Any, value: object) -> object:
-    return kind.from_wire(value)
+    return kind._from_wire(value)
 
 
 def _check_plain(value: object) -> None:
@@ -57,7 +57,7 @@ def _check_plain(value: object) -> None:
 
 
 def encode(value: object) -> bytes:
-    """Encode messages and plain values. A type with a `from_wire` travels as its `bytes()`."""
+    """Encode messages and plain values. A type with a `_from_wire` travels as its `bytes()`."""
     return cbor2.dumps(msgspec.to_builtins(value, builtin_types=_BUILTIN, enc_hook=_to_wire))
 
 

@@ -28,7 +28,8 @@ class Id(int):
         return cls.from_bytes(hashlib.sha256(data).digest())
 
     @classmethod
-    def from_wire(cls, value: object) -> Self:
+    def _from_wire(cls, value: object) -> Self:
+        """The hook by which the codec reads one."""
         if not isinstance(value, bytes) or len(value) != KEY_SIZE:
             raise Malformed(f"an id is {KEY_SIZE} bytes")
         return cls.from_bytes(value)

@@ -16,9 +16,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ringway_overlay.access import HOST, Credentials, Network, Ticket, redact
+from ringway_overlay.access import HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
+from ringway_overlay.redaction import redact
 from ringway_overlay.routing import address_book, geometry_named
 from ringway_overlay.world.disk import FolderDisk, open_private, try_lock, write_private
 

@@ -7,9 +7,10 @@ from ringway.permissions import OVER_NAMES, Permission, parse_scope
 from ringway.pubsub import PUB, SUB
 from ringway.store import READ, WRITE
 from ringway.store import rights as store_rights
-from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, Ticket, redact
+from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, Ticket
 from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.identity import Identity
+from ringway_overlay.redaction import redact
 from ringway_overlay.world.address import is_local
 
 _KEY = re.compile(r"[0-9a-fA-F]{64}")

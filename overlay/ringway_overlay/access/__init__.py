@@ -14,7 +14,6 @@ from ringway_overlay.access.credentials import Credentials
 from ringway_overlay.access.revocation import Revocation
 from ringway_overlay.access.ticket import Network, Ticket
 from ringway_overlay.access.trust import Revoked, Trust
-from ringway_overlay.redaction import redact
 
 __all__ = [
     "CLIENT",
@@ -31,5 +30,4 @@ __all__ = [
     "Ticket",
     "Trust",
     "format_date",
-    "redact",
 ]

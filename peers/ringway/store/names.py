@@ -4,8 +4,8 @@ import hashlib
 import re
 
 from ringway.store.shard.records import MAX_KEY, MAX_VALUE
-from ringway_overlay.access import redact
 from ringway_overlay.errors import BadInput, TooLarge
+from ringway_overlay.redaction import redact
 
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 

@@ -4,7 +4,7 @@ import logging
 
 import click
 
-from ringway_overlay.access import redact
+from ringway_overlay.redaction import redact
 from ringway_tools.cli import terminal
 
 _LEVELS = {"warning": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG}

@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from ringway_overlay.access import redact
+from ringway_overlay.redaction import redact
 from ringway_tools.cli.logs import level_option, show_log, verbose_option
 from ringway_tools.cli.options import Target, network_options
 from ringway_tools.cli.status import INTERRUPTED, explain

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Match
 
 import ringway
-from ringway_overlay.access import redact
+from ringway_overlay.redaction import redact
 from ringway_tools.errors import NotFound
 from ringway_tools.payloads import as_json
 
