@@ -72,7 +72,7 @@ def _measure(entry: Entry, turn: str) -> Row:
 
 
 def _show_json(kind: str, rows: list[Row]) -> None:
-    terminal.show(*(terminal.as_json({"kind": kind} | row) for row in rows))
+    terminal.show_json(*({"kind": kind} | row for row in rows))
 
 
 if __name__ == "__main__":

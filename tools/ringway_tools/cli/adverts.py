@@ -29,15 +29,15 @@ def adverts(pattern: str, json: bool, target: Target) -> None:
     with terminal.progress("reading the directory"):
         found = [each for each in run(main) if wanted.overlaps(Pattern.parse(each.pattern))]
     if json:
-        terminal.show(*map(_as_json, found))
+        terminal.show_json(*map(_fields, found))
     elif found:
         terminal.show_table(("KIND", "PEER", "ROLE", "NAME", "PATTERN", "WHERE"), map(_row, found))
     else:
         terminal.say(f"nobody offers or wants {'anything' if pattern == '>' else pattern}")
 
 
-def _as_json(advert: Advert) -> str:
-    return terminal.as_json(dataclasses.asdict(advert) | {"peer": advert.peer.hex()})
+def _fields(advert: Advert) -> dict[str, object]:
+    return dataclasses.asdict(advert) | {"peer": advert.peer.hex()}
 
 
 def _row(advert: Advert) -> list[str]:

@@ -88,7 +88,7 @@ def pubsub(
                 if compares:
                     row |= compare(row, rows["trio"])
                 if json:
-                    terminal.show(terminal.as_json(row))
+                    terminal.show_json(row)
                 lines.append((label, api, f"{workload.events:,}", *_results(workload, row)))
     if not json:
         terminal.show_table(_PUBSUB_HEADER + ("OF TRIO'S",) * compares, lines)
@@ -113,7 +113,7 @@ def match(sizes: list[int], seed: int, json: bool) -> None:
         rows.append(row)
         row["slowdown"] = round(row["index_us"] / rows[0]["index_us"], 2)
         if json:
-            terminal.show(terminal.as_json(row))
+            terminal.show_json(row)
     if not json:
         lines = ([f"{row[key]:,}" for key in _MATCH_COLUMNS] for row in rows)
         terminal.show_table(list(_MATCH_COLUMNS.values()), lines)

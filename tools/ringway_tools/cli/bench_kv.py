@@ -77,7 +77,7 @@ def _measure_swarm(wanted: workload.Workload, on_disk: bool, json: bool) -> None
             functools.partial(workload.measure, wanted, folder if on_disk else None, report)
         )
     if json:
-        terminal.show(terminal.as_json(row))
+        terminal.show_json(row)
         return
     terminal.show_table(
         ("OPERATION", "CPU ms", "p50 ms", "p99 ms"),
@@ -102,7 +102,7 @@ def _measure_growth(sizes: list[int], operations: int, seed: int, json: bool) ->
     with scratch_folder() as folder, terminal.progress("starting") as report:
         rows = run(functools.partial(growth.measure, sizes, operations, seed, folder, report))
     if json:
-        terminal.show(*map(terminal.as_json, rows))
+        terminal.show_json(*rows)
     else:
         lines = ([f"{row[key]:,}" for key in _GROWTH_COLUMNS] for row in rows)
         terminal.show_table(list(_GROWTH_COLUMNS.values()), lines)

@@ -37,7 +37,7 @@ def mailbox(events: int, singly: int | None, json: bool) -> None:
     with scratch_folder() as folder, terminal.progress("starting") as report:
         rows = run(functools.partial(measure, phases, folder, report))
     if json:
-        terminal.show(*map(terminal.as_json, rows))
+        terminal.show_json(*rows)
     else:
         terminal.show_table(_HEADER, map(_line, rows))
 

@@ -12,7 +12,7 @@ from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import FAILED
-from ringway_tools.payloads import as_json, parse
+from ringway_tools.payloads import parse
 from ringway_tools.reports import reply_fields
 
 
@@ -44,11 +44,11 @@ def call(name: str, data: str, timeout: float | None, raw: bool, json: bool, tar
         terminal.say(f"ringway: {name} failed: {error}")
         return FAILED
     if json:
-        terminal.show(as_json(reply_fields(reply)))
+        terminal.show_json(reply_fields(reply))
     elif isinstance(reply, bytes):
         terminal.show_verbatim(reply)
     elif isinstance(reply, str):
         terminal.show(reply.removesuffix("\n"))
     elif reply is not None:
-        terminal.show(as_json(reply))
+        terminal.show_json(reply)
     return 0

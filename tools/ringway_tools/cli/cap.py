@@ -87,7 +87,7 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
             "contacts": given.contacts,
             "chain": [cap_output.describe(each, revoked) for each in steps],
         }
-        return terminal.show(terminal.as_json(report))
+        return terminal.show_json(report)
     holder = "whoever has the ticket" if given.bearer else f"the key {chain.holder.hex()}"
     terminal.show_table(
         ["capability", steps[-1].id.hex()],
@@ -116,7 +116,7 @@ def list_(json: bool, target: Target) -> int:
         if json:
             for chain in known.chains:
                 report = cap_output.describe(chain, known.revoked)
-                terminal.show(terminal.as_json(report | {"in_use": chain.id in known.in_use}))
+                terminal.show_json(report | {"in_use": chain.id in known.in_use})
         else:
             cap_output.show_tree(known.chains, known.revoked, known.in_use)
         return status
@@ -183,7 +183,7 @@ def _report(doomed: Chain, known: _Known, json: bool) -> None:
     if json:
         delegations = [cap_output.describe(each, revoked) for each in dying]
         report = cap_output.describe(doomed, revoked) | {"delegations": delegations}
-        terminal.show(terminal.as_json(report))
+        terminal.show_json(report)
     elif dying:
         count = terminal.count(len(dying), "known delegation")
         terminal.show(terminal.one_line(f"revoked {label(doomed)}, and with it {count}:"))

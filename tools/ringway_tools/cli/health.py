@@ -31,7 +31,7 @@ def health(json: bool, target: Target) -> int:
     with terminal.progress("asking the holders of each shard"):
         found = run(main)
     if json:
-        terminal.show(_as_json(found))
+        terminal.show_json(_fields(found))
     else:
         if found.buckets:
             terminal.show_table(_HEADER, (row for each in found.buckets for row in _rows(each)))
@@ -49,7 +49,7 @@ def _rows(bucket: BucketHealth) -> Iterator[tuple[object, ...]]:
         yield bucket.name, bucket.replicas, bucket.shards, bucket.copies, lacking, lost
 
 
-def _as_json(found: Health) -> str:
+def _fields(found: Health) -> dict[str, object]:
     buckets = [
         {
             "name": each.name,
@@ -63,8 +63,7 @@ def _as_json(found: Health) -> str:
         for each in found.buckets
     ]
     absent = [host.hex() for host in found.absent]
-    report = {"ok": found.ok, "lacking": found.lacking, "absent": absent, "buckets": buckets}
-    return terminal.as_json(report)
+    return {"ok": found.ok, "lacking": found.lacking, "absent": absent, "buckets": buckets}
 
 
 def _advice(found: Health) -> Iterator[str]:

@@ -20,6 +20,7 @@ from ringway_tools.cli.kv_scope import (
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import CONFLICT
 from ringway_tools.errors import NotFound
+from ringway_tools.reports import entry_fields
 
 
 @click.group(commands=[kv_watch.watch, kv_upkeep.create, kv_upkeep.recover, kv_upkeep.session])
@@ -52,7 +53,7 @@ def put(key: str, value: str | None, ttl: float | None, write: int | None, scope
 
     run(main)
     if scope.json:
-        terminal.show(terminal.as_json({"bucket": scope.bucket, "key": key, "size": len(content)}))
+        terminal.show_json({"bucket": scope.bucket, "key": key, "size": len(content)})
 
 
 @kv.command()
@@ -71,7 +72,7 @@ def get(key: str, read: int | None, scope: Scope) -> int:
         raise _not_found(key, scope)
     in_conflict = len(entry.values) > 1
     if scope.json:
-        terminal.show(kv_output.as_json(entry))
+        terminal.show_json(entry_fields(entry))
     elif in_conflict:
         terminal.show(*map(kv_output.one_line, entry.values))
     else:
@@ -96,7 +97,7 @@ def del_(key: str, write: int | None, scope: Scope) -> None:
     if not run(main):
         raise _not_found(key, scope)
     if scope.json:
-        terminal.show(kv_output.as_json(Entry(scope.bucket, key, [])))
+        terminal.show_json(entry_fields(Entry(scope.bucket, key, [])))
 
 
 @kv.command("list")
@@ -115,7 +116,7 @@ def list_(prefix: str, values: bool, read: int | None, scope: Scope) -> None:
     with terminal.progress(f"reading the bucket {scope.bucket}"):
         entries = run(main)
     if scope.json:
-        terminal.show(*map(kv_output.as_json, entries))
+        terminal.show_json(*map(entry_fields, entries))
     elif values:
         terminal.show(*map(kv_output.with_values, entries))
     else:

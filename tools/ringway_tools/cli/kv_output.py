@@ -3,8 +3,7 @@
 import json
 
 from ringway import Entry
-from ringway_tools.cli import terminal
-from ringway_tools.reports import as_base64, entry_fields
+from ringway_tools.reports import as_base64
 
 _BINARY = "base64:"
 
@@ -24,7 +23,3 @@ def one_line(value: bytes | str) -> str:
 
 def with_values(entry: Entry) -> str:
     return "  ".join([one_line(entry.key), *map(one_line, entry.values)])
-
-
-def as_json(entry: Entry) -> str:
-    return terminal.as_json(entry_fields(entry))

@@ -32,7 +32,7 @@ def create(name: str, scope: Scope) -> None:
     assert settings, "it has just been created"
     if scope.json:
         report = {"bucket": name, "replicas": settings.replicas, "everywhere": settings.everywhere}
-        terminal.show(terminal.as_json(report))
+        terminal.show_json(report)
     elif settings.replicas:
         terminal.say(f"the bucket {name} has {terminal.count(settings.replicas, 'replica')}")
     else:
@@ -61,7 +61,7 @@ def recover(name: str, scope: Scope) -> None:
     with terminal.progress("looking for copies"):
         shards = run(main)
     if scope.json:
-        terminal.show(terminal.as_json({"bucket": name, "recovered": shards}))
+        terminal.show_json({"bucket": name, "recovered": shards})
     elif shards:
         terminal.say(f"gave up what {terminal.count(shards, 'shard')} of {name} held")
         terminal.say("sessions that had used those keys need `ringway kv session reset`")

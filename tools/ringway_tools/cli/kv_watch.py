@@ -16,6 +16,8 @@ from ringway_tools.cli.kv_scope import Scope, read_option, scope_options
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import UNREACHABLE
 from ringway_tools.cli.stopping import require_count, stop_options
+from ringway_tools.payloads import as_json
+from ringway_tools.reports import entry_fields
 
 _GATHERING = 0.01  # for which further changes may join one, and share a save of the session
 _BATCH = 256
@@ -64,7 +66,7 @@ class _Printer:
         self.printed = 0
         self.troubled = False
         self.out_of_touch = False
-        self._format = kv_output.as_json if json else _as_text
+        self._format = _as_json if json else _as_text
         self._count = count
 
     async def follow(
@@ -103,6 +105,10 @@ class _Printer:
                     self.troubled = True
                 wait.deadline = min(wait.deadline, trio.current_time() + _GATHERING)
         return batch
+
+
+def _as_json(entry: Entry) -> str:
+    return as_json(entry_fields(entry))
 
 
 def _as_text(entry: Entry) -> str:

@@ -108,7 +108,7 @@ class Lab:
 
     def _stream(self, group: Group, view: View) -> None:
         if self.json:
-            terminal.show(*map(terminal.as_json, group.rows(view.figures)))
+            terminal.show_json(*group.rows(view.figures))
 
     def _write(self, groups: list[Group], view: View) -> None:
         if not self.json:

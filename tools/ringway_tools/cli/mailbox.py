@@ -97,7 +97,7 @@ def status(name: str | None, json: bool, target: Target) -> int:
     run(main)
     statuses = [found[each] for each in sorted(found)]
     if json:
-        terminal.show(*(terminal.as_json(dataclasses.asdict(each)) for each in statuses))
+        terminal.show_json(*(dataclasses.asdict(each) for each in statuses))
     elif statuses:
         terminal.show_table(_HEADER, map(_row, statuses))
     elif not failures:

@@ -53,7 +53,7 @@ def list_(json: bool) -> None:
         except BadInput as error:
             terminal.say(f"ringway: {error}")
     if json:
-        terminal.show(*map(terminal.as_json, rows))
+        terminal.show_json(*rows)
     elif rows:
         terminal.show_table(
             ("", "NAME", "KIND", "OVERLAY", "ROLE", "ID"),

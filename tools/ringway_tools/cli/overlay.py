@@ -26,7 +26,7 @@ def lookup(key: str, trace: bool, json: bool, target: Target) -> None:
     if json:
         path = [host.hex() for host in route.path]
         report = {"key": route.key.hex(), "owner": path[-1], "hops": route.hops, "path": path}
-        terminal.show(terminal.as_json(report))
+        terminal.show_json(report)
         return
     terminal.show(f"key    {route.key}", f"owner  {route.owner}", f"hops   {route.hops}")
     if trace:
@@ -43,7 +43,7 @@ def table(peer: str, json: bool, target: Target) -> None:
     snapshot = snapshots[find_host(peer, list(snapshots))]
     entries = [(name, host) for name, section in snapshot.sections.items() for host in section]
     if json:
-        terminal.show(*(terminal.as_json({"section": n, **describe(host)}) for n, host in entries))
+        terminal.show_json(*({"section": n, **describe(host)} for n, host in entries))
     else:
         terminal.say(f"the table of {snapshot.host}")
         rows = [(name, host.id.hex()[:16], " ".join(host.addresses)) for name, host in entries]
@@ -57,7 +57,7 @@ def members(json: bool, target: Target) -> None:
     """List the hosts that answer."""
     hosts = [(each.host, len({c.id for c in each.contacts()})) for each in _survey(target)]
     if json:
-        terminal.show(*(terminal.as_json({**describe(host), "knows": n}) for host, n in hosts))
+        terminal.show_json(*({**describe(host), "knows": n} for host, n in hosts))
     else:
         rows = [(host.id, " ".join(host.addresses), knows) for host, knows in hosts]
         terminal.show_table(("ID", "ADDRESS", "KNOWS"), rows)

@@ -88,7 +88,7 @@ def pub(
                 error.add_note(f"so far: {_totals(peer)}")
                 raise
         if json:
-            terminal.show(_totals_as_json(peer))
+            terminal.show_json(_totals_as_fields(peer))
         else:
             terminal.say(_totals(peer))
 
@@ -173,14 +173,12 @@ def _totals(peer: Peer) -> str:
     )
 
 
-def _totals_as_json(peer: Peer) -> str:
+def _totals_as_fields(peer: Peer) -> dict[str, int]:
     totals = peer.statistics()
-    return terminal.as_json(
-        {
-            "published": totals.events_published,
-            "delivered": totals.events_delivered,
-            "subscribers": totals.subscribers_reached,
-            "stored": totals.events_stored,
-            "mailboxes": totals.mailboxes_reached,
-        }
-    )
+    return {
+        "published": totals.events_published,
+        "delivered": totals.events_delivered,
+        "subscribers": totals.subscribers_reached,
+        "stored": totals.events_stored,
+        "mailboxes": totals.mailboxes_reached,
+    }

@@ -47,6 +47,6 @@ def clear(pattern: str, where: str | None, json: bool, target: Target) -> None:
 
     cleared = run(main)
     if json:
-        terminal.show(terminal.as_json({"cleared": cleared}))
+        terminal.show_json({"cleared": cleared})
     else:
         terminal.say(f"cleared {terminal.count(cleared, 'retained event')}")

@@ -50,7 +50,7 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
     if profile and host in in_swarm:
         mark_retired(profile, in_swarm[host])
     if json:
-        terminal.show(terminal.as_json({"retired": host.hex()}))
+        terminal.show_json({"retired": host.hex()})
     else:
         terminal.say(f"retired host {host}; its shards are copied")
 

@@ -131,7 +131,7 @@ def status(name: str | None, json: bool) -> None:
         rows = [{**describe(peer.snapshot.host), "pid": peer.pid} for peer in peers]
         if json:
             report = {"name": profile.name, "overlay": overlay, "ready": ready, "peers": rows}
-            terminal.show(terminal.as_json(report))
+            terminal.show_json(report)
             return
         state = "ready" if ready else "not converged"
         terminal.show(f"{profile.name}: {terminal.count(len(peers), f'{overlay} peer')}, {state}")
@@ -177,7 +177,7 @@ def kill(peers: tuple[str, ...], count: int | None, name: str | None, json: bool
             victims = list(named) or random.sample(list(live), count or 0)
             await control.crash([live[host] for host in victims])
         if json:
-            terminal.show(*(terminal.as_json(describe(host)) for host in victims))
+            terminal.show_json(*map(describe, victims))
         else:
             terminal.say("\n".join(f"killed {host}" for host in victims))
 

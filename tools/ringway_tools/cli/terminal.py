@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ringway import TooLarge
-from ringway_tools.payloads import as_json as as_json
+from ringway_tools.payloads import as_json
 
 _STDOUT, _STDERR = 1, 2
 
@@ -39,6 +39,10 @@ def _write_data(data: bytes) -> None:
 
 def show(*lines: str) -> None:
     _write_data(_encoded(_STDOUT, "".join(f"{line}\n" for line in lines)))
+
+
+def show_json(*values: object) -> None:
+    show(*map(as_json, values))
 
 
 def show_verbatim(data: bytes) -> None:

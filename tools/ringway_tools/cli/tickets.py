@@ -16,6 +16,7 @@ from ringway_overlay.world.address import is_local
 from ringway_tools.arguments import duration
 from ringway_tools.cli import issued, terminal
 from ringway_tools.cli.options import Target, json_option, network_options, root_key_option
+from ringway_tools.payloads import as_json
 
 _MAX_TICKET = 64 << 10
 
@@ -90,7 +91,7 @@ def invite(
         "name": chain.name,
         "expires": chain.expires,
     }
-    terminal.show(terminal.as_json(report) if json else ticket.encode())
+    terminal.show(as_json(report) if json else ticket.encode())
 
 
 @click.command()
@@ -133,7 +134,7 @@ def join(ticket: str, name: str | None, target: Target) -> None:
 def id_(json: bool) -> None:
     """Print this machine's key, for `ringway invite --to`."""
     key = Home().identity().key.hex()
-    terminal.show(terminal.as_json({"key": key}) if json else key)
+    terminal.show(as_json({"key": key}) if json else key)
 
 
 def read_ticket(given: str) -> Ticket:
