@@ -188,6 +188,10 @@ class Geometry(ABC, Generic[P]):
     def lost(self, host: Contact) -> None:
         """A host has left, or is confirmed dead."""
 
+    def reported_dead(self, host: Contact) -> None:
+        """Another host has confirmed its death, and sent us an `OBITUARY`."""
+        self.overlay.mourn(host)
+
     # The protocol. Any step but `upkeep` may raise `Unavailable`, and is then tried again.
 
     @property

@@ -64,6 +64,7 @@ class HostRouter:
         self.lookups = Lookups(self.geometry, self.ask, self._heard)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         endpoint.calls.on_left.append(self._on_left)
+        self.serve(messages.OBITUARY, lambda _, dead: self.geometry.reported_dead(dead))
         self._handlers |= {
             messages.FORWARD: self.lookups.on_forward,
             messages.NEXT_HOPS: self.lookups.on_next_hops,

@@ -79,6 +79,7 @@ FORWARD = Method("forward", Forward, Arrival, right=HOST, idempotent=True)
 NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
 NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True)
 PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
+OBITUARY = Method("obituary", Contact, NoneType, right=HOST, idempotent=True)
 GOODBYE = Method("goodbye", NoneType, NoneType, right=HOST, idempotent=True)
 CALL_BACK = Method("callback", Token, Attempt, right=HOST, idempotent=True)
 

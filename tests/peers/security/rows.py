@@ -109,6 +109,7 @@ _SHARED_ROUTING = [
     for_hosts("near", routing.Query(_KEY, 3)),
     for_hosts("callback", bytes(8)),
     for_hosts("probe", lambda scene: scene.bystander),
+    for_hosts("obituary", lambda scene: scene.bystander),
     for_hosts("goodbye"),
 ]
 
@@ -120,14 +121,12 @@ _GEOMETRIES = [
     for_hosts("kademlia.side", b""),
     for_hosts("kademlia.far", b""),
     for_hosts("kademlia.hello", changes=("routing",)),
-    for_hosts("kademlia.obituary", lambda scene: scene.bystander),
     for_hosts("pastry.probe", Probe([], []), changes=("routing",)),
     for_hosts("pastry.obituary", lambda scene: [scene.bystander.id]),
     for_hosts("pastry.row", 0),
     for_hosts("pastry.hello"),
     for_hosts("can.known"),
     for_hosts("can.update", lambda scene: Update(scene.bystander, 1, 1, [])),
-    for_hosts("can.obituary", lambda scene: scene.bystander),
     for_hosts("can.split", True, changes=("routing",)),
 ]
 

@@ -6,22 +6,19 @@ mistake, such as taking over from a host that was just out of sight, is an overl
 
 import contextlib
 from collections.abc import Callable
-from types import NoneType
 
 import trio
 
-from ringway_overlay.access import HOST
 from ringway_overlay.errors import Error
-from ringway_overlay.link import Contact, Method
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.can.search import search
 from ringway_overlay.routing.can.table import Table
 from ringway_overlay.routing.can.updates import Updates
 from ringway_overlay.routing.can.zones import Zone, sibling, without, zones_of
 from ringway_overlay.routing.geometry import Overlay
+from ringway_overlay.routing.messages import OBITUARY
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
-
-OBITUARY = Method("can.obituary", Contact, NoneType, right=HOST, idempotent=True)
 
 _HEAD_START = 0.5  # seconds in which an heir that knows already would have greeted us
 _SEARCHES = 3  # for missing neighbours, in one round
@@ -39,7 +36,6 @@ class Repair:
         self._on_takeover = on_takeover
         self._gaps: dict[Zone, float] = {}  # with when to search for each
         self._unclaimed: tuple[Contact, Zone] | None = None  # the latest only: no storms
-        overlay.serve(OBITUARY, lambda _, dead: overlay.mourn(dead))
 
     def inherit(self, dead: Contact) -> None:
         """Take over at once what a dead host held, where that is the whole of a ward."""

@@ -26,6 +26,7 @@ from ringway_overlay.routing.kademlia.checker import check_buckets
 from ringway_overlay.routing.kademlia.ideal import IdealBuckets
 from ringway_overlay.routing.kademlia.portrait import KademliaPortrait
 from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters, bucket_of
+from ringway_overlay.routing.messages import OBITUARY
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.world import open_nursery
 
@@ -34,7 +35,6 @@ NEAR_ME = Method("kademlia.near", bytes, Abbreviated, right=HOST, idempotent=Tru
 YOUR_SIDE = Method("kademlia.side", bytes, Abbreviated, right=HOST, idempotent=True)
 FAR_SIDES = Method("kademlia.far", bytes, Abbreviated, right=HOST, idempotent=True)
 HELLO = Method("kademlia.hello", NoneType, NoneType, right=HOST, idempotent=True)
-OBITUARY = Method("kademlia.obituary", Contact, NoneType, right=HOST, idempotent=True)
 
 
 class Kademlia(Geometry[KademliaParameters]):
@@ -52,7 +52,6 @@ class Kademlia(Geometry[KademliaParameters]):
         overlay.serve(YOUR_SIDE, self._on_your_side)
         overlay.serve(FAR_SIDES, self._on_far_sides)
         overlay.serve(HELLO, lambda *_: None)
-        overlay.serve(OBITUARY, self._on_obituary)
 
     @staticmethod
     def distance(key: Id, host: Contact) -> int:
@@ -105,6 +104,11 @@ class Kademlia(Geometry[KademliaParameters]):
                 self._near_pace.hurry()  # hosts often die together
                 for neighbour in self._closest_to(host.id):
                     self.overlay.tell(neighbour, OBITUARY, host)
+
+    def reported_dead(self, host: Contact) -> None:
+        if host.id in self._table:
+            self._mourned.add(host.id)
+            self.overlay.mourn(host)
 
     @property
     def parallelism(self) -> int:
@@ -164,11 +168,6 @@ class Kademlia(Geometry[KademliaParameters]):
 
     def _closest_to(self, key: Id) -> list[Contact]:
         return heapq.nsmallest(self.parameters.k, self._table, key=lambda host: host.id ^ key)
-
-    def _on_obituary(self, _: Contact, dead: Contact) -> None:
-        if dead.id in self._table:
-            self._mourned.add(dead.id)
-            self.overlay.mourn(dead)
 
     def _on_your_side(self, caller: Contact, known: bytes) -> Abbreviated:
         """Hosts for the bucket in which the caller keeps us."""
