@@ -46,7 +46,7 @@ class ClientRouter:
         endpoint.calls.on_left.append(self._on_left)
 
     async def lookup(self, key: Id) -> Route:
-        return Route.of(key, await self._ask(LOOKUP, key, LOOKUP_TIMEOUT))
+        return (await self._ask(LOOKUP, key, LOOKUP_TIMEOUT)).as_route(key)
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
         holders = await self._ask(HOLDERS, Holders(key, count), LOOKUP_TIMEOUT)

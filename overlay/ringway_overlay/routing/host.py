@@ -85,7 +85,7 @@ class HostRouter:
         return self.stranded and not self.geometry.neighbours()
 
     async def lookup(self, key: Id) -> Route:
-        return Route.of(key, await self._route(key))
+        return (await self._route(key)).as_route(key)
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
         search = functools.partial(self.lookups.nearest, key, count, patient=True)

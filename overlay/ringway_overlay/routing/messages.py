@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import NoneType
-from typing import Annotated, Self
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -24,6 +24,9 @@ class Arrival(Message, frozen=True):
     owner: Contact
     path: tuple[Id, ...]  # from the first host to the owner
 
+    def as_route(self, key: Id) -> "Route":
+        return Route(key, self.owner.id, self.path)
+
 
 @dataclass(frozen=True)
 class Route:
@@ -32,10 +35,6 @@ class Route:
     key: Id
     owner: Id
     path: tuple[Id, ...]
-
-    @classmethod
-    def of(cls, key: Id, arrival: Arrival) -> Self:
-        return cls(key, arrival.owner.id, arrival.path)
 
     @property
     def hops(self) -> int:

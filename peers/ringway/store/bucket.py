@@ -5,7 +5,7 @@ import enum
 import math
 
 from ringway.placement import MAX_COPIES
-from ringway.store.entry import Entry, Merge
+from ringway.store.entry import Entry, Merge, entry_of
 from ringway.store.names import check_bucket, check_key, check_prefix, check_value
 from ringway.store.operations import Operations
 from ringway.store.past import Past
@@ -58,7 +58,7 @@ class Bucket:
     async def get(self, key: str, *, read: int | None = None) -> Entry | None:
         key = check_key(key)
         found = await self._operations.get(key, _count("read", read) or self._read)
-        return Entry.of(self.name, found, self._merge) if found.live else None
+        return entry_of(self.name, found, self._merge) if found.live else None
 
     async def put(
         self,
@@ -93,7 +93,7 @@ class Bucket:
         """The entries whose keys start with a prefix, in order of key."""
         prefix = check_prefix(prefix)
         found = await self._operations.scan(prefix, _count("read", read) or self._read)
-        return [Entry.of(self.name, each, self._merge) for each in found]
+        return [entry_of(self.name, each, self._merge) for each in found]
 
     def watch(self, prefix: str = "", current: bool = False, *, read: int | None = None) -> Watch:
         """Use with `async with`: an entry for each key under a prefix that is written or deleted.

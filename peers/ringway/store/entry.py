@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
 
 from ringway.store.shard import Dot, Found
 from ringway_overlay.errors import BadInput, Error
@@ -33,19 +32,6 @@ class Entry:
     ttl: float | None = None  # seconds that were left when it was read, if it expires
     dots: tuple[Dot, ...] = field(default=(), repr=False)  # the versions that were read
 
-    @classmethod
-    def of(cls, bucket: str, found: Found, merge: Merge | None) -> Self:
-        """All the live versions have their values."""
-        live = [version for version in found.versions if version.live]
-        values = sorted({version.value or b"" for version in live})
-        if merge and len(values) > 1:
-            if not isinstance(merged := merge(values), bytes):
-                raise BadInput(f"a merge function returns bytes, not {type(merged).__name__}")
-            values = [merged]
-        ttls = [version.ttl for version in live if version.ttl is not None]
-        ttl = max(ttls) if live and len(ttls) == len(live) else None
-        return cls(bucket, found.key, values, ttl, tuple(each.dot for each in found.versions))
-
     @property
     def deleted(self) -> bool:
         """Only `watch` gives such an entry."""
@@ -58,3 +44,16 @@ class Entry:
         if len(self.values) > 1:
             raise Conflict(self)
         return self.values[0]
+
+
+def entry_of(bucket: str, found: Found, merge: Merge | None) -> Entry:
+    """All the live versions have their values."""
+    live = [version for version in found.versions if version.live]
+    values = sorted({version.value or b"" for version in live})
+    if merge and len(values) > 1:
+        if not isinstance(merged := merge(values), bytes):
+            raise BadInput(f"a merge function returns bytes, not {type(merged).__name__}")
+        values = [merged]
+    ttls = [version.ttl for version in live if version.ttl is not None]
+    ttl = max(ttls) if live and len(ttls) == len(live) else None
+    return Entry(bucket, found.key, values, ttl, tuple(each.dot for each in found.versions))

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
-from ringway_tools.bench.kv.timing import key_of, milliseconds_since, timed, value_of
+from ringway_tools.bench.kv.timing import IN_FLIGHT, key_of, milliseconds_since, timed, value_of
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Pipe
 from ringway_tools.lab.numbers import percentile
@@ -16,8 +16,6 @@ from rivals import Row
 
 PEERS = 64
 FAIL = 0.3
-
-_IN_FLIGHT = 32
 
 
 class Node(Protocol):
@@ -77,7 +75,7 @@ async def measure(start: Callable[[N | None], Awaitable[N]], operations: int) ->
 
 
 async def _read_all(users: _Users, keys: Sequence[str]) -> list[float]:
-    places = asyncio.Semaphore(_IN_FLIGHT)
+    places = asyncio.Semaphore(IN_FLIGHT)
 
     async def read(key: str) -> float:
         async with places:

@@ -5,7 +5,7 @@ from typing import Self
 
 import trio
 
-from ringway.store.entry import Entry, Merge
+from ringway.store.entry import Entry, Merge, entry_of
 from ringway.store.watching.feeds import Feeds
 from ringway.store.watching.handoff import Handoff
 from ringway_overlay.errors import BadInput
@@ -50,7 +50,7 @@ class Watch:
         """The next key that was written or deleted. Cancelling the wait loses nothing."""
         if not self._scope:
             raise BadInput("a watch can be read only inside its `async with` block")
-        return Entry.of(self._bucket, await self._handoff.take(), self._merge)
+        return entry_of(self._bucket, await self._handoff.take(), self._merge)
 
     def __aiter__(self) -> Self:
         return self

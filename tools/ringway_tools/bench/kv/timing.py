@@ -7,6 +7,7 @@ from ringway_tools.lab.numbers import percentile
 
 BUCKET = "bench"
 VALUE_SIZE = 100
+IN_FLIGHT = 32  # gets, after the stop
 
 Row = dict[str, object]
 

@@ -15,10 +15,17 @@ from ringway.store.names import shard_of
 from ringway.testing import Swarm
 from ringway_overlay.world import open_nursery
 from ringway_tools.bench.hosts import open_hosts
-from ringway_tools.bench.kv.timing import BUCKET, Row, key_of, milliseconds_since, timed, value_of
+from ringway_tools.bench.kv.timing import (
+    BUCKET,
+    IN_FLIGHT,
+    Row,
+    key_of,
+    milliseconds_since,
+    timed,
+    value_of,
+)
 from ringway_tools.lab.numbers import percentile
 
-_IN_FLIGHT = 32
 _IDLING = 2.0
 
 
@@ -112,7 +119,7 @@ async def _read_all(users: _Users, keys: Sequence[str]) -> Row:
 
     users.outcomes.clear()
     async with open_nursery() as nursery:
-        for _ in range(_IN_FLIGHT):
+        for _ in range(IN_FLIGHT):
             nursery.start_soon(keep_reading)
     return {
         "right": users.outcomes["right"],

@@ -56,7 +56,7 @@ class Charts:
         """A lookup from a host, or else from the one that this peer is attached to."""
         if not start:
             return await self._peer.lookup(key)
-        return Route.of(key, await calls_of(self._peer).call(start, LOOKUP, key))
+        return (await calls_of(self._peer).call(start, LOOKUP, key)).as_route(key)
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
