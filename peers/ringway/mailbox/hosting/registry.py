@@ -92,7 +92,7 @@ class Registry:
     async def refresh(self, *, ask_others: bool = False) -> None:
         with redirecting():
             if ask_others:
-                await self._service.catalog.confirm(self._service.site.me.id, 3)
+                await self._service.catalog.confirm()
             await self._bulletin.refresh()
 
     async def define(self, request: Define, creator: Chain, limiting: Limiting) -> None:

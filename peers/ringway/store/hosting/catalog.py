@@ -73,14 +73,17 @@ class Catalog:
     async def refresh(self) -> None:
         await self._bulletin.refresh()
 
-    async def confirm(self, near: Id, copies: int, quorum: int | None = None) -> None:
-        """Hear from a quorum near a key. Only then is a fact that we lack taken to be false."""
+    async def confirm(
+        self, near: Id | None = None, copies: int = 3, quorum: int | None = None
+    ) -> None:
+        """Hear from a quorum near a key, or near us. Only then is a fact that we lack false."""
         site, geometry = self._site, self._site.router.geometry
+        key = site.me.id if near is None else near
 
         async def ask(host: Contact, on_overdue: OnOverdue) -> bool:
             return await self._anti_entropy.exchange(host, Scope.BULLETINS, on_overdue)
 
-        others = sorted(geometry.neighbours(), key=lambda host: geometry.distance(near, host))
+        others = sorted(geometry.neighbours(), key=lambda host: geometry.distance(key, host))
         site.census.count(host.id for host in others)
         needed = quorum or majority(min(copies, site.census.size))
         if quorum and quorum > site.census.size:

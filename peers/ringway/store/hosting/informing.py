@@ -1,6 +1,7 @@
 """Keeping a host's `everywhere` buckets in step: rumours for speed, anti-entropy for certainty."""
 
 import contextlib
+from collections.abc import Iterable
 
 import trio
 
@@ -11,8 +12,8 @@ from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.protocol import Scope
 from ringway.store.hosting.site import Site
 from ringway.store.shard import Replica, Write, schema
-from ringway_overlay.errors import Unavailable
-from ringway_overlay.link import Contact
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.world import open_nursery
 
 PERIOD = 5.0  # of anti-entropy
@@ -70,7 +71,23 @@ class Informing:
         """Return once a host that stays has all that we have, even what is written meanwhile."""
         while self._unbequeathed:
             self._unbequeathed = False
-            await gather(self.partners.next(_HEIRS), 1, self.monger.bequeath, self._site.start)
+            with contextlib.suppress(Unavailable):
+                await self.bequeath(self.partners.next(_HEIRS))
+
+    async def bequeath(self, hosts: Iterable[Contact]) -> None:
+        """Return once one of these, which stays, has on its disk all that ours has."""
+        unfit, cause = {self._site.me.id, *self._catalog.retired}, "no host that stays is in reach"
+
+        async def offer(heir: Contact, on_overdue: OnOverdue) -> bool:
+            nonlocal cause
+            try:
+                return await self.monger.bequeath(heir, on_overdue)
+            except Error as error:
+                cause = f"host {heir}: {error}"
+                return False
+
+        if not await gather([h for h in hosts if h.id not in unfit], 1, offer, self._site.start):
+            raise Unavailable(cause)
 
     async def exchange(self) -> None:
         with contextlib.suppress(Unavailable):

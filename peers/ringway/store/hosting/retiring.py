@@ -6,10 +6,11 @@ import trio
 
 from ringway.placement import MAX_COPIES
 from ringway.store.hosting.catalog import Catalog
-from ringway.store.hosting.protocol import BEQUEATH, PREPARE, Prepare
+from ringway.store.hosting.informing import Informing
+from ringway.store.hosting.protocol import BEQUEATH
 from ringway.store.hosting.site import Site
 from ringway.store.protocol import Retired
-from ringway.store.shard import WHOLE, covers
+from ringway.store.shard import WHOLE
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Unreachable
@@ -19,9 +20,10 @@ _PAUSE = 1.0
 
 
 class Retiring:
-    def __init__(self, site: Site, catalog: Catalog) -> None:
+    def __init__(self, site: Site, catalog: Catalog, informing: Informing) -> None:
         self._site = site
         self._catalog = catalog
+        self._informing = informing
         site.calls.serve(BEQUEATH, lambda *_: self._bequeath())
 
     async def retire(self, host: Id) -> Retired:
@@ -47,22 +49,11 @@ class Retiring:
             await trio.sleep(_PAUSE)
 
     async def _bequeath(self) -> None:
-        """Return once a host that stays has on its disk all that ours had."""
-        site, cause = self._site, "no other host is in reach"
-        goals = {each.shard: each.vector for each in site.shelf if each.shard.number == WHOLE}
-        for heir in await site.router.holders(site.me.id, MAX_COPIES + 1):
-            if heir.id == site.me.id or heir.id in self._catalog.retired:
-                continue
-            try:
-                for shard, goal in goals.items():
-                    standing = await site.call(heir, PREPARE, Prepare(shard, hold=goal))
-                    if standing.leaving or not covers(standing.vector or {}, goal):
-                        raise Unavailable(f"host {heir} did not take {shard}")
-            except Unavailable as error:
-                cause = str(error)
-            else:
-                return
-        raise Unavailable(
-            f"{site.me.id.short} is retired, but goes on running, as no other host has taken its "
-            f"`everywhere` buckets: {cause}"
-        )
+        me = self._site.me.id
+        try:
+            await self._informing.bequeath(await self._site.router.holders(me, MAX_COPIES + 1))
+        except Unavailable as error:
+            raise Unavailable(
+                f"{me.short} is retired, but goes on running, as no other host has taken its "
+                f"`everywhere` buckets: {error}"
+            ) from None

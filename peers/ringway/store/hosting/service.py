@@ -57,7 +57,7 @@ class Service:
         self.stewardship = Stewardship(site, self.catalog, self.quorums, self._allowance)
         self.everywhere = Everywhere(site.shelf, self.informing.pull)
         self.everywhere.on_write.append(self.informing.spread)
-        self.retiring = Retiring(site, self.catalog)
+        self.retiring = Retiring(site, self.catalog, self.informing)
         desk, care = Desk(self._keeper_of), Care(site, self.catalog, holding)
         self._large_reads = desk.large_reads
         self._turns = weakref.WeakValueDictionary[GrantId, trio.Semaphore]()
@@ -172,7 +172,7 @@ class Service:
 
         if not is_known():
             with redirecting():
-                await catalog.confirm(shard.position, 3)
+                await catalog.confirm(shard.position)
             if not is_known():
                 raise Redirect(Elsewhere(f"no host in reach has heard of {shard}"))
         if not whole:

@@ -129,5 +129,5 @@ class Stewardship:
     async def written(self, bucket: str) -> list[int]:
         """The shards that ever were, as far as a majority of some holders knows."""
         with redirecting():
-            await self._catalog.confirm(self._site.me.id, 3)
+            await self._catalog.confirm()
         return sorted(self._catalog.written.get(bucket, ()))
