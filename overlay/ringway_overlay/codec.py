@@ -1,4 +1,4 @@
-"""The one encoder, and the one strict decoder for all bytes from outside."""
+"""CBOR, for messages and all that is signed or stored: one encoder, and one strict decoder."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,13 +38,13 @@ _NO_TAGS = _NoTags()
 _BUILTIN = (bytes, bytearray)  # or msgspec would turn them into base64 text
 
 
-def _to_wire(value: Any) -> bytes:
+def to_wire(value: Any) -> bytes:
     if not hasattr(value, "_from_wire"):
         raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
     return bytes(value)
 
 
-def _from_wire(kind: Any, value: object) -> object:
+def from_wire(kind: Any, value: object) -> object:
     return kind._from_wire(value)
 
 
@@ -58,7 +58,7 @@ def _check_plain(value: object) -> None:
 
 def encode(value: object) -> bytes:
     """Encode messages and plain values. A type with a `_from_wire` travels as its `bytes()`."""
-    return cbor2.dumps(msgspec.to_builtins(value, builtin_types=_BUILTIN, enc_hook=_to_wire))
+    return cbor2.dumps(msgspec.to_builtins(value, builtin_types=_BUILTIN, enc_hook=to_wire))
 
 
 def join(items: Sequence[bytes]) -> bytes:
@@ -97,6 +97,6 @@ def decode(data: bytes, kind: type[T]) -> T:
         if source.tell() != len(data):
             raise Malformed("bytes follow the end of the message")
         _check_plain(value)
-        return msgspec.convert(value, kind, builtin_types=_BUILTIN, dec_hook=_from_wire)
+        return msgspec.convert(value, kind, builtin_types=_BUILTIN, dec_hook=from_wire)
     except (cbor2.CBORDecodeError, msgspec.ValidationError) as error:
         raise Malformed(str(error)) from None

@@ -8,6 +8,7 @@ import time
 
 import cbor2
 import trio
+from msgspec import msgpack
 from nacl import bindings
 from nacl.signing import SigningKey, VerifyKey
 from noise.connection import Keypair, NoiseConnection
@@ -142,7 +143,7 @@ class Link:
 
     async def send(self, *frames):
         header = struct.pack("!B8sBQ", PACKET, self._their_id, self._epoch, self._counter)
-        sealed = seal(self._sending, self._counter, header, cbor2.dumps([frames]))
+        sealed = seal(self._sending, self._counter, header, msgpack.encode([frames]))
         self._counter += 1
         await self._socket.send(header + sealed)
 
@@ -177,7 +178,7 @@ class Link:
         plaintext = bindings.crypto_aead_chacha20poly1305_ietf_decrypt(
             datagram[18:], datagram[:18], nonce(counter), self._receiving
         )
-        frames = cbor2.loads(plaintext)[0]
+        frames = msgpack.decode(plaintext)[0]
         if any(frame[0] not in (ACK, CLOSE) for frame in frames):
             await self.send([ACK, counter + 1, 0, [1]])
         return frames

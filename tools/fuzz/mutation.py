@@ -1,9 +1,10 @@
-"""Seeded mutation that knows CBOR.
+"""Seeded mutation that knows CBOR and MessagePack.
 
 The decoders are native code, so coverage cannot teach a fuzzer their syntax. Changing one value
 of a message, and encoding it again, gets past them.
 """
 
+import contextlib
 import io
 import math
 import re
@@ -12,6 +13,7 @@ from random import Random
 from typing import Any
 
 import cbor2
+from msgspec import MsgspecError, msgpack
 
 from fuzz import parts
 
@@ -57,12 +59,12 @@ def mutate(data: bytes, donor: bytes, random: Random) -> bytes:
 
 def _mutate_encoded(data: bytes, donor: bytes, random: Random) -> bytes:
     source = io.BytesIO(data)
-    try:
+    with contextlib.suppress(cbor2.CBORError, RecursionError):
         value = cbor2.load(source)
         if source.tell() == len(data):
             return cbor2.dumps(_mutate_value(value, donor, random))
-    except (cbor2.CBORError, RecursionError):
-        pass
+    with contextlib.suppress(MsgspecError, RecursionError, ValueError, TypeError, OverflowError):
+        return msgpack.encode(_mutate_value(msgpack.decode(data), donor, random))
     return _mutate_bytes(data, donor, random)
 
 

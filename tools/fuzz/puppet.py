@@ -14,6 +14,7 @@ from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, Kind, Pie
 from ringway_overlay.link.frames import Packet
 from ringway_overlay.link.greeting import _PROOF_DOMAIN, VERSIONS, Greeting
 from ringway_overlay.link.trials import Challenge, Echo, read_probe
+from ringway_overlay.packing import unpack
 from ringway_overlay.world import Address, format_address
 from ringway_overlay.world.simulated import SimulatedWorld
 
@@ -138,6 +139,6 @@ class Puppet:
                 return  # of an earlier link
             # The victim must keep to the protocol itself.
             if plaintext is not None and datagram[0] == Kind.PACKET:
-                codec.decode(plaintext, Packet)
+                unpack(plaintext, Packet)
             elif plaintext is not None and isinstance(probe := read_probe(plaintext), Challenge):
                 self.send_packet(codec.encode(Echo(probe.nonce)), kind=Kind.PATH)

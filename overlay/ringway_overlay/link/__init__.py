@@ -16,6 +16,7 @@ from ringway_overlay.link.failures import (
 )
 from ringway_overlay.link.link import OnOverdue
 from ringway_overlay.link.methods import Method, StreamMethod
+from ringway_overlay.link.questions import Asked, Unanswered
 from ringway_overlay.link.quota import Quota
 from ringway_overlay.link.stream import MAX_MESSAGE, Stream
 from ringway_overlay.link.traffic import Traffic
@@ -23,6 +24,7 @@ from ringway_overlay.link.traffic import Traffic
 __all__ = [
     "MAX_MESSAGE",
     "Abandoned",
+    "Asked",
     "Budgets",
     "Busy",
     "Calls",
@@ -40,6 +42,7 @@ __all__ = [
     "Stream",
     "StreamMethod",
     "Traffic",
+    "Unanswered",
     "Unreachable",
     "Via",
     "open_endpoint",

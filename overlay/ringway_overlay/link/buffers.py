@@ -92,10 +92,15 @@ class Inbox:
         stop = start + len(data)
         if stop > self.credit:
             raise Malformed("the stream overran its credit")
-        if len(self._arrived) > _MAX_GAPS:
-            raise Malformed("the stream has too many gaps")
         if frame.last:
             self._end = stop
+        if start == self._read + len(self._buffer) and not self._early:
+            self._buffer += data
+            self.held += len(data)
+            self._arrived.add(start, stop)
+            return
+        if len(self._arrived) > _MAX_GAPS:
+            raise Malformed("the stream has too many gaps")
         for low, high in self._arrived.missing(start, stop):
             self._early[low] = data[low - start : high - start]
             self.held += high - low + _PIECE_OVERHEAD

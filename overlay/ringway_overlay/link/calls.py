@@ -19,6 +19,7 @@ from ringway_overlay.link.failures import Busy, Reset, Unheard
 from ringway_overlay.link.link import Link, OnOverdue
 from ringway_overlay.link.methods import AnyMethod, Method, Reply, Request, StreamMethod
 from ringway_overlay.link.multiplexer import MAX_STREAMS
+from ringway_overlay.link.questions import Asked, Questions, Unanswered
 from ringway_overlay.link.serving import Server
 from ringway_overlay.link.stream import MAX_MESSAGE, Stream
 from ringway_overlay.world import World
@@ -36,16 +37,21 @@ class _Links(Protocol):
 
     async def connect(self, to: Contact, on_overdue: OnOverdue | None = None) -> Link: ...
 
+    def link_between_hosts(self, peer: Id) -> Link | None: ...
+
     def is_linked(self, peer: Id) -> bool: ...
 
 
 class Calls:
-    def __init__(self, links: _Links, server: Server, budgets: Budgets) -> None:
+    def __init__(
+        self, links: _Links, server: Server, questions: Questions, budgets: Budgets
+    ) -> None:
         self.on_left: list[Callable[[Remote], None]] = []  # told of each peer that closes for good
         self.budgets = budgets
         self.last_busy = -math.inf  # when a peer last turned a call of ours away
         self._links = links
         self._served = server.served
+        self._questions = questions
 
     @property
     def methods(self) -> list[AnyMethod]:
@@ -70,6 +76,14 @@ class Calls:
     def withdraw(self, method: AnyMethod) -> None:
         del self._served[method.name.encode()]
 
+    def ask(self, to: Id, method: Method[Request, Reply], request: Request) -> Asked[Reply] | None:
+        """Send a `repeatable` call as a question, if it can go as one. So one task can ask several.
+
+        Where this gives None, or its reply is `Unanswered`, the caller must `call`.
+        """
+        link = self._links.link_between_hosts(to) if method.repeatable else None
+        return self._questions.ask(link, method, request) if link else None
+
     async def call(
         self,
         to: Contact,
@@ -78,6 +92,14 @@ class Calls:
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
         """If the peer is busy, back off and call again. `Busy` is raised only after a while."""
+        if method.repeatable:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if asked := self.ask(to.id, method, request):
+                try:
+                    return await asked.reply()
+                except Unanswered as unanswered:
+                    if unanswered.is_overdue and on_overdue:
+                        on_overdue()
         may_repeat, busy_since, pause = True, math.inf, _FIRST_PAUSE
         while True:
             stream = None

@@ -1,9 +1,8 @@
 """The packet logic of a link: datagrams and the time go in, datagrams and a deadline come out."""
 
-import itertools
 import math
+import operator
 
-from ringway_overlay import codec
 from ringway_overlay.errors import Malformed
 from ringway_overlay.link import cipher
 from ringway_overlay.link.datagrams import Kind
@@ -11,6 +10,7 @@ from ringway_overlay.link.frames import PACKET_OVERHEAD, Ack, Close, Frame, Pack
 from ringway_overlay.link.multiplexer import Multiplexer
 from ringway_overlay.link.path import Path
 from ringway_overlay.link.recovery import MAX_ACK_DELAY, Recovery, RoundTrip, Sent
+from ringway_overlay.packing import pack, unpack
 
 SILENCE_LIMIT = 10.0  # seconds without an acknowledgement, after which the peer is given up
 
@@ -66,7 +66,7 @@ class Connection:
         """Act on an opened packet. Here `Malformed` means that the peer broke the protocol."""
         self.last_heard = now
         owed = urgent = False
-        for frame in codec.decode(plaintext, Packet).frames:
+        for frame in unpack(plaintext, Packet).frames:
             if isinstance(frame, Ack):
                 self._on_ack(frame, now)
             elif isinstance(frame, Ping):
@@ -152,7 +152,7 @@ class Connection:
         return datagram
 
     def seal(self, frames: list[Frame], now: float) -> bytes:
-        return self._sealer.seal(codec.encode(Packet(frames)), now)
+        return self._sealer.seal(pack(Packet(frames)), now)
 
     def seal_other(self, kind: Kind, content: bytes, now: float) -> bytes:
         """Under the same keys and counters as packets, but never sent again."""
@@ -161,7 +161,7 @@ class Connection:
     def _acknowledge(self, now: float) -> Ack:
         self._unacked, self._ack_due = 0, math.inf
         edges = self._opener.received.highest_edges(_ACK_RANGES)
-        runs = tuple([high - low for high, low in itertools.pairwise(edges)])
+        runs = tuple(map(operator.sub, edges, edges[1:]))
         return Ack(edges[0], int(1000 * (now - self.last_heard)), runs)
 
     def _on_ack(self, ack: Ack, now: float) -> None:

@@ -10,6 +10,8 @@ PATH       as PACKET, with a sealed probe
 FORWARD    as PACKET, with the sealed id of a peer and a datagram for it
 FORWARDED  the same, with the id of the peer that it is from
 CALLBACK   kind, token
+QUESTION   as PACKET, with a sealed request
+ANSWER     the same, with its reply
 """
 
 import hashlib
@@ -38,6 +40,8 @@ class Kind(IntEnum):
     FORWARD = 8
     FORWARDED = 9
     CALLBACK = 10
+    QUESTION = 11
+    ANSWER = 12
 
 
 def mac(key: bytes, purpose: bytes, data: bytes) -> bytes:

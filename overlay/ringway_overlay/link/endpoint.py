@@ -24,6 +24,7 @@ from ringway_overlay.link.gate import Gate
 from ringway_overlay.link.greeting import VERSIONS, Agreement, Greeter
 from ringway_overlay.link.link import Link, OnOverdue
 from ringway_overlay.link.multiplexer import Channel
+from ringway_overlay.link.questions import Questions
 from ringway_overlay.link.roaming import Roaming
 from ringway_overlay.link.searching import Search, by_detour, round_our_nat
 from ringway_overlay.link.serving import Server
@@ -49,7 +50,8 @@ class Endpoint:
         self.shortcuts: Mapping[str, str] = {}  # an inside address to try with an announced one
         self.ledger = Ledger(trio.current_time, self.traffic.count_throttled)
         self._server = Server(world, self.traffic, nursery)
-        self.calls = Calls(self, self._server, Budgets(self.ledger))
+        questions = Questions(self._server.served, nursery, world.report_bug)
+        self.calls = Calls(self, self._server, questions, Budgets(self.ledger))
         self._greeter = Greeter(world, trust, self._in_use)
         self._vetting = Vetting(trust)
         self._nursery = nursery
@@ -69,6 +71,7 @@ class Endpoint:
             self._forwarding,
             self._roaming,
             self.callbacks,
+            questions,
         )
         self.port = world.bind(listen, self.switchboard.receive)
         trust.on_change.append(lambda: self._vetting.review(self._links))
@@ -107,6 +110,11 @@ class Endpoint:
             await (await self.connect(to)).ping()
         except Reset:
             await (await self.connect(to)).ping()
+
+    def link_between_hosts(self, peer: Id) -> Link | None:
+        """If there is one already."""
+        link = self._links.newest_to(peer)
+        return link if link and link.remote.is_host and self._greeter.addresses else None
 
     def is_linked(self, peer: Id) -> bool:
         return self._links.newest_to(peer) is not None

@@ -39,6 +39,7 @@ from ringway_overlay.link.turnstile import (
 )
 from ringway_overlay.link.vetting import notice_of
 from ringway_overlay.link.ways import Way, describe, overhead_of
+from ringway_overlay.packing import pack
 
 COOKIES_FROM = 64  # half-open handshakes
 
@@ -140,7 +141,7 @@ class Gate:
 
         def refuse(notice: Close) -> None:
             sealer = cipher.Sealer(keys[0], greeting.link_id, now)
-            half.refusal = sealer.seal(codec.encode(Packet([notice])), now)
+            half.refusal = sealer.seal(pack(Packet([notice])), now)
             self._owner.transmit(half.refusal, address)
 
         try:

@@ -6,7 +6,7 @@ It has no task. It has a timer only while something is unacknowledged or a strea
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 
@@ -25,6 +25,9 @@ from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.link.trials import Trials
 from ringway_overlay.link.ways import Detour, Way, overhead_of
 from ringway_overlay.world import Port, Signal, World
+
+if TYPE_CHECKING:
+    from ringway_overlay.link.questions import Asked
 
 # Called, perhaps many times, while a peer is late by the measure of its own round trips.
 OnOverdue = Callable[[], None]
@@ -61,10 +64,12 @@ class Link:
         "_reset_token",
         "_unconfirmed",
         "address",
+        "asks_from",
         "changed",
         "connection",
         "error",
         "local_id",
+        "questions",
         "remote",
         "reset_handle",
         "streams",
@@ -95,6 +100,8 @@ class Link:
         self.error: Error | None = None
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
+        self.questions: dict[int, Asked[Any]] = {}  # ours, by number
+        self.asks_from = -math.inf  # until then it makes only ordinary calls
         self._owner = owner
         self._reset_token = agreement.reset_token
         self._unconfirmed: Sequence[bytes] = ()  # our FINISH, until we know that it arrived
@@ -109,6 +116,11 @@ class Link:
     @property
     def idle(self) -> bool:
         return not (self.streams.channels or self.streams.pending or self.awaits_ack)
+
+    @property
+    def is_healthy(self) -> bool:
+        """Whether the peer has confirmed the link, and is not late with anything."""
+        return not (self._unconfirmed or self.connection.recovery.timeouts or self.has_expired())
 
     @property
     def is_forwarded(self) -> bool:
@@ -160,8 +172,11 @@ class Link:
         if self._receiving or self.error or self.has_expired():
             return
         now = trio.current_time()
-        self._send(self.connection.poll(now))
-        deadline = min(self.connection.deadline(), self._keepalive_time())
+        connection = self.connection
+        self._send(connection.poll(now))
+        deadline = connection.deadline()
+        if not connection.recovery.waiting:
+            deadline = min(deadline, self._keepalive_time())
         if deadline < self._alarm:
             self._alarm = deadline
             self._owner.world.timers.call_at(deadline, self._on_alarm, deadline)

@@ -1,6 +1,5 @@
 """The answering side of calls and streams: admitting a request, and running its handler."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -80,7 +79,7 @@ class Server:
             link.streams.keep(channel, weigh(body, meter))
         request, stream = codec.decode(body, method.request), Stream(link, channel)
         outcome = handler(link.remote if isinstance(method, Method) else stream, request)
-        if inspect.isawaitable(outcome):
+        if hasattr(outcome, "__await__"):
             run = self._run
             self._nursery.start_soon(run, link, channel, stream, method, outcome, name=method.name)
         else:

@@ -110,7 +110,7 @@ class Stream:
             raise channel.error
         if messages and channel.outbox.closed:
             raise trio.ClosedResourceError("the stream's last message has been sent")
-        if any(len(message) > MAX_MESSAGE for message in messages):
+        if messages and max(map(len, messages)) > MAX_MESSAGE:
             raise TooLarge(f"a message is at most {MAX_MESSAGE:,} bytes")
         unsent = len(channel.outbox.unsent)
         for message in messages:

@@ -1,6 +1,6 @@
 """Sorts the datagrams that arrive to links and handshakes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import trio
 
@@ -15,6 +15,7 @@ from ringway_overlay.link.gate import Gate
 from ringway_overlay.link.greeting import Greeter
 from ringway_overlay.link.link import Link, Owner
 from ringway_overlay.link.punching import Punching
+from ringway_overlay.link.questions import Questions
 from ringway_overlay.link.roaming import Roaming
 from ringway_overlay.link.table import LinkTable
 from ringway_overlay.link.trials import Challenge, Echo, Invitation, read_probe
@@ -24,7 +25,7 @@ Datagrams = Sequence[tuple[bytes, Way]]
 
 _PACKET = int(Kind.PACKET)
 _WRAPPERS = frozenset({Kind.FORWARD, Kind.FORWARDED})
-_SEALED = _WRAPPERS | {_PACKET, Kind.PATH}
+_SEALED = _WRAPPERS | {_PACKET, Kind.PATH, Kind.QUESTION, Kind.ANSWER}
 
 
 class Switchboard:
@@ -38,6 +39,7 @@ class Switchboard:
         forwarding: Forwarding,
         roaming: Roaming,
         callbacks: Callbacks,
+        questions: Questions,
     ) -> None:
         self.closed = False
         self.last_forgot = trio.current_time()  # a new process has just forgotten every link
@@ -49,13 +51,15 @@ class Switchboard:
         self._roaming = roaming
         self._punching = Punching(owner, greeter, roaming, forwarding)
         self._callbacks = callbacks
+        self._questions = questions
         self._traffic = owner.traffic
         self._transmit = owner.transmit
         self._unwrapped: list[tuple[bytes, Way]] = []
 
     def receive(self, batch: Datagrams) -> None:
         self._traffic.datagrams_received += len(batch)
-        self._traffic.bytes_received += sum(len(datagram) for datagram, _ in batch)
+        for datagram, _ in batch:
+            self._traffic.bytes_received += len(datagram)
         self.sort(batch)
 
     def sort(self, batch: Datagrams) -> None:
@@ -65,9 +69,9 @@ class Switchboard:
             for link in self._sort(unwrapped):
                 self._punching.on_forwarded(link)
 
-    def _sort(self, batch: Datagrams) -> dict[Link, None]:
+    def _sort(self, batch: Datagrams) -> Iterable[Link]:
         now = trio.current_time()
-        touched: dict[Link, None] = {}
+        touched: dict[Link, bool] = {}  # and whether by a packet
         for datagram, source in batch:
             try:
                 link = self._links.by_link_id.get(datagram[1:BODY])
@@ -77,12 +81,13 @@ class Switchboard:
                 elif (meter := link.streams.meter) and now < meter.muted_until:
                     self._traffic.throttled += 1
                 else:
-                    touched[link] = None
+                    touched[link] = datagram[0] == _PACKET or touched.get(link, False)
                     self._on_sealed(link, datagram, source, now)
             except (Malformed, Denied) as error:
                 self._traffic.count(error)
-        for link in touched:
-            link.flush()
+        for link, may_have_more_to_send in touched.items():
+            if may_have_more_to_send:
+                link.flush()
         return touched
 
     def _on_sealed(self, link: Link, datagram: bytes, source: Way, now: float) -> None:
@@ -111,7 +116,11 @@ class Switchboard:
 
     def _on_errand(self, link: Link, kind: int, content: bytes, source: Way) -> None:
         """What is sealed like a packet, but is no part of the link's streams."""
-        if kind == Kind.FORWARD:
+        if kind == Kind.QUESTION:
+            self._questions.on_question(link, content)
+        elif kind == Kind.ANSWER:
+            self._questions.on_answer(link, content)
+        elif kind == Kind.FORWARD:
             self._forwarding.on_forward(link, content)
         elif kind == Kind.FORWARDED:
             self._unwrapped.append(self._forwarding.on_forwarded(link, content))

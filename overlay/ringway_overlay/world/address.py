@@ -36,6 +36,7 @@ def is_numeric(host: str) -> bool:
     return _ip(host) is not None
 
 
+@functools.lru_cache(maxsize=4096)
 def is_loopback(host: str) -> bool:
     ip = _ip(host)
     return ip.is_loopback if ip else host == "localhost"

@@ -115,15 +115,21 @@ class UdpPort:
         with contextlib.suppress(trio.ClosedResourceError):
             while not self._closed:
                 await trio.lowlevel.wait_readable(udp)
-                batch: list[tuple[bytes, Address]] = []
-                with contextlib.suppress(OSError):  # drained
-                    while len(batch) < _BATCH:
-                        if pins:
-                            batch.append(pinning.receive(udp, _LARGEST))
-                        else:
-                            datagram, source = udp.recvfrom(_LARGEST)
-                            batch.append((datagram, source[:2]))
-                self._receiver(batch)
+                self._receiver(_drain(udp, pins))
+
+
+def _drain(udp: socket.socket, pins: bool) -> list[tuple[bytes, Address]]:
+    batch: list[tuple[bytes, Address]] = []
+    try:
+        while len(batch) < _BATCH:
+            if pins:
+                batch.append(pinning.receive(udp, _LARGEST))
+            else:
+                datagram, source = udp.recvfrom(_LARGEST)
+                batch.append((datagram, source[:2]))
+    except OSError:
+        pass  # nothing more has come
+    return batch
 
 
 def _source_toward(family: socket.AddressFamily, host: str) -> str | None:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import trio
 import trio.testing
 
-from ringway_overlay import codec
 from ringway_overlay.access import CLIENT, HOST, MEMBER, Credentials, Network, Trust
 from ringway_overlay.identity import Identity
 from ringway_overlay.link import MAX_MESSAGE, Method, StreamMethod, open_endpoint
 from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
 from ringway_overlay.world.replay import simulate
 
@@ -68,7 +68,7 @@ class Peer:
     async def send_packet(self, other, content):
         """Seal anything at all, as a member that breaks the protocol could."""
         link = await self.endpoint.connect(other.contact)
-        plaintext = content if isinstance(content, bytes) else codec.encode([content])
+        plaintext = content if isinstance(content, bytes) else pack([content])
         packet = link.connection._sealer.seal(plaintext, trio.current_time())
         self.endpoint.transmit(packet, link.address)
 

@@ -6,6 +6,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.link.buffers import INITIAL_CREDIT
 from ringway_overlay.link.frames import Abort, Ack, Credit, Data, Ping
 from ringway_overlay.link.multiplexer import MAX_STREAMS
+from ringway_overlay.packing import pack
 from tests.overlay.link.support import ROUND_TRIP, scenario
 
 
@@ -88,7 +89,7 @@ async def test_a_malformed_request_is_counted_and_the_link_lives_on(net, data):
 async def test_unknown_fields_of_frames_and_packets_are_ignored(net):
     a, b = await net.linked_hosts()
     frame = [2, 100, 0, framed(b"echo", codec.encode("hi")), True, "novelty"]
-    await a.send_packet(b, codec.encode([[frame], "novelty"]))
+    await a.send_packet(b, pack([[frame], "novelty"]))
     await trio.sleep(ROUND_TRIP)
     assert (b.ran, b.traffic.malformed) == (["hi"], 0)
 

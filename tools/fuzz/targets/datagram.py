@@ -21,12 +21,13 @@ from ringway_overlay.link import Endpoint, Method, Remote, Stream, StreamMethod,
 from ringway_overlay.link.datagrams import MAC_SIZE, Kind
 from ringway_overlay.link.frames import Abort, Ack, Close, Credit, Data, Frame, Packet, Ping
 from ringway_overlay.link.trials import NONCE_SIZE, Challenge, Invitation
+from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
 from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import SimulatedWorld
 
-_ECHO = Method("echo", bytes, bytes, right=MEMBER)
-_SLOW = Method("slow", int, bytes, right=MEMBER, idempotent=True)
+_ECHO = Method("echo", bytes, bytes, right=MEMBER, repeatable=True)
+_SLOW = Method("slow", int, bytes, right=MEMBER, idempotent=True, repeatable=True)
 _MIRROR = StreamMethod("mirror", bytes, right=MEMBER)
 _RECITE = StreamMethod("recite, which only slices may name", bytes, right=MEMBER)
 
@@ -63,9 +64,13 @@ class Step(IntEnum):
     FORWARDED = 15
     ROUND = 16  # a datagram that the victim is to forward to the puppet
     MOVE = 17
+    QUESTION = 18  # its plaintext
+    ANSWER = 19
 
 
-_ERRANDS = {Step.PATH: Kind.PATH, Step.FORWARD: Kind.FORWARD, Step.FORWARDED: Kind.FORWARDED}
+_ERRANDS = {
+    Step[name]: Kind[name] for name in ("PATH", "FORWARD", "FORWARDED", "QUESTION", "ANSWER")
+}
 
 
 def run(data: bytes) -> None:
@@ -122,7 +127,7 @@ async def _act(puppet: Puppet, step: Step, payload: bytes) -> None:
             start = min(payload[0], len(_POEM))
             stream, stop = _POEM_STREAM + puppet.session.first_stream, start + payload[1]
             puppet.send_packet(_packet(Data(stream, start, _POEM[start:stop], stop >= len(_POEM))))
-        case Step.PATH | Step.FORWARD | Step.FORWARDED:
+        case _ if step in _ERRANDS:
             puppet.send_packet(payload, kind=_ERRANDS[step])
         case Step.ROUND:
             puppet.send_packet(bytes(cast.A_CLIENT.identity.id) + payload, kind=Kind.FORWARD)
@@ -135,7 +140,7 @@ async def _act(puppet: Puppet, step: Step, payload: bytes) -> None:
 
 
 def _spares_poem(plaintext: bytes) -> bool:
-    packet = round_trip.decode(plaintext, Packet)
+    packet = round_trip.unpack(plaintext, Packet)
     frames = [] if packet is round_trip.REFUSED else packet.frames
     return not any(isinstance(f, Data) and f.stream // 2 == _POEM_STREAM // 2 for f in frames)
 
@@ -171,7 +176,7 @@ async def _check_poem(stream: Stream, _: bytes) -> None:
 
 
 def _packet(*frames: Frame) -> bytes:
-    return codec.encode(Packet(list(frames)))
+    return pack(Packet(list(frames)))
 
 
 def _sealed(*frames: Frame) -> parts.Part:
@@ -212,6 +217,8 @@ def seeds() -> Iterator[bytes]:
         [challenge, (Step.MOVE, b""), _sealed(Ping()), wait, invitation],
         [(Step.ROUND, bytes([Kind.HELLO])), (Step.ROUND, bytes(99)), (Step.FORWARD, peer)],
         [as_host, challenge, *((Step.FORWARDED, peer + bytes([kind]) * 40) for kind in Kind)],
+        [as_host, *((Step.QUESTION, pack(q)) for q in ((1, b"echo", b"hi"), (2, b"slow", 9)))],
+        [as_host, _sealed(Ping()), call, (Step.ANSWER, pack((0, b"hi"))), call, wait],
         [_sealed(Ping()), _sealed(Close("left")), _sealed(Ping())],
     ]
     return (parts.join(*script) for script in scripts)

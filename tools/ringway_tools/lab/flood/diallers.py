@@ -22,12 +22,13 @@ from ringway_overlay.link.datagrams import (
 from ringway_overlay.link.frames import Data, Packet
 from ringway_overlay.link.greeting import Greeter, Greeting
 from ringway_overlay.link.switchboard import Datagrams
+from ringway_overlay.packing import pack
 from ringway_overlay.world import parse_address
 from ringway_overlay.world.simulated import Machine, SimulatedProcess
 from ringway_tools.lab.flood.rogue import Rogue, framed
 
 _PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
-_OPENING = codec.encode(Packet([Data(0, 0, framed(GET.name.encode()))]))
+_OPENING = pack(Packet([Data(0, 0, framed(GET.name.encode()))]))
 
 
 class _Unvarying(SimulatedProcess):
