@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from ringway.testing.deliveries.history import Moment
-from ringway.testing.history.record import Read, Record, Span, Write
+from ringway.testing.history.record import Read, Record, Write
 from ringway.testing.history.verdict import judge
+from ringway.testing.moments import Moment, Span
 
 
 class Story:

@@ -17,7 +17,7 @@ from ringway_tools.cli.root import ringway
 from ringway_tools.lab.setup import Setup, run
 from ringway_tools.lab.store.convergence import differences
 from ringway_tools.lab.store.disks import Disks
-from ringway_tools.lab.store.ordeal import Ordeal
+from ringway_tools.lab.store.ordeal import StoreOrdeal
 from ringway_tools.lab.store.replacement import Replacement
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import connection_of, holders
@@ -28,14 +28,14 @@ def lab(command):
 
 
 def test_the_promises_hold_through_five_faults_while_certificates_are_reaped():
-    row = run(Setup("sim", "kademlia", {}, 12, seed=1), Ordeal(operations=300, strikes=5))
+    row = run(Setup("sim", "kademlia", {}, 12, seed=1), StoreOrdeal(operations=300, strikes=5))
     assert (row["faults"], len(row["struck"])) == ([], 5)
     assert min(row["during_faults"], row["fresh_reads"], row["shards_reaped"]) > 0
 
 
 @pytest.mark.parametrize(("seed", "overlay"), list(enumerate(["chord", "pastry", "can"])))
 def test_they_hold_on_the_other_overlays(seed, overlay):
-    row = run(Setup("sim", overlay, {}, 5, seed), Ordeal(operations=100, strikes=2))
+    row = run(Setup("sim", overlay, {}, 5, seed), StoreOrdeal(operations=100, strikes=2))
     assert row["faults"] == []
 
 
@@ -113,4 +113,4 @@ async def test_a_delete_that_was_reaped_before_it_returned_had_its_quorum(swarm)
 
     history.on_stored.insert(0, reap_all)
     assert await bucket.delete("k")
-    assert not disks.short_quorums
+    assert not disks.faults

@@ -10,20 +10,27 @@ import trio
 import trio._core._run as scheduler
 import trio.testing
 
-from ringway_overlay.world.simulated import Conditions, SimulatedWorld
+from ringway_overlay.world.simulated import TICK, Conditions, SimulatedWorld
 from ringway_overlay.world.tasks import open_background
 
 T = TypeVar("T")
 
 
-def simulate(main: Callable[[SimulatedWorld], Awaitable[T]], seed: int = 0, **conditions: Any) -> T:
+def simulate(
+    main: Callable[[SimulatedWorld], Awaitable[T]],
+    seed: int = 0,
+    *,
+    tick: float = TICK,
+    **conditions: Any,
+) -> T:
     """Run `main(world)` in virtual time, and return what it returns.
 
-    The keywords are the fields of `Conditions`: `loss=0.05`, `latency=0.05` and so on.
+    Deliveries and timers are rounded up to a `tick`, and a longer one takes less processor time.
+    Other keywords are the fields of `Conditions`: `loss=0.05`, `latency=0.05` and so on.
     """
 
     async def run() -> T:
-        world = SimulatedWorld(seed, Conditions(**conditions))
+        world = SimulatedWorld(seed, Conditions(**conditions), tick)
         async with open_background() as nursery:
             nursery.start_soon(world.timers.run)
             return await main(world)

@@ -20,7 +20,9 @@ from ringway_overlay.world.machine import Machine, SimulatedProcess
 from ringway_overlay.world.nat import Nat
 from ringway_overlay.world.timers import Timers
 
-__all__ = ["Conditions", "Machine", "SimulatedProcess", "SimulatedWorld"]
+__all__ = ["TICK", "Conditions", "Machine", "SimulatedProcess", "SimulatedWorld"]
+
+TICK = 0.002
 
 _MEAN_DISTANCE = 0.5214  # between two random points of a unit square
 
@@ -41,7 +43,7 @@ class Conditions:
 
 
 class SimulatedWorld:
-    def __init__(self, seed: int, conditions: Conditions, tick: float = 0.002) -> None:
+    def __init__(self, seed: int, conditions: Conditions, tick: float = TICK) -> None:
         self.conditions = conditions
         self.random = Random(seed)
         self.timers = Timers(tick)

@@ -3,37 +3,29 @@
 twice     a call to an at-most-once service ran more than once
 phantom   a call ran, though its error said that it had not
 wrong     a reply is not that of a run of its own call
-failed    an idempotent call failed, though some server was up at each moment of it
+failed    an idempotent call failed, though some server was up and in touch at each moment of it
 """
 
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import trio
 
 from ringway.calls import CONCURRENCY, OutcomeUnknown
 from ringway.peer import Peer
+from ringway.testing.moments import Outage, Span, during, now
 from ringway_overlay.errors import Denied, Error, Unavailable
 
 FAULTS = ("twice", "phantom", "wrong", "failed")
 
 
 @dataclass
-class _Period:
-    began: float = field(default_factory=trio.current_time)
-    ended: float = math.inf
-
-    def end(self) -> None:
-        self.ended = min(self.ended, trio.current_time())
-
-
-@dataclass
 class RecordedCall:
     name: str
     caller: Peer
-    period: _Period = field(default_factory=_Period)
+    period: Span = field(default_factory=Span)
     runs: int = 0
     succeeded: bool = False
     reply: object = None
@@ -46,8 +38,8 @@ class Executions:
     def __init__(self) -> None:
         self.calls: list[RecordedCall] = []
         self._idempotent: dict[str, bool] = {}
-        self._servers: list[tuple[str, Peer, _Period]] = []
-        self._outages: list[_Period] = []
+        self._servers: list[tuple[str, Peer, Span]] = []
+        self._outages: list[Outage] = []
         self._stopped: dict[Peer, float] = {}
 
     @contextlib.asynccontextmanager
@@ -69,11 +61,11 @@ class Executions:
 
         self._idempotent[name] = idempotent
         async with peer.serve(name, handler, idempotent=idempotent, concurrency=concurrency):
-            self._servers.append((name, peer, period := _Period()))
+            self._servers.append((name, peer, period := Span()))
             try:
                 yield
             finally:
-                period.end()
+                period.ended = now()
 
     async def call(self, peer: Peer, name: str, *, timeout: float | None = None) -> bool:
         """Whether it succeeded. The timeout must leave room for the work and for retries."""
@@ -83,26 +75,24 @@ class Executions:
             call.succeeded = True
         except (Unavailable, Denied) as error:
             call.error = error
-        call.period.end()
+        call.period.ended = now()
         return call.succeeded
 
     def stopped(self, peer: Peer) -> None:
         """It has crashed, left, or lost its capability."""
         self._stopped.setdefault(peer, trio.current_time())
 
-    @contextlib.contextmanager
-    def outage(self) -> Iterator[None]:
-        """Around a time in which servers may be out of reach, as in a partition."""
-        self._outages.append(period := _Period())
-        try:
-            yield
-        finally:
-            period.end()
+    def outage(self, cut_off: Iterable[Peer]) -> contextlib.AbstractContextManager[None]:
+        """Around a time in which these may be out of touch with the others, or be paused."""
+        return during(Outage(frozenset(peer.id for peer in cut_off)), self._outages)
 
     def faults(self) -> list[tuple[str, str]]:
         """Each with its kind, which is one of `FAULTS`."""
         return [
-            (kind, f"call {number} to {call.name}, made at {call.period.began:.3f} s, {detail}")
+            (
+                kind,
+                f"call {number} to {call.name}, made at {call.period.began.time:.3f} s, {detail}",
+            )
             for number, call in enumerate(self.calls)
             for kind, detail in self._faults_of(number, call)
         ]
@@ -119,14 +109,13 @@ class Executions:
             yield "failed", f"raised {call.error!r}"
 
     def _had_every_chance(self, call: RecordedCall) -> bool:
-        began, ended = call.period.began, call.period.ended
-        if self._stopped.get(call.caller, math.inf) <= ended:
-            return False
-        if any(each.began <= ended and began <= each.ended for each in self._outages):
+        began, ended = call.period.began.time, call.period.ended.time
+        cut_off = {id for o in self._outages if o.overlaps(call.period) for id in o.cut_off}
+        if call.caller.id in cut_off or self._stopped.get(call.caller, math.inf) <= ended:
             return False
         served_until = began
         for name, peer, period in self._servers:  # in the order in which they began
-            if name == call.name and period.began <= served_until:
-                end = min(period.ended, self._stopped.get(peer, math.inf))
+            if name == call.name and peer.id not in cut_off and period.began.time <= served_until:
+                end = min(period.ended.time, self._stopped.get(peer, math.inf))
                 served_until = max(served_until, end)
         return served_until > ended

@@ -1,13 +1,13 @@
 """A peer in a task of its own, which can be paused, crashed or asked to leave."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from ringway.peer import Peer
 from ringway_overlay.errors import Error
-from ringway_overlay.world import World
+from ringway_overlay.world import World, open_background
 from ringway_overlay.world.replay import Pause
 
 OpenWorld = contextlib.AbstractAsyncContextManager[World]
@@ -17,6 +17,7 @@ OpenPeer = Callable[[World], contextlib.AbstractAsyncContextManager[Peer]]
 class Runner:
     peer: Peer
     _task: trio.lowlevel.Task
+    _programs: trio.Nursery
 
     def __init__(self) -> None:
         self._world: World | None = None
@@ -32,6 +33,27 @@ class Runner:
         runner = cls()
         await nursery.start(runner._run, world, peer)
         return runner
+
+    async def run(self, program: Callable[[], Awaitable[object]]) -> None:
+        """As if in the peer's process, so that it is paused with it, and ends with it."""
+        scope, ended, errors = trio.CancelScope(), trio.Event(), list[Exception]()
+
+        async def beside_peer() -> None:
+            try:
+                with scope:
+                    await program()
+            except Exception as error:  # noqa: BLE001 - it is raised to the caller
+                errors.append(error)
+            finally:
+                ended.set()
+
+        self._programs.start_soon(beside_peer)
+        try:
+            await ended.wait()
+        finally:
+            scope.cancel()
+        if errors:
+            raise errors[0]
 
     def pause(self) -> None:
         self._pause = self._pause or Pause(self._task)
@@ -64,7 +86,11 @@ class Runner:
         self._task = trio.lowlevel.current_task()
         try:
             with self._scope:
-                async with world as self._world, peer(self._world) as self.peer:
+                async with (
+                    world as self._world,
+                    peer(self._world) as self.peer,
+                    open_background() as self._programs,
+                ):
                     task_status.started()
                     await self._leave.wait()
         except Error as error:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 import trio
@@ -78,6 +78,10 @@ class Swarm:
             parsed = Ticket.parse(ticket)
             credentials, contacts = self._redeem(parsed), list(parsed.contacts)
         return await self._start(_Member(self._new_site(nat), credentials, None, contacts))
+
+    async def run(self, peer: Peer, program: Callable[[Peer], Awaitable[object]]) -> None:
+        """Run `program(peer)` as if in its process: a pause holds it up, and a crash ends it."""
+        await self._runner(peer).run(functools.partial(program, peer))
 
     async def kill(self, *peers: Peer) -> None:
         """Crash hosts or clients, all at the same instant."""

@@ -7,6 +7,7 @@ from ringway_tools.arguments import duration
 from ringway_tools.cli import (
     lab_calls,
     lab_costs,
+    lab_faults,
     lab_flood,
     lab_gossip,
     lab_mailbox,
@@ -45,6 +46,7 @@ _warmup_option = click.option(
         lab_mailbox.mailbox,
         lab_calls.calls,
         lab_revocation.revocation,
+        lab_faults.faults,
         lab_flood.flood,
     ],
     context_settings={"show_default": True},

@@ -6,11 +6,24 @@ from typing import Any
 
 import click
 
+from ringway import BadInput
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.cli.lab_runs import Lab
 from ringway_tools.cli.lab_values import several, size, writable
 from ringway_tools.cli.options import json_option, set_option
-from ringway_tools.lab.setup import Experiment
+from ringway_tools.lab.setup import Experiment, Setup
+from ringway_tools.lab.store.tables import COPIES
+
+strikes_option = click.option(
+    "--strikes", type=click.IntRange(0, 1000), default=5, metavar="N", help="Of faults."
+)
+
+
+def require_copies(setup: Setup) -> None:
+    if setup.peers < COPIES:
+        raise BadInput(
+            f"this workload needs --peers {COPIES} or more, for a host to hold each copy"
+        )
 
 
 def lab_options(

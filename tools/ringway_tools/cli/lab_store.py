@@ -2,19 +2,17 @@
 
 import click
 
-from ringway import BadInput
-from ringway_tools.cli.lab_options import lab_options
+from ringway_tools.cli.lab_options import lab_options, require_copies, strikes_option
 from ringway_tools.cli.lab_values import period
 from ringway_tools.lab.setup import Experiment, Setup
-from ringway_tools.lab.store.ordeal import Ordeal
+from ringway_tools.lab.store.ordeal import StoreOrdeal
 from ringway_tools.lab.store.replacement import Replacement
-from ringway_tools.lab.store.tables import COPIES
 
 
 @click.command()
 @lab_options("sim", "udp", peers=12)
 @click.option("--operations", type=click.IntRange(1, 10_000), default=300, metavar="N")
-@click.option("--strikes", type=click.IntRange(0, 1000), default=5, metavar="N", help="Of faults.")
+@strikes_option
 @click.option(
     "--replace-every",
     type=period,
@@ -32,8 +30,5 @@ def store(
     Faults are drawn from loss, partitions, crashes, restarts, wiped disks and skewed clocks.
     On UDP there is no loss and no skew.
     """
-    if setup.peers < COPIES:
-        raise BadInput(
-            f"this workload needs --peers {COPIES} or more, for a host to hold each copy"
-        )
-    return [Replacement(replace_every, keys) if replace_every else Ordeal(operations, strikes)]
+    require_copies(setup)
+    return [Replacement(replace_every, keys) if replace_every else StoreOrdeal(operations, strikes)]

@@ -3,26 +3,26 @@
 import contextlib
 from collections import Counter
 from dataclasses import dataclass
+from random import Random
 
 import trio
 
 from ringway import OutcomeUnknown, Peer, Unavailable
 from ringway.testing import Executions
-from ringway.testing.executions import FAULTS, RecordedCall
+from ringway.testing.executions import FAULTS
 from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.lab.ordeal.referee import VIOLATIONS, Referee
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 
 _SERVERS = 3
 
-_ONCE, _AGAIN = "lab.once", "lab.again"
+NAMES = _ONCE, _AGAIN = "lab.once", "lab.again"
 _CALLERS = 4
 _PERIOD = 0.2  # between calls, on average
 _LONGEST_WORK = 2.0
 _CONCURRENCY = 4  # so few that calls queue after a crash
 _TIMEOUT = 120.0
-_LEAST_SUCCESS = 0.7
-_FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Calling(Experiment):
             Figure("idempotent_succeeded", "Idempotent calls that succeeded", "share"),
             Figure("rerun", "Idempotent calls that ran again", "count", plotted=False),
             Figure("slowest_s", "The slowest idempotent call (s)"),
-            Figure("violations", "Violations of the promise", "count"),
+            VIOLATIONS,
         ),
     )
 
@@ -82,7 +82,7 @@ class _Fleet:
         while True:
             with contextlib.suppress(Unavailable):  # joining can fail under heavy loss
                 peer = await (self._swarm.add() if self._recruited % 2 else self._swarm.client())
-                await self._nursery.start(self._serve, peer)
+                await self._nursery.start(serve, self._executions, self._random, peer)
                 self._serving.append(peer)
                 return
 
@@ -95,36 +95,39 @@ class _Fleet:
             await self._swarm.kill(victim)
             await self.recruit()
 
-    async def _serve(self, peer: Peer, task_status: trio.TaskStatus[None]) -> None:
-        serve = self._executions.serve
-        async with (
-            serve(peer, _ONCE, self._work, concurrency=_CONCURRENCY),
-            serve(peer, _AGAIN, self._work, concurrency=_CONCURRENCY, idempotent=True),
-        ):
-            task_status.started()
-            await trio.sleep_forever()
 
-    async def _work(self) -> None:
-        await trio.sleep(self._random.uniform(0, _LONGEST_WORK))
+async def serve(
+    executions: Executions,
+    random: Random,
+    peer: Peer,
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Both names, until cancelled."""
+
+    async def work() -> None:
+        await trio.sleep(random.uniform(0, _LONGEST_WORK))
+
+    async with (
+        executions.serve(peer, _ONCE, work, concurrency=_CONCURRENCY),
+        executions.serve(peer, _AGAIN, work, concurrency=_CONCURRENCY, idempotent=True),
+    ):
+        task_status.started()
+        await trio.sleep_forever()
 
 
 def _figures(executions: Executions) -> Row:
     once, again = ([c for c in executions.calls if c.name == name] for name in (_ONCE, _AGAIN))
     kinds = Counter(kind for kind, _ in executions.faults())
-    faults = [f"{kind}: {detail}" for kind, detail in executions.faults()]
-    if _succeeded(once) < _LEAST_SUCCESS:
-        faults.append(f"unavailable: only {_succeeded(once):.0%} of at-most-once calls succeeded")
+    referee = Referee()
+    referee.note_all(executions.faults())
     return {
-        "once_succeeded": _succeeded(once),
+        "once_succeeded": referee.require_success(sum(call.succeeded for call in once), len(once)),
         "unknown": sum(isinstance(call.error, OutcomeUnknown) for call in once),
-        "idempotent_succeeded": _succeeded(again),
+        "idempotent_succeeded": round(sum(call.succeeded for call in again) / len(again), 4),
         "rerun": sum(call.runs > 1 for call in again),
-        "slowest_s": round(max(call.period.ended - call.period.began for call in again), 2),
+        "slowest_s": round(
+            max(call.period.ended.time - call.period.began.time for call in again), 2
+        ),
         **{kind: kinds[kind] for kind in FAULTS},
-        "violations": len(faults),
-        "faults": faults[:_FAULTS_SHOWN],
+        **referee.conclude(),
     }
-
-
-def _succeeded(calls: list[RecordedCall]) -> float:
-    return round(sum(call.succeeded for call in calls) / len(calls), 4)

@@ -87,6 +87,11 @@ class Revoking(Experiment):
         }
 
 
+def through(host: Peer, ticket: str) -> str:
+    """The same ticket, with no other way in."""
+    return replace(Ticket.parse(ticket), contacts=host.addresses).encode()
+
+
 async def _publish(peer: Peer) -> None:
     while True:
         await peer.publish("quakes.us", {"mag": 6})
@@ -113,9 +118,8 @@ async def _admitted(swarm: Swarm, tickets: list[str], when: str) -> list[str]:
     faults = []
 
     async def try_ticket(ticket: str) -> None:
-        parsed = Ticket.parse(ticket)
         try:
-            await swarm.client(replace(parsed, contacts=swarm.peers[0].addresses).encode())
+            await swarm.client(through(swarm.peers[0], ticket))
         except Denied:
             return
         faults.append(f"a revoked ticket got in {when}")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import traceback
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import metadata
@@ -11,6 +12,7 @@ from typing import ClassVar
 import trio
 
 from ringway.testing import SimulatedWorld, Swarm, Trees, open_swarm, simulate
+from ringway_overlay.world.simulated import TICK
 from ringway_tools.lab.view import Row, View
 from ringway_tools.limits import allow_many_sockets
 
@@ -18,6 +20,8 @@ LATENCY = 0.05  # the mean one-way delay in simulation, as in the Chord paper
 
 # A swarm's objects live long, and at Python's default the collector takes a sixth of the time.
 _COLLECT_EVERY = 100_000
+
+_FRAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Experiment(ABC):
     """
 
     view: ClassVar[View]
+    tick: ClassVar[float] = TICK  # one that times nothing can afford a longer one
+    blames_peers: ClassVar[bool] = False  # for an exception, which is then a violation too
 
     @property
     def trees(self) -> Trees:
@@ -65,10 +71,18 @@ def run(setup: Setup, experiment: Experiment) -> Row:
             return await experiment.measure(Bench(swarm, world, Random(setup.seed)))
 
     gc.set_threshold(_COLLECT_EVERY)
-    if setup.on == "sim":
-        return labelled(setup, experiment, simulate(main, seed=setup.seed, latency=LATENCY))
-    allow_many_sockets()
-    return labelled(setup, experiment, trio.run(main, None))
+    try:
+        if setup.on == "sim":
+            figures = simulate(main, seed=setup.seed, tick=experiment.tick, latency=LATENCY)
+        else:
+            allow_many_sockets()
+            figures = trio.run(main, None)
+    except Exception as error:
+        if not experiment.blames_peers:
+            raise
+        trace = "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN)).rstrip()
+        figures = {"violations": 1, "faults": [f"raised: {trace}"]}
+    return labelled(setup, experiment, figures)
 
 
 def labelled(setup: Setup, experiment: Experiment, figures: Row) -> Row:

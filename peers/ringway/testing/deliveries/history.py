@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ringway.content import Selector
 from ringway.pubsub import Event, Missed
+from ringway.testing.moments import NEVER, Moment, Outage
 from ringway_overlay.identity import Id
 
 SERIAL_SIZE = 8  # an event's data starts with a number of ours, so that `seq` need not be trusted
@@ -30,14 +31,6 @@ class Party(Outlet, Protocol):
     def subscribe(self, pattern: str, where: str | None) -> AbstractAsyncContextManager[Inlet]: ...
 
     async def flush(self) -> None: ...
-
-
-class Moment(NamedTuple):
-    time: float
-    step: int  # much can happen in one virtual instant
-
-
-NEVER = Moment(math.inf, 0)
 
 
 @dataclass(eq=False)
@@ -69,3 +62,4 @@ class History:
     publications: dict[bytes, Publication] = field(default_factory=dict)  # by serial
     readings: list[Reading] = field(default_factory=list)
     crashes: dict[Party, float] = field(default_factory=dict)
+    outages: list[Outage] = field(default_factory=list)

@@ -1,9 +1,8 @@
 """Publishing and reading on a test's behalf, and keeping the history of it."""
 
 import contextlib
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import trio
@@ -13,18 +12,18 @@ from ringway.pubsub import Missed
 from ringway.testing.deliveries.history import (
     SERIAL_SIZE,
     History,
-    Moment,
     Outlet,
     Party,
     Publication,
     Reading,
 )
 from ringway.testing.deliveries.verdict import Verdict, judge
+from ringway.testing.moments import Outage, during, now
 from ringway_overlay.errors import Error
 
 
 class Deliveries:
-    """Publish, flush and read through this, tell it of crashes, and ask for its `verdict`.
+    """Publish, flush and read through this, tell it of crashes and outages, and get a `verdict`.
 
     A call that raises one of Ringway's errors is counted in `errors`, and returns.
     """
@@ -34,7 +33,6 @@ class Deliveries:
         self.errors: Counter[tuple[str, str]] = Counter()  # by call and message
         self._history = History()
         self._unflushed: dict[Party, list[Publication]] = defaultdict(list)
-        self._steps = itertools.count()
 
     async def publish(
         self,
@@ -47,17 +45,17 @@ class Deliveries:
     ) -> None:
         """Publish an event with so many bytes of data, perhaps through an advertisement."""
         serial = len(self._history.publications).to_bytes(SERIAL_SIZE)
-        event = Publication(peer, subject, dict(attributes), serial.ljust(size), self._now())
+        event = Publication(peer, subject, dict(attributes), serial.ljust(size), now())
         self._history.publications[serial] = event
         with self.attempt(peer, "publish"):
             await (through or peer).publish(subject, attributes, event.data)
-            event.returned = self._now()
+            event.returned = now()
             self._unflushed[peer].append(event)
             self.published += 1
 
     async def flush(self, peer: Party) -> bool:
         """Return whether it succeeded."""
-        began = self._now()
+        began = now()
         with self.attempt(peer, "flush"):
             await peer.flush()
             waiting = self._unflushed[peer]
@@ -75,13 +73,13 @@ class Deliveries:
         task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     ) -> None:
         """Subscribe, and read until cancelled. It has started once `subscribe` is entered."""
-        reading = Reading(peer, Selector.parse(pattern, where), self._now())
+        reading = Reading(peer, Selector.parse(pattern, where), now())
         self._history.readings.append(reading)
         async with contextlib.AsyncExitStack() as stack:
             events = None
             with self.attempt(peer, "subscribe"):
                 events = await stack.enter_async_context(peer.subscribe(pattern, where))
-                reading.entered = self._now()
+                reading.entered = now()
             task_status.started()
             with self.attempt(peer, "receive"):
                 while events is not None:
@@ -104,9 +102,10 @@ class Deliveries:
         """Call this just before `swarm.kill`."""
         self._history.crashes |= dict.fromkeys(peers, trio.current_time())
 
+    def outage(self, cut_off: Iterable[Party]) -> contextlib.AbstractContextManager[None]:
+        """Around a time in which these may be out of touch with the others, or be paused."""
+        return during(Outage(frozenset(peer.id for peer in cut_off)), self._history.outages)
+
     def verdict(self) -> Verdict:
         """Flush first: an event that is still on its way counts as lost."""
         return judge(self._history)
-
-    def _now(self) -> Moment:
-        return Moment(trio.current_time(), next(self._steps))

@@ -3,6 +3,9 @@
 An event is due to a subscription if it matches, and `publish` began after `subscribe` was entered.
 It is owed if both sides stayed up, or a `flush` covered it while they were up, or a later event of
 its publisher arrived. So a crash excuses only a tail that nobody vouched for.
+
+While an outage is between the two, a `flush` vouches for nothing, and `Missed` may take an event's
+place. What is owed must still arrive, or be reported so.
 """
 
 import math
@@ -11,20 +14,20 @@ from typing import NamedTuple
 
 from ringway.pubsub import Event, Missed
 from ringway.testing.deliveries.history import (
-    NEVER,
     SERIAL_SIZE,
     History,
-    Moment,
     Party,
     Publication,
     Reading,
 )
+from ringway.testing.moments import NEVER, Moment, Span
+from ringway_overlay.identity import Id
 
 FAULTS = (
     "lost",
     "repeated",
     "out_of_order",
-    "missed",  # a `Missed`, for a publisher that was up
+    "missed",  # a `Missed`, for a publisher that was up and in touch
     "unwanted",  # it does not match, predates `subscribe`, or was never published like that
     "late",  # it arrived after a `flush` that covered it had returned
 )
@@ -48,6 +51,7 @@ class Verdict:
     timings: list[Timing] = field(default_factory=list)  # of those that were made
     faults: list[Fault] = field(default_factory=list)
     missed_after_crash: int = 0  # no fault: a subscriber cannot tell a crash from an outage
+    missed_after_outage: int = 0  # nor is that
 
     @property
     def delivered(self) -> int:
@@ -64,6 +68,14 @@ def judge(history: History) -> Verdict:
     return verdict
 
 
+class _Gap(NamedTuple):
+    """A `Missed`."""
+
+    publisher: Id
+    time: float
+    newest: dict[Party, Moment]  # by then
+
+
 class _Audit:
     """Of one subscription."""
 
@@ -73,6 +85,7 @@ class _Audit:
         self._verdict = verdict
         self._received: dict[Publication, float] = {}
         self._newest: dict[Party, Moment] = {}  # when the latest that has arrived was published
+        self._gaps: list[_Gap] = []
 
     def run(self) -> None:
         for time, arrival in self._reading.arrivals:
@@ -86,7 +99,10 @@ class _Audit:
 
     def _check_missed(self, time: float, missed: Missed) -> None:
         crashes = self._history.crashes.items()
-        if any(peer.id == missed.publisher and crash <= time for peer, crash in crashes):
+        if self._were_apart(missed.publisher, self._reading.called, time):
+            self._verdict.missed_after_outage += 1
+            self._gaps.append(_Gap(missed.publisher, time, dict(self._newest)))
+        elif any(peer.id == missed.publisher and crash <= time for peer, crash in crashes):
             self._verdict.missed_after_crash += 1
         else:
             self._fault("missed", f"{missed}, at {time:.3f} s")
@@ -112,9 +128,9 @@ class _Audit:
         if (received := self._received.get(event)) is not None:
             self._verdict.expected += 1
             self._verdict.timings.append(Timing(event.began.time, received))
-            if received > event.flushed + _TIME_TO_READ:
+            if received > self._vouched(event):
                 self._fault("late", f"{_describe(event)}, flushed at {event.flushed:.3f} s")
-        elif self._is_owed(event):
+        elif self._is_owed(event) and not any(self._stands_for(g, event) for g in self._gaps):
             self._verdict.expected += 1
             self._fault("lost", _describe(event))
 
@@ -129,9 +145,24 @@ class _Audit:
         crashes, subscriber = self._history.crashes, self._reading.subscriber
         return (
             (event.publisher not in crashes and subscriber not in crashes)
-            or event.flushed + _TIME_TO_READ < crashes.get(subscriber, math.inf)
+            or self._vouched(event) < crashes.get(subscriber, math.inf)
             or self._is_overtaken(event)
         )
+
+    def _vouched(self, event: Publication) -> float:
+        """By when it had arrived, on the word of a `flush`."""
+        is_void = self._were_apart(event.publisher.id, event.began, event.flushed)
+        return math.inf if is_void else event.flushed + _TIME_TO_READ
+
+    def _stands_for(self, gap: _Gap, event: Publication) -> bool:
+        is_in_place = gap.newest.get(event.publisher, event.began) <= event.began < Moment(gap.time)
+        is_ours = gap.publisher == event.publisher.id
+        return is_ours and is_in_place and self._were_apart(gap.publisher, event.began, gap.time)
+
+    def _were_apart(self, publisher: Id, since: Moment, until: float) -> bool:
+        span, subscriber = Span(began=since, ended=Moment(until)), self._reading.subscriber.id
+        outages = self._history.outages
+        return any(o.separates(publisher, subscriber) and o.overlaps(span) for o in outages)
 
     def _is_overtaken(self, event: Publication) -> bool:
         return event.returned < self._newest.get(event.publisher, event.began)

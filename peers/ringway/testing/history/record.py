@@ -5,16 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ringway.store.names import tag_of
-from ringway.testing.deliveries.history import NEVER, Moment
-
-
-@dataclass(eq=False, kw_only=True)
-class Span:
-    began: Moment
-    ended: Moment = NEVER
-
-    def overlaps(self, other: "Span") -> bool:
-        return self.began < other.ended and other.began < self.ended
+from ringway.testing.moments import NEVER, Moment, Span
 
 
 @dataclass(eq=False, kw_only=True)

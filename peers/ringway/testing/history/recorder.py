@@ -2,18 +2,15 @@
 
 import builtins
 import contextlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Literal
 
-import trio
-
 from ringway.store import Bucket, Entry
-from ringway.testing.deliveries.history import Moment
-from ringway.testing.history.record import Read, Record, Span, Write
+from ringway.testing.history.record import Read, Record, Write
 from ringway.testing.history.verdict import Verdict, judge
+from ringway.testing.moments import Span, during, now
 
 Replacing = Entry | EllipsisType | None  # `...` for all that the quorum sees
 
@@ -26,7 +23,6 @@ class History:
         # For whoever tracks which disks hold a write. A delete that finds nothing is never stored.
         self.on_writing: list[Callable[[Write], None]] = []
         self.on_stored: list[Callable[[Write], None]] = []
-        self._steps = itertools.count()
 
     def recording(
         self, bucket: Bucket, *, everywhere: bool = False, session: str | None = None
@@ -37,30 +33,22 @@ class History:
         """
         return RecordedBucket(self, bucket, everywhere, session)
 
-    @contextlib.contextmanager
-    def disturbance(self) -> Iterator[None]:
+    def disturbance(self) -> contextlib.AbstractContextManager[None]:
         """Around a time when a read may miss what was acknowledged, such as a partition."""
-        self.record.disturbances.append(span := Span(began=self.now()))
-        try:
-            yield
-        finally:
-            span.ended = self.now()
+        return during(Span(), self.record.disturbances)
 
     def wiping(self, destroyed: Iterable[Write] = ()) -> None:
         """A disk is lost, and with it the last copy of these writes. No other may go missing."""
-        self.record.wipes.append(now := self.now())
+        self.record.wipes.append(wiped := now())
         for write in destroyed:
-            write.destroyed = now
+            write.destroyed = wiped
 
     def healed(self) -> None:
         """Nothing more is written. Reads from now on must agree, and reflect every write."""
-        self.record.healed = self.now()
+        self.record.healed = now()
 
     def verdict(self) -> Verdict:
         return judge(self.record)
-
-    def now(self) -> Moment:
-        return Moment(trio.current_time(), next(self._steps))
 
 
 @dataclass(frozen=True)
@@ -117,12 +105,9 @@ class RecordedBucket:
 
     @contextlib.contextmanager
     def _running(self, operation: Read | Write) -> Iterator[None]:
-        self.history.record.operations.append(operation)
-        try:
+        with during(operation, self.history.record.operations):
             yield
             operation.succeeded = True
-        finally:
-            operation.ended = self.history.now()
 
     def _about(self, key: str) -> dict[str, Any]:
         return {
@@ -130,7 +115,6 @@ class RecordedBucket:
             "key": key,
             "everywhere": self.everywhere,
             "session": self.session,
-            "began": self.history.now(),
         }
 
 

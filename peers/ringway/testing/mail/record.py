@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from ringway.content import Selector
 from ringway.mailbox import Letter
-from ringway.testing.deliveries.history import NEVER, Moment
-from ringway.testing.history.record import Span
+from ringway.testing.moments import NEVER, Moment, Span
 
 
 @dataclass(eq=False, kw_only=True)

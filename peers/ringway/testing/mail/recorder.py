@@ -1,7 +1,7 @@
 """Using mailboxes on a test's behalf, and keeping the history of it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 import trio
@@ -10,10 +10,9 @@ from ringway.content import Selector
 from ringway.mailbox import Mailbox, MailboxStatus
 from ringway.peer import Peer
 from ringway.testing.deliveries import Deliveries
-from ringway.testing.deliveries.history import Moment
-from ringway.testing.history.record import Span
 from ringway.testing.mail.record import Arrival, Box
 from ringway.testing.mail.verdict import Verdict, judge
+from ringway.testing.moments import Moment, Span, during, now
 
 
 class Mail(Deliveries):
@@ -32,18 +31,18 @@ class Mail(Deliveries):
         self, peer: Peer, name: str, pattern: str, where: str | None = None, **limits: Any
     ) -> None:
         """With no `max_age`: an event that expires counts as lost."""
-        box = self._boxes.setdefault(name, Box(name, Selector.parse(pattern, where), self.now()))
+        box = self._boxes.setdefault(name, Box(name, Selector.parse(pattern, where), now()))
         await peer.create_mailbox(name, pattern, where, **limits)
-        box.created = min(box.created, self.now())
+        box.created = min(box.created, now())
 
     @contextlib.asynccontextmanager
     async def reading(
         self, peer: Peer, name: str, *, dead: bool = False
     ) -> AsyncIterator["RecordedMailbox"]:
         box = self._boxes[name]
-        with self._during([] if dead else box.readings):
+        with during(Span(), [] if dead else box.readings):
             async with peer.mailbox(name, dead=dead) as mailbox:
-                yield (recorded := RecordedMailbox(mailbox, box, dead, self.now))
+                yield (recorded := RecordedMailbox(mailbox, box, dead))
                 await recorded.flush()
 
     async def status(self, peer: Peer, name: str) -> MailboxStatus:
@@ -53,7 +52,7 @@ class Mail(Deliveries):
 
     def disturbance(self) -> contextlib.AbstractContextManager[None]:
         """Around a time when a mailbox may have two stewards, or lack what a quorum stored."""
-        return self._during(self._disturbances)
+        return during(Span(), self._disturbances)
 
     def audit(self, *, faultless: bool = False) -> Verdict:
         """First drain each mailbox and its dead letters, and ask for its `status`.
@@ -62,33 +61,21 @@ class Mail(Deliveries):
         """
         return judge(self._boxes.values(), self._history, self._disturbances, faultless)
 
-    def now(self) -> Moment:
-        return self._now()
-
-    @contextlib.contextmanager
-    def _during(self, spans: list[Span]) -> Iterator[None]:
-        spans.append(span := Span(began=self.now()))
-        try:
-            yield
-        finally:
-            span.ended = self.now()
-
 
 class RecordedMailbox:
     """One task's reader. `ack` and `retry` take what `receive` returned."""
 
-    def __init__(self, mailbox: Mailbox, box: Box, dead: bool, now: Callable[[], Moment]) -> None:
+    def __init__(self, mailbox: Mailbox, box: Box, dead: bool) -> None:
         self._mailbox = mailbox
         self._box = box
         self._dead = dead
-        self._now = now
         self._asked: Moment | None = None  # a wait that is cancelled leaves its fetch running
         self._unflushed: list[Arrival] = []
 
     async def receive(self) -> Arrival:
-        self._asked = self._asked or self._now()
+        self._asked = self._asked or now()
         letter = await self._mailbox.receive()
-        arrival = Arrival(began=self._asked, ended=self._now(), letter=letter, is_dead=self._dead)
+        arrival = Arrival(began=self._asked, ended=now(), letter=letter, is_dead=self._dead)
         self._box.arrivals.append(arrival)
         self._asked = None
         return arrival

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ringway.mailbox.protocol import LONGEST_AHEAD
-from ringway.testing.deliveries.history import SERIAL_SIZE, History, Moment, Party, Publication
+from ringway.testing.deliveries.history import SERIAL_SIZE, History, Party, Publication
 from ringway.testing.deliveries.verdict import Fault
-from ringway.testing.history.record import Span
 from ringway.testing.mail.record import Arrival, Box
+from ringway.testing.moments import Moment, Span
 
 FAULTS = (
     "lost",
@@ -100,7 +100,7 @@ class _Audit:
         before = [each for each in before if each.is_dead == arrival.is_dead]
         self.verdict.dead += arrival.is_dead and not before
         flushed = min((each.flushed for each in before), default=math.inf)
-        fetching = Span(began=Moment(arrival.began.time - LONGEST_AHEAD, 0), ended=arrival.ended)
+        fetching = Span(began=Moment(arrival.began.time - LONGEST_AHEAD), ended=arrival.ended)
         twins = [each for each in before if each.letter.deliveries == arrival.letter.deliveries]
         is_revived = flushed < fetching.began.time
         if not (is_revived or twins):
@@ -115,7 +115,7 @@ class _Audit:
     def _storing(self, event: Publication, arrival: Arrival) -> Span:
         """When two stewards might each have stored it: in the queue, or in the dead letters."""
         stored = arrival.ended.time if arrival.is_dead else min(event.flushed, arrival.ended.time)
-        return Span(began=event.began, ended=Moment(stored, 0))
+        return Span(began=event.began, ended=Moment(stored))
 
     def _check_order(self, firsts: Iterable[Publication]) -> None:
         newest: dict[Party, Moment] = {}

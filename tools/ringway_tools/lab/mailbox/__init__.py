@@ -1,6 +1,6 @@
 """The experiment that checks the promises of mailboxes.
 
 the experiment   ordeal
-its parts        publishers, readers, referee
+its parts        part; publishers, readers
 looking inside   targets
 """

@@ -2,27 +2,30 @@
 
 from dataclasses import dataclass
 
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.faults import Faults
-from ringway_tools.lab.mailbox.publishers import Publishers
-from ringway_tools.lab.mailbox.readers import MAILBOXES, Readers
-from ringway_tools.lab.mailbox.referee import CHECKS, Referee
-from ringway_tools.lab.mailbox.targets import Targets
-from ringway_tools.lab.setup import Bench, Experiment
+from ringway_tools.lab.mailbox.part import Mailboxes
+from ringway_tools.lab.ordeal.referee import VIOLATIONS
+from ringway_tools.lab.ordeal.scene import Ordeal, open_scene
+from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 
-_PUBLISHING_CLIENTS = 2
-_STRIKING = (0.05, 0.9)  # the part of the events in which faults begin
+_CLIENTS = 6  # two publish, and four read
+_KINDS = ("partition", "crash", "restart", "loss", "reader")
 
 
 @dataclass(frozen=True)
-class MailOrdeal(Experiment):
+class MailOrdeal(Ordeal):
     view = View(
         HOSTS,
         (
             Figure("stewards_crashed", "Stewards that crashed", "count", plotted=False),
             Figure("holders_crashed", "Holders that crashed", "count", plotted=False),
-            *CHECKS,
+            Figure("succeeded", "Events that were flushed", "share"),
+            Figure("owed", "Owed to the mailboxes", "count", plotted=False),
+            Figure("repeats", "Deliveries that were repeats", "count"),
+            Figure("dead", "Dead letters", "count", plotted=False),
+            Figure("excused", "Came back across a disturbance", "count", plotted=False),
+            Figure("lost", "Flushed events that were lost", "count", plotted=False),
+            VIOLATIONS,
         ),
         upright=True,
     )
@@ -31,32 +34,6 @@ class MailOrdeal(Experiment):
     strikes: int
 
     async def measure(self, bench: Bench) -> Row:
-        swarm, random, referee = bench.swarm, bench.random, Referee()
-        clients = [await swarm.client() for _ in range(_PUBLISHING_CLIENTS)]
-        publishers = Publishers(referee, lambda: swarm.peers, clients, self.events, random)
-        targets = Targets(swarm, MAILBOXES, random)
-
-        async def strike_at(share: float) -> None:
-            await publishers.reach(share)
-            await targets.await_write()
-            await faults.strike()
-
-        async with open_background() as background:
-            await (readers := Readers(referee, swarm, random, background)).start()
-            async with open_nursery() as nursery:
-                faults = Faults(bench, referee.mail, clients + readers.peers, nursery, targets.aim)
-                faults.on_crash.append(targets.note_crash)
-                faults.kinds["reader"] = readers.crash_one
-                for kind in ("wipe", "skew"):
-                    faults.kinds.pop(kind, None)
-                nursery.start_soon(publishers.run)
-                for _ in range(self.strikes):
-                    nursery.start_soon(strike_at, random.uniform(*_STRIKING))
-            await publishers.finish()
-            await referee.await_drained(clients[0], MAILBOXES)
-        return {
-            "struck": faults.timeline,
-            "stewards_crashed": targets.stewards_crashed,
-            "holders_crashed": targets.holders_crashed,
-            **referee.conclude(self.events, faultless=not self.strikes),
-        }
+        async with open_scene(bench, _CLIENTS, self.events) as scene:
+            part = Mailboxes(scene)
+            return await scene.run([part], self.strikes, _KINDS, [part.targets.aim])

@@ -1,16 +1,13 @@
 """Hosts and clients that publish in short bursts, and flush after most of them."""
 
-from collections.abc import Callable, Sequence
-from random import Random
-
-import trio
+import functools
 
 from ringway import Peer
-from ringway_overlay.world import Signal, open_nursery
-from ringway_tools.lab.mailbox.referee import Referee
+from ringway.testing import Deliveries
+from ringway_tools.lab.ordeal.scene import Scene, at_once
 
-_ON_HOSTS = 2
-_SUBJECTS = ("jobs.a", "jobs.a", "jobs.b", "jobs.b", "other")
+_OF_EACH_KIND = 2  # hosts, and clients
+_SUBJECTS = ("jobs.a", "jobs.a", "jobs.b", "jobs.b", "jobs.c.d")  # the last is for no mailbox
 _LONGEST_BURST = 6
 _FLUSHING = 0.7  # the chance of it, after a burst
 _MEAN_PAUSE = 2.5
@@ -18,61 +15,41 @@ _POISON = 0.02  # the share of events that no reader can deal with
 
 
 class Publishers:
-    def __init__(
-        self,
-        referee: Referee,
-        hosts: Callable[[], list[Peer]],
-        clients: Sequence[Peer],
-        events: int,
-        random: Random,
-    ) -> None:
-        """`hosts` gives those that are up."""
-        self._referee = referee
-        self._hosts = hosts
-        self._clients = clients
-        self._events = events
-        self._random = random
-        self._begun = 0
-        self._progress = Signal()
-        self._peers = [*clients, *random.sample(hosts(), _ON_HOSTS)]
+    def __init__(self, scene: Scene, deliveries: Deliveries) -> None:
+        hosts = scene.random.sample(scene.cast.hosts, _OF_EACH_KIND)
+        self.peers = scene.cast.clients[:_OF_EACH_KIND] + hosts
+        self._scene = scene
+        self._deliveries = deliveries
 
     async def run(self) -> None:
-        async with open_nursery() as nursery:
-            for place in range(len(self._peers)):
-                nursery.start_soon(self._play, place)
-
-    async def reach(self, share: float) -> None:
-        """Wait until so many of the events have been begun."""
-        while self._begun < share * self._events:
-            await self._progress.wait()
+        await at_once(functools.partial(self._play, place) for place in range(len(self.peers)))
 
     async def finish(self) -> None:
         """Once the faults have healed, nothing should keep a `flush` from succeeding."""
-        for peer in filter(self._is_up, self._peers):
-            with self._referee.attempt():
-                if not await self._referee.mail.flush(peer):
-                    self._referee.faults.append(f"unavailable: the last flush of {peer.id.short}")
+
+        async def flush(peer: Peer) -> None:
+            with referee.attempt("the last flush"):
+                if not await self._deliveries.flush(peer):
+                    referee.note("unavailable", f"the last flush of {peer.id.short}")
+
+        referee, peers = self._scene.referee, filter(self._scene.cast.is_up, self.peers)
+        await at_once(functools.partial(flush, peer) for peer in peers)
 
     async def _play(self, place: int) -> None:
-        random, referee = self._random, self._referee
-        while self._begun < self._events:
-            if not self._is_up(self._peers[place]):
-                self._peers[place] = random.choice(self._hosts())
-            with referee.attempt():
-                for _ in range(random.randint(1, _LONGEST_BURST)):
-                    if self._begun < self._events:
-                        await self._publish(self._peers[place])
-                if random.random() < _FLUSHING:
-                    await referee.mail.flush(self._peers[place])
-            await trio.sleep(random.expovariate(1 / _MEAN_PAUSE))
+        scene = self._scene
+        while not scene.agenda.is_over:
+            if not scene.cast.is_up(self.peers[place]):
+                self.peers[place] = await scene.cast.anyone(scene.random)
+            with scene.referee.attempt("publishing"):
+                await scene.swarm.run(self.peers[place], self._burst)
+            await scene.agenda.rest(_MEAN_PAUSE)
 
-    async def _publish(self, peer: Peer) -> None:
-        random = self._random
-        self._begun += 1
-        self._progress.notify()
-        attributes = {"n": self._begun, "size": random.randrange(10)}
-        attributes["poison"] = random.random() < _POISON
-        await self._referee.mail.publish(peer, random.choice(_SUBJECTS), attributes)
-
-    def _is_up(self, peer: Peer) -> bool:
-        return peer in self._clients or peer in self._hosts()
+    async def _burst(self, peer: Peer) -> None:
+        random, agenda = self._scene.random, self._scene.agenda
+        for _ in range(random.randint(1, _LONGEST_BURST)):
+            if agenda.take():
+                attributes = {"n": agenda.begun, "size": random.randrange(10)}
+                attributes["poison"] = random.random() < _POISON
+                await self._deliveries.publish(peer, random.choice(_SUBJECTS), attributes)
+        if random.random() < _FLUSHING:
+            await self._deliveries.flush(peer)

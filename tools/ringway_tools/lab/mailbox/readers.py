@@ -1,18 +1,16 @@
 """Clients that work through the mailboxes: several share one, and one has the other to itself."""
 
-import contextlib
+import functools
 from dataclasses import dataclass, field
-from random import Random
 from typing import NoReturn
 
 import trio
 
-from ringway import Peer, Unavailable
-from ringway.testing import Swarm
-from ringway.testing.mail import RecordedMailbox
-from ringway_tools.lab.mailbox.referee import Referee
+from ringway import Peer
+from ringway.testing.mail import Mail, RecordedMailbox
+from ringway_tools.lab.ordeal.scene import Scene, at_once
 
-MAILBOXES = {"shared": ("jobs.>", None), "single": ("jobs.*", "size >= 2")}
+MAILBOXES = {"shared": ("jobs.*", None), "single": ("jobs.*", "size >= 2")}
 
 # Each with its mean time for an event. A quick one fetches ahead, and a slow one does not.
 _READERS = (("shared", 0.01), ("shared", 0.03), ("shared", 0.3), ("single", 0.01))
@@ -34,33 +32,30 @@ class _Reader:
     mailbox: str
     mean_work: float
     peer: Peer
-    life: trio.CancelScope = field(default_factory=trio.CancelScope)
     at_work: trio.Event = field(default_factory=trio.Event)
     turn: trio.Lock = field(default_factory=trio.Lock)  # of its crashes
 
 
 class Readers:
-    def __init__(
-        self, referee: Referee, swarm: Swarm, random: Random, nursery: trio.Nursery
-    ) -> None:
-        self._referee = referee
-        self._swarm = swarm
-        self._random = random
-        self._nursery = nursery
-        self._readers: list[_Reader] = []
-
-    @property
-    def peers(self) -> list[Peer]:
-        return [reader.peer for reader in self._readers]
+    def __init__(self, scene: Scene, mail: Mail) -> None:
+        clients = scene.cast.clients[-len(_READERS) :]
+        self._readers = [_Reader(*each, peer) for each, peer in zip(_READERS, clients, strict=True)]
+        self._scene = scene
+        self._mail = mail
+        self._random = scene.random
 
     async def start(self) -> None:
-        """Create the mailboxes, and read them for as long as the nursery lasts."""
-        for name, (pattern, where) in MAILBOXES.items():
-            host = self._random.choice(self._swarm.peers)
-            await self._referee.mail.create(host, name, pattern, where, ack_timeout=_ACK_TIMEOUT)
-        for name, mean_work in _READERS:
-            self._readers.append(reader := _Reader(name, mean_work, await self._swarm.client()))
-            self._nursery.start_soon(self._live, reader)
+        """Create the mailboxes, and read them for as long as the scene lasts."""
+
+        async def create(name: str) -> None:
+            host = self._random.choice(cast.hosts)
+            await self._mail.create(host, name, *MAILBOXES[name], ack_timeout=_ACK_TIMEOUT)
+
+        cast = self._scene.cast
+        await at_once(functools.partial(create, name) for name in MAILBOXES)
+        for reader in self._readers:
+            read = functools.partial(self._keep_reading, reader)
+            self._scene.background.start_soon(cast.keep_running, reader.peer, read)
 
     async def crash_one(self) -> None:
         """Return once it is back."""
@@ -70,24 +65,14 @@ class Readers:
             reader.at_work = trio.Event()
             with trio.move_on_after(_CRASH_WITHIN):
                 await reader.at_work.wait()
-            reader.life.cancel()
-            await self._swarm.kill(crashed := reader.peer)
-            await trio.sleep(self._random.uniform(*_DOWN_FOR))
-            while reader.peer is crashed:
-                with contextlib.suppress(Unavailable):
-                    reader.peer = await self._swarm.restart(crashed)
-            reader.life = trio.CancelScope()
-            self._nursery.start_soon(self._live, reader)
+            await self._scene.faults.take_down(
+                [await self._scene.cast.living(reader.peer)], _DOWN_FOR
+            )
 
-    async def _live(self, reader: _Reader) -> None:
-        with reader.life:
-            await self._keep_reading(reader)
-
-    async def _keep_reading(self, reader: _Reader) -> NoReturn:
-        mail = self._referee.mail
+    async def _keep_reading(self, reader: _Reader, peer: Peer) -> NoReturn:
         while True:
-            with mail.attempt(reader.peer, "read"):
-                async with mail.reading(reader.peer, reader.mailbox) as box:
+            with self._mail.attempt(peer, "read"):
+                async with self._mail.reading(peer, reader.mailbox) as box:
                     await self._work(reader, box)
                     while self._random.random() > _REOPENING:
                         await self._work(reader, box)

@@ -7,10 +7,8 @@ import trio
 
 from ringway import Peer
 from ringway.mailbox.definition import shard_for
-from ringway.peer import store_of
-from ringway.store.shard import ShardId
 from ringway.testing import Swarm
-from ringway_tools.lab.store.tables import copy_on
+from ringway_tools.lab.store.tables import copy_on, holders_of, rank_of
 
 _AT_THE_STEWARD = 0.6  # the share of faults that strike it first
 _GLANCES = 60
@@ -24,16 +22,17 @@ class Targets:
         self._shards = [*map(shard_for, names)]
         self._random = random
 
-    def aim(self) -> list[Peer]:
-        """Some of one mailbox's holders."""
+    async def aim(self) -> list[Peer]:
+        """Some of one mailbox's holders, in the middle of a write."""
+        await self._await_write()
         random, shard = self._random, self._random.choice(self._shards)
-        holders = [host for host in self._swarm.peers if _rank(host, shard) is not None]
+        holders = holders_of(self._swarm, shard)
         random.shuffle(holders)
         if random.random() < _AT_THE_STEWARD:
-            holders.sort(key=lambda host: _rank(host, shard) != 0)
+            holders.sort(key=lambda host: rank_of(host, shard) != 0)
         return holders[: random.randint(1, len(holders) or 1)]
 
-    async def await_write(self) -> None:
+    async def _await_write(self) -> None:
         """Until some host has stored events, and their publisher may not have heard of it yet."""
         before = self._parcels()
         for _ in range(_GLANCES):
@@ -47,15 +46,6 @@ class Targets:
         return {row.key for copy in copies for row in copy.rows.values() if row.key[-1] != "+"}
 
     def note_crash(self, host: Peer) -> None:
-        ranks = {_rank(host, shard) for shard in self._shards} - {None}
+        ranks = {rank_of(host, shard) for shard in self._shards} - {None}
         self.stewards_crashed += 0 in ranks
         self.holders_crashed += bool(ranks)
-
-
-def _rank(host: Peer, shard: ShardId) -> int | None:
-    """Its place in the shard's view, as it knows that."""
-    service = store_of(host).service
-    assert service, "it is a host"
-    replica = service.site.shelf.get(shard)
-    members = list(replica.view.members) if replica and replica.view else []
-    return members.index(host.id) if host.id in members else None

@@ -1,6 +1,6 @@
 """Experiments that check the store's promises.
 
 the experiments   ordeal, replacement
-their parts       workload, referee
+their parts       part, workload, audit
 looking inside    disks, convergence; tables
 """

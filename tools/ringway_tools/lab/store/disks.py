@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ringway.placement import majority
-from ringway.store.names import shard_of
-from ringway.store.shard import WHOLE, Dot, ShardId, Vector, joined
+from ringway.store.shard import Dot, ShardId, Vector, joined
 from ringway.store.shard.vectors import beyond
 from ringway.testing import History
 from ringway.testing.history import Write
 from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.simulated import Machine
-from ringway_tools.lab.store.tables import COPIES, Copy, copy_on
+from ringway_tools.lab.store.tables import COPIES, Copy, copy_on, shard_for
 
 
 @dataclass
@@ -27,12 +26,13 @@ class _Trace:
 
 class Disks:
     def __init__(self, history: History, machines: Sequence[Machine], hosts: int) -> None:
-        self.short_quorums: list[Write] = []  # acknowledged from too few disks, and never excused
+        self.faults: list[tuple[str, str]] = []
         self._history = history
         self._machines = machines
         self._quorum = majority(min(COPIES, hosts))
         self._earlier: dict[Write, Vector] = {}  # all that any disk had seen when it began
         self._traces: dict[Write, _Trace] = {}
+        self._owners: dict[tuple[ShardId, Dot], Write] = {}
         history.on_writing.append(self._on_writing)
         history.on_stored.append(self._on_stored)
 
@@ -57,19 +57,26 @@ class Disks:
         reaped = [dot for copy in copies for dot in beyond(copy.reaped, earlier).items()]
         # If it has been replaced already, or reaped, then whatever came later stands for it.
         dots = [dot for dot, row in new.items() if row.value == write.value] or [*new, *reaped]
+        for dot, row in rows.items():
+            if write.value and row.value == write.value:
+                self._claim(write, dot)
         holders = self._holders(write, dots)
-        if len(holders) < (1 if write.everywhere else self._quorum):
-            self.short_quorums.append(write)
-        else:
+        wiped = sum(write.began < wipe for wipe in self._history.record.wipes)  # on its way back
+        if len(holders) + wiped < (1 if write.everywhere else self._quorum):
+            self.faults.append(("short_quorum", str(write)))
+        elif holders:
             self._traces[write] = _Trace(dots, holders)
+        else:
+            write.destroyed = write.ended
+
+    def _claim(self, write: Write, dot: Dot) -> None:
+        """Whoever knows of one of two writes with the same dot takes the other for seen."""
+        if (first := self._owners.setdefault((shard_for(write), dot), write)) is not write:
+            self.faults.append(("reused_dot", f"{write} has the dot of the {first}"))
 
     def _copies(self, write: Write) -> list[Copy]:
-        return [copy_on(machine, _shard(write)) for machine in self._machines]
+        return [copy_on(machine, shard_for(write)) for machine in self._machines]
 
     def _holders(self, write: Write, dots: list[Dot]) -> list[Machine]:
-        shard = _shard(write)
+        shard = shard_for(write)
         return [each for each in self._machines if any(map(copy_on(each, shard).has_seen, dots))]
-
-
-def _shard(write: Write) -> ShardId:
-    return ShardId(write.bucket, WHOLE if write.everywhere else shard_of(write.key))

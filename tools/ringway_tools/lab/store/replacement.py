@@ -7,8 +7,9 @@ import trio
 from ringway import Peer
 from ringway.testing.history import RecordedBucket
 from ringway_overlay.world import open_nursery
+from ringway_tools.lab.ordeal.referee import Referee
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.store.referee import CHECKS, Referee
+from ringway_tools.lab.store.audit import CHECKS, Audit
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 
 _GETS_A_SECOND = 2.0
@@ -25,27 +26,28 @@ class Replacement(Experiment):
     keys: int
 
     async def measure(self, bench: Bench) -> Row:
-        swarm, random, referee = bench.swarm, bench.random, Referee(bench.swarm)
+        swarm, random, referee = bench.swarm, bench.random, Referee()
+        audit = Audit(swarm, referee)
         keys = [f"k{number}" for number in range(self.keys)]
         unwritten, client = iter(keys), await swarm.client()
         doomed = random.sample(swarm.peers, len(swarm.peers))
         gets = round(_GETS_A_SECOND * self.replace_every)  # from one crash to the next
 
         def bucket_on(peer: Peer) -> RecordedBucket:
-            return referee.history.recording(peer.bucket("b"))
+            return audit.history.recording(peer.bucket("b"))
 
         async def write() -> None:
             for key in unwritten:
-                with referee.insist():
+                with referee.insist("a put"):
                     await bucket_on(client).put(key)
 
         async def read() -> None:
-            with referee.attempt():
+            with referee.attempt("a get"):
                 await bucket_on(random.choice([client, *swarm.peers])).get(random.choice(keys))
 
         async def replace(host: Peer) -> None:
             await swarm.kill(host)
-            with referee.insist():
+            with referee.insist("joining"):
                 await swarm.add()
 
         async with open_nursery() as nursery:
@@ -57,7 +59,13 @@ class Replacement(Experiment):
                 for _ in range(gets):
                     nursery.start_soon(read)
                     await trio.sleep(self.replace_every / gets)
-        await referee.await_convergence([client])
-        with referee.insist():
+        await audit.await_convergence([client])
+        succeeded = referee.require_success(audit.succeeded, len(audit.history.record.operations))
+        with referee.insist("the last list"):
             await bucket_on(client).list()
-        return {"gets": gets * len(doomed), **referee.conclude()}
+        return {
+            "gets": gets * len(doomed),
+            "succeeded": succeeded,
+            **audit.judge(),
+            **referee.conclude(),
+        }

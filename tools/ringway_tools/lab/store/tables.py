@@ -1,9 +1,16 @@
-"""What a machine's disk holds, read from its tables whether its peer is up or not."""
+"""What a machine's disk holds, read from its tables whether its peer is up or not; and who
+holds a shard.
+"""
 
 from typing import Any, NamedTuple
 
+from ringway import Peer
+from ringway.peer import store_of
+from ringway.store.names import shard_of
 from ringway.store.protocol import Settings
-from ringway.store.shard import Dot, ShardId, Vector
+from ringway.store.shard import WHOLE, Dot, ShardId, Vector
+from ringway.testing import Swarm
+from ringway.testing.history import Write
 from ringway_overlay.world.simulated import Machine
 
 COPIES = Settings().replicas or 1  # of a shard; the experiments keep to the default
@@ -23,6 +30,22 @@ class Copy(NamedTuple):
 
     def has_seen(self, dot: Dot) -> bool:
         return self.vector.get(dot[0], 0) >= dot[1]
+
+
+def shard_for(write: Write) -> ShardId:
+    return ShardId(write.bucket, WHOLE if write.everywhere else shard_of(write.key))
+
+
+def holders_of(swarm: Swarm, shard: ShardId) -> list[Peer]:
+    return [host for host in swarm.peers if rank_of(host, shard) is not None]
+
+
+def rank_of(host: Peer, shard: ShardId) -> int | None:
+    """Its place in the shard's view, as it knows that."""
+    service = store_of(host).service
+    replica = service.site.shelf.get(shard) if service else None
+    members = list(replica.view.members) if replica and replica.view else []
+    return members.index(host.id) if host.id in members else None
 
 
 def shards_on(machine: Machine) -> list[ShardId]:

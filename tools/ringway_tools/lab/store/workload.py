@@ -3,17 +3,18 @@
 A few keys are fought over. Others are written once, so that no later write can hide their loss.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
 import trio
 
 from ringway import Bucket, Entry, Peer
-from ringway.testing.history import RecordedBucket
-from ringway_overlay.world import Signal, open_nursery
-from ringway_tools.lab.store.referee import Referee
+from ringway.testing.history import History, RecordedBucket, Write
+from ringway_overlay.world import Signal
+from ringway_tools.lab.ordeal.scene import Scene, at_once
 
 BUCKETS = {"sharded": False, "everywhere": True}  # whether each is `everywhere`
 
@@ -49,62 +50,70 @@ class _User:
 
 
 class Workload:
-    def __init__(
-        self, referee: Referee, peers: Callable[[], list[Peer]], operations: int, random: Random
-    ) -> None:
-        """`peers` gives the hosts and clients that are up."""
-        self._referee = referee
-        self._peers = peers
-        self._operations = operations
-        self._random = random
-        self._begun = 0
-        self._progress = Signal()
+    def __init__(self, scene: Scene, history: History) -> None:
+        self._scene = scene
+        self._history = history
+        self._random = scene.random
+        self._once = itertools.count()
         names = [*_SESSIONS, *[None] * _WITHOUT_SESSION]
-        self._users = [_User(name, random.choice(peers())) for name in names]
+        self._users = [_User(name, scene.random.choice(scene.cast.peers)) for name in names]
+        self._calling: Peer | None = None
+        self._writing: tuple[Peer, Write] | None = None
+        self._began_writing = Signal()
+        history.on_writing.append(self._on_writing)
 
     async def run(self) -> None:
-        async with open_nursery() as nursery:
-            for user in self._users:
-                nursery.start_soon(self._play, user)
+        await at_once(functools.partial(self._play, user) for user in self._users)
 
-    async def reach(self, share: float) -> None:
-        """Wait until so much of the work has begun."""
-        while self._begun < share * self._operations:
-            await self._progress.wait()
+    async def next_write(self) -> tuple[Peer, Write]:
+        """Return as one begins."""
+        await self._began_writing.wait()
+        assert self._writing, "one has"
+        return self._writing
 
     async def look_back(self) -> None:
         """Have each session read everything. One that knows of a wiped write may be refused."""
-        referee = self._referee
-        for user in self._users[: len(_SESSIONS)]:
-            session = self._random.choice(self._peers()).session(user.token)
+
+        async def read_all(user: _User) -> None:
+            session = self._random.choice(self._scene.cast.peers).session(user.token)
             for name, everywhere in BUCKETS.items():
-                with referee.attempt() if referee.history.record.wipes else referee.insist():
+                with around(f"the last list of {name} by {user.session}"):
                     await self._recording(user, session.bucket(name, everywhere=everywhere)).list()
 
+        referee = self._scene.referee
+        around = referee.attempt if self._history.record.wipes else referee.insist
+        await at_once(functools.partial(read_all, user) for user in self._users if user.session)
+
     async def _play(self, user: _User) -> None:
-        random = self._random
-        while self._begun < self._operations:
-            self._begun += 1
-            self._progress.notify()
-            if random.random() < _MOVING or user.peer not in self._peers():
-                user.peer = random.choice(self._peers())
+        scene, random = self._scene, self._random
+        while scene.agenda.take():
+            if random.random() < _MOVING or not scene.cast.is_up(user.peer):
+                user.peer = await scene.cast.anyone(random)
             if random.random() > _STAYING_ON_KEY:
                 user.bucket = _draw(random, _BUCKET_SHARES)
                 user.key = random.choice(_KEYS[user.bucket])
-            await self._operate(user)
-            if random.random() > _HURRYING and self._begun < self._operations:
-                await trio.sleep(random.expovariate(1 / _MEAN_PAUSE))
+            with scene.referee.attempt("a call on a bucket"):
+                await scene.swarm.run(user.peer, functools.partial(self._operate, user))
+            if random.random() > _HURRYING:
+                await scene.agenda.rest(_MEAN_PAUSE)
 
-    async def _operate(self, user: _User) -> None:
-        random = self._random
-        session = user.peer.session(user.token) if user.session else None
-        bucket = (session or user.peer).bucket(user.bucket, everywhere=BUCKETS[user.bucket])
+    async def _operate(self, user: _User, peer: Peer) -> None:
+        random, self._calling = self._random, peer
+        session = peer.session(user.token) if user.session else None
+        bucket = (session or peer).bucket(user.bucket, everywhere=BUCKETS[user.bucket])
         patience = (
             random.uniform(0, _GIVING_UP_WITHIN) if random.random() < _GIVING_UP else math.inf
         )
-        with self._referee.attempt(), trio.move_on_after(patience):
-            await self._call(user, self._recording(user, bucket))
-        user.token = session.token() if session else None
+        try:
+            with trio.move_on_after(patience):
+                await self._call(user, self._recording(user, bucket))
+        finally:
+            user.token = session.token() if session else None
+
+    def _on_writing(self, write: Write) -> None:
+        assert self._calling, "it is called before the operation first waits"
+        self._writing = self._calling, write
+        self._began_writing.notify()
 
     async def _call(self, user: _User, bucket: RecordedBucket) -> None:
         random, key = self._random, user.key
@@ -116,7 +125,7 @@ class Workload:
             case "put beside":
                 await bucket.put(key, replacing=None)
             case "put once":
-                await bucket.put(f"{random.choice(_TAGS)}once{self._begun}")
+                await bucket.put(f"{random.choice(_TAGS)}once{next(self._once)}")
             case "put replacing" if entry:
                 await bucket.put(entry.key, replacing=entry)
             case "delete":
@@ -134,7 +143,7 @@ class Workload:
 
     def _recording(self, user: _User, bucket: Bucket) -> RecordedBucket:
         everywhere = BUCKETS[bucket.name]
-        return self._referee.history.recording(bucket, everywhere=everywhere, session=user.session)
+        return self._history.recording(bucket, everywhere=everywhere, session=user.session)
 
 
 def _draw(random: Random, shares: dict[str, int]) -> str:

@@ -1,0 +1,45 @@
+"""Pub/sub's part in an ordeal: hosts and clients subscribe to what the mailboxes also take."""
+
+import functools
+
+import trio
+
+from ringway import Peer
+from ringway.testing import Deliveries
+from ringway_tools.lab.ordeal.scene import Scene
+from ringway_tools.lab.view import Row
+
+_ON_HOSTS = (("jobs.>", None), ("jobs.*", "size >= 5"), ("jobs.a", None))
+_ON_A_CLIENT = ("jobs.*", "size < 8")
+_PAUSE = 0.5
+
+
+class Subscribers:
+    def __init__(self, scene: Scene, deliveries: Deliveries) -> None:
+        self.peers = [
+            *scene.random.sample(scene.cast.hosts, len(_ON_HOSTS)),
+            scene.cast.clients[-1],
+        ]
+        self._scene = scene
+        self._deliveries = deliveries
+        scene.faults.on_outage.append(deliveries.outage)
+
+    async def start(self) -> None:
+        for peer, interest in zip(self.peers, [*_ON_HOSTS, _ON_A_CLIENT], strict=True):
+            read = functools.partial(self._read, *interest)
+            self._scene.background.start_soon(self._scene.cast.keep_running, peer, read)
+
+    async def play(self) -> None:
+        """The events are the publishers' operations."""
+
+    async def finish(self) -> None:
+        """The publishers' last flush does it."""
+
+    def judge(self) -> tuple[int, Row]:
+        verdict = self._deliveries.verdict()
+        self._scene.referee.note_all(verdict.faults)
+        return 0, {"delivered": verdict.delivered}
+
+    async def _read(self, pattern: str, where: str | None, peer: Peer) -> None:
+        await self._deliveries.read(peer, pattern, where)
+        await trio.sleep(_PAUSE)

@@ -1,0 +1,143 @@
+"""Revocation's part in an ordeal: tickets are issued, used, revoked, and tried again.
+
+denied     a ticket was refused before anybody had begun to revoke it
+unheard    `revoke` returned, with all in touch, before a host that admits clients knew;
+           or some peer did not know even once all had healed
+admitted   a ticket got in after every host had heard of its end
+went_on    its holder's subscription did not raise `Denied`, even once all had healed
+"""
+
+import contextlib
+import functools
+from dataclasses import dataclass, field
+
+import trio
+
+from ringway import Denied, Missed, Peer, Unavailable
+from ringway.peer import trust_of
+from ringway.testing.moments import Span, during
+from ringway_overlay.access import GrantId, Ticket
+from ringway_tools.lab.ordeal.referee import until
+from ringway_tools.lab.ordeal.scene import Scene, at_once
+from ringway_tools.lab.revocation import through
+from ringway_tools.lab.view import Row
+
+_SUBJECT = "jobs.b"
+_RIGHTS = [f"sub:{_SUBJECT}"]
+_TRIES = 4  # of revoked tickets, before the next is issued
+_MEAN_PAUSE = 0.8
+_PAUSE = 0.5
+_PATIENCE = 30.0  # after regrouping, for the last to hear
+
+
+@dataclass
+class _Pass:
+    ticket: str
+    is_doomed: bool = False  # `revoke` has been called
+    is_known: bool = False  # to every host, up or down, as revoked
+    readers: int = 0
+    grant: GrantId = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.grant = Ticket.parse(self.ticket).chain.id
+
+    def is_heard_by(self, peer: Peer) -> bool:
+        return self.grant in trust_of(peer).revoked
+
+
+class Tickets:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._referee = scene.referee
+        self._revoked: list[_Pass] = []
+        self._outages: list[Span] = []
+        self._succeeded = self._refusals = 0
+        scene.faults.on_outage.append(lambda _: during(Span(), self._outages))
+        scene.faults.on_disturbance.append(lambda: during(Span(), self._outages))
+
+    async def start(self) -> None:
+        """Tickets are issued as the run goes."""
+
+    async def play(self) -> None:
+        """A try has succeeded if it got an answer: in or out."""
+        scene = self._scene
+        while await self._take_next():
+            issuer = await scene.cast.anyone(scene.random)
+            new = _Pass(issuer.invite(_RIGHTS))
+            self._succeeded += await self._try(new)
+            while new not in self._revoked and await self._take_next():
+                with self._referee.attempt("revoking"):
+                    revoke = functools.partial(self._revoke, new)
+                    await scene.swarm.run(await scene.cast.living(issuer), revoke)
+            for _ in range(_TRIES):
+                if await self._take_next():
+                    self._succeeded += await self._try(scene.random.choice([new, *self._revoked]))
+
+    async def finish(self) -> None:
+        await at_once(functools.partial(self._see_out, each) for each in self._revoked)
+
+    def judge(self) -> tuple[int, Row]:
+        return self._succeeded + len(self._revoked), {"refusals": self._refusals}
+
+    async def _take_next(self) -> bool:
+        await self._scene.agenda.rest(_MEAN_PAUSE)
+        return self._scene.agenda.take()
+
+    async def _revoke(self, doomed: _Pass, issuer: Peer) -> None:
+        doomed.is_doomed, call = True, Span()
+        await issuer.revoke(doomed.ticket)
+        self._revoked.append(doomed)
+        if not any(map(call.overlaps, self._outages)):
+            for host in self._scene.cast.hosts:
+                if trust_of(host).admits_clients and not doomed.is_heard_by(host):
+                    self._fault("unheard", doomed, f"was unknown to {host.id.short}")
+
+    async def _try(self, tried: _Pass) -> bool:
+        """Have a new client show it to any host. Return whether that answered."""
+        scene, hosts = self._scene, [each for each in self._scene.cast.everyone if each.addresses]
+        tried.is_known = is_known = tried.is_known or all(map(tried.is_heard_by, hosts))
+        host = scene.random.choice(scene.cast.hosts or hosts)
+        with self._referee.attempt("joining"):
+            try:
+                guest = await scene.swarm.client(through(host, tried.ticket))
+            except Denied as refusal:
+                self._refusals += is_known
+                if not tried.is_doomed:
+                    self._fault("denied", tried, f"was refused: {refusal}")
+                return True
+            if is_known:
+                self._fault("admitted", tried, f"got in at {host.id.short}")
+            scene.background.start_soon(self._read, tried, guest)
+            return True
+        return False
+
+    async def _read(self, held: _Pass, guest: Peer) -> None:
+        held.readers += 1
+        try:
+            while True:
+                with contextlib.suppress(Missed, Unavailable):
+                    async with guest.subscribe(_SUBJECT) as events:
+                        async for _ in events:
+                            pass
+                await trio.sleep(_PAUSE)
+        except Denied as refusal:
+            if not held.is_doomed:
+                self._fault("denied", held, f"was refused: {refusal}")
+        held.readers -= 1
+        await self._scene.swarm.kill(guest)
+
+    async def _see_out(self, revoked: _Pass) -> None:
+        peers = self._scene.cast.peers
+        with trio.move_on_after(_PATIENCE):
+            await until(lambda: not revoked.readers and all(map(revoked.is_heard_by, peers)))
+        if revoked.readers:
+            self._fault("went_on", revoked, "still had a subscription")
+        if unaware := [peer.id.short for peer in peers if not revoked.is_heard_by(peer)]:
+            self._fault("unheard", revoked, f"was unknown to {', '.join(unaware)}")
+        revoked.is_known = True
+        if not await self._try(revoked):
+            self._fault("unavailable", revoked, "got no answer")
+
+    def _fault(self, kind: str, subject: _Pass, what: str) -> None:
+        when = f"at {trio.current_time():.3f} s"
+        self._referee.note(kind, f"{when}, the capability {subject.grant.hex()[:8]} {what}")

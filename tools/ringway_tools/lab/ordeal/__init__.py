@@ -1,0 +1,7 @@
+"""What the experiments under faults share. Each service plays a `Part` in an ordeal.
+
+running one   scene
+who is in it  cast
+what befalls  faults
+the score     agenda, referee
+"""

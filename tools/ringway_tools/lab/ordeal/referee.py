@@ -1,0 +1,75 @@
+"""The violations of a run: those that its checkers find, and those that no history shows."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+import trio
+
+from ringway import Unavailable
+from ringway_tools.lab.view import Figure, Row
+
+LEAST_SUCCESS = 0.7
+
+_LONGEST_WAIT = 120.0  # several times the longest that is documented
+_SHOWN = 5
+_GLANCE = 0.5
+
+SUCCEEDED = Figure("succeeded", "Operations that succeeded", "share")
+VIOLATIONS = Figure("violations", "Violations of the promise", "count")
+
+
+async def until(condition: Callable[[], object]) -> None:
+    """For what the lab can see, but nobody announces."""
+    while True:
+        if condition():
+            return
+        await trio.sleep(_GLANCE)
+
+
+class Referee:
+    def __init__(self) -> None:
+        self.errors: Counter[str] = Counter()
+        self._faults: list[str] = []
+
+    def note(self, kind: str, detail: object) -> None:
+        self._faults.append(f"{kind}: {detail}")
+
+    def note_all(self, faults: Iterable[tuple[str, str]]) -> None:
+        for fault in faults:
+            self.note(*fault)
+
+    @contextlib.contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """Around something that may fail, but must not hang."""
+        began = trio.current_time()
+        with trio.move_on_after(_LONGEST_WAIT) as limit:
+            try:
+                yield
+            except Unavailable as error:
+                self.errors[str(error)] += 1
+        if limit.cancelled_caught:
+            self.note("hung", f"{what}, which began at {began:.3f} s")
+
+    @contextlib.contextmanager
+    def insist(self, what: str) -> Iterator[None]:
+        """Around something that has no reason to fail."""
+        with self.attempt(what):
+            try:
+                yield
+            except Unavailable as error:
+                self.note("unavailable", f"{what}, at {trio.current_time():.3f} s: {error}")
+
+    def require_success(self, succeeded: int, operations: int) -> float:
+        """Return their share. A run in which little works would prove little."""
+        if (share := succeeded / operations) < LEAST_SUCCESS:
+            self.note("unavailable", f"only {share:.1%} of the operations succeeded")
+        return round(share, 4)
+
+    def conclude(self) -> Row:
+        return {
+            "errors": self.errors.total(),
+            "first_errors": list(self.errors)[:_SHOWN],
+            "violations": len(self._faults),
+            "faults": self._faults[:_SHOWN],
+        }

@@ -1,0 +1,106 @@
+"""One ordeal: users work through faults, everything heals, and the checkers judge."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Protocol
+
+import trio
+
+from ringway import Peer
+from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.lab.ordeal.agenda import Agenda
+from ringway_tools.lab.ordeal.cast import Cast
+from ringway_tools.lab.ordeal.faults import ONLY_SIMULATED, Faults
+from ringway_tools.lab.ordeal.referee import Referee, until
+from ringway_tools.lab.setup import Bench, Experiment
+from ringway_tools.lab.view import Row
+
+_STRIKING = (0.05, 0.8)  # the part of the operations in which faults begin
+_LONGEST_SETTLING = 100.0
+
+Aim = Callable[[], Awaitable[list[Peer]]]  # waits for a telling moment, and names whom to strike
+
+
+class Ordeal(Experiment):
+    """An experiment that plays a scene."""
+
+    tick = 0.01
+    blames_peers = True
+
+
+class Part(Protocol):
+    """One service's users, and its checker."""
+
+    async def start(self) -> None:
+        """Before any operation or fault. What is to go on runs in the scene's `background`."""
+
+    async def play(self) -> None:
+        """Take operations from the agenda until it is over."""
+
+    async def finish(self) -> None:
+        """All has healed, so the last operations have no excuse."""
+
+    def judge(self) -> tuple[int, Row]:
+        """Tell the referee of violations. Return how many operations succeeded, and figures."""
+
+
+class Scene:
+    def __init__(
+        self,
+        bench: Bench,
+        cast: Cast,
+        agenda: Agenda,
+        background: trio.Nursery,
+        aftermaths: trio.Nursery,
+    ) -> None:
+        self.swarm, self.random = bench.swarm, bench.random
+        self.cast = cast
+        self.agenda = agenda
+        self.background = background
+        self.faults = Faults(bench, cast, aftermaths)
+        self.referee = Referee()
+        self._is_simulated = bench.world is not None
+        self._aftermaths = aftermaths
+
+    async def run(
+        self, parts: Sequence[Part], strikes: int, kinds: Sequence[str], aims: Sequence[Aim] = ()
+    ) -> Row:
+        random, referee = self.random, self.referee
+        kinds = [kind for kind in kinds if self._is_simulated or kind not in ONLY_SIMULATED]
+
+        async def strike() -> None:
+            kind, aim = random.choice(kinds), random.choice(aims) if aims else None
+            await self.agenda.reach(random.uniform(*_STRIKING))
+            await self.faults.strike(kind, await aim() if aim else [])
+
+        await at_once(part.start for part in parts)
+        await at_once([*(part.play for part in parts), *[strike] * strikes])
+        await self._await_regrouping()
+        await at_once(part.finish for part in parts)
+        succeeded, figures = zip(*(part.judge() for part in parts), strict=True)
+        return {
+            "struck": self.faults.timeline,
+            "succeeded": referee.require_success(sum(succeeded), self.agenda.operations),
+            **{name: value for row in figures for name, value in row.items()},
+            **referee.conclude(),
+        }
+
+    async def _await_regrouping(self) -> None:
+        with self.referee.insist("regrouping"):
+            await self.swarm.settle(_LONGEST_SETTLING)
+            await until(lambda: not self._aftermaths.child_tasks)
+
+
+@contextlib.asynccontextmanager
+async def open_scene(
+    bench: Bench, clients: int, operations: int, leisure: float = 1
+) -> AsyncIterator[Scene]:
+    cast = Cast(bench.swarm, [await bench.swarm.client() for _ in range(clients)])
+    async with open_background() as background, open_background() as aftermaths:
+        yield Scene(bench, cast, Agenda(operations, leisure, bench.random), background, aftermaths)
+
+
+async def at_once(steps: Iterable[Callable[[], Awaitable[object]]]) -> None:
+    async with open_nursery() as nursery:
+        for step in steps:
+            nursery.start_soon(step)

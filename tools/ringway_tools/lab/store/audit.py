@@ -1,0 +1,57 @@
+"""How every store experiment ends: equal replicas, and the checker's verdict."""
+
+from collections.abc import Sequence
+
+import trio
+
+from ringway import Peer
+from ringway.testing import History, Swarm
+from ringway.testing.history import FAULTS
+from ringway_tools.lab.ordeal.referee import SUCCEEDED, VIOLATIONS, Referee
+from ringway_tools.lab.store.convergence import copies_on, differences
+from ringway_tools.lab.view import Figure, Row
+
+_LONGEST_HEALING = 180.0
+_PAUSE = 1.0
+
+CHECKS = (
+    SUCCEEDED,
+    Figure("fresh_reads", "Reads held to every earlier write", "count", plotted=False),
+    Figure("converged_s", "Until all replicas were equal (s)"),
+    Figure("excused", "Writes lost with all their copies", "count", plotted=False),
+    VIOLATIONS,
+)
+
+
+class Audit:
+    def __init__(self, swarm: Swarm, referee: Referee) -> None:
+        self.history = History()
+        self.succeeded = 0  # of the operations before the last reads
+        self._swarm = swarm
+        self._referee = referee
+        self._figures: Row = {}
+
+    async def await_convergence(self, clients: Sequence[Peer]) -> None:
+        """The operations are over and the faults are healed. Nothing prods the hosts."""
+        self.succeeded = sum(each.succeeded for each in self.history.record.operations)
+        swarm, began = self._swarm, trio.current_time()
+        hosts, others = [*map(swarm.site, swarm.peers)], [*map(swarm.site, clients)]
+        while wrong := swarm.violations() or list(differences(hosts, others)):
+            if trio.current_time() > began + _LONGEST_HEALING:
+                self._referee.note_all(("unequal", each) for each in wrong)
+                break
+            await trio.sleep(_PAUSE)
+        self.history.healed()
+        self._figures = {
+            "converged_s": round(trio.current_time() - began, 1),
+            "shards_reaped": sum(any(c.reaped for c in each) for each in copies_on(hosts).values()),
+        }
+
+    def judge(self) -> Row:
+        verdict = self.history.verdict()
+        self._referee.note_all(verdict.faults)
+        return self._figures | {
+            "fresh_reads": verdict.fresh_reads,
+            "excused": len(verdict.excused),
+            **{str(kind): verdict.count(kind) for kind in FAULTS},
+        }

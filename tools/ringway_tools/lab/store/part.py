@@ -1,0 +1,74 @@
+"""The store's part in an ordeal."""
+
+import trio
+
+from ringway import Peer
+from ringway.store.shard import shelf
+from ringway_overlay.world import open_nursery
+from ringway_tools.lab.ordeal.scene import Scene
+from ringway_tools.lab.store.audit import Audit
+from ringway_tools.lab.store.disks import Disks
+from ringway_tools.lab.store.tables import holders_of, shard_for
+from ringway_tools.lab.store.workload import BUCKETS, Workload
+from ringway_tools.lab.view import Row
+
+_RETENTION = 10.0  # shorter than a partition or a crash, so that replicas miss certificates
+_CUE_WITHIN = 5.0
+
+
+class Buckets:
+    def __init__(self, scene: Scene) -> None:
+        swarm, cast = scene.swarm, scene.cast
+        self._scene = scene
+        self._audit = Audit(swarm, scene.referee)
+        self._history = history = self._audit.history
+        self._disks = Disks(history, [*map(swarm.site, cast.peers)], len(cast.hosts))
+        self._workload = Workload(scene, history)
+        self._during_faults = 0.0
+        scene.faults.on_disturbance.append(history.disturbance)
+        scene.faults.on_wipe.append(self._disks.wipe)
+
+    async def start(self) -> None:
+        await self._scene.background.start(_reap_early)
+
+    async def play(self) -> None:
+        await self._workload.run()
+
+    async def aim(self) -> list[Peer]:
+        """As a write begins: its peer if that keeps it, and else the holders of its shard."""
+        with trio.move_on_after(_CUE_WITHIN):
+            peer, write = await self._workload.next_write()
+            return [peer] if write.everywhere else holders_of(self._scene.swarm, shard_for(write))
+        return []
+
+    async def finish(self) -> None:
+        cast, operations = self._scene.cast, self._history.record.operations
+        spans = [span for _, span in self._scene.faults.struck]
+        overlapping = sum(any(map(each.overlaps, spans)) for each in operations)
+        self._during_faults = round(overlapping / max(1, len(operations)), 4)
+        await self._audit.await_convergence(cast.clients)
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._workload.look_back)
+            for name, everywhere in BUCKETS.items():
+                # Any reader of a sharded bucket asks the same holders.
+                for peer in cast.peers if everywhere else cast.hosts[:2]:
+                    nursery.start_soon(self._read_all, peer, name)
+
+    def judge(self) -> tuple[int, Row]:
+        figures = {"during_faults": self._during_faults} | self._audit.judge()
+        self._scene.referee.note_all(self._disks.faults)
+        return self._audit.succeeded, figures
+
+    async def _read_all(self, peer: Peer, name: str) -> None:
+        bucket = peer.bucket(name, everywhere=BUCKETS[name])
+        with self._scene.referee.insist(f"the last list of {name}"):
+            await self._history.recording(bucket, everywhere=BUCKETS[name]).list()
+
+
+async def _reap_early(task_status: trio.TaskStatus[None]) -> None:
+    usual, shelf.RETENTION = shelf.RETENTION, _RETENTION
+    try:
+        task_status.started()
+        await trio.sleep_forever()
+    finally:
+        shelf.RETENTION = usual
