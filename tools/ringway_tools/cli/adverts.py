@@ -4,11 +4,10 @@ import dataclasses
 
 import click
 
-from ringway import Advert
+from ringway import Advert, Peer
 from ringway.content import Pattern
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run
 
 
 @click.command()
@@ -21,13 +20,9 @@ def adverts(pattern: str, json: bool, target: Target) -> None:
     With PATTERN, only advertisements, subscriptions and servers that share a subject with it.
     """
     wanted = Pattern.parse(pattern)
-
-    async def main() -> list[Advert]:
-        async with target.open_peer() as peer:
-            return await peer.adverts()
-
     with terminal.progress("reading the directory"):
-        found = [each for each in run(main) if wanted.overlaps(Pattern.parse(each.pattern))]
+        everything = target.with_peer(Peer.adverts)
+    found = [each for each in everything if wanted.overlaps(Pattern.parse(each.pattern))]
     if json:
         terminal.show_json(*map(_fields, found))
     elif found:

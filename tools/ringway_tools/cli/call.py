@@ -10,7 +10,6 @@ from ringway.content import check_name
 from ringway_tools.arguments import duration
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run
 from ringway_tools.cli.status import FAILED
 from ringway_tools.payloads import parse
 from ringway_tools.reports import reply_fields
@@ -33,13 +32,8 @@ def call(name: str, data: str, timeout: float | None, raw: bool, json: bool, tar
     content = terminal.standard_input("request", MAX_VALUE) if data == "-" else os.fsencode(data)
     is_empty = data == "-" and not content
     request = content if raw else Typed(content, None if is_empty else parse(content))
-
-    async def main() -> object:
-        async with target.open_peer() as peer:
-            return await peer.call(name, request, timeout=timeout)
-
     try:
-        reply = run(main)
+        reply = target.with_peer(lambda peer: peer.call(name, request, timeout=timeout))
     except RemoteError as error:
         terminal.say(f"ringway: {name} failed: {error}")
         return FAILED

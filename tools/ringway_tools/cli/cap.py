@@ -10,7 +10,7 @@ import click
 
 import ringway
 from ringway import BadInput, Denied, Peer, Unavailable
-from ringway.entrance import Entrance, find_entrance
+from ringway.entrance import Entrance
 from ringway.home import new_identity, read_key
 from ringway.peer import revoker_of, trust_of
 from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, GrantId, Ticket
@@ -72,7 +72,7 @@ def cap() -> None:
 def show(ticket: str | None, json: bool, target: Target) -> None:
     """Say what a ticket allows, or else this machine's capability. It works offline."""
     if ticket is None:
-        credentials = find_entrance(None, target.network).credentials
+        credentials = target.entrance().credentials
         given = Ticket(credentials.network, (), credentials.chain)
     else:
         given = read_ticket(ticket)
@@ -103,7 +103,7 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
 @network_options
 def list_(json: bool, target: Target) -> int:
     """List the capabilities that were issued here and, with `inspect`, those in use."""
-    entrance = find_entrance(None, target.network)
+    entrance = target.entrance()
 
     async def main() -> int:
         known, status = _Known.here(entrance), 0
@@ -132,7 +132,7 @@ def list_(json: bool, target: Target) -> int:
 @network_options
 def revoke(which: str, root_key: Path | None, force: bool, json: bool, target: Target) -> None:
     """End a capability for good, and all that were delegated from it."""
-    entrance, prefix = find_entrance(None, target.network), which.strip().lower()
+    entrance, prefix = target.entrance(), which.strip().lower()
     given = None if _ID.fullmatch(prefix) else _chain_of(which)
     root = read_key(root_key) if root_key else None
 

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 import click
 
-from ringway import Health
+from ringway import Health, Peer
 from ringway.store import BucketHealth
 from ringway.store.shard import WHOLE
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run
 from ringway_tools.cli.status import UNREACHABLE
 
 _HEADER = ("BUCKET", "REPLICAS", "SHARDS", "COPIES", "LACKING", "LOST")
@@ -23,13 +22,8 @@ def health(json: bool, target: Target) -> int:
 
     The exit status is 3 while any lacks some.
     """
-
-    async def main() -> Health:
-        async with target.open_peer() as peer:
-            return await peer.health()
-
     with terminal.progress("asking the holders of each shard"):
-        found = run(main)
+        found = target.with_peer(Peer.health)
     if json:
         terminal.show_json(_fields(found))
     else:

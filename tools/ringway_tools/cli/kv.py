@@ -17,7 +17,6 @@ from ringway_tools.cli.kv_scope import (
     scope_options,
     write_option,
 )
-from ringway_tools.cli.running import run
 from ringway_tools.cli.status import CONFLICT
 from ringway_tools.errors import NotFound
 from ringway_tools.reports import entry_fields
@@ -46,12 +45,7 @@ def put(key: str, value: str | None, ttl: float | None, write: int | None, scope
     """
     check_key(key)
     content = terminal.standard_input("value", MAX_VALUE) if value is None else os.fsencode(value)
-
-    async def main() -> None:
-        async with scope.open_bucket() as (bucket, _):
-            await bucket.put(key, content, ttl=ttl, write=write)
-
-    run(main)
+    scope.with_bucket(lambda bucket: bucket.put(key, content, ttl=ttl, write=write))
     if scope.json:
         terminal.show_json({"bucket": scope.bucket, "key": key, "size": len(content)})
 
@@ -63,18 +57,13 @@ def put(key: str, value: str | None, ttl: float | None, write: int | None, scope
 def get(key: str, read: int | None, scope: Scope) -> int:
     """Print KEY's value, exactly as it was put."""
     check_key(key)
-
-    async def main() -> Entry | None:
-        async with scope.open_bucket() as (bucket, _):
-            return await bucket.get(key, read=read)
-
-    if not (entry := run(main)):
+    if not (entry := scope.with_bucket(lambda bucket: bucket.get(key, read=read))):
         raise _not_found(key, scope)
     in_conflict = len(entry.values) > 1
     if scope.json:
         terminal.show_json(entry_fields(entry))
     elif in_conflict:
-        terminal.show(*map(kv_output.one_line, entry.values))
+        terminal.show(*map(kv_output.unmistakable, entry.values))
     else:
         terminal.show_verbatim(entry.value)
     if in_conflict:
@@ -89,12 +78,7 @@ def get(key: str, read: int | None, scope: Scope) -> int:
 def del_(key: str, write: int | None, scope: Scope) -> None:
     """Delete KEY."""
     check_key(key)
-
-    async def main() -> bool:
-        async with scope.open_bucket() as (bucket, _):
-            return await bucket.delete(key, write=write)
-
-    if not run(main):
+    if not scope.with_bucket(lambda bucket: bucket.delete(key, write=write)):
         raise _not_found(key, scope)
     if scope.json:
         terminal.show_json(entry_fields(Entry(scope.bucket, key, [])))
@@ -108,19 +92,14 @@ def del_(key: str, write: int | None, scope: Scope) -> None:
 def list_(prefix: str, values: bool, read: int | None, scope: Scope) -> None:
     """List the keys that start with PREFIX, in order."""
     check_prefix(prefix)
-
-    async def main() -> list[Entry]:
-        async with scope.open_bucket() as (bucket, _):
-            return await bucket.list(prefix, read=read)
-
     with terminal.progress(f"reading the bucket {scope.bucket}"):
-        entries = run(main)
+        entries = scope.with_bucket(lambda bucket: bucket.list(prefix, read=read))
     if scope.json:
         terminal.show_json(*map(entry_fields, entries))
     elif values:
         terminal.show(*map(kv_output.with_values, entries))
     else:
-        terminal.show(*(kv_output.one_line(entry.key) for entry in entries))
+        terminal.show(*(kv_output.unmistakable(entry.key) for entry in entries))
     if conflicts := [entry.key for entry in entries if len(entry.values) > 1]:
         keys = terminal.count(len(conflicts), "key")
         terminal.say(f"note: there are conflicting values under {keys}, first {conflicts[0]!r}")

@@ -8,7 +8,7 @@ from ringway_tools.reports import as_base64
 _BINARY = "base64:"
 
 
-def one_line(value: bytes | str) -> str:
+def unmistakable(value: bytes | str) -> str:
     """Plain text as it is. Anything that could be misread is a JSON string, or else base64."""
     try:
         text = value if isinstance(value, str) else value.decode()
@@ -22,4 +22,4 @@ def one_line(value: bytes | str) -> str:
 
 
 def with_values(entry: Entry) -> str:
-    return "  ".join([one_line(entry.key), *map(one_line, entry.values)])
+    return "  ".join([unmistakable(entry.key), *map(unmistakable, entry.values)])

@@ -2,23 +2,23 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from ringway import BadInput, Bucket, Peer
-from ringway.entrance import find_entrance
-from ringway.home import Home
+from ringway import Bucket, Peer
 from ringway.peer import store_of
 from ringway.store.names import check_bucket
 from ringway.store.shard import WHOLE, ShardId
-from ringway_overlay.identity import Id
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import COPIES, Command, Target, json_option, network_options
-from ringway_tools.cli.session_file import SessionFile
+from ringway_tools.cli.running import run
+from ringway_tools.cli.session_file import KeptSession
+
+T = TypeVar("T")
 
 DEFAULT_BUCKET = "default"
 
@@ -39,81 +39,35 @@ class Scope(Target):
     replicas: int | None = None
     everywhere: bool | None = None
 
-    def open_client(self) -> contextlib.AbstractAsyncContextManager[Peer]:
-        return self.open_peer(state=self.state)
+    def open_peer(self, **options: Any) -> contextlib.AbstractAsyncContextManager[Peer]:
+        return super().open_peer(state=self.state, **options)
 
-    def session_file(self, root: bytes) -> SessionFile:
-        return SessionFile(self.session or Home().session_file(Id.of(root)), root)
+    def with_bucket(self, action: Callable[[Bucket], Awaitable[T]]) -> T:
+        async def main() -> T:
+            async with self.open_bucket() as (bucket, _):
+                return await action(bucket)
+
+        return run(main)
 
     @contextlib.asynccontextmanager
-    async def open_bucket(self) -> AsyncIterator[tuple[Bucket, "Keeper"]]:
+    async def open_bucket(self) -> AsyncIterator[tuple[Bucket, KeptSession]]:
         """Leaving the block saves the session."""
-        async with self.open_client() as peer:
-            keeper = Keeper(peer, self)
+        async with self.open_peer() as peer:
+            kept = KeptSession(peer, self.session)
             copy = store_of(peer).copy_of(ShardId(self.bucket, WHOLE))
             if self.state and not (copy or self.contacts):
-                find_entrance(
-                    None, self.network
-                ).require_running()  # its copies are of other buckets
+                self.entrance().require_running()  # its copies are of other buckets
+            bucket = kept.session.bucket(
+                self.bucket, replicas=self.replicas, everywhere=self.everywhere
+            )
             try:
-                yield (
-                    keeper.session.bucket(
-                        self.bucket, replicas=self.replicas, everywhere=self.everywhere
-                    ),
-                    keeper,
-                )
+                yield bucket, kept
             finally:
-                keeper.save()
+                kept.save()
         if copy and not copy.tether.is_uploaded():
             terminal.say(
                 f"note: no host has the writes in {self.state} yet; using it again sends them"
             )
-
-
-class Keeper:
-    """A file that the user named has to work. Without a usable data folder, commands carry on."""
-
-    def __init__(self, peer: Peer, scope: Scope) -> None:
-        self.peer = peer
-        self._file: SessionFile | None = None
-        root, token = store_of(peer).trust.chain.root, None
-        if scope.session:
-            self._file = scope.session_file(root)
-            token = self._file.load()
-            self._file.create()
-        else:
-            with self._doing_without():
-                self._file = scope.session_file(root)
-                token = _load_own(self._file)
-        self.session = peer.session(token)
-
-    def save(self) -> None:
-        """A full disk is no failure here: by now, a write has taken effect."""
-        if self._file:
-            with self._doing_without():
-                self._file.add(self.session.token())
-
-    @contextlib.contextmanager
-    def _doing_without(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            where = f" in {self._file.path}" if self._file else ""
-            self._file = None
-            terminal.say(
-                f"note: the session cannot be kept{where} ({error.strerror}), so its guarantees "
-                "end with this command; --session FILE keeps it elsewhere"
-            )
-
-
-def _load_own(file: SessionFile) -> str | None:
-    for folder in (file.path.parent.parent, file.path.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        return file.load()
-    except BadInput as error:
-        error.add_note("`ringway kv session reset` starts a new session")
-        raise
 
 
 def scope_options(command: Command) -> Callable[..., Any]:

@@ -2,14 +2,13 @@
 
 import click
 
-from ringway import BadInput
-from ringway.entrance import find_entrance
+from ringway import BadInput, Peer
 from ringway.peer import store_of
 from ringway.store.names import BUILT_IN, check_bucket
 from ringway.store.protocol import Settings
 from ringway_tools.cli import terminal
 from ringway_tools.cli.kv_scope import Scope, scope_options
-from ringway_tools.cli.running import run
+from ringway_tools.cli.session_file import SessionFile
 from ringway_tools.errors import NotFound
 
 
@@ -23,12 +22,7 @@ def create(name: str, scope: Scope) -> None:
     """
     check_bucket(name)
     wanted = Settings(scope.replicas) if scope.replicas or scope.everywhere else None
-
-    async def main() -> Settings | None:
-        async with scope.open_client() as peer:
-            return await store_of(peer).settings(name, wanted, create=True)
-
-    settings = run(main)
+    settings = scope.with_peer(lambda peer: store_of(peer).settings(name, wanted, create=True))
     assert settings, "it has just been created"
     if scope.json:
         report = {"bucket": name, "replicas": settings.replicas, "everywhere": settings.everywhere}
@@ -51,15 +45,14 @@ def recover(name: str, scope: Scope) -> None:
     if not built_in:
         check_bucket(name)
 
-    async def main() -> int:
-        async with scope.open_client() as peer:
-            wanted = Settings(scope.replicas) if scope.replicas else None
-            if not (built_in or await store_of(peer).settings(name, wanted, create=False)):
-                raise NotFound(f"there is no bucket named {name}")
-            return await peer.recover(name)
+    async def main(peer: Peer) -> int:
+        wanted = Settings(scope.replicas) if scope.replicas else None
+        if not (built_in or await store_of(peer).settings(name, wanted, create=False)):
+            raise NotFound(f"there is no bucket named {name}")
+        return await peer.recover(name)
 
     with terminal.progress("looking for copies"):
-        shards = run(main)
+        shards = scope.with_peer(main)
     if scope.json:
         terminal.show_json({"bucket": name, "recovered": shards})
     elif shards:
@@ -83,7 +76,8 @@ def reset(scope: Scope) -> None:
 
     This is the way on when some of that is gone for good. It needs no running host.
     """
-    file = scope.session_file(find_entrance(None, scope.network).credentials.network.root)
+    root = scope.entrance().credentials.network.root
+    file = SessionFile(scope.session, root) if scope.session else SessionFile.of_machine(root)
     if scope.session and not scope.session.exists():
         raise NotFound(f"there is no file {scope.session}")
     if scope.session and file.holds_something_else():

@@ -47,14 +47,14 @@ def watch(
 
     async def main() -> None:
         async with (
-            scope.open_bucket() as (bucket, keeper),
+            scope.open_bucket() as (bucket, kept),
             bucket.watch(prefix, current, read=read) as changes,
             open_background() as nursery,
         ):
             keys = f"the keys that start with {prefix!r}" if prefix else "all keys"
             terminal.say(f"watching {keys} in the bucket {bucket.name}")
-            nursery.start_soon(printer.report_silence, keeper.peer)
-            await printer.follow(changes, keeper.save, math.inf if timeout is None else timeout)
+            nursery.start_soon(printer.report_silence, kept.peer)
+            await printer.follow(changes, kept.save, math.inf if timeout is None else timeout)
 
     run(main)
     require_count(printer.printed, count, "change")
@@ -77,9 +77,7 @@ class _Printer:
             batch = await self._gather(changes, deadline)
             # First, so that a command which acts on one of these lines sees nothing older.
             save_session()
-            # In a thread, so that a slow reader does not stall the peer.
-            lines = map(self._format, batch)
-            await trio.to_thread.run_sync(terminal.show, *lines, abandon_on_cancel=True)
+            await terminal.show_in_thread(map(self._format, batch))
             self.printed += len(batch)
 
     async def report_silence(self, peer: Peer) -> None:

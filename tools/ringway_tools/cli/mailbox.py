@@ -60,12 +60,7 @@ def create(name: str, pattern: str, where: str | None, target: Target, **limits:
     """
     check_name(name)
     selector = Selector.parse(pattern, where)
-
-    async def main() -> None:
-        async with target.open_peer() as peer:
-            await peer.create_mailbox(name, pattern, where, **limits)
-
-    run(main)
+    target.with_peer(lambda peer: peer.create_mailbox(name, pattern, where, **limits))
     terminal.say(f"the mailbox {name} takes {selector}")
 
 
@@ -116,12 +111,7 @@ def status(name: str | None, json: bool, target: Target) -> int:
 def rm(name: str, target: Target) -> None:
     """Remove a mailbox, with all its events."""
     check_name(name)
-
-    async def main() -> None:
-        async with target.open_peer() as peer:
-            await peer.remove_mailbox(name)
-
-    run(main)
+    target.with_peer(lambda peer: peer.remove_mailbox(name))
     terminal.say(f"removed the mailbox {name}")
 
 

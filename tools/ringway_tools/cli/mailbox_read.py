@@ -12,7 +12,7 @@ from ringway import BadInput, Letter, Mailbox
 from ringway.content import check_name
 from ringway_overlay.world import open_background
 from ringway_tools.cli import terminal
-from ringway_tools.cli.event_output import show_events
+from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options
 from ringway_tools.cli.running import run, wait_for_signal
 from ringway_tools.cli.stopping import require_count, stop_options
@@ -89,7 +89,7 @@ class _Printer:
 
     async def _write(self, letters: list[Letter]) -> None:
         try:
-            await show_events(letters, self._json)
+            await terminal.show_in_thread(as_lines(letters, self._json))
         except BaseException:  # stdout has failed or stalled, which is no fault of these events
             with trio.CancelScope(shield=True):
                 for letter in letters:

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,10 +13,13 @@ from typing import Any, TypeVar
 import click
 
 import ringway
+from ringway.entrance import Entrance, find_entrance
 from ringway.home import Home
 from ringway.placement import MAX_COPIES
 from ringway_overlay.world import format_address, parse_address
+from ringway_tools.cli.running import run
 
+T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 COPIES = click.IntRange(1, MAX_COPIES)
@@ -94,8 +97,20 @@ class Target:
     network: str | None = None
     contacts: tuple[str, ...] = ()
 
+    def entrance(self) -> Entrance:
+        return find_entrance(None, self.network)
+
     def open_peer(self, **options: Any) -> AbstractAsyncContextManager[ringway.Peer]:
         return ringway.open_peer(network=self.network, contacts=self.contacts, **options)
+
+    def with_peer(self, action: Callable[[ringway.Peer], Awaitable[T]]) -> T:
+        """Run a command's async part, on a peer that is open for just so long."""
+
+        async def main() -> T:
+            async with self.open_peer() as peer:
+                return await action(peer)
+
+        return run(main)
 
 
 def outer_target() -> Target:

@@ -2,12 +2,11 @@
 
 import click
 
-from ringway import Route, Snapshot
+from ringway import Peer, Snapshot
 from ringway_overlay.link import Contact
 from ringway_tools.arguments import find_host
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run
 
 
 @click.command()
@@ -17,12 +16,7 @@ from ringway_tools.cli.running import run
 @network_options
 def lookup(key: str, trace: bool, json: bool, target: Target) -> None:
     """Find the host that owns KEY."""
-
-    async def main() -> Route:
-        async with target.open_peer() as peer:
-            return await peer.lookup(key)
-
-    route = run(main)
+    route = target.with_peer(lambda peer: peer.lookup(key))
     if json:
         path = [host.hex() for host in route.path]
         report = {"key": route.key.hex(), "owner": path[-1], "hops": route.hops, "path": path}
@@ -68,9 +62,5 @@ def describe(host: Contact) -> dict[str, str]:
 
 
 def _survey(target: Target) -> list[Snapshot]:
-    async def main() -> list[Snapshot]:
-        async with target.open_peer() as peer:
-            return await peer.members()
-
     with terminal.progress("asking the hosts"):
-        return run(main)
+        return target.with_peer(Peer.members)

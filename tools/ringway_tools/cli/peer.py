@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ringway import Denied, Peer
-from ringway.entrance import Entrance, find_entrance
+from ringway.entrance import Entrance
 from ringway.peer import store_of, trust_of
 from ringway.store.health import retirement
 from ringway_overlay.world import Signal, open_background
@@ -51,7 +51,7 @@ def peer(
 
     It exits with status 3 if other hosts cannot reach it.
     """
-    entrance = find_entrance(None, target.network)
+    entrance = target.entrance()
     profile = entrance.profile
     state = state or (profile.host_folder if profile else None)
 

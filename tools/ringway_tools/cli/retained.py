@@ -4,9 +4,8 @@ import click
 
 from ringway.content import Selector
 from ringway_tools.cli import terminal
-from ringway_tools.cli.event_output import show_events
+from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options, where_option
-from ringway_tools.cli.running import run
 
 
 @click.group()
@@ -24,12 +23,7 @@ def retained(target: Target) -> None:
 def list_(pattern: str, where: str | None, json: bool, target: Target) -> None:
     """Print the retained event of each subject that matches PATTERN."""
     Selector.parse(pattern, where)
-
-    async def main() -> None:
-        async with target.open_peer() as peer:
-            await show_events(await peer.retained(pattern, where), json)
-
-    run(main)
+    terminal.show(*as_lines(target.with_peer(lambda peer: peer.retained(pattern, where)), json))
 
 
 @retained.command()
@@ -40,12 +34,7 @@ def list_(pattern: str, where: str | None, json: bool, target: Target) -> None:
 def clear(pattern: str, where: str | None, json: bool, target: Target) -> None:
     """Forget the retained event of each subject that matches PATTERN."""
     Selector.parse(pattern, where)
-
-    async def main() -> int:
-        async with target.open_peer() as peer:
-            return await peer.clear_retained(pattern, where)
-
-    cleared = run(main)
+    cleared = target.with_peer(lambda peer: peer.clear_retained(pattern, where))
     if json:
         terminal.show_json({"cleared": cleared})
     else:

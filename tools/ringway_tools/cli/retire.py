@@ -5,13 +5,11 @@ import re
 import click
 
 from ringway import BadInput, Id, Peer
-from ringway.entrance import find_entrance
 from ringway.home import Profile, read_key
 from ringway_overlay.link import Contact
 from ringway_tools.arguments import find_host
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run
 from ringway_tools.errors import NotFound
 from ringway_tools.swarm.plan import Plan, mark_retired, peer_ids
 
@@ -31,22 +29,21 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
     """
     if name == "":
         raise BadInput("PEER is empty: give a host's address, or the start of its id")
-    profile = find_entrance(None, target.network).profile
+    profile = target.entrance().profile
     in_swarm = peer_ids(profile) if profile and profile.is_swarm else {}
     own = _own_host(profile)
     if name is None and own is None:
         raise BadInput("this machine runs no `ringway peer` for this network: name the host")
 
-    async def main() -> Id:
-        async with target.open_peer() as peer:
-            host = await _resolve(name, peer, _known_here(profile), force) if name else own
-            assert host is not None
-            report(f"copying the shards of {host.short}")
-            await peer.retire(host)
-            return host
+    async def main(peer: Peer) -> Id:
+        host = await _resolve(name, peer, _known_here(profile), force) if name else own
+        assert host is not None
+        report(f"copying the shards of {host.short}")
+        await peer.retire(host)
+        return host
 
     with terminal.progress("finding the host") as report:
-        host = run(main)
+        host = target.with_peer(main)
     if profile and host in in_swarm:
         mark_retired(profile, in_swarm[host])
     if json:

@@ -10,13 +10,17 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
-from ringway import BadInput
+from ringway import BadInput, Id, Peer
+from ringway.home import Home
+from ringway.peer import store_of
 from ringway.store import tokens
 from ringway.store.past import Past
 from ringway.store.shard import ShardId, Vector, joined
 from ringway.store.shard.vectors import beyond
 from ringway_overlay.world.disk import open_private, write_private
+from ringway_tools.cli import terminal
 
 _MAX_SIZE = 16 << 20
 _TOKEN_START = "ringway-session-"
@@ -28,6 +32,10 @@ class SessionFile:
         self._target = Path(os.path.realpath(path))  # so that a link is followed, not replaced
         self._root = root
         self._known = Past(frozenset())  # our session, as of the last `load` or `add`
+
+    @classmethod
+    def of_machine(cls, root: bytes) -> Self:
+        return cls(Home().session_file(Id.of(root)), root)
 
     def load(self) -> str | None:
         """The token, or None for a session that has yet to begin."""
@@ -89,6 +97,52 @@ class SessionFile:
                 if os.path.samestat(os.fstat(file.fileno()), self._target.stat()):
                     yield
                     return
+
+
+class KeptSession:
+    """A file that the user named has to work. Without a usable data folder, commands carry on."""
+
+    def __init__(self, peer: Peer, named: Path | None) -> None:
+        self.peer = peer
+        self._file: SessionFile | None = None
+        root, token = store_of(peer).trust.chain.root, None
+        if named:
+            self._file = SessionFile(named, root)
+            token = self._file.load()
+            self._file.create()
+        else:
+            with self._doing_without():
+                self._file = SessionFile.of_machine(root)
+                token = _load_own(self._file)
+        self.session = peer.session(token)
+
+    def save(self) -> None:
+        """A full disk is no failure here: by now, a write has taken effect."""
+        if self._file:
+            with self._doing_without():
+                self._file.add(self.session.token())
+
+    @contextlib.contextmanager
+    def _doing_without(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            where = f" in {self._file.path}" if self._file else ""
+            self._file = None
+            terminal.say(
+                f"note: the session cannot be kept{where} ({error.strerror}), so its guarantees "
+                "end with this command; --session FILE keeps it elsewhere"
+            )
+
+
+def _load_own(file: SessionFile) -> str | None:
+    for folder in (file.path.parent.parent, file.path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        return file.load()
+    except BadInput as error:
+        error.add_note("`ringway kv session reset` starts a new session")
+        raise
 
 
 def _carry_over(

@@ -10,7 +10,7 @@ import trio
 from ringway import Event, Missed, Subscription
 from ringway.content import Selector
 from ringway_tools.cli import terminal
-from ringway_tools.cli.event_output import show_events
+from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options, where_option
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import MISSED
@@ -79,7 +79,7 @@ class _Printer:
 
     async def _print(self, batch: list[Event]) -> None:
         batch = batch[: self._count and self._count - self.printed]
-        await show_events(batch, self._json)
+        await terminal.show_in_thread(as_lines(batch, self._json))
         self.printed += len(batch)
 
     @contextlib.contextmanager

@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import trio
+
 from ringway import TooLarge
 from ringway_tools.payloads import as_json
 
@@ -39,6 +41,11 @@ def _write_data(data: bytes) -> None:
 
 def show(*lines: str) -> None:
     _write_data(_encoded(_STDOUT, "".join(f"{line}\n" for line in lines)))
+
+
+async def show_in_thread(lines: Iterable[str]) -> None:
+    """So that a slow reader of stdout does not stall the peer."""
+    await trio.to_thread.run_sync(show, *lines, abandon_on_cancel=True)
 
 
 def show_json(*values: object) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 import click
 
 from ringway import BadInput, invitations
-from ringway.entrance import find_entrance
 from ringway.home import Home, Profile, is_owners, new_identity, read_key
 from ringway_overlay.access import HOST, Credentials, Revoked, Ticket
 from ringway_overlay.world.address import is_local
@@ -53,7 +52,7 @@ def invite(
     """Print a ticket. Whoever has it gets in, unless --to names a key."""
     if as_host == bool(allow) or (more and not allow):
         raise click.UsageError("give either --as-host, or --allow with one or more rights")
-    entrance = find_entrance(None, target.network)
+    entrance = target.entrance()
     issuer = entrance.credentials
     if root_key:
         issuer = Credentials.of_root(issuer.network, read_key(root_key))

@@ -2,7 +2,6 @@
 
 import click
 
-from ringway.entrance import find_entrance
 from ringway_tools.cli.options import Target, network_options
 from ringway_tools.cli.running import run
 from ringway_tools.cli.web_options import access_options, open_site
@@ -17,7 +16,7 @@ def web(access: Access, target: Target) -> None:
 
     Whoever has the token can do all that this command's ticket allows.
     """
-    profile = find_entrance(None, target.network).profile
+    profile = target.entrance().profile
 
     async def main() -> None:
         async with open_site(access) as serve, target.open_peer() as peer:
