@@ -18,7 +18,7 @@ from ringway_tools.cli.kv_scope import (
     write_option,
 )
 from ringway_tools.cli.status import CONFLICT
-from ringway_tools.errors import NotFound
+from ringway_tools.errors import NoSuchKey
 from ringway_tools.reports import entry_fields
 
 
@@ -58,7 +58,7 @@ def get(key: str, read: int | None, scope: Scope) -> int:
     """Print KEY's value, exactly as it was put."""
     check_key(key)
     if not (entry := scope.with_bucket(lambda bucket: bucket.get(key, read=read))):
-        raise _not_found(key, scope)
+        raise NoSuchKey(scope.bucket, key)
     in_conflict = len(entry.values) > 1
     if scope.json:
         terminal.show_json(entry_fields(entry))
@@ -79,7 +79,7 @@ def del_(key: str, write: int | None, scope: Scope) -> None:
     """Delete KEY."""
     check_key(key)
     if not scope.with_bucket(lambda bucket: bucket.delete(key, write=write)):
-        raise _not_found(key, scope)
+        raise NoSuchKey(scope.bucket, key)
     if scope.json:
         terminal.show_json(entry_fields(Entry(scope.bucket, key, [])))
 
@@ -103,10 +103,6 @@ def list_(prefix: str, values: bool, read: int | None, scope: Scope) -> None:
     if conflicts := [entry.key for entry in entries if len(entry.values) > 1]:
         keys = terminal.count(len(conflicts), "key")
         terminal.say(f"note: there are conflicting values under {keys}, first {conflicts[0]!r}")
-
-
-def _not_found(key: str, scope: Scope) -> NotFound:
-    return NotFound(f"there is no key {key!r} in the bucket {scope.bucket}")
 
 
 def _how_to_resolve(entry: Entry, scope: Scope) -> str:

@@ -1,35 +1,27 @@
 """`ringway mailbox`."""
 
-import contextlib
-import dataclasses
 from typing import Any
 
 import click
-import trio
 
-from ringway import MailboxStatus, NoSuchMailbox, Peer, Unavailable
+from ringway import MailboxStatus, Peer, Unavailable
 from ringway.content import Selector, check_name
 from ringway.mailbox.definition import MAX_DELIVERIES
-from ringway_overlay.world import open_nursery
 from ringway_tools.arguments import duration
+from ringway_tools.backlogs import Backlogs, read_backlogs
 from ringway_tools.cli import terminal
 from ringway_tools.cli.mailbox_read import read
 from ringway_tools.cli.options import Target, json_option, network_options, size, where_option
-from ringway_tools.cli.running import run
 from ringway_tools.cli.status import UNREACHABLE
 
 _HEADER = ("NAME", "TAKES", "BACKLOG", "IN FLIGHT", "DEAD", "EXPIRED", "OLDEST", "BYTES", "LIMITS")
-_AT_ONCE = 32
 
 
-@click.group()
+@click.group(commands=[read])
 @network_options
 def mailbox(target: Target) -> None:
     """Keep events until a reader has acknowledged them."""
     click.get_current_context().obj = target
-
-
-mailbox.add_command(read)
 
 
 def _age(text: str) -> float:
@@ -70,29 +62,17 @@ def create(name: str, pattern: str, where: str | None, target: Target, **limits:
 @network_options
 def status(name: str | None, json: bool, target: Target) -> int:
     """Show the backlog of one mailbox, or of all."""
-    found: dict[str, MailboxStatus] = {}
-    failures: dict[str, Unavailable] = {}
 
-    async def ask(peer: Peer, name: str, limiter: trio.CapacityLimiter) -> None:
-        try:
-            async with limiter:
-                with contextlib.suppress(NoSuchMailbox):  # it was removed just now
-                    found[name] = await peer.mailbox(name).status()
-        except Unavailable as error:
-            failures[name] = error
+    async def main(peer: Peer) -> Backlogs:
+        if name is None:
+            return await read_backlogs(peer, await peer.mailboxes())
+        return {name: await peer.mailbox(name).status()}
 
-    async def main() -> None:
-        limiter = trio.CapacityLimiter(_AT_ONCE)
-        async with target.open_peer() as peer, open_nursery() as nursery:
-            if name is not None:
-                found[name] = await peer.mailbox(name).status()
-            for each in await peer.mailboxes() if name is None else ():
-                nursery.start_soon(ask, peer, each, limiter)
-
-    run(main)
-    statuses = [found[each] for each in sorted(found)]
+    backlogs = target.with_peer(main)
+    statuses = [each for each in backlogs.values() if isinstance(each, MailboxStatus)]
+    failures = {box: each for box, each in backlogs.items() if isinstance(each, Unavailable)}
     if json:
-        terminal.show_json(*(dataclasses.asdict(each) for each in statuses))
+        terminal.show_json(*statuses)
     elif statuses:
         terminal.show_table(_HEADER, map(_row, statuses))
     elif not failures:
@@ -100,7 +80,7 @@ def status(name: str | None, json: bool, target: Target) -> int:
     for each in statuses:
         if each.suspended:
             terminal.say(f"warning: {each.suspended}")
-    for failed, error in sorted(failures.items()):
+    for failed, error in failures.items():
         terminal.say(f"ringway: the mailbox {failed} is out of reach: {error}")
     return UNREACHABLE if failures else 0
 

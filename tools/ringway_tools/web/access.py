@@ -13,7 +13,6 @@ DEFAULT_PORT = 7480
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 
 _TOKEN = re.compile(r"[!-~]{16,512}")
-_WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,9 @@ class Access:
 
     @classmethod
     def of(cls, listen: str, token: str | None = None, names: Iterable[str] = ()) -> Self:
-        host, port = parse_address(listen)
+        host, port = parse_address(listen, DEFAULT_PORT)
         if token is not None and not _TOKEN.fullmatch(token):
             raise BadInput("a token is 16 to 512 ASCII letters, digits and signs, with no space")
         for name in (names := frozenset(map(str.lower, names))):
             parse_address(name)
-        port = port if _WITH_PORT.fullmatch(listen) else DEFAULT_PORT
         return cls(host, port, token or secrets.token_urlsafe(24), token is None, names)

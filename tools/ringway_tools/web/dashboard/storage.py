@@ -1,17 +1,14 @@
 """The bucket browser, and the mailboxes' backlogs."""
 
-import contextlib
-
-import trio
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ringway import Entry, NoSuchMailbox, Peer, Unavailable
+from ringway import Entry, Peer, Unavailable
 from ringway.peer import store_of
 from ringway.store.names import BUILT_IN
 from ringway.store.protocol import OVERVIEW
-from ringway_overlay.world import open_nursery
+from ringway_tools.backlogs import read_backlogs
 from ringway_tools.web.dashboard.attention import Recent
 from ringway_tools.web.dashboard.glimpses import preview
 from ringway_tools.web.reading import Form, query
@@ -20,7 +17,6 @@ from ringway_tools.web.replies import reply
 _PAGE = 100
 _VALUES_SHOWN = 8
 _MAX_MAILBOXES = 200
-_AT_ONCE = 8
 _FRESH = 1.5
 
 
@@ -40,7 +36,7 @@ class Storage:
             Route("/api/mailboxes", self.mailboxes),
         ]
 
-    async def buckets(self, request: Request) -> Response:
+    async def buckets(self, _request: Request) -> Response:
         overview, _ = await store_of(self._peer).ask(OVERVIEW, None)
         return reply(sorted(name for name in overview.buckets if name not in BUILT_IN))
 
@@ -55,22 +51,13 @@ class Storage:
         return reply(await self._backlogs.get())
 
     async def _read_backlogs(self) -> dict[str, object]:
-        found: dict[str, object] = {}
-        limiter = trio.CapacityLimiter(_AT_ONCE)
-
-        async def ask(name: str) -> None:
-            async with limiter:
-                try:
-                    with contextlib.suppress(NoSuchMailbox):  # it was removed just now
-                        found[name] = await self._peer.mailbox(name).status()
-                except Unavailable as error:
-                    found[name] = {"name": name, "trouble": str(error)}
-
         names = sorted(await self._peer.mailboxes())
-        async with open_nursery() as nursery:
-            for name in names[:_MAX_MAILBOXES]:
-                nursery.start_soon(ask, name)
-        return {"count": len(names), "rows": [found[name] for name in sorted(found)]}
+        backlogs = await read_backlogs(self._peer, names[:_MAX_MAILBOXES])
+        rows = [
+            {"name": name, "trouble": str(each)} if isinstance(each, Unavailable) else each
+            for name, each in backlogs.items()
+        ]
+        return {"count": len(names), "rows": rows}
 
 
 def _row(entry: Entry) -> dict[str, object]:

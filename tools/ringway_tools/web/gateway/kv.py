@@ -14,7 +14,7 @@ from ringway import BadInput, Entry, Error, Id, Peer, Session
 from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_VALUE
 from ringway_overlay import codec
-from ringway_tools.errors import NotFound
+from ringway_tools.errors import NoSuchKey
 from ringway_tools.reports import entry_fields
 from ringway_tools.web import reading
 from ringway_tools.web.reading import Form
@@ -81,7 +81,7 @@ class Kv:
 async def _get(request: Request, source: Peer | Session) -> Response:
     bucket, key = _bucket_and_key(request)
     if not (entry := await source.bucket(bucket).get(key, read=reading.query(request, _Get).read)):
-        raise _not_found(bucket, key)
+        raise NoSuchKey(bucket, key)
     headers = {VERSION: _version_of(entry)}
     if entry.ttl is not None:
         headers[TTL] = f"{entry.ttl:.3f}"
@@ -105,7 +105,7 @@ async def _put(request: Request, source: Peer | Session) -> Response:
 async def _delete(request: Request, source: Peer | Session) -> Response:
     (bucket, key), asked = _bucket_and_key(request), reading.query(request, _Delete)
     if not await source.bucket(bucket).delete(key, write=asked.write, **_replacing(request)):
-        raise _not_found(bucket, key)
+        raise NoSuchKey(bucket, key)
     return Response(status_code=204)
 
 
@@ -130,10 +130,6 @@ def _bucket_and_key(request: Request) -> tuple[str, str]:
     if not (key := request.path_params["key"]):
         raise BadInput("a key cannot be empty: to list the bucket, leave out the last '/'")
     return bucket, key
-
-
-def _not_found(bucket: str, key: str) -> NotFound:
-    return NotFound(f"there is no key {key!r} in the bucket {bucket}")
 
 
 def _version_of(entry: Entry) -> str:

@@ -1,0 +1,32 @@
+"""The status of many mailboxes, for `ringway mailbox status` and for the dashboard."""
+
+import contextlib
+from collections.abc import Iterable
+
+import trio
+
+from ringway import MailboxStatus, NoSuchMailbox, Peer, Unavailable
+from ringway_overlay.world import open_nursery
+
+_AT_ONCE = 32
+
+Backlogs = dict[str, MailboxStatus | Unavailable]
+
+
+async def read_backlogs(peer: Peer, names: Iterable[str]) -> Backlogs:
+    """In order of name. A mailbox that is out of reach does not hide the others."""
+    found: Backlogs = {}
+    limiter = trio.CapacityLimiter(_AT_ONCE)
+
+    async def ask(name: str) -> None:
+        async with limiter:
+            try:
+                with contextlib.suppress(NoSuchMailbox):  # it was removed just now
+                    found[name] = await peer.mailbox(name).status()
+            except Unavailable as error:
+                found[name] = error
+
+    async with open_nursery() as nursery:
+        for name in names:
+            nursery.start_soon(ask, name)
+    return {name: found[name] for name in sorted(found)}
