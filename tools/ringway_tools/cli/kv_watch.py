@@ -1,21 +1,19 @@
 """`ringway kv watch`."""
 
-import math
 from collections.abc import Callable
 
 import click
 import trio
 
-from ringway import Entry, Peer, Unavailable
+from ringway import Entry, Peer, Unavailable, Watch
 from ringway.store.names import check_prefix
-from ringway.store.watching import Watch
 from ringway_overlay.link import Closed
 from ringway_overlay.world import open_background
 from ringway_tools.cli import kv_output, terminal
 from ringway_tools.cli.kv_scope import Scope, read_option, scope_options
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import UNREACHABLE
-from ringway_tools.cli.stopping import require_count, stop_options
+from ringway_tools.cli.stopping import Stop, stop_options
 from ringway_tools.payloads import as_json
 from ringway_tools.reports import entry_fields
 
@@ -27,23 +25,16 @@ _SILENCE = 7.0  # longer than a live host ever leaves a client without a word
 @click.command()
 @click.argument("prefix", default="")
 @click.option("--current", is_flag=True, help="First print the keys that are there now.")
-@stop_options("changes")
+@stop_options("change")
 @read_option
 @scope_options
-def watch(
-    prefix: str,
-    current: bool,
-    count: int | None,
-    timeout: float | None,
-    read: int | None,
-    scope: Scope,
-) -> int:
+def watch(prefix: str, current: bool, stop: Stop, read: int | None, scope: Scope) -> int:
     """Print each put and delete of a key that starts with PREFIX.
 
     Of changes to one key that come quickly, only the last is sure to be printed.
     """
     check_prefix(prefix)
-    printer = _Printer(scope.json, count or math.inf)
+    printer = _Printer(scope.json, stop)
 
     async def main() -> None:
         async with (
@@ -54,31 +45,28 @@ def watch(
             keys = f"the keys that start with {prefix!r}" if prefix else "all keys"
             terminal.say(f"watching {keys} in the bucket {bucket.name}")
             nursery.start_soon(printer.report_silence, kept.peer)
-            await printer.follow(changes, kept.save, math.inf if timeout is None else timeout)
+            await printer.follow(changes, kept.save)
 
     run(main)
-    require_count(printer.printed, count, "change")
+    stop.require_count()
     return UNREACHABLE if printer.troubled or printer.out_of_touch else 0
 
 
 class _Printer:
-    def __init__(self, json: bool, count: float) -> None:
-        self.printed = 0
+    def __init__(self, json: bool, stop: Stop) -> None:
         self.troubled = False
         self.out_of_touch = False
         self._format = _as_json if json else _as_text
-        self._count = count
+        self._stop = stop
 
-    async def follow(
-        self, changes: Watch, save_session: Callable[[], None], timeout: float
-    ) -> None:
-        deadline = trio.current_time() + timeout
-        while self.printed < self._count and trio.current_time() < deadline:
+    async def follow(self, changes: Watch, save_session: Callable[[], None]) -> None:
+        deadline = self._stop.deadline_from_now()
+        while self._stop.wanted and trio.current_time() < deadline:
             batch = await self._gather(changes, deadline)
             # First, so that a command which acts on one of these lines sees nothing older.
             save_session()
             await terminal.show_in_thread(map(self._format, batch))
-            self.printed += len(batch)
+            self._stop.printed += len(batch)
 
     async def report_silence(self, peer: Peer) -> None:
         """A watch waits for hosts to return, which a script could not tell from a quiet bucket."""
@@ -93,7 +81,7 @@ class _Printer:
     async def _gather(self, changes: Watch, deadline: float) -> list[Entry]:
         batch: list[Entry] = []
         with trio.move_on_at(deadline) as wait:
-            while len(batch) < min(_BATCH, self._count - self.printed):
+            while len(batch) < min(_BATCH, self._stop.wanted):
                 try:
                     batch.append(await changes.receive())
                 except Closed:

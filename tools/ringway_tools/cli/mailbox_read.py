@@ -1,6 +1,5 @@
 """`ringway mailbox read`."""
 
-import math
 import signal
 import sys
 from typing import NoReturn
@@ -15,7 +14,7 @@ from ringway_tools.cli import terminal
 from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options
 from ringway_tools.cli.running import run, wait_for_signal
-from ringway_tools.cli.stopping import require_count, stop_options
+from ringway_tools.cli.stopping import Stop, stop_options
 
 _QUICK = 0.1  # seconds to write a batch out, after which the next is of one event
 _LAST_WRITE = 1.0  # for which it is waited for, after a signal
@@ -23,13 +22,11 @@ _LAST_WRITE = 1.0  # for which it is waited for, after a signal
 
 @click.command()
 @click.argument("name")
-@stop_options("events")
+@stop_options("event")
 @click.option("--dead", is_flag=True, help="Read its dead letters instead.")
 @json_option
 @network_options
-def read(
-    name: str, count: int | None, timeout: float | None, dead: bool, json: bool, target: Target
-) -> int:
+def read(name: str, stop: Stop, dead: bool, json: bool, target: Target) -> int:
     """Print a mailbox's events, and acknowledge each once it is written out.
 
     Several readers share the events.
@@ -37,7 +34,7 @@ def read(
     check_name(name)
     if sys.__stdout__ is None:
         raise BadInput("stdout is closed, so the events would be acknowledged unseen")
-    printer = _Printer(json, count or math.inf)
+    printer = _Printer(json, stop)
 
     async def main() -> None:
         async with (
@@ -51,38 +48,36 @@ def read(
             waiting = terminal.count(status.dead if dead else status.backlog, "event")
             what = "the dead letters of the mailbox" if dead else "the mailbox"
             terminal.say(f"reading {what} {name}: {waiting}")
-            await printer.print_from(box, math.inf if timeout is None else timeout)
+            await printer.follow(box)
 
     run(main)
     if not printer.status:
-        require_count(printer.printed, count, "event")
+        stop.require_count()
     return printer.status
 
 
 class _Printer:
-    def __init__(self, json: bool, count: float) -> None:
-        self.printed = 0
+    def __init__(self, json: bool, stop: Stop) -> None:
         self.status = 0
         self._json = json
-        self._count = count
+        self._stop = stop
         self._writing: list[Letter] = []
         self._waiting, self._printing = trio.CancelScope(), trio.CancelScope()
 
-    async def print_from(self, box: Mailbox, timeout: float) -> None:
+    async def follow(self, box: Mailbox) -> None:
         """It takes few events while stdout is slow, and so leaves the rest to other readers."""
-        deadline, most = trio.current_time() + timeout, 1
+        deadline, most = self._stop.deadline_from_now(), 1
         with self._printing:
-            while self.printed < self._count and not self.status:
+            while self._stop.wanted and not self.status:
                 with trio.CancelScope(deadline=deadline) as self._waiting:
-                    most = int(min(most, self._count - self.printed))
-                    self._writing = await box.receive_many(most)
+                    self._writing = await box.receive_many(min(most, self._stop.wanted))
                 if not (letters := self._writing):
                     return
                 began = trio.current_time()
                 await self._write(letters)
                 most = 4 * len(letters) if trio.current_time() < began + _QUICK else 1
                 self._writing = []
-                self.printed += len(letters)
+                self._stop.printed += len(letters)
                 with trio.CancelScope(shield=True):
                     for letter in letters:
                         await letter.ack()

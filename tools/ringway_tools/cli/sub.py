@@ -1,7 +1,6 @@
 """`ringway sub`."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 
 import click
@@ -14,56 +13,49 @@ from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options, where_option
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import MISSED
-from ringway_tools.cli.stopping import require_count, stop_options
+from ringway_tools.cli.stopping import Stop, stop_options
 
 
 @click.command()
 @click.argument("pattern")
 @where_option
-@stop_options("events")
+@stop_options("event")
 @click.option("--retained", is_flag=True, help="Start with each subject's retained event.")
 @json_option
 @network_options
 def sub(
-    pattern: str,
-    where: str | None,
-    count: int | None,
-    timeout: float | None,
-    retained: bool,
-    json: bool,
-    target: Target,
+    pattern: str, where: str | None, stop: Stop, retained: bool, json: bool, target: Target
 ) -> int:
     """Print the events whose subject matches PATTERN.
 
     In PATTERN, * stands for one token and > for the rest. Quote it for the shell: 'quakes.>'.
     """
     selector = Selector.parse(pattern, where)
-    printer = _Printer(json, count)
+    printer = _Printer(json, stop)
 
     async def main() -> None:
         async with target.open_peer() as peer:
             async with peer.subscribe(pattern, where, retained=retained) as events:
                 terminal.say(f"subscribed to {selector}")
-                await printer.print_until(events, math.inf if timeout is None else timeout)
+                await printer.follow(events)
             await printer.print_rest(events)
 
     run(main)
     if printer.missed:
         return MISSED
-    require_count(printer.printed, count, "event")
+    stop.require_count()
     return 0
 
 
 class _Printer:
-    def __init__(self, json: bool, count: int | None) -> None:
-        self.printed = 0
+    def __init__(self, json: bool, stop: Stop) -> None:
         self.missed = False
         self._json = json
-        self._count = count
+        self._stop = stop
 
-    async def print_until(self, events: Subscription, timeout: float) -> None:
-        deadline = trio.current_time() + timeout
-        while self.printed != self._count and trio.current_time() < deadline:
+    async def follow(self, events: Subscription) -> None:
+        deadline = self._stop.deadline_from_now()
+        while self._stop.wanted and trio.current_time() < deadline:
             batch = []
             with self._noting_missed(), trio.move_on_at(deadline):
                 batch = await events.receive_many()
@@ -71,16 +63,16 @@ class _Printer:
 
     async def print_rest(self, events: Subscription) -> None:
         """Publishers have been told that these arrived, so the deadline must not drop them."""
-        while self.printed != self._count:
+        while self._stop.wanted:
             with self._noting_missed():
                 if not (event := await anext(events, None)):
                     return
                 await self._print([event])
 
     async def _print(self, batch: list[Event]) -> None:
-        batch = batch[: self._count and self._count - self.printed]
+        batch = batch[: self._stop.wanted]
         await terminal.show_in_thread(as_lines(batch, self._json))
-        self.printed += len(batch)
+        self._stop.printed += len(batch)
 
     @contextlib.contextmanager
     def _noting_missed(self) -> Iterator[None]:
