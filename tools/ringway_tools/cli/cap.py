@@ -17,10 +17,15 @@ from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, Gr
 from ringway_overlay.identity import Identity
 from ringway_tools.cli import cap_output, issued, terminal
 from ringway_tools.cli.cap_output import family, label, status_of
-from ringway_tools.cli.options import Target, json_option, network_options, root_key_option
+from ringway_tools.cli.options import (
+    Target,
+    json_option,
+    network_options,
+    read_ticket,
+    root_key_option,
+)
 from ringway_tools.cli.running import run
 from ringway_tools.cli.status import DENIED, UNREACHABLE
-from ringway_tools.cli.tickets import read_ticket
 from ringway_tools.errors import NotFound
 
 _ID = re.compile(r"[0-9a-f]{4,32}")

@@ -16,7 +16,9 @@ import ringway
 from ringway.entrance import Entrance, find_entrance
 from ringway.home import Home
 from ringway.placement import MAX_COPIES
+from ringway_overlay.access import Ticket
 from ringway_overlay.world import format_address, parse_address
+from ringway_tools.cli import terminal
 from ringway_tools.cli.running import run
 
 T = TypeVar("T")
@@ -24,6 +26,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 COPIES = click.IntRange(1, MAX_COPIES)
 
+_MAX_TICKET = 64 << 10
 _SIZE = re.compile(r"([0-9]+\.?[0-9]*) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -52,6 +55,13 @@ def sizes_up_to(most: int) -> Callable[[str], list[int]]:
         return sorted(given)
 
     return sizes
+
+
+def read_ticket(given: str) -> Ticket:
+    """From an argument or, for -, from standard input."""
+    if given == "-":
+        given = terminal.standard_input("ticket", _MAX_TICKET).decode(errors="replace")
+    return Ticket.parse(given)
 
 
 def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
