@@ -6,6 +6,7 @@ import pytest
 import trio
 
 import ringway
+from ringway_tools.cli import terminal
 
 from .conftest import PATIENCE
 
@@ -85,6 +86,17 @@ async def test_the_command_line_calls_python(in_swarm, ticket):
         assert await call("[1, 2.5]") == '["[1, 2.5]"]\n'
         assert await call("hello", "--json") == '{"reply":["\'hello\'"]}\n'
         assert await call("12", "--bytes") == "[\"b'12'\"]\n"
+
+
+def test_sigterm_is_a_normal_stop_from_the_moment_that_it_says_serving(
+    in_swarm, inline, monkeypatch
+):
+    def answer_at_once(line):
+        if line == "serving brief":
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(terminal, "say", answer_at_once)
+    inline(in_swarm, "serve", "brief", "cat", status=0)
 
 
 def test_sigterm_lets_a_call_finish(in_swarm, tmp_path):

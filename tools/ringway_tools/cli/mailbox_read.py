@@ -1,6 +1,5 @@
 """`ringway mailbox read`."""
 
-import signal
 import sys
 from typing import NoReturn
 
@@ -13,7 +12,7 @@ from ringway_overlay.world import open_background
 from ringway_tools.cli import terminal
 from ringway_tools.cli.event_output import as_lines
 from ringway_tools.cli.options import Target, json_option, network_options
-from ringway_tools.cli.running import run, wait_for_signal
+from ringway_tools.cli.running import next_signal, run
 from ringway_tools.cli.stopping import Stop, stop_options
 
 _QUICK = 0.1  # seconds to write a batch out, after which the next is of one event
@@ -99,6 +98,6 @@ class _Printer:
 
     async def stop_at_signal(self) -> None:
         """In good order, so that what was printed is not delivered again."""
-        self.status = await wait_for_signal() or 128 + signal.SIGTERM
+        self.status = 128 + await next_signal()
         self._waiting.cancel()
         self._printing.deadline = trio.current_time() + _LAST_WRITE

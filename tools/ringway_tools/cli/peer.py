@@ -13,7 +13,7 @@ from ringway_overlay.world import Signal, open_background
 from ringway_overlay.world.address import is_local, is_loopback, is_private, parse_address
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, address, network_options
-from ringway_tools.cli.running import run, wait_for_signal
+from ringway_tools.cli.running import run, wait_until_stopped
 from ringway_tools.cli.web_options import access_options, open_metrics
 from ringway_tools.web.access import Access
 
@@ -90,11 +90,6 @@ def _reach_of(host: Peer, entrance: Entrance) -> str | None:
 
 
 async def _serve(host: Peer, state: Path | None, news: list[str]) -> int:
-    async def tell() -> None:
-        """As a task, so that a signal which follows at once is already ours to handle."""
-        for line in news:
-            terminal.say(line)
-
     async def stop_once_retired() -> None:
         await retirement(store_of(host))
         terminal.say(f"retired: host {host.id.short} holds nothing more, and stops")
@@ -112,8 +107,7 @@ async def _serve(host: Peer, state: Path | None, news: list[str]) -> int:
         )
 
     async with open_background() as nursery:
-        nursery.start_soon(tell)
         nursery.start_soon(stop_once_lapsed)
         nursery.start_soon(stop_once_retired)
-        return await wait_for_signal()
+        return await wait_until_stopped(*news)
     return 0

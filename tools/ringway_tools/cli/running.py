@@ -7,6 +7,8 @@ from typing import TypeVar
 import trio
 
 from ringway_overlay.world import open_background
+from ringway_tools.cli import terminal
+from ringway_tools.cli.status import INTERRUPTED
 
 T = TypeVar("T")
 
@@ -37,7 +39,17 @@ def run(main: Callable[[], Awaitable[T]]) -> T:
     return trio.run(supervise)
 
 
-async def wait_for_signal() -> int:
-    """Take over the next signal, for a command that stops in good order. Return its exit status."""
+async def next_signal(*news: str) -> int:
+    """Take over the next signal, for a command that stops in good order, and return its number.
+
+    The `news` that the command is ready comes only then, since a signal may answer it at once.
+    """
     with trio.open_signal_receiver(*_signals()) as signals:
-        return 130 if await anext(signals) == signal.SIGINT else 0
+        for line in news:
+            terminal.say(line)
+        return await anext(signals)
+
+
+async def wait_until_stopped(*news: str) -> int:
+    """The same for a server, whose normal end is SIGTERM or a hang-up. Return its exit status."""
+    return INTERRUPTED if await next_signal(*news) == signal.SIGINT else 0

@@ -11,7 +11,7 @@ from ringway.content import check_name
 from ringway_overlay.world import open_background
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import Target, network_options
-from ringway_tools.cli.running import run, wait_for_signal
+from ringway_tools.cli.running import run, wait_until_stopped
 from ringway_tools.cli.served_command import handle_with
 
 
@@ -53,8 +53,7 @@ def serve(
             open_background() as nursery,
         ):
             nursery.start_soon(service.serve_forever)
-            terminal.say(f"serving {name}")
-            status = await wait_for_signal()
+            status = await wait_until_stopped(f"serving {name}")
             terminal.say("finishing the calls under way; another signal cancels them")
         return status
 
