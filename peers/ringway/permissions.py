@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 from ringway.content import Effort, Pattern, Selector, total
 from ringway.content.evaluation import Attributes
@@ -73,27 +74,21 @@ class Permission:
 
     def require_name(self, name: str) -> None:
         """The name must have passed `check_subject`."""
-        for grant in self._grants:
-            if not any(scope.pattern.matches(name) for scope in grant):
-                raise self._denial(name, grant)
+        self._require(name, lambda scope: scope.matches(name))
 
     def allows_pattern(self, pattern: Pattern) -> bool:
         return all(any(s.pattern.covers(pattern) for s in grant) for grant in self._grants)
 
     def require_pattern(self, pattern: Pattern) -> None:
         """A scope's filter does not matter here: it limits which events flow."""
-        for grant in self._grants:
-            if not any(scope.pattern.covers(pattern) for scope in grant):
-                raise self._denial(pattern.text, grant)
+        self._require(pattern.text, lambda scope: scope.covers(pattern))
 
     def overlaps(self, pattern: Pattern) -> bool:
         return all(any(s.pattern.overlaps(pattern) for s in grant) for grant in self._grants)
 
     def require_overlap(self, pattern: Pattern) -> None:
         """A publisher has nothing to say to a subscription that none of its events can reach."""
-        for grant in self._grants:
-            if not any(scope.pattern.overlaps(pattern) for scope in grant):
-                raise self._denial(pattern.text, grant)
+        self._require(pattern.text, lambda scope: scope.overlaps(pattern))
 
     def parts_of(self, pattern: Pattern) -> list[Pattern]:
         """Patterns that are allowed, and that together have all of this one that is."""
@@ -109,6 +104,11 @@ class Permission:
             scope = next(each.pattern for each in grant if each.pattern.matches(subject))
             pattern = pattern.intersection(scope) or pattern
         return pattern
+
+    def _require(self, needed: str, fits: Callable[[Pattern], bool]) -> None:
+        for grant in self._grants:
+            if not any(fits(scope.pattern) for scope in grant):
+                raise self._denial(needed, grant)
 
     def _denial(self, needed: str, grant: list[Selector]) -> Denied:
         held = ", ".join(f"{self._kind}:{scope}" for scope in grant) or f"no {self._kind}: right"

@@ -10,11 +10,7 @@ from ringway import BadInput
 from ringway.home import Home, Profile, is_owners
 from ringway_overlay.access import HOST, Credentials, Revoked, Ticket
 from ringway_tools.cli import issued, terminal
-from ringway_tools.cli.options import (
-    Target,
-    network_options,
-    read_ticket,
-)
+from ringway_tools.cli.options import Target, network_options, read_ticket
 
 _Saved = dict[Profile, Ticket | None]  # None if it is damaged
 
