@@ -13,6 +13,11 @@ COMMAND = str(Path(sys.executable).parent / "ringway")
 PATIENCE = 90
 
 
+def objects(done):
+    """What a command has printed with --json."""
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
 class Machine:
     """The installed command, with a data folder of its own."""
 
@@ -40,7 +45,7 @@ class Machine:
         return done
 
     def json(self, *arguments):
-        return [json.loads(line) for line in self.run(*arguments, "--json").stdout.splitlines()]
+        return objects(self.run(*arguments, "--json"))
 
     def start(self, *arguments, until, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL):
         """Run in the background, and return once a line on stderr starts with `until`, if any."""

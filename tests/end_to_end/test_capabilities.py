@@ -5,20 +5,21 @@ import time
 import pytest
 
 from ringway_overlay.access import Ticket
+from tests.end_to_end.conftest import objects
 
 QUAKES = "sub:quakes.* where mag >= 5"
 
 
 @pytest.fixture
-def owner(machines):
+def owner(machines, inline):
     machine = machines()
-    machine.run("init", "--name", "fleet")
+    inline(machine, "init", "--name", "fleet")
     machine.host = machine.start("peer", "--listen", "127.0.0.1:0", until="ready")
     return machine
 
 
 def rows(done):
-    return {row["name"]: row for row in map(json.loads, done.stdout.splitlines())}
+    return {row["name"]: row for row in objects(done)}
 
 
 def test_an_operator_revokes_a_contractor_and_the_script_stops_too(owner, machines, inline):

@@ -138,8 +138,7 @@ def test_a_put_can_state_its_buckets_settings(kv):
     assert kv("--everywhere", "--bucket", "stated", "get", "--", "-k").stdout == "v"
 
 
-def test_a_watch_says_when_no_host_answers(cli):
-    cli.run("swarm", "up", "-n", 1, "--detach")
-    watch = cli.start("kv", "watch", until="watching")
-    cli.run("swarm", "down")
-    assert "no host answers" in watch.stderr.readline()
+def test_a_watch_that_ends_out_of_touch_says_so_and_fails(kv, monkeypatch):
+    monkeypatch.setattr("ringway_tools.cli.kv_watch._SILENCE", 0)
+    monkeypatch.setattr(ringway.Peer, "statistics", lambda _: ringway.Statistics())
+    assert "no host answers" in kv("watch", "--timeout", "200ms", status=3).stderr

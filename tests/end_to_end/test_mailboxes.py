@@ -6,14 +6,12 @@ import signal
 
 import pytest
 
+from tests.end_to_end.conftest import objects
+
 
 @pytest.fixture
 def ringway(in_swarm, inline):
     return functools.partial(inline, in_swarm)
-
-
-def objects(done):
-    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @pytest.fixture(params=["made up", "public"])
