@@ -105,6 +105,8 @@ def test_lookup_table_and_members_agree(in_swarm, inline):
         (["swarm", "up", "--overlay", "ring"], 2, "no overlay"),
         (["swarm", "up", "--set", "successors=3"], 2, "no setting"),
         (["init", "--name", "../up"], 2, "cannot name a network"),
+        (["init", "--set", os.fsdecode(b"k=\xff")], 2, "NAME=VALUE"),
+        (["pub", "a", "--data", "[1]"], 3, "filters cannot see"),
         (["lab", "hops", "--set", "k=0"], 2, "k"),
     ],
 )
@@ -134,3 +136,8 @@ def test_a_damaged_cache_of_contacts_is_ignored(cli, inline):
     (cli.home / "networks" / "default" / "contacts.json").write_bytes(b"\xff")
     cli.start("peer", "--listen", "127.0.0.1:0", until="ready")
     assert len(objects(inline(cli, "members", "--json"))) == 1
+
+
+@pytest.mark.parametrize("command", [["table"], ["retire"], ["swarm", "kill"]], ids=" ".join)
+def test_an_unset_variable_names_no_host(in_swarm, inline, command):
+    assert "PEER is empty" in inline(in_swarm, *command, "", status=2).stderr

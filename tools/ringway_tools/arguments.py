@@ -19,6 +19,8 @@ def duration(text: str | float) -> float:
 
 
 def find_host(name: str, hosts: Sequence[Contact]) -> Contact:
+    if not name:  # which every id starts with
+        raise BadInput("PEER is empty: give a host's address, or the start of its id")
     found = [h for h in hosts if name in h.addresses or h.id.hex().startswith(name.lower())]
     if not found:
         raise NotFound(f"no live host has the address or the id {name!r}")

@@ -65,7 +65,7 @@ def read_ticket(given: str) -> Ticket:
 
 
 def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    if bad := [each for each in given if "=" not in each]:
+    if bad := [each for each in given if "=" not in each or not each.isprintable()]:
         raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE")
     return dict(each.split("=", 1) for each in given)
 

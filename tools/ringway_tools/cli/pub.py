@@ -67,7 +67,7 @@ def pub(
     each event's attributes. The command ends once subscribers and mailboxes have its events.
     """
     template, fixed = SubjectTemplate(subject), parse_pairs(pairs)
-    if isinstance(parse_value(data), dict):
+    if isinstance(parse_value(data), dict | list):
         terminal.say("note: filters cannot see into --data; give attributes as NAME=VALUE")
     if not file:
         template.fill(fixed)

@@ -27,8 +27,6 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
     PEER is its address or the start of its id; by default, this machine's host. A host that is
     running stops by itself once it holds nothing more.
     """
-    if name == "":
-        raise BadInput("PEER is empty: give a host's address, or the start of its id")
     profile = target.entrance().profile
     in_swarm = peer_ids(profile) if profile and profile.is_swarm else {}
     own = _own_host(profile)
@@ -36,7 +34,7 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
         raise BadInput("this machine runs no `ringway peer` for this network: name the host")
 
     async def main(peer: Peer) -> Id:
-        host = await _resolve(name, peer, _known_here(profile), force) if name else own
+        host = own if name is None else await _resolve(name, peer, _known_here(profile), force)
         assert host is not None
         report(f"copying the shards of {host.short}")
         await peer.retire(host)
