@@ -92,7 +92,8 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
             "contacts": given.contacts,
             "chain": [cap_output.describe(each, revoked) for each in steps],
         }
-        return terminal.show_json(report)
+        terminal.show_json(report)
+        return
     holder = "whoever has the ticket" if given.bearer else f"the key {chain.holder.hex()}"
     terminal.show_table(
         ["capability", steps[-1].id.hex()],
@@ -100,7 +101,7 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
     )
     terminal.show("", "It allows only what each of these allows:")
     cap_output.show_tree(steps, revoked)
-    return terminal.say("only hosts know of every revocation: `ringway cap list` asks them")
+    terminal.say("only hosts know of every revocation: `ringway cap list` asks them")
 
 
 @cap.command("list")
