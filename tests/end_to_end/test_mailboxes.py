@@ -62,6 +62,11 @@ def test_an_event_is_acknowledged_only_once_it_is_written_out(in_swarm, ringway)
     late = ringway("mailbox", "read", "lines", "--count", 1, "--timeout", "100ms", status=3)
     assert "timed out after 0 of 1 event" in late.stderr
 
+    for n in range(3):
+        ringway("pub", "lines", f"n={n}")
+    assert ringway("mailbox", "read", "lines", "--timeout", 0).stdout.count("\n") == 3
+    assert ringway("mailbox", "read", "lines", "--timeout", 0).stdout == ""
+
     ringway("mailbox", "rm", "lines")
     for command in ("read", "status", "rm"):
         assert "no mailbox named lines" in ringway("mailbox", command, "lines", status=1).stderr

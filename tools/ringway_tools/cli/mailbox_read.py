@@ -6,7 +6,7 @@ from typing import NoReturn
 import click
 import trio
 
-from ringway import BadInput, Letter, Mailbox
+from ringway import BadInput, Letter, Mailbox, MailboxStatus
 from ringway.content import check_name
 from ringway_overlay.world import open_background
 from ringway_tools.cli import terminal
@@ -17,6 +17,7 @@ from ringway_tools.cli.stopping import Stop, stop_options
 
 _QUICK = 0.1  # seconds to write a batch out, after which the next is of one event
 _LAST_WRITE = 1.0  # for which it is waited for, after a signal
+_FETCH = 1.0  # for an event that was waiting, before we ask whether another reader has taken it
 
 
 @click.command()
@@ -28,12 +29,12 @@ _LAST_WRITE = 1.0  # for which it is waited for, after a signal
 def read(name: str, stop: Stop, dead: bool, json: bool, target: Target) -> int:
     """Print a mailbox's events, and acknowledge each once it is written out.
 
-    Several readers share the events.
+    Several readers share the events. With `--timeout 0` it prints those that are waiting, and ends.
     """
     check_name(name)
     if sys.__stdout__ is None:
         raise BadInput("stdout is closed, so the events would be acknowledged unseen")
-    printer = _Printer(json, stop)
+    printer = _Printer(json, stop, dead)
 
     async def main() -> None:
         async with (
@@ -47,7 +48,7 @@ def read(name: str, stop: Stop, dead: bool, json: bool, target: Target) -> int:
             waiting = terminal.count(status.dead if dead else status.backlog, "event")
             what = "the dead letters of the mailbox" if dead else "the mailbox"
             terminal.say(f"reading {what} {name}: {waiting}")
-            await printer.follow(box)
+            await printer.follow(box, status)
 
     run(main)
     if not printer.status:
@@ -56,22 +57,30 @@ def read(name: str, stop: Stop, dead: bool, json: bool, target: Target) -> int:
 
 
 class _Printer:
-    def __init__(self, json: bool, stop: Stop) -> None:
+    def __init__(self, json: bool, stop: Stop, dead: bool) -> None:
         self.status = 0
         self._json = json
         self._stop = stop
+        self._dead = dead
         self._writing: list[Letter] = []
         self._waiting, self._printing = trio.CancelScope(), trio.CancelScope()
 
-    async def follow(self, box: Mailbox) -> None:
+    async def follow(self, box: Mailbox, status: MailboxStatus) -> None:
         """It takes few events while stdout is slow, and so leaves the rest to other readers."""
         deadline, most = self._stop.deadline_from_now(), 1
+        # However short the time, it must not look as if nothing had been waiting.
+        owed = min(self._available(status), 1 if self._stop.timeout else sys.maxsize)
         with self._printing:
             while self._stop.wanted and not self.status:
-                with trio.CancelScope(deadline=deadline) as self._waiting:
+                is_owed = self._stop.printed < owed
+                until = trio.current_time() + _FETCH if is_owed else deadline
+                with trio.CancelScope(deadline=until) as self._waiting:
                     self._writing = await box.receive_many(min(most, self._stop.wanted))
                 if not (letters := self._writing):
-                    return
+                    if not is_owed or self.status:
+                        return
+                    owed = min(owed, self._stop.printed + self._available(await box.status()))
+                    continue
                 began = trio.current_time()
                 await self._write(letters)
                 most = 4 * len(letters) if trio.current_time() < began + _QUICK else 1
@@ -80,6 +89,9 @@ class _Printer:
                 with trio.CancelScope(shield=True):
                     for letter in letters:
                         await letter.ack()
+
+    def _available(self, status: MailboxStatus) -> int:
+        return status.dead if self._dead else status.backlog - status.in_flight
 
     async def _write(self, letters: list[Letter]) -> None:
         try:
