@@ -3,12 +3,12 @@
 Only here are Trio's private hooks touched.
 """
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import trio
 import trio._core._run as scheduler
-import trio.testing
 
 from ringway_overlay.world.simulated import TICK, Conditions, SimulatedWorld
 from ringway_overlay.world.tasks import open_background
@@ -40,10 +40,27 @@ def simulate(
     hooks._ALLOW_DETERMINISTIC_SCHEDULING = True
     hooks._r.seed(seed)
     try:
-        return trio.run(run, clock=trio.testing.MockClock(autojump_threshold=0))
+        return trio.run(run, clock=_VirtualClock())
     finally:
         hooks._ALLOW_DETERMINISTIC_SCHEDULING = before[0]
         hooks._r.setstate(before[1])
+
+
+class _VirtualClock(trio.abc.Clock):
+    """It jumps whenever no task can run. Trio's own takes a further turn of the loop to do so."""
+
+    def start_clock(self) -> None:
+        self._now = 0.0
+        self._runner = scheduler.GLOBAL_RUN_CONTEXT.runner
+
+    def current_time(self) -> float:
+        return self._now
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        if deadline == math.inf or self._runner.waiting_for_idle:
+            return deadline - self._now
+        self._now = max(self._now, deadline)
+        return 0
 
 
 class Pause(trio.abc.Instrument):
