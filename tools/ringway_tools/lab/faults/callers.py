@@ -28,7 +28,7 @@ class Callers:
         self._executions = Executions()
         self._succeeded = 0
         scene.cast.on_crash.append(self._executions.stopped)
-        scene.faults.on_outage.append(self._executions.outage)
+        scene.excuses.on_outage.append(self._executions.outage)
 
     async def start(self) -> None:
         for peer in self.servers:

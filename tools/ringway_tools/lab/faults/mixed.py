@@ -64,11 +64,17 @@ class Mixed(Ordeal):
                 hosts = [host for host in scene.cast.hosts if host.id in ids]
                 return scene.random.sample(hosts, len(hosts))
 
+            async def aim(kind: str) -> list[Peer]:
+                aims = [buckets.aim, mailboxes.targets.aim, aim_at_programs]
+                if kind == "wipe" and scene.random.random() < 1 / 2:
+                    aims = [buckets.aim_at_only_copy]
+                return await scene.random.choice(aims)()
+
             row = await scene.run(
                 [buckets, mailboxes, subscribers, callers, Tickets(scene)],
                 self.strikes,
                 self.kinds.split(","),
-                [buckets.aim, mailboxes.targets.aim, aim_at_programs],
+                aim,
             )
         return {key: row[key] for key in _REPORTED}
 

@@ -22,7 +22,7 @@ class Subscribers:
         ]
         self._scene = scene
         self._deliveries = deliveries
-        scene.faults.on_outage.append(deliveries.outage)
+        scene.excuses.on_outage.append(deliveries.outage)
 
     async def start(self) -> None:
         for peer, interest in zip(self.peers, [*_ON_HOSTS, _ON_A_CLIENT], strict=True):

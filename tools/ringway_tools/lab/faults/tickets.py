@@ -33,7 +33,9 @@ _PATIENCE = 30.0  # after regrouping, for the last to hear
 @dataclass
 class _Pass:
     ticket: str
+    issuer: Peer
     is_doomed: bool = False  # `revoke` has been called
+    is_revoked: bool = False  # and has returned
     is_known: bool = False  # to every host, up or down, as revoked
     readers: int = 0
     grant: GrantId = field(init=False)
@@ -49,11 +51,11 @@ class Tickets:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._referee = scene.referee
-        self._revoked: list[_Pass] = []
+        self._issued: list[_Pass] = []
         self._outages: list[Span] = []
         self._succeeded = self._refusals = 0
-        scene.faults.on_outage.append(lambda _: during(Span(), self._outages))
-        scene.faults.on_disturbance.append(lambda: during(Span(), self._outages))
+        scene.excuses.on_outage.append(lambda _: during(Span(), self._outages))
+        scene.excuses.on_disturbance.append(lambda: during(Span(), self._outages))
 
     async def start(self) -> None:
         """Tickets are issued as the run goes."""
@@ -61,36 +63,43 @@ class Tickets:
     async def play(self) -> None:
         """A try has succeeded if it got an answer: in or out."""
         scene = self._scene
-        while await self._take_next():
+        while scene.agenda.take():
             issuer = await scene.cast.anyone(scene.random)
-            new = _Pass(issuer.invite(_RIGHTS))
-            self._succeeded += await self._try(new)
-            while new not in self._revoked and await self._take_next():
+            self._issued.append(new := _Pass(issuer.invite(_RIGHTS), issuer))
+            await self._count_try(new)
+            while not new.is_revoked and await self._take_next():
                 with self._referee.attempt("revoking"):
-                    revoke = functools.partial(self._revoke, new)
-                    await scene.swarm.run(await scene.cast.living(issuer), revoke)
+                    await self._revoke(new)
+                self._succeeded += new.is_revoked
             for _ in range(_TRIES):
                 if await self._take_next():
-                    self._succeeded += await self._try(scene.random.choice([new, *self._revoked]))
+                    await self._count_try(scene.random.choice([new, *self._issued]))
 
     async def finish(self) -> None:
-        await at_once(functools.partial(self._see_out, each) for each in self._revoked)
+        await at_once(functools.partial(self._see_out, each) for each in self._issued)
 
     def judge(self) -> tuple[int, Row]:
-        return self._succeeded + len(self._revoked), {"refusals": self._refusals}
+        return self._succeeded, {"refusals": self._refusals}
 
     async def _take_next(self) -> bool:
         await self._scene.agenda.rest(_MEAN_PAUSE)
         return self._scene.agenda.take()
 
-    async def _revoke(self, doomed: _Pass, issuer: Peer) -> None:
-        doomed.is_doomed, call = True, Span()
-        await issuer.revoke(doomed.ticket)
-        self._revoked.append(doomed)
-        if not any(map(call.overlaps, self._outages)):
-            for host in self._scene.cast.hosts:
+    async def _revoke(self, doomed: _Pass) -> None:
+        async def revoke(issuer: Peer) -> None:
+            doomed.is_doomed, call = True, Span()
+            await issuer.revoke(doomed.ticket)
+            doomed.is_revoked = True
+            for host in () if any(map(call.overlaps, self._outages)) else cast.hosts:
                 if trust_of(host).admits_clients and not doomed.is_heard_by(host):
                     self._fault("unheard", doomed, f"was unknown to {host.id.short}")
+
+        cast = self._scene.cast
+        await self._scene.swarm.run(await cast.living(doomed.issuer), revoke)
+
+    async def _count_try(self, tried: _Pass) -> None:
+        if await self._try(tried):
+            self._succeeded += 1
 
     async def _try(self, tried: _Pass) -> bool:
         """Have a new client show it to any host. Return whether that answered."""
@@ -128,6 +137,9 @@ class Tickets:
 
     async def _see_out(self, revoked: _Pass) -> None:
         peers = self._scene.cast.peers
+        if not revoked.is_revoked:
+            with self._referee.insist("the last revocation"):
+                await self._revoke(revoked)
         with trio.move_on_after(_PATIENCE):
             await until(lambda: not revoked.readers and all(map(revoked.is_heard_by, peers)))
         if revoked.readers:

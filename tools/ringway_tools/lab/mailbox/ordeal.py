@@ -36,4 +36,4 @@ class MailOrdeal(Ordeal):
     async def measure(self, bench: Bench) -> Row:
         async with open_scene(bench, _CLIENTS, self.events) as scene:
             part = Mailboxes(scene)
-            return await scene.run([part], self.strikes, _KINDS, [part.targets.aim])
+            return await scene.run([part], self.strikes, _KINDS, lambda _: part.targets.aim())

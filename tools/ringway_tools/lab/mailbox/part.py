@@ -22,7 +22,7 @@ class Mailboxes:
         self._readers = Readers(scene, self.mail)
         self._scene = scene
         scene.cast.on_crash += [self.mail.crashing, self.targets.note_crash]
-        scene.faults.on_disturbance.append(self.mail.disturbance)
+        scene.excuses.on_disturbance.append(self.mail.disturbance)
         scene.faults.kinds["reader"] = lambda _: self._readers.crash_one()
 
     async def start(self) -> None:

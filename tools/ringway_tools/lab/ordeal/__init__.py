@@ -2,6 +2,6 @@
 
 running one   scene
 who is in it  cast
-what befalls  faults
+what befalls  faults, excuses
 the score     agenda, referee
 """

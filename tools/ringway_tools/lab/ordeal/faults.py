@@ -2,23 +2,20 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager
 
 import trio
 
 from ringway import Peer
 from ringway.store.hosting.handover import GRACE
-from ringway.testing.moments import Span, during
+from ringway.testing.moments import Span, now
 from ringway_overlay.world import open_nursery
 from ringway_overlay.world.simulated import Machine
 from ringway_tools.lab.ordeal.cast import Cast
+from ringway_tools.lab.ordeal.excuses import Excuses
 from ringway_tools.lab.setup import Bench
 
 ONLY_SIMULATED = ("loss", "skew")
-
-_MERGING = 10.0  # after routing has converged, for the views of each shard to become one
 
 # Each is drawn between these bounds.
 _LOSS = (0.05, 0.2)
@@ -36,8 +33,7 @@ Fault = Callable[[list[Peer]], Awaitable[None]]  # it takes these hosts before a
 
 
 class Faults:
-    def __init__(self, bench: Bench, cast: Cast, nursery: trio.Nursery) -> None:
-        """Aftermaths run in the nursery."""
+    def __init__(self, bench: Bench, cast: Cast, excuses: Excuses) -> None:
         self.struck: list[tuple[str, Span]] = []
         self.kinds: dict[str, Fault] = {
             "crash": lambda aimed: self.take_down(self._victims(2, aimed), _CRASH_LASTS),
@@ -50,18 +46,14 @@ class Faults:
             "loss": self._lose,
             "skew": self._skew,
         }
-        # Checkers are told when quorums need not intersect, and who may be out of touch.
-        self.on_disturbance: list[Callable[[], AbstractContextManager[None]]] = []
-        self.on_outage: list[Callable[[list[Peer]], AbstractContextManager[None]]] = []
         self.on_wipe: list[Callable[[Machine], None]] = []
         self.may_wipe: Callable[[Machine], bool] = lambda _: True
         self._swarm, self._world, self._random = bench.swarm, bench.world, bench.random
         self._cast = cast
-        self._nursery = nursery
+        self._excuses = excuses
         self._losses: list[float] = []
         self._blocks: list[tuple[list[Peer], list[Peer]]] = []
         self._sides = itertools.count()
-        self._out = 0  # hosts that are down or paused, or have only just come back
 
     @property
     def timeline(self) -> list[str]:
@@ -70,8 +62,8 @@ class Faults:
     async def strike(self, kind: str, aimed: list[Peer]) -> None:
         """Return once it has healed."""
         self.struck.append((kind, span := Span()))
-        with during(span, []):
-            await self.kinds[kind](aimed)
+        await self.kinds[kind](aimed)
+        span.ended = now()
 
     async def take_down(
         self, peers: list[Peer], lasts: tuple[float, float], *, wipe: bool = False
@@ -84,8 +76,7 @@ class Faults:
                 callback(machine)
             await self._cast.restart(peer, wipe=is_wiped)
 
-        with self._with_aftermath() as aftermath:
-            aftermath.enter_context(self._absence(peers))
+        with self._excuses.absence(peers):
             await self._cast.kill(peers)
             async with open_nursery() as nursery:
                 for peer in peers:
@@ -108,11 +99,9 @@ class Faults:
     async def _pause(self, aimed: list[Peer]) -> None:
         swarm, peers = self._swarm, self._victims(2, aimed) + self._some_clients()
         peers = [peer for peer in peers if not swarm.site(peer).paused]
-        with self._with_aftermath() as aftermath:
-            aftermath.enter_context(self._absence(peers))
+        with self._excuses.absence(peers), contextlib.ExitStack() as outages:
             for peer in peers:
-                for callback in self.on_outage:
-                    aftermath.enter_context(callback([peer]))
+                outages.enter_context(self._excuses.outage([peer]))
                 swarm.pause(peer)
             await trio.sleep(self._random.uniform(*_PAUSE_LASTS))
             for peer in filter(self._cast.is_up, peers):
@@ -120,7 +109,7 @@ class Faults:
 
     async def _partition(self, aimed: list[Peer]) -> None:
         """Each has a bit of a machine's side to itself, so that they can overlap."""
-        with self._cutting_off(aimed) as peers:
+        with self._excuses.split(peers := self._minority(aimed)):
             machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
             for machine in machines:
                 machine.side |= bit
@@ -129,27 +118,24 @@ class Faults:
                 machine.side &= ~bit
 
     async def _one_way(self, aimed: list[Peer]) -> None:
-        with self._cutting_off(aimed) as peers:
+        with self._excuses.split(peers := self._minority(aimed)):
             others = [peer for peer in self._cast.everyone if peer not in peers]
             with self._blocking(*self._random.sample([peers, others], 2)):
                 await trio.sleep(self._random.uniform(*_PARTITION_LASTS))
 
     async def _lose(self, _: list[Peer]) -> None:
-        assert self._world, "only simulated datagrams are lost"
+        """As many datagrams again are doubled, and as many are late."""
+
+        def apply() -> None:
+            assert self._world, "only simulated datagrams are lost"
+            network = self._world.conditions
+            network.loss = network.duplication = network.reordering = max(self._losses, default=0)
+
         self._losses.append(loss := self._random.uniform(*_LOSS))
-        self._world.conditions.loss = max(self._losses)
+        apply()
         await trio.sleep(self._random.uniform(*_LOSS_LASTS))
         self._losses.remove(loss)
-        self._world.conditions.loss = max(self._losses, default=0)
-
-    @contextlib.contextmanager
-    def _cutting_off(self, aimed: list[Peer]) -> Iterator[list[Peer]]:
-        peers = self._victims(len(self._cast.hosts) // 2, aimed) + self._some_clients()
-        with self._with_aftermath() as aftermath:
-            self._disturb(aftermath)
-            for callback in self.on_outage:
-                aftermath.enter_context(callback(peers))
-            yield peers
+        apply()
 
     @contextlib.contextmanager
     def _blocking(self, senders: list[Peer], receivers: list[Peer]) -> Iterator[None]:
@@ -162,32 +148,8 @@ class Faults:
         for block in self._blocks:
             self._swarm.block(*block)
 
-    @contextlib.contextmanager
-    def _absence(self, peers: list[Peer]) -> Iterator[None]:
-        """With two holders out, the third carries on, and may lack what only they acknowledged."""
-        self._out += (hosts := sum(bool(peer.addresses) for peer in peers))
-        with contextlib.ExitStack() as stack:
-            if hosts and self._out > 1:
-                self._disturb(stack)
-            yield
-        self._out -= hosts
-
-    def _disturb(self, stack: contextlib.ExitStack) -> None:
-        for callback in self.on_disturbance:
-            stack.enter_context(callback())
-
-    @contextlib.contextmanager
-    def _with_aftermath(self) -> Iterator[contextlib.ExitStack]:
-        """What is entered on the stack lasts beyond the block, until the hosts have regrouped."""
-
-        async def close_later(stack: contextlib.ExitStack) -> None:
-            with stack:
-                await self._swarm.settle(timeout=math.inf)
-                await trio.sleep(_MERGING)
-
-        with contextlib.ExitStack() as stack:
-            yield stack
-            self._nursery.start_soon(close_later, stack.pop_all())
+    def _minority(self, aimed: list[Peer]) -> list[Peer]:
+        return self._victims(len(self._cast.hosts) // 2, aimed) + self._some_clients()
 
     def _victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
         """Hosts, but never the last that is up."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import trio
 
-from ringway import Unavailable
+from ringway import Error, Unavailable
 from ringway_tools.lab.view import Figure, Row
 
 LEAST_SUCCESS = 0.7
@@ -57,7 +57,7 @@ class Referee:
         with self.attempt(what):
             try:
                 yield
-            except Unavailable as error:
+            except Error as error:
                 self.note("unavailable", f"{what}, at {trio.current_time():.3f} s: {error}")
 
     def require_success(self, succeeded: int, operations: int) -> float:

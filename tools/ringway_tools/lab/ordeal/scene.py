@@ -10,6 +10,7 @@ from ringway import Peer
 from ringway_overlay.world import open_background, open_nursery
 from ringway_tools.lab.ordeal.agenda import Agenda
 from ringway_tools.lab.ordeal.cast import Cast
+from ringway_tools.lab.ordeal.excuses import Excuses
 from ringway_tools.lab.ordeal.faults import ONLY_SIMULATED, Faults
 from ringway_tools.lab.ordeal.referee import Referee, until
 from ringway_tools.lab.setup import Bench, Experiment
@@ -18,7 +19,8 @@ from ringway_tools.lab.view import Row
 _STRIKING = (0.05, 0.8)  # the part of the operations in which faults begin
 _LONGEST_SETTLING = 100.0
 
-Aim = Callable[[], Awaitable[list[Peer]]]  # waits for a telling moment, and names whom to strike
+# Given a kind of fault, it waits for a telling moment, and names the hosts to strike first.
+Aim = Callable[[str], Awaitable[list[Peer]]]
 
 
 class Ordeal(Experiment):
@@ -57,21 +59,21 @@ class Scene:
         self.cast = cast
         self.agenda = agenda
         self.background = background
-        self.faults = Faults(bench, cast, aftermaths)
+        self.excuses = Excuses(bench.swarm, aftermaths)
+        self.faults = Faults(bench, cast, self.excuses)
         self.referee = Referee()
         self._is_simulated = bench.world is not None
-        self._aftermaths = aftermaths
 
     async def run(
-        self, parts: Sequence[Part], strikes: int, kinds: Sequence[str], aims: Sequence[Aim] = ()
+        self, parts: Sequence[Part], strikes: int, kinds: Sequence[str], aim: Aim | None = None
     ) -> Row:
         random, referee = self.random, self.referee
         kinds = [kind for kind in kinds if self._is_simulated or kind not in ONLY_SIMULATED]
 
         async def strike() -> None:
-            kind, aim = random.choice(kinds), random.choice(aims) if aims else None
+            kind = random.choice(kinds)
             await self.agenda.reach(random.uniform(*_STRIKING))
-            await self.faults.strike(kind, await aim() if aim else [])
+            await self.faults.strike(kind, await aim(kind) if aim else [])
 
         await at_once(part.start for part in parts)
         await at_once([*(part.play for part in parts), *[strike] * strikes])
@@ -88,7 +90,7 @@ class Scene:
     async def _await_regrouping(self) -> None:
         with self.referee.insist("regrouping"):
             await self.swarm.settle(_LONGEST_SETTLING)
-            await until(lambda: not self._aftermaths.child_tasks)
+            await until(lambda: self.excuses.are_over)
 
 
 @contextlib.asynccontextmanager

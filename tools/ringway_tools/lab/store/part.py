@@ -25,7 +25,7 @@ class Buckets:
         self._disks = Disks(history, [*map(swarm.site, cast.peers)], len(cast.hosts))
         self._workload = Workload(scene, history)
         self._during_faults = 0.0
-        scene.faults.on_disturbance.append(history.disturbance)
+        scene.excuses.on_disturbance.append(history.disturbance)
         scene.faults.on_wipe.append(self._disks.wipe)
 
     async def start(self) -> None:
@@ -35,10 +35,18 @@ class Buckets:
         await self._workload.run()
 
     async def aim(self) -> list[Peer]:
-        """As a write begins: its peer if that keeps it, and else the holders of its shard."""
+        """The holders of a shard, as a write to it begins."""
         with trio.move_on_after(_CUE_WITHIN):
-            peer, write = await self._workload.next_write()
-            return [peer] if write.everywhere else holders_of(self._scene.swarm, shard_for(write))
+            _, write = await self._workload.next_write(lambda _, write: not write.everywhere)
+            return holders_of(self._scene.swarm, shard_for(write))
+        return []
+
+    async def aim_at_only_copy(self) -> list[Peer]:
+        """A host, as it begins a write that it will acknowledge from its own disk alone."""
+        with trio.move_on_after(_CUE_WITHIN):
+            hosts = self._scene.cast.hosts
+            host, _ = await self._workload.next_write(lambda by, w: w.everywhere and by in hosts)
+            return [host]
         return []
 
     async def finish(self) -> None:

@@ -6,6 +6,7 @@ A few keys are fought over. Others are written once, so that no later write can 
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
@@ -32,6 +33,7 @@ _CALLS = {"get": 30, "list": 10, "put": 17, "put beside": 5, "put once": 13, "de
 _CALLS |= {"put replacing": 12, "delete replacing": 6}
 
 _MOVING = 0.4  # the chance of it, before each operation
+_WAITING_FOR_RESTART = 6.0
 _STAYING_ON_KEY = 0.4
 _HURRYING = 0.5  # on to the next operation, while the last is still spreading
 _GIVING_UP = 0.03
@@ -65,10 +67,11 @@ class Workload:
     async def run(self) -> None:
         await at_once(functools.partial(self._play, user) for user in self._users)
 
-    async def next_write(self) -> tuple[Peer, Write]:
+    async def next_write(self, is_wanted: Callable[[Peer, Write], bool]) -> tuple[Peer, Write]:
         """Return as one begins."""
         await self._began_writing.wait()
-        assert self._writing, "one has"
+        while not (self._writing and is_wanted(*self._writing)):
+            await self._began_writing.wait()
         return self._writing
 
     async def look_back(self) -> None:
@@ -87,8 +90,7 @@ class Workload:
     async def _play(self, user: _User) -> None:
         scene, random = self._scene, self._random
         while scene.agenda.take():
-            if random.random() < _MOVING or not scene.cast.is_up(user.peer):
-                user.peer = await scene.cast.anyone(random)
+            await self._take_seat(user)
             if random.random() > _STAYING_ON_KEY:
                 user.bucket = _draw(random, _BUCKET_SHARES)
                 user.key = random.choice(_KEYS[user.bucket])
@@ -96,6 +98,15 @@ class Workload:
                 await scene.swarm.run(user.peer, functools.partial(self._operate, user))
             if random.random() > _HURRYING:
                 await scene.agenda.rest(_MEAN_PAUSE)
+
+    async def _take_seat(self, user: _User) -> None:
+        """One whose machine has crashed may wait a little for it, and bring its session back."""
+        cast = self._scene.cast
+        if self._random.random() > _MOVING:
+            with trio.move_on_after(_WAITING_FOR_RESTART):
+                user.peer = await cast.living(user.peer)
+                return
+        user.peer = await cast.anyone(self._random)
 
     async def _operate(self, user: _User, peer: Peer) -> None:
         random, self._calling = self._random, peer
