@@ -133,6 +133,29 @@ async def test_missed_is_a_fault_while_its_publisher_is_up(scene, nursery, autoj
     assert scene.deliveries.verdict().missed_after_crash == 1
 
 
+@pytest.mark.parametrize(
+    ("cut_off", "order", "faults"),
+    [
+        (["subscriber"], [0, 1, 2], {}),
+        (["subscriber"], [0, "missed", 2], {}),
+        (["subscriber"], [0, 2], {"lost": 1}),
+        (["subscriber"], [0, 2, "missed"], {"lost": 1}),
+        (["subscriber", "publisher"], [0, 1, 2], {"late": 3}),
+        (["subscriber", "publisher"], ["missed"], {"missed": 1, "lost": 3}),
+    ],
+)
+async def test_an_outage_between_the_two_excuses_delay_but_no_silent_loss(
+    scene, nursery, autojump_clock, cut_off, order, faults
+):
+    with scene.deliveries.outage(getattr(scene, role) for role in cut_off):
+        arrivals = dict(enumerate(await scene.begin(nursery)))
+        await scene.deliveries.flush(scene.publisher)
+    await trio.sleep(1)
+    arrivals["missed"] = Missed(scene.publisher.id, None)
+    await scene.subscriber.hand(*(arrivals[each] for each in order))
+    assert scene.faults() == faults
+
+
 async def test_what_does_not_match_or_was_never_published_is_unwanted(
     scene, nursery, autojump_clock
 ):

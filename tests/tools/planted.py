@@ -50,11 +50,10 @@ def reused_writer_id(monkeypatch):
 
 
 def dropped_catch_up(monkeypatch):
-    """A holder that is behind another takes itself for up to date. Anti-entropy still works."""
-    catch_up = Copier.catch_up
+    """A replica that is behind another takes itself for up to date, and pulls nothing."""
 
-    async def pretend(self, replica, source, goal):
-        return replica.shard.bucket == "sharded" or await catch_up(self, replica, source, goal)
+    async def pretend(*_):
+        return True
 
     monkeypatch.setattr(Copier, "catch_up", pretend)
 

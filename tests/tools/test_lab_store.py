@@ -9,8 +9,6 @@ import trio
 from click.testing import CliRunner
 
 from ringway import BadInput
-from ringway.store.hosting import quorums
-from ringway.store.past import Past
 from ringway.store.shard import rows
 from ringway.testing import History
 from ringway_tools.cli.root import ringway
@@ -21,6 +19,7 @@ from ringway_tools.lab.store.ordeal import StoreOrdeal
 from ringway_tools.lab.store.replacement import Replacement
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import connection_of, holders
+from tests.tools.planted import short_quorum
 
 
 def lab(command):
@@ -33,12 +32,6 @@ def test_the_promises_hold_through_five_faults_while_certificates_are_reaped():
     assert min(row["during_faults"], row["fresh_reads"], row["shards_reaped"]) > 0
 
 
-@pytest.mark.parametrize(("seed", "overlay"), list(enumerate(["chord", "pastry", "can"])))
-def test_they_hold_on_the_other_overlays(seed, overlay):
-    row = run(Setup("sim", overlay, {}, 5, seed), StoreOrdeal(operations=100, strikes=2))
-    assert row["faults"] == []
-
-
 def test_replacing_every_host_hides_no_key():
     row = run(Setup("sim", "kademlia", {}, 4, seed=1), Replacement(replace_every=30, keys=6))
     assert row["faults"] == []
@@ -46,14 +39,11 @@ def test_replacing_every_host_hides_no_key():
 
 
 def test_a_violation_fails_the_command_and_says_how_to_replay_it(monkeypatch, capfd):
-    monkeypatch.setattr(quorums, "majority", lambda _: 1)
-    monkeypatch.setattr(Past, "before_reading", lambda *_: {})
+    short_quorum(monkeypatch)
     assert lab("ringway lab store --peers 4 --operations 60 --strikes 0 --json").exit_code == 5
-    first = capfd.readouterr()
-    assert json.loads(first.out)["violations"] > 0
-    assert "short_quorum: put" in first.err
-    assert lab(first.err.partition("To replay it: ")[2] + " --json").exit_code == 5
-    assert capfd.readouterr() == first
+    out, err = capfd.readouterr()
+    assert json.loads(out)["violations"] > 0
+    assert "To replay it: ringway lab store" in err
 
 
 def test_too_few_hosts_are_refused():

@@ -81,7 +81,7 @@ def run(setup: Setup, experiment: Experiment) -> Row:
         if not experiment.blames_peers:
             raise
         trace = "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN)).rstrip()
-        figures = {"violations": 1, "faults": [f"raised: {trace}"]}
+        figures = {"violations": 1, "by_kind": {"raised": 1}, "faults": [f"raised: {trace}"]}
     return labelled(setup, experiment, figures)
 
 

@@ -36,7 +36,14 @@ _FIGURES = (
     Figure("refusals", "Revoked tickets that were refused", "count", plotted=False),
     VIOLATIONS,
 )
-_REPORTED = ("struck", *(each.key for each in _FIGURES), "faults", "errors", "first_errors")
+_REPORTED = (
+    "struck",
+    *(each.key for each in _FIGURES),
+    "by_kind",
+    "faults",
+    "errors",
+    "first_errors",
+)
 
 
 @dataclass(frozen=True)

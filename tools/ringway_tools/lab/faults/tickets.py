@@ -90,7 +90,9 @@ class Tickets:
             doomed.is_doomed, call = True, Span()
             await issuer.revoke(doomed.ticket)
             doomed.is_revoked = True
-            for host in () if any(map(call.overlaps, self._outages)) else cast.hosts:
+            if self._scene.excuses.absent > 1 or any(map(call.overlaps, self._outages)):
+                return  # some hosts may have been out of reach
+            for host in cast.hosts:
                 if trust_of(host).admits_clients and not doomed.is_heard_by(host):
                     self._fault("unheard", doomed, f"was unknown to {host.id.short}")
 

@@ -22,7 +22,7 @@ class Excuses:
         self.on_outage: list[Callable[[list[Peer]], AbstractContextManager[None]]] = []
         self._swarm = swarm
         self._nursery = nursery
-        self._absent = 0  # hosts that are down or paused, or have only just come back
+        self.absent = 0  # hosts that are down or paused, or have only just come back
 
     @property
     def are_over(self) -> bool:
@@ -51,11 +51,11 @@ class Excuses:
                 self._disturb(aftermath)
 
         def count(hosts: int) -> None:
-            self._absent += hosts
+            self.absent += hosts
 
         hosts, patience = sum(bool(peer.addresses) for peer in peers), trio.CancelScope()
         with self._with_aftermath() as (unsettled, aftermath):
-            if hosts and self._absent:  # it may have been waiting already
+            if hosts and self.absent:  # it may have been waiting already
                 self._disturb(aftermath)
             elif hosts > 1:
                 self._nursery.start_soon(disturb_later)

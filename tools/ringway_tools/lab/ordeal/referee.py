@@ -30,10 +30,10 @@ async def until(condition: Callable[[], object]) -> None:
 class Referee:
     def __init__(self) -> None:
         self.errors: Counter[str] = Counter()
-        self._faults: list[str] = []
+        self._faults: list[tuple[str, object]] = []
 
     def note(self, kind: str, detail: object) -> None:
-        self._faults.append(f"{kind}: {detail}")
+        self._faults.append((kind, detail))
 
     def note_all(self, faults: Iterable[tuple[str, str]]) -> None:
         for fault in faults:
@@ -71,5 +71,6 @@ class Referee:
             "errors": self.errors.total(),
             "first_errors": list(self.errors)[:_SHOWN],
             "violations": len(self._faults),
-            "faults": self._faults[:_SHOWN],
+            "by_kind": dict(Counter(kind for kind, _ in self._faults)),
+            "faults": [f"{kind}: {detail}" for kind, detail in self._faults[:_SHOWN]],
         }

@@ -20,7 +20,7 @@ from ringway_tools.lab.ordeal.scene import Scene, at_once
 BUCKETS = {"sharded": False, "everywhere": True}  # whether each is `everywhere`
 
 _SESSIONS = ("ann", "bob", "cat", "dan", "eve")
-_WITHOUT_SESSION = 3
+_WITHOUT_SESSION = 2  # and a resident
 _TAGS = ("{a}", "{b}", "{c}", "{d}")
 _KEYS = {
     "sharded": ("{a}1", "{a}2", "{b}1", "{b}2", "{c}1", "{d}1", "x", "y"),
@@ -45,6 +45,7 @@ _MEAN_PAUSE = 1.5
 class _User:
     session: str | None
     peer: Peer
+    is_resident: bool = False  # it keeps to one machine, and to the bucket that is local there
     token: str | None = None
     bucket: str = "sharded"
     key: str = "x"
@@ -59,6 +60,9 @@ class Workload:
         self._once = itertools.count()
         names = [*_SESSIONS, *[None] * _WITHOUT_SESSION]
         self._users = [_User(name, scene.random.choice(scene.cast.peers)) for name in names]
+        self._users.append(
+            _User(None, scene.random.choice(scene.cast.hosts), True, bucket="everywhere")
+        )
         self._calling: Peer | None = None
         self._writing: tuple[Peer, Write] | None = None
         self._began_writing = Signal()
@@ -92,7 +96,7 @@ class Workload:
         while scene.agenda.take():
             await self._take_seat(user)
             if random.random() > _STAYING_ON_KEY:
-                user.bucket = _draw(random, _BUCKET_SHARES)
+                user.bucket = user.bucket if user.is_resident else _draw(random, _BUCKET_SHARES)
                 user.key = random.choice(_KEYS[user.bucket])
             with scene.referee.attempt("a call on a bucket"):
                 await scene.swarm.run(user.peer, functools.partial(self._operate, user))
@@ -102,7 +106,7 @@ class Workload:
     async def _take_seat(self, user: _User) -> None:
         """One whose machine has crashed may wait a little for it, and bring its session back."""
         cast = self._scene.cast
-        if self._random.random() > _MOVING:
+        if user.is_resident or self._random.random() > _MOVING:
             with trio.move_on_after(_WAITING_FOR_RESTART):
                 user.peer = await cast.living(user.peer)
                 return

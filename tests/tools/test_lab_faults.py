@@ -1,0 +1,101 @@
+"""Seeded runs of all services under faults, and bugs planted for them to find."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ringway import BadInput, Peer, Unavailable
+from ringway_tools.lab.faults.mixed import Mixed
+from ringway_tools.lab.ordeal import referee
+from ringway_tools.lab.setup import Setup, run
+from ringway_tools.lab.store import audit
+from tests.tools import planted
+from tests.tools.test_lab_store import lab
+
+WITH_A_SHORT_QUORUM = """
+import pytest
+from ringway_tools.cli import main
+from tests.tools.planted import short_quorum
+
+short_quorum(pytest.MonkeyPatch())
+main()
+"""
+
+
+def trial(seed=1, overlay="kademlia", peers=4, **options):
+    return run(Setup("sim", overlay, {}, peers, seed), Mixed(**options))
+
+
+def test_every_promise_holds_through_five_faults():
+    row = trial(peers=12)
+    assert (row["faults"], len(row["struck"])) == ([], 5)
+    assert min(row[key] for key in ("during_faults", "delivered", "owed", "calls", "refusals")) > 0
+
+
+@pytest.mark.parametrize(
+    ("overlay", "kinds"), [("chord", "one-way"), ("pastry", "pause"), ("can", "wipe,skew")]
+)
+def test_they_hold_on_the_other_overlays(monkeypatch, overlay, kinds):
+    monkeypatch.setattr(referee, "LEAST_SUCCESS", 0.3)  # among so few, a fault stops more
+    assert trial(overlay=overlay, peers=5, operations=100, strikes=2, kinds=kinds)["faults"] == []
+
+
+@pytest.mark.parametrize(
+    ("bug", "violation", "options"),
+    [
+        (planted.skipped_sync, "lost", {"operations": 60, "strikes": 1, "kinds": "blackout"}),
+        (
+            planted.reused_writer_id,
+            "reused_dot",
+            {"operations": 100, "strikes": 3, "kinds": "wipe"},
+        ),
+        (planted.dropped_catch_up, "lost", {"operations": 60, "strikes": 1, "kinds": "restart"}),
+        (planted.short_quorum, "short_quorum", {"operations": 30, "strikes": 0}),
+        (planted.ignored_revocation, "admitted", {"operations": 10, "strikes": 0}),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, bug, violation, options):
+    """Any change to the peers shifts every draw, so no one seed is relied on."""
+    bug(monkeypatch)
+    monkeypatch.setattr(audit, "_LONGEST_HEALING", 5)
+    assert any(violation in trial(seed, **options)["by_kind"] for seed in range(1, 21))
+
+
+def test_a_run_in_which_too_little_succeeds_fails(monkeypatch):
+    async def refuse(*_):
+        raise Unavailable("no")
+
+    monkeypatch.setattr(Peer, "publish", refuse)
+    monkeypatch.setattr(referee, "LEAST_SUCCESS", 1)
+    assert "of the operations succeeded" in trial(operations=30, strikes=0)["faults"][-1]
+
+
+def test_a_peer_that_raises_is_a_violation(monkeypatch):
+    monkeypatch.setattr(Peer, "invite", lambda *_: 1 / 0)
+    (fault,) = trial(operations=100, strikes=0)["faults"]
+    assert "ZeroDivisionError" in fault
+
+
+def test_a_failure_prints_the_command_that_replays_it_in_another_process(monkeypatch, capfd):
+    planted.short_quorum(monkeypatch)
+    command = "ringway lab faults --peers 4 --seed 7 --operations 40 --strikes 1 --kinds restart"
+    assert lab(command).exit_code == 5
+    out, err = capfd.readouterr()
+    _, *arguments = shlex.split(err.partition("To replay it: ")[2])
+    again = subprocess.run(
+        [sys.executable, "-c", WITH_A_SHORT_QUORUM, *arguments],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert (again.returncode, again.stdout, again.stderr) == (5, out, err)
+
+
+def test_an_unknown_kind_of_fault_is_refused():
+    with pytest.raises(BadInput, match="no kind of fault 'flood'"):
+        lab("ringway lab faults --kinds crash,flood")
