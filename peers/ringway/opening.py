@@ -13,12 +13,12 @@ from ringway.home import is_owners, new_identity
 from ringway.peer import Peer, port_of, trust_of
 from ringway.renewal import follow_profile
 from ringway.running import run_peer
-from ringway.state import State, open_state, shortcuts_to
+from ringway.state import Settings, State, open_state, shortcuts_to
 from ringway.store import Shelf, has_copies
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.world import format_address, open_background, parse_address
-from ringway_overlay.world.address import is_local
+from ringway_overlay.world.address import is_local, is_loopback
 from ringway_overlay.world.disk import FolderDisk
 from ringway_overlay.world.real import open_real_world
 
@@ -59,13 +59,9 @@ async def open_peer(
                 raise
         before = kept.settings(credentials.network) if kept else None
         announced = tuple(_as_list(announce))
-        if host and not listen:
-            if before and before.listen and not _outgrows(before.listen, announced):
-                listen = before.listen
-            else:
-                listen = entrance.default_listen([*given, *announced])
-        if listen and before and before.listens_at(listen):
-            announced = announced or before.announce
+        if host:
+            usual = entrance.default_listen([*given, *announced])
+            listen, announced = choose_addresses(listen, announced, before, usual)
         # A client with no state shares the contacts that it learns with this machine's commands.
         disk = kept.disk if kept else FolderDisk(profile.folder) if profile and not host else None
         founder = bool(profile and is_owners(profile.ticket())) and not given
@@ -94,6 +90,16 @@ async def open_peer(
             yield peer
 
 
+def choose_addresses(
+    listen: str | None, announce: tuple[str, ...], before: Settings | None, default: str
+) -> tuple[str, tuple[str, ...]]:
+    """Where a host listens, and what it announces. What is not given is as it was before."""
+    if not listen and before and before.listen and not _outgrows(before.listen, announce):
+        listen = before.listen
+    listen = listen or default
+    return listen, announce or (before.announce if before and before.listens_at(listen) else ())
+
+
 async def _has_copies(state: State, chain: Chain) -> bool:
     async with open_real_world(state.disk) as world:
         await (shelf := Shelf(world)).load()
@@ -102,7 +108,7 @@ async def _has_copies(state: State, chain: Chain) -> bool:
 
 def _outgrows(listen: str, announced: Sequence[str]) -> bool:
     """Whether others are now to dial a host that listened only on loopback."""
-    return is_local(listen) and not all(map(is_local, announced))
+    return is_loopback(parse_address(listen)[0]) and not all(map(is_local, announced))
 
 
 def _as_list(addresses: str | Sequence[str]) -> list[str]:

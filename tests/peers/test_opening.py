@@ -9,6 +9,8 @@ import trio
 
 import ringway
 from ringway.home import Home
+from ringway.opening import choose_addresses
+from ringway.state import Settings
 from ringway.testing import open_swarm
 
 
@@ -115,3 +117,12 @@ async def test_a_home_and_a_state_folder_of_format_1_still_open(tmp_path):
     with trio.fail_after(30):
         async with open_host(state=state) as host:
             assert host.id.short == (Home().folder / "host-id.txt").read_text().strip()
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [("[::]:7500", "[::]:7500"), ("0.0.0.0:7500", "0.0.0.0:7500"), ("[::1]:7500", "0.0.0.0:7400")],
+)
+def test_a_new_announcement_moves_only_a_host_that_listened_on_loopback(before, now):
+    saved, announce = Settings(network="", listen=before), ("fleet.example",)
+    assert choose_addresses(None, announce, saved, "0.0.0.0:7400") == (now, announce)
