@@ -16,7 +16,7 @@ from ringway_overlay.world import open_nursery
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import Plan
 from ringway_tools.swarm.processes import find_workers
-from ringway_tools.swarm.protocol import Holdings, Running, Start
+from ringway_tools.swarm.protocol import Holdings, Running, Start, Usage
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -39,6 +39,10 @@ class Control:
     async def holdings(self) -> list[Holdings]:
         return [peer for each in await self._ask_all(protocol.HOLDINGS, None) for peer in each]
 
+    async def usage(self) -> list[Usage]:
+        """By process."""
+        return await self._ask_all(protocol.USAGE, None)
+
     def violations(self, peers: Sequence[Running]) -> list[str]:
         geometry = geometry_named(self.network.overlay)
         parameters = geometry.parameters_type.parse(self.network.parameters)
@@ -46,6 +50,13 @@ class Control:
 
     async def start(self, numbers: Sequence[int], report: Callable[[str], None]) -> None:
         """Start these peers, and return once the overlay has converged."""
+        await self.join(numbers, report)
+        report("waiting for the overlay to converge")
+        await self.settle()
+        await self._ask_all(protocol.REFRESH, None)
+        await self.settle()
+
+    async def join(self, numbers: Sequence[int], report: Callable[[str], None]) -> None:
         if any(number % self.plan.processes not in self._workers for number in numbers):
             raise Unavailable(f"a process of {self.profile.name} has died: run `ringway swarm up`")
         live = [peer.snapshot.host.addresses[0] for peer in await self.running()]
@@ -70,10 +81,6 @@ class Control:
         finally:
             self.plan.save(self.profile)
         await self.profile.remember(live)
-        report("waiting for the overlay to converge")
-        await self._settle()
-        await self._ask_all(protocol.REFRESH, None)
-        await self._settle()
 
     async def add(self, count: int, report: Callable[[str], None]) -> None:
         if not await self.running():  # new peers would know nothing of the others' data
@@ -84,25 +91,32 @@ class Control:
 
     async def crash(self, victims: Sequence[Running]) -> None:
         await self._ask_all(protocol.CRASH, [peer.number for peer in victims])
-        await self.profile.remember([p.snapshot.host.addresses[0] for p in await self.running()])
+        await self._remember_running()
 
-    async def _settle(self) -> None:
+    async def leave(self, peer: Running) -> None:
+        await self._ask_all(protocol.LEAVE, peer.number)
+        await self._remember_running()
+
+    async def settle(self) -> None:
         deadline = trio.current_time() + _CONVERGENCE_TIMEOUT
         while violations := self.violations(peers := await self.running()):
             if trio.current_time() > deadline:
                 raise Unavailable(f"the overlay did not converge: {'; '.join(violations[:3])}")
             await trio.sleep(0.1 + len(peers) / 200)
 
+    async def _remember_running(self) -> None:
+        await self.profile.remember([p.snapshot.host.addresses[0] for p in await self.running()])
+
     async def _ask_all(self, method: Method[Request, Reply], request: Request) -> list[Reply]:
-        replies: list[Reply] = []
+        replies: dict[int, Reply] = {}
 
         async def ask(index: int) -> None:
-            replies.append(await self._calls.call(self._workers[index], method, request))
+            replies[index] = await self._calls.call(self._workers[index], method, request)
 
         async with open_nursery() as nursery:
             for index in self._workers:
                 nursery.start_soon(ask, index)
-        return replies
+        return [replies[index] for index in sorted(replies)]
 
 
 @contextlib.asynccontextmanager

@@ -43,11 +43,23 @@ class Holdings(Message, frozen=True):
     everywhere: dict[str, Vector]  # by bucket
 
 
+class Usage(Message, frozen=True):
+    """What one worker's process holds, with all its peers."""
+
+    memory_mb: float  # resident
+    tasks: int
+    descriptors: int
+    links: int
+    cpu_s: float  # since it started
+
+
 START = Method("swarm.start", Start, Contact, right=HOST)
 CRASH = Method("swarm.crash", list[int], NoneType, right=HOST)
+LEAVE = Method("swarm.leave", int, NoneType, right=HOST)
 REFRESH = Method("swarm.refresh", NoneType, NoneType, right=HOST)
 LIST = Method("swarm.list", NoneType, list[Running], right=HOST)
 HOLDINGS = Method("swarm.holdings", NoneType, list[Holdings], right=HOST)
+USAGE = Method("swarm.usage", NoneType, Usage, right=HOST)
 
 
 @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import AsyncIterator
 
 import trio
@@ -22,10 +23,11 @@ from ringway_overlay.link import Contact, Remote
 from ringway_overlay.world import World, open_background
 from ringway_overlay.world.disk import FolderDisk, claim, write_private
 from ringway_overlay.world.real import open_real_world
+from ringway_tools.gauges import open_descriptors, resident_memory
 from ringway_tools.limits import allow_many_sockets
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import mark_retired, peer_folder, worker_folder
-from ringway_tools.swarm.protocol import ANY_PORT, CARD, Card, Holdings, Running, Start
+from ringway_tools.swarm.protocol import ANY_PORT, CARD, Card, Holdings, Running, Start, Usage
 from ringway_tools.swarm.readiness import holdings_of
 
 _log = logging.getLogger("ringway.swarm")
@@ -62,6 +64,11 @@ class Worker:
             await runner.crash()
             _log.info("killed peer %s", router_of(runner.peer).geometry.me)
 
+    async def leave(self, _: Remote, number: int) -> None:
+        if number in self._runners:
+            await (runner := self._take(number)).leave()
+            _log.info("peer %s has left", router_of(runner.peer).geometry.me)
+
     async def refresh(self, _: Remote, __: None) -> None:
         for runner in list(self._runners.values()):
             with contextlib.suppress(Unavailable):
@@ -75,6 +82,15 @@ class Worker:
 
     def holdings(self, _: Remote, __: None) -> list[Holdings]:
         return [holdings_of(runner.peer) for runner in self._runners.values()]
+
+    def usage(self, _: Remote, __: None) -> Usage:
+        return Usage(
+            memory_mb=resident_memory(),
+            tasks=trio.lowlevel.current_statistics().tasks_living,
+            descriptors=open_descriptors(),
+            links=sum(each.peer.statistics().links_direct for each in self._runners.values()),
+            cpu_s=time.process_time(),
+        )
 
     def cut_all(self) -> None:
         """With no goodbyes, so that each peer's saved contacts stay as they are."""
@@ -135,9 +151,11 @@ async def main(name: str, index: int) -> None:
             worker = Worker(entrance, profile, nursery)
             control.calls.serve(protocol.START, worker.start)
             control.calls.serve(protocol.CRASH, worker.crash)
+            control.calls.serve(protocol.LEAVE, worker.leave)
             control.calls.serve(protocol.REFRESH, worker.refresh)
             control.calls.serve(protocol.LIST, worker.running)
             control.calls.serve(protocol.HOLDINGS, worker.holdings)
+            control.calls.serve(protocol.USAGE, worker.usage)
             write_private(folder / CARD, codec.encode(Card(os.getpid(), control.contact)))
             _log.info("worker %d is up", index)
             nursery.start_soon(follow_parent)

@@ -10,11 +10,11 @@ import trio
 from ringway import Peer, Unavailable
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.bench.errors import Misdelivered
-from ringway_tools.bench.gauges import peak_memory, size_of
 from ringway_tools.bench.hosts import open_hosts
 from ringway_tools.bench.mailbox import side
 from ringway_tools.bench.mailbox.side import NAME, Job, Phase, Report
 from ringway_tools.bench.processes import open_side
+from ringway_tools.gauges import peak_memory, size_of
 
 _HOSTS = 3
 _MANY_PUBLISHERS = 16

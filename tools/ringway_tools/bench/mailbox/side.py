@@ -8,9 +8,9 @@ import msgspec
 
 import ringway
 from ringway_overlay.world import open_nursery
-from ringway_tools.bench.gauges import peak_memory
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Pipe
+from ringway_tools.gauges import peak_memory
 
 NAME = "bench"  # of the mailbox, and of its subject
 PARTS = 10
