@@ -14,6 +14,8 @@ from ringway_tools.bench.workloads import WORKLOADS, Workload
 from ringway_tools.cli import terminal
 from ringway_tools.cli.bench_kv import kv
 from ringway_tools.cli.bench_mailbox import mailbox
+from ringway_tools.cli.bench_memory import memory
+from ringway_tools.cli.bench_soak import soak
 from ringway_tools.cli.options import json_option, sizes_up_to
 from ringway_tools.cli.running import run
 
@@ -39,9 +41,9 @@ def _parse_apis(context: click.Context, option: click.Parameter, text: str) -> l
     return [api for api in get_args(Api) if api in chosen]
 
 
-@click.group(commands=[kv, mailbox])
+@click.group(commands=[kv, mailbox, memory, soak])
 def bench() -> None:
-    """Measure this machine's speed at events, at matching them, at the store and at mailboxes."""
+    """Measure speed, memory and endurance on this machine."""
 
 
 @bench.command()

@@ -1,0 +1,41 @@
+"""The benchmarks that start a whole swarm."""
+
+from ringway import Peer
+from ringway_tools.bench.soak import levels
+from tests.end_to_end.conftest import objects
+
+SMALL_SOAK = ("bench", "soak", "--peers", 4, "--duration", "1s")
+
+
+def test_memory_is_given_with_and_without_the_interpreter(cli, inline):
+    (row,) = objects(inline(cli, "bench", "memory", "--peers", 4, "--duration", 1, "--json"))
+    assert 0 < row["peer_kb"] < row["with_interpreter_kb"]
+    assert row["with_interpreter_kb"] - row["peer_kb"] == round(1000 * row["interpreter_mb"] / 4)
+    assert row["links"] >= 3
+    assert not cli.home.exists()
+
+
+def test_a_soak_has_every_kind_of_load_and_churn_and_loses_nothing(cli, inline):
+    done = inline(cli, *SMALL_SOAK, "--json")
+    (row,) = objects(done)
+    assert (row["violations"], row["faults"]) == (0, [])
+    assert list(row["hosts"]) == ["crashed", "left", "replaced"]
+    assert all(row["load"][kind] for kind in ("events", "letters", "puts_and_gets", "calls"))
+    assert [gauge["level"] for gauge in row["gauges"]] == [None] * 6
+    assert "too short" in done.stderr
+    assert not cli.home.exists()
+
+
+def test_a_soak_fails_for_a_loss_and_for_growth(cli, inline, monkeypatch):
+    publish = Peer.publish
+
+    async def lose_orders(peer, subject, *event):
+        await publish(peer, subject.replace("orders", "elsewhere"), *event)
+
+    monkeypatch.setattr(Peer, "publish", lose_orders)
+    monkeypatch.setattr(levels, "SHORTEST", 0)
+    monkeypatch.setattr(levels, "TOLERANCES", {"memory_mb": -0.5})
+    done = inline(cli, *SMALL_SOAK, status=5)
+    assert "lost: in orders" in done.stderr
+    assert "growing: memory_mb of the steady hosts" in done.stderr
+    assert done.stdout.count("NO") == 2

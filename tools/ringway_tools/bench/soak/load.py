@@ -1,0 +1,137 @@
+"""What clients do: publish, subscribe, work through a mailbox, put, get, serve and call."""
+
+import functools
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from random import Random
+
+import trio
+
+from ringway import Peer
+from ringway.testing.history import RecordedBucket
+from ringway_overlay.world import open_nursery
+from ringway_tools.bench.soak.referee import Referee
+
+_MAILBOX = "orders"
+_SERVICES = {"once": False, "again": True}  # whether each is idempotent
+_KEYS, _SETTINGS = 512, 8  # in a sharded bucket, and in an `everywhere` one
+_EVENT_SIZE = 128
+_PRICES, _WANTED = 100, 25  # so a subscriber gets a quarter of the events
+_CALL_TIMEOUT = 60.0
+_DRAIN_TIMEOUT = 60.0
+_PAUSE = 0.2
+
+
+class Load:
+    def __init__(self, referee: Referee, random: Random) -> None:
+        self._referee = referee
+        self._mail = referee.mail
+        self._random = random
+        self._keys = itertools.cycle(f"key{number}" for number in range(_KEYS))
+        self._serials = itertools.count()
+
+    async def set_up(
+        self, subscribers: Sequence[Peer], workers: Sequence[Peer], nursery: trio.Nursery
+    ) -> None:
+        """Start all that waits for others: it lasts as long as the nursery."""
+        await self._mail.create(workers[0], _MAILBOX, "orders.*")
+        nursery.start_soon(self._work_through_mailbox, workers[0])
+        for peer in subscribers:
+            await nursery.start(self.subscribe, peer)
+        for peer, name in itertools.product(workers, _SERVICES):
+            await nursery.start(self.serve, peer, name)
+
+    async def run_until(self, end: float, users: Sequence[Peer]) -> None:
+        each_second = {
+            self.publish_price: 16.0,
+            self.publish_order: 3.0,
+            self.flush: 1.0,
+            self.put: 4.0,
+            self.get: 4.0,
+            self.call: 6.0,
+            self._put_setting: 0.1,
+        }
+
+        async def repeat(act: Callable[[Peer], Awaitable[None]], peer: Peer, rate: float) -> None:
+            while trio.current_time() < end:
+                await act(peer)
+                pause = self._random.expovariate(rate / len(users))
+                await trio.sleep_until(min(trio.current_time() + pause, end))
+
+        async with open_nursery() as nursery:
+            for (act, rate), peer in itertools.product(each_second.items(), users):
+                nursery.start_soon(repeat, act, peer, rate)
+
+    async def finish(self, users: Sequence[Peer]) -> None:
+        """With all hosts up and in agreement, collect all that was promised."""
+        referee = self._referee
+        for peer in users:
+            if not await self._mail.flush(peer):
+                referee.faults.append(f"unavailable: the last flush of {peer.id.short}")
+        with referee.insist("the mailbox's status"), trio.move_on_after(_DRAIN_TIMEOUT):
+            while (await self._mail.status(users[0], _MAILBOX)).backlog:  # noqa: ASYNC110
+                await trio.sleep(_PAUSE)
+        for key, history in referee.histories.items():
+            history.healed()
+            with referee.insist(f"the last get of {key}"):
+                await self._bucket_of(self._random.choice(users), key).get(key)
+
+    async def publish_price(self, peer: Peer) -> None:
+        """Each on a subject that was never used before."""
+        subject, price = f"prices.{next(self._serials)}", self._random.randrange(_PRICES)
+        await self._mail.publish(peer, subject, {"price": price}, size=_EVENT_SIZE)
+
+    async def publish_order(self, peer: Peer) -> None:
+        await self._mail.publish(peer, f"orders.{next(self._serials)}", {}, size=_EVENT_SIZE)
+
+    async def flush(self, peer: Peer) -> None:
+        await self._mail.flush(peer)
+
+    async def subscribe(
+        self, peer: Peer, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        low = self._random.randrange(_PRICES - _WANTED + 1)
+        where = f"price >= {low} AND price < {low + _WANTED}"
+        await self._mail.read(peer, "prices.*", where, task_status=task_status)
+
+    async def put(self, peer: Peer) -> None:
+        """The keys take turns, so that the data stops growing, and a loss has time to be seen."""
+        await self._put(peer, next(self._keys))
+
+    async def get(self, peer: Peer) -> None:
+        key = f"key{self._random.randrange(_KEYS)}"
+        with self._referee.attempt("get"):
+            await self._bucket_of(peer, key).get(key)
+
+    async def call(self, peer: Peer) -> None:
+        name = self._random.choice(list(_SERVICES))
+        await self._referee.executions.call(peer, name, timeout=_CALL_TIMEOUT)
+
+    async def serve(
+        self, peer: Peer, name: str, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        serve = functools.partial(self._referee.executions.serve, idempotent=_SERVICES[name])
+        async with serve(peer, name, trio.lowlevel.checkpoint):
+            task_status.started()
+            await trio.sleep_forever()
+
+    async def _put_setting(self, peer: Peer) -> None:
+        await self._put(peer, f"setting{self._random.randrange(_SETTINGS)}")
+
+    async def _put(self, peer: Peer, key: str) -> None:
+        with self._referee.attempt("put"):
+            await self._bucket_of(peer, key).put(key)
+
+    def _bucket_of(self, peer: Peer, key: str) -> RecordedBucket:
+        everywhere = key.startswith("setting")
+        bucket = peer.bucket("settings" if everywhere else "data", everywhere=everywhere)
+        return self._referee.history_of(key).recording(bucket, everywhere=everywhere)
+
+    async def _work_through_mailbox(self, peer: Peer) -> None:
+        while True:
+            with self._referee.attempt("reading the mailbox"):
+                async with self._mail.reading(peer, _MAILBOX) as box:
+                    while True:
+                        await box.ack(await box.receive())
+                        await box.flush()
+            await trio.sleep(_PAUSE)

@@ -1,0 +1,133 @@
+"""A soak from start to verdict."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import trio
+
+from ringway import Peer, open_peer
+from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.bench.scratch_swarm import open_scratch_swarm, tracebacks
+from ringway_tools.bench.soak import levels
+from ringway_tools.bench.soak.churn import PROCESSES, Churn
+from ringway_tools.bench.soak.clients import start_client
+from ringway_tools.bench.soak.load import Load
+from ringway_tools.bench.soak.referee import Referee
+from ringway_tools.bench.soak.visitors import Visitors
+from ringway_tools.swarm.control import Control
+from ringway_tools.swarm.protocol import Usage
+from ringway_tools.swarm.readiness import wait_for_store
+
+Row = dict[str, Any]
+Report = Callable[[str], None]
+
+_HOSTS_PER_SUBSCRIBER = 3  # so that 64 hosts have too many for a publisher to feed with no relay
+_USERS, _WORKERS = 3, 2
+_SAMPLES = 90
+_UNHURRIED = 120.0  # seconds: in a shorter run, hosts and visitors come and go sooner
+_MOST_HASTE = 20.0
+_GRACE = 600.0  # past its end, after which a run has hung
+_SHOWN = 10
+
+
+async def soak_swarm(overlay: str, peers: int, duration: float, seed: int, report: Report) -> Row:
+    haste = min(max(1, _UNHURRIED / duration), _MOST_HASTE)
+    with contextlib.closing(Referee(is_calm=haste == 1)) as referee:
+        async with open_scratch_swarm(peers, overlay, len(PROCESSES)) as control:
+            await control.start(range(peers), report)
+            async with open_peer(network=control.profile.name) as operator:
+                run = _Run(control, operator, referee, duration, haste, Random(seed), report)
+                with trio.move_on_after(duration + _GRACE) as limit:
+                    await run.conduct(peers // _HOSTS_PER_SUBSCRIBER)
+            if limit.cancelled_caught:
+                referee.faults.append(f"hung: the run was not over {_GRACE:g} s after its end")
+            referee.faults += tracebacks(control.profile)
+    report("judging")
+    checked, gauges, errors = referee.conclude(), run.gauges(), referee.errors()
+    faults = [_describe(each) for each in gauges if each["level"] is False] + referee.faults
+    return {
+        "overlay": overlay,
+        "peers": peers,
+        "duration": duration,
+        "seed": seed,
+        "hosts": dict(sorted(run.churn.counts.items())),
+        "visitors": dict(sorted(run.visitors.counts.items())),
+        "load": checked,
+        "cores": run.cores,
+        "gauges": gauges,
+        "failed": errors.total(),
+        "errors": dict(errors.most_common(_SHOWN)),
+        "violations": len(faults),
+        "faults": faults[:_SHOWN],
+    }
+
+
+class _Run:
+    def __init__(
+        self,
+        control: Control,
+        operator: Peer,
+        referee: Referee,
+        duration: float,
+        haste: float,
+        random: Random,
+        report: Report,
+    ) -> None:
+        self._load = Load(referee, Random(random.random()))
+        self.churn = Churn(control, operator, random, haste)
+        self.visitors = Visitors(self._load, referee, operator, haste)
+        self.cores = 0.0  # that were busy on average, with the hosts and with their clients
+        self._control = control
+        self._operator = operator
+        self._referee = referee
+        self._duration = duration
+        self._report = report
+        self._samples: list[list[Usage]] = []
+
+    async def conduct(self, subscriptions: int) -> None:
+        async def clients(count: int) -> list[Peer]:
+            return [(await start_client(self._operator, standing)).peer for _ in range(count)]
+
+        async with open_background() as standing, open_background() as waiting:
+            users = await clients(_USERS)
+            await self._load.set_up(await clients(subscriptions), await clients(_WORKERS), waiting)
+            end = trio.current_time() + self._duration
+            async with open_nursery() as nursery:
+                nursery.start_soon(self._sample_until, end)
+                nursery.start_soon(self._load.run_until, end, users)
+                nursery.start_soon(self.visitors.run_until, end)
+                with self._referee.insist("churn"):
+                    await self.churn.run_until(end)
+            if warning := await wait_for_store(
+                self._control.holdings, self._operator, self._report
+            ):
+                self._referee.faults.append(f"unequal: {warning}")
+            await self._load.finish(users)
+
+    def gauges(self) -> list[Row]:
+        return [
+            {"process": process}
+            | levels.judge(gauge, [getattr(each, gauge) for each in samples], self._duration)
+            for process, samples in zip(PROCESSES, zip(*self._samples, strict=True), strict=True)
+            for gauge in levels.TOLERANCES
+        ]
+
+    async def _sample_until(self, end: float) -> None:
+        def cpu(usages: list[Usage]) -> float:
+            return time.process_time() + sum(each.cpu_s for each in usages)
+
+        before = cpu(await self._control.usage())
+        for left in reversed(range(_SAMPLES)):
+            await trio.sleep_until(end - self._duration * left / _SAMPLES)
+            self._samples.append(usages := await self._control.usage())
+            memory = " and ".join(f"{each.memory_mb:.0f}" for each in usages)
+            self._report(f"{self._duration * left / _SAMPLES:.0f} s to go; hosts hold {memory} MB")
+        self.cores = round((cpu(self._samples[-1]) - before) / self._duration, 2)
+
+
+def _describe(gauge: Row) -> str:
+    _, middle, last = gauge["by_third"]
+    return f"growing: {gauge['gauge']} of the {gauge['process']} hosts, from {middle} to {last}"
