@@ -10,7 +10,7 @@ import pytest
 from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.pubsub import measure, verify
 from ringway_tools.bench.workloads import WORKLOADS, Workload
-from ringway_tools.cli.bench import match
+from ringway_tools.cli.bench_match import match
 
 
 def test_workloads_run_and_leave_no_state(cli):

@@ -5,25 +5,19 @@ import random
 import time
 
 import click
-import trio
 
-from ringway import BadInput, Unavailable, open_peer
+from ringway import BadInput, Unavailable
 from ringway.home import Home, Profile
-from ringway_overlay.world import open_background
 from ringway_tools.arguments import find_host
 from ringway_tools.cli import terminal
-from ringway_tools.cli.options import json_option, outer_target, saved_networks, set_option
+from ringway_tools.cli.options import json_option, outer_target, saved_networks
 from ringway_tools.cli.overlay import describe
 from ringway_tools.cli.running import run
-from ringway_tools.cli.web_options import access_options, open_site
-from ringway_tools.swarm.choosing import DEFAULT_SIZE, existing_swarm, swarm_to_start
+from ringway_tools.cli.swarm_up import PEERS, up
+from ringway_tools.swarm.choosing import existing_swarm
 from ringway_tools.swarm.control import open_control
 from ringway_tools.swarm.plan import changing, log_file
-from ringway_tools.swarm.processes import Child, stop_workers
-from ringway_tools.swarm.starting import start_swarm
-from ringway_tools.web.access import DEFAULT_LISTEN, Access
-
-_PEERS = click.IntRange(1, 2000)
+from ringway_tools.swarm.processes import stop_workers
 
 _name_option = click.option(
     "--name",
@@ -38,83 +32,9 @@ def _chosen(name: str | None) -> Profile:
     return existing_swarm(Home(), name or outer_target().network)
 
 
-@click.group()
+@click.group(commands=[up])
 def swarm() -> None:
     """Run a network of real peers on this machine's loopback."""
-
-
-@swarm.command()
-@click.option(
-    "-n", "--peers", "size", type=_PEERS, help=f"How many peers [default: {DEFAULT_SIZE}]"
-)
-@click.option("--overlay", help="The geometry [default: kademlia]")
-@click.option("--name", help="What to call it [default: the overlay's name]")
-@click.option("--processes", type=click.IntRange(1, 256), help="[default: one for each core]")
-@click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
-@set_option
-@access_options(
-    "--web",
-    is_flag=False,
-    flag_value=DEFAULT_LISTEN,
-    metavar="[ADDR]",
-    help=f"Serve the dashboard and the gateway too [default: at {DEFAULT_LISTEN}]",
-)
-def up(
-    size: int | None,
-    overlay: str | None,
-    name: str | None,
-    processes: int | None,
-    detach: bool,
-    settings: dict[str, str],
-    access: Access | None,
-) -> None:
-    """Start a swarm, or resume one, with any of its peers that were killed."""
-    if access and detach:
-        raise click.UsageError("--web stays in the foreground: after --detach, run `ringway web`")
-    began, home = time.monotonic(), Home()
-    name = name or outer_target().network
-    profile = swarm_to_start(
-        home, name=name, overlay=overlay, size=size, processes=processes, settings=settings
-    )
-    if profile.is_running() and not detach:
-        raise BadInput(f"the swarm {profile.name} is running already")
-    children: list[Child] = []
-
-    async def start() -> None:
-        with changing(profile), terminal.progress("starting processes") as report:
-            peers, warning = await start_swarm(profile, children, report)
-        if warning:
-            terminal.say(f"warning: {warning}")
-        current = home.current()
-        if current and not current.is_swarm:
-            terminal.say(
-                f"{current.name} stays current; to use this swarm: --network {profile.name}"
-            )
-        else:
-            home.use(profile)
-        took = time.monotonic() - began
-        terminal.say(f"ready: {profile.name}, {terminal.count(peers, 'peer')}, in {took:.1f} s")
-
-    async def main() -> None:
-        await start()
-        if detach:
-            while children:
-                children.pop().detach()
-        else:
-            await _outlast(children, profile)
-
-    async def main_with_web(access: Access) -> None:
-        async with open_site(access) as serve:
-            await start()
-            async with open_peer(network=profile.name) as peer, open_background() as nursery:
-                nursery.start_soon(serve, peer, profile)
-                await _outlast(children, profile)
-
-    try:
-        run(functools.partial(main_with_web, access) if access else main)
-    finally:
-        for child in children:
-            child.stop()
 
 
 @swarm.command()
@@ -141,7 +61,7 @@ def status(name: str | None, json: bool) -> None:
 
 
 @swarm.command()
-@click.option("--count", type=_PEERS, default=1, show_default=True, metavar="N")
+@click.option("--count", type=PEERS, default=1, show_default=True, metavar="N")
 @_name_option
 def add(count: int, name: str | None) -> None:
     """Add peers, and wait for the overlay to converge."""
@@ -159,7 +79,7 @@ def add(count: int, name: str | None) -> None:
 
 @swarm.command()
 @click.argument("peers", nargs=-1, metavar="[PEER]...")
-@click.option("--count", type=_PEERS, metavar="N", help="So many, chosen at random.")
+@click.option("--count", type=PEERS, metavar="N", help="So many, chosen at random.")
 @_name_option
 @json_option
 def kill(peers: tuple[str, ...], count: int | None, name: str | None, json: bool) -> None:
@@ -215,14 +135,6 @@ def rm(name: str | None) -> None:
     _stop(profile)
     Home().remove(profile)
     terminal.say(f"removed {profile.name}")
-
-
-async def _outlast(children: list[Child], profile: Profile) -> None:
-    terminal.say("Ctrl-C stops it")
-    while any([child.alive for child in children]):  # noqa: ASYNC110, C419 - this reaps them
-        await trio.sleep(0.2)
-    if any(child.crashed for child in children):
-        raise Unavailable(f"the swarm's processes died: see {log_file(profile)}")
 
 
 def _stop(profile: Profile) -> int:
