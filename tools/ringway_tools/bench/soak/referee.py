@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ringway import Unavailable
 from ringway.testing import Executions, History, Mail
 
-LEAST_SUCCESS = 0.95  # or else little could have been lost
+_LEAST_SUCCESS = 0.95  # in a calm run, or else little could have been lost
 
 
 class Referee:
@@ -60,7 +60,8 @@ class Referee:
         self.faults += [f"{kind}: {detail}" for kind, detail in found]
         on_keys = sum(len(each.record.operations) for each in self.histories.values())
         operations = self.mail.published + on_keys + len(self.executions.calls)
-        if (failed := self.errors().total()) > (1 - LEAST_SUCCESS) * operations:
+        failed = self.errors().total()
+        if self._is_calm and failed > (1 - _LEAST_SUCCESS) * operations:
             self.faults.append(f"unavailable: {failed:,} of {operations:,} operations failed")
         return {
             "events": self.mail.published,
