@@ -21,6 +21,11 @@ pack = msgspec.msgpack.Encoder(enc_hook=to_wire).encode
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
+def trimmed(item: bytes) -> bytes:
+    """For keeping: `pack` leaves up to half as much again allocated behind what it returns."""
+    return bytes(memoryview(item))
+
+
 def join(items: Sequence[bytes]) -> bytes:
     """Make an array of items that are packed already."""
     return b"".join([b"\xdd", len(items).to_bytes(4), *items])
@@ -31,7 +36,7 @@ def unpack(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     try:
         _skip(data)
         value: T = _decoder_for(kind)(data)  # type: ignore[arg-type]
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, TypeError, msgspec.DecodeError, RecursionError) as error:
         raise Malformed(str(error)) from None
     return value
 

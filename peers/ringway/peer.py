@@ -340,7 +340,7 @@ class Peer:
             **dataclasses.asdict(self._endpoint.traffic),
             links_direct=self._endpoint.count_links(forwarded=False),
             links_forwarded=self._endpoint.count_links(forwarded=True),
-            events_published=self._publisher.log.last_seq - self._publisher.log.skipped,
+            events_published=self._publisher.queue.last_seq - self._publisher.log.skipped,
             events_delivered=audience.node.delivered,
             subscribers_reached=audience.node.reached,
             events_stored=sum(self._dispatch.stored),

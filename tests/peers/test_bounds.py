@@ -27,6 +27,7 @@ from ringway_overlay import codec
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Busy, Contact, accounts, budgets
 from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.packing import pack
 from ringway_overlay.world import open_nursery
 from tests.peers.pubsub.scenarios import expect, expect_all, on_swarm, send, subscribed, take
 
@@ -57,7 +58,7 @@ def joins(count, where=None, address="10.255.0.1:7400"):
 
 async def recruit(client, host, *items):
     stream = await calls_of(client).open_stream(contact(host), BRANCH, Recruit())
-    await stream.send(codec.encode(items))
+    await stream.send(pack(items))
     return stream
 
 

@@ -23,6 +23,7 @@ ON_STREAMS: dict[str, tuple[list[Any], list[Any]]] = {
     "call": ([calls.Start, Any], [calls.Admission, calls.Progress, Any]),
     "store.attend": ([store.NewWrites | store.NewShards], [list[store.Subject]]),
 }
+PACKED: list[Any] = [pubsub.Batch, pubsub.BranchBatch]  # the rest is CBOR
 # What travels as bytes inside another message.
 NESTED: list[Any] = [pubsub.Interest, _News]
 

@@ -7,8 +7,8 @@ from ringway_overlay.link.datagrams import BASE_SIZE
 from ringway_overlay.link.frames import Ack
 from ringway_overlay.link.recovery import Sent
 
-# UDP payloads that fit a typical tunnel, Ethernet, jumbo frames, and loopback.
-_SIZES = (BASE_SIZE, 1350, 1452, 8952, 16_300)
+# UDP payloads that fit a typical tunnel, Ethernet, jumbo frames, and loopback on macOS and Linux.
+_SIZES = (BASE_SIZE, 1350, 1452, 8952, 16_300, 65_000)
 _FULL_BEFORE_PROBING = 8
 _TRIES = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 600.0

@@ -73,6 +73,15 @@ class Stream:
         return not self._channel.outbox.unsent
 
     @property
+    def has_room(self) -> bool:
+        return len(self._channel.outbox.unsent) < _HIGH_WATER
+
+    @property
+    def has_message(self) -> bool:
+        """Whether a whole one is waiting to be received."""
+        return self._channel.inbox.peek()[1]
+
+    @property
     def is_behind_large_replies(self) -> bool:
         """Whether one is on its way to us on the same link."""
         calls = (c for c in self._link.streams.channels.values() if c.began and c.outbox.closed)
@@ -97,7 +106,7 @@ class Stream:
         return not tab or tab.may_send(size, min(portion, 0.5) if tab.unacked else portion)
 
     async def wait_for_room(self) -> None:
-        while len(self._channel.outbox.unsent) >= _HIGH_WATER and not self._channel.error:
+        while not (self.has_room or self._channel.error):
             await self._changed.wait()
 
     async def wait_until_drained(self) -> None:
@@ -129,6 +138,11 @@ class Stream:
         if len(message) > SMALL and (meter := self._link.streams.meter):
             weigh(message, meter)
         return codec.decode(message, kind)
+
+    def charge_for(self, items: int) -> None:
+        """Have a client pay for the decoding of a large message that is not CBOR."""
+        if meter := self._link.streams.meter:
+            meter.spend(items * ITEM_COST)
 
     async def receive_bytes(self, limit: int = MAX_MESSAGE) -> bytes:
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -6,7 +6,7 @@ The simulated world is in `world.simulated`, which a peer on real UDP never impo
 from ringway_overlay.world.address import Address, format_address, parse_address
 from ringway_overlay.world.contract import Disk, Port, Receiver, World
 from ringway_overlay.world.database import Database, DiskFailure
-from ringway_overlay.world.tasks import Signal, open_background, open_nursery
+from ringway_overlay.world.tasks import Signal, Stint, open_background, open_nursery
 
 __all__ = [
     "Address",
@@ -16,6 +16,7 @@ __all__ = [
     "Port",
     "Receiver",
     "Signal",
+    "Stint",
     "World",
     "format_address",
     "open_background",

@@ -1,5 +1,6 @@
 """Small tools for Trio code that every layer uses."""
 
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -66,3 +67,27 @@ class Signal:
     async def wait_at_most(self, seconds: float) -> None:
         with trio.move_on_after(max(seconds, 0)):
             await self.wait()
+
+
+class Stint:
+    """Lets a hot loop keep the processor for a while, as each switch cuts a batch short."""
+
+    __slots__ = ("_ends", "_laps", "_seconds")
+
+    LAP = 64  # calls from one `checkpoint` to the next
+    _MOST_LAPS = 64  # for where the clock stands still, as it does in a simulation
+    _TURNS = 3  # for a datagram to be read, its stream's reader to run, and then whom that wakes
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._ends = -math.inf
+        self._laps = 0
+
+    async def checkpoint(self, laps: int = 1) -> None:
+        self._laps += laps
+        if self._laps < self._MOST_LAPS and trio.current_time() < self._ends:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return
+        for _ in range(self._TURNS):
+            await trio.lowlevel.checkpoint()
+        self._laps, self._ends = 0, trio.current_time() + self._seconds

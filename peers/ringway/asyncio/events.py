@@ -11,8 +11,9 @@ from ringway.bridge.mirror import described_by
 from ringway.bridge.outbox import YIELD_EVERY, Outbox
 from ringway.mailbox.mailbox import check_most
 from ringway.pubsub import Event, Wait
-from ringway.pubsub.batching import Cover, Events
+from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
+from ringway.pubsub.publisher import Cover
 from ringway.pubsub.vetting import MAX_EVENTS
 
 

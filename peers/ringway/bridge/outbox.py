@@ -18,14 +18,15 @@ from ringway.bridge.bell import Bell
 from ringway.bridge.engine import Engine
 from ringway.bridge.steps import Latch, Steps
 from ringway.pubsub import Publisher, Wait, check_wait
-from ringway.pubsub.batching import Cover, Events, batches, retain_all
+from ringway.pubsub.batching import Events, batches, retain_all
 from ringway.pubsub.completion import Awaited
-from ringway.pubsub.events import Attributes, Data, encode
+from ringway.pubsub.events import Attributes, Data, pack_event
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.protocol import Published
-from ringway_overlay import codec
+from ringway.pubsub.publisher import Cover
 from ringway_overlay.access import Trust
+from ringway_overlay.packing import pack, unpack
 
 CAPACITY = 256 << 10  # by which the log may run over, with one more event for each caller
 YIELD_EVERY = 256  # events, for a program whose other tasks wait meanwhile
@@ -73,7 +74,7 @@ class Outbox:
             checked = self._publisher.check(subject, attributes)
             for offering in ready.get(cover, ()):
                 if offering.is_stored and offering.selector.matches(subject, checked):
-                    return self._put(ready, offering, subject, checked.copy(), data, awaited)
+                    return self._put(ready, offering, subject, checked, data, awaited)
         return False
 
     def publish_many(self, cover: Cover, events: Events, wait: Wait, retain: bool) -> Steps[None]:
@@ -101,7 +102,7 @@ class Outbox:
         data: Data,
         awaited: Awaited | None,
     ) -> Steps[None]:
-        checked = self._publisher.check(subject, attributes).copy()
+        checked = self._publisher.check(subject, attributes)
         admit = functools.partial(self._admit, cover, subject, checked, data, awaited)
         while grant := (yield from self._engine.run(admit)):
             if self._put(*grant, subject, checked, data, awaited):
@@ -117,7 +118,7 @@ class Outbox:
         awaited: Awaited | None,
     ) -> bool:
         seq = self._first_seq + len(self._queue)
-        item = encode(seq, subject, attributes, data)
+        item = pack_event(seq, subject, attributes, data)
         queued = _Queued(seq, offering, item, subject, attributes, awaited)
         weight = len(item) + RECORD_OVERHEAD
         try:
@@ -157,9 +158,9 @@ class Outbox:
         """Return once the event may be queued, or with None once it is published."""
         offering, ready = cover(subject, attributes)[0], self._ready
         if self._pauses:
-            record = await self._publisher.publish(offering, subject, attributes, data)
+            item = await self._publisher.publish(offering, subject, attributes, data)
             if awaited:
-                awaited.add(record)
+                awaited.add(self._publisher.queue.last_seq, item)
             return None
         await self._publisher.wait_until_ready(offering, subject, attributes)
         if offering not in (known := ready.get(cover, ())):
@@ -177,20 +178,23 @@ class Outbox:
         self._empty()
 
     def _empty(self) -> None:
-        publisher, log = self._publisher, self._publisher.log
+        publisher = self._publisher
         self._on_queued.arm()
         with self._lock:
             queue, self._queue = self._queue, []
-            self._first_seq = log.last_seq + len(queue) + 1
-        for seq, offering, item, subject, attributes, awaited in queue:
-            if seq != log.last_seq + 1:
-                item = _renumbered(item, log.last_seq + 1)
-            record = publisher.send(offering, item, subject, attributes)
-            if awaited:
-                awaited.add(record)
+            first_seq = publisher.queue.last_seq + 1
+            self._first_seq = first_seq + len(queue)
+        items = []
+        for seq, each in enumerate(queue, first_seq):
+            items.append(each.item if each.seq == seq else _renumbered(each.item, seq))
+            if each.awaited:
+                each.awaited.add(seq, items[-1])
+        if queue:
+            _, offerings, _, subjects, attributes, _ = zip(*queue, strict=True)
+            publisher.queue.put_all(offerings, items, subjects, attributes)
         with self._lock:
             self._room = CAPACITY if publisher.has_room else 0
 
 
 def _renumbered(item: bytes, seq: int) -> bytes:
-    return codec.encode(msgspec.structs.replace(codec.decode(item, Published), seq=seq))
+    return pack(msgspec.structs.replace(unpack(item, Published), seq=seq))

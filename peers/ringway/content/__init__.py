@@ -3,7 +3,7 @@
 A filter's text goes through `lexer` and `parser` to the immutable tree of `syntax`. From that
 tree, `evaluation` builds closures that test an event, and `analysis` works out the `regions` in
 which matching events lie. Covering and overlap compare regions. A `sieve` files selectors by their
-regions, and both `index` and `cover` are built on one.
+regions, and both `index` and `cover` are built on one. A `grid` spares the index most of a run.
 
 Nothing here does input or output, and all text may come from a stranger.
 """

@@ -1,9 +1,12 @@
 """Says who wants an event, at a cost that follows the selectors it matches."""
 
-from collections.abc import Collection, Hashable
-from typing import Generic, TypeVar
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 from .evaluation import Attributes
+from .grid import Grid
 from .selectors import Selector
 from .sieve import Sieve
 from .tables import forget
@@ -11,6 +14,8 @@ from .tables import forget
 T = TypeVar("T", bound=Hashable)
 
 _FEW = 16  # up to this many selectors, trying each is about as fast as the sieve
+_SHORT = 16  # a run of fewer events is not worth a grid
+_MAX_REMEMBERED = 1024
 
 
 class _Entry(Generic[T]):
@@ -26,7 +31,7 @@ class _Entry(Generic[T]):
 
 
 class Index(Generic[T]):
-    """A multiset of (selector, value) pairs. It remembers nothing of the events that it sees."""
+    """A multiset of (selector, value) pairs."""
 
     def __init__(self) -> None:
         self.steps = 0  # of evaluation that all matching so far has taken, at most
@@ -35,6 +40,7 @@ class Index(Generic[T]):
         self._few: tuple[_Entry[T], ...] | None = ()
         self._few_steps = 0
         self._size = 0
+        self._remembered: dict[Hashable, Collection[T]] = {}  # matches, by a key of the grid
 
     def __len__(self) -> int:
         return self._size
@@ -45,6 +51,7 @@ class Index(Generic[T]):
         is_new = not entry.values
         entry.values[value] = entry.values.get(value, 0) + 1
         self._size += 1
+        self._remembered.clear()
         if is_new:
             self._entries[selector] = entry
             self._sieve.add(selector, entry)
@@ -55,6 +62,7 @@ class Index(Generic[T]):
         entry = self._entries[selector]
         entry.values[value] -= 1
         self._size -= 1
+        self._remembered.clear()
         if not entry.values[value]:
             forget(entry.values, value)
         if not entry.values:
@@ -79,6 +87,39 @@ class Index(Generic[T]):
                     found |= entry.values
         return found.keys()
 
+    def match_all(
+        self, subjects: Sequence[str], attributes: Sequence[dict[str, Any]]
+    ) -> Mapping[T, Sequence[int]]:
+        """For each value, the positions of the events that it matches, in order."""
+        if len(subjects) == 1:
+            return dict.fromkeys(self.match(subjects[0], attributes[0]), (0,))
+        if len(subjects) < _SHORT or not self._grid:
+            return _positions(map(self.match, subjects, attributes))
+        keys, known = self._grid.keys(subjects, attributes), self._remembered
+        if len(known) > _MAX_REMEMBERED:
+            known.clear()
+        samples = dict(zip(keys, range(len(keys)), strict=True))
+        for key, at in samples.items():
+            if key not in known:
+                known[key] = tuple(self.match(subjects[at], attributes[at]))
+        if len(samples) == 1:
+            return dict.fromkeys(known[keys[0]], range(len(keys)))
+        return _positions(map(known.__getitem__, keys))
+
+    @cached_property
+    def _grid(self) -> Grid | None:
+        return Grid.of(self._entries)
+
     def _choose_method(self) -> None:
+        vars(self).pop("_grid", None)
         self._few = tuple(self._entries.values()) if len(self._entries) <= _FEW else None
         self._few_steps = sum(entry.steps for entry in self._few or ())
+
+
+def _positions(matches: Iterable[Collection[T]]) -> Mapping[T, Sequence[int]]:
+    positions: defaultdict[T, list[int]] = defaultdict(list)
+    for at, values in enumerate(matches):
+        if values:
+            for value in values:
+                positions[value].append(at)
+    return positions

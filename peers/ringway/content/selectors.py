@@ -56,8 +56,8 @@ class Selector:
         return self.effective_filter.effort
 
     def matches(self, subject: str, attributes: Attributes) -> bool:
-        return self.pattern.matches(subject) and (
-            self.filter is None or self.filter.matches(attributes)
+        return self.pattern.test(subject) and (
+            self.filter is None or self.filter.condition(attributes) is True
         )
 
     def covers(self, other: "Selector") -> bool:

@@ -26,7 +26,8 @@ _FORBIDDEN = re.compile(
 
 def check_subject(subject: str) -> None:
     """Raise `BadSubject` unless an event can be published on `subject`."""
-    _require_text("subject", subject)
+    if type(subject) is not str:
+        _require_text("subject", subject)
     _check_subject(subject)
 
 

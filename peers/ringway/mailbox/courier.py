@@ -9,6 +9,7 @@ import trio
 from ringway.mailbox.definition import Address, Intent, shard_for
 from ringway.mailbox.outbox import NoRoom, Outbox
 from ringway.mailbox.protocol import DEPOSIT, Deposit, Full, Gone, Stored
+from ringway.pubsub.events import as_stored
 from ringway.pubsub.log import Record
 from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
 from ringway.store import Store
@@ -41,7 +42,7 @@ class Courier:
         self._is_running = False
 
     def add(self, record: Record) -> None:
-        self.outbox.add(record)
+        self.outbox.add([record])
         if not self._is_running:
             self._is_running = True
             self._store.start(self._run)
@@ -67,8 +68,8 @@ class Courier:
         if self.outbox.records[0].seq > self._parcel_end:
             self._parcel_end = math.inf
         parcel = list(self._next_parcel())
-        self._parcel_end = parcel[-1].seq
-        request = Deposit(self.ref, [each.item for each in parcel], self._after, self._previous)
+        self._parcel_end = self.outbox.records[len(parcel) - 1].seq
+        request = Deposit(self.ref, parcel, self._after, self._previous)
         shard, deadline = shard_for(self.ref.name), trio.current_time() + _ATTEMPT
         match await self._store.ask_steward(DEPOSIT, request, shard, deadline):
             case Stored(through, vector):
@@ -79,11 +80,11 @@ class Courier:
             case Gone():
                 self.is_gone = True
 
-    def _next_parcel(self) -> Iterator[Record]:
+    def _next_parcel(self) -> Iterator[bytes]:
         size = 0
         for count, record in enumerate(self.outbox.records):
-            size += len(record.item)
+            size += len(item := as_stored(record.item))
             is_full = count == MAX_EVENTS or (count and size > BATCH_BYTES)
             if is_full or record.seq > self._parcel_end:
                 return
-            yield record
+            yield item

@@ -14,10 +14,10 @@ from ringway.content import Index
 from ringway.content.evaluation import Attributes
 from ringway.mailbox.courier import Courier
 from ringway.mailbox.definition import Address, Ref
-from ringway.mailbox.outbox import NoRoom, Outbox, weight_of
+from ringway.mailbox.outbox import NoRoom, Outbox
 from ringway.mailbox.protocol import ADDRESSES, NOTICE, Addresses, Enquiry
 from ringway.placement import PATIENCE
-from ringway.pubsub.log import CAPACITY, Record
+from ringway.pubsub.log import CAPACITY, Record, Run, weight_of
 from ringway.store import Store
 from ringway_overlay.errors import Denied, Error, Unavailable
 
@@ -51,15 +51,17 @@ class Dispatch:
         """How many events each mailbox has taken, of those that took any."""
         return [*self._stored_by_former, *(c.stored for c in self._couriers.values() if c.stored)]
 
-    def offer(self, record: Record, subject: str, attributes: Attributes) -> None:
-        if record.time > self._ask_from:
+    def offer(self, run: Run) -> None:
+        time = run.records[0].time
+        if time > self._ask_from:
             self._ask_from = math.inf
             self._store.start(self._learn)
-        if record.time > self._known_until:
-            self._held.add(record)
+        if time > self._known_until:
+            self._held.add(run.records)
             self.is_backed_up |= self._held.is_full
         elif self._couriers:
-            self._route(record, subject, attributes)
+            for event in zip(*run, strict=True):
+                self._route(*event)
 
     def must_wait(self, subject: str, attributes: Attributes, since: float) -> bool:
         """Whether there is no room for an event yet. Raises once waiting is no use."""
@@ -100,7 +102,7 @@ class Dispatch:
     def _route(self, record: Record, subject: str, attributes: Attributes) -> None:
         for courier in self._takers(subject, attributes):
             courier.add(record)
-            self._weight += weight_of(record)
+            self._weight += weight_of([record])
             self.is_backed_up |= self._weight >= CAPACITY
 
     async def _learn(self) -> None:
@@ -116,9 +118,9 @@ class Dispatch:
                     continue
                 self._digest, self._known_until = listing.digest, asked + NOTICE
                 self._take(listing.addresses)
-                for record in held.advance(lambda each: each.time <= self._known_until):
-                    if self._couriers:
-                        self._route(record, (event := record.decode()).subject, event.attributes)
+                known = held.advance(lambda each: each.time <= self._known_until)
+                for record in known if self._couriers else ():
+                    self._route(record, (event := record.decode()).subject, event.attributes)
             self._changed()
             if not held.records:
                 self._ask_from = self._known_until - NOTICE / 2

@@ -4,12 +4,12 @@ Advertisements and subscriptions meet in the directory. A publisher then filters
 source, sends each to the subscriptions that want it, and keeps it in a bounded log until they have
 acknowledged it. Past a fan-out, it hands groups of them to hosts that relay.
 
-    publishing   advertisement, batching, publisher, offering, completion, audience, recruits, log,
-                 history, patience
+    publishing   advertisement, batching, columns, publisher, queue, offering, completion, audience,
+                 recruits, log, history, patience
     sending      tree, placement, patrol, table, member; outlet (a feed or a branch), backlog
     relaying     relaying, relay, toll
     subscribing  subscription, subscriber, intake, inbox
-    for all      holding, keeping, vetting, tariff, inspection
+    for all      holding, keeping, vetting, unpacking, tariff, inspection
 """
 
 from ringway.pubsub.advertisement import Advertisement, Automatic

@@ -4,12 +4,12 @@ from types import TracebackType
 from typing import Any, Self, get_args
 
 from ringway.content import Pattern, Selector
-from ringway.pubsub.batching import Cover, Events, publish_all
+from ringway.pubsub.batching import Events, publish_all
 from ringway.pubsub.completion import Wait
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.patience import BY_CHOICE, PATIENCE, Slow
-from ringway.pubsub.publisher import Publisher
+from ringway.pubsub.publisher import Cover, Publisher
 from ringway_overlay.errors import BadInput
 
 _MAX_NAMED = 16  # advertisements that name a first token; after these, one covers everything
@@ -33,7 +33,7 @@ class Advertisement:
         try:
             await offering.wait_until_stored()
         except BaseException:
-            self._publisher.offerings.withdraw(offering)
+            self._publisher.withdraw(offering)
             raise
         self._offering = offering
         return self
@@ -47,7 +47,7 @@ class Advertisement:
             if isinstance(error, SystemExit | None):
                 await self._publisher.flush()
         finally:
-            self._publisher.offerings.withdraw(offering)
+            self._publisher.withdraw(offering)
 
     async def publish(
         self,
@@ -100,7 +100,7 @@ class Automatic:
         self, subject: str, attributes: Attributes | None
     ) -> tuple[Offering, dict[str, Any]]:
         checked, offering = self._publisher.check(subject, attributes), self._latest
-        if not offering or offering.refusal or not offering.selector.pattern.matches(subject):
+        if not offering or offering.refusal or not offering.selector.pattern.test(subject):
             offering = self._latest = self._covering(subject)
         return offering, checked
 

@@ -6,11 +6,11 @@ The first are kept here whatever the log forgets, to be sent again if the stream
 
 import itertools
 import math
-from collections import deque
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ringway.content import Index, Selector
-from ringway.pubsub.log import RECORD_OVERHEAD, Record
+from ringway.pubsub.log import ITEM, RECORD_OVERHEAD, SEQ, Record, weight_of
 from ringway.pubsub.protocol import Gap
 
 WINDOW = 2 << 20  # the weight that may be sent and not acknowledged
@@ -18,10 +18,10 @@ WINDOW = 2 << 20  # the weight that may be sent and not acknowledged
 
 class Backlog:
     def __init__(self, queued: Iterable[Record] = (), sent: Iterable[Record] = ()) -> None:
-        self.queued = deque(queued)
+        self.queued = list(queued)
         self.accounted: int | None = None  # acknowledged events, as themselves or in a gap
-        self._sent = deque(sent)
-        self._sent_weight = sum(len(record.item) + RECORD_OVERHEAD for record in self._sent)
+        self._sent = list(sent)
+        self._sent_weight = weight_of(self._sent)
         self._resend = len(self._sent)  # how many of the newest went on a stream that broke
         self._last_gap = max((record.seq for record in self if record.gap), default=0)
 
@@ -54,10 +54,11 @@ class Backlog:
     def has_gap(self) -> bool:
         return self._last_gap >= self.oldest_seq
 
-    def append(self, record: Record) -> None:
-        self.queued.append(record)
-        if record.gap:
-            self._last_gap = record.seq
+    def extend(self, records: Sequence[Record]) -> None:
+        """Add events, or one gap."""
+        self.queued += records
+        if records[-1].gap:
+            self._last_gap = records[-1].seq
 
     def total(self) -> int | None:
         """How many events the subscription was ever owed, if that is known."""
@@ -65,57 +66,45 @@ class Backlog:
 
     def take(self, size: int) -> list[bytes]:
         """The items of the next batch: up to this many bytes, or one that is larger, or none."""
-        items: list[bytes] = []
-        while self._resend or (self.queued and self._sent_weight < WINDOW):
-            item = (self._sent[-self._resend] if self._resend else self.queued[0]).item
-            size -= len(item)
-            if size < 0 and items:
-                break
-            items.append(item)
-            if self._resend:
-                self._resend -= 1
-            else:
-                self._sent.append(self.queued.popleft())
-                self._sent_weight += len(item) + RECORD_OVERHEAD
+        if self._resend:
+            items = _leading(self._sent[-self._resend :], size, math.inf)
+            self._resend -= len(items)
+            return items
+        items = _leading(self.queued, size, WINDOW - self._sent_weight)
+        self._sent += _cut(self.queued, len(items))
+        self._sent_weight += sum(map(len, items)) + len(items) * RECORD_OVERHEAD
         return items
 
     def acknowledge(self, seq: int) -> int:
         """Return how many events that delivers."""
-        delivered = missed = 0
-        while len(self._sent) > self._resend and self._sent[0].seq <= seq:
-            record = self._sent.popleft()
-            self._sent_weight -= len(record.item) + RECORD_OVERHEAD
-            if record.gap:
-                missed += record.gap.count or 0
-            else:
-                delivered += 1
+        has_gap, sent = self.has_gap, self._sent
+        done = _cut(sent, bisect_right(sent, seq, hi=len(sent) - self._resend, key=SEQ))
+        self._sent_weight -= weight_of(done)
+        gaps = [record.gap for record in done if record.gap] if has_gap else []
+        delivered = len(done) - len(gaps)
         if self.accounted is not None:
-            self.accounted += delivered + missed
+            self.accounted += delivered + sum(gap.count or 0 for gap in gaps)
         return delivered
 
     def resume(self, received: int) -> int:
         """Start over on a new stream. Return how many events had arrived on earlier ones."""
         self._resend = 0
         delivered = self.acknowledge(received)
-        while self.queued and self.queued[0].seq <= received:
-            delivered += not self.queued.popleft().gap
+        delivered += sum(not record.gap for record in self._unqueue_through(received))
         self._resend = len(self._sent)
         return delivered
 
     def drop_through(self, seq: int) -> int:
         """Put a gap in the place of what the log has forgotten. Return how many events that is."""
-        lost = []
-        while self.queued and self.queued[0].seq <= seq:
-            lost.append(self.queued.popleft())
-        if lost:
+        if lost := self._unqueue_through(seq):
             gap = Gap(lost[-1].seq, _sum(map(_events_in, lost)))
-            self.queued.appendleft(Record.of_gap(gap))
+            self.queued.insert(0, Record.of_gap(gap))
             self._last_gap = gap.seq
         return sum(not record.gap for record in lost)
 
     def merged(self, other: "Backlog") -> "Backlog":
         """What is owed to either of two that have no gaps."""
-        return Backlog(sorted({record.seq: record for record in [*self, *other]}.values()))
+        return Backlog(sorted({record.seq: record for record in [*self, *other]}.values(), key=SEQ))
 
     def restricted(self, allows: Callable[[Record], bool]) -> "Backlog":
         def kept(records: Iterable[Record]) -> Iterator[Record]:
@@ -128,10 +117,10 @@ class Backlog:
         lost = {record.seq: record for record in self if not record.gap and is_lost(record)}
         if lost:
             self._sent, self.queued = (
-                deque(Record.of_gap(Gap(r.seq, 1), r.offset) if r.seq in lost else r for r in part)
+                [Record.of_gap(Gap(r.seq, 1), r.offset) if r.seq in lost else r for r in part]
                 for part in (self._sent, self.queued)
             )
-            self._sent_weight = sum(len(record.item) + RECORD_OVERHEAD for record in self._sent)
+            self._sent_weight = weight_of(self._sent)
             self._last_gap = max(self._last_gap, *lost)
         return list(lost.values())
 
@@ -157,6 +146,27 @@ class Backlog:
             )
             for selector, after in claims
         ]
+
+    def _unqueue_through(self, seq: int) -> list[Record]:
+        return _cut(self.queued, bisect_right(self.queued, seq, key=SEQ))
+
+
+def _leading(records: list[Record], size: int, window: float) -> list[bytes]:
+    """The first items: within a size, or else one. The last of them may overrun the window."""
+    items: list[bytes] = []
+    for item in map(ITEM, records):
+        size -= (length := len(item))
+        if window <= 0 or (size < 0 and items):
+            break
+        window -= length + RECORD_OVERHEAD
+        items.append(item)
+    return items
+
+
+def _cut(records: list[Record], count: int) -> list[Record]:
+    first = records[:count]
+    del records[:count]
+    return first
 
 
 def _events_in(record: Record) -> int | None:

@@ -1,20 +1,23 @@
 """Publishing several events, and waiting for them. Retained ones are stored by the batch."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from ringway.pubsub.columns import publish_leading
 from ringway.pubsub.completion import Awaited, Wait, check_wait
-from ringway.pubsub.events import Attributes, Data, encode
-from ringway.pubsub.offering import Offering
+from ringway.pubsub.events import Attributes, Data, pack_event
 from ringway.pubsub.protocol import LAST_SEQ, Published
-from ringway.pubsub.publisher import Draft, Publisher
+from ringway.pubsub.publisher import Cover, Draft, Publisher
 from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
 from ringway_overlay import codec
+from ringway_overlay.packing import unpack
+from ringway_overlay.world import Stint
 
 T = TypeVar("T")
 
 Events = Iterable[tuple[str, Attributes | None, Data]]
-Cover = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
+
+_SHORTEST_RUN, _LONGEST_RUN = 8, 1024
 
 
 async def publish_all(
@@ -24,12 +27,10 @@ async def publish_all(
     awaited = None if wait == "buffered" else Awaited()
     if retain:
         await retain_all(publisher, cover, events, awaited)
+    elif isinstance(events, list | tuple) and len(events) >= _SHORTEST_RUN:
+        await _publish_in_runs(publisher, cover, events, awaited)
     else:
-        for subject, attributes, data in events:
-            offering, checked = cover(subject, attributes)
-            record = await publisher.publish(offering, subject, checked, data)
-            if awaited:
-                awaited.add(record)
+        await _publish_each(publisher, cover, events, awaited)
     if awaited:
         await publisher.wait_for(wait, awaited)
 
@@ -38,9 +39,39 @@ async def retain_all(
     publisher: Publisher, cover: Cover, events: Events, awaited: Awaited | None
 ) -> None:
     for batch in batches(cover, events):
-        for record in await publisher.publish_retained([Draft(*each) for each in batch]):
-            if awaited:
-                awaited.add(record)
+        items = await publisher.publish_retained([Draft(*each) for each in batch])
+        _note(publisher, items, awaited)
+
+
+async def _publish_each(
+    publisher: Publisher, cover: Cover, events: Events, awaited: Awaited | None
+) -> None:
+    for subject, attributes, data in events:
+        offering, checked = cover(subject, attributes)
+        item = await publisher.publish(offering, subject, checked, data)
+        if awaited:
+            awaited.add(publisher.queue.last_seq, item)
+
+
+async def _publish_in_runs(
+    publisher: Publisher, cover: Cover, events: Sequence[Any], awaited: Awaited | None
+) -> None:
+    """A run is twice as long as the last, so that little is spent on events that do not suit."""
+    at, length = 0, _LONGEST_RUN
+    while at < len(events):
+        await publisher.stint.checkpoint(min(length, len(events) - at) // Stint.LAP + 1)
+        items = publish_leading(publisher, cover, events[at : at + length])
+        _note(publisher, items, awaited)
+        if not items:
+            await _publish_each(publisher, cover, events[at : at + _SHORTEST_RUN], awaited)
+        done = len(items) or _SHORTEST_RUN
+        at, length = at + done, min(2 * done, _LONGEST_RUN)
+
+
+def _note(publisher: Publisher, latest: list[bytes], awaited: Awaited | None) -> None:
+    if awaited:
+        for seq, item in enumerate(latest, publisher.queue.last_seq - len(latest) + 1):
+            awaited.add(seq, item)
 
 
 def batches(
@@ -51,13 +82,14 @@ def batches(
     try:
         for subject, attributes, data in events:
             offering, checked = cover(subject, attributes)
-            item = encode(LAST_SEQ, subject, checked, data)
-            if batch and (len(batch) == MAX_EVENTS or size + len(item) > BATCH_BYTES):
+            # A copy, as the program may fill one buffer again and again.
+            copy = unpack(pack_event(LAST_SEQ, subject, checked, data), Published)
+            stored = len(codec.encode(copy))
+            if batch and (len(batch) == MAX_EVENTS or size + stored > BATCH_BYTES):
                 yield batch
                 batch, size = [], 0
-            copy = codec.decode(item, Published)  # the program may fill one mapping again and again
             batch.append((offering, subject, copy.attributes, copy.data))
-            size += len(item)
+            size += stored
     except Exception:
         if batch:
             yield batch

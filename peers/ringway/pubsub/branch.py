@@ -7,22 +7,22 @@ what they have had already.
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Collection, Iterable
-from typing import Any, Protocol
+from collections.abc import Collection, Iterable, Sequence
+from typing import Protocol
 
 import trio
 
 from ringway.content import Selector
 from ringway.directory import LeaseKey
 from ringway.pubsub.backlog import Backlog
-from ringway.pubsub.log import Record
+from ringway.pubsub.log import Record, Run
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Node, Outlet
 from ringway.pubsub.protocol import BRANCH, Leave, Recruit, Report, Sponsor
-from ringway_overlay import codec
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Stream
+from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
 
 Changes = tuple[Iterable[Selector], Iterable[Selector]]  # what entered a cover, and what left it
@@ -63,8 +63,8 @@ class Branch(Outlet):
             return len(self.roster)
         return sum(1 if peer in self.sponsors else n for peer, n in self.per_peer.items())
 
-    def admits(self, record: Record, subject: str, attributes: dict[str, Any]) -> bool:
-        return True
+    def owed(self, run: Run, matching: Sequence[int]) -> Sequence[int]:
+        return matching
 
     def pinned(self) -> Iterable[Record]:
         """What was sent too: a member that comes back must not find its events forgotten."""
@@ -91,7 +91,7 @@ class Branch(Outlet):
 
     def dismiss(self, member: Member) -> None:
         if self._stream:
-            self._order(codec.encode(Leave(member.key)))
+            self._order(pack(Leave(member.key)))
 
     def set_host(self, member: Member, host: Contact | None) -> None:
         if member.host:
@@ -101,7 +101,7 @@ class Branch(Outlet):
         if host:
             self.sponsors[host.id] = member
         if self._stream:
-            self._order(codec.encode(Sponsor(member.key, self._owner.usable_host(member))))
+            self._order(pack(Sponsor(member.key, self._owner.usable_host(member))))
 
     def best_relay(self) -> Contact | None:
         """Best is a host with several of the members, or else the widest filter for itself."""
@@ -159,7 +159,7 @@ class Branch(Outlet):
                 self._on_answer(full=report.full, stalled=False)
 
     def _join(self, member: Member) -> bytes:
-        return codec.encode(member.as_join(trio.current_time(), self._owner.usable_host(member)))
+        return pack(member.as_join(trio.current_time(), self._owner.usable_host(member)))
 
     def _order(self, order: bytes) -> None:
         self._orders.append(order)

@@ -9,12 +9,13 @@ from ringway.content import Selector
 from ringway.pubsub import patience
 from ringway.pubsub.audience import Audience
 from ringway.pubsub.feed import Feed
-from ringway.pubsub.log import RECORD_OVERHEAD, Record
+from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Outlet
-from ringway.pubsub.protocol import TAKEN, Taken
+from ringway.pubsub.protocol import TAKEN, Published, Taken
 from ringway_overlay.errors import BadInput, Denied, Unavailable
 from ringway_overlay.link import Busy, Closed, Left
+from ringway_overlay.packing import unpack
 from ringway_overlay.world import open_nursery
 
 Wait = Literal["buffered", "sent", "received", "delivered"]
@@ -37,12 +38,12 @@ class Awaited:
         self._events: list[tuple[str, dict[str, Any]]] = []
         self._weight = 0
 
-    def add(self, record: Record) -> None:
-        self.first_seq, self.last_seq = self.first_seq or record.seq, record.seq
+    def add(self, seq: int, item: bytes) -> None:
+        self.first_seq, self.last_seq = self.first_seq or seq, seq
         if self._weight <= _MAX_WEIGHT:
-            event = record.decode()
+            event = unpack(item, Published)
             self._events.append((event.subject, event.attributes))
-            self._weight += len(record.item) - len(event.data) + RECORD_OVERHEAD
+            self._weight += len(item) - len(event.data) + RECORD_OVERHEAD
 
     def concerns(self, selector: Selector) -> bool:
         too_many = self._weight > _MAX_WEIGHT

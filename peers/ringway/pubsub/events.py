@@ -10,17 +10,22 @@ from ringway.pubsub.protocol import Published
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Error, Malformed, TooLarge
 from ringway_overlay.identity import Id
+from ringway_overlay.packing import pack, trimmed, unpack
 
 MAX_DATA = 16 << 20
 MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
+MAX_NESTING = codec.MAX_DEPTH - 3
+WORTH_TRIMMING = 400
+SURELY_FITS = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as large
 
 UNKNOWN = Id(0)  # the publisher of events that may have been missed from any
 
 Attributes = Mapping[str, Any]
 Data = bytes | bytearray | memoryview
 
-_PLAIN = frozenset([str, float, bool, bytes, NoneType])
-_INTEGERS = range(-(2**64), 2**64)
+FLAT = frozenset([str, int, float, bool, bytes, NoneType])
+
+_UNFIT = f"names are text, integers fit 64 bits, and values nest at most {MAX_NESTING} deep"
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -50,33 +55,25 @@ class Missed(Error):
 
 
 def as_received(attributes: Attributes | None) -> dict[str, Any]:
-    """The attributes as subscribers will see them, which is how filters must see them too."""
+    """A copy of the attributes as subscribers will see them, and so as filters must."""
     if attributes is None:
         return {}
     if type(attributes) is dict:
         for name, value in attributes.items():
-            kind = type(value)
-            if type(name) is not str or not (
-                kind in _PLAIN or (kind is int and value in _INTEGERS)
-            ):
+            if type(name) is not str or type(value) not in FLAT:
                 break
         else:
-            return attributes
+            return attributes.copy()
     if not isinstance(attributes, Mapping):
         raise BadInput(f"attributes are a mapping, not {type(attributes).__name__}")
     try:
         plain = msgspec.to_builtins(attributes, builtin_types=get_args(Data), enc_hook=_as_base)
-        # As deeply nested as in a batch.
-        return codec.decode(codec.encode([[_without_views(plain)]]), list[list[dict[str, Any]]])[0][
-            0
-        ]
+        as_in_a_batch = codec.encode([[_without_views(plain)]])
+        return codec.decode(as_in_a_batch, list[list[dict[str, Any]]])[0][0]
     except (TypeError, UnicodeError) as error:
         raise BadInput(f"bad attribute: {error}") from None
     except (Malformed, RecursionError):
-        raise BadInput(
-            "bad attribute: names are text, integers fit 64 bits, "
-            f"and values nest at most {codec.MAX_DEPTH - 3} deep"
-        ) from None
+        raise BadInput(f"bad attribute: {_UNFIT}") from None
 
 
 def _without_views(value: Any) -> Any:
@@ -102,17 +99,29 @@ def _as_base(value: object) -> object:
     raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
 
 
-def encode(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
+def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
     """An event as an item of a batch, if it is within the limits."""
-    if not isinstance(data, Data):
-        raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
-    check_data(data := bytes(data))
+    if type(data) is not bytes or len(data) > SURELY_FITS:
+        if not isinstance(data, Data):
+            raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
+        check_data(data := bytes(data))
     try:
-        item = codec.encode(Published(seq, subject, attributes, data))
+        item = pack(event := Published(seq, subject, attributes, data))
     except UnicodeError as error:
         raise BadInput(f"bad attribute: {error}") from None
-    check_attributes(len(item) - len(data))
-    return item
+    except OverflowError:
+        raise BadInput(f"bad attribute: {_UNFIT}") from None
+    if len(item) < WORTH_TRIMMING:
+        return item
+    if (size := len(item) - len(data)) > SURELY_FITS:
+        check_attributes(size)
+        check_attributes(len(codec.encode(event)) - len(data))
+    return trimmed(item)
+
+
+def as_stored(item: bytes) -> bytes:
+    """An item as mailboxes and retained events hold it: in CBOR, like all that is stored."""
+    return codec.encode(unpack(item, Published))
 
 
 def check_data(data: bytes) -> None:

@@ -1,14 +1,14 @@
 """The sender's end of a feed: it carries one subscription's backlog, through any outage."""
 
 import contextlib
-from collections.abc import Collection, Iterable
-from typing import Any, Protocol
+from collections.abc import Collection, Iterable, Sequence
+from typing import Protocol
 
 import trio
 
 from ringway.permissions import Permission
 from ringway.pubsub.backlog import Backlog
-from ringway.pubsub.log import Record
+from ringway.pubsub.log import Record, Run
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Node, Outlet
 from ringway.pubsub.protocol import FAREWELL, FEED, SUB, Accept, Farewell, Offer, Receipt
@@ -58,10 +58,14 @@ class Feed(Outlet):
     def members(self) -> Collection[Member]:
         return (self.member,)
 
-    def admits(self, record: Record, subject: str, attributes: dict[str, Any]) -> bool:
-        return record.seq > self.member.after and (
-            not self._permission or self._permission.allows(subject, attributes)
-        )
+    def owed(self, run: Run, matching: Sequence[int]) -> Sequence[int]:
+        if run.records[0].seq <= self.member.after:
+            matching = [at for at in matching if run.records[at].seq > self.member.after]
+        if permission := self._permission:
+            return [
+                at for at in matching if permission.allows(run.subjects[at], run.attributes[at])
+            ]
+        return matching
 
     def pinned(self) -> Iterable[Record]:
         return self.backlog.queued

@@ -3,32 +3,23 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any
+from typing import cast
 
 import trio
 
 from ringway.pubsub.events import Event, Missed
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.world import Signal
+from ringway_overlay.world import Signal, Stint
 
 CAPACITY = 4 << 20
 OVERFLOW = 64 << 20  # each feed may add one batch past the capacity, but all together only this
 
-# Roughly what Python spends on an event, and on each of its attributes.
+# Roughly what Python spends on an event, and on each value in its attributes.
 _OVERHEAD = 300
-_ATTRIBUTE_OVERHEAD = 100
-_YIELD_EVERY = 64
-_NESTED = frozenset([list, dict])
-
-
-def weight_of(container: dict[Any, Any] | list[Any]) -> int:
-    """Of an event's attributes, beside their encoded size."""
-    values = container.values() if isinstance(container, dict) else container
-    weight = _ATTRIBUTE_OVERHEAD * len(values)
-    if not _NESTED.isdisjoint(map(type, values)):
-        weight += sum(weight_of(value) for value in values if type(value) in _NESTED)
-    return weight
+VALUE_OVERHEAD = 100
+_STINT = 0.001  # seconds: a peer may have many readers, and its links must not wait for them all
+_LAP = Stint.LAP
 
 
 class Inbox:
@@ -43,6 +34,7 @@ class Inbox:
         self._arrived = Signal()
         self._goals: dict[int, trio.Event] = {}  # set when `taken` reaches each
         self._drained = Signal()
+        self._stint = Stint(_STINT)
 
     @property
     def full(self) -> bool:
@@ -108,10 +100,10 @@ class Inbox:
         self.on_change()
 
     async def take(self) -> Event:
-        if self.taken % _YIELD_EVERY:
+        if self.taken % _LAP:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
-            await trio.lowlevel.checkpoint()
+            await self._stint.checkpoint()
         while not self._items:
             if self.error:
                 raise self.error
@@ -126,6 +118,9 @@ class Inbox:
         """Every event that is waiting, up to a `Missed`, which the next call raises."""
         await trio.lowlevel.checkpoint()
         events, items = [await self.take()], self._items
+        if Missed not in set(map(type, items)):
+            events += cast("deque[Event]", items)
+            items.clear()
         while items and isinstance(event := items[0], Event):
             events.append(event)
             items.popleft()

@@ -14,7 +14,7 @@ from ringway.content import Selector, check_subject
 from ringway.directory import LIFETIME
 from ringway.permissions import Permission
 from ringway.pubsub.events import Event, Missed
-from ringway.pubsub.inbox import Inbox, weight_of
+from ringway.pubsub.inbox import VALUE_OVERHEAD, Inbox
 from ringway.pubsub.keeping import Prelude
 from ringway.pubsub.protocol import (
     LAST_SEQ,
@@ -24,9 +24,11 @@ from ringway.pubsub.protocol import (
     Farewell,
     Gap,
     Origin,
+    Published,
     Receipt,
     publisher_has_gone,
 )
+from ringway.pubsub.unpacking import read_batch
 from ringway_overlay import codec
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import Error, Malformed
@@ -50,6 +52,7 @@ class _Source:
     received: int = 0  # the last seq
     accounted: int = 0  # events that were received, or counted as missed
     feed: trio.CancelScope | None = None
+    owed_receipt: Stream | None = None  # where the program may leave before it has been sent
     broke_at: float | None = None  # when its last feed ended, unless that was in good order
     doubt_until: float | None = None  # unless it has a feed by then, it left while we were away
 
@@ -82,6 +85,8 @@ class Intake:
         except trio.EndOfChannel:
             finished = True
         finally:
+            if source.owed_receipt is stream:
+                source.owed_receipt = None
             if source.feed is not scope:
                 stream.interrupt()
             else:
@@ -91,6 +96,8 @@ class Intake:
     def close(self, error: Error) -> None:
         self.inbox.end(error)
         for source in self._sources.values():
+            if (stream := source.owed_receipt) and not stream.error:
+                stream.send_nowait(codec.encode(Receipt(source.received)))
             if source.feed:
                 source.feed.cancel()
 
@@ -164,38 +171,57 @@ class Intake:
                 message = await stream.receive_bytes()
                 await trio.lowlevel.checkpoint_if_cancelled()  # a newer feed was told our position
                 self._require_room()
-                self._accept(permission, source, stream.decode(message, Batch), len(message))
-                del message  # rather than hold it until the next one comes
+                batch, values = read_batch(message, Batch, stream.charge_for)
+                self._accept(permission, source, batch, len(message) + values * VALUE_OVERHEAD)
+                del message, batch  # rather than hold them until the next one comes
+                if stream.has_message and not inbox.full:
+                    continue  # one receipt will do for both
+                await self._let_the_reader_run(stream, source)
             else:  # show that we are alive, and whether the program is reading, however slowly
                 stalled = inbox.taken == taken
             await stream.send(codec.encode(Receipt(source.received, inbox.full, stalled)))
+            source.owed_receipt = None
+
+    async def _let_the_reader_run(self, stream: Stream, source: _Source) -> None:
+        """Sending a receipt first would add an eighth to the latency of a lone event."""
+        source.owed_receipt = stream
+        if self.inbox.unread == 1:
+            for _ in range(2):  # tasks that wake together run in any order
+                await trio.lowlevel.checkpoint()
 
     def _accept(self, permission: Permission, source: _Source, batch: Batch, size: int) -> None:
         """Take all of a batch that is new, or raise and take nothing."""
-        selector = self._selector
         id, name, received = source.origin.id, source.origin.name, source.received
         items: list[Event | Missed] = []
-        events, missed, superseded = 0, 0, self._superseded.get(source.origin.run)
+        gaps = missed = 0
+        is_picky, checked = self._selector.filter or not permission.unlimited, None
         for item in batch:
             if item.seq <= received:
                 continue
             received = item.seq
             if isinstance(item, Gap):
                 items.append(Missed(id, item.count))
-                missed += item.count or 0
+                gaps, missed = gaps + 1, missed + (item.count or 0)
                 continue
-            check_subject(item.subject)
-            if not permission.unlimited:
-                permission.require_event(item.subject, item.attributes)
-            if not selector.matches(item.subject, item.attributes):
-                raise Malformed("the event does not match the subscription")
-            events += 1
-            if superseded and received <= superseded.get(item.subject, 0):
-                continue
-            items.append(Event(item.subject, item.attributes, item.data, id, name, received))
-            size += weight_of(item.attributes)
+            if item.subject != checked:
+                check_subject(checked := item.subject)
+                self._check(permission, item)
+            elif is_picky:
+                self._check(permission, item)
+            items.append(Event(checked, item.attributes, item.data, id, name, received))
+        events = len(items) - gaps
         source.received = received
         source.accounted += events + missed
         self.accepted += events
+        if superseded := self._superseded.get(source.origin.run):
+            items = [
+                e for e in items if isinstance(e, Missed) or e.seq > superseded.get(e.subject, 0)
+            ]
         if items:
             self.inbox.add(items, size)
+
+    def _check(self, permission: Permission, event: Published) -> None:
+        if not permission.unlimited:
+            permission.require_event(event.subject, event.attributes)
+        if not self._selector.matches(event.subject, event.attributes):
+            raise Malformed("the event does not match the subscription")

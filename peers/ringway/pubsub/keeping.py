@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ringway.content import Selector
 from ringway.pubsub.events import Attributes, Event
-from ringway.pubsub.log import Record
+from ringway.pubsub.log import Record, Run
 from ringway_overlay.identity import Id
 
 
@@ -18,7 +18,7 @@ class Mail(Protocol):
 
     def must_wait(self, subject: str, attributes: Attributes, since: float) -> bool: ...
 
-    def offer(self, record: Record, subject: str, attributes: Attributes) -> None: ...
+    def offer(self, run: Run) -> None: ...
 
     def is_pending(self, first: int, last: int, since: float) -> bool: ...
 

@@ -3,20 +3,20 @@
 import abc
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 import trio
 
 from ringway.directory import Rents
 from ringway.pubsub import tariff
 from ringway.pubsub.backlog import Backlog
-from ringway.pubsub.log import Record
+from ringway.pubsub.log import Record, Run
 from ringway.pubsub.member import Member
 from ringway.pubsub.placement import Trees
 from ringway.pubsub.protocol import RECEIPT_PERIOD, Origin
-from ringway_overlay import codec
+from ringway_overlay import packing
 from ringway_overlay.access import GrantId
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Contact, Stream, StreamMethod
@@ -77,6 +77,7 @@ class Outlet(abc.ABC):
         self.lagging = 0.0  # seconds for which it has been owed events, and full
         self._node = node
         self._stream: Stream | None = None
+        self._idle_on: Stream | None = None  # that stream, while its task waits for events
         self._orders: deque[bytes] = deque()  # items that go ahead of all events
         self._closing = False
         self._held_back = False  # a batch waits for room in a client's share
@@ -92,8 +93,8 @@ class Outlet(abc.ABC):
     def members(self) -> Collection[Member]: ...
 
     @abc.abstractmethod
-    def admits(self, record: Record, subject: str, attributes: dict[str, Any]) -> bool:
-        """Whether it is owed an event that its cover matches."""
+    def owed(self, run: Run, matching: Sequence[int]) -> Sequence[int]:
+        """Which it is owed, of the events in a run that its cover matches."""
 
     @abc.abstractmethod
     def pinned(self) -> Iterable[Record]:
@@ -116,13 +117,21 @@ class Outlet(abc.ABC):
         gone_out &= not self._held_back
         return self.backlog.oldest_seq > seq or (gone_out and self.backlog.oldest_unsent_seq > seq)
 
-    def queue(self, record: Record) -> None:
+    def queue(self, records: Sequence[Record]) -> None:
         if not self.backlog.queued:
             if not self.backlog:  # it cannot have stalled while it was owed nothing
                 self.last_progress = trio.current_time()
             self._wake.notify()
-        self.backlog.append(record)
-        self.last_queued = record.seq
+        self.backlog.extend(records)
+        self.last_queued = records[-1].seq
+
+    def send_now(self) -> None:
+        """Send a batch without waiting for its task's turn, if that task has nothing to do."""
+        stream, queued = self._idle_on, self.backlog.queued
+        if not stream or stream.error or self._orders or self._closing:
+            return
+        if queued and len(queued[0].item) <= _BATCH and stream.may_send(_BATCH, 0.5):
+            self._send_batch(stream, self.backlog.take(_BATCH))
 
     def listen(self, elapsed: float) -> None:
         """Count silence tick by tick, so that our own process's pauses are not held against it."""
@@ -153,7 +162,7 @@ class Outlet(abc.ABC):
         self._scope.cancel()
         if self._stream:
             self._stream.interrupt()
-        self._stream, self.attached = None, False
+        self._stream, self._idle_on, self.attached = None, None, False
 
     async def _open(self, to: Contact, method: StreamMethod[Request], request: Request) -> Stream:
         calls, tenant = self._node.sender.calls, self._node.tenant
@@ -163,7 +172,6 @@ class Outlet(abc.ABC):
         return await calls.open_stream(to, method, request)
 
     async def _send(self, stream: Stream) -> None:
-        sender = self._node.sender
         if self._node.is_forfeit and (lost := self.backlog.forfeit(self._node.is_forfeit)):
             for member in self.members:
                 member.last_dropped, member.unreported = lost[-1].seq, None
@@ -172,18 +180,31 @@ class Outlet(abc.ABC):
             await stream.wait_for_room()
             await trio.lowlevel.checkpoint_if_cancelled()  # the backlog may be another's by now
             if self._orders:
-                stream.send_nowait(codec.join(self._take_orders()))
+                stream.send_nowait(packing.join(self._take_orders()))
             elif items := self.backlog.take(_BATCH if stream.may_send(_BATCH) else _SMALL_BATCH):
                 if stream.remote.chain.tenant:
                     await self._wait_for_share(stream, sum(map(len, items)))
-                stream.send_nowait(codec.join(items))
-                sender.sent += len(items) * (stream.remote.id != sender.id)
+                self._send_batch(stream, items)
             elif not (stream.drained or stream.error):
                 await stream.wait_until_drained()
             else:
                 self._node.changed.notify()
-                await self._wake.wait()
+                await self._wait_for_events(stream)
         stream.send_nowait(last=True)
+
+    def _send_batch(self, stream: Stream, items: list[bytes]) -> None:
+        if items:
+            stream.send_nowait(packing.join(items))
+            sender = self._node.sender
+            sender.sent += len(items) * (stream.remote.id != sender.id)
+
+    async def _wait_for_events(self, stream: Stream) -> None:
+        self._idle_on = stream
+        try:
+            await self._wake.wait()
+        finally:
+            if self._idle_on is stream:
+                self._idle_on = None
 
     async def _wait_for_share(self, stream: Stream, size: int) -> None:
         """Subscribers that are stalled get only half, so that they do not stop the others."""

@@ -97,7 +97,7 @@ class Receipt(Message, frozen=True):
     stalled: bool = False  # and its program has taken nothing since the last receipt
 
 
-class Published(Message, frozen=True, tag=0):
+class Published(Message, frozen=True, gc=False, tag=0):
     seq: Seq
     subject: str
     attributes: dict[str, Any]

@@ -1,6 +1,6 @@
 """A peer's publishing: one log and one order for all of its advertisements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import trio
@@ -10,19 +10,25 @@ from ringway.directory import Directory
 from ringway.permissions import Permission
 from ringway.pubsub.audience import Audience
 from ringway.pubsub.completion import Awaited, Completion, Wait
-from ringway.pubsub.events import Attributes, Data, as_received, encode
+from ringway.pubsub.events import Attributes, Data, as_received, as_stored, pack_event
 from ringway.pubsub.keeping import Mail, Retain
 from ringway.pubsub.log import Log, Record
 from ringway.pubsub.offering import Offering, Offerings
 from ringway.pubsub.outlet import Sender
 from ringway.pubsub.protocol import PUB
+from ringway.pubsub.queue import Queue
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
 from ringway_overlay.link import Closed
 from ringway_overlay.routing import Router
+from ringway_overlay.world import Stint
 
-_YIELD_EVERY = 64
+_STINT = 0.005  # seconds: as long as Python lets a thread run
+_LAP = Stint.LAP
 _POLL = 0.25
+
+# Checks an event, and gives the advertisement that covers it, and its attributes as they travel.
+Cover = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
 
 
 class Draft(NamedTuple):
@@ -48,6 +54,8 @@ class Publisher:
         self.log = Log()
         self.audience = Audience(sender, self.log)
         self.offerings = Offerings(sender.calls, directory, self.audience, self.log)
+        self.queue = Queue(self.log, self.audience, mail)
+        self.stint = Stint(_STINT)
         self._router = router
         self._trust = trust
         self._mail = mail
@@ -70,6 +78,10 @@ class Publisher:
         self.permission.require_pattern(selector.pattern)
         return self.offerings.add(selector, patience)
 
+    def withdraw(self, offering: Offering) -> None:
+        self.queue.empty()
+        self.offerings.withdraw(offering)
+
     def check(self, subject: str, attributes: Attributes | None) -> dict[str, Any]:
         """Refuse an event that may not be published, or return its attributes as they travel."""
         check_subject(subject)
@@ -80,16 +92,30 @@ class Publisher:
 
     async def publish(
         self, offering: Offering, subject: str, attributes: dict[str, Any], data: Data
-    ) -> Record:
-        """Publish a checked event that an advertisement covers. If cancelled, it was not."""
-        log = self.log
-        if log.last_seq % _YIELD_EVERY:
+    ) -> bytes:
+        """Publish a checked event, and return its item. If cancelled, it was not published."""
+        queue = self.queue
+        if queue.last_seq % _LAP:
             await trio.lowlevel.checkpoint_if_cancelled()
         else:
-            await trio.lowlevel.checkpoint()
-        await self.wait_until_ready(offering, subject, attributes)
-        item = encode(log.last_seq + 1, subject, attributes, data)
-        return self.send(offering, item, subject, attributes)
+            await self.stint.checkpoint()
+        if not self.is_ready(offering):
+            await self.wait_until_ready(offering, subject, attributes)
+        item = pack_event(queue.last_seq + 1, subject, attributes, data)
+        queue.put(offering, item, subject, attributes)
+        return item
+
+    def is_ready(self, offering: Offering) -> bool:
+        """Whether any event that it covers can be queued now, without a wait or an error."""
+        return offering.is_stored and not (
+            self.log.full
+            or self._mail.is_backed_up
+            or self._is_retaining
+            or self._closed
+            or self._trust.lapse
+            or offering.refusal
+            or offering.withdrawn
+        )
 
     async def wait_until_ready(
         self, offering: Offering, subject: str, attributes: dict[str, Any]
@@ -105,49 +131,41 @@ class Publisher:
                 await self._wait_for_room(began)
         self._check_offering(offering)
 
-    def send(
-        self, offering: Offering, item: bytes, subject: str, attributes: dict[str, Any]
-    ) -> Record:
-        """Put an event, which is encoded with the next seq, in the log."""
-        record = self.log.append(item, trio.current_time(), offering.patience)
-        offering.note(record)
-        self.audience.offer(record, subject, attributes)
-        self._mail.offer(record, subject, attributes)
-        return record
-
-    async def publish_retained(self, drafts: Sequence[Draft]) -> list[Record]:
+    async def publish_retained(self, drafts: Sequence[Draft]) -> list[bytes]:
         """Store them, and then publish them. If it raises, they may be stored even so."""
         for draft in drafts:
             if not draft.offering.is_stored:
                 await draft.offering.wait_until_stored()
             await self._wait_for_mailboxes(draft.subject, draft.attributes)
-        log, began = self.log, trio.current_time()
+        queue, began = self.queue, trio.current_time()
         async with self._turn:
             await self._wait_for_room(began)
             for draft in drafts:
                 self._check_offering(draft.offering)
-            items = [encode(seq, *each[1:]) for seq, each in enumerate(drafts, log.last_seq + 1)]
+            items = [pack_event(seq, *d[1:]) for seq, d in enumerate(drafts, queue.last_seq + 1)]
+            offerings, subjects, attributes, _ = zip(*drafts, strict=True)
             self._is_retaining = True
             try:
-                await self._retain(
-                    [(d.subject, item) for d, item in zip(drafts, items, strict=True)]
-                )
+                await self._retain(list(zip(subjects, map(as_stored, items), strict=True)))
                 for draft in drafts:
                     self._check_offering(draft.offering)
             except BaseException:
-                log.skip(len(items))  # or a subscriber would take another event for a repeat
+                queue.skip(len(items))  # or a subscriber would take another event for a repeat
                 raise
             finally:
                 self._is_retaining = False
-            pairs = zip(drafts, items, strict=True)
-            return [self.send(d.offering, item, d.subject, d.attributes) for d, item in pairs]
+            queue.put_all(offerings, items, subjects, attributes)
+            return items
 
     async def wait_for(self, wait: Wait, events: Awaited) -> None:
+        self.queue.empty()
         if events.last_seq:
             await self._complete(wait, events.last_seq, events)
 
     async def flush(self, wait: Wait = "received") -> None:
+        self.queue.empty()
         await trio.lowlevel.checkpoint()
+        self.queue.empty()
         seq = self.log.last_seq
         if wait != "buffered" and seq > (0 if wait == "delivered" else self._flushed):
             await self._complete(wait, seq, None)
@@ -197,6 +215,7 @@ class Publisher:
 
     async def _wait_for_room(self, began: float) -> None:
         while True:
+            self.queue.empty()
             self.audience.trim(
                 below_offset=self.log.low_water, before=self.offerings.doubtful_from()
             )
@@ -229,6 +248,7 @@ class Publisher:
     def _renew(self) -> None:
         if self._closed:
             return
+        self.queue.empty()
         last_seq = self.log.last_seq
         self.permission = permission = Permission.of(self._trust.chain, PUB)
 

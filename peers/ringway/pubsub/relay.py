@@ -15,7 +15,7 @@ from ringway.permissions import Permission
 from ringway.pubsub import backlog, patience
 from ringway.pubsub.backlog import Backlog
 from ringway.pubsub.feed import Feed
-from ringway.pubsub.log import RECORD_OVERHEAD, Record
+from ringway.pubsub.log import RECORD_OVERHEAD, Record, Run
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Node, Outlet
 from ringway.pubsub.patrol import TICK, Patrol
@@ -37,9 +37,11 @@ from ringway.pubsub.protocol import (
 from ringway.pubsub.tariff import COST_PER_OUTLET
 from ringway.pubsub.toll import Toll
 from ringway.pubsub.tree import Tree
+from ringway.pubsub.unpacking import read_batch
 from ringway_overlay import codec
 from ringway_overlay.errors import Malformed, TooLarge
 from ringway_overlay.link import Contact, Stream
+from ringway_overlay.packing import pack, trimmed
 from ringway_overlay.world import open_background
 
 MAX_MEMBERS = 50_000
@@ -117,7 +119,9 @@ class Relay:
             while self._pending() > 2 * backlog.WINDOW:  # more than an honest sender sends
                 await self._node.changed.wait()
             await self._upstream.wait_for_room()  # or reports would pile up
-            batch = await self._upstream.receive(BranchBatch)
+            message = await self._upstream.receive_bytes()
+            batch, _ = read_batch(message, BranchBatch, self._upstream.charge_for)
+            del message
             now = trio.current_time()
             for item in batch:
                 match item:
@@ -169,20 +173,21 @@ class Relay:
             record = Record.of_gap(Gap(item.seq, None), self._end)
             for outlet in table.outlets:
                 if any(member.after < item.seq for member in outlet.members):
-                    outlet.queue(record)
+                    outlet.queue([record])
             cost = len(table) * COST_PER_OUTLET
         else:
             check_subject(item.subject)
             if not self._permission.unlimited:
                 self._permission.require_event(item.subject, item.attributes)
-            record = Record(item.seq, now, self._end, codec.encode(item))
+            record = Record(item.seq, now, self._end, trimmed(pack(item)))
+            run = Run([record], [item.subject], [item.attributes])
             if toll:
                 toll.check_event(text := len(record.item) - len(item.data))
                 before = table.steps
-                copies = table.offer(record, item.subject, item.attributes)
+                copies = len(table.offer(run))
                 cost = toll.cost_of_event(text, table.steps - before, copies)
             else:
-                table.offer(record, item.subject, item.attributes)
+                table.offer(run)
             self.received += 1
         self._node.last_seq = item.seq
         self._end += len(record.item) + RECORD_OVERHEAD

@@ -77,7 +77,8 @@ class Subscription:
 
     async def receive(self) -> Event:
         """The next event. Cancelling the wait loses nothing."""
-        self._require_entered()
+        if not self._lease:
+            self._require_entered()
         return await self._inbox.take()
 
     async def receive_many(self) -> list[Event]:

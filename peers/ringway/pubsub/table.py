@@ -1,13 +1,12 @@
 """A forwarding table: which outlet serves which subscription, and which want an event."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 from ringway.content import Index
 from ringway.directory import LeaseKey
 from ringway.pubsub.branch import Branch, Changes
 from ringway.pubsub.feed import Feed
-from ringway.pubsub.log import Record
+from ringway.pubsub.log import Run
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Outlet
 
@@ -51,12 +50,15 @@ class Table:
     def branch_of(self, member: Member) -> Branch | None:
         return self._branch_of.get(member.key)
 
-    def offer(self, record: Record, subject: str, attributes: dict[str, Any]) -> int:
-        """Return how many outlets it matched."""
-        for outlet in (outlets := self._index.match(subject, attributes)):
-            if outlet.admits(record, subject, attributes):
-                outlet.queue(record)
-        return len(outlets)
+    def offer(self, run: Run) -> Collection[Outlet]:
+        """Queue each event where it is owed, and return the outlets that any matched."""
+        matches, records = self._index.match_all(run.subjects, run.attributes), run.records
+        for outlet, matching in matches.items():
+            if len(owed := outlet.owed(run, matching)) == len(records):
+                outlet.queue(records)
+            elif owed:
+                outlet.queue([records[at] for at in owed])
+        return matches
 
     def add_feed(self, feed: Feed) -> None:
         self.feeds[feed.member.key] = feed

@@ -8,8 +8,9 @@ from ringway.content import Selector
 from ringway.permissions import Permission
 from ringway.placement import Elsewhere
 from ringway.pubsub import PUB, SUB, Event, Prelude
-from ringway.pubsub.inbox import weight_of
+from ringway.pubsub.inbox import VALUE_OVERHEAD
 from ringway.pubsub.protocol import Interest, Published
+from ringway.pubsub.unpacking import count_values
 from ringway.retained import protocol
 from ringway.retained.protocol import Cleared, Keep, Page, Retained, Search, shard_for
 from ringway.store import Store
@@ -101,7 +102,7 @@ def _add(prelude: Prelude, retained: Retained) -> int:
     prelude.events.append(Event(*content, origin.id, origin.name, item.seq, retained=True))
     for mark in retained.marks:
         prelude.superseded.setdefault(mark.run, {})[item.subject] = mark.seq
-    return _OVERHEAD + len(retained.item) + weight_of(item.attributes)
+    return _OVERHEAD + len(retained.item) + VALUE_OVERHEAD * count_values([item.attributes])
 
 
 async def _in_each(shards: list[ShardId], step: Callable[[ShardId], Awaitable[None]]) -> None:

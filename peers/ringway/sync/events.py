@@ -8,8 +8,9 @@ from ringway.bridge.outbox import Outbox
 from ringway.bridge.steps import block_on
 from ringway.mailbox.mailbox import check_most
 from ringway.pubsub import Event, Wait
-from ringway.pubsub.batching import Cover, Events
+from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
+from ringway.pubsub.publisher import Cover
 from ringway.pubsub.vetting import MAX_EVENTS
 from ringway.sync.base import Block, Reading, blocking
 

@@ -86,7 +86,8 @@ async def test_timeouts_follow_the_measured_round_trip(net, latency):
 
 
 @pytest.mark.parametrize(
-    ("mtu", "size"), [(1200, 1200), (1400, 1350), (1472, 1452), (9000, 8952), (65_000, 16_300)]
+    ("mtu", "size"),
+    [(1200, 1200), (1400, 1350), (1472, 1452), (9000, 8952), (16_384, 16_300), (65_507, 65_000)],
 )
 @scenario()
 async def test_datagrams_grow_to_what_the_path_carries(net, mtu, size):

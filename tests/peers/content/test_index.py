@@ -1,4 +1,5 @@
 import gc
+import math
 import random
 import tracemalloc
 from collections import Counter
@@ -8,7 +9,16 @@ from hypothesis import given, settings
 
 from ringway.content import Index, Selector, boxes, sieve
 
-from .strategies import NESTED_NAMES, PATTERNS, SUBJECTS, any_filters, nested_event, randoms
+from .strategies import (
+    NESTED_NAMES,
+    PATTERNS,
+    SUBJECTS,
+    VALUES,
+    any_filters,
+    conjunctions,
+    nested_event,
+    randoms,
+)
 
 
 def index_of(filters, pattern="s"):
@@ -46,6 +56,44 @@ def test_the_index_equals_evaluation_as_selectors_come_and_go(rng):
         lambda: (rng.choice(SUBJECTS), nested_event(rng)),
         steps=90,
     )
+
+
+@settings(max_examples=60)
+@given(randoms)
+def test_matching_a_run_equals_evaluation_as_selectors_come_and_go(rng):
+    where = rng.choice([conjunctions(rng), conjunctions(rng), any_filters(rng, NESTED_NAMES)])
+    numbers = [v for v in VALUES if type(v) in (int, float)]
+    texts = [v for v in VALUES if type(v) is str]
+    index, pairs = Index(), []
+    for _ in range(10):
+        if pairs and rng.random() < 0.3:
+            index.remove(*pairs.pop(rng.randrange(len(pairs))))
+        else:
+            selector = Selector.parse(rng.choice(PATTERNS), where() if rng.random() < 0.9 else None)
+            pairs.append((selector, rng.randrange(4)))
+            index.add(*pairs[-1])
+        subjects = rng.choices(
+            rng.sample(SUBJECTS, rng.randint(1, 3)), k=rng.choice([1, 5, 40, 40])
+        )
+        attributes = [nested_event(rng) for _ in subjects]
+        for name in rng.sample("xy", rng.randint(0, 2)):
+            column = rng.choice([numbers, [*numbers, math.nan, math.inf], texts, [0, 1, True]])
+            attributes = [each | {name: rng.choice(column)} for each in attributes]
+        expected = {}
+        for at, event in enumerate(zip(subjects, attributes, strict=True)):
+            for value in {value for selector, value in pairs if selector.matches(*event)}:
+                expected.setdefault(value, []).append(at)
+        found = index.match_all(subjects, attributes)
+        assert {value: list(positions) for value, positions in found.items()} == expected
+
+
+def test_a_run_tests_filters_once_for_each_stretch_between_their_constants():
+    index = index_of(f"x >= {10 * n} AND x < {10 * n + 1}" for n in range(10))
+    index.match("s", {"x": 0})
+    for_one = index.steps
+    found = index.match_all(["s"] * 1000, [{"x": n / 10} for n in range(1000)])
+    assert found[3] == list(range(300, 310))
+    assert index.steps <= 21 * for_one
 
 
 @settings(max_examples=6)

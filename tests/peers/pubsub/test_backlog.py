@@ -3,14 +3,14 @@ from hypothesis import strategies as st
 
 from ringway.pubsub import backlog
 from ringway.pubsub.backlog import Backlog
-from ringway.pubsub.events import encode
+from ringway.pubsub.events import pack_event
 from ringway.pubsub.log import Log
 from ringway.pubsub.protocol import Batch, Gap
-from ringway_overlay import codec
+from ringway_overlay.packing import join, unpack
 
 
 def record(log, size=0):
-    return log.append(encode(log.last_seq + 1, "t", {}, bytes(size)), now=0, patience=0)
+    return log.extend([pack_event(log.last_seq + 1, "t", {}, bytes(size))], now=0, patience=[0])[0]
 
 
 @given(st.lists(st.sampled_from(["publish", "send", "arrive", "ack", "forget", "break"])))
@@ -19,9 +19,9 @@ def test_every_event_arrives_once_or_is_counted_in_a_gap(steps):
     owed.accounted = 0
     for step in [*steps, "break", *["send", "arrive", "ack"] * len(steps)]:
         if step == "publish":
-            owed.append(record(log))
+            owed.extend([record(log)])
         elif step == "send":
-            in_flight += codec.decode(codec.join(owed.take(25)), Batch)
+            in_flight += unpack(join(owed.take(25)), Batch)
         elif step == "arrive" and in_flight:
             item = in_flight.pop(0)
             assert item.seq == received + (item.count if isinstance(item, Gap) else 1)

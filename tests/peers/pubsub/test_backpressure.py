@@ -199,5 +199,5 @@ async def test_a_stalled_subscriber_costs_bounded_memory_on_both_sides(swarm, si
             subscriber = held()
         finally:
             tracemalloc.stop()
-    assert 2 < subscriber < 6
+    assert 1 < subscriber < 6
     assert 1 < both - subscriber < 20

@@ -63,7 +63,7 @@ async def test_an_event_past_a_limit_is_refused_and_takes_no_seq(swarm):
 @on_swarm(2)
 async def test_odd_attributes_arrive_as_they_were(swarm):
     a, b = swarm.peers
-    values = [2**64 - 1, -(2**64), math.inf, 5e-324, "", "\0é🌋", b"\xff", None, True, {}, []]
+    values = [2**64 - 1, -(2**63), math.inf, 5e-324, "", "\0é🌋", b"\xff", None, True, {}, []]
     values.append(nested(37))
     async with a.subscribe("t.x") as events:
         for value in values:

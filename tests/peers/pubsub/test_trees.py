@@ -20,8 +20,8 @@ from ringway.pubsub.protocol import (
     Report,
 )
 from ringway.testing import Trees, open_swarm
-from ringway_overlay import codec
 from ringway_overlay.link import Contact
+from ringway_overlay.packing import pack
 
 from .scenarios import (
     copies_sent,
@@ -306,9 +306,9 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
         (number,) = reader._subscriber._intakes
         with await calls_of(client).open_stream(to, BRANCH, Recruit()) as stream:
             for n in range(60):
-                await stream.send(codec.encode([Join(at, number, Interest("t.x"), 0, 0.0, None)]))
+                await stream.send(pack([Join(at, number, Interest("t.x"), 0, 0.0, None)]))
                 await trio.sleep(n % 6 * 0.002)
-                await stream.send(codec.encode([Leave((at.id, number))]))
+                await stream.send(pack([Leave((at.id, number))]))
         await send(host, [0])
         await expect(events, [0])
 

@@ -46,7 +46,8 @@ async def test_each_point_comes_after_the_one_before(swarm, size):
             is_sent = publisher.statistics().bytes_sent - before > 2 * size
             is_received = all(reader.statistics().events_received > n for reader in readers)
             is_taken = taken.count(n) == len(readers)
-            assert [is_sent, is_received, is_taken] == [n > 1, n > 2, n > 3]
+            is_prompt = size < 1000  # a small event that comes alone is sent from within `publish`
+            assert [is_sent, is_received, is_taken] == [n > 1 or is_prompt, n > 2, n > 3]
             await publisher.flush()
 
 

@@ -12,6 +12,7 @@ from ringway_overlay.access import HOST, Chain, Credentials, Trust
 from ringway_overlay.access.chain import Grant
 from ringway_overlay.identity import Identity
 from ringway_overlay.link import Contact, open_endpoint
+from ringway_overlay.packing import unpack
 
 
 class Careless(Trust):
@@ -90,4 +91,6 @@ async def take_feed(stream, _):
     """As an honest subscriber would."""
     await stream.send(codec.encode(Accept(0, 0, None)))
     while True:
-        await stream.send(codec.encode(Receipt((await stream.receive(Batch))[-1].seq)))
+        await stream.send(
+            codec.encode(Receipt(unpack(await stream.receive_bytes(), Batch)[-1].seq))
+        )

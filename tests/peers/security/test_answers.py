@@ -32,6 +32,7 @@ from ringway_overlay import codec
 from ringway_overlay.access import SKEW_ALLOWANCE, Revocation
 from ringway_overlay.link import Contact
 from ringway_overlay.link import stream as streams
+from ringway_overlay.packing import pack
 from tests.peers.pubsub.scenarios import drain, expect_all, on_swarm, send, subscribed
 
 from .rogues import contact_of, issued, open_rogue, signed, take_feed
@@ -169,7 +170,7 @@ async def test_a_join_cannot_bring_missed_to_a_subscription_outside_the_right(sw
     ):
         join = Join(contact_of(reader), events._lease.number, Interest("u.x"), 0, None, None)
         with await rogue.calls.open_stream(contact_of(relay), BRANCH, Recruit()) as stream:
-            await stream.send(codec.encode([join, Gap(1, None)]))
+            await stream.send(pack([join, Gap(1, None)]))
             assert await drain(events) == []
 
 
@@ -207,7 +208,7 @@ async def relay_to(address):
         batch = [Join(nobody, 1, INTEREST, 0, None, None), Published(1, "t.x", {}, b"")]
         calls = client._endpoint.calls
         with await calls.open_stream(contact_of(relay), BRANCH, Recruit()) as stream:
-            await stream.send(codec.encode(batch))
+            await stream.send(pack(batch))
             await stream.receive_bytes()
         assert (await client.lookup("a key")).owner == relay.id
 

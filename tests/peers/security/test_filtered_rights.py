@@ -18,6 +18,7 @@ from ringway.pubsub.protocol import (
     Recruit,
 )
 from ringway_overlay import codec
+from ringway_overlay.packing import pack, unpack
 from tests.peers.pubsub.scenarios import drain, every_overlay, on_swarm, relays, send, subscribed
 
 from .rogues import contact_of, issued, open_rogue
@@ -63,9 +64,9 @@ async def test_a_relay_holds_a_member_to_its_own_right_whatever_a_join_says(
         join = Join(reader.reachable, 1, Interest(claimed), 0, None, None)
         events = [Published(n + 1, "t.x", {"n": n}, b"") for n in range(6)]
         with await publisher.calls.open_stream(swarm.contacts()[0], BRANCH, Recruit()) as stream:
-            await stream.send(codec.encode([join, *events[:4]]))
+            await stream.send(pack([join, *events[:4]]))
             await trio.sleep(1)
-            await stream.send(codec.encode(events[4:]))
+            await stream.send(pack(events[4:]))
             await trio.sleep(1)
     assert got == flows
 
@@ -87,6 +88,6 @@ def recording(got, accept):
     async def take(stream, _):
         await stream.send(codec.encode(accept))
         while True:
-            got.extend(item.attributes["n"] for item in await stream.receive(Batch))
+            got.extend(item.attributes["n"] for item in unpack(await stream.receive_bytes(), Batch))
 
     return take

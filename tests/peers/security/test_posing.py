@@ -18,9 +18,9 @@ from ringway.pubsub.protocol import (
     Recruit,
 )
 from ringway.running import run_peer
-from ringway_overlay import codec
 from ringway_overlay.access import CLIENT, HOST
 from ringway_overlay.link import Refused
+from ringway_overlay.packing import pack
 from ringway_overlay.routing import messages
 from tests.peers.pubsub.scenarios import (
     drain,
@@ -56,7 +56,7 @@ async def test_only_a_host_is_believed_about_whose_events_it_brings(swarm, world
             join = Join(contact_of(reader), number, INTEREST, 0, None, None)
             opening, batch = (contact_of(relay), BRANCH, Recruit(origin)), [join, EVENT]
         with await rogue.calls.open_stream(*opening) as stream:
-            await stream.send(codec.encode(batch))
+            await stream.send(pack(batch))
             await stream.receive_bytes()
             event = await events.receive()
         return event.publisher, event.sender

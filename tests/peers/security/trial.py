@@ -23,6 +23,7 @@ from ringway.testing import open_swarm, simulate
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, INSPECT, SKEW_ALLOWANCE, Revocation
 from ringway_overlay.link import Method
+from ringway_overlay.packing import pack
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_names
 
 from . import rogues
@@ -192,7 +193,7 @@ async def _send(calls, row, scene, streams):
         assert not isinstance(reply, Elsewhere), reply
         return
     stream = streams.enter_context(await calls.open_stream(scene.contact, method, request))
-    await stream.send(codec.encode(row.then(scene)))
+    await stream.send((pack if method in (FEED, BRANCH) else codec.encode)(row.then(scene)))
     if method is FEED:
         await stream.receive(Accept)
         await stream.receive(Receipt)

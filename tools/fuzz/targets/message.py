@@ -7,13 +7,15 @@ reads it raises only `BadInput` or `Denied`.
 import contextlib
 from collections.abc import Iterator
 from random import Random
+from typing import Any
 
 from fuzz import cast, parts, readers, round_trip
-from fuzz.catalogue import NESTED, catalogue, kinds_of
+from fuzz.catalogue import NESTED, PACKED, catalogue, kinds_of
 from fuzz.samples import sample
+from ringway.pubsub.unpacking import read_batch
 from ringway.store.admission import admit
-from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Denied
+from ringway_overlay import codec, packing
+from ringway_overlay.errors import BadInput, Denied, Malformed
 
 _METHODS = [method for _, method in sorted(catalogue().methods.items())]
 _SAMPLES = 8  # of each type, to go down several branches of its unions
@@ -23,7 +25,8 @@ KINDS = list(dict.fromkeys([*(kind for each in _METHODS for kind in kinds_of(eac
 
 def run(data: bytes) -> None:
     for kind, payload in parts.read(data, KINDS):
-        if (value := round_trip.decode(payload, kind)) is round_trip.REFUSED:
+        decode = _read_batch if kind in PACKED else round_trip.decode
+        if (value := decode(payload, kind)) is round_trip.REFUSED:
             continue
         readers.read(value)
         for method in _METHODS:
@@ -32,8 +35,17 @@ def run(data: bytes) -> None:
                     admit(cast.A_GUEST.chain, method, value)
 
 
+def _read_batch(payload: bytes, kind: Any) -> object:
+    try:
+        read_batch(payload, kind, lambda _: None)
+    except Malformed:
+        return round_trip.REFUSED
+    return round_trip.unpack(payload, kind)
+
+
 def seeds() -> Iterator[bytes]:
     random = Random(0)
     for number, kind in enumerate(KINDS):
-        for encoded in dict.fromkeys(codec.encode(sample(kind, random)) for _ in range(_SAMPLES)):
+        encode = packing.pack if kind in PACKED else codec.encode
+        for encoded in dict.fromkeys(encode(sample(kind, random)) for _ in range(_SAMPLES)):
             yield parts.join((number, encoded))

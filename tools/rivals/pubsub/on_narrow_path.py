@@ -1,6 +1,6 @@
 """Ringway's own sides, kept to the datagram size that every path carries.
 
-On loopback a busy link probes its way up to 16,300 bytes, which few real networks allow. No setting
+On loopback a busy link probes its way up to 65,000 bytes, which few real networks allow. No setting
 stops that, so this takes the larger sizes out of the link's list.
 """
 

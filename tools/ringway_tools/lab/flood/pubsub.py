@@ -23,6 +23,7 @@ from ringway.pubsub.protocol import (
 from ringway_overlay import codec
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Stream
+from ringway_overlay.packing import pack
 from ringway_tools.lab.flood.calls import affordable
 from ringway_tools.lab.flood.honest import STALLED
 from ringway_tools.lab.flood.manners import blast, opening, pour
@@ -63,7 +64,7 @@ async def name_strangers(rogue: Rogue) -> None:
     addresses = tuple(f"10.255.0.{n}:7400" for n in range(1, 9))
     limit = rents.SHARE / tariff.MEMBER_WEIGHT / _JOINS
     strangers = (Contact(Id(n), addresses) for n in range(_JOINS))
-    joins = codec.encode([Join(each, 0, _INTEREST, 0, None, None) for each in strangers])
+    joins = pack([Join(each, 0, _INTEREST, 0, None, None) for each in strangers])
     request = opening(BRANCH, Recruit()) + framed(joins)
     await pour(rogue, rogue.lines(16 * MACHINES), limit, lambda _: request)
 
@@ -73,7 +74,7 @@ async def feed_a_stalled_subscription(rogue: Rogue) -> None:
     found = await lines[0].endpoint.calls.call(
         rogue.host, ADVERTISEMENTS.register, Register(_PLACE, 0, content)
     )
-    event = codec.encode([Published(1, STALLED, {}, bytes(MAX_DATA))])
+    event = pack([Published(1, STALLED, {}, bytes(MAX_DATA))])
     request = opening(FEED, Offer(found.update.listings[0].number)) + framed(event)
     await pour(rogue, lines, (inbox.CAPACITY + inbox.OVERFLOW) / MAX_DATA, lambda _: request)
 

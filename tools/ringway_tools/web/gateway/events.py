@@ -16,7 +16,7 @@ from ringway.content import check_subject
 from ringway.peer import trust_of
 from ringway.permissions import Permission
 from ringway.pubsub import PUB, Wait, check_wait
-from ringway.pubsub.events import MAX_ATTRIBUTES, as_received, encode
+from ringway.pubsub.events import MAX_ATTRIBUTES, as_received, pack_event
 from ringway.pubsub.protocol import LAST_SEQ
 from ringway_tools.payloads import as_json, count_items, is_json, without_bom
 from ringway_tools.reports import event_fields
@@ -47,7 +47,7 @@ class _Draft(Form, frozen=True):
         check_subject(self.subject)
         attributes, data = self._attributes(), self._data()
         permission.require_event(self.subject, attributes)
-        encode(LAST_SEQ, self.subject, attributes, data)
+        pack_event(LAST_SEQ, self.subject, attributes, data)
         return self.subject, attributes, data
 
     def _attributes(self) -> dict[str, Any]:
