@@ -23,6 +23,7 @@ from ringway.pubsub.protocol import (
     Recruit,
     Report,
 )
+from ringway.pubsub.unpacking import count_values
 from ringway_overlay import codec
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Busy, Contact, accounts, budgets
@@ -311,7 +312,7 @@ async def test_many_publishers_cannot_overfill_a_subscription_and_lose_nothing(s
 
 
 def test_nested_attributes_count_by_what_they_take_once_decoded():
-    assert inbox.weight_of({"a": [[]] * 1000}) > 1000 * 56
+    assert count_values([{"a": [[]] * 1000}]) * inbox.VALUE_OVERHEAD > 1000 * 56
 
 
 @on_swarm(1)

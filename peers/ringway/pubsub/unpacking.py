@@ -40,8 +40,10 @@ def read_batch(
             raise TooLarge(
                 f"a batch has at most {_MAX_BESIDE_DATA:,} bytes beside one event's data"
             )
-        batch, values = _read(message, kind)
-        return batch, values
+        batch, held = _read(message, kind)
+        if len(batch) == 1:
+            values = held
+        return batch, held
     finally:
         charge_for(min(values, _MAX_BESIDE_DATA))
 

@@ -57,11 +57,11 @@ class Peer:
     async def open(self, other, method=CUSTOM_STREAM, request=None):
         return await self.calls.open_stream(other.contact, method, request)
 
-    async def upload(self, other, data, label=""):
+    async def upload(self, other, data, label="", piece=16_000):
         """Stream data, and check the digest of what arrived."""
         with await self.open(other, UPLOAD, label) as stream:
-            for start in range(0, len(data), 16_000):
-                await stream.send(data[start : start + 16_000])
+            for start in range(0, len(data), piece):
+                await stream.send(data[start : start + piece])
             stream.send_nowait(last=True)
             assert await stream.receive_bytes() == hashlib.sha256(data).digest()
 

@@ -93,8 +93,8 @@ async def test_timeouts_follow_the_measured_round_trip(net, latency):
 async def test_datagrams_grow_to_what_the_path_carries(net, mtu, size):
     net.conditions.mtu = mtu
     a, b = await net.hosts()
-    await a.upload(b, bytes(1 << 20))
-    await a.upload(b, bytes(1 << 20))
+    for _ in range(2):
+        await a.upload(b, bytes(1 << 20), piece=1 << 18)
     assert 0.97 * size < full_size(net, a) <= size
 
 
