@@ -76,7 +76,7 @@ class Broadcast(Message, frozen=True):
 BROADCAST = Method("broadcast", Broadcast, int, right=HOST, idempotent=True)
 FORWARD = Method("forward", Forward, Arrival, right=HOST, idempotent=True)
 NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
-NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True)
+NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True, repeatable=True)
 PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
 OBITUARY = Method("obituary", Contact, NoneType, right=HOST, idempotent=True)
 GOODBYE = Method("goodbye", NoneType, NoneType, right=HOST, idempotent=True)

@@ -74,6 +74,10 @@ class Database(abc.ABC):
         result: T = job.result
         return result
 
+    def run_now(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T | None:
+        """For a caller with no task. None, with nothing done, if it would have to wait."""
+        return None
+
     @abc.abstractmethod
     def close(self) -> None:
         """Refuse all further work, as a crash would."""
@@ -213,6 +217,20 @@ class MemoryDatabase(Database):
         if self._connection and not self._closed:
             self._connection.rollback()
         self._closed = True
+
+    def run_now(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T | None:
+        if self._turn.locked() or (writes and self._sync_time):
+            return None
+        self._check_open()
+        connection = self._connection = self._memory.connect()
+        try:
+            if not writes:  # nothing can come between its statements
+                return work(connection)
+            with connection:
+                connection.execute("BEGIN")
+                return work(connection)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
 
     def _room_to_grow(self, size: int) -> int:
         return MEMORY_LIMIT - size

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import trio
 
+from ringway.placement.guesses import Guesses
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
@@ -36,7 +37,9 @@ class _Known:
 
 
 class Locator:
-    def __init__(self, me: Contact, router: Router) -> None:
+    def __init__(self, me: Contact, router: Router, guesses: Guesses | None = None) -> None:
+        """The guesses learn from each lookup."""
+        self._guesses = guesses
         self._me = me
         self._router = router
         self._known: dict[Id | None, _Known] = {}
@@ -98,6 +101,8 @@ class Locator:
             return known
         if key is not None:
             holders = await router.holders(key, copies)
+            if self._guesses:
+                self._guesses.confirm(key, holders)
         elif self._me.addresses:
             holders = [self._me]
         else:

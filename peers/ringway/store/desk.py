@@ -1,7 +1,7 @@
 """Turning requests into reads and writes of a replica, whichever way that is kept up to date."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import trio
@@ -21,7 +21,7 @@ from ringway.store.protocol import (
     Stalled,
     Terms,
 )
-from ringway.store.shard import WHOLE, Change, Found, ShardId, Vector, covers, joined
+from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, covers, joined
 from ringway.store.shard.rows import Budget, Rows
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Closed, Method
@@ -122,7 +122,7 @@ class Desk:
 
     async def _get(self, request: Get, *, strict: bool) -> Got:
         def look(rows: Rows) -> Got:
-            return _got(rows, rows.find(request.key, Budget(strict=strict), request.have))
+            return look_up(rows, request.key, Budget(strict=strict), request.have)
 
         keeper = await self._keeper_of(request.terms.shard)
         got, partial = await keeper.read(request.terms, look)
@@ -136,7 +136,7 @@ class Desk:
         keeper = await self._keeper_of(terms.shard)
         got, partial = await keeper.read(
             terms,
-            lambda rows: _got(rows, rows.find(request.key, Budget(values=False))),
+            lambda rows: look_up(rows, request.key, Budget(values=False)),
             to_write=not request.deleting,
         )
         if partial and request.deleting:  # what it cannot see would come back
@@ -192,5 +192,6 @@ def _changed(rows: Rows, request: Changes) -> Changed:
     return Changed(found, position, vector, rows.reaped(), more=not covers(position, vector))
 
 
-def _got(rows: Rows, found: Found) -> Got:
+def look_up(rows: Rows, key: str, budget: Budget, have: Collection[Dot] = ()) -> Got:
+    found = rows.find(key, budget, have)
     return Got(found, joined(found.vector, rows.reaped()))

@@ -7,6 +7,7 @@ import trio
 
 from ringway.placement import PATIENCE, Elsewhere, Locator
 from ringway.store.hosting import Service
+from ringway.store.protocol import Get, Got, Peek
 from ringway.store.shard import ShardId
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Closed, Contact, Method, OnOverdue
@@ -14,6 +15,8 @@ from ringway_overlay.routing import Router
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
+
+_AVOIDED_FOR = 60.0
 
 
 class Hosts:
@@ -23,7 +26,8 @@ class Hosts:
         self.service = service  # a host's own
         self.closed = False
         self._router = router
-        self._locator = Locator(me, router)
+        self._locator = Locator(me, router, service.glances.guesses if service else None)
+        self._avoided: dict[Id, float] = {}  # until when
 
     async def ask(
         self,
@@ -37,6 +41,14 @@ class Hosts:
         attempt = functools.partial(self.call, method, request)
         deadline = deadline or trio.current_time() + PATIENCE
         return await self._locator.ask(_position(shard, copies), copies or 1, attempt, deadline)
+
+    async def glance(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
+        """The shortcut that a host has."""
+        self.require_open()
+        glanced = await self.service.glances.read(request, copies) if self.service else None
+        if glanced and isinstance(request, Peek) and self._is_avoided(glanced[1]):
+            return None
+        return glanced
 
     async def call(
         self,
@@ -52,11 +64,18 @@ class Hosts:
         return await self._router.call(host, method, request, on_overdue)
 
     def avoid(self, host: Contact, shard: ShardId, copies: int | None) -> None:
+        """It has refused a write, perhaps for a full disk, so the next should go to another."""
         self._locator.demote(_position(shard, copies), host)
+        now = trio.current_time()
+        self._avoided = {id: until for id, until in self._avoided.items() if until > now}
+        self._avoided[host.id] = now + _AVOIDED_FOR
 
     def require_open(self) -> None:
         if self.closed:
             raise Closed()
+
+    def _is_avoided(self, host: Contact) -> bool:
+        return host.id in self._avoided and self._avoided[host.id] > trio.current_time()
 
 
 def _position(shard: ShardId | None, copies: int | None) -> Id | None:

@@ -100,7 +100,7 @@ class Operations:
         terms, deadline = _terms(shard, settings, needs, quorum), trio.current_time() + PATIENCE
         while True:
             peek = Peek(terms, key, deleting)
-            got, host = await store.ask(PEEK, peek, shard, settings.replicas, deadline)
+            got, host = await store.look_up(PEEK, peek, settings.replicas, deadline)
             doomed = [
                 v for v in got.found.versions if replaces is None or v.dot in replaces or not v.live
             ]
@@ -128,7 +128,7 @@ class Operations:
         shard, values = self._shard_of(key, settings), dict[Dot, bytes]()
         while True:
             request = Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
-            got, _ = await self._store.ask(GET, request, shard, settings.replicas)
+            got, _ = await self._store.look_up(GET, request, settings.replicas)
             versions = tuple(
                 replace(each, value=values[each.dot]) if each.live and each.dot in values else each
                 for each in got.found.versions

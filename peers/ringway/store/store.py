@@ -1,6 +1,7 @@
 """A peer's way into the store: it takes each request to a client's own copy, or else to a host."""
 
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import trio
 
@@ -8,12 +9,25 @@ from ringway.placement import Elsewhere
 from ringway.store.admission import admit
 from ringway.store.hosts import Hosts, Reply, Request
 from ringway.store.offline import Copies, Copy
-from ringway.store.protocol import DESCRIBE, PUT, Describe, Description, Done, Put, Settings
+from ringway.store.protocol import (
+    DESCRIBE,
+    PUT,
+    Describe,
+    Description,
+    Done,
+    Get,
+    Got,
+    Peek,
+    Put,
+    Settings,
+)
 from ringway.store.shard import WHOLE, ShardId
 from ringway_overlay.access import Chain, Trust
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact, Method
 from ringway_overlay.world import Signal
+
+_Lookup = TypeVar("_Lookup", Get, Peek)
 
 
 class Store:
@@ -70,6 +84,19 @@ class Store:
             if answer.final or not copy.tether.in_touch:
                 raise Unavailable(answer.reason)
         return await self.hosts.ask(method, request, shard, copies, deadline)
+
+    async def look_up(
+        self,
+        method: Method[_Lookup, Got | Elsewhere],
+        request: _Lookup,
+        copies: int | None,
+        deadline: float | None = None,
+    ) -> tuple[Got, Contact]:
+        """As `ask`, but a glance may spare us that."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if copies and (glanced := await self.hosts.glance(request, copies)):
+            return glanced
+        return await self.ask(method, request, request.terms.shard, copies, deadline)
 
     async def ask_any(
         self, method: Method[Request, Reply | Elsewhere], request: Request, deadline: float = 0

@@ -103,3 +103,22 @@ def test_a_simulated_crash_loses_what_was_not_synced():
             return await world.boot(process.machine).database.run(contents)
 
     assert simulate(main) == [1]
+
+
+async def test_work_in_memory_needs_no_task_unless_other_work_is_ahead():
+    def fail(db):
+        insert(-1)(db)
+        raise KeyError
+
+    database = MemoryDisk().open_database()
+    await database.run(create)
+    with pytest.raises(KeyError):
+        database.run_now(fail, writes=True)
+    assert database.run_now(contents, writes=False) == []
+    async with trio.open_nursery() as nursery:
+        for n in range(3):
+            nursery.start_soon(database.run, insert(n))
+        while not (seen := contents(database._connection)):
+            await trio.lowlevel.checkpoint()
+        # They are committed, but their callers have yet to hear of it.
+        assert (len(seen), database.run_now(contents, writes=False)) == (3, None)

@@ -293,6 +293,7 @@ _STORE = [
     for_hosts("store.upload", _PULL),
     for_hosts("store.pull", _PULL),
     for_hosts("store.sync", hosting.Sync(SHARDED, 0, _WRITE.vector, _WRITE), changes=("store",)),
+    for_hosts("store.glance", hosting.Glance(SHARDED, 3, "k", values=True)),
     for_hosts("store.compare", hosting.Compare(hosting.Scope.BULLETINS, b"")),
     for_hosts("store.muster", hosting.Muster(SHARDED, hosting.Aim.MEND)),
     for_hosts("store.prepare", hosting.Prepare(ShardId("s", 0), hold={}), changes=("store",)),

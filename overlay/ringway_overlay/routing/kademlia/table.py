@@ -4,6 +4,7 @@ Bucket i holds hosts whose XOR distance from ours has its highest bit at i.
 """
 
 import heapq
+import itertools
 import math
 from collections.abc import Container, Iterator
 from random import Random
@@ -38,7 +39,7 @@ class Buckets:
         self._nearest: list[Contact] | None = None
 
     def __iter__(self) -> Iterator[Contact]:
-        return (host for bucket in self.buckets.values() for host in bucket.values())
+        return itertools.chain.from_iterable([each.values() for each in self.buckets.values()])
 
     def __contains__(self, host: Id) -> bool:
         return host in self.buckets.get(bucket_of(self.me, host), ())

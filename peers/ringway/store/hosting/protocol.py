@@ -4,9 +4,10 @@ from enum import IntEnum
 from types import NoneType
 
 from ringway.placement import View
-from ringway.store.protocol import request
+from ringway.store.protocol import Copies, Got, request
 from ringway.store.shard import Dot, ShardId, Vector, Write
 from ringway.store.shard.copying import Pull, Pulled
+from ringway.store.shard.records import Key
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.link import MAX_MESSAGE, Method
@@ -24,6 +25,22 @@ class Sync(Message, frozen=True):
 class Position(Message, frozen=True):
     in_view: bool
     vector: Vector
+
+
+class Glance(Message, frozen=True):
+    """Say where you stand and, if there is a key, what you have under it. Ask nobody else."""
+
+    shard: ShardId
+    copies: Copies  # so many likelier hosts are wanted from one that is no holder
+    key: Key | None = None
+    values: bool = False
+
+
+class Glimpse(Message, frozen=True, tag=True):
+    view: int  # in which it is settled
+    size: Copies  # of that view
+    vector: Vector
+    got: Got | None = None
 
 
 class Aim(IntEnum):
@@ -91,9 +108,12 @@ class Compared(Message, frozen=True):
     summaries: dict[str, bytes] | None = None  # by bucket, unless the digests are equal
 
 
-SYNC = Method("store.sync", Sync, Position, right=HOST, idempotent=True, limit=MAX_MESSAGE)
+GLANCE = request("store.glance", Glance, Glimpse, HOST, repeatable=True)
+SYNC = Method(
+    "store.sync", Sync, Position, right=HOST, idempotent=True, repeatable=True, limit=MAX_MESSAGE
+)
 PULL = Method("store.pull", Pull, Pulled, right=HOST, idempotent=True, limit=MAX_MESSAGE)
-COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True)
+COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True, repeatable=True)
 TIME_LEFT = Method("store.time", list[Sample], list[float | None], right=HOST, idempotent=True)
 BEQUEATH = Method("store.bequeath", NoneType, NoneType, right=HOST, idempotent=True)
 MUSTER = request("store.muster", Muster, Mustered, HOST)

@@ -1,22 +1,24 @@
 """Coordinating a read or a write of a sharded bucket, at one of the shard's holders."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import trio
 
 from ringway.placement import Elsewhere, View, gather, majority
 from ringway.store.desk import Redirect, Seen, behind, beyond_all, redirecting
 from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.fellows import Fellows
 from ringway.store.hosting.holding import Holding
-from ringway.store.hosting.protocol import SYNC, Aim, Position, Sync
+from ringway.store.hosting.protocol import Aim, Sync
 from ringway.store.hosting.site import Site
 from ringway.store.protocol import Terms
 from ringway.store.shard import Change, Replica, ShardId, Vector, Write, covers, needed_by
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Closed, Contact, OnOverdue, Remote, Unreachable
+from ringway_overlay.link import Closed, Contact, OnOverdue
 
 _MUSTERING = 5.0  # for which a caller waits here, before it is sent elsewhere
 _CONFIRMING = 15.0  # for which a write that is on our disk is offered to others
@@ -31,8 +33,7 @@ class Quorums:
         self._catalog = catalog
         self._holding = holding
         self._doubt = doubt
-        self._troubles: dict[Id, str] = {}  # with which holders last failed, though they answered
-        site.calls.serve(SYNC, self._on_sync)
+        self._fellows = Fellows(site, doubt)
 
     async def read(
         self, terms: Terms, look: Callable[[Rows], Seen], *, to_write: bool = False
@@ -50,7 +51,9 @@ class Quorums:
                 return None, False
             if result := await self._read(replica, terms, look):
                 return result
-            raise Unavailable(f"too few holders of {shard} answered{self._trouble(replica)}")
+            raise Unavailable(
+                f"too few holders of {shard} answered{self._fellows.trouble(replica)}"
+            )
 
     async def write(
         self, terms: Terms, changes: Sequence[Change], on_commit: Callable[[], None] | None = None
@@ -100,11 +103,13 @@ class Quorums:
         """Learn what a quorum has, look, and make sure that a quorum has what was seen."""
         if not (view := replica.view) or not (replica.settled or terms.quorum == 1):
             return None
-        others, needed = self._others(view), (terms.quorum or majority(view.size)) - 1
+        others, needed = self._fellows.of(view), (terms.quorum or majority(view.size)) - 1
         vectors: dict[Id, Vector] = {}
 
         async def learn(holder: Contact, on_overdue: OnOverdue) -> bool:
-            if position := await self._sync(Sync(terms.shard, view.id, {}), holder, on_overdue):
+            if position := await self._fellows.sync(
+                Sync(terms.shard, view.id, {}), holder, on_overdue
+            ):
                 vectors[holder.id] = position.vector
                 return await self._site.copier.catch_up(replica, holder, position.vector)
             return False
@@ -115,8 +120,8 @@ class Quorums:
         result = await replica.run(look)
         stale = [h for h in others if h.id not in vectors or not covers(vectors[h.id], result.seen)]
         stale.sort(key=lambda holder: holder.id not in vectors)
-        repair = Sync(terms.shard, view.id, result.seen)
-        if not await self._spread(repair, stale, needed - (len(others) - len(stale))):
+        repair = functools.partial(self._fellows.update, Sync(terms.shard, view.id, result.seen))
+        if not await gather(stale, needed - (len(others) - len(stale)), repair, self._site.start):
             return None
         return result, view.blind
 
@@ -128,12 +133,12 @@ class Quorums:
             ours = replica.is_settled_in(view.id) or quorum == 1
             needed = (quorum or majority(view.size)) - ours
             request = Sync(replica.shard, view.id, write.vector, write)
-            if await self._spread(request, self._others(view), needed, ask_all=True):
+            if await self._fellows.update_all(request, self._fellows.of(view), needed):
                 return
             if trio.current_time() > deadline:
                 raise Unavailable(
                     f"the write did not reach a quorum of {replica.shard}, "
-                    f"but may still take effect{self._trouble(replica)}"
+                    f"but may still take effect{self._fellows.trouble(replica)}"
                 )
             former = view
             with contextlib.suppress(Unavailable), trio.move_on_after(_MUSTERING):
@@ -146,57 +151,10 @@ class Quorums:
             return await self._site.copier.catch_up(replica, holder, needs)
 
         if not covers(replica.vector, needs):
-            others = self._others(replica.view) if replica.view else []
+            others = self._fellows.of(replica.view) if replica.view else []
             if not await gather(others, 1, pull, self._site.start, ask_all=True):
                 self._doubt(replica.shard)
                 raise behind(replica.shard)
-
-    async def _spread(
-        self, request: Sync, holders: list[Contact], needed: int, *, ask_all: bool = False
-    ) -> bool:
-        async def ask(holder: Contact, on_overdue: OnOverdue) -> bool:
-            position = await self._sync(request, holder, on_overdue)
-            return position is not None and covers(position.vector, request.needs)
-
-        return await gather(holders, needed, ask, self._site.start, ask_all=ask_all)
-
-    async def _sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> Position | None:
-        position = None
-        try:
-            position = await self._site.call(holder, SYNC, request, on_overdue)
-        except Unreachable:
-            self._troubles.pop(holder.id, None)
-        except Unavailable as error:
-            self._troubles[holder.id] = f"; host {holder} said: {error}"
-        if position and request.needs:
-            self._troubles.pop(holder.id, None)
-        if position and position.in_view:
-            return position
-        self._doubt(request.shard)
-        return None
-
-    def _trouble(self, replica: Replica) -> str:
-        members = replica.view.members if replica.view else []
-        return "".join(self._troubles.get(holder, "") for holder in members)
-
-    def _others(self, view: View) -> list[Contact]:
-        """The nearest first. Those that are known to be dead are not asked."""
-        router, me = self._site.router, self._site.me.id
-        alive = (h for h in view.holders if h.id != me and not router.is_dead(h.id))
-        return sorted(alive, key=lambda holder: router.round_trip(holder.id))
-
-    def _on_sync(self, coordinator: Remote, request: Sync) -> Position | Awaitable[Position]:
-        async def once_taken(replica: Replica) -> Position:
-            if request.write:
-                await replica.apply(request.write)
-            await self._site.copier.catch_up(replica, coordinator.contact, request.needs)
-            return Position(replica.is_settled_in(request.view), replica.vector)
-
-        if not (replica := self._site.shelf.get(request.shard)):
-            return Position(in_view=False, vector={})
-        if covers(replica.vector, request.needs):
-            return Position(replica.is_settled_in(request.view), replica.vector)
-        return once_taken(replica)
 
 
 def _is_possible(terms: Terms, view: View | None) -> bool:

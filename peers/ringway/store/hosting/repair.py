@@ -14,6 +14,7 @@ from ringway.store.hosting.handover import GRACE
 from ringway.store.hosting.holding import Holding
 from ringway.store.hosting.protocol import Scope
 from ringway.store.hosting.site import Site
+from ringway.store.hosting.survey import rank
 from ringway.store.shard import WHOLE, Replica, ShardId
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Closed, Contact
@@ -90,16 +91,31 @@ class Repair:
 
     async def _keep_exchanging(self) -> NoReturn:
         while True:
-            await trio.sleep(_EXCHANGE_PERIOD)
+            await self._rest(_EXCHANGE_PERIOD)
             for fellow in self._fellows():
                 await self._exchange(fellow)
-                await trio.sleep(_EXCHANGE_PERIOD)
+                await self._rest(_EXCHANGE_PERIOD)
 
     async def _keep_auditing(self) -> None:
         for turn in itertools.count():
-            await trio.sleep(_AUDIT_PERIOD)
-            if led := [replica for replica in self._sharded() if self._rank_in(replica) == 0]:
-                self.doubt(led[turn % len(led)].shard)
+            await self._rest(_AUDIT_PERIOD)
+            led = [replica for replica in self._sharded() if self._rank_in(replica) == 0]
+            if led and not await self._is_well_placed(replica := led[turn % len(led)]):
+                self.doubt(replica.shard)
+
+    async def _rest(self, period: float) -> None:
+        """Hosts start their stores in the same instant, and must not stay in step."""
+        await trio.sleep(period * self._site.router.random.uniform(0.5, 1.5))
+
+    async def _is_well_placed(self, replica: Replica) -> bool:
+        """Whether a lookup names the members of its view, and that wants for nothing."""
+        shard, view = replica.shard, replica.view
+        with contextlib.suppress(Unavailable):
+            copies = self._catalog.copies(shard.bucket)
+            if view and not view.blind and view.size == min(copies, self._site.census.size):
+                ranking = await rank(self._site, shard, copies, self._catalog.retired)
+                return {host.id for host in ranking} == {*view.members}
+        return False
 
     async def _exchange(self, fellow: Contact) -> None:
         with contextlib.suppress(Unavailable):  # if it has died, the overlay now knows

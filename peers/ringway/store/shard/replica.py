@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import TypeVar
 
+import trio
+
 from ringway.placement import View
 from ringway.store.shard.records import Change, ShardId, Write, needed_by
 from ringway.store.shard.rows import Rows
@@ -70,11 +72,22 @@ class Replica:
         finally:
             self.busy -= 1
 
+    def run_now(self, work: Callable[[Rows], T], *, writes: bool = False) -> T | None:
+        """None, with nothing done, if it would have to wait."""
+        if self.dropped:
+            return None
+        return self._storage.database.run_now(lambda db: work(self.rows(db)), writes=writes)
+
     async def write(self, changes: Sequence[Change], *, causal: bool = True) -> Write:
         """Commit a write of our own. Unless it is `causal`, it needs only what it replaces."""
+
+        def originate(rows: Rows) -> int:
+            return rows.originate(self.writer, changes)
+
         replaced = needed_by(changes, {})
         assert covers(self.vector, replaced), "the caller has caught up"
-        first = await self.run(lambda rows: rows.originate(self.writer, changes))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        first = self.run_now(originate, writes=True) or await self.run(originate)
         needs = beyond(self.vector if causal else replaced, self._told)
         write = Write(self.writer, first, needs, tuple(changes))
         self._told = self._told | needs | write.vector
@@ -86,6 +99,11 @@ class Replica:
         if not covers(self.vector, write.vector) and await self.run(lambda r: r.apply(write)):
             self.advance(write.vector)
         return covers(self.vector, write.vector)
+
+    def try_to_apply(self, write: Write) -> None:
+        """As `apply`, if that takes no wait."""
+        if self.run_now(lambda rows: rows.apply(write), writes=True):
+            self.advance(write.vector)
 
     async def save_view(self, view: View) -> None:
         update = "UPDATE shards SET view = ? WHERE id = ?"

@@ -148,12 +148,14 @@ class Rows:
 
     def remove(self, key: str, dots: Iterable[Dot]) -> None:
         query = "DELETE FROM versions WHERE shard = ? AND writer = ? AND counter = ? AND +key = ?"
-        self.db.executemany(query, ([self.shard, *dot, key] for dot in dots))
+        for dot in dots:
+            self.db.execute(query, [self.shard, *dot, key])
 
     def advance(self, vector: Vector) -> None:
         query = """INSERT INTO writers (shard, writer, counter) VALUES (?, ?, ?)
             ON CONFLICT (shard, writer) DO UPDATE SET counter = max(counter, excluded.counter)"""
-        self.db.executemany(query, ([self.shard, *entry] for entry in vector.items()))
+        for entry in vector.items():
+            self.db.execute(query, [self.shard, *entry])
 
     def value(self, rowid: int) -> bytes:
         query = "SELECT key, checksum, value FROM versions WHERE rowid = ?"
