@@ -15,7 +15,8 @@ from ringway_tools.cli.bench_match import match
 
 def test_workloads_run_and_leave_no_state(cli):
     workloads = ("--workload", "latency", "selective")
-    latency, selective = cli.json("bench", "pubsub", *workloads, "--events", 50)
+    latency, selective, batched = cli.json("bench", "pubsub", *workloads, "--events", 50)
+    assert (batched["batched"], batched["deliveries"]) == (True, selective["deliveries"])
     assert (latency["workload"], latency["deliveries"]) == ("latency", 50)
     assert latency["p50_us"] <= latency["p99_us"]
     assert selective["subscribers"] == 16

@@ -50,13 +50,17 @@ def _pubsub_entries(scale: float) -> Iterator[Entry]:
         workload = dataclasses.replace(whole, events=_scaled(whole.events, scale))
         ours = partial(pubsub.measure_ours, workload)
         yield Entry(name, OURS, "", ours)
+        if workload.also_batched:
+            yield Entry(name, OURS, BATCHED, partial(ours, batched=True))
         if name == "stream":
             small = "1,200-byte datagrams"
-            yield Entry(name, OURS, BATCHED, partial(ours, batched=True))
             yield Entry(name, OURS, small, partial(ours, narrow=True))
             yield Entry(name, OURS, f"{BATCHED}, {small}", partial(ours, batched=True, narrow=True))
         for library in pubsub.RIVALS:
             yield Entry(name, library, "", partial(pubsub.measure_rival, workload, library))
+        if workload.selective:
+            plainly = partial(pubsub.measure_rival, workload, "pyzmq", as_json=True)
+            yield Entry(name, "pyzmq", "JSON", plainly)
 
 
 def _kv_entries(scale: float) -> Iterator[Entry]:

@@ -23,6 +23,7 @@ BASE_SIZE = 1200  # what every path is taken to carry
 HELLO_SIZE = 400  # three times this covers a WELCOME of one datagram
 LINK_ID_SIZE = 8
 MAC_SIZE = 16
+NO_COOKIE = bytes(MAC_SIZE)
 BODY = 1 + LINK_ID_SIZE
 
 _PIECE = BASE_SIZE - BODY - 2

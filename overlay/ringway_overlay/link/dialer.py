@@ -11,7 +11,16 @@ from ringway_overlay.errors import Denied, Error, Malformed
 from ringway_overlay.identity import Id
 from ringway_overlay.link import noise
 from ringway_overlay.link.connection import SILENCE_LIMIT
-from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, Kind, Pieces, in_pieces, mac
+from ringway_overlay.link.datagrams import (
+    BODY,
+    HELLO_SIZE,
+    MAC_SIZE,
+    NO_COOKIE,
+    Kind,
+    Pieces,
+    in_pieces,
+    mac,
+)
 from ringway_overlay.link.failures import Busy, Unreachable
 from ringway_overlay.link.greeting import Agreement, Greeter, Greeting
 from ringway_overlay.link.link import Link, OnOverdue, Owner
@@ -22,7 +31,6 @@ from ringway_overlay.link.ways import Detour, Way, describe, overhead_of
 from ringway_overlay.world import Signal, open_background
 
 _PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
-_NO_COOKIE = bytes(MAC_SIZE)
 _FIRST_GUESS = 0.1  # of a round trip, before any handshake has measured one
 _MAX_SOURCES = 8
 _MAX_ANSWERS = 48  # cookies and WELCOMEs that one dial acts on, since each costs more than itself
@@ -163,7 +171,7 @@ class Dialer:
 
     def _add(self, dial: _Dial, way: Way) -> None:
         if dial.outcome is None and way not in dial.cookies:
-            dial.cookies[way], dial.first_tried[way] = _NO_COOKIE, trio.current_time()
+            dial.cookies[way], dial.first_tried[way] = NO_COOKIE, trio.current_time()
             self._hello(dial, way)
 
     def _end_if_hopeless(self, dial: _Dial, named: Sequence[str]) -> None:

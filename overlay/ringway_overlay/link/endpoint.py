@@ -48,7 +48,7 @@ class Endpoint:
         self.traffic = Traffic()
         self.expelled: set[Id] = set()  # hosts that were revoked, and have not come back renewed
         self.shortcuts: Mapping[str, str] = {}  # an inside address to try with an announced one
-        self.ledger = Ledger(trio.current_time, self.traffic.count_throttled)
+        self.ledger = Ledger(trio.current_time, self._count_throttled)
         self._server = Server(world, self.traffic, nursery)
         questions = Questions(self._server.served, nursery, world.report_bug)
         self.calls = Calls(self, self._server, questions, Budgets(self.ledger))
@@ -216,6 +216,9 @@ class Endpoint:
         self._vetting.check_own()
         if self.switchboard.closed:
             raise Closed()
+
+    def _count_throttled(self) -> None:
+        self.traffic.throttled += 1
 
     def _in_use(self, link_id: bytes) -> bool:
         return link_id in self._links.by_link_id or link_id in self._gate or link_id in self._dialer

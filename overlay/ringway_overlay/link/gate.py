@@ -19,6 +19,7 @@ from ringway_overlay.link.datagrams import (
     BODY,
     HELLO_SIZE,
     MAC_SIZE,
+    NO_COOKIE,
     Kind,
     in_pieces,
     mac,
@@ -46,7 +47,6 @@ COOKIES_FROM = 64  # half-open handshakes
 _COOKIE_PERIOD = 60.0
 _MAX_EARLY_PACKETS = 4
 _WELCOME_OVERHEAD = BODY + 2 + 2 * noise.KEY_SIZE + 2 * noise.TAG_SIZE
-_NO_COOKIE = bytes(MAC_SIZE)
 
 
 class Gate:
@@ -114,7 +114,7 @@ class Gate:
     def _begin(self, hello: Hello, body: bytes, now: float) -> HalfOpen | None:
         """None if it must show a cookie first, or has shown one and must wait its turn."""
         (address, their_id), cookie = hello, body[:MAC_SIZE]
-        proven = cookie != _NO_COOKIE and any(
+        proven = cookie != NO_COOKIE and any(
             hmac.compare_digest(cookie, self._cookie(hello, now - age))
             for age in (0, _COOKIE_PERIOD)
         )

@@ -15,7 +15,7 @@ from ringway_overlay.link.link import Link
 from ringway_overlay.link.methods import AnyMethod, Method
 from ringway_overlay.link.multiplexer import Channel
 from ringway_overlay.link.stream import STARVED_POLL, Stream, weigh
-from ringway_overlay.link.traffic import Traffic
+from ringway_overlay.link.traffic import Traffic, count_error
 from ringway_overlay.world import World
 
 Served = tuple[AnyMethod, Callable[..., Any]]
@@ -113,7 +113,7 @@ class Server:
         if not isinstance(error, Error):
             self._world.report_bug(error)
             error = Unavailable("the peer failed while it handled the request")
-        self._traffic.count(error)
+        count_error(self._traffic, error)
         if isinstance(error, Busy) and (meter := link.streams.meter):
             meter.count_refusal()
         link.streams.abort(channel, reason_for(error), str(error))

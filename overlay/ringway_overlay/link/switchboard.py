@@ -18,6 +18,7 @@ from ringway_overlay.link.punching import Punching
 from ringway_overlay.link.questions import Questions
 from ringway_overlay.link.roaming import Roaming
 from ringway_overlay.link.table import LinkTable
+from ringway_overlay.link.traffic import count_error
 from ringway_overlay.link.trials import Challenge, Echo, Invitation, read_probe
 from ringway_overlay.link.ways import Detour, Way
 
@@ -84,7 +85,7 @@ class Switchboard:
                     touched[link] = datagram[0] == _PACKET or touched.get(link, False)
                     self._on_sealed(link, datagram, source, now)
             except (Malformed, Denied) as error:
-                self._traffic.count(error)
+                count_error(self._traffic, error)
         for link, may_have_more_to_send in touched.items():
             if may_have_more_to_send:
                 link.flush()

@@ -21,9 +21,7 @@ class Traffic:
     malformed: int = 0  # datagrams and messages
     throttled: int = 0  # handshakes, requests and packets that were over a rate or a share
 
-    def count(self, error: Error) -> None:
-        self.malformed += isinstance(error, Malformed)
-        self.refused += isinstance(error, Denied)
 
-    def count_throttled(self) -> None:
-        self.throttled += 1
+def count_error(traffic: Traffic, error: Error) -> None:
+    traffic.malformed += isinstance(error, Malformed)
+    traffic.refused += isinstance(error, Denied)

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile, zip_longest
+from operator import eq, methodcaller
 from typing import Self
 
 from .subjects import MAX_LENGTH, MAX_TOKENS, ONE, REST, check_pattern
@@ -85,6 +87,5 @@ def _compile(tokens: list[str]) -> Callable[[str], bool]:
         regex = re.compile(r"\.".join(wildcards.get(token) or re.escape(token) for token in tokens))
         return lambda subject: regex.fullmatch(subject) is not None
     if REST in tokens:
-        prefix = text.removesuffix(REST)
-        return lambda subject: subject.startswith(prefix)
-    return lambda subject: subject == text
+        return methodcaller("startswith", text.removesuffix(REST))
+    return partial(eq, text)

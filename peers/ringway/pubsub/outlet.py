@@ -9,12 +9,13 @@ from typing import TypeVar, TypeVarTuple
 
 import trio
 
+from ringway.content import Cover
 from ringway.directory import Rents
 from ringway.pubsub import tariff
 from ringway.pubsub.backlog import Backlog
 from ringway.pubsub.log import Record, Run
 from ringway.pubsub.member import Member
-from ringway.pubsub.placement import Trees
+from ringway.pubsub.placement import Trees, Uncovered
 from ringway.pubsub.protocol import RECEIPT_PERIOD, Origin
 from ringway_overlay import packing
 from ringway_overlay.access import GrantId
@@ -66,7 +67,7 @@ class Node:
 class Outlet(abc.ABC):
     def __init__(self, node: Node, backlog: Backlog) -> None:
         self.backlog = backlog
-        self.cover = node.sender.trees.new_cover()  # of its members' selectors
+        self.cover = Cover() if node.sender.trees.covering else Uncovered()  # of its members
         self.attached = False
         self.full = False  # it waits for a program, and not for the network
         self.created = self.last_progress = trio.current_time()

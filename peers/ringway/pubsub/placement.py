@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ringway.content import Cover, Selector
+from ringway.content import Selector
 from ringway_overlay.errors import BadInput
 
 _IMBALANCE = 1.5  # times the mean size of a group, past which covering gives way to depth
@@ -48,9 +48,6 @@ class Trees:
     def __post_init__(self) -> None:
         if self.fan_out < 2:
             raise BadInput("a tree's fan-out is at least 2")
-
-    def new_cover(self) -> Cover | Uncovered:
-        return Cover() if self.covering else Uncovered()
 
 
 class Group(NamedTuple):

@@ -1,7 +1,8 @@
 """Events between `publish` and the log, which they enter together since that is far cheaper.
 
-The first of a burst is sent at once. The rest wait until the program next yields, so nothing that
-it can observe ever finds an event here, provided that `Publisher` empties this before it looks.
+An event that comes alone, or first, is sent at once. The rest wait until the program next yields.
+To all that reads the log they are yet to be published, so `Publisher` empties this before it
+flushes, withdraws or renews.
 """
 
 from collections.abc import Sequence
@@ -77,7 +78,7 @@ class Queue:
         self._mail.offer(run)
         if not self._is_in_burst:
             self._is_in_burst = True
-            for outlet in outlets:
+            for outlet in outlets if len(items) == 1 else ():
                 outlet.send_now()
             self._audience.node.sender.start(self._end_burst)
 

@@ -13,31 +13,36 @@ from ringway_tools.bench.protocol import Api, Job, Report
 from ringway_tools.bench.workloads import Workload
 from ringway_tools.lab.numbers import percentile
 
-_SIDES = "ringway_tools.bench.sides"
+SIDES = "ringway_tools.bench.sides"
 
 
-async def measure(
-    workload: Workload, *, batched: bool = False, api: Api = "trio"
-) -> dict[str, Any]:
-    """One row of results. This process is the network's only host, and the sides are clients."""
+async def exchange(
+    workload: Workload, *, batched: bool, api: Api = "trio", sides: str = SIDES
+) -> tuple[Report, Report, float]:
+    """What was sent and received, and the CPU time of this process, which is the only host."""
     try:
         async with open_swarm(1) as swarm:
             ticket = swarm.peers[0].invite(allow=["client"], name="bench")
             # In this order, so that each subscription is attached by the time that it is entered.
             async with (
-                open_side(_SIDES, Job("publisher", ticket, workload, batched, api)) as publisher,
-                open_side(
-                    _SIDES, Job("subscribers", ticket, workload, batched, api)
-                ) as subscribers,
+                open_side(sides, Job("publisher", ticket, workload, batched, api)) as publisher,
+                open_side(sides, Job("subscribers", ticket, workload, batched, api)) as subscribers,
             ):
                 cpu_before = time.process_time()
                 await publisher.send()
                 sent = await publisher.receive(Report)
                 host_cpu = time.process_time() - cpu_before
                 await subscribers.send()
-                received = await subscribers.receive(Report)
+                return sent, await subscribers.receive(Report), host_cpu
     except trio.BrokenResourceError:
         raise Unavailable(f"a process of the {workload.name} benchmark ended early") from None
+
+
+async def measure(
+    workload: Workload, *, batched: bool = False, api: Api = "trio"
+) -> dict[str, Any]:
+    """One row of results."""
+    sent, received, host_cpu = await exchange(workload, batched=batched, api=api)
     verify(workload, received.serials)
     return {
         "workload": workload.name,

@@ -21,6 +21,7 @@ class Workload:
     subscribers: int = 1  # which share one process
     rate: float | None = None  # events a second; or else as fast as they are taken
     selective: bool = False
+    also_batched: bool = False
 
     def generate(self) -> list[Event]:
         """The same events each time. Each carries its serial number."""
@@ -51,9 +52,9 @@ class Workload:
 WORKLOADS = {
     each.name: each
     for each in (
-        Workload("stream", 200_000),
+        Workload("stream", 200_000, also_batched=True),
         Workload("latency", 1_000, rate=200),
         Workload("fan-out", 20_000, subscribers=16),
-        Workload("selective", 100_000, subscribers=16, selective=True),
+        Workload("selective", 100_000, subscribers=16, selective=True, also_batched=True),
     )
 }

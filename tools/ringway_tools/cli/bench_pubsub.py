@@ -60,7 +60,7 @@ def pubsub(
     lines, compares = [], "trio" in apis and len(apis) > 1
     for name in dict.fromkeys(names + more or WORKLOADS):
         workload = dataclasses.replace(WORKLOADS[name], events=events or WORKLOADS[name].events)
-        for batched in (False, True) if name == "stream" else (False,):
+        for batched in (False, True) if workload.also_batched else (False,):
             label, rows = f"{name}, batched" if batched else name, dict[Api, Row]()
             for api in apis:
                 with terminal.progress(f"{label}, on {api}"):

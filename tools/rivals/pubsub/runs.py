@@ -3,17 +3,15 @@
 import resource
 import socket
 import subprocess
-import time
 from functools import partial
 
 import trio
 
 from ringway import Unavailable
-from ringway.testing import open_swarm
 from ringway_overlay.world import open_background
-from ringway_tools.bench import protocol
 from ringway_tools.bench.processes import open_side
 from ringway_tools.bench.protocol import Report
+from ringway_tools.bench.pubsub import SIDES, exchange
 from ringway_tools.bench.workloads import Workload
 from rivals import LOOPBACK, Row
 from rivals.libraries import BROKER, MODULES
@@ -24,39 +22,26 @@ RIVALS = ("pyzmq", "zenoh", "nats-py")
 
 
 async def measure_ours(workload: Workload, *, batched: bool = False, narrow: bool = False) -> Row:
-    """With the two sides of `ringway bench pubsub`. This process is their host."""
-    module = "rivals.pubsub.on_narrow_path" if narrow else "ringway_tools.bench.sides"
-    async with open_swarm(1) as swarm:
-        ticket = swarm.peers[0].invite(allow=["client"], name="bench")
-        job = partial(protocol.Job, ticket=ticket, workload=workload, batched=batched)
-        async with (
-            open_side(module, job("publisher")) as publisher,
-            open_side(module, job("subscribers")) as subscribers,
-        ):
-            before = time.process_time()
-            await publisher.send()
-            sent = await publisher.receive(Report)
-            await subscribers.send()
-            received = await subscribers.receive(Report)
-            host_cpu = time.process_time() - before
+    sides = "rivals.pubsub.on_narrow_path" if narrow else SIDES
+    sent, received, host_cpu = await exchange(workload, batched=batched, sides=sides)
     return score(workload, sent, received) | {"server_cpu_s": round(host_cpu, 3)}
 
 
-async def measure_rival(workload: Workload, library: str) -> Row:
+async def measure_rival(workload: Workload, library: str, *, as_json: bool = False) -> Row:
     port = _free_port()
     if library != "nats-py":
-        return await _exchange(workload, library, port)
+        return await _exchange(workload, library, port, as_json)
     async with open_background() as nursery:
         await nursery.start(_run_broker, port)
-        row = await _exchange(workload, library, port)
+        row = await _exchange(workload, library, port, as_json)
         before = _cpu_of_ended_children()
     return row | {"server_cpu_s": round(_cpu_of_ended_children() - before, 3)}
 
 
-async def _exchange(workload: Workload, library: str, port: int) -> Row:
+async def _exchange(workload: Workload, library: str, port: int, as_json: bool) -> Row:
     """The publisher reports last: its library may still be sending after the last call."""
     module = f"rivals.pubsub.on_{MODULES[library]}"
-    job = partial(Job, address=f"{LOOPBACK}:{port}", workload=workload)
+    job = partial(Job, address=f"{LOOPBACK}:{port}", workload=workload, as_json=as_json)
     async with (
         open_side(module, job("publisher")) as publisher,
         open_side(module, job("subscribers")) as subscribers,

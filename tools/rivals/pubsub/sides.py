@@ -7,6 +7,7 @@ and every subscriber decodes it to look at its price.
 import asyncio
 import functools
 import gc
+import json
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
@@ -29,12 +30,14 @@ class Job(msgspec.Struct, frozen=True):
     role: Role
     address: str
     workload: Workload
+    as_json: bool = False  # by the standard library, as pyzmq's `send_json` does it
 
 
 class Source:
     """A publisher connects, calls `cue`, sends all, and calls `linger` before it disconnects."""
 
-    def __init__(self, workload: Workload, cue: Cue) -> None:
+    def __init__(self, workload: Workload, cue: Cue, as_json: bool = False) -> None:
+        self._encode = _as_json if as_json else msgspec.msgpack.Encoder().encode
         self.report, self.subscribers, self.cue = Report(), workload.subscribers, cue
         self._workload, self._events, self._cpu = workload, workload.generate(), 0.0
 
@@ -61,7 +64,7 @@ class Source:
         gc.freeze()
         self.report.began, self._cpu = time.monotonic(), time.process_time()
         if self._workload.selective:
-            return map(msgspec.msgpack.Encoder().encode, (quote for quote, _ in self._events))
+            return map(self._encode, (quote for quote, _ in self._events))
         return (payload for _, payload in self._events)
 
     def _wait_for(self, serial: int, rate: float) -> float:
@@ -71,7 +74,8 @@ class Source:
 class Tally:
     """Subscribers connect, pass each message to their own reader, and `wait` on another thread."""
 
-    def __init__(self, workload: Workload, cue: Cue) -> None:
+    def __init__(self, workload: Workload, cue: Cue, as_json: bool = False) -> None:
+        self._decode = json.loads if as_json else msgspec.msgpack.Decoder().decode
         self._workload, self._cue = workload, cue
         self._owed = [len(serials) for serials in workload.expected()]
         self.report = Report(serials=[[] for _ in self._owed])
@@ -97,7 +101,7 @@ class Tally:
     def _reader(self, number: int) -> Callable[[bytes], None]:
         report, serial, paced = self.report, self._workload.serial, self._workload.rate
         serials, owed = report.serials[number], self._owed[number]
-        (low, high), decode = self._workload.prices(number), msgspec.msgpack.Decoder().decode
+        (low, high), decode = self._workload.prices(number), self._decode
 
         def read(body: bytes) -> None:
             if paced:
@@ -115,6 +119,10 @@ class Tally:
         return read_if_wanted if self._workload.selective else read
 
 
+def _as_json(quote: object) -> bytes:
+    return json.dumps(quote).encode()
+
+
 def run_either(
     publish: Callable[[str, Source], None], subscribe: Callable[[str, Tally], None]
 ) -> None:
@@ -128,9 +136,11 @@ def run_either(
         job, token = await pipe.receive(Job), trio.lowlevel.current_trio_token()
         cue = functools.partial(trio.from_thread.run, take_cue, trio_token=token)
         if job.role == "publisher":
-            await trio.to_thread.run_sync(publish, job.address, source := Source(job.workload, cue))
+            source = Source(job.workload, cue, job.as_json)
+            await trio.to_thread.run_sync(publish, job.address, source)
             return source.report
-        await trio.to_thread.run_sync(subscribe, job.address, tally := Tally(job.workload, cue))
+        tally = Tally(job.workload, cue, job.as_json)
+        await trio.to_thread.run_sync(subscribe, job.address, tally)
         return tally.report
 
     run_side(work)
