@@ -13,7 +13,9 @@ from ringway_overlay.link.quota import Quota
 MAX_LINKS = 4096
 MAX_PER_TENANT, MAX_FOR_CLIENTS = 2048, 8192
 MAX_PER_KEY = 4  # of a client: both sides may dial at once, and again after a renewal
+LONGEST_SILENCE = 600.0  # or each client that ever crashed would keep its place in the cache
 
+_SWEEP_PERIOD = 60.0
 _RIGHTS_PER_LINK = 256  # characters, which take about a link's memory once they are parsed
 
 
@@ -24,9 +26,14 @@ class LinkTable:
         self.outdated: set[Link] = set()  # made with a capability that we have since renewed
         self._by_peer: dict[Id, list[Link]] = {}  # two, where both sides dialled at once
         self._clients = Quota(MAX_PER_TENANT, MAX_FOR_CLIENTS)
+        self._sweep_due = 0.0
 
     def __iter__(self) -> Iterator[Link]:
         return iter(list(self.by_link_id.values()))
+
+    @property
+    def peers(self) -> int:
+        return len(self._by_peer)
 
     def all_to(self, peer: Id) -> list[Link]:
         return list(self._by_peer.get(peer, ()))
@@ -53,6 +60,7 @@ class LinkTable:
     def add(self, link: Link) -> None:
         remote = link.remote
         self._displace(remote)
+        self._sweep(now=link.connection.last_heard)
         if len(self.by_link_id) >= MAX_LINKS:
             _evict(list(self))
         self.by_link_id[link.local_id] = self.by_reset_handle[link.reset_handle] = link
@@ -71,6 +79,14 @@ class LinkTable:
             del self._by_peer[link.remote.id]
         if tenant := link.remote.chain.tenant:
             self._clients.add(tenant, -_weight(link.remote.chain))
+
+    def _sweep(self, now: float) -> None:
+        """Only as a link is added, since only that makes the table grow."""
+        if now >= self._sweep_due:
+            self._sweep_due = now + _SWEEP_PERIOD
+            for link in self:
+                if link.idle and link.connection.last_heard < now - LONGEST_SILENCE:
+                    link.evict()
 
     def _displace(self, remote: Remote) -> None:
         for old in self.all_to(remote.id):

@@ -130,6 +130,21 @@ async def test_a_full_cache_drops_its_longest_idle_link_and_spares_busy_ones(net
     assert not host.cancelled.is_set()
 
 
+@scenario()
+async def test_links_that_have_long_been_silent_go_when_another_is_made(net):
+    host, crashed, busy, regular, newcomer = await net.hosts(5)
+    await crashed.call(host)
+    await net.quiet()
+    net.crash(crashed)
+    net.nursery.start_soon(busy.call, host, None, HANG)
+    for _ in range(3):
+        await regular.call(host)
+        await trio.sleep(table.LONGEST_SILENCE / 2)
+    await newcomer.call(host)
+    linked = {remote.id for remote in host.endpoint.remotes()}
+    assert linked == {peer.contact.id for peer in (busy, regular, newcomer)}
+
+
 @pytest.mark.parametrize("told", ["too late", "never"])
 @scenario()
 async def test_a_call_on_a_link_that_the_other_side_evicted_runs_once(net, monkeypatch, told):
