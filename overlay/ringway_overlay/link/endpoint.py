@@ -122,6 +122,9 @@ class Endpoint:
     def remotes(self) -> list[Remote]:
         return [link.remote for link in self._links]
 
+    def count_peers(self) -> int:
+        return self._links.peers
+
     def count_links(self, *, forwarded: bool) -> int:
         others = (link for link in self._links if link.address is not _OURSELVES)
         return sum(link.is_forwarded == forwarded for link in others)
@@ -145,6 +148,10 @@ class Endpoint:
         self._dialer.settle(peer, error)
         for link in self._links.all_to(peer):
             link.fail(error)
+
+    def release(self, peer: Id) -> None:
+        """Close the links to a peer, unless they are in use. Either side may dial again."""
+        self._links.release(peer)
 
     def close(self) -> None:
         error = Closed()

@@ -167,6 +167,4 @@ class Switchboard:
         if link := self._links.by_reset_handle.get(datagram[1:BODY]):
             link.on_reset(datagram, now)
             # A second link to that peer is likely as stale, and a retry would pick it.
-            for other in self._links.all_to(link.remote.id):
-                if other.idle:
-                    other.evict()
+            self._links.release(link.remote.id)

@@ -68,6 +68,11 @@ class LinkTable:
         if tenant := remote.chain.tenant:
             self._clients.add(tenant, _weight(remote.chain))
 
+    def release(self, peer: Id) -> None:
+        for link in self.all_to(peer):
+            if link.idle:
+                link.evict()
+
     def remove(self, link: Link) -> None:
         del self.by_link_id[link.local_id]
         self.outdated.discard(link)

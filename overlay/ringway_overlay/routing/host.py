@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from random import Random
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote
 from ringway_overlay.routing import messages
+from ringway_overlay.routing.acquaintances import Acquaintances
 from ringway_overlay.routing.broadcast import Broadcaster
 from ringway_overlay.routing.geometry import Geometry, Snapshot
 from ringway_overlay.routing.hedging import persist
@@ -56,6 +57,7 @@ class HostRouter:
         self._liveness = Liveness(
             endpoint, nursery, lambda: self.geometry.contacts(), self._on_gone
         )
+        self._acquaintances = Acquaintances(endpoint, self._worth_a_link)
         kind = geometry_named(network.overlay)
         self.geometry: Geometry[Any] = kind(
             endpoint.contact, kind.parameters_type.parse(network.parameters), self
@@ -105,6 +107,7 @@ class HostRouter:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
+        self._acquaintances.keep(to.id)
         reply = await self._liveness.call(to, method, request, on_overdue)
         self._liveness.revive(to.id)
         return reply
@@ -136,6 +139,7 @@ class HostRouter:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
+        self._acquaintances.meet(to.id)
         reply = await self._liveness.ask(to, method, request, on_overdue)
         self._heard(to)
         return reply
@@ -157,14 +161,15 @@ class HostRouter:
         return self._endpoint.round_trip(host)
 
     async def measure(self, host: Contact) -> float:
-        endpoint = self._endpoint
-        if endpoint.round_trip(host.id) == math.inf:
+        endpoint, acquaintances = self._endpoint, self._acquaintances
+        if acquaintances.round_trip(host.id) == math.inf:
+            acquaintances.meet(host.id)
             with (
                 trio.move_on_after(_MEASURING * endpoint.patience(None)),
                 contextlib.suppress(Error),
             ):
                 await endpoint.ping(host)
-        return endpoint.round_trip(host.id)
+        return acquaintances.round_trip(host.id)
 
     def last_heard(self, host: Id) -> float:
         return self._endpoint.last_heard(host)
@@ -212,6 +217,13 @@ class HostRouter:
         self._liveness.revive(host.id)
         if not self.frozen:
             self.geometry.heard(host)
+            self._acquaintances.review()
+
+    def _worth_a_link(self) -> Iterable[Contact]:
+        """A recursive lookup goes from table to table, but an iterative one mostly to strangers."""
+        geometry = self.geometry
+        is_recursive = geometry.parameters.routing == "recursive"
+        return geometry.contacts() if is_recursive else geometry.neighbours()
 
     def _on_left(self, peer: Remote) -> None:
         if peer.is_host and self.serving_since is not None:
