@@ -3,45 +3,55 @@
 import pytest
 import trio
 
-from ringway.peer import calls_of, router_of
-from ringway_overlay.routing import acquaintances, messages
+from ringway_overlay.routing import acquaintances
+from ringway_overlay.routing.acquaintances import Acquaintances
+from tests.overlay.link.support import scenario
 from tests.overlay.routing.support import SMALL_TABLES, assert_lookups_correct, in_swarm
 
 
 @pytest.fixture(autouse=True)
-def no_link_is_too_cheap_to_close(monkeypatch):
-    monkeypatch.setattr(acquaintances, "FEW_LINKS", 0)
+def one_link_is_few(monkeypatch):
+    monkeypatch.setattr(acquaintances, "FEW_LINKS", 1)
 
 
-def strangers(swarm):
-    """Pairs of hosts in which neither has the other as a neighbour."""
-    near = {h.id: {each.id for each in router_of(h).geometry.neighbours()} for h in swarm.peers}
-    pairs = ((a, b) for a in swarm.peers for b in swarm.peers if a.id < b.id)
-    return [(a, b) for a, b in pairs if a.id not in near[b.id] and b.id not in near[a.id]]
+@scenario()
+async def test_only_a_silent_link_that_the_overlay_dialled_to_a_stranger_is_closed(net):
+    host, stranger, friend, holder, chatty, caller = await net.hosts(6)
+    known = Acquaintances(host.endpoint, lambda: [friend.contact])
+    await caller.call(host)
+    for other in (stranger, friend, holder, chatty, caller):
+        known.meet(other.contact.id)
+        await host.call(other)
+    known.keep(holder.contact.id)
+    await trio.sleep(30)
+    await chatty.call(host)
+    await net.quiet()
+    known.review()
+    linked = {remote.contact for remote in host.endpoint.remotes()}
+    assert linked == {other.contact for other in (friend, holder, chatty, caller)}
 
 
-def test_links_that_only_joining_needed_are_closed_and_those_of_services_stay():
-    @in_swarm(14, "kademlia", **SMALL_TABLES["kademlia"])
+@scenario()
+async def test_a_few_links_stay_and_a_closed_ones_round_trip_is_remembered(net):
+    host, first, second = await net.hosts(3)
+    known = Acquaintances(host.endpoint, list)
+    for other in (first, second):
+        known.meet(other.contact.id)
+        await host.endpoint.ping(other.contact)
+    measured = known.round_trip(first.contact.id)
+    await trio.sleep(30)
+    known.review()
+    assert [remote.contact for remote in host.endpoint.remotes()] == [second.contact]
+    assert known.round_trip(first.contact.id) == measured < 1
+
+
+def test_an_idle_swarm_has_fewer_links_than_one_that_has_just_formed():
+    @in_swarm(16, "kademlia", **SMALL_TABLES["kademlia"])
     async def scenario(swarm, world):
-        def linked():
-            return [(a, b) for a, b in strangers(swarm) if calls_of(a).is_linked(b.id)]
+        def links():
+            return sum(host.statistics().links_direct for host in swarm.peers)
 
-        (a, b), *others = linked()
-        for caller, callee in ((a, b), (b, a)):
-            await router_of(caller).call(router_of(callee).geometry.me, messages.HOSTS, None)
+        at_first = links()
         await trio.sleep(90)
-        assert (a, b) in linked()
-        assert len(linked()) < len(others) / 2
+        assert links() < at_first
         await assert_lookups_correct(swarm, 10)
-
-
-def test_a_host_is_not_dialled_again_only_to_be_measured():
-    @in_swarm(14, "kademlia", **SMALL_TABLES["kademlia"])
-    async def scenario(swarm, world):
-        a, b = next((a, b) for a, b in strangers(swarm) if not calls_of(a).is_linked(b.id))
-        measured = await router_of(a).measure(router_of(b).geometry.me)
-        with trio.fail_after(300):
-            while calls_of(a).is_linked(b.id):  # noqa: ASYNC110
-                await trio.sleep(1)
-        assert await router_of(a).measure(router_of(b).geometry.me) == measured
-        assert not calls_of(a).is_linked(b.id)
