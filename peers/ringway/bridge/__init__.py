@@ -11,7 +11,7 @@ Python runs a signal's handler only at a call or at the end of a loop's turn. Th
 has neither while it holds a lock, so that Ctrl-C splits no move, and a handler can use the peer.
 
     the thread   engine, steps, bell, loop (the only part that knows asyncio)
-    events       outbox, tray, tap, fetching, letters
+    events       outbox, chute, tray, tap, fetching, letters
     calls        handlers
     the API      handles, mirror
 """

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ringway.pubsub.columns import publish_leading
+from ringway.pubsub.columns import SHORTEST_RUN, publish_leading
 from ringway.pubsub.completion import Awaited, Wait, check_wait
 from ringway.pubsub.events import Attributes, Data, pack_event
 from ringway.pubsub.protocol import LAST_SEQ, Published
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 Events = Iterable[tuple[str, Attributes | None, Data]]
 
-_SHORTEST_RUN, _LONGEST_RUN = 8, 1024
+_LONGEST_RUN = 1024
 
 
 async def publish_all(
@@ -27,7 +27,7 @@ async def publish_all(
     awaited = None if wait == "buffered" else Awaited()
     if retain:
         await retain_all(publisher, cover, events, awaited)
-    elif isinstance(events, list | tuple) and len(events) >= _SHORTEST_RUN:
+    elif isinstance(events, list | tuple) and len(events) >= SHORTEST_RUN:
         await _publish_in_runs(publisher, cover, events, awaited)
     else:
         await _publish_each(publisher, cover, events, awaited)
@@ -63,8 +63,8 @@ async def _publish_in_runs(
         items = publish_leading(publisher, cover, events[at : at + length])
         _note(publisher, items, awaited)
         if not items:
-            await _publish_each(publisher, cover, events[at : at + _SHORTEST_RUN], awaited)
-        done = len(items) or _SHORTEST_RUN
+            await _publish_each(publisher, cover, events[at : at + SHORTEST_RUN], awaited)
+        done = len(items) or SHORTEST_RUN
         at, length = at + done, min(2 * done, _LONGEST_RUN)
 
 

@@ -6,8 +6,9 @@ It is only a shortcut. What it does not take goes one by one, and is refused the
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
+from ringway.permissions import Permission
 from ringway.pubsub.events import FLAT, SURELY_FITS, WORTH_TRIMMING
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.offering import Offering
@@ -16,30 +17,49 @@ from ringway.pubsub.publisher import Cover, Publisher
 from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, trimmed
 
+SHORTEST_RUN = 8
+
 _MOST = 512 << 10
+
+
+class Columns(NamedTuple):
+    offerings: Sequence[Offering]
+    items: list[bytes]
+    subjects: Sequence[str]
+    attributes: Sequence[dict[str, Any]]  # the program's own, and not copies
 
 
 def publish_leading(publisher: Publisher, cover: Cover, events: Sequence[Any]) -> list[bytes]:
     """Publish the first so many events, or none, without waiting. Return their items."""
-    if not (set(map(type, events)) <= {tuple, list} and set(map(len, events)) == {3}):
+    queue = publisher.queue
+    queue.empty()
+    run = pack_leading(publisher.permission, cover, events, queue.last_seq + 1, publisher.log.room)
+    if not (run and all(map(publisher.is_ready, set(run.offerings)))):
         return []
-    publisher.queue.empty()
+    queue.put_all(*run)
+    return run.items
+
+
+def pack_leading(
+    permission: Permission, cover: Cover, events: Sequence[Any], first_seq: int, room: int
+) -> Columns | None:
+    """The first so many events, if they suit. Any thread can do this, if it can call `cover`."""
+    if not (set(map(type, events)) <= {tuple, list} and set(map(len, events)) == {3}):
+        return None
     subjects, attributes, data = zip(*events, strict=True)
     if NoneType in (kinds := set(map(type, attributes))):
         attributes = tuple({} if each is None else each for each in attributes)
     if not (kinds <= {dict, NoneType} and _are_plain(subjects, attributes, data)):
-        return []
+        return None
     try:
-        offerings = _offerings(publisher, cover, subjects, attributes)
-        seqs = count(publisher.queue.last_seq + 1)
-        items = _pack(map(Published, seqs, subjects, attributes, data), publisher.log.room)
+        offerings = _offerings(permission, cover, subjects, attributes)
+        items = _pack(map(Published, count(first_seq), subjects, attributes, data), room)
     except (Error, OverflowError, UnicodeError):
-        return []
-    if not (items and all(map(publisher.is_ready, offerings.values()))):
-        return []
+        return None
+    if not items:
+        return None
     subjects, attributes = subjects[: len(items)], attributes[: len(items)]
-    publisher.queue.put_all(list(map(offerings.__getitem__, subjects)), items, subjects, attributes)
-    return items
+    return Columns(list(map(offerings.__getitem__, subjects)), items, subjects, attributes)
 
 
 def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequence[Any]) -> bool:
@@ -53,24 +73,23 @@ def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequenc
 
 
 def _offerings(
-    publisher: Publisher, cover: Cover, subjects: Sequence[str], attributes: Sequence[Any]
+    permission: Permission, cover: Cover, subjects: Sequence[str], attributes: Sequence[Any]
 ) -> dict[str, Offering]:
     """One event speaks for all of its subject, unless a filter limits what may be published."""
     samples = dict(zip(subjects, attributes, strict=True))
     offerings = {subject: cover(subject, sample)[0] for subject, sample in samples.items()}
-    if not publisher.permission.unlimited or any(o.selector.filter for o in offerings.values()):
+    if not permission.unlimited or any(o.selector.filter for o in offerings.values()):
         for event in zip(subjects, attributes, strict=True):
             cover(*event)
     return offerings
 
 
 def _pack(events: Iterable[Published], room: int) -> list[bytes]:
-    """As many as the log has room for, up to one that might be past a limit."""
+    """Until the room is used up, or up to one that might be past a limit."""
     items, room = [], min(room, _MOST)
     for item in map(pack, events):
-        size = len(item)
-        room -= size + RECORD_OVERHEAD
-        if room < 0 or size > SURELY_FITS:
+        if room <= 0 or (size := len(item)) > SURELY_FITS:
             break
+        room -= size + RECORD_OVERHEAD
         items.append(item if size < WORTH_TRIMMING else trimmed(item))
     return items

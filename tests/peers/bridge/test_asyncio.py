@@ -100,7 +100,7 @@ async def test_the_letter_of_a_cancelled_receive_is_kept_or_given_back(peer, nam
 async def test_a_cancelled_publish_has_published_nothing(peer, name):
     async with peer.subscribe(name) as events:
         publishing = await started(peer.publish(name, {"n": 0}))
-        wait_until(lambda: peer._outbox._ready)  # the peer has made room for it
+        wait_until(lambda: peer._outbox._chute.ready)  # the peer has made room for it
         await cancel(publishing)
         await peer.publish(name, {"n": 1})
         assert (await events.receive()).attributes == {"n": 1}

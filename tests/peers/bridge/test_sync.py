@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 import queue
 import signal
@@ -9,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ringway.sync
-from ringway import BadInput, BadSubject, Denied, RemoteError, TooLarge, Unavailable
-from ringway.bridge import outbox
+from ringway import BadInput, BadSubject, Denied, Error, RemoteError, TooLarge, Unavailable
+from ringway.bridge import chute
 from ringway.pubsub import inbox, log
 from tests.peers.bridge.conftest import PATIENCE, wait_until
+from tests.peers.pubsub.test_bursts import ODD, REFUSED
 
 
 def test_a_bad_event_raises_from_its_own_publish(invite, name):
@@ -57,6 +59,53 @@ def test_one_mapping_can_be_filled_again_and_again(peer, name, retain):
     assert [(e.attributes["n"], e.data[0]) for e in events] == [(n, n) for n in range(50)]
 
 
+def test_a_list_is_published_just_as_its_events_would_be_one_by_one(peer):
+    def outcome_of(events):
+        error = None
+        try:
+            peer.publish_many(events)
+        except Error as refusal:
+            error = repr(refusal)
+        peer.publish("t.end")
+        got = itertools.takewhile(lambda event: event.subject != "t.end", subscription)
+        return error, [(event.subject, event.attributes, event.data) for event in got]
+
+    plain = [("t.x", {"n": n % 10}, b"plain") for n in range(20)]
+    with peer.subscribe(">", "n IS NULL OR n = 'red' OR n > 3") as subscription:
+        for strange in (*ODD, *REFUSED):
+            error, got = outcome_of(iter(events := [*plain, strange, *plain]))
+            assert bool(error) == (strange in REFUSED)
+            assert len(got) >= 12
+            assert outcome_of(events) == (error, got)
+
+
+def test_each_event_of_a_list_is_held_to_the_advertisement_and_to_the_rights(invite, name):
+    events = [(name, {"n": n}, b"") for n in [*range(1, 600), 0, -1, 600]]
+    with (
+        ringway.sync.open_peer(invite(f"pub:{name} where n >= 0", "sub:>")) as peer,
+        peer.subscribe(name) as subscription,
+        peer.advertise(name, "n <> 0") as out,
+    ):
+        for source, error in ((out, BadInput), (peer, Denied)):
+            with pytest.raises(error):
+                source.publish_many(events)
+        peer.flush()
+    assert [e.attributes["n"] for e in subscription] == [*range(1, 600), *range(1, 600), 0]
+
+
+def test_a_list_is_filtered_as_it_was_though_it_changes_before_it_crosses(peer, name):
+    events, may_go_on = [(name, {"n": n}, b"") for n in range(1, 50)], threading.Event()
+    with peer.subscribe(name, "n >= 0") as subscription:
+        peer.publish(name, {"n": 0}, wait="received")
+        peer._engine.post(functools.partial(may_go_on.wait, PATIENCE))
+        peer.publish_many(events)
+        for _, attributes, _ in events:
+            attributes["n"] = -1
+        may_go_on.set()
+        peer.flush()
+    assert [event.attributes["n"] for event in subscription] == list(range(50))
+
+
 def test_threads_keep_their_order_beside_retained_events_and_share_a_subscription(peer, name):
     def publish(thread):
         for n in range(300 if thread else 10):
@@ -74,10 +123,11 @@ def test_threads_keep_their_order_beside_retained_events_and_share_a_subscriptio
         assert own == list(range(count))
 
 
-def test_a_reader_that_takes_nothing_holds_its_publisher_back(peer, name, monkeypatch):
-    for module in (outbox, inbox, log):
+@pytest.mark.parametrize("form", [iter, list])
+def test_a_reader_that_takes_nothing_holds_its_publisher_back(peer, name, monkeypatch, form):
+    for module in (chute, inbox, log):
         monkeypatch.setattr(module, "CAPACITY", 64 << 10)
-    events = ((name, None, bytes(16 << 10)) for _ in range(400))
+    events = form([(name, None, bytes(16 << 10))] * 400)
     with (
         ThreadPoolExecutor(1) as pool,
         peer.subscribe(name) as subscription,
@@ -190,6 +240,20 @@ def test_ctrl_c_at_any_moment_of_a_receive_loses_no_event(peer, name):
             with interrupted_at(moment):
                 got += events.receive_many(timeout=1)
     assert [event.seq for event in (*got, *events)] == list(range(1, 81))
+
+
+def test_ctrl_c_at_any_moment_of_a_list_leaves_a_prefix_published(peer, name):
+    with peer.subscribe(name) as events:
+        peer.publish(name, {"call": -1, "n": 0})  # so that no later call waits for its offering
+        for moment in range(100):
+            with interrupted_at(moment):
+                peer.publish_many([(name, {"call": moment, "n": n}, b"") for n in range(8)])
+        peer.flush()
+    got = list(events)
+    assert [event.seq for event in got] == list(range(1, len(got) + 1))
+    calls = itertools.groupby(got, lambda event: event.attributes["call"])
+    prefixes = {tuple(event.attributes["n"] for event in call) for _, call in calls}
+    assert prefixes == {(0,), tuple(range(8))}
 
 
 def test_a_signals_handler_can_use_the_peer_in_the_middle_of_any_call(peer, name):
