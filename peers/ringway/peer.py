@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable
-from types import NoneType
 from typing import Any
 
 import trio
@@ -34,11 +33,12 @@ from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
 from ringway.retained import Archive, Retainer
 from ringway.revocation import Revoker
+from ringway.statistics import STATISTICS, Statistics, gather_statistics
 from ringway.store import Bucket, Health, Merge, Session, Store
-from ringway_overlay.access import INSPECT, Ticket, Trust
+from ringway_overlay.access import Ticket, Trust
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
-from ringway_overlay.link import Calls, Contact, Endpoint, Method, Traffic
+from ringway_overlay.link import Calls, Contact, Endpoint
 from ringway_overlay.routing import (
     HostRouter,
     Route,
@@ -47,26 +47,6 @@ from ringway_overlay.routing import (
     address_book,
     survey,
 )
-
-
-@dataclasses.dataclass(slots=True)
-class Statistics(Traffic):
-    links_direct: int = 0
-    links_forwarded: int = 0  # that go round by a host now
-    events_published: int = 0
-    events_delivered: int = 0  # once for each subscription that acknowledged one
-    subscribers_reached: int = 0
-    events_stored: int = 0  # once for each mailbox that took one
-    mailboxes_reached: int = 0
-    events_received: int = 0
-    events_relayed: int = 0  # received in order to be passed on
-    events_sent: int = 0  # copies, as a publisher or a relay
-    subscriptions_tracked: int = 0  # that it answers for now, as a publisher or a relay
-    filters_held: int = 0  # in its forwarding tables, where covered ones need no entry
-    leases_held: int = 0  # as a holder of the directory
-
-
-STATISTICS = Method("statistics", NoneType, dict[str, int], right=INSPECT, idempotent=True)
 
 
 class Peer:
@@ -98,14 +78,15 @@ class Peer:
         self._subscriber = Subscriber(calls, router, directory, trust)
         self._services = Services(calls, directory, trust)
         self._calling = Calling(calls, directory, trust, endpoint.world.random)
-        self._holder = Holder(calls, router) if isinstance(router, HostRouter) else None
-        if self._holder:
+        self._holder: Holder | None = None
+        self._relaying: Relaying | None = None
+        if isinstance(router, HostRouter):
+            self._holder = Holder(calls, router)
             hold_interests(self._holder, calls.budgets)
             hold_servers(self._holder, calls.budgets)
-        self._relaying = Relaying(sender) if isinstance(router, HostRouter) else None
-        show_trees(sender, self._publisher.audience.table, self._relaying)
-        if isinstance(router, HostRouter):
+            self._relaying = Relaying(sender)
             calls.serve(STATISTICS, lambda *_: dataclasses.asdict(self.statistics()))
+        show_trees(sender, self._publisher.audience.table, self._relaying)
         if store.service:
             PostOffice(store.service, trust)
             Archive(store.service)
@@ -334,23 +315,13 @@ class Peer:
         renewal.renew(self._trust, Ticket.parse(ticket), is_host=bool(self.addresses))
 
     def statistics(self) -> Statistics:
-        audience, relaying = self._publisher.audience, self._relaying
-        tables = [audience.table, *(relaying.tables if relaying else ())]
-        return Statistics(
-            **dataclasses.asdict(self._endpoint.traffic),
-            links_direct=self._endpoint.count_links(forwarded=False),
-            links_forwarded=self._endpoint.count_links(forwarded=True),
-            events_published=self._publisher.queue.last_seq - self._publisher.log.skipped,
-            events_delivered=audience.node.delivered,
-            subscribers_reached=audience.node.reached,
-            events_stored=sum(self._dispatch.stored),
-            mailboxes_reached=len(self._dispatch.stored),
-            events_received=self._subscriber.events_received,
-            events_relayed=relaying.events_received if relaying else 0,
-            events_sent=self._sender.sent,
-            subscriptions_tracked=sum(map(len, tables)),
-            filters_held=sum(table.filters for table in tables),
-            leases_held=self._holder.leases if self._holder else 0,
+        return gather_statistics(
+            self._endpoint,
+            self._publisher,
+            self._subscriber,
+            self._dispatch,
+            self._relaying,
+            self._holder,
         )
 
     def _close(self) -> None:

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 import trio
 
 from ringway import Error, Id, Peer, Snapshot
-from ringway.peer import STATISTICS, calls_of, hosts_known_to, trust_of
+from ringway.peer import calls_of, hosts_known_to, trust_of
+from ringway.statistics import STATISTICS
 from ringway_overlay.access import INSPECT
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.messages import SNAPSHOT
