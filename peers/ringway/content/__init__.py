@@ -8,7 +8,7 @@ regions, and both `index` and `cover` are built on one. A `grid` spares the inde
 Nothing here does input or output, and all text may come from a stranger.
 """
 
-from .cover import Cover
+from .cover import Change, Cover, Uncovered
 from .effort import Effort, total
 from .errors import BadFilter, BadSubject
 from .filters import Filter
@@ -20,12 +20,14 @@ from .subjects import check_name, check_subject
 __all__ = [
     "BadFilter",
     "BadSubject",
+    "Change",
     "Cover",
     "Effort",
     "Filter",
     "Index",
     "Pattern",
     "Selector",
+    "Uncovered",
     "check_name",
     "check_subject",
     "total",

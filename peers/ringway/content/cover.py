@@ -5,6 +5,7 @@ Covering is transitive, so a root that is covered in its turn takes its whole tr
 the members directly under a removed one need a new place.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -105,6 +106,27 @@ class Cover:
             self._roots.add(member.selector)
             entered[member.selector] = None
         return Change(tuple(entered), tuple(left))
+
+
+class Uncovered:
+    """Stands in for a `Cover`, to measure what covering is worth: it keeps every filter."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Selector] = Counter()
+
+    def __iter__(self) -> Iterator[Selector]:
+        return iter(self._counts)
+
+    def add(self, selector: Selector) -> Change:
+        self._counts[selector] += 1
+        return Change(entered=(selector,)) if self._counts[selector] == 1 else Change()
+
+    def remove(self, selector: Selector) -> Change:
+        self._counts -= Counter([selector])
+        return Change() if selector in self._counts else Change(left=(selector,))
+
+    def widening(self, selector: Selector) -> float:
+        return 1.0
 
 
 def _pair_up(siblings: list[_Member]) -> list[_Member]:

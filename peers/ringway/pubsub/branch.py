@@ -12,7 +12,7 @@ from typing import Protocol
 
 import trio
 
-from ringway.content import Selector
+from ringway.content import Change
 from ringway.directory import LeaseKey
 from ringway.pubsub.backlog import Backlog
 from ringway.pubsub.log import Record, Run
@@ -24,8 +24,6 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Stream
 from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
-
-Changes = tuple[Iterable[Selector], Iterable[Selector]]  # what entered a cover, and what left it
 
 
 class BranchOwner(Protocol):
@@ -70,7 +68,7 @@ class Branch(Outlet):
         """What was sent too: a member that comes back must not find its events forgotten."""
         return self.backlog
 
-    def add(self, member: Member) -> Changes:
+    def add(self, member: Member) -> Change:
         self.roster[member.key] = member
         self.per_peer[member.subscriber.id] += 1
         if member.host:
@@ -79,7 +77,7 @@ class Branch(Outlet):
             self._order(self._join(member))
         return self.cover.add(member.selector)
 
-    def remove(self, member: Member) -> Changes:
+    def remove(self, member: Member) -> Change:
         del self.roster[member.key]
         self.shrunk = True
         self.per_peer[peer := member.subscriber.id] -= 1

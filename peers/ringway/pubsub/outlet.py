@@ -9,13 +9,13 @@ from typing import TypeVar, TypeVarTuple
 
 import trio
 
-from ringway.content import Cover
+from ringway.content import Cover, Uncovered
 from ringway.directory import Rents
 from ringway.pubsub import tariff
 from ringway.pubsub.backlog import Backlog
 from ringway.pubsub.log import Record, Run
 from ringway.pubsub.member import Member
-from ringway.pubsub.placement import Trees, Uncovered
+from ringway.pubsub.placement import Trees
 from ringway.pubsub.protocol import RECEIPT_PERIOD, Origin
 from ringway_overlay import packing
 from ringway_overlay.access import GrantId

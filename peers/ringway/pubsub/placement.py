@@ -6,36 +6,13 @@ goes to one whose filters cover its own, or else to the one that it widens least
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ringway.content import Selector
 from ringway_overlay.errors import BadInput
 
 _IMBALANCE = 1.5  # times the mean size of a group, past which covering gives way to depth
-
-
-class Uncovered:
-    """Stands in for a `Cover`, to measure what covering is worth: it keeps every filter."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[Selector] = Counter()
-
-    def __iter__(self) -> Iterator[Selector]:
-        return iter(self._counts)
-
-    def add(self, selector: Selector) -> tuple[list[Selector], list[Selector]]:
-        self._counts[selector] += 1
-        return [selector] * (self._counts[selector] == 1), []
-
-    def remove(self, selector: Selector) -> tuple[list[Selector], list[Selector]]:
-        self._counts -= Counter([selector])
-        return [], [selector] * (selector not in self._counts)
-
-    def widening(self, selector: Selector) -> float:
-        return 1.0
 
 
 @dataclass(frozen=True)

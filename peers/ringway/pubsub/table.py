@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from ringway.content import Index
+from ringway.content import Change, Index
 from ringway.directory import LeaseKey
-from ringway.pubsub.branch import Branch, Changes
+from ringway.pubsub.branch import Branch
 from ringway.pubsub.feed import Feed
 from ringway.pubsub.log import Run
 from ringway.pubsub.member import Member
@@ -82,11 +82,10 @@ class Table:
         del self.branches[branch]
         for key in branch.roster:
             del self._branch_of[key]
-        self._apply(branch, ((), branch.cover))
+        self._apply(branch, Change(left=tuple(branch.cover)))
 
-    def _apply(self, branch: Branch, changes: Changes) -> None:
-        entered, left = changes
-        for selector in entered:
+    def _apply(self, branch: Branch, change: Change) -> None:
+        for selector in change.entered:
             self._index.add(selector, branch)
-        for selector in left:
+        for selector in change.left:
             self._index.remove(selector, branch)
