@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from ringway.content import Effort, Pattern, Selector, total
+from ringway.content import Effort, Pattern, Selector
 from ringway.content.evaluation import Attributes
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Denied, TooLarge
@@ -31,7 +31,7 @@ class Permission:
         self._kind = kind
         self._grants = grants
         scopes = [scope for grant in grants[len(grants) - by_clients :] for scope in grant]
-        self._delegated = total([Effort(len(scopes)), *(scope.effort for scope in scopes)])
+        self._delegated = Effort.total([Effort(len(scopes)), *(scope.effort for scope in scopes)])
 
     @staticmethod
     def of(chain: Chain, kind: str) -> "Permission":

@@ -9,7 +9,7 @@ Nothing here does input or output, and all text may come from a stranger.
 """
 
 from .cover import Change, Cover, Uncovered
-from .effort import Effort, total
+from .effort import Effort
 from .errors import BadFilter, BadSubject
 from .filters import Filter
 from .index import Index
@@ -30,5 +30,4 @@ __all__ = [
     "Uncovered",
     "check_name",
     "check_subject",
-    "total",
 ]

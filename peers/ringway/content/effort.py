@@ -1,7 +1,7 @@
 """What it can cost to test one event against a filter, for those who run a stranger's filters."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, assert_never
+from typing import NamedTuple, Self, assert_never
 
 from .like import LikePattern
 from .syntax import (
@@ -30,9 +30,9 @@ class Effort(NamedTuple):
         """At most, for an event with so many bytes of attributes."""
         return self.steps * STEP_COST + self.scans * text * SCAN_COST
 
-
-def total(efforts: Iterable[Effort]) -> Effort:
-    return Effort(*map(sum, zip(*efforts, strict=True)))
+    @classmethod
+    def total(cls, efforts: Iterable[Self]) -> Self:
+        return cls(*map(sum, zip(*efforts, strict=True)))
 
 
 def effort_of(tree: Expression) -> Effort:
@@ -50,19 +50,21 @@ def effort_of(tree: Expression) -> Effort:
         case In(operand, options):  # constants are hashed
             return _step(operand, *(each for each in options if not isinstance(each, Literal)))
         case Like(operand, pattern):
-            return total([_step(operand), _searching(pattern)])
+            return Effort.total([_step(operand), _searching(pattern)])
         case IsNull(operand) | Not(operand):
             return _step(operand)
         case And(operands) | Or(operands):
             return _step(*operands)
         case Arithmetic(first, steps):
-            return total([_step(first, *(operand for _, operand in steps)), Effort(len(steps))])
+            return Effort.total(
+                [_step(first, *(operand for _, operand in steps)), Effort(len(steps))]
+            )
         case _:
             assert_never(tree)
 
 
 def _step(*operands: Expression) -> Effort:
-    return total([Effort(1), *map(effort_of, operands)])
+    return Effort.total([Effort(1), *map(effort_of, operands)])
 
 
 def _searching(pattern: LikePattern) -> Effort:

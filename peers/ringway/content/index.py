@@ -24,7 +24,7 @@ class _Entry(Generic[T]):
     __slots__ = ("condition", "fits_subject", "steps", "values")
 
     def __init__(self, selector: Selector) -> None:
-        self.fits_subject = selector.pattern.test
+        self.fits_subject = selector.pattern.matches
         self.condition = selector.filter.condition if selector.filter else None
         self.steps = 1 + selector.effort.steps
         self.values: dict[T, int] = {}

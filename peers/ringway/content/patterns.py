@@ -17,7 +17,8 @@ class Pattern:
 
     text: str
     tokens: tuple[str, ...] = field(compare=False, repr=False)
-    test: Callable[[str], bool] = field(compare=False, repr=False)
+    # Whether a subject, which must have passed `check_subject`, is in this set.
+    matches: Callable[[str], bool] = field(compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -39,10 +40,6 @@ class Pattern:
         """The text that all its subjects start with."""
         literal = list(takewhile(lambda token: token not in (ONE, REST), self.tokens))
         return self.text if len(literal) == len(self.tokens) else ".".join([*literal, ""])
-
-    def matches(self, subject: str) -> bool:
-        """Whether `subject`, which must have passed `check_subject`, is in this set."""
-        return self.test(subject)
 
     def covers(self, other: "Pattern") -> bool:
         """Whether every subject that matches `other` matches this."""

@@ -56,7 +56,7 @@ class Selector:
         return self.effective_filter.effort
 
     def matches(self, subject: str, attributes: Attributes) -> bool:
-        return self.pattern.test(subject) and (
+        return self.pattern.matches(subject) and (
             self.filter is None or self.filter.condition(attributes) is True
         )
 
@@ -84,8 +84,8 @@ class Selector:
         if not self.pattern.overlaps(other.pattern):
             return False
         ours, theirs = self.effective_filter, other.effective_filter
-        slow = ours.size * len(theirs.regions) > _QUICK < theirs.size * len(ours.regions)
-        return slow or ours.may_overlap(theirs)
+        comparisons = min(ours.size * len(theirs.regions), theirs.size * len(ours.regions))
+        return comparisons > _QUICK or ours.may_overlap(theirs)
 
     def __str__(self) -> str:
         return str(self.pattern) if self.filter is None else f"{self.pattern} where {self.filter}"

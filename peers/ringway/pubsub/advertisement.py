@@ -100,7 +100,7 @@ class Automatic:
         self, subject: str, attributes: Attributes | None
     ) -> tuple[Offering, dict[str, Any]]:
         checked, offering = self._publisher.check(subject, attributes), self._latest
-        if not offering or offering.refusal or not offering.selector.pattern.test(subject):
+        if not offering or offering.refusal or not offering.selector.pattern.matches(subject):
             offering = self._latest = self._covering(subject)
         return offering, checked
 
