@@ -1,6 +1,7 @@
 """The two shapes of a bound: an amount that is held, and a rate. Pure."""
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterator
 
 
 class Quota:
@@ -26,6 +27,16 @@ class Quota:
             self._held[holder] = held
         else:
             self._held.pop(holder, None)
+
+    @contextlib.contextmanager
+    def counting(self, holder: Hashable | None) -> Iterator[None]:
+        """One more for the length of the block. None stands for a host, which is not counted."""
+        amount = 0 if holder is None else 1
+        self.add(holder, amount)
+        try:
+            yield
+        finally:
+            self.add(holder, -amount)
 
 
 class Allowance:

@@ -119,7 +119,7 @@ class Branch(Outlet):
         self.interrupt()
         complete_through = self.complete_through
         for member in self.members:
-            member.after = max(member.after, complete_through)
+            member.advance(complete_through)
         if also_owed:
             self.backlog = self.backlog.merged(also_owed)
             self.last_queued = self.backlog.queued[-1].seq

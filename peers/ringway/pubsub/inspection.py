@@ -59,5 +59,5 @@ def _edge(outlet: Outlet) -> Edge:
 
 
 def _excerpt(selector: Selector) -> str:
-    text = selector.pattern.text + (f" where {selector.where}" if selector.where else "")
+    text = str(selector)
     return text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 1] + "…"

@@ -53,6 +53,10 @@ class Member:
     def key(self) -> LeaseKey:
         return self.subscriber.id, self.number
 
+    def advance(self, seq: int) -> None:
+        """It lacks nothing up to this seq, so its next outlet can start there."""
+        self.after = max(self.after, seq)
+
     def is_served_early_enough(self, accept: Accept, offered: float) -> bool:
         """The subscriber read its clock after we read ours, so this errs on the early side."""
         return (math.inf if accept.age is None else offered - accept.age) > self.last_unsent

@@ -153,11 +153,8 @@ class Offerings:
             host = subscriber.contact if subscriber.is_host else request.patron
             self._audience.name_host(key, host and host.plain())
             self._audience.balance()
-        self._attaching.add(tenant, bool(tenant))
-        try:
+        with self._attaching.counting(tenant):
             await self._audience.wait_until_attached(key)
-        finally:
-            self._attaching.add(tenant, -bool(tenant))
         self._audience.balance()  # if the directory was first to name it, it was kept apart
 
     def _admit(

@@ -53,11 +53,10 @@ class Relaying:
         toll = Toll(self._sender, tenant, self._pending) if tenant else None
         relay = Relay(Node(self._sender, origin, tenant), origin, stream, toll)
         self._relays[relay], self._upstreams[origin.id] = None, stream
-        self._for_clients.add(tenant, bool(tenant))
         try:
-            await relay.run()
+            with self._for_clients.counting(tenant):
+                await relay.run()
         finally:
-            self._for_clients.add(tenant, -bool(tenant))
             del self._relays[relay]
             if self._upstreams.get(origin.id) is stream:
                 del self._upstreams[origin.id]

@@ -74,7 +74,7 @@ class Tree:
 
     def detach(self, feed: Feed) -> None:
         feed.interrupt()
-        feed.member.after = max(feed.member.after, feed.complete_through)
+        feed.member.advance(feed.complete_through)
         self.table.remove_feed(feed)
 
     def balance(self) -> None:
@@ -97,7 +97,7 @@ class Tree:
         branch.interrupt()
         self.table.remove_branch(branch)
         for member in branch.members:
-            member.after = max(member.after, branch.complete_through)
+            member.advance(branch.complete_through)
         self._node.changed.notify()
         return self.take_back(list(branch.members), branch.backlog)
 
@@ -132,7 +132,7 @@ class Tree:
         releases = {roster[each.key]: each for each in report.released if each.key in roster}
         if releases:
             for member, release in releases.items():
-                member.after = max(member.after, release.after, branch.complete_through)
+                member.advance(max(release.after, branch.complete_through))
             self.table.remove_from(branch, releases)
             self._owner.on_released(list(releases.items()), branch.backlog)
             branch.held_others = 0.0
@@ -190,7 +190,7 @@ class Tree:
                 m for m in branch.members if not m.host and m.subscriber.id not in branch.sponsors
             ]
             for member in (spare := spare[-excess:]):
-                member.after = max(member.after, branch.complete_through)
+                member.advance(branch.complete_through)
                 branch.dismiss(member)
             table.remove_from(branch, spare)
             self.take_back(spare, branch.backlog)
