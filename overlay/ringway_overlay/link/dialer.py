@@ -60,6 +60,16 @@ class _Dial:
     outcome: Link | Error | None = None
     done: Signal = field(default_factory=Signal)
 
+    def failure(self, now: float) -> Error:
+        """What its callers are told once its time is up."""
+        direct = [describe(way) for way in self.cookies if not isinstance(way, Detour)]
+        tried = ", ".join(direct) or str(self.target)
+        if now < self.put_off + _LATELY:
+            return Busy(f"the peer at {tried} is busy with other handshakes")
+        if self.setback and not direct:
+            return self.setback
+        return Unreachable(f"no answer from {tried}")
+
 
 class Dialer:
     """Callers who want the same peer share one handshake, which ends when none is waiting."""
@@ -137,13 +147,13 @@ class Dialer:
         if not dial:
             return
         # A machine with several addresses may answer from another than the one that we dialled.
-        for address in [source] if source in dial.cookies else dial.cookies:
-            if dial.cookies[address] == cookie:
+        for way in [source] if source in dial.cookies else dial.cookies:
+            if dial.cookies[way] == cookie:
                 dial.put_off = trio.current_time()
             elif dial.answers < _MAX_ANSWERS:
                 dial.answers += 1
-                dial.cookies[address] = cookie
-                self._hello(dial, address)
+                dial.cookies[way] = cookie
+                self._hello(dial, way)
 
     def on_welcome(self, datagram: bytes, source: Way) -> None:
         dial = self._by_link_id.get(datagram[1:BODY])
@@ -183,20 +193,10 @@ class Dialer:
             return
         now = trio.current_time()
         if now >= dial.began + SILENCE_LIMIT:
-            direct = [describe(way) for way in dial.cookies if not isinstance(way, Detour)]
-            tried = ", ".join(direct) or str(dial.target)
-            if now < dial.put_off + _LATELY:
-                self._finish(dial, Busy(f"the peer at {tried} is busy with other handshakes"))
-            else:
-                self._finish(
-                    dial,
-                    dial.setback
-                    if dial.setback and not direct
-                    else Unreachable(f"no answer from {tried}"),
-                )
+            self._finish(dial, dial.failure(now))
             return
-        for address in dial.cookies:
-            self._hello(dial, address)
+        for way in dial.cookies:
+            self._hello(dial, way)
         self._owner.world.timers.call_at(now + self.round_trip.timeout(dial.tries), self._try, dial)
         dial.tries += 1
         for on_overdue in list(dial.waiters.values()):

@@ -11,7 +11,7 @@ from ringway_overlay.link.contact import MAX_ADDRESSES
 from ringway_overlay.link.forwarding import Forwarding
 from ringway_overlay.link.greeting import Greeter
 from ringway_overlay.link.link import Link, Owner
-from ringway_overlay.link.roaming import Roaming, send, trials_of
+from ringway_overlay.link.roaming import Roaming, send_probe, trials_of
 from ringway_overlay.link.trials import Invitation
 from ringway_overlay.link.ways import Detour, Way, readable
 from ringway_overlay.world import format_address
@@ -67,7 +67,7 @@ class Punching:
         own = map(format_address, self._owner.port.addresses([hop] if hop else []))
         addresses = tuple(dict.fromkeys([*self._greeter.outside.addresses, *own]))[:MAX_ADDRESSES]
         padding = bytes(PADDING_PER_ADDRESS * len(addresses))
-        send(link, Invitation(addresses, is_answer, padding), link.address)
+        send_probe(link, Invitation(addresses, is_answer, padding), link.address)
 
 
 def _stays_on_this_machine(way: Way) -> bool:

@@ -58,13 +58,13 @@ class Roaming:
             self._nursery.start_soon(self._try_through, link, unlinked[0])
 
     def on_challenge(self, link: Link, challenge: Challenge, source: Way) -> None:
-        send(link, Echo(challenge.nonce), source)
+        send_probe(link, Echo(challenge.nonce), source)
         if source == link.address:
             link.address = source  # equal, but it may be `Pinned` to another of our addresses
             if link.remote.is_host and challenge.to:
                 self._greeter.outside.note(challenge.to)
         else:
-            send(link, Echo(challenge.nonce), link.address)  # this may be a racing copy
+            send_probe(link, Echo(challenge.nonce), link.address)  # this may be a racing copy
 
     def on_echo(self, link: Link, echo: Echo) -> None:
         trials, now = trials_of(link), trio.current_time()
@@ -89,7 +89,7 @@ class Roaming:
         nonce = self._owner.world.secret(NONCE_SIZE)
         trials_of(link).note_challenge(nonce, way, trio.current_time())
         to = "" if isinstance(way, Detour) or not self._greeter.addresses else format_address(way)
-        send(link, Challenge(nonce, to), way)
+        send_probe(link, Challenge(nonce, to), way)
 
     def _contest(self, link: Link, contender: Proof, chances: int) -> None:
         if link.error or trials_of(link).contender is not contender:
@@ -136,5 +136,5 @@ def trials_of(link: Link) -> Trials:
     return link.trials
 
 
-def send(link: Link, probe: Probe, way: Way) -> None:
+def send_probe(link: Link, probe: Probe, way: Way) -> None:
     link.send_sealed(Kind.PATH, codec.encode(probe), way)
