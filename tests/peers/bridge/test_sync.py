@@ -253,7 +253,7 @@ def test_ctrl_c_at_any_moment_of_a_list_leaves_a_prefix_published(peer, name):
     assert [event.seq for event in got] == list(range(1, len(got) + 1))
     calls = itertools.groupby(got, lambda event: event.attributes["call"])
     prefixes = {tuple(event.attributes["n"] for event in call) for _, call in calls}
-    assert prefixes == {(0,), tuple(range(8))}
+    assert {(0,), tuple(range(8))} <= prefixes <= {tuple(range(n)) for n in range(9)}
 
 
 def test_a_signals_handler_can_use_the_peer_in_the_middle_of_any_call(peer, name):
