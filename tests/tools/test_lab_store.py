@@ -9,6 +9,7 @@ import trio
 from click.testing import CliRunner
 
 from ringway import BadInput
+from ringway.store.hosting import AGEING
 from ringway.store.shard import rows
 from ringway.testing import History
 from ringway_tools.cli.root import ringway
@@ -87,6 +88,15 @@ async def test_replicas_are_compared_by_their_rows(swarm, damage, complaint):
     machines[0].disk.memory.connection.executescript(damage)
     (difference,) = differences(machines, [])
     assert complaint in difference
+
+
+@pytest.mark.parametrize(("ttl", "are_equal"), [(3600, True), (AGEING, False)])
+@on_swarm(3)
+async def test_only_a_value_that_expires_may_be_reaped_early(swarm, ttl, are_equal):
+    await swarm.peers[0].bucket("b").put("k", b"v", ttl=ttl)
+    await trio.sleep(1)
+    rows.reap(connection_of(swarm.peers[0]), math.inf, 10)
+    assert (not list(differences([*map(swarm.site, swarm.peers)], []))) == are_equal
 
 
 @on_swarm(3)

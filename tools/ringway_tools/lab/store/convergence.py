@@ -28,11 +28,15 @@ def copies_on(machines: Sequence[Machine]) -> dict[ShardId, list[Copy]]:
 
 
 def _are_equal(copies: list[Copy]) -> bool:
-    """Row for row, but for death certificates that one has reaped before another."""
+    """Row for row, but for death certificates that one has reaped before another.
+
+    A host whose clock is ahead may also have done so with values that expire.
+    """
     reaped: Vector = functools.reduce(joined, (copy.reaped for copy in copies))
+    expiring = {dot for copy in copies for dot, row in copy.rows.items() if row.expires}
 
     def essence(copy: Copy) -> object:
-        rows = copy.rows.items()
+        rows = [(dot, row) for dot, row in copy.rows.items() if dot not in expiring]
         kept = {d: row for d, row in rows if row.value is not None or d[1] > reaped.get(d[0], 0)}
         return kept, copy.vector
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ringway import Peer
 from ringway.peer import store_of
+from ringway.store.hosting import AGEING
 from ringway.store.names import shard_of
 from ringway.store.protocol import Settings
 from ringway.store.shard import WHOLE, Dot, ShardId, Vector
@@ -21,6 +22,7 @@ _OF_SHARD = "JOIN shards ON shard = id WHERE bucket = ? AND number = ?"
 class Row(NamedTuple):
     key: str
     value: bytes | None  # None in a death certificate
+    expires: bool  # a value does, unless its ttl is only there to tell its age
 
 
 class Copy(NamedTuple):
@@ -54,10 +56,11 @@ def shards_on(machine: Machine) -> list[ShardId]:
 
 def copy_on(machine: Machine, shard: ShardId) -> Copy:
     """Empty, if it has none."""
-    rows = _select(machine, f"writer, counter, key, value FROM versions {_OF_SHARD}", *shard)
+    columns = f"writer, counter, key, value, value NOT NULL AND ifnull(dies < {AGEING}, 0)"
+    rows = _select(machine, f"{columns} FROM versions {_OF_SHARD}", *shard)
     writers = _select(machine, f"writer, counter, reaped FROM writers {_OF_SHARD}", *shard)
     return Copy(
-        {(writer, counter): Row(key, value) for writer, counter, key, value in rows},
+        {(writer, counter): Row(*row) for writer, counter, *row in rows},
         {writer: counter for writer, counter, _ in writers},
         {writer: reaped for writer, _, reaped in writers if reaped},
     )
