@@ -84,10 +84,10 @@ class Faults:
 
     async def _wipe(self, aimed: list[Peer]) -> None:
         """It falls silent first, so that its last writes are on no other disk."""
-        hosts = self._victims(1, aimed)
-        with self._blocking(hosts, self._cast.everyone):
+        (host,) = self._victims(1, aimed)
+        with self._blocking([host], self._cast.everyone):
             await trio.sleep(self._random.uniform(*_FAILING_LASTS))
-        await self.take_down([*filter(self._cast.is_up, hosts)], _RESTART_LASTS, wipe=True)
+        await self.take_down([await self._cast.living(host)], _RESTART_LASTS, wipe=True)
 
     async def _skew(self, aimed: list[Peer]) -> None:
         """For good. The store reads the wall clock only as it starts, so one host restarts."""
@@ -154,7 +154,7 @@ class Faults:
     def _victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
         """Hosts, but never the last that is up."""
         hosts = self._cast.hosts
-        count = max(0, min(self._random.randint(1, most or 1), len(hosts) - 1))
+        count = min(self._random.randint(1, most), len(hosts) - 1)
         ranked = [*(peer for peer in aimed if peer in hosts), *self._random.sample(hosts, count)]
         return [*dict.fromkeys(ranked)][:count]
 

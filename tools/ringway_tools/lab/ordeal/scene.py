@@ -59,7 +59,7 @@ class Scene:
         self.cast = cast
         self.agenda = agenda
         self.background = background
-        self.excuses = Excuses(bench.swarm, aftermaths)
+        self.excuses = Excuses(bench.swarm, cast, aftermaths)
         self.faults = Faults(bench, cast, self.excuses)
         self.referee = Referee()
         self._is_simulated = bench.world is not None
@@ -73,7 +73,9 @@ class Scene:
         async def strike() -> None:
             kind = random.choice(kinds)
             await self.agenda.reach(random.uniform(*_STRIKING))
-            await self.faults.strike(kind, await aim(kind) if aim else [])
+            aimed = await aim(kind) if aim else []
+            await until(lambda: len(self.cast.hosts) > 1)  # or it would strike nobody
+            await self.faults.strike(kind, aimed)
 
         await at_once(part.start for part in parts)
         await at_once([*(part.play for part in parts), *[strike] * strikes])
