@@ -52,7 +52,7 @@ _warmup_option = click.option(
     context_settings={"show_default": True},
 )
 def lab() -> None:
-    """Measure the overlays, pub/sub and the store, in simulation or on loopback UDP.
+    """Measure and check the overlays and services, in simulation or on loopback UDP.
 
     Lists make a sweep, which uses all cores. Several seeds give 95% confidence intervals.
     """
