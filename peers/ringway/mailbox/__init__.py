@@ -9,7 +9,7 @@ mailbox its events in parcels. The shard's steward stores those, and lends their
     answering    hosting/
 """
 
-from ringway.mailbox.definition import Limits, NoSuchMailbox
+from ringway.mailbox.definition import NoSuchMailbox
 from ringway.mailbox.dispatch import Dispatch
 from ringway.mailbox.hosting import PostOffice
 from ringway.mailbox.letter import Letter
@@ -19,7 +19,6 @@ from ringway.mailbox.mailboxes import Mailboxes
 __all__ = [
     "Dispatch",
     "Letter",
-    "Limits",
     "Mailbox",
     "MailboxStatus",
     "Mailboxes",

@@ -1,19 +1,15 @@
 """The requests that a host answers about mailboxes: each is admitted, and taken to its place."""
 
 import contextlib
-import functools
-from collections.abc import Hashable
-from typing import NoReturn
 
 import trio
 
 from ringway.content import check_name
 from ringway.mailbox import protocol
-from ringway.mailbox.definition import Ref, shard_for
-from ringway.mailbox.hosting import ledger
+from ringway.mailbox.definition import Ref
 from ringway.mailbox.hosting.intake import Consignment
 from ringway.mailbox.hosting.loans import ReaderKey
-from ringway.mailbox.hosting.postbox import Postbox
+from ringway.mailbox.hosting.postboxes import Postboxes
 from ringway.mailbox.hosting.registry import Entry, Registry
 from ringway.mailbox.protocol import (
     HOLD,
@@ -39,17 +35,14 @@ from ringway.placement import Elsewhere
 from ringway.pubsub import PUB, SUB, tariff
 from ringway.pubsub.protocol import Origin
 from ringway.pubsub.vetting import vet
-from ringway.store.desk import Behind, Redirect
-from ringway.store.hosting import Seat, Service
+from ringway.store.desk import Redirect
+from ringway.store.hosting import Service
 from ringway.store.hosting.stewardship import COST_OF_A_WRITE
-from ringway.store.shard import Vector
 from ringway_overlay.access import Trust
-from ringway_overlay.errors import Denied, Error, Malformed, Unavailable
+from ringway_overlay.errors import Denied, Error, Malformed
 from ringway_overlay.link import Contact, Remote
 from ringway_overlay.world import open_nursery
 
-_ROUND = 5.0
-_PURGED_AT_ONCE = 1024
 _FEW_READERS = 16  # among more, nobody counts on their order
 _ANSWER_WITHIN = 3.0
 
@@ -60,12 +53,10 @@ _COST_PER_EVENT = 2e-6
 
 class PostOffice:
     def __init__(self, service: Service, trust: Trust) -> None:
-        self._service = service
         self._site = service.site
         self._budgets = service.site.calls.budgets
         self._registry = Registry(service, trust)
-        self._postboxes: dict[str, Postbox] = {}
-        self._purged: dict[str, Hashable] = {}
+        self._postboxes = Postboxes(service, self._registry)
         service.serve(protocol.DEFINE, self._on_define)
         service.serve(protocol.REMOVE, self._on_remove)
         service.serve(protocol.NAMES, self._on_names)
@@ -75,7 +66,7 @@ class PostOffice:
         service.serve(protocol.OPEN, self._on_open)
         service.serve(protocol.FETCH, self._on_fetch)
         service.serve(protocol.SETTLE, self._on_settle)
-        service.site.start(self._keep_tidy)
+        service.site.start(self._postboxes.keep_tidy)
 
     async def _on_define(self, caller: Remote, request: Define) -> Done:
         self._admit(
@@ -114,7 +105,7 @@ class PostOffice:
         deadline, events = trio.current_time() + HOLD, None
         while entry := await self._entry(request.mailbox):
             events = events or self._check(caller, entry, request.items)
-            postbox, seat = await self._seated(entry, request.after)
+            postbox, seat = await self._postboxes.seated(entry, request.after)
             reply = await postbox.deposit(
                 seat, Consignment(Origin.of(caller), events, request.previous)
             )
@@ -128,7 +119,7 @@ class PostOffice:
     async def _on_status(self, caller: Remote, name: str) -> Status | Gone:
         if not (entry := await self._named(caller, name)):
             return Gone()
-        postbox, seat = await self._seated(entry)
+        postbox, seat = await self._postboxes.seated(entry)
         await seat.confirm()
         oldest, expired = await postbox.inspect(seat)
         totals, lent = (
@@ -160,7 +151,7 @@ class PostOffice:
         if not (entry := await self._named(caller, name)):
             return Gone()
         self._require_entitled(caller, entry)
-        postbox, _ = await self._seated(entry)
+        postbox, _ = await self._postboxes.seated(entry)
         if len(borrowers := postbox.loans.borrowers) <= _FEW_READERS:
             async with open_nursery() as nursery:
                 for reader, borrower in borrowers.items():
@@ -172,7 +163,7 @@ class PostOffice:
         deadline = trio.current_time() + HOLD
         while entry := await self._entry(request.turn.mailbox):
             self._require_entitled(caller, entry)
-            postbox, seat = await self._seated(entry)
+            postbox, seat = await self._postboxes.seated(entry)
             fetched = await postbox.fetch(seat, caller.contact, request)
             if count := sum(len(parcel.events) for parcel in fetched.parcels):
                 self._budgets.spend(caller.chain.tenant, count * _COST_PER_EVENT)
@@ -187,7 +178,7 @@ class PostOffice:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
         if not (entry := await self._entry(request.turn.mailbox)):
             return Gone()
-        postbox, seat = await self._seated(entry)
+        postbox, seat = await self._postboxes.seated(entry)
         await postbox.settle(seat, caller.contact, request)
         return Done()
 
@@ -229,46 +220,3 @@ class PostOffice:
                 is_live = entry.definition.ref == mailbox and not entry.definition.removed
                 return entry if is_live else None
         raise Redirect(Elsewhere(f"no host in reach has heard of the mailbox {mailbox.name}"))
-
-    async def _seated(self, entry: Entry, after: Vector | None = None) -> tuple[Postbox, Seat]:
-        try:
-            seat = await self._service.stewardship.seat(shard_for(entry.definition.ref.name), after)
-        except Behind:
-            raise Redirect(Elsewhere("no host in reach has the events before these")) from None
-        return self._postbox(entry), seat
-
-    def _postbox(self, entry: Entry) -> Postbox:
-        mailbox, limits = entry.definition.ref, entry.definition.limits
-        postbox = self._postboxes.get(mailbox.name)
-        if not postbox or postbox.mailbox != mailbox:
-            postbox = Postbox(mailbox, limits, self._site.router.random)
-            self._postboxes[mailbox.name] = postbox
-        postbox.limits = limits
-        return postbox
-
-    async def _keep_tidy(self) -> NoReturn:
-        """Events expire, and those of a removed mailbox go, though nobody asks for anything."""
-        await self._registry.in_use.wait()
-        while True:
-            await trio.sleep(_ROUND)
-            for name, entry in list(self._registry.entries.items()):
-                seat = self._service.stewardship.held(shard_for(name))
-                if entry.definition.removed or not self._site.shelf.get(shard_for(name)):
-                    self._postboxes.pop(name, None)
-                with contextlib.suppress(Unavailable):
-                    if seat and entry is self._registry.entries.get(name):
-                        await self._purge(entry, seat)
-                    if seat and entry is self._registry.live(name):
-                        await self._postbox(entry).tidy(seat)
-
-    async def _purge(self, entry: Entry, seat: Seat) -> None:
-        mailbox, removed = entry.definition.ref, entry.definition.removed
-        if self._purged.get(mailbox.name) != (state := (mailbox, removed, seat.term)):
-            remains = functools.partial(
-                ledger.remains, latest=mailbox, removed=removed, most=_PURGED_AT_ONCE
-            )
-            start = ""
-            while changes := await seat.replica.run(functools.partial(remains, start=start)):
-                await seat.write(changes)
-                start = changes[-1].key
-            self._purged[mailbox.name] = state
