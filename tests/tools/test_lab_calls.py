@@ -1,12 +1,15 @@
 import pytest
+import trio
 from msgspec.structs import replace
 
 from ringway import NoServer
 from ringway.calls import desk
 from ringway.calls.call import Call
 from ringway.calls.protocol import Ready
+from ringway.testing import Executions
 from ringway_tools.lab.calls import Calling
 from ringway_tools.lab.setup import Setup, run
+from tests.peers.pubsub.scenarios import on_swarm
 
 
 def trial(overlay="kademlia", loss=0.0):
@@ -34,3 +37,13 @@ def test_calls_keep_their_promises_under_loss_and_crashes():
 def test_a_planted_bug_is_caught(monkeypatch, fault, where, name, bug):
     monkeypatch.setattr(where, name, bug)
     assert trial()[fault]
+
+
+@pytest.mark.parametrize(("cut_off", "faults"), [(0, []), (1, []), (2, ["failed"])])
+@on_swarm(3)
+async def test_only_an_outage_of_its_caller_or_its_servers_excuses_a_call(swarm, cut_off, faults):
+    executions, (caller, server, _) = Executions(), swarm.peers
+    async with executions.serve(server, "slow", lambda: trio.sleep(2), idempotent=True):
+        with executions.outage([swarm.peers[cut_off]]):
+            await executions.call(caller, "slow", timeout=1)
+    assert [kind for kind, _ in executions.faults()] == faults

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from ringway import BadInput, Peer, Unavailable
+from ringway_tools.lab import referee
 from ringway_tools.lab.faults.mixed import Mixed
-from ringway_tools.lab.ordeal import referee
 from ringway_tools.lab.setup import Setup, run
 from ringway_tools.lab.store import audit
 from tests.tools import planted

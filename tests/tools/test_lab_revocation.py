@@ -13,5 +13,5 @@ def test_a_revocation_that_is_ignored_is_caught(monkeypatch):
     monkeypatch.setattr(Trust, "revoke", lambda *_: None)
     monkeypatch.setattr("ringway_tools.lab.revocation._PATIENCE", 2)
     row = run(Setup("sim", "chord", {}, 3, 1), Revoking(delegates=0, fail=0, loss=0))
-    assert "a subscription went on" in row["faults"]
+    assert row["by_kind"]["went_on"] == 1
     assert row["violations"] == 8

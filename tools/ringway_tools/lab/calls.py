@@ -11,7 +11,7 @@ from ringway import OutcomeUnknown, Peer, Unavailable
 from ringway.testing import Executions
 from ringway.testing.executions import FAULTS
 from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.ordeal.referee import VIOLATIONS, Referee
+from ringway_tools.lab.referee import VIOLATIONS, Referee
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 

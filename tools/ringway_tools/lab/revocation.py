@@ -9,6 +9,7 @@ from ringway.peer import trust_of
 from ringway.testing import Swarm
 from ringway_overlay.access import Ticket
 from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.lab.referee import Referee
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 
@@ -75,15 +76,16 @@ class Revoking(Experiment):
                     await trio.sleep(_LOOK)
                     known = trio.current_time() if unaware else known
                     unaware = [peer for peer in unaware if grant not in trust_of(peer).revoked]
-        faults = ["a subscription went on"] * (len(readers) - len(denials))
-        faults += [f"{peer!r} never heard of it" for peer in unaware]
-        faults += await _outlasts_restarts(swarm, clients + readers, [ticket, *delegated[:1]])
+        referee = Referee()
+        referee.note_all([("went_on", "a subscription")] * (len(readers) - len(denials)))
+        referee.note_all(("unheard", f"{peer!r} never heard of it") for peer in unaware)
+        admissions = await _outlasts_restarts(swarm, clients + readers, [ticket, *delegated[:1]])
+        referee.note_all(("admitted", each) for each in admissions)
         return {
             "denied_s": round(max(denials, default=began + _PATIENCE) - began, 2),
             "known_s": round(known - began, 2),
             "last_event_s": round(max(arrivals) - began, 2),
-            "violations": len(faults),
-            "faults": faults[:5],
+            **referee.conclude(),
         }
 
 

@@ -9,13 +9,13 @@ import trio
 
 from ringway.content import Selector
 from ringway.pubsub import Missed
-from ringway.testing.deliveries.history import (
+from ringway.testing.deliveries.record import (
     SERIAL_SIZE,
-    History,
     Outlet,
     Party,
     Publication,
     Reading,
+    Record,
 )
 from ringway.testing.deliveries.verdict import Verdict, judge
 from ringway.testing.moments import Outage, during, now
@@ -31,7 +31,7 @@ class Deliveries:
     def __init__(self) -> None:
         self.published = 0
         self.errors: Counter[tuple[str, str]] = Counter()  # by call and message
-        self._history = History()
+        self._record = Record()
         self._unflushed: dict[Party, list[Publication]] = defaultdict(list)
 
     async def publish(
@@ -44,9 +44,9 @@ class Deliveries:
         through: Outlet | None = None,
     ) -> None:
         """Publish an event with so many bytes of data, perhaps through an advertisement."""
-        serial = len(self._history.publications).to_bytes(SERIAL_SIZE)
+        serial = len(self._record.publications).to_bytes(SERIAL_SIZE)
         event = Publication(peer, subject, dict(attributes), serial.ljust(size), now())
-        self._history.publications[serial] = event
+        self._record.publications[serial] = event
         with self.attempt(peer, "publish"):
             await (through or peer).publish(subject, attributes, event.data)
             event.returned = now()
@@ -74,7 +74,7 @@ class Deliveries:
     ) -> None:
         """Subscribe, and read until cancelled. It has started once `subscribe` is entered."""
         reading = Reading(peer, Selector.parse(pattern, where), now())
-        self._history.readings.append(reading)
+        self._record.readings.append(reading)
         async with contextlib.AsyncExitStack() as stack:
             events = None
             with self.attempt(peer, "subscribe"):
@@ -95,17 +95,17 @@ class Deliveries:
         try:
             yield
         except Error as error:
-            if peer not in self._history.crashes:
+            if peer not in self._record.crashes:
                 self.errors[call, str(error)] += 1
 
     def crashing(self, *peers: Party) -> None:
         """Call this just before `swarm.kill`."""
-        self._history.crashes |= dict.fromkeys(peers, trio.current_time())
+        self._record.crashes |= dict.fromkeys(peers, trio.current_time())
 
     def outage(self, cut_off: Iterable[Party]) -> contextlib.AbstractContextManager[None]:
         """Around a time in which these may be out of touch with the others, or be paused."""
-        return during(Outage(frozenset(peer.id for peer in cut_off)), self._history.outages)
+        return during(Outage(frozenset(peer.id for peer in cut_off)), self._record.outages)
 
     def verdict(self) -> Verdict:
         """Flush first: an event that is still on its way counts as lost."""
-        return judge(self._history)
+        return judge(self._record)

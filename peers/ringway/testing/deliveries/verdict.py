@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringway.pubsub import Event, Missed
-from ringway.testing.deliveries.history import (
+from ringway.testing.deliveries.record import (
     SERIAL_SIZE,
-    History,
     Party,
     Publication,
     Reading,
+    Record,
 )
 from ringway.testing.moments import NEVER, Moment, Span
 from ringway_overlay.identity import Id
@@ -61,10 +61,10 @@ class Verdict:
         return sum(fault.kind == kind for fault in self.faults)
 
 
-def judge(history: History) -> Verdict:
+def judge(record: Record) -> Verdict:
     verdict = Verdict()
-    for reading in history.readings:
-        _Audit(history, reading, verdict).run()
+    for reading in record.readings:
+        _Audit(record, reading, verdict).run()
     return verdict
 
 
@@ -79,8 +79,8 @@ class _Gap(NamedTuple):
 class _Audit:
     """Of one subscription."""
 
-    def __init__(self, history: History, reading: Reading, verdict: Verdict) -> None:
-        self._history = history
+    def __init__(self, record: Record, reading: Reading, verdict: Verdict) -> None:
+        self._record = record
         self._reading = reading
         self._verdict = verdict
         self._received: dict[Publication, float] = {}
@@ -93,12 +93,12 @@ class _Audit:
                 self._check_missed(time, arrival)
             else:
                 self._check_event(time, arrival)
-        for event in self._history.publications.values():
+        for event in self._record.publications.values():
             if self._is_due(event):
                 self._check_due(event)
 
     def _check_missed(self, time: float, missed: Missed) -> None:
-        crashes = self._history.crashes.items()
+        crashes = self._record.crashes.items()
         if self._were_apart(missed.publisher, self._reading.called, time):
             self._verdict.missed_after_outage += 1
             self._gaps.append(_Gap(missed.publisher, time, dict(self._newest)))
@@ -108,7 +108,7 @@ class _Audit:
             self._fault("missed", f"{missed}, at {time:.3f} s")
 
     def _check_event(self, time: float, arrival: Event) -> None:
-        event = self._history.publications.get(arrival.data[:SERIAL_SIZE])
+        event = self._record.publications.get(arrival.data[:SERIAL_SIZE])
         if not event or not event.arrived_as(arrival):
             self._fault("unwanted", f"an event on {arrival.subject} that nobody published")
         elif not self._matches(event):
@@ -142,7 +142,7 @@ class _Audit:
         return in_time and self._matches(event)
 
     def _is_owed(self, event: Publication) -> bool:
-        crashes, subscriber = self._history.crashes, self._reading.subscriber
+        crashes, subscriber = self._record.crashes, self._reading.subscriber
         return (
             (event.publisher not in crashes and subscriber not in crashes)
             or self._vouched(event) < crashes.get(subscriber, math.inf)
@@ -161,7 +161,7 @@ class _Audit:
 
     def _were_apart(self, publisher: Id, since: Moment, until: float) -> bool:
         span, subscriber = Span(began=since, ended=Moment(until)), self._reading.subscriber.id
-        outages = self._history.outages
+        outages = self._record.outages
         return any(o.separates(publisher, subscriber) and o.overlaps(span) for o in outages)
 
     def _is_overtaken(self, event: Publication) -> bool:

@@ -59,7 +59,7 @@ class Mail(Deliveries):
 
         In a `faultless` run, an event comes again only if its reader retries it.
         """
-        return judge(self._boxes.values(), self._history, self._disturbances, faultless)
+        return judge(self._boxes.values(), self._record, self._disturbances, faultless)
 
 
 class RecordedMailbox:

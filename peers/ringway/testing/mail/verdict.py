@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ringway.mailbox.protocol import LONGEST_AHEAD
-from ringway.testing.deliveries.history import SERIAL_SIZE, History, Party, Publication
+from ringway.testing.deliveries.record import SERIAL_SIZE, Party, Publication, Record
 from ringway.testing.deliveries.verdict import Fault
 from ringway.testing.mail.record import Arrival, Box
 from ringway.testing.moments import Moment, Span
@@ -41,11 +41,11 @@ class Verdict:
 
 
 def judge(
-    boxes: Iterable[Box], history: History, disturbances: list[Span], faultless: bool
+    boxes: Iterable[Box], record: Record, disturbances: list[Span], faultless: bool
 ) -> Verdict:
-    verdict = Verdict(sum(each.flushed < math.inf for each in history.publications.values()))
+    verdict = Verdict(sum(each.flushed < math.inf for each in record.publications.values()))
     for box in boxes:
-        _Audit(box, history, disturbances, faultless, verdict).run()
+        _Audit(box, record, disturbances, faultless, verdict).run()
     return verdict
 
 
@@ -54,7 +54,7 @@ class _Audit:
     """Of one mailbox."""
 
     box: Box
-    history: History
+    record: Record
     disturbances: list[Span]
     faultless: bool
     verdict: Verdict
@@ -67,7 +67,7 @@ class _Audit:
                 arrivals[event].append(arrival)
         if box.has_one_reader:
             self._check_order(event for event, (first, *_) in arrivals.items() if not first.is_dead)
-        for event in self.history.publications.values():
+        for event in self.record.publications.values():
             if box.created < event.began and event.flushed < math.inf and self._matches(event):
                 self.verdict.owed += 1
                 if not any(each.is_acknowledged for each in arrivals[event]):
@@ -78,7 +78,7 @@ class _Audit:
 
     def _identify(self, arrival: Arrival) -> Publication | None:
         letter = arrival.letter
-        event = self.history.publications.get(letter.data[:SERIAL_SIZE])
+        event = self.record.publications.get(letter.data[:SERIAL_SIZE])
         if not event or not event.arrived_as(letter):
             what = f"in {self.box.name}, an event on {letter.subject} that nobody published"
             self.verdict.faults.append(Fault("unwanted", what))

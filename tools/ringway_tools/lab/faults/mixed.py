@@ -11,8 +11,8 @@ from ringway_tools.lab.faults.callers import Callers
 from ringway_tools.lab.faults.subscribers import Subscribers
 from ringway_tools.lab.faults.tickets import Tickets
 from ringway_tools.lab.mailbox.part import Mailboxes
-from ringway_tools.lab.ordeal.referee import SUCCEEDED, VIOLATIONS
 from ringway_tools.lab.ordeal.scene import Ordeal, Scene, open_scene
+from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS
 from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.store.part import Buckets
 from ringway_tools.lab.store.tables import copy_on, shards_on

@@ -17,8 +17,8 @@ from ringway import Denied, Missed, Peer, Unavailable
 from ringway.peer import trust_of
 from ringway.testing.moments import Span, during
 from ringway_overlay.access import GrantId, Ticket
-from ringway_tools.lab.ordeal.referee import until
 from ringway_tools.lab.ordeal.scene import Scene, at_once
+from ringway_tools.lab.referee import until
 from ringway_tools.lab.revocation import through
 from ringway_tools.lab.view import Row
 

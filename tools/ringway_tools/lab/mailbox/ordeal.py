@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ringway_tools.lab.mailbox.part import Mailboxes
-from ringway_tools.lab.ordeal.referee import VIOLATIONS
 from ringway_tools.lab.ordeal.scene import Ordeal, open_scene
+from ringway_tools.lab.referee import VIOLATIONS
 from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 

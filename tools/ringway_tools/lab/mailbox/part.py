@@ -40,10 +40,7 @@ class Mailboxes:
         referee, faultless = self._scene.referee, not self._scene.faults.struck
         verdict = self.mail.audit(faultless=faultless)
         referee.note_all(verdict.faults)
-        for (call, error), count in self.mail.errors.items():
-            referee.errors[f"{call}: {error}"] += count
-            if faultless:
-                referee.note("unavailable", f"{call}: {error}")
+        referee.count_errors(self.mail.errors, are_faults=faultless)
         return verdict.flushed, {
             "stewards_crashed": self.targets.stewards_crashed,
             "holders_crashed": self.targets.holders_crashed,

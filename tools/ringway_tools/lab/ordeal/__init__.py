@@ -3,5 +3,5 @@
 running one   scene
 who is in it  cast
 what befalls  faults, excuses
-the score     agenda, referee
+what they do  agenda
 """

@@ -12,7 +12,7 @@ from ringway_tools.lab.ordeal.agenda import Agenda
 from ringway_tools.lab.ordeal.cast import Cast
 from ringway_tools.lab.ordeal.excuses import Excuses
 from ringway_tools.lab.ordeal.faults import ONLY_SIMULATED, Faults
-from ringway_tools.lab.ordeal.referee import Referee, until
+from ringway_tools.lab.referee import Referee, until
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.view import Row
 

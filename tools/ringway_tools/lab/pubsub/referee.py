@@ -8,12 +8,11 @@ import trio
 from ringway.testing import Deliveries, Verdict
 from ringway.testing.deliveries import FAULTS, Party
 from ringway_overlay.world import open_nursery
+from ringway_tools.lab import referee
 from ringway_tools.lab.numbers import percentile
 from ringway_tools.lab.view import Figure, Row
 
-_LONGEST_FLUSH = 120.0  # several times the longest wait that pub/sub documents
 _LINGER = 0.5  # for stray repeats to show
-_FAULTS_SHOWN = 5
 
 CHECKS = tuple(
     Figure(key, label, "count", plotted=False)
@@ -37,15 +36,13 @@ class Referee:
     def __init__(self, *, strict: bool) -> None:
         self.deliveries = Deliveries()
         self._strict = strict
-        self._hung: list[str] = []
+        self._referee = referee.Referee()
 
     async def flush(self, publisher: Party) -> float:
         """Return how long it took."""
         began = trio.current_time()
-        with trio.move_on_after(_LONGEST_FLUSH) as limit:
+        with self._referee.attempt(f"a flush of {publisher.id.short}"):
             await self.deliveries.flush(publisher)
-        if limit.cancelled_caught:
-            self._hung.append(f"hung: the flush that {publisher.id.short} began at {began:.3f} s")
         return trio.current_time() - began
 
     async def conclude(self, publishers: Iterable[Party]) -> tuple[Verdict, Row]:
@@ -54,21 +51,16 @@ class Referee:
                 nursery.start_soon(self.flush, publisher)
         await trio.sleep(_LINGER)
         verdict, errors = self.deliveries.verdict(), self.deliveries.errors
-        raised = [f"{call} raised: {message}" for call, message in errors.elements()]
-        faults = self._hung + [f"{kind}: {detail}" for kind, detail in verdict.faults]
-        if self._strict:
-            faults += raised
+        self._referee.note_all(verdict.faults)
+        self._referee.count_errors(errors, are_faults=self._strict)
         return verdict, {
             "published": self.deliveries.published,
             "expected": verdict.expected,
             "delivered": verdict.delivered,
             **{kind: verdict.count(kind) for kind in FAULTS},
             "missed_after_crash": verdict.missed_after_crash,
-            "errors": len(raised),
             "errors_by_call": dict(Counter(call for call, _ in errors.elements())),
-            "first_errors": raised[:_FAULTS_SHOWN],
-            "violations": len(faults),
-            "faults": faults[:_FAULTS_SHOWN],
+            **self._referee.conclude(),
         }
 
 

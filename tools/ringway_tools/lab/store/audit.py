@@ -7,7 +7,7 @@ import trio
 from ringway import Peer
 from ringway.testing import History, Swarm
 from ringway.testing.history import FAULTS
-from ringway_tools.lab.ordeal.referee import SUCCEEDED, VIOLATIONS, Referee
+from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS, Referee
 from ringway_tools.lab.store.convergence import copies_on, differences
 from ringway_tools.lab.view import Figure, Row
 

@@ -7,7 +7,7 @@ import trio
 from ringway import Peer
 from ringway.testing.history import RecordedBucket
 from ringway_overlay.world import open_nursery
-from ringway_tools.lab.ordeal.referee import Referee
+from ringway_tools.lab.referee import Referee
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.store.audit import CHECKS, Audit
 from ringway_tools.lab.view import HOSTS, Figure, Row, View

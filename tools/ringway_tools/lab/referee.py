@@ -39,6 +39,13 @@ class Referee:
         for fault in faults:
             self.note(*fault)
 
+    def count_errors(self, errors: Counter[tuple[str, str]], *, are_faults: bool) -> None:
+        """Those that a checker kept, by call and message."""
+        for call, message in errors.elements():
+            self.errors[f"{call}: {message}"] += 1
+            if are_faults:
+                self.note("unavailable", f"{call}: {message}")
+
     @contextlib.contextmanager
     def attempt(self, what: str) -> Iterator[None]:
         """Around something that may fail, but must not hang."""

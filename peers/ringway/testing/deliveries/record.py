@@ -58,7 +58,7 @@ class Reading:
 
 
 @dataclass
-class History:
+class Record:
     publications: dict[bytes, Publication] = field(default_factory=dict)  # by serial
     readings: list[Reading] = field(default_factory=list)
     crashes: dict[Party, float] = field(default_factory=dict)
