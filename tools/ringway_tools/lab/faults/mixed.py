@@ -24,7 +24,7 @@ KINDS = (
 )
 
 _CLIENTS = 4
-_LEISURE = 2.5  # so that the operations last about as long as the faults
+_LEISURE = 1.8  # so that the operations last about as long as the faults
 
 _FIGURES = (
     SUCCEEDED,

@@ -20,8 +20,7 @@ ONLY_SIMULATED = ("loss", "skew")
 # Each is drawn between these bounds.
 _LOSS = (0.05, 0.2)
 _LOSS_LASTS = (5.0, 20.0)
-_PARTITION_LASTS = (GRACE + 7, GRACE + 22)  # so that stand-ins take over
-_CRASH_LASTS = (GRACE + 4, GRACE + 22)
+_ABSENCE_LASTS = (GRACE + 4, GRACE + 22)  # so that stand-ins take over
 _PAUSE_LASTS = (1.0, GRACE + 12)  # from barely noticed to given up for dead
 _RESTART_LASTS = (0.0, 3.0)
 _FAILING_LASTS = (0.0, 2.0)
@@ -36,7 +35,7 @@ class Faults:
     def __init__(self, bench: Bench, cast: Cast, excuses: Excuses) -> None:
         self.struck: list[tuple[str, Span]] = []
         self.kinds: dict[str, Fault] = {
-            "crash": lambda aimed: self.take_down(self._victims(2, aimed), _CRASH_LASTS),
+            "crash": lambda aimed: self.take_down(self._victims(2, aimed), _ABSENCE_LASTS),
             "restart": lambda aimed: self.take_down(self._victims(3, aimed), _RESTART_LASTS),
             "blackout": lambda _: self.take_down(cast.hosts, _RESTART_LASTS),
             "wipe": self._wipe,
@@ -69,7 +68,7 @@ class Faults:
         self, peers: list[Peer], lasts: tuple[float, float], *, wipe: bool = False
     ) -> None:
         async def bring_back(peer: Peer) -> None:
-            await trio.sleep(self._random.uniform(*lasts))
+            await self._last(lasts)
             machine = self._swarm.site(peer)
             is_wiped = wipe and self.may_wipe(machine)
             for callback in self.on_wipe if is_wiped else ():
@@ -86,7 +85,7 @@ class Faults:
         """It falls silent first, so that its last writes are on no other disk."""
         (host,) = self._victims(1, aimed)
         with self._blocking([host], self._cast.everyone):
-            await trio.sleep(self._random.uniform(*_FAILING_LASTS))
+            await self._last(_FAILING_LASTS)
         await self.take_down([await self._cast.living(host)], _RESTART_LASTS, wipe=True)
 
     async def _skew(self, aimed: list[Peer]) -> None:
@@ -103,7 +102,7 @@ class Faults:
             for peer in peers:
                 outages.enter_context(self._excuses.outage([peer]))
                 swarm.pause(peer)
-            await trio.sleep(self._random.uniform(*_PAUSE_LASTS))
+            await self._last(_PAUSE_LASTS)
             for peer in filter(self._cast.is_up, peers):
                 swarm.resume(peer)
 
@@ -113,7 +112,7 @@ class Faults:
             machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
             for machine in machines:
                 machine.side |= bit
-            await trio.sleep(self._random.uniform(*_PARTITION_LASTS))
+            await self._last(_ABSENCE_LASTS)
             for machine in machines:
                 machine.side &= ~bit
 
@@ -121,7 +120,7 @@ class Faults:
         with self._excuses.split(peers := self._minority(aimed)):
             others = [peer for peer in self._cast.everyone if peer not in peers]
             with self._blocking(*self._random.sample([peers, others], 2)):
-                await trio.sleep(self._random.uniform(*_PARTITION_LASTS))
+                await self._last(_ABSENCE_LASTS)
 
     async def _lose(self, _: list[Peer]) -> None:
         """As many datagrams again are doubled, and as many are late."""
@@ -133,7 +132,7 @@ class Faults:
 
         self._losses.append(loss := self._random.uniform(*_LOSS))
         apply()
-        await trio.sleep(self._random.uniform(*_LOSS_LASTS))
+        await self._last(_LOSS_LASTS)
         self._losses.remove(loss)
         apply()
 
@@ -147,6 +146,10 @@ class Faults:
             self._swarm.site(peer).unheard_by.clear()
         for block in self._blocks:
             self._swarm.block(*block)
+
+    async def _last(self, bounds: tuple[float, float]) -> None:
+        """Mostly not for long, since peers' retries make these the dearest seconds of a run."""
+        await trio.sleep(self._random.triangular(*bounds, mode=bounds[0]))
 
     def _minority(self, aimed: list[Peer]) -> list[Peer]:
         return self._victims(len(self._cast.hosts) // 2, aimed) + self._some_clients()
