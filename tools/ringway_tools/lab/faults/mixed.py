@@ -24,6 +24,7 @@ KINDS = (
 )
 
 _CLIENTS = 4
+_SHARDS = 3  # of the sharded bucket, which has under a third of the operations
 _LEISURE = 1.8  # so that the operations last about as long as the faults
 
 _FIGURES = (
@@ -61,7 +62,7 @@ class Mixed(Ordeal):
 
     async def measure(self, bench: Bench) -> Row:
         async with open_scene(bench, _CLIENTS, self.operations, _LEISURE) as scene:
-            buckets, mailboxes, callers = Buckets(scene), Mailboxes(scene), Callers(scene)
+            buckets, mailboxes, callers = Buckets(scene, _SHARDS), Mailboxes(scene), Callers(scene)
             subscribers = Subscribers(scene, mailboxes.mail)
             _spare_last_copies(scene)
 

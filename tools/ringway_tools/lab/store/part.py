@@ -9,7 +9,7 @@ from ringway_tools.lab.ordeal.scene import Scene
 from ringway_tools.lab.store.audit import Audit
 from ringway_tools.lab.store.disks import Disks
 from ringway_tools.lab.store.tables import holders_of, shard_for
-from ringway_tools.lab.store.workload import BUCKETS, Workload
+from ringway_tools.lab.store.workload import BUCKETS, SHARDS, Workload
 from ringway_tools.lab.view import Row
 
 _RETENTION = 10.0  # shorter than a partition or a crash, so that replicas miss certificates
@@ -17,13 +17,13 @@ _CUE_WITHIN = 5.0
 
 
 class Buckets:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, shards: int = SHARDS) -> None:
         swarm, cast = scene.swarm, scene.cast
         self._scene = scene
         self._audit = Audit(swarm, scene.referee)
         self._history = history = self._audit.history
         self._disks = Disks(history, [*map(swarm.site, cast.peers)], len(cast.hosts))
-        self._workload = Workload(scene, history)
+        self._workload = Workload(scene, history, shards)
         self._during_faults = 0.0
         scene.excuses.on_disturbance.append(history.disturbance)
         scene.faults.on_wipe.append(self._disks.wipe)

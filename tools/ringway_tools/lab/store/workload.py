@@ -22,10 +22,10 @@ BUCKETS = {"sharded": False, "everywhere": True}  # whether each is `everywhere`
 _SESSIONS = ("ann", "bob", "cat", "dan", "eve")
 _WITHOUT_SESSION = 2  # and a resident
 _TAGS = ("{a}", "{b}", "{c}", "{d}")
-_KEYS = {
-    "sharded": ("{a}1", "{a}2", "{b}1", "{b}2", "{c}1", "{d}1", "x", "y"),
-    "everywhere": ("{a}1", "{b}1", "x", "y"),
-}
+_SHARDED_KEYS = (("{a}1", "{a}2"), ("{b}1", "{b}2"), ("{c}1",), ("{d}1",), ("x",), ("y",))
+_EVERYWHERE_KEYS = ("{a}1", "{b}1", "x", "y")
+
+SHARDS = len(_SHARDED_KEYS)
 
 # Each choice, with how many in a hundred take it.
 _BUCKET_SHARES = {"sharded": 65, "everywhere": 35}
@@ -48,12 +48,15 @@ class _User:
     is_resident: bool = False  # it keeps to one machine, and to the bucket that is local there
     token: str | None = None
     bucket: str = "sharded"
-    key: str = "x"
+    key: str = "{a}1"
     entries: list[Entry] = field(default_factory=list)  # as it last read them, however long ago
 
 
 class Workload:
-    def __init__(self, scene: Scene, history: History) -> None:
+    def __init__(self, scene: Scene, history: History, shards: int) -> None:
+        sharded = tuple(itertools.chain(*_SHARDED_KEYS[:shards]))
+        self._keys = {"sharded": sharded, "everywhere": _EVERYWHERE_KEYS}
+        self._tags = _TAGS[:shards]
         self._scene = scene
         self._history = history
         self._random = scene.random
@@ -97,7 +100,7 @@ class Workload:
             await self._take_seat(user)
             if random.random() > _STAYING_ON_KEY:
                 user.bucket = user.bucket if user.is_resident else _draw(random, _BUCKET_SHARES)
-                user.key = random.choice(_KEYS[user.bucket])
+                user.key = random.choice(self._keys[user.bucket])
             with scene.referee.attempt("a call on a bucket"):
                 await scene.swarm.run(user.peer, functools.partial(self._operate, user))
             if random.random() > _HURRYING:
@@ -140,7 +143,7 @@ class Workload:
             case "put beside":
                 await bucket.put(key, replacing=None)
             case "put once":
-                await bucket.put(f"{random.choice(_TAGS)}once{next(self._once)}")
+                await bucket.put(f"{random.choice(self._tags)}once{next(self._once)}")
             case "put replacing" if entry:
                 await bucket.put(entry.key, replacing=entry)
             case "delete":
@@ -148,12 +151,12 @@ class Workload:
             case "delete replacing" if entry:
                 await bucket.delete(entry.key, replacing=entry)
             case "list":
-                self._remember(user, await bucket.list(random.choice(["", *_TAGS])))
+                self._remember(user, await bucket.list(random.choice(["", *self._tags])))
             case _:
                 self._remember(user, [*filter(None, [await bucket.get(key)])])
 
     def _remember(self, user: _User, entries: list[Entry]) -> None:
-        if contested := [each for each in entries if each.key in _KEYS[user.bucket]]:
+        if contested := [each for each in entries if each.key in self._keys[user.bucket]]:
             user.entries = [each for each in user.entries if each.bucket != user.bucket] + contested
 
     def _recording(self, user: _User, bucket: Bucket) -> RecordedBucket:
