@@ -43,7 +43,8 @@ def test_a_planted_bug_is_caught(monkeypatch, fault, where, name, bug):
 @on_swarm(3)
 async def test_only_an_outage_of_its_caller_or_its_servers_excuses_a_call(swarm, cut_off, faults):
     executions, (caller, server, _) = Executions(), swarm.peers
-    async with executions.serve(server, "slow", lambda: trio.sleep(2), idempotent=True):
+    async with executions.serve(server, "slow", trio.sleep_forever, idempotent=True):
         with executions.outage([swarm.peers[cut_off]]):
             await executions.call(caller, "slow", timeout=1)
+        await trio.sleep(1)
     assert [kind for kind, _ in executions.faults()] == faults

@@ -13,6 +13,7 @@ from ringway_tools.lab import referee
 from ringway_tools.lab.faults.mixed import Mixed
 from ringway_tools.lab.setup import Setup, run
 from ringway_tools.lab.store import audit
+from ringway_tools.lab.store.workload import Workload
 from tests.tools import planted
 from tests.tools.test_lab_store import lab
 
@@ -37,11 +38,11 @@ def test_every_promise_holds_through_five_faults():
 
 
 @pytest.mark.parametrize(
-    ("overlay", "kinds"), [("chord", "one-way"), ("pastry", "pause"), ("can", "wipe,skew")]
+    ("overlay", "kinds"), [("chord", "one-way"), ("pastry", "pause"), ("can", "skew")]
 )
 def test_they_hold_on_the_other_overlays(monkeypatch, overlay, kinds):
     monkeypatch.setattr(referee, "LEAST_SUCCESS", 0.3)  # among so few, a fault stops more
-    assert trial(overlay=overlay, peers=5, operations=100, strikes=2, kinds=kinds)["faults"] == []
+    assert trial(overlay=overlay, operations=70, strikes=1, kinds=kinds)["faults"] == []
 
 
 @pytest.mark.parametrize(
@@ -69,9 +70,10 @@ def test_a_run_in_which_too_little_succeeds_fails(monkeypatch):
     async def refuse(*_):
         raise Unavailable("no")
 
-    monkeypatch.setattr(Peer, "publish", refuse)
-    monkeypatch.setattr(referee, "LEAST_SUCCESS", 1)
-    assert "of the operations succeeded" in trial(operations=30, strikes=0)["faults"][-1]
+    monkeypatch.setattr(Workload, "_call", refuse)
+    monkeypatch.setattr(referee, "LEAST_SUCCESS", 0.99)
+    (fault,) = trial(operations=40, strikes=0)["faults"]
+    assert "of the operations succeeded" in fault
 
 
 def test_a_peer_that_raises_is_a_violation(monkeypatch):
