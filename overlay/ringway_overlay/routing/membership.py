@@ -19,7 +19,7 @@ JOIN_TIMEOUT = 20.0
 
 _RESUME_TIMEOUT = (2.0, 4.0)  # spread, so that hosts restarted together do not all stand alone
 _GOODBYE_TIMEOUT = 1.0
-_SAVE_PERIOD = 30.0
+_SAVE_PAUSES = (0.5, 30.0)  # short at first, while the table fills
 
 
 @contextlib.asynccontextmanager
@@ -61,11 +61,14 @@ async def open_host_router(
             await address_book.save(disk, live + router.merger.addresses, served=True)
 
         async def keep_saving() -> None:
+            pause, longest = _SAVE_PAUSES
             while True:
-                await router.neighbourhood.changed.wait()
+                neighbours = list(router.geometry.neighbours())
                 await save_addresses()
-                await trio.sleep(_SAVE_PERIOD)
-                await save_addresses()
+                await trio.sleep(pause)
+                while router.geometry.neighbours() == neighbours:
+                    await router.neighbourhood.changed.wait()
+                pause = min(2 * pause, longest)
 
         async def keep_up() -> None:
             with router.upkeep:

@@ -2,6 +2,7 @@ import pytest
 import trio
 
 from ringway.peer import router_of
+from ringway_overlay.routing import address_book
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
 
@@ -69,3 +70,11 @@ def test_a_history_of_crashes_does_not_keep_a_partition_from_healing():
         await trio.sleep(600)
         swarm.heal()
         await swarm.settle(120)
+
+
+def test_the_hosts_of_a_young_network_soon_have_each_other_on_disk():
+    @in_swarm(6, "kademlia")
+    async def scenario(swarm, world):
+        await trio.sleep(5)
+        saved = [await address_book.load(swarm.site(host).disk) for host in swarm.peers]
+        assert [len(each.addresses) for each in saved] == [5] * 6
