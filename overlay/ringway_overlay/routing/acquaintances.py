@@ -16,6 +16,7 @@ FEW_LINKS = 32  # so many cost too little to be worth dialling one again
 
 _SILENCE = 10.0
 _SILENCE_IF_MEASURED = 1.0  # a host that was tried for the table, and did not get in
+_BUSY_FOR = 300.0
 _PERIOD = 2.0
 _REMEMBERED = 256
 
@@ -38,6 +39,10 @@ class Acquaintances:
     def keep(self, host: Id) -> None:
         """A service has called it, and is likely to again."""
         self._met.pop(host, None)
+
+    def keep_all(self) -> None:
+        """A service picks hosts by key, so it will want every link again, if not within seconds."""
+        self._due = trio.current_time() + _BUSY_FOR
 
     def round_trip(self, host: Id) -> float:
         """As it was last measured, so that no host is dialled again only for that."""

@@ -13,7 +13,7 @@ import trio
 from ringway_overlay.access import Network
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote
+from ringway_overlay.link import Asked, Contact, Endpoint, Method, OnOverdue, Remote
 from ringway_overlay.routing import messages
 from ringway_overlay.routing.acquaintances import Acquaintances
 from ringway_overlay.routing.broadcast import Broadcaster
@@ -111,6 +111,13 @@ class HostRouter:
         reply = await self._liveness.call(to, method, request, on_overdue)
         self._liveness.revive(to.id)
         return reply
+
+    def question(
+        self, to: Contact, method: Method[Request, Reply], request: Request
+    ) -> Asked[Reply] | None:
+        """As `Calls.ask`, for a host that was picked for its rank under some key."""
+        self._acquaintances.keep_all()
+        return self._endpoint.calls.ask(to.id, method, request)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.geometry.me, self.geometry.sections())

@@ -55,3 +55,18 @@ def test_an_idle_swarm_has_fewer_links_than_one_that_has_just_formed():
         await trio.sleep(90)
         assert links() < at_first
         await assert_lookups_correct(swarm, 10)
+
+
+@scenario()
+async def test_a_host_that_picks_others_by_key_keeps_every_link_for_a_while(net):
+    host, *others = await net.hosts(3)
+    known, links = Acquaintances(host.endpoint, list), []
+    for other in others:
+        known.meet(other.contact.id)
+        await host.call(other)
+    known.keep_all()
+    for _ in range(2):
+        await trio.sleep(200)
+        known.review()
+        links.append(len(host.endpoint.remotes()))
+    assert links == [2, 1]

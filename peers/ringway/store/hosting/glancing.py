@@ -89,15 +89,15 @@ class Glances:
 
     async def _ask_others(self, tally: _Tally) -> None:
         """Until a quorum has answered. Hosts that are late or hold nothing are passed over."""
-        calls, position, copies = self._site.calls, tally.look.shard.position, tally.look.copies
+        site, position, copies = self._site, tally.look.shard.position, tally.look.copies
         likely = self.guesses.holders(position, copies - len(tally.hosts))
-        likely.sort(key=lambda host: not calls.is_linked(host.id))  # to spare a handshake
-        tried = {self._site.me.id}
+        likely.sort(key=lambda host: not site.calls.is_linked(host.id))  # to spare a handshake
+        tried = {site.me.id}
         while requests := tally.requests():
             if len(likely) < len(requests) or len(tried) > copies + _SPARE_TRIES:
                 return
             turns = zip(likely, requests, strict=False)
-            sent = [(host, request, calls.ask(host.id, GLANCE, request)) for host, request in turns]
+            sent = [(h, request, site.router.question(h, GLANCE, request)) for h, request in turns]
             for host, request, asked in sent:
                 tried.add(host.id)
                 match await self._answer(host, request, asked):
