@@ -4,6 +4,8 @@ A geometry keeps one host's table and says where a key should go next. Lookups, 
 holders, deciding that a host is dead and noticing a healed partition are written once, on top.
 """
 
+import functools
+import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Mapping, Sequence
 from random import Random
@@ -167,6 +169,10 @@ class Geometry(ABC, Generic[P]):
 
     def contacts(self) -> Iterable[Contact]:
         return {c.id: c for section in self.sections().values() for c in section}.values()
+
+    def nearest(self, key: Id, count: int) -> list[Contact]:
+        """The hosts of the table at the least distance from a key, nearest first."""
+        return heapq.nsmallest(count, self.contacts(), key=functools.partial(self.distance, key))
 
     def share(self) -> float | None:
         """The fraction of all keys that this host owns, if the geometry can tell."""

@@ -4,7 +4,6 @@ It serves two ends. A lookup follows referrals until the best live candidate say
 owner. A search for the nearest hosts goes on until that many of the best have all answered.
 """
 
-import heapq
 import itertools
 from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import dataclass
@@ -34,9 +33,8 @@ def next_hops(geometry: Geometry[Any], query: Query) -> Referral:
 
 
 def nearest(geometry: Geometry[Any], query: Query) -> Referral:
-    live = (host for host in geometry.contacts() if host.id not in query.dead)
-    best = heapq.nsmallest(query.count, live, key=lambda host: geometry.distance(query.key, host))
-    return Referral(geometry.me, best)
+    hosts = geometry.nearest(query.key, query.count + len(query.dead))
+    return Referral(geometry.me, [h for h in hosts if h.id not in query.dead][: query.count])
 
 
 class _State(Enum):

@@ -28,7 +28,7 @@ class Guesses:
 
     def nearest(self, key: Id, count: int, others: Iterable[Contact] = ()) -> list[Contact]:
         geometry = self._geometry
-        known = [*geometry.contacts(), *others, *self._acquaintances.values()]
+        known = [*geometry.nearest(key, count), *others, *self._acquaintances.values()]
         nearest: dict[Id, Contact] = {}
         for host in sorted(known, key=functools.partial(geometry.distance, key)):
             if len(nearest) >= count:

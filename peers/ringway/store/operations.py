@@ -129,14 +129,11 @@ class Operations:
         while True:
             request = Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
             got, _ = await self._store.look_up(GET, request, settings.replicas)
-            versions = tuple(
-                replace(each, value=values[each.dot]) if each.live and each.dot in values else each
-                for each in got.found.versions
-            )
-            if (found := Found(key, versions)).whole:
+            found = _with_values(got.found, values) if values else got.found
+            if found.whole:
                 self._note_read(shard, got.seen)
                 return found
-            values, seen = {v.dot: v.value for v in versions if v.value is not None}, got.seen
+            values, seen = {v.dot: v.value for v in found.versions if v.value is not None}, got.seen
 
     async def _scan(
         self, shard: ShardId, settings: Settings, prefix: str, quorum: int | None
@@ -200,6 +197,14 @@ class Operations:
     def _note_write(self, shard: ShardId, vector: Vector, after: Vector) -> None:
         if self._past:
             self._past.note_write(shard, vector, after)
+
+
+def _with_values(found: Found, values: dict[Dot, bytes]) -> Found:
+    versions = (
+        replace(each, value=values[each.dot]) if each.live and each.dot in values else each
+        for each in found.versions
+    )
+    return Found(found.key, tuple(versions))
 
 
 def _terms(shard: ShardId, settings: Settings, needs: Vector, quorum: int | None) -> Terms:

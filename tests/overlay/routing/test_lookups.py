@@ -1,8 +1,11 @@
+import functools
+
 import pytest
 import trio
 
 import ringway
 from ringway.peer import router_of
+from ringway_overlay.identity import Id
 from tests.overlay.routing.support import SMALL_TABLES, assert_lookups_correct, in_swarm, key_of
 
 
@@ -30,6 +33,16 @@ def test_every_host_names_the_same_holders_with_the_owner_first(overlay, size):
         for host in swarm.peers:
             assert await router_of(host).holders(key, 3) == ranked[:3]
         await assert_lookups_correct(swarm)
+
+
+def test_a_table_names_its_nearest_hosts_in_order(overlay):
+    @in_swarm(12, overlay)
+    async def scenario(swarm, world):
+        geometry = router_of(swarm.peers[0]).geometry
+        for count in range(14):
+            key = Id.of(bytes(count))
+            ranked = sorted(geometry.contacts(), key=functools.partial(geometry.distance, key))
+            assert geometry.nearest(key, count) == ranked[:count]
 
 
 def test_a_lookup_of_a_dead_hosts_key_names_its_heir(overlay):

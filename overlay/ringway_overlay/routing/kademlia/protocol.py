@@ -70,6 +70,9 @@ class Kademlia(Geometry[KademliaParameters]):
     def contacts(self) -> Iterable[Contact]:
         return self._table
 
+    def nearest(self, key: Id, count: int) -> list[Contact]:
+        return self._table.nearest_to(key, count)
+
     def share(self) -> float:
         return 0.5 ** len(self._table.buckets)
 
@@ -167,7 +170,7 @@ class Kademlia(Geometry[KademliaParameters]):
         await self.overlay.nearest(self.me.id, self.parameters.k + 1, via)
 
     def _closest_to(self, key: Id) -> list[Contact]:
-        return heapq.nsmallest(self.parameters.k, self._table, key=lambda host: host.id ^ key)
+        return self.nearest(key, self.parameters.k)
 
     def _on_your_side(self, caller: Contact, known: bytes) -> Abbreviated:
         """Hosts for the bucket in which the caller keeps us."""

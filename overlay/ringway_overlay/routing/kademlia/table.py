@@ -4,7 +4,6 @@ Bucket i holds hosts whose XOR distance from ours has its highest bit at i.
 """
 
 import heapq
-import itertools
 import math
 from collections.abc import Container, Iterator
 from random import Random
@@ -39,7 +38,7 @@ class Buckets:
         self._nearest: list[Contact] | None = None
 
     def __iter__(self) -> Iterator[Contact]:
-        return itertools.chain.from_iterable([each.values() for each in self.buckets.values()])
+        return (host for bucket in self.buckets.values() for host in bucket.values())
 
     def __contains__(self, host: Id) -> bool:
         return host in self.buckets.get(bucket_of(self.me, host), ())
@@ -50,12 +49,19 @@ class Buckets:
     def nearest(self) -> list[Contact]:
         """The k hosts nearest to us."""
         if self._nearest is None:
-            hosts: list[Contact] = []
-            for index in sorted(self.buckets):
-                if len(hosts) < self._k:
-                    hosts += self.buckets[index].values()
-            self._nearest = heapq.nsmallest(self._k, hosts, key=lambda host: host.id ^ self.me)
+            self._nearest = self.nearest_to(self.me, self._k)
         return self._nearest
+
+    def nearest_to(self, key: Id, count: int) -> list[Contact]:
+        """Each bucket is a subtree, so all of its hosts are nearer than all of the next one's."""
+        hosts: list[Contact] = []
+        difference = self.me ^ key
+        for index in sorted(self.buckets, key=lambda index: difference ^ (1 << index)):
+            bucket = self.buckets[index]
+            hosts += [bucket[id] for id in sorted(bucket, key=key.__xor__)[: count - len(hosts)]]
+            if len(hosts) == count:
+                break
+        return hosts
 
     def is_near(self, host: Id) -> bool:
         nearest = self.nearest()

@@ -2,7 +2,6 @@
 
 import itertools
 import zlib
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from sqlite3 import Connection, DatabaseError
@@ -16,7 +15,12 @@ MAX_VERSIONS = 100  # of one key, side by side
 PAGE_BYTES = 512 << 10
 ROW_OVERHEAD = 256  # so that a page has at most 2,048 rows, and takes little time
 
-_SELECT = "SELECT key, writer, counter, dies, length(value), rowid FROM versions"
+_SMALL = 1024  # a value of so few bytes is read with its row, whether or not it is wanted
+
+_SELECT = f"""SELECT key, writer, counter, dies, length(value), rowid,
+    checksum, CASE WHEN length(value) <= {_SMALL} THEN value END FROM versions"""
+_FIND = f"{_SELECT} WHERE shard = ? AND key = ?"
+_Row = tuple[str, bytes, int, float | None, int | None, int, int, bytes | None]
 
 
 class Budget:
@@ -68,8 +72,8 @@ class Rows:
         return self.db.execute(query, [self.shard, key]).fetchall()
 
     def find(self, key: str, budget: Budget, have: Collection[Dot] = ()) -> Found:
-        rows = self.db.execute(f"{_SELECT} WHERE shard = ? AND key = ?", [self.shard, key])
-        return next(self._group(rows, budget, have), Found(key, ()))
+        rows = self.db.execute(_FIND, [self.shard, key])
+        return Found(key, tuple([self._version(row, budget, have) for row in rows]))
 
     def scan(self, prefix: str, after: str | None, budget: Budget) -> list[Found]:
         """Keys in order, dead ones too, until the budget is spent."""
@@ -77,8 +81,8 @@ class Rows:
         start = prefix if after is None else max(prefix, f"{after}\0")
         rows = self.db.execute(query, [self.shard, start, _end_of(prefix)])
         found = []
-        for each in self._group(rows, budget, ()):
-            found.append(each)
+        for key, group in itertools.groupby(rows, key=lambda row: row[0]):
+            found.append(Found(key, tuple([self._version(row, budget, ()) for row in group])))
             if budget.spent:
                 break
         rows.close()
@@ -122,9 +126,9 @@ class Rows:
 
     def originate(self, writer: bytes, changes: Collection[Change]) -> int:
         """Make a new write, and return its first counter."""
-        added = Counter[str]()
+        added: dict[str, int] = {}
         for change in changes:
-            added[change.key] += 1
+            added[change.key] = added.get(change.key, 0) + 1
             kept = set(self.dots(change.key)).difference(change.replaces)
             if len(kept) + added[change.key] > MAX_VERSIONS:
                 raise TooLarge(f"a key has at most {MAX_VERSIONS} values: replace some of them")
@@ -159,10 +163,7 @@ class Rows:
 
     def value(self, rowid: int) -> bytes:
         query = "SELECT key, checksum, value FROM versions WHERE rowid = ?"
-        key, checksum, value = self.db.execute(query, [rowid]).fetchone()
-        if not isinstance(value, bytes) or _checksum(key, value) != checksum:
-            raise DatabaseError("a value is damaged. Stop the host, and move this file away")
-        return value
+        return _checked(*self.db.execute(query, [rowid]).fetchone())
 
     def _change(self, writer: bytes, first: int, changes: Collection[Change]) -> None:
         for counter, change in enumerate(changes, first):
@@ -170,23 +171,16 @@ class Rows:
             self.insert((writer, counter), change.key, change.value, change.ttl)
         self.advance({writer: first + len(changes) - 1})
 
-    def _group(
-        self,
-        rows: Iterable[tuple[str, bytes, int, float | None, int | None, int]],
-        budget: Budget,
-        have: Collection[Dot],
-    ) -> Iterator[Found]:
-        for key, group in itertools.groupby(rows, key=lambda row: row[0]):
-            versions = []
-            for _, writer, counter, dies, size, rowid in group:
-                budget.take_row(key)
-                dot, ttl = (writer, counter), None if dies is None else dies - self.now
-                if size is None or (ttl is not None and ttl <= 0):
-                    versions.append(Version(dot, live=False))
-                else:
-                    wanted = dot not in have and budget.take_value(size)
-                    versions.append(Version(dot, True, self.value(rowid) if wanted else None, ttl))
-            yield Found(key, tuple(versions))
+    def _version(self, row: _Row, budget: Budget, have: Collection[Dot]) -> Version:
+        key, writer, counter, dies, size, rowid, checksum, small = row
+        budget.take_row(key)
+        dot, ttl = (writer, counter), None if dies is None else dies - self.now
+        if size is None or (ttl is not None and ttl <= 0):
+            return Version(dot, live=False)
+        if dot in have or not budget.take_value(size):
+            return Version(dot, True, None, ttl)
+        value = self.value(rowid) if small is None else _checked(key, checksum, small)
+        return Version(dot, True, value, ttl)
 
 
 def _end_of(prefix: str) -> bytes:
@@ -195,6 +189,12 @@ def _end_of(prefix: str) -> bytes:
 
 def _checksum(key: str, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key.encode()))
+
+
+def _checked(key: str, checksum: int, value: object) -> bytes:
+    if not isinstance(value, bytes) or _checksum(key, value) != checksum:
+        raise DatabaseError("a value is damaged. Stop the host, and move this file away")
+    return value
 
 
 def reap(db: Connection, before: float, most: int) -> int:

@@ -15,6 +15,8 @@ Vector = dict[Writer, Counter]  # never altered, once it has been handed to anot
 
 
 def covers(vector: Vector, other: Vector) -> bool:
+    if not other or vector == other:  # as they mostly are
+        return True
     return all(vector.get(writer, 0) >= counter for writer, counter in other.items())
 
 
