@@ -1,7 +1,7 @@
 """MessagePack, for what every datagram and every live event pays for: it is ten times as quick.
 
-It carries the same `Message` types as `codec`, and checks them as strictly. But it does not check
-what an `Any` holds, so whoever declares one must. All that is signed or stored is CBOR.
+It carries the same `Message` types as `codec`, and checks their declared types as strictly. Where
+one is `Any`, a stranger's bytes must first pass `count_plain`. What is signed or stored is CBOR.
 """
 
 import functools
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ringway_overlay.codec import from_wire, to_wire
-from ringway_overlay.errors import Malformed
+from ringway_overlay.codec import MAX_DEPTH, from_wire, to_wire
+from ringway_overlay.errors import Malformed, TooLarge
 
 T = TypeVar("T")
 
@@ -19,6 +19,11 @@ pack = msgspec.msgpack.Encoder(enc_hook=to_wire).encode
 
 # Skipping allocates nothing, and proves that every length is true before room is made for it.
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
+
+# By the first byte of a value: how many bytes follow it.
+_FIXED = {0xC0: 0, 0xC2: 0, 0xC3: 0, 0xCA: 4, 0xCB: 8} | {0xCC + n: 1 << n % 4 for n in range(8)}
+_STRINGS = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xD9: 1, 0xDA: 2, 0xDB: 4}  # that hold the length, as below
+_ARRAYS_AND_MAPS = {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
 
 
 def trimmed(item: bytes) -> bytes:
@@ -39,6 +44,45 @@ def unpack(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     except (ValueError, TypeError, msgspec.DecodeError, RecursionError) as error:
         raise Malformed(str(error)) from None
     return value
+
+
+def count_plain(data: bytes, most: int) -> int:
+    """How many values decoding would make. It refuses what `codec` would, before anything is built.
+
+    That cannot wait: keys that are arrays can be made to collide, for seconds of work.
+    """
+    at, left, is_map = 0, 1, False
+    outer: list[tuple[int, bool]] = []
+    for count in range(1, most + 1):
+        if at >= len(data):
+            raise Malformed("the message is cut short")
+        head, inner, is_key = data[at], 0, is_map and left % 2 == 0
+        at, left = at + 1, left - 1
+        if 0xA0 <= head < 0xC0:
+            at += head & 31
+        elif width := _STRINGS.get(head):
+            at += width + int.from_bytes(data[at : at + width])
+        elif is_key:
+            raise Malformed("a key is text or bytes")
+        elif 0x80 <= head < 0xA0:
+            inner = head & 15
+        elif width := _ARRAYS_AND_MAPS.get(head):
+            at, inner = at + width, int.from_bytes(data[at : at + width])
+        elif head in _FIXED:
+            at += _FIXED[head]
+        elif 0x80 <= head < 0xE0:
+            raise Malformed("extension types are not allowed")
+        if inner:
+            outer.append((left, is_map))
+            if len(outer) > MAX_DEPTH:
+                raise Malformed(f"values nest at most {MAX_DEPTH} deep")
+            is_map = head < 0x90 or head >= 0xDE
+            left = inner * (1 + is_map)
+        while not left:
+            if not outer:
+                return count
+            left, is_map = outer.pop()
+    raise TooLarge(f"a message has at most {most:,} items")
 
 
 @functools.cache

@@ -1,14 +1,14 @@
 import contextlib
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ringway_overlay.errors import Malformed
+from ringway_overlay.errors import Malformed, TooLarge
 from ringway_overlay.identity import Id
-from ringway_overlay.packing import join, pack, unpack
+from ringway_overlay.packing import count_plain, join, pack, unpack
 
-from .test_codec import Note
+from .test_codec import Note, values
 
 
 def test_messages_come_back_as_they_were_whether_packed_together_or_apart():
@@ -52,3 +52,25 @@ def test_damaged_bytes_raise_nothing_but_malformed(at, damage):
     for kind in (list, Note):
         with contextlib.suppress(Malformed):
             unpack(data[:at] + damage + data[at + 1 :], kind)
+
+
+def values_in(value):
+    inner = [*value, *value.values()] if isinstance(value, dict) else value
+    return 1 + (sum(map(values_in, inner)) if isinstance(value, dict | list) else 0)
+
+
+LONG = ["x" * 40, "x" * 300, "x" * 70_000, bytes(300), bytes(70_000), [0] * 20, [0] * 70_000]
+LONG += [dict.fromkeys(map(str, range(size))) for size in (20, 70_000)]
+NUMBERS = [sign * (1 << bits) for sign in (1, -1) for bits in (0, 7, 8, 16, 32, 63)]
+
+
+@example([*LONG, *NUMBERS, 0.1])
+@given(values)
+def test_plain_values_are_counted_without_being_built(value):
+    with contextlib.suppress(OverflowError):
+        data, count = pack([value, None]), values_in(value) + 2
+        assert count_plain(data, count) == count
+        with pytest.raises(TooLarge):
+            count_plain(data, count - 1)
+        with pytest.raises(Malformed):
+            count_plain(data[:-1], count)

@@ -88,6 +88,8 @@ class Stint:
         if self._laps < self._MOST_LAPS and trio.current_time() < self._ends:
             await trio.lowlevel.checkpoint_if_cancelled()
             return
+        ended = self._ends
         for _ in range(self._TURNS):
             await trio.lowlevel.checkpoint()
-        self._laps, self._ends = 0, trio.current_time() + self._seconds
+        if self._ends == ended:  # or else another task has begun the next one, for them all
+            self._laps, self._ends = 0, trio.current_time() + self._seconds

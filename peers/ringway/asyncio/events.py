@@ -13,13 +13,13 @@ from ringway.mailbox.mailbox import check_most
 from ringway.pubsub import Event, Wait
 from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
-from ringway.pubsub.publisher import Cover
+from ringway.pubsub.publisher import Covering
 from ringway.pubsub.vetting import MAX_EVENTS
 
 
 class Publishing:
     _outbox: Outbox
-    _cover: Cover
+    _cover: Covering
     _offers = 0
 
     @described_by(ringway.Peer.publish)

@@ -15,19 +15,19 @@ import msgspec
 from ringway.bridge.bell import Bell
 from ringway.bridge.engine import Engine
 from ringway.pubsub import Publisher
-from ringway.pubsub.columns import Columns
 from ringway.pubsub.completion import Awaited
 from ringway.pubsub.events import Data, pack_event
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.protocol import Published
-from ringway.pubsub.publisher import Cover
+from ringway.pubsub.publisher import Covering
+from ringway.pubsub.queue import Columns
 from ringway_overlay.packing import pack, unpack
 
 CAPACITY = 256 << 10  # by which the log may run over, with one more event for each caller
 
 # The offerings that take events at once. A new mapping ends all that was granted under the old.
-Ready = dict[Cover, tuple[Offering, ...]]
+Ready = dict[Covering, tuple[Offering, ...]]
 
 # The seq that the item was packed with, the event as `Columns` has it, and who waits for it.
 _Queued = tuple[int, Offering, bytes, str, dict[str, Any], Awaited | None]
@@ -102,7 +102,7 @@ class Chute:
                 awaited.add(seq, items[-1])
         if queue:
             _, offerings, _, subjects, attributes, _ = zip(*queue, strict=True)
-            publisher.queue.put_all(offerings, items, subjects, attributes)
+            publisher.queue.put_all(Columns(offerings, items, subjects, attributes))
         with self._lock:
             self.room = CAPACITY if publisher.has_room else 0
 

@@ -19,7 +19,7 @@ from ringway.pubsub.columns import SHORTEST_RUN, pack_leading
 from ringway.pubsub.completion import Awaited
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.offering import Offering
-from ringway.pubsub.publisher import Cover
+from ringway.pubsub.publisher import Covering
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import Error
 
@@ -43,7 +43,7 @@ class Outbox:
 
     def offer(
         self,
-        cover: Cover,
+        cover: Covering,
         subject: str,
         attributes: Attributes | None,
         data: Data,
@@ -59,7 +59,9 @@ class Outbox:
             return False
         return chute.put(ready, offering, subject, checked, data, awaited)
 
-    def publish_many(self, cover: Cover, events: Events, wait: Wait, retain: bool) -> Steps[None]:
+    def publish_many(
+        self, cover: Covering, events: Events, wait: Wait, retain: bool
+    ) -> Steps[None]:
         """The program's iterable is read by the program's thread."""
         check_wait(wait)
         awaited = None if wait == "buffered" else Awaited()
@@ -75,7 +77,7 @@ class Outbox:
             yield from self._engine.run(lambda: self._publisher.wait_for(wait, awaited))
 
     def _publish_in_runs(
-        self, cover: Cover, events: Sequence[Any], awaited: Awaited | None
+        self, cover: Covering, events: Sequence[Any], awaited: Awaited | None
     ) -> Steps[None]:
         """The first of each run goes alone, as it may have to wait for room or for its offering."""
         at = 0
@@ -88,14 +90,18 @@ class Outbox:
                 at += len(run)
             yield _NO_WAIT
 
-    def _publish_each(self, cover: Cover, events: Events, awaited: Awaited | None) -> Steps[None]:
+    def _publish_each(
+        self, cover: Covering, events: Events, awaited: Awaited | None
+    ) -> Steps[None]:
         for count, (subject, attributes, data) in enumerate(events, 1):
             if not count % YIELD_EVERY:
                 yield _NO_WAIT
             if not self.offer(cover, subject, attributes, data, awaited):
                 yield from self._wait_and_put(cover, subject, attributes, data, awaited)
 
-    def _offer_leading(self, cover: Cover, events: Sequence[Any], awaited: Awaited | None) -> int:
+    def _offer_leading(
+        self, cover: Covering, events: Sequence[Any], awaited: Awaited | None
+    ) -> int:
         """Publish the first so many events, or none, without waiting."""
         chute = self._chute
         ready, seq, room = chute.ready, chute.next_seq, chute.room
@@ -104,7 +110,7 @@ class Outbox:
         return len(run.items) if run and chute.put_all(ready, run, seq, room, awaited) else 0
 
     def _cover(
-        self, ready: Ready, cover: Cover, subject: str, attributes: Attributes | None
+        self, ready: Ready, cover: Covering, subject: str, attributes: Attributes | None
     ) -> tuple[Offering, dict[str, Any]]:
         """Stands in for `cover`, which only the peer's thread may call."""
         checked = self._publisher.check(subject, attributes)
@@ -115,7 +121,7 @@ class Outbox:
 
     def _wait_and_put(
         self,
-        cover: Cover,
+        cover: Covering,
         subject: str,
         attributes: Attributes | None,
         data: Data,
@@ -145,7 +151,7 @@ class Outbox:
 
     async def _admit(
         self,
-        cover: Cover,
+        cover: Covering,
         subject: str,
         attributes: dict[str, Any],
         data: Data,
@@ -164,6 +170,6 @@ class Outbox:
         self._chute.empty()
         return ready, offering
 
-    async def _retain(self, cover: Cover, events: Events, awaited: Awaited | None) -> None:
+    async def _retain(self, cover: Covering, events: Events, awaited: Awaited | None) -> None:
         with self.paused():  # they have their seqs while they are being stored
             await retain_all(self._publisher, cover, events, awaited)

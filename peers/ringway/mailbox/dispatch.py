@@ -52,7 +52,7 @@ class Dispatch:
         return [*self._stored_by_former, *(c.stored for c in self._couriers.values() if c.stored)]
 
     def offer(self, run: Run) -> None:
-        time = run.records[0].time
+        time = run.records[-1].time
         if time > self._ask_from:
             self._ask_from = math.inf
             self._store.start(self._learn)

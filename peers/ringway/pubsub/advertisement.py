@@ -9,7 +9,7 @@ from ringway.pubsub.completion import Wait
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.patience import BY_CHOICE, PATIENCE, Slow
-from ringway.pubsub.publisher import Cover, Publisher
+from ringway.pubsub.publisher import Covering, Publisher
 from ringway_overlay.errors import BadInput
 
 _MAX_NAMED = 16  # advertisements that name a first token; after these, one covers everything
@@ -117,6 +117,6 @@ class Automatic:
         return self._offerings[-1]
 
 
-def cover_of(source: Advertisement | Automatic) -> Cover:
+def cover_of(source: Advertisement | Automatic) -> Covering:
     """How it checks an event and finds its offering, for a publisher in another thread."""
     return source._cover

@@ -99,7 +99,7 @@ class Backlog:
         if lost := self._unqueue_through(seq):
             gap = Gap(lost[-1].seq, _sum(map(_events_in, lost)))
             self.queued.insert(0, Record.of_gap(gap))
-            self._last_gap = gap.seq
+            self._last_gap = max(self._last_gap, gap.seq)
         return sum(not record.gap for record in lost)
 
     def merged(self, other: "Backlog") -> "Backlog":

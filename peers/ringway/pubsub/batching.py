@@ -7,7 +7,7 @@ from ringway.pubsub.columns import SHORTEST_RUN, publish_leading
 from ringway.pubsub.completion import Awaited, Wait, check_wait
 from ringway.pubsub.events import Attributes, Data, pack_event
 from ringway.pubsub.protocol import LAST_SEQ, Published
-from ringway.pubsub.publisher import Cover, Draft, Publisher
+from ringway.pubsub.publisher import Covering, Draft, Publisher
 from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
 from ringway_overlay import codec
 from ringway_overlay.packing import unpack
@@ -21,7 +21,7 @@ _LONGEST_RUN = 1024
 
 
 async def publish_all(
-    publisher: Publisher, cover: Cover, events: Events, wait: Wait, retain: bool
+    publisher: Publisher, cover: Covering, events: Events, wait: Wait, retain: bool
 ) -> None:
     check_wait(wait)
     awaited = None if wait == "buffered" else Awaited()
@@ -36,7 +36,7 @@ async def publish_all(
 
 
 async def retain_all(
-    publisher: Publisher, cover: Cover, events: Events, awaited: Awaited | None
+    publisher: Publisher, cover: Covering, events: Events, awaited: Awaited | None
 ) -> None:
     for batch in batches(cover, events):
         items = await publisher.publish_retained([Draft(*each) for each in batch])
@@ -44,7 +44,7 @@ async def retain_all(
 
 
 async def _publish_each(
-    publisher: Publisher, cover: Cover, events: Events, awaited: Awaited | None
+    publisher: Publisher, cover: Covering, events: Events, awaited: Awaited | None
 ) -> None:
     for subject, attributes, data in events:
         offering, checked = cover(subject, attributes)
@@ -54,21 +54,22 @@ async def _publish_each(
 
 
 async def _publish_in_runs(
-    publisher: Publisher, cover: Cover, events: Sequence[Any], awaited: Awaited | None
+    publisher: Publisher, cover: Covering, events: Sequence[Any], awaited: Awaited | None
 ) -> None:
     """A run is twice as long as the last, so that little is spent on events that do not suit."""
     at, length = 0, _LONGEST_RUN
+    done: Sequence[Any]
     while at < len(events):
         await publisher.stint.checkpoint(min(length, len(events) - at) // Stint.LAP + 1)
-        items = publish_leading(publisher, cover, events[at : at + length])
-        _note(publisher, items, awaited)
-        if not items:
-            await _publish_each(publisher, cover, events[at : at + SHORTEST_RUN], awaited)
-        done = len(items) or SHORTEST_RUN
-        at, length = at + done, min(2 * done, _LONGEST_RUN)
+        if done := publish_leading(publisher, cover, events[at : at + length]):
+            _note(publisher, done, awaited)
+        else:
+            done = events[at : at + SHORTEST_RUN]
+            await _publish_each(publisher, cover, done, awaited)
+        at, length = at + len(done), min(2 * len(done), _LONGEST_RUN)
 
 
-def _note(publisher: Publisher, latest: list[bytes], awaited: Awaited | None) -> None:
+def _note(publisher: Publisher, latest: Sequence[bytes], awaited: Awaited | None) -> None:
     if awaited:
         for seq, item in enumerate(latest, publisher.queue.last_seq - len(latest) + 1):
             awaited.add(seq, item)

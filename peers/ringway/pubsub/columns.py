@@ -6,14 +6,15 @@ It is only a shortcut. What it does not take goes one by one, and is refused the
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ringway.permissions import Permission
 from ringway.pubsub.events import FLAT, SURELY_FITS, WORTH_TRIMMING
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.protocol import Published
-from ringway.pubsub.publisher import Cover, Publisher
+from ringway.pubsub.publisher import Covering, Publisher
+from ringway.pubsub.queue import Columns
 from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, trimmed
 
@@ -22,28 +23,26 @@ SHORTEST_RUN = 8
 _MOST = 512 << 10
 
 
-class Columns(NamedTuple):
-    offerings: Sequence[Offering]
-    items: list[bytes]
-    subjects: Sequence[str]
-    attributes: Sequence[dict[str, Any]]  # the program's own, and not copies
-
-
-def publish_leading(publisher: Publisher, cover: Cover, events: Sequence[Any]) -> list[bytes]:
+def publish_leading(
+    publisher: Publisher, cover: Covering, events: Sequence[Any]
+) -> Sequence[bytes]:
     """Publish the first so many events, or none, without waiting. Return their items."""
     queue = publisher.queue
     queue.empty()
     run = pack_leading(publisher.permission, cover, events, queue.last_seq + 1, publisher.log.room)
     if not (run and all(map(publisher.is_ready, set(run.offerings)))):
         return []
-    queue.put_all(*run)
+    queue.put_all(run)
     return run.items
 
 
 def pack_leading(
-    permission: Permission, cover: Cover, events: Sequence[Any], first_seq: int, room: int
+    permission: Permission, cover: Covering, events: Sequence[Any], first_seq: int, room: int
 ) -> Columns | None:
-    """The first so many events, if they suit. Any thread can do this, if it can call `cover`."""
+    """The first so many events, if they suit. Any thread can do this, if it can call `cover`.
+
+    Their attributes are the program's own, and not copies.
+    """
     if not (set(map(type, events)) <= {tuple, list} and set(map(len, events)) == {3}):
         return None
     subjects, attributes, data = zip(*events, strict=True)
@@ -73,7 +72,7 @@ def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequenc
 
 
 def _offerings(
-    permission: Permission, cover: Cover, subjects: Sequence[str], attributes: Sequence[Any]
+    permission: Permission, cover: Covering, subjects: Sequence[str], attributes: Sequence[Any]
 ) -> dict[str, Offering]:
     """One event speaks for all of its subject, unless a filter limits what may be published."""
     samples = dict(zip(subjects, attributes, strict=True))

@@ -14,7 +14,6 @@ from ringway_overlay.packing import pack, trimmed, unpack
 
 MAX_DATA = 16 << 20
 MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
-MAX_NESTING = codec.MAX_DEPTH - 3
 WORTH_TRIMMING = 400
 SURELY_FITS = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as large
 
@@ -25,7 +24,7 @@ Data = bytes | bytearray | memoryview
 
 FLAT = frozenset([str, int, float, bool, bytes, NoneType])
 
-_UNFIT = f"names are text, integers fit 64 bits, and values nest at most {MAX_NESTING} deep"
+_UNFIT = f"names are text, integers fit 64 bits, and values nest at most {codec.MAX_DEPTH - 3} deep"
 
 
 class Event(msgspec.Struct, frozen=True):

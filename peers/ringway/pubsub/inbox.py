@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import cast
 
 import trio
 
@@ -118,9 +117,6 @@ class Inbox:
         """Every event that is waiting, up to a `Missed`, which the next call raises."""
         await trio.lowlevel.checkpoint()
         events, items = [await self.take()], self._items
-        if Missed not in set(map(type, items)):
-            events += cast("deque[Event]", items)
-            items.clear()
         while items and isinstance(event := items[0], Event):
             events.append(event)
             items.popleft()

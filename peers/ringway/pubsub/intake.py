@@ -194,7 +194,7 @@ class Intake:
         id, name, received = source.origin.id, source.origin.name, source.received
         items: list[Event | Missed] = []
         gaps = missed = 0
-        is_picky, checked = self._selector.filter or not permission.unlimited, None
+        is_picky, subject = self._selector.filter or not permission.unlimited, None
         for item in batch:
             if item.seq <= received:
                 continue
@@ -203,12 +203,10 @@ class Intake:
                 items.append(Missed(id, item.count))
                 gaps, missed = gaps + 1, missed + (item.count or 0)
                 continue
-            if item.subject != checked:
-                check_subject(checked := item.subject)
+            if is_picky or item.subject != subject:  # or else the last event speaks for this one
                 self._check(permission, item)
-            elif is_picky:
-                self._check(permission, item)
-            items.append(Event(checked, item.attributes, item.data, id, name, received))
+                subject = item.subject
+            items.append(Event(subject, item.attributes, item.data, id, name, received))
         events = len(items) - gaps
         source.received = received
         source.accounted += events + missed
@@ -221,6 +219,7 @@ class Intake:
             self.inbox.add(items, size)
 
     def _check(self, permission: Permission, event: Published) -> None:
+        check_subject(event.subject)
         if not permission.unlimited:
             permission.require_event(event.subject, event.attributes)
         if not self._selector.matches(event.subject, event.attributes):

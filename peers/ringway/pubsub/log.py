@@ -62,11 +62,13 @@ class Log:
         """The offset to trim a full log to: an eighth of it, so that trimming is rare."""
         return self.end - CAPACITY * 7 // 8
 
-    def extend(self, items: Sequence[bytes], now: float, patience: Iterable[float]) -> list[Record]:
+    def extend(
+        self, items: Sequence[bytes], times: Iterable[float], patience: Iterable[float]
+    ) -> list[Record]:
         """The items are packed with the next seqs."""
         weights = map(add, map(len, items), repeat(RECORD_OVERHEAD))
         offsets = list(accumulate(weights, initial=self.end))
-        records = list(map(Record, count(self.last_seq + 1), repeat(now), offsets, items, patience))
+        records = list(map(Record, count(self.last_seq + 1), times, offsets, items, patience))
         self._records += records
         self.last_seq += len(records)
         self.end = offsets[-1]

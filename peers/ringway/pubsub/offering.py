@@ -10,7 +10,7 @@ from ringway.directory import Directory, Lease, Rent, places_for
 from ringway.permissions import Permission
 from ringway.pubsub import tariff
 from ringway.pubsub.audience import Audience
-from ringway.pubsub.log import Log, Record
+from ringway.pubsub.log import Log
 from ringway.pubsub.member import Member
 from ringway.pubsub.protocol import ADVERTISEMENTS, ATTACH, SUB, Attach, Interest
 from ringway_overlay import codec
@@ -43,9 +43,9 @@ class Offering:
         await self.lease.wait_until_stored()
         self.is_stored = True
 
-    def note(self, record: Record) -> None:
-        self.first_seq = self.first_seq or record.seq
-        self.last_published = record.time
+    def note(self, first_seq: int, last_time: float) -> None:
+        self.first_seq = self.first_seq or first_seq
+        self.last_published = last_time
 
 
 class Offerings:

@@ -16,7 +16,7 @@ from ringway.pubsub.log import Log, Record
 from ringway.pubsub.offering import Offering, Offerings
 from ringway.pubsub.outlet import Sender
 from ringway.pubsub.protocol import PUB
-from ringway.pubsub.queue import Queue
+from ringway.pubsub.queue import Columns, Queue
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
 from ringway_overlay.link import Closed
@@ -28,7 +28,7 @@ _LAP = Stint.LAP
 _POLL = 0.25
 
 # Checks an event, and gives the advertisement that covers it, and its attributes as they travel.
-Cover = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
+Covering = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
 
 
 class Draft(NamedTuple):
@@ -106,7 +106,7 @@ class Publisher:
         return item
 
     def is_ready(self, offering: Offering) -> bool:
-        """Whether any event that it covers can be queued now, without a wait or an error."""
+        """Whether an event of it can be queued now: `wait_until_ready` would do nothing."""
         return offering.is_stored and not (
             self.log.full
             or self._mail.is_backed_up
@@ -154,7 +154,7 @@ class Publisher:
                 raise
             finally:
                 self._is_retaining = False
-            queue.put_all(offerings, items, subjects, attributes)
+            queue.put_all(Columns(offerings, items, subjects, attributes))
             return items
 
     async def wait_for(self, wait: Wait, events: Awaited) -> None:
@@ -163,7 +163,6 @@ class Publisher:
             await self._complete(wait, events.last_seq, events)
 
     async def flush(self, wait: Wait = "received") -> None:
-        self.queue.empty()
         await trio.lowlevel.checkpoint()
         self.queue.empty()
         seq = self.log.last_seq

@@ -10,7 +10,9 @@ from ringway_overlay.packing import join, unpack
 
 
 def record(log, size=0):
-    return log.extend([pack_event(log.last_seq + 1, "t", {}, bytes(size))], now=0, patience=[0])[0]
+    return log.extend(
+        [pack_event(log.last_seq + 1, "t", {}, bytes(size))], times=[0], patience=[0]
+    )[0]
 
 
 @given(st.lists(st.sampled_from(["publish", "send", "arrive", "ack", "forget", "break"])))
@@ -45,3 +47,12 @@ def test_a_subscriber_that_never_acknowledges_is_sent_only_a_window():
     while items := owed.take(50_000):
         sent += sum(map(len, items))
     assert 0.9 * backlog.WINDOW < sent < backlog.WINDOW + 10_000
+
+
+def test_gaps_are_not_counted_as_delivered_when_the_log_forgets_ahead_of_them():
+    log = Log()
+    owed = Backlog(record(log) for _ in range(10))
+    owed.forfeit(lambda each: each.seq > 5)
+    owed.drop_through(2)
+    owed.take(1 << 20)
+    assert owed.acknowledge(3) + owed.acknowledge(10) == 3

@@ -4,16 +4,19 @@ import contextlib
 import datetime
 import enum
 import random
+import types
 
 import pytest
 import trio
 from msgspec import msgpack
 
 from ringway import BadInput, Denied, Error, TooLarge
-from ringway.pubsub.events import MAX_ATTRIBUTES, MAX_NESTING
+from ringway.peer import publishing_of
+from ringway.pubsub.events import MAX_ATTRIBUTES, as_received
 from ringway.pubsub.protocol import Batch, Published
 from ringway.pubsub.unpacking import read_batch
 from ringway_overlay.errors import Malformed
+from ringway_overlay.link.stream import MAX_ITEMS
 from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
 
@@ -158,8 +161,36 @@ async def test_attributes_that_fit_a_feed_but_not_a_mailbox_are_refused_at_once(
         await swarm.peers[0].publish("t.x", {"n": [100] * (MAX_ATTRIBUTES * 3 // 4)})
 
 
-def nested(depth):
-    return [nested(depth - 1)] if depth else 0
+@on_swarm(2)
+async def test_a_list_that_grows_while_it_is_published_loses_none(swarm):
+    (a, b), batch = swarm.peers, [("t.x", {"n": [n]}, b"") for n in range(9)]
+
+    class Growing(dict):
+        def keys(self):
+            batch.extend(("t.x", {"n": [n]}, b"") for n in range(len(batch), 20))
+            return super().keys()
+
+    batch[-1] = "t.x", types.MappingProxyType(Growing(n=[8])), b""
+    async with a.subscribe("t.x") as events:
+        await b.publish_many(batch)
+        assert await drain(events) == [[n] for n in range(20)]
+
+
+@on_swarm(1)
+async def test_an_event_keeps_the_time_of_its_publish_though_the_program_then_blocks(swarm):
+    """Or a subscription that was made meanwhile would be owed it."""
+    (host,), clock = swarm.peers, trio.lowlevel.current_clock()
+    await host.publish("t.x", wait="received")
+    await send(host, range(5))
+    clock._now += 1
+    await trio.sleep(0.001)
+    log = publishing_of(host)[0].log
+    assert log.last_seq == 6
+    assert not log.tail(after=0, since=trio.current_time() - 0.5)
+
+
+def nested(depth, deepest):
+    return [nested(depth - 1, deepest)] if depth else deepest
 
 
 def read(attributes, data=b""):
@@ -168,24 +199,35 @@ def read(attributes, data=b""):
     return read_batch(message, Batch, charged.append)[1], charged
 
 
+@pytest.mark.parametrize("deepest", [0, [], {}, {b"": 0}])
+@pytest.mark.parametrize("depth", range(35, 40))
+def test_a_subscriber_takes_just_the_nesting_that_a_publisher_does(depth, deepest):
+    attributes = {"n": nested(depth, deepest)}
+    try:
+        as_received(attributes)
+    except BadInput:
+        with pytest.raises(Malformed, match="nest"):
+            read(attributes)
+    else:
+        assert read(attributes)[0] > depth
+
+
 @pytest.mark.parametrize(
     "value",
-    [
-        msgpack.Ext(1, b""),
-        datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC),
-        [{1: 2}],
-        {"a": {(1,): 2}},
-        nested(MAX_NESTING + 1),
-    ],
+    [msgpack.Ext(1, b""), datetime.datetime.fromtimestamp(0, datetime.UTC), [{1: 2}], {(-1,): 2}],
 )
-def test_a_batch_with_what_no_publisher_could_give_is_refused(value):
-    with pytest.raises(Malformed):
-        read({"n": value})
+def test_a_batch_with_what_no_publisher_could_give_is_refused_even_behind_a_second_name(value):
+    message = pack([Published(1, "t.x", {"first": value, "later": 0}, b"")])
+    for each in (message, message.replace(b"later", b"first")):
+        with pytest.raises(Malformed):
+            read_batch(each, Batch, print)
 
 
 def test_a_large_batch_costs_its_sender_by_its_values_and_is_bounded_before_it_is_read():
-    assert read({"n": nested(MAX_NESTING)}) == (MAX_NESTING + 1, [])
-    assert read({"s": "x" * 400_000}, bytes(1 << 20)) == (1, [1])
-    assert read({"n": [0] * 100_000}) == (100_001, [100_001])
+    assert read({"n": [0] * 100}) == (101, [])
+    assert read({"s": "x" * 400_000}, bytes(1 << 20)) == (1, [9])
+    assert read({"n": [0] * 100_000}) == (100_001, [100_009])
+    charged = []
     with pytest.raises(TooLarge):
-        read({"n": [[]] * 600_000})
+        read_batch(pack([[]] * MAX_ITEMS), Batch, charged.append)
+    assert charged == [MAX_ITEMS]
