@@ -44,8 +44,8 @@ def _read_batch(payload: bytes, kind: Any) -> object:
 
 
 def seeds() -> Iterator[bytes]:
-    random = Random(0)
     for number, kind in enumerate(KINDS):
+        random = Random(0)  # for each, so that a new method changes no other's seeds
         encode = packing.pack if kind in PACKED else codec.encode
         for encoded in dict.fromkeys(encode(sample(kind, random)) for _ in range(_SAMPLES)):
             yield parts.join((number, encoded))
