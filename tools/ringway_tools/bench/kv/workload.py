@@ -59,7 +59,7 @@ async def measure(workload: Workload, folder: Path | None, report: Callable[[str
         row["idle_cpu_ms_per_s"] = await _idle_cost()
         if stopped := min(round(workload.fail * workload.peers), workload.peers - 1):
             report(f"reading after {stopped} peers have stopped")
-            await swarm.kill(*users.random.sample(swarm.peers, stopped))
+            await users.stop(stopped)
             row["after_stop"] = {"stopped": stopped, **await _read_all(users, keys)}
     return row
 
@@ -68,10 +68,11 @@ class _Users:
     """Each operation comes from a random live peer."""
 
     def __init__(self, swarm: Swarm, workload: Workload) -> None:
-        self.random = random.Random(workload.seed)
+        self._random = random.Random(workload.seed)
         self.outcomes = Counter[str]()
         self._swarm = swarm
         self._workload = workload
+        self._buckets = self._open_buckets()
 
     async def put(self, key: str) -> None:
         await self._bucket().put(key, value_of(key), write=self._workload.write)
@@ -80,9 +81,16 @@ class _Users:
         entry = await self._bucket().get(key, read=self._workload.read)
         self.outcomes["right" if entry and entry.values == [value_of(key)] else "wrong"] += 1
 
+    async def stop(self, count: int) -> None:
+        await self._swarm.kill(*self._random.sample(self._swarm.peers, count))
+        self._buckets = self._open_buckets()
+
     def _bucket(self) -> Bucket:
-        peer = self.random.choice(self._swarm.peers)
-        return peer.bucket(BUCKET, replicas=self._workload.replicas)
+        return self._random.choice(self._buckets)
+
+    def _open_buckets(self) -> list[Bucket]:
+        replicas = self._workload.replicas
+        return [peer.bucket(BUCKET, replicas=replicas) for peer in self._swarm.peers]
 
 
 def _warming_keys(keys: Sequence[str]) -> list[str]:
