@@ -37,6 +37,9 @@ class Guesses:
                 nearest.setdefault(host.id, host)
         return list(nearest.values())
 
+    def knows(self, key: Id) -> bool:
+        return key in self._holders
+
     def confirm(self, key: Id, holders: Iterable[Contact]) -> None:
         self._holders[key] = [host for host in holders if host.id != self._geometry.me.id]
         _trim(self._holders, _KEYS)

@@ -84,8 +84,8 @@ class Operations:
     ) -> bool:
         """Return whether a live value was replaced. With no `replaces`, all that a peek sees is.
 
-        Only the peek is repeated when a host is slow or dead. A write that was sent twice could
-        come back to life after its other copy had been replaced.
+        Only the peek goes on to another host when one is slow or dead. A write that two had taken
+        could come back to life after its other copy had been replaced.
         """
         store, past, deleting = self._store, self._past, value is None
         rights.require(store.chain, WRITE, self.bucket, key)
@@ -110,7 +110,8 @@ class Operations:
                 return False
             dots = tuple(version.dot for version in doomed)
             try:
-                answer = await store.put(Put(terms, (Change(key, value, dots, ttl),)), host)
+                put = Put(terms, (Change(key, value, dots, ttl),))
+                answer = await store.put(put, host, got.memory)
             except Unreachable as error:
                 raise Unavailable(f"the write may or may not take effect: {error}") from None
             if not isinstance(answer, Elsewhere):

@@ -78,6 +78,7 @@ class Peek(Message, frozen=True):
 class Got(Message, frozen=True, tag=True):
     found: Found
     seen: Vector  # a replica that covers this has nothing older to show
+    memory: bytes | None = None  # after a glance, with which the write can be dispatched
 
 
 class Scan(Message, frozen=True):

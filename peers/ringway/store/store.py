@@ -113,11 +113,13 @@ class Store:
         """Of a built-in bucket's shard. Its other holders pass the caller on."""
         return (await self.ask(method, request, shard, Settings().replicas, deadline))[0]
 
-    async def put(self, request: Put, at: Contact) -> Done | Elsewhere:
+    async def put(self, request: Put, at: Contact, memory: bytes | None) -> Done | Elsewhere:
         """Write where the peek before it was answered."""
         self.hosts.require_open()
         if at is self.hosts.me and (copy := self.copy_of(request.terms.shard)):
             return await copy.answer(PUT, request)
+        if memory and self.service:
+            return await self.service.dispatches.send(request, at, memory)
         return await self.hosts.call(PUT, request, at)
 
     def copy_of(self, shard: ShardId) -> Copy | None:

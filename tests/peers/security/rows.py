@@ -7,6 +7,7 @@ from ringway.calls.protocol import Knock, Start
 from ringway.content import Selector
 from ringway.directory.protocol import Find, Inspect, Register, Withdraw, places_for
 from ringway.mailbox import protocol as mail
+from ringway.peer import store_of
 from ringway.pubsub.protocol import (
     Attach,
     Farewell,
@@ -92,6 +93,11 @@ def scoped(method, request, right, *wrong, **details):
 
 def _terms(shard):
     return store.Terms(shard, {}, None)
+
+
+def _dispatch(scene):
+    put = store.Put(_terms(SHARDED), (Change("k", b"dispatched"),))
+    return hosting.Dispatch(store_of(scene.peer).service.dispatches.memory, 0, put)
 
 
 def _join(scene):
@@ -294,6 +300,7 @@ _STORE = [
     for_hosts("store.pull", _PULL),
     for_hosts("store.sync", hosting.Sync(SHARDED, 0, _WRITE.vector, _WRITE), changes=("store",)),
     for_hosts("store.glance", hosting.Glance(SHARDED, 3, "k", values=True)),
+    for_hosts("store.dispatch", _dispatch, changes=("store",)),
     for_hosts("store.compare", hosting.Compare(hosting.Scope.BULLETINS, b"")),
     for_hosts("store.muster", hosting.Muster(SHARDED, hosting.Aim.MEND)),
     for_hosts("store.prepare", hosting.Prepare(ShardId("s", 0), hold={}), changes=("store",)),

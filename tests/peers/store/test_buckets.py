@@ -111,7 +111,7 @@ async def test_a_key_expires(swarm):
     a, b, _ = (peer.bucket("b") for peer in swarm.peers)
     await a.put("k", b"v", ttl=10)
     await trio.sleep(8)
-    assert 1 < (await b.get("k")).ttl < 2
+    assert 1.5 < (await b.get("k")).ttl < 2.5  # a copy is dated by its arrival
     await trio.sleep(2.1)
     assert (await b.get("k"), await b.list()) == (None, [])
     await b.put("k", b"again")

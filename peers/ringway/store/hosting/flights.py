@@ -1,7 +1,7 @@
 """Work that several callers wait for, and that goes on though they give up."""
 
+import functools
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import trio
@@ -14,33 +14,45 @@ Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
 
 
-@dataclass
-class _Flight(Generic[T]):
-    outcome: T | Error
-    landed: trio.Event = field(default_factory=trio.Event)
+class Flight(Generic[T]):
+    def __init__(
+        self, start: Start, work: Callable[[], Awaitable[T]], shared: type[Exception] = Error
+    ) -> None:
+        """An exception of the `shared` kind is raised to those who wait."""
+        self._outcome: T | Exception = Closed()
+        self._shared = shared
+        self._landed = trio.Event()
+        start(functools.partial(self._fly, work))
+
+    async def outcome(self) -> T:
+        await self._landed.wait()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    async def _fly(self, work: Callable[[], Awaitable[T]]) -> None:
+        try:
+            self._outcome = await work()
+        except self._shared as error:
+            self._outcome = error
+        finally:
+            self._landed.set()
 
 
 class Flights(Generic[Key, T]):
     def __init__(self, start: Start) -> None:
         self._start = start
-        self._flights: dict[Key, _Flight[T]] = {}
+        self._flights: dict[Key, Flight[T]] = {}
 
     async def join(self, key: Key, work: Callable[[], Awaitable[T]]) -> T:
         """Start the work, unless some is under way for this key, and share its outcome."""
 
-        async def fly() -> None:
+        async def fly() -> T:
             try:
-                flight.outcome = await work()
-            except Error as error:
-                flight.outcome = error
+                return await work()
             finally:
-                self._flights.pop(key).landed.set()
+                del self._flights[key]
 
         if key not in self._flights:
-            self._start(fly)
-            self._flights[key] = _Flight(Closed())
-        flight = self._flights[key]
-        await flight.landed.wait()
-        if isinstance(flight.outcome, Error):
-            raise flight.outcome
-        return flight.outcome
+            self._flights[key] = Flight(self._start, fly)
+        return await self._flights[key].outcome()

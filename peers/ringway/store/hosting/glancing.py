@@ -8,13 +8,16 @@ other case nothing is concluded, and a holder must coordinate the read.
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Awaitable, Callable
 
 import trio
+from msgspec.structs import replace
 
 from ringway.placement import Elsewhere, Guesses, majority
 from ringway.store.desk import look_up
 from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.dispatches import Dispatches
 from ringway.store.hosting.protocol import GLANCE, Glance, Glimpse
 from ringway.store.hosting.site import Site
 from ringway.store.protocol import Get, Got, Peek
@@ -68,10 +71,11 @@ class _Tally:
 
 
 class Glances:
-    def __init__(self, site: Site, catalog: Catalog) -> None:
+    def __init__(self, site: Site, catalog: Catalog, dispatches: Dispatches) -> None:
         self.guesses = Guesses(site.router.geometry)
         self._site = site
         self._catalog = catalog
+        self._dispatches = dispatches
         site.calls.serve(GLANCE, self._on_glance)
 
     async def read(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
@@ -109,7 +113,16 @@ class Glances:
                     case None:
                         self.guesses.forget(host.id)
             likely = list({host.id: host for host in likely if host.id not in tried}.values())
-        self.guesses.confirm(position, [*tally.hosts, *likely][:copies])
+        spares = likely[: max(0, copies - len(tally.hosts))]
+        if not self.guesses.knows(position):
+            self._get_to_know(spares)
+        self.guesses.confirm(position, [*tally.hosts, *spares])
+
+    def _get_to_know(self, spares: list[Contact]) -> None:
+        """So that one can stand in at once, and by a timeout that has been measured."""
+        for host in spares:
+            if not self._site.calls.is_linked(host.id):
+                self._site.start(functools.partial(self._site.router.measure, host))
 
     async def _answer(
         self, host: Contact, request: Glance, asked: Asked[Glimpse | Elsewhere] | None
@@ -134,7 +147,7 @@ class Glances:
             return Elsewhere("it is in no view of the shard", tuple(nearer))
         if request.key is None:
             return _standing(replica)
-        look = _looking(replica, request)
+        look = _looking(replica, request, None if request.values else self._dispatches.memory)
         return replica.run_now(look) or replica.run(look)
 
     def _serving(self, shard: ShardId) -> Replica | None:
@@ -148,10 +161,14 @@ def _standing(replica: Replica) -> Glimpse:
     return Glimpse(replica.view.id, replica.view.size, replica.vector)
 
 
-def _looking(replica: Replica, request: Glance) -> Callable[[Rows], Glimpse]:
+def _looking(
+    replica: Replica, request: Glance, memory: bytes | None = None
+) -> Callable[[Rows], Glimpse]:
     """The rows that it looks at are at least as new as the vector that it gives."""
-    standing, key = _standing(replica), request.key or ""
-    budget = Budget(values=request.values, strict=True)
-    return lambda rows: Glimpse(
-        standing.view, standing.size, standing.vector, look_up(rows, key, budget)
-    )
+    standing = _standing(replica)
+
+    def look(rows: Rows) -> Glimpse:
+        got = look_up(rows, request.key or "", Budget(values=request.values, strict=True))
+        return replace(standing, got=replace(got, memory=memory) if memory else got)
+
+    return look

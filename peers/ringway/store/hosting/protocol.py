@@ -4,7 +4,7 @@ from enum import IntEnum
 from types import NoneType
 
 from ringway.placement import View
-from ringway.store.protocol import Copies, Got, request
+from ringway.store.protocol import Copies, Done, Got, Put, request
 from ringway.store.shard import Dot, ShardId, Vector, Write
 from ringway.store.shard.copying import Pull, Pulled
 from ringway.store.shard.records import Key
@@ -41,6 +41,14 @@ class Glimpse(Message, frozen=True, tag=True):
     size: Copies  # of that view
     vector: Vector
     got: Got | None = None
+
+
+class Dispatch(Message, frozen=True):
+    """A write that may be sent again, while the holder has the same memory of earlier ones."""
+
+    memory: bytes
+    serial: int
+    put: Put
 
 
 class Aim(IntEnum):
@@ -109,6 +117,7 @@ class Compared(Message, frozen=True):
 
 
 GLANCE = request("store.glance", Glance, Glimpse, HOST, repeatable=True)
+DISPATCH = request("store.dispatch", Dispatch, Done, HOST, repeatable=True)
 SYNC = Method(
     "store.sync", Sync, Position, right=HOST, idempotent=True, repeatable=True, limit=MAX_MESSAGE
 )

@@ -17,6 +17,7 @@ from ringway.store.hosting.allowance import MAX_BUCKETS, Allowance
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.care import Care
 from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.dispatches import Dispatches
 from ringway.store.hosting.glancing import Glances
 from ringway.store.hosting.holding import Holding
 from ringway.store.hosting.informing import Informing
@@ -55,7 +56,8 @@ class Service:
         holding = Holding(site, self.catalog)
         self.repair = Repair(site, self.catalog, holding, self.anti_entropy)
         self.quorums = Quorums(site, self.catalog, holding, self.repair.doubt)
-        self.glances = Glances(site, self.catalog)
+        self.dispatches = Dispatches(site, functools.partial(self._on_request, protocol.PUT))
+        self.glances = Glances(site, self.catalog, self.dispatches)
         self.stewardship = Stewardship(site, self.catalog, self.quorums, self._allowance)
         self.everywhere = Everywhere(site.shelf, self.informing.pull)
         self.everywhere.on_write.append(self.informing.spread)

@@ -33,7 +33,7 @@ class Shelf:
         self._replicas: dict[ShardId, Replica] = {}
         self._prepared = False
         # New at each start, so that a wiped or restored disk never repeats a dot.
-        self._writer = world.secret(WRITER_SIZE)
+        self._writer = self.new_name()
         self._dropped: set[ShardId] = set()
 
     def __iter__(self) -> Iterator[Replica]:
@@ -41,6 +41,10 @@ class Shelf:
 
     def get(self, shard: ShardId) -> Replica | None:
         return self._replicas.get(shard)
+
+    def new_name(self) -> bytes:
+        """Which no other peer has had, nor this one before it restarted."""
+        return self._world.secret(WRITER_SIZE)
 
     async def load(self) -> None:
         database = self.storage.database
@@ -107,7 +111,7 @@ class Shelf:
 
     def _add(self, shard: ShardId, row: int) -> Replica:
         # A copy that comes back may lack our last writes to it, whose dots must not be used again.
-        writer = self._world.secret(WRITER_SIZE) if shard in self._dropped else self._writer
+        writer = self.new_name() if shard in self._dropped else self._writer
         replica = self._replicas[shard] = Replica(self.storage, shard, row, writer)
         self.in_use.set()
         return replica

@@ -1,0 +1,87 @@
+"""A write that goes as a question is made once, however often it is sent."""
+
+import itertools
+
+import pytest
+import trio
+
+from ringway import TooLarge, Unavailable
+from ringway.peer import router_of, store_of
+from ringway.store.hosting.protocol import DISPATCH, Dispatch
+from ringway.store.protocol import Put, Terms
+from ringway.store.shard import Change, rows
+from ringway_overlay.link.datagrams import Kind
+from tests.peers.pubsub.scenarios import on_swarm
+
+from .scenarios import by_rank, shard
+
+
+async def holder_and_outsider(swarm):
+    await swarm.peers[0].bucket("b").put("k", b"first")
+    await trio.sleep(1)
+    holder, *_, outsider = by_rank(swarm)
+    assert await outsider.bucket("b").get("k")
+    return holder, outsider
+
+
+async def count_versions(host):
+    return len((await host.bucket("b").get("k")).dots)
+
+
+async def dispatch(sender, holder, serial, memory=None):
+    put = Put(Terms(shard("k"), {}, None), (Change("k", b"again"),))
+    request = Dispatch(memory or store_of(holder).service.dispatches.memory, serial, put)
+    return await router_of(sender).call(router_of(holder).geometry.me, DISPATCH, request)
+
+
+@pytest.mark.parametrize("kind", [Kind.QUESTION, Kind.ANSWER])
+@on_swarm(4)
+async def test_a_write_is_made_once_though_its_question_or_answer_is_lost(swarm, world, kind):
+    holder, outsider = await holder_and_outsider(swarm)
+    ends, count, lost = {swarm.site(holder).ip, swarm.site(outsider).ip}, itertools.count(), []
+
+    def lose_the_one_after_the_glance(datagram, source, to):
+        if is_lost := datagram[0] == kind and {source[0], to[0]} == ends and next(count) == 1:
+            lost.append(datagram)
+        return is_lost
+
+    world.taps.append(lose_the_one_after_the_glance)
+    await outsider.bucket("b").put("k", b"second", replacing=None)
+    assert (len(lost), await count_versions(holder)) == (1, 2)
+
+
+@on_swarm(4)
+async def test_a_repeat_gets_the_first_outcome_and_a_late_one_is_refused(swarm):
+    holder, outsider = await holder_and_outsider(swarm)
+    assert await dispatch(outsider, holder, 100) == await dispatch(outsider, holder, 100)
+    await dispatch(outsider, holder, 101)
+    with pytest.raises(Unavailable, match="given this write up"):
+        await dispatch(outsider, holder, 100)
+    assert await count_versions(holder) == 3
+
+
+@on_swarm(4)
+async def test_a_holder_that_has_restarted_does_not_make_a_write_again(swarm):
+    holder, outsider = await holder_and_outsider(swarm)
+    memory = store_of(holder).service.dispatches.memory
+    await dispatch(outsider, holder, 100, memory)
+    holder = await swarm.restart(holder)
+    with pytest.raises(Unavailable, match="may or may not"):
+        await dispatch(outsider, holder, 100, memory)
+    assert await count_versions(outsider) == 2
+
+
+@on_swarm(4)
+async def test_writes_side_by_side_are_all_made_and_a_refusal_keeps_its_kind(swarm, monkeypatch):
+    holder, outsider = await holder_and_outsider(swarm)
+    monkeypatch.setattr(rows, "MAX_VERSIONS", 6)
+
+    async def add():
+        await outsider.bucket("b").put("k", b"more", replacing=None)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(5):
+            nursery.start_soon(add)
+    assert await count_versions(holder) == 6
+    with pytest.raises(TooLarge):
+        await add()
