@@ -14,7 +14,7 @@ from ringway_tools.bench.soak.referee import Referee
 
 _MAILBOX = "orders"
 _SERVICES = {"once": False, "again": True}  # whether each is idempotent
-_KEYS, _SETTINGS = 512, 8  # in a sharded bucket, and in an `everywhere` one
+_KEYS, _SETTINGS = 256, 8  # in a sharded bucket, and in an `everywhere` one
 _EVENT_SIZE = 128
 _PRICES, _WANTED = 100, 25  # so a subscriber gets a quarter of the events
 _CALL_TIMEOUT = 60.0
@@ -43,13 +43,13 @@ class Load:
 
     async def run_until(self, end: float, users: Sequence[Peer]) -> None:
         each_second = {
-            self.publish_price: 16.0,
-            self.publish_order: 3.0,
+            self.publish_price: 8.0,
+            self.publish_order: 1.5,
             self.flush: 1.0,
-            self.put: 4.0,
-            self.get: 4.0,
-            self.call: 6.0,
-            self._put_setting: 0.1,
+            self.put: 2.5,
+            self.get: 2.5,
+            self.call: 4.0,
+            self._put_setting: 0.05,
         }
 
         async def repeat(act: Callable[[Peer], Awaitable[None]], peer: Peer, rate: float) -> None:

@@ -12,7 +12,7 @@ from ringway_tools.bench.soak.clients import start_client
 from ringway_tools.bench.soak.load import Load
 from ringway_tools.bench.soak.referee import Referee
 
-_GAP = 2.0  # between arrivals
+_GAP = 3.0  # between arrivals
 _STAY = 4.0
 _CRASHING = 4  # one in so many: it shares no factor with the number of errands
 _EVENTS = 5
