@@ -8,7 +8,7 @@ from msgspec import inspect
 from fuzz import cast
 from ringway.pubsub.protocol import Interest
 from ringway_overlay import codec
-from ringway_overlay.identity import BITS, Id
+from ringway_overlay.identity import BITS, SPACE, Id
 
 _IDS = [identity.id for identity in cast.KEYS]
 _ZONES = [("",), ("0",), ("01", "110"), ("1" * BITS,)]
@@ -20,7 +20,7 @@ _BY_NAME: dict[str, list[object]] = {
     "content": [codec.encode(Interest("t.*", "n > 1"))],
     "gift": [*_ZONES],
     "pattern": ["t.>"],
-    "scope": [codec.encode((_IDS[0], _IDS[1])), codec.encode((_IDS[0], BITS))],
+    "scope": [codec.encode((Id(0), Id(SPACE - 1))), codec.encode((_IDS[0], BITS))],
     "state": [b"", *(codec.encode((2, zones)) for zones in _ZONES)],
     "subject": ["t.x"],
     "where": ["n > 1"],
