@@ -1,6 +1,7 @@
 """One run in a process of its own, where it has all the memory, and replays whatever else runs."""
 
 import contextlib
+import logging
 import os
 import pickle
 import subprocess
@@ -56,6 +57,7 @@ def _serve() -> None:
 
     job, results = pickle.load(sys.stdin.buffer), sys.stdout.buffer
     sys.stdout = sys.stderr  # a geometry's own prints must not spoil the result
+    logging.getLogger("ringway").setLevel(logging.ERROR)  # a warning would not say of which run
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         pickle.dump(run_here(job), results)

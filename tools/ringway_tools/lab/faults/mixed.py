@@ -25,6 +25,7 @@ KINDS = (
 
 _CLIENTS = 4
 _SHARDS = 3  # of the sharded bucket, which has under a third of the operations
+_WIPING_ONLY_COPY = 2 / 3
 _LEISURE = 1.8  # so that the operations last about as long as the faults
 
 _FIGURES = (
@@ -74,7 +75,7 @@ class Mixed(Ordeal):
 
             async def aim(kind: str) -> list[Peer]:
                 aims = [buckets.aim, mailboxes.targets.aim, aim_at_programs]
-                if kind == "wipe" and scene.random.random() < 1 / 2:
+                if kind == "wipe" and scene.random.random() < _WIPING_ONLY_COPY:
                     aims = [buckets.aim_at_only_copy]
                 return await scene.random.choice(aims)()
 

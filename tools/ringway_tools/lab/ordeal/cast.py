@@ -1,11 +1,10 @@
 """The hosts and clients of a run, each through all of its lives."""
 
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import NoReturn
-
-import trio
 
 from ringway import Peer, Unavailable
 from ringway.testing import Swarm
@@ -69,9 +68,13 @@ class Cast:
     async def restart(self, peer: Peer, *, wipe: bool) -> None:
         while wipe and not self.hosts:  # it needs an address, or would found a network of its own
             await self._returned.wait()
-        while peer.id not in self._up:
-            with contextlib.suppress(Unavailable):  # with no disk, it cannot start alone
-                peer = await self._swarm.restart(peer, wipe=wipe)
-                self._up[peer.id] = self._latest[peer.id] = peer
-            self._returned.notify()
-            await trio.lowlevel.checkpoint()
+        peer = await insist_on(functools.partial(self._swarm.restart, peer, wipe=wipe))
+        self._up[peer.id] = self._latest[peer.id] = peer
+        self._returned.notify()
+
+
+async def insist_on(join: Callable[[], Awaitable[Peer]]) -> Peer:
+    """Joining fails while no host is in reach, or under heavy loss."""
+    while True:
+        with contextlib.suppress(Unavailable):
+            return await join()

@@ -3,7 +3,6 @@
 Each peer holds a seat. When it crashes, a new peer with a new id takes the seat and plays its part.
 """
 
-import contextlib
 import functools
 import math
 import statistics
@@ -12,10 +11,11 @@ from dataclasses import dataclass
 
 import trio
 
-from ringway import Peer, Unavailable
+from ringway import Peer
 from ringway.content import Selector
 from ringway_overlay.world import open_background
 from ringway_tools.lab.numbers import percentile
+from ringway_tools.lab.ordeal.cast import insist_on
 from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import Source, draw_interest, median_audience
 from ringway_tools.lab.setup import Bench, Experiment
@@ -114,7 +114,7 @@ class _Cast:
     async def seat(self, part: _Part, host: Peer | None) -> None:
         """Keep a part played, starting with this host, or else by clients."""
         join = self._swarm.add if host else self._swarm.client
-        peer = host or await _insist(join)
+        peer = host or await insist_on(join)
         while True:
             async with open_background() as session:
                 session.start_soon(part, peer)
@@ -123,7 +123,7 @@ class _Cast:
                 self.crashes += 1
                 self._deliveries.crashing(peer)
                 await self._swarm.kill(peer)
-            peer = await _insist(join)
+            peer = await insist_on(join)
 
     async def publish(self, source: Source, peer: Peer) -> None:
         self.publishers.append(peer)
@@ -150,9 +150,3 @@ class _Cast:
         await trio.sleep(self._random.expovariate(math.log(2) / self._delivery.median_session))
         if trio.current_time() >= self._end or self._swarm.peers == [peer]:  # the only way in
             await trio.sleep_forever()
-
-
-async def _insist(join: Callable[[], Awaitable[Peer]]) -> Peer:
-    while True:
-        with contextlib.suppress(Unavailable):
-            return await join()

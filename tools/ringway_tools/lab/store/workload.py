@@ -31,6 +31,7 @@ SHARDS = len(_SHARDED_KEYS)
 _BUCKET_SHARES = {"sharded": 65, "everywhere": 35}
 _CALLS = {"get": 30, "list": 10, "put": 17, "put beside": 5, "put once": 13, "delete": 7}
 _CALLS |= {"put replacing": 12, "delete replacing": 6}
+_CALLS_OF_A_RESIDENT = {"get": 15, "put": 50, "put once": 35}
 
 _MOVING = 0.4  # the chance of it, before each operation
 _WAITING_FOR_RESTART = 6.0
@@ -137,7 +138,7 @@ class Workload:
         random, key = self._random, user.key
         read = [each for each in user.entries if each.bucket == user.bucket]
         entry = random.choice(read) if read else None
-        match _draw(random, _CALLS):
+        match _draw(random, _CALLS_OF_A_RESIDENT if user.is_resident else _CALLS):
             case "put":
                 await bucket.put(key)
             case "put beside":
