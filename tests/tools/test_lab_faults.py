@@ -52,7 +52,7 @@ def test_they_hold_on_the_other_overlays(monkeypatch, overlay, kinds):
         (
             planted.reused_writer_id,
             "reused_dot",
-            {"operations": 100, "strikes": 3, "kinds": "wipe"},
+            {"operations": 70, "strikes": 4, "kinds": "wipe"},
         ),
         (planted.dropped_catch_up, "lost", {"operations": 60, "strikes": 1, "kinds": "restart"}),
         (planted.short_quorum, "short_quorum", {"operations": 30, "strikes": 0}),

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from ringway import Peer
-from ringway.store.shard import covers, joined
+from ringway.store.shard import Vector, covers, joined
 from ringway.testing import Trees
 from ringway_overlay.world.simulated import Machine
 from ringway_tools.lab.faults.callers import Callers
@@ -14,8 +14,8 @@ from ringway_tools.lab.mailbox.part import Mailboxes
 from ringway_tools.lab.ordeal.scene import Ordeal, Scene, open_scene
 from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS
 from ringway_tools.lab.setup import Bench
+from ringway_tools.lab.store.convergence import copies_on
 from ringway_tools.lab.store.part import Buckets
-from ringway_tools.lab.store.tables import copy_on, shards_on
 from ringway_tools.lab.view import HOSTS, Figure, Row, View
 
 KINDS = (
@@ -92,12 +92,11 @@ def _spare_last_copies(scene: Scene) -> None:
     """Nothing may be lost with one disk. But a second could take the rest of a quorum with it."""
 
     def has_nothing_unique(machine: Machine) -> bool:
-        others = [each for each in machines if each is not machine]
-        for shard in shards_on(machine):
-            elsewhere = functools.reduce(joined, (copy_on(each, shard).vector for each in others))
-            if shard.bucket != "everywhere" and not covers(
-                elsewhere, copy_on(machine, shard).vector
-            ):
+        others = copies_on([each for each in machines if each is not machine])
+        for shard, (ours,) in copies_on([machine]).items():
+            elsewhere = functools.reduce(joined, (each.vector for each in others[shard]), Vector())
+            is_safe = others[shard] and covers(elsewhere, ours.vector)
+            if not is_safe and shard.bucket != "everywhere":
                 return False
         return True
 

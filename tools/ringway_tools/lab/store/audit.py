@@ -26,14 +26,15 @@ CHECKS = (
 class Audit:
     def __init__(self, swarm: Swarm, referee: Referee) -> None:
         self.history = History()
-        self.succeeded = 0  # of the operations before the last reads
         self._swarm = swarm
         self._referee = referee
         self._figures: Row = {}
 
+    def count_succeeded(self) -> int:
+        return sum(each.succeeded for each in self.history.record.operations)
+
     async def await_convergence(self, clients: Sequence[Peer]) -> None:
         """The operations are over and the faults are healed. Nothing prods the hosts."""
-        self.succeeded = sum(each.succeeded for each in self.history.record.operations)
         swarm, began = self._swarm, trio.current_time()
         hosts, others = [*map(swarm.site, swarm.peers)], [*map(swarm.site, clients)]
         while wrong := swarm.violations() or list(differences(hosts, others)):

@@ -1,11 +1,14 @@
 """The store's part in an ordeal."""
 
+import functools
+
 import trio
 
 from ringway import Peer
 from ringway.store.shard import shelf
 from ringway_overlay.world import open_nursery
-from ringway_tools.lab.ordeal.scene import Scene
+from ringway_overlay.world.simulated import Machine
+from ringway_tools.lab.ordeal.scene import Scene, at_once
 from ringway_tools.lab.store.audit import Audit
 from ringway_tools.lab.store.disks import Disks
 from ringway_tools.lab.store.tables import holders_of, shard_for
@@ -24,9 +27,10 @@ class Buckets:
         self._history = history = self._audit.history
         self._disks = Disks(history, [*map(swarm.site, cast.peers)], len(cast.hosts))
         self._workload = Workload(scene, history, shards)
-        self._during_faults = 0.0
+        self._wiped: list[Machine] = []
+        self._succeeded, self._during_faults = 0, 0.0
         scene.excuses.on_disturbance.append(history.disturbance)
-        scene.faults.on_wipe.append(self._disks.wipe)
+        scene.faults.on_wipe += [self._disks.wipe, self._wiped.append]
 
     async def start(self) -> None:
         await self._scene.background.start(_reap_early)
@@ -54,6 +58,9 @@ class Buckets:
         spans = [span for _, span in self._scene.faults.struck]
         overlapping = sum(any(map(each.overlaps, spans)) for each in operations)
         self._during_faults = round(overlapping / max(1, len(operations)), 4)
+        self._succeeded = self._audit.count_succeeded()
+        wiped = [host for host in cast.hosts if self._scene.swarm.site(host) in self._wiped]
+        await at_once(functools.partial(self._write_again, host) for host in wiped)
         await self._audit.await_convergence(cast.clients)
         async with open_nursery() as nursery:
             nursery.start_soon(self._workload.look_back)
@@ -65,7 +72,13 @@ class Buckets:
     def judge(self) -> tuple[int, Row]:
         figures = {"during_faults": self._during_faults} | self._audit.judge()
         self._scene.referee.note_all(self._disks.faults)
-        return self._audit.succeeded, figures
+        return self._succeeded, figures
+
+    async def _write_again(self, wiped: Peer) -> None:
+        """It has forgotten what it wrote, and must not take up where its empty disk leaves off."""
+        bucket = wiped.bucket("everywhere", everywhere=True)
+        with self._scene.referee.insist("a wiped host's last put"):
+            await self._history.recording(bucket, everywhere=True).put(wiped.id.short)
 
     async def _read_all(self, peer: Peer, name: str) -> None:
         bucket = peer.bucket(name, everywhere=BUCKETS[name])

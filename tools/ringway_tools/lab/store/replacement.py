@@ -60,7 +60,9 @@ class Replacement(Experiment):
                     nursery.start_soon(read)
                     await trio.sleep(self.replace_every / gets)
         await audit.await_convergence([client])
-        succeeded = referee.require_success(audit.succeeded, len(audit.history.record.operations))
+        succeeded = referee.require_success(
+            audit.count_succeeded(), len(audit.history.record.operations)
+        )
         with referee.insist("the last list"):
             await bucket_on(client).list()
         return {
