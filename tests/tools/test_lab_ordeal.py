@@ -1,0 +1,42 @@
+"""What the experiments under faults share: it must blame the peers only for their own faults."""
+
+import contextlib
+
+import pytest
+import trio
+
+from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.lab.ordeal.cast import Cast
+from ringway_tools.lab.ordeal.excuses import Excuses
+from tests.peers.pubsub.scenarios import on_swarm
+
+
+@on_swarm(2)
+async def test_a_peer_that_crashes_again_as_it_returns_stays_down(swarm):
+    cast, victim = Cast(swarm, []), swarm.peers[1]
+
+    async def crash_again():
+        await cast.kill([await cast.living(victim)])
+
+    await cast.kill([victim])
+    async with open_nursery() as nursery:
+        nursery.start_soon(crash_again)
+        await cast.restart(victim, wipe=True)
+    assert len(swarm.peers) == len(cast.hosts) == 1
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+@on_swarm(4)
+async def test_an_absence_is_an_outage_only_if_the_overlay_splits(swarm, world, is_split):
+    half, outages = {swarm.site(host).ip for host in swarm.peers[:2]}, []
+    world.taps.append(lambda _, source, to: is_split and (source[0] in half) != (to[0] in half))
+    async with open_background() as nursery:
+        excuses = Excuses(swarm, Cast(swarm, []), nursery)
+        excuses.on_outage.append(lambda peers: contextlib.nullcontext(outages.extend(peers)))
+        with excuses.absence([]):
+            for host in swarm.peers:
+                with trio.move_on_after(10):
+                    await host.members()
+                    await host.lookup("k")
+            await trio.sleep(60)
+    assert len(outages) == 4 * is_split
