@@ -117,9 +117,10 @@ class Multiplexer:
             if not self.channels:  # free their tables: most links are idle
                 self.channels.clear()
                 self._turns.clear()
-            if error:
-                channel.error = error
-                channel.on_change()
+            channel.error = error
+            # Its stream refers to it in turn, and that cycle would wait for the collector.
+            on_change, channel.on_change = channel.on_change, _ignore
+            on_change()
 
     def fail_all(self, error: Error) -> None:
         for channel in list(self.channels.values()):
