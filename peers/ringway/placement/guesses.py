@@ -18,7 +18,7 @@ class Guesses:
     def __init__(self, geometry: Geometry[Any]) -> None:
         self._geometry = geometry
         self._holders: dict[Id, list[Contact]] = {}
-        self._acquaintances: dict[Id, Contact] = {}  # holders of one key are likely for the next
+        self._acquaintances: dict[Id, Contact] = {}  # holders that our table lacks
 
     def holders(self, key: Id, count: int) -> list[Contact]:
         """Other hosts, best first: those that it was found at, or else the nearest that we know."""
@@ -45,7 +45,8 @@ class Guesses:
         _trim(self._holders, _KEYS)
 
     def meet(self, hosts: Iterable[Contact]) -> None:
-        self._acquaintances.update((host.id, host) for host in hosts)
+        known = {host.id for host in self._geometry.contacts()}
+        self._acquaintances.update((host.id, host) for host in hosts if host.id not in known)
         _trim(self._acquaintances, _ACQUAINTANCES)
 
     def forget(self, host: Id) -> None:

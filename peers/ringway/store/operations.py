@@ -48,7 +48,7 @@ class Operations:
         self._store = store
         self._past = past
         self._sharded = sharded  # with whatever number of replicas
-        self._found = False
+        self._found: Settings | None = None
 
     async def create(self) -> None:
         await self.existing(writing=True, create=True)
@@ -126,7 +126,8 @@ class Operations:
 
     async def fetch(self, key: str, settings: Settings, quorum: int | None, seen: Vector) -> Found:
         """Large values come one to a reply, so ask until there is none to come."""
-        shard, values = self._shard_of(key, settings), dict[Dot, bytes]()
+        shard = self._shard_of(key, settings)
+        values: dict[Dot, bytes] = {}
         while True:
             request = Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
             got, _ = await self._store.look_up(GET, request, settings.replicas)
@@ -166,6 +167,8 @@ class Operations:
         A session that has used it knows that it does, and whether it is sharded. A host that has
         not heard of it must not answer for it, nor make another by its name.
         """
+        if self._found and self._found.replicas:  # an `everywhere` one may yet have to be copied
+            return self._found
         wanted, past, deadline = self.wanted, self._past, trio.current_time() + PATIENCE
         used = past.shards_needed(self.bucket, writing=writing) if past and not self._found else []
         used = [s for s in used if not wanted or wanted.everywhere == (s.number == WHOLE)]
@@ -179,7 +182,7 @@ class Operations:
             await trio.sleep(_PAUSE)
         if settings and settings.everywhere and self._sharded:
             raise BadInput(f"the bucket {self.bucket} is everywhere, and was opened as sharded")
-        self._found = settings is not None
+        self._found = settings
         return settings
 
     def _shard_of(self, key: str, settings: Settings) -> ShardId:
