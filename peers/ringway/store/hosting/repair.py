@@ -49,7 +49,6 @@ class Repair:
                 self._mending[shard] = trio.Event()
 
     async def run(self) -> None:
-        await self._site.shelf.in_use.wait()
         async with open_nursery() as nursery:
             nursery.start_soon(self._keep_watch)
             nursery.start_soon(self._keep_exchanging)

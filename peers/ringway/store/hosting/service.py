@@ -202,11 +202,12 @@ async def _keep_census(router: HostRouter, census: Census) -> NoReturn:
             await trio.sleep(_CENSUS_PAUSE)
 
 
-async def _keep_shelf(shelf: Shelf) -> None:
+async def _keep_shelf(shelf: Shelf, repair: Repair) -> None:
     await shelf.in_use.wait()
     async with open_nursery() as nursery:
         nursery.start_soon(shelf.keep_reaping)
         nursery.start_soon(shelf.clock.keep_saved)
+        nursery.start_soon(repair.run)
 
 
 @contextlib.asynccontextmanager
@@ -218,9 +219,8 @@ async def open_service(
     async with open_background() as nursery:
         service = Service(Site(calls, router, shelf, copier, census, nursery))
         nursery.start_soon(_keep_census, router, census)
-        nursery.start_soon(_keep_shelf, shelf)
+        nursery.start_soon(_keep_shelf, shelf, service.repair)
         nursery.start_soon(service.informing.run)
-        nursery.start_soon(service.repair.run)
         try:
             yield service
             await service.hand_over()
