@@ -1,7 +1,14 @@
 """The benchmarks that start a whole swarm."""
 
+import sys
+
+import pytest
+import trio
+
 from ringway import Peer
+from ringway_tools.bench.scratch_swarm import open_scratch_swarm
 from ringway_tools.bench.soak import levels
+from ringway_tools.swarm.processes import find_worker
 from tests.end_to_end.conftest import objects
 
 SMALL_SOAK = ("bench", "soak", "--peers", 4, "--duration", "1s")
@@ -39,3 +46,11 @@ def test_a_soak_fails_for_a_loss_and_for_growth(cli, inline, monkeypatch):
     assert "lost: in orders" in done.stderr
     assert "growing: memory_mb of the steady hosts" in done.stderr
     assert done.stdout.count("NO") == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about glibc")
+async def test_a_workers_threads_share_one_heap(monkeypatch):
+    monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
+    async with open_scratch_swarm(1, "kademlia", processes=1) as control:
+        environment = trio.Path(f"/proc/{find_worker(control.profile, 0).pid}/environ")
+        assert b"MALLOC_ARENA_MAX=1" in (await environment.read_bytes()).split(b"\0")

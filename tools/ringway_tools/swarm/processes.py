@@ -20,6 +20,10 @@ _START_TIMEOUT = 60.0
 _STOP_TIMEOUT = 10.0
 _REAP_TIMEOUT = 2.0
 
+# glibc gives threads heaps of their own, and what one frees no other can use. Peers' databases go
+# from thread to thread, so a worker would grow with each peer that it restarts.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
+
 
 def find_worker(profile: Profile, index: int) -> Card | None:
     """A card counts only while its worker's lock is held, so a reused pid is never signalled."""
@@ -51,7 +55,7 @@ class Child:
 
     def __init__(self, profile: Profile, index: int) -> None:
         self._profile, self._index = profile, index
-        environment = os.environ | {"RINGWAY_HOME": str(profile.folder.parents[1])}
+        environment = _ONE_HEAP | os.environ | {"RINGWAY_HOME": str(profile.folder.parents[1])}
         environment.pop("RINGWAY_TICKET", None)
         with open_private(log_file(profile)) as log:
             self._process = subprocess.Popen(
