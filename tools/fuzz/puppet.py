@@ -9,7 +9,7 @@ import trio
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, Credentials
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import Contact, cipher, noise, resets
+from ringway_overlay.link import Contact, aead, cipher, noise, resets
 from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, Kind, Pieces, in_pieces, mac
 from ringway_overlay.link.frames import Packet
 from ringway_overlay.link.greeting import _PROOF_DOMAIN, VERSIONS, Greeting
@@ -22,7 +22,7 @@ ROUND_TRIP = 0.01  # at most
 LINK_ID = b"a puppet"
 
 _TOKEN = bytes(MAC_SIZE)
-_STATIC, _EPHEMERAL = (noise.KeyPair(bytes([n]) * noise.KEY_SIZE) for n in (1, 2))
+_STATIC, _EPHEMERAL = (noise.KeyPair(bytes([n]) * aead.KEY_SIZE) for n in (1, 2))
 _HEADER = struct.Struct("!B8sBQ")
 
 
@@ -73,10 +73,10 @@ class Puppet:
         if session := self.session:
             key, counter = session.key, session.counter if counter is None else counter
             for _ in range(epoch):
-                key = noise.rekey(key)
+                key = aead.rekey(key)
             session.counter += 1
             header = _HEADER.pack(kind, self.their_link_id, epoch, counter)
-            self.send(header + noise.encrypt(key, counter, header, plaintext))
+            self.send(header + aead.encrypt(key, counter, header, plaintext))
 
     def send_reset(self, counter_and_age: bytes) -> None:
         signed = bytes([Kind.RESET]) + resets.handle_for(_TOKEN) + counter_and_age

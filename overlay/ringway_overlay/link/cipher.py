@@ -3,7 +3,7 @@
 import struct
 
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import noise
+from ringway_overlay.link import aead
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.link.ranges import Ranges
 
@@ -15,7 +15,7 @@ _COUNTERS = 2**62
 _MAX_EPOCHS_AHEAD = 8
 _WINDOW_RANGES = 64
 
-OVERHEAD = _HEADER.size + noise.TAG_SIZE
+OVERHEAD = _HEADER.size + aead.TAG_SIZE
 
 
 def counter_of(packet: bytes) -> int:
@@ -37,11 +37,11 @@ class Sealer:
         counter = self.counter
         self.counter += 1
         if self.counter % REKEY_AFTER_PACKETS == 0 or now > self._epoch_began + REKEY_AFTER_SECONDS:
-            self._key = noise.rekey(self._key)
+            self._key = aead.rekey(self._key)
             self._epoch = (self._epoch + 1) % 256
             self._epoch_began = now
         header = _HEADER.pack(kind, self._link_id, self._epoch, counter)
-        return header + noise.encrypt(self._key, counter, header, plaintext)
+        return header + aead.encrypt(self._key, counter, header, plaintext)
 
 
 class Opener:
@@ -68,14 +68,14 @@ class Opener:
         header, sealed = datagram[: _HEADER.size], datagram[_HEADER.size :]
         ahead = (epoch - self._epoch) % 256
         if ahead == 0:
-            plaintext = noise.decrypt(self._key, counter, header, sealed)
+            plaintext = aead.decrypt(self._key, counter, header, sealed)
         elif ahead == 255 and self._previous_key:
-            plaintext = noise.decrypt(self._previous_key, counter, header, sealed)
+            plaintext = aead.decrypt(self._previous_key, counter, header, sealed)
         elif ahead <= _MAX_EPOCHS_AHEAD:
             previous = key = self._key
             for _ in range(ahead):
-                previous, key = key, noise.rekey(key)
-            plaintext = noise.decrypt(key, counter, header, sealed)
+                previous, key = key, aead.rekey(key)
+            plaintext = aead.decrypt(key, counter, header, sealed)
             self._previous_key, self._key, self._epoch = previous, key, epoch
         else:
             raise Malformed("the packet's key epoch is out of reach")

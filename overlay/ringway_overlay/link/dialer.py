@@ -9,7 +9,7 @@ import trio
 from ringway_overlay import codec
 from ringway_overlay.errors import Denied, Error, Malformed
 from ringway_overlay.identity import Id
-from ringway_overlay.link import noise
+from ringway_overlay.link import aead, noise
 from ringway_overlay.link.connection import SILENCE_LIMIT
 from ringway_overlay.link.datagrams import (
     BODY,
@@ -30,7 +30,7 @@ from ringway_overlay.link.vetting import refusal_of
 from ringway_overlay.link.ways import Detour, Way, describe, overhead_of
 from ringway_overlay.world import Signal, open_background
 
-_PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
+_PADDING = bytes(HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
 _FIRST_GUESS = 0.1  # of a round trip, before any handshake has measured one
 _MAX_SOURCES = 8
 _MAX_ANSWERS = 48  # cookies and WELCOMEs that one dial acts on, since each costs more than itself

@@ -9,7 +9,7 @@ import trio
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Error
 from ringway_overlay.identity import Id
-from ringway_overlay.link import noise, renewal
+from ringway_overlay.link import aead, renewal
 from ringway_overlay.link.accounts import Ledger, Meter
 from ringway_overlay.link.announcing import addresses_to_announce, place_to_listen
 from ringway_overlay.link.budgets import Budgets
@@ -246,7 +246,7 @@ class Endpoint:
     def _link_to_ourselves(self) -> Link:
         """Both ends of a link inside the process, so that no service has a local case."""
         ids = [self._greeter.new_link_id() for _ in range(2)]
-        keys = [self.world.secret(noise.KEY_SIZE) for _ in range(2)]
+        keys = [self.world.secret(aead.KEY_SIZE) for _ in range(2)]
         for near, far in ((0, 1), (1, 0)):
             agreement = Agreement(
                 remote=self._greeter.as_remote(),

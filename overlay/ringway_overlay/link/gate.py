@@ -12,7 +12,7 @@ import trio
 
 from ringway_overlay import codec
 from ringway_overlay.errors import Denied, Malformed
-from ringway_overlay.link import cipher, noise
+from ringway_overlay.link import aead, cipher
 from ringway_overlay.link.contact import Remote
 from ringway_overlay.link.datagrams import (
     BASE_SIZE,
@@ -46,7 +46,7 @@ COOKIES_FROM = 64  # half-open handshakes
 
 _COOKIE_PERIOD = 60.0
 _MAX_EARLY_PACKETS = 4
-_WELCOME_OVERHEAD = BODY + 2 + 2 * noise.KEY_SIZE + 2 * noise.TAG_SIZE
+_WELCOME_OVERHEAD = BODY + 2 + 2 * aead.KEY_SIZE + 2 * aead.TAG_SIZE
 
 
 class Gate:
@@ -63,7 +63,7 @@ class Gate:
         self._traffic = traffic
         self._make_room = make_room
         self._establish = establish
-        self._cookie_key = owner.world.secret(noise.KEY_SIZE)
+        self._cookie_key = owner.world.secret(aead.KEY_SIZE)
         self._table = HalfOpenTable()
         self._turnstile = Turnstile()
 

@@ -11,7 +11,7 @@ from ringway_overlay import codec
 from ringway_overlay.access import HOST, SKEW_ALLOWANCE, Chain, Revoked, Trust
 from ringway_overlay.errors import Denied
 from ringway_overlay.identity import Id, is_signed
-from ringway_overlay.link import noise
+from ringway_overlay.link import aead, noise
 from ringway_overlay.link.contact import Addresses, AddressText, Contact, Remote, Via
 from ringway_overlay.link.datagrams import LINK_ID_SIZE, MAC_SIZE, mac
 from ringway_overlay.link.failures import Unreachable
@@ -68,7 +68,7 @@ class Greeter:
         self._trust = trust
         self._identity = credentials.identity
         self._in_use = in_use
-        self._static = noise.KeyPair(world.secret(noise.KEY_SIZE))
+        self._static = noise.KeyPair(world.secret(aead.KEY_SIZE))
         self._proof = credentials.identity.sign(self._statement(self._static.public))
 
     def as_remote(self) -> Remote:
@@ -94,7 +94,7 @@ class Greeter:
             initiator=initiator,
             prologue=b"ringway" + self.network_key + initiator_id,
             static=self._static,
-            ephemeral=noise.KeyPair(self._world.secret(noise.KEY_SIZE)),
+            ephemeral=noise.KeyPair(self._world.secret(aead.KEY_SIZE)),
         )
 
     def greet(self, link_id: bytes, source: Way | None = None) -> bytes:

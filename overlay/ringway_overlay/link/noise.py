@@ -14,31 +14,11 @@ from nacl import bindings
 from nacl.exceptions import CryptoError
 
 from ringway_overlay.errors import Malformed
-
-TAG_SIZE = 16
-KEY_SIZE = 32
+from ringway_overlay.link import aead
+from ringway_overlay.link.aead import KEY_SIZE, TAG_SIZE
 
 _PROTOCOL = b"Noise_XX_25519_ChaChaPoly_SHA256"  # exactly as long as a hash, so it is not padded
 _MESSAGES = (("e",), ("e", "ee", "s", "es"), ("s", "se"))
-
-
-def encrypt(key: bytes, counter: int, header: bytes, plaintext: bytes) -> bytes:
-    nonce = (counter << 32).to_bytes(12, "little")
-    return bindings.crypto_aead_chacha20poly1305_ietf_encrypt(plaintext, header, nonce, key)
-
-
-def decrypt(key: bytes, counter: int, header: bytes, ciphertext: bytes) -> bytes:
-    if len(ciphertext) < TAG_SIZE:
-        raise Malformed("the ciphertext is cut short")
-    nonce = (counter << 32).to_bytes(12, "little")
-    try:
-        return bindings.crypto_aead_chacha20poly1305_ietf_decrypt(ciphertext, header, nonce, key)
-    except CryptoError:
-        raise Malformed("the ciphertext is not authentic") from None
-
-
-def rekey(key: bytes) -> bytes:
-    return encrypt(key, 2**64 - 1, b"", bytes(KEY_SIZE))[:KEY_SIZE]
 
 
 class KeyPair:
@@ -113,13 +93,15 @@ class Handshake:
         self._counter = 0
 
     def _encrypt_and_hash(self, plaintext: bytes) -> bytes:
-        sent = encrypt(self._key, self._counter, self.hash, plaintext) if self._key else plaintext
+        sent = (
+            aead.encrypt(self._key, self._counter, self.hash, plaintext) if self._key else plaintext
+        )
         self._counter += 1
         self._mix_hash(sent)
         return sent
 
     def _decrypt_and_hash(self, sent: bytes) -> bytes:
-        plaintext = decrypt(self._key, self._counter, self.hash, sent) if self._key else sent
+        plaintext = aead.decrypt(self._key, self._counter, self.hash, sent) if self._key else sent
         self._counter += 1
         self._mix_hash(sent)
         return plaintext

@@ -1,10 +1,11 @@
 import json
 
 import pytest
+from nacl import bindings
 from noise.connection import Keypair, NoiseConnection
 
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import noise
+from ringway_overlay.link import aead, noise
 
 PROTOCOL = "Noise_XX_25519_ChaChaPoly_SHA256"
 
@@ -36,8 +37,8 @@ def test_the_handshake_reproduces_the_published_vectors(public_data):
             sides[reader], read = sides[reader].read(sent)
         else:
             counter = (turn - 3) // 2
-            assert noise.encrypt(sides[writer].split()[0], counter, b"", payload) == sent
-            read = noise.decrypt(sides[reader].split()[1], counter, b"", sent)
+            assert aead.encrypt(sides[writer].split()[0], counter, b"", payload) == sent
+            read = aead.decrypt(sides[reader].split()[1], counter, b"", sent)
         assert read == payload
     assert sides[0].hash.hex() == sides[1].hash.hex() == vector["handshake_hash"]
 
@@ -61,10 +62,10 @@ def test_another_implementation_agrees_on_handshake_transport_and_rekey(initiato
 
     sending, receiving = ours.split()
     for counter in range(6):
-        assert theirs.decrypt(noise.encrypt(sending, counter, b"", b"ping")) == b"ping"
-        assert noise.decrypt(receiving, counter, b"", theirs.encrypt(b"pong")) == b"pong"
+        assert theirs.decrypt(aead.encrypt(sending, counter, b"", b"ping")) == b"ping"
+        assert aead.decrypt(receiving, counter, b"", theirs.encrypt(b"pong")) == b"pong"
         if counter % 2:
-            sending, receiving = noise.rekey(sending), noise.rekey(receiving)
+            sending, receiving = aead.rekey(sending), aead.rekey(receiving)
             theirs.rekey_inbound_cipher()
             theirs.rekey_outbound_cipher()
 
@@ -92,3 +93,20 @@ def test_a_key_of_low_order_is_refused():
     responder, _ = side(False).read(bytes(32))
     with pytest.raises(Malformed, match="low order"):
         responder.write(b"")
+
+
+@pytest.mark.parametrize("size", [0, 1, 1200, 65_000])
+def test_sealing_equals_that_of_pynacls_public_functions(size):
+    key, nonce, text = bytes(range(32)), bytes(4) + (7).to_bytes(8, "little"), b"x" * size
+    for header in (b"", b"header"):
+        sealed = aead.encrypt(key, 7, header, text)
+        assert sealed == bindings.crypto_aead_chacha20poly1305_ietf_encrypt(
+            text, header, nonce, key
+        )
+        assert aead.decrypt(key, 7, header, sealed) == text
+        for forged in (sealed[:-1], sealed[:-1] + bytes([sealed[-1] ^ 1])):
+            with pytest.raises(Malformed):
+                aead.decrypt(key, 7, header, forged)
+    for act in (aead.encrypt, aead.decrypt):
+        with pytest.raises(ValueError, match="32 bytes"):
+            act(key[:31], 7, b"", sealed)

@@ -3,7 +3,7 @@
 import pytest
 
 from ringway.testing import open_swarm
-from ringway_overlay.link import noise
+from ringway_overlay.link import aead
 from ringway_overlay.world.udp import UdpPort
 
 WORDS = [
@@ -51,8 +51,8 @@ async def test_a_capture_shows_no_subject_attribute_key_value_or_name(capture):
 
 async def test_without_the_cipher_the_same_capture_shows_them_all(capture, monkeypatch):
     def encrypt(key, counter, header, plaintext):
-        return plaintext + bytes(noise.TAG_SIZE)
+        return plaintext + bytes(aead.TAG_SIZE)
 
-    monkeypatch.setattr(noise, "encrypt", encrypt)
-    monkeypatch.setattr(noise, "decrypt", lambda *given: given[-1][: -noise.TAG_SIZE])
+    monkeypatch.setattr(aead, "encrypt", encrypt)
+    monkeypatch.setattr(aead, "decrypt", lambda *given: given[-1][: -aead.TAG_SIZE])
     assert await words_seen(capture) == WORDS

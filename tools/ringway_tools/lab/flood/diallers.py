@@ -7,7 +7,7 @@ import trio
 from ringway.store.protocol import GET
 from ringway_overlay import codec
 from ringway_overlay.access import Trust
-from ringway_overlay.link import cipher, noise
+from ringway_overlay.link import aead, cipher, noise
 from ringway_overlay.link.connection import SILENCE_LIMIT
 from ringway_overlay.link.datagrams import (
     BODY,
@@ -27,7 +27,7 @@ from ringway_overlay.world import parse_address
 from ringway_overlay.world.simulated import Machine, SimulatedProcess
 from ringway_tools.lab.flood.rogue import Rogue, framed
 
-_PADDING = bytes(HELLO_SIZE - BODY - noise.KEY_SIZE - 2 * MAC_SIZE)
+_PADDING = bytes(HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
 _OPENING = pack(Packet([Data(0, 0, framed(GET.name.encode()))]))
 
 
@@ -46,7 +46,7 @@ class Quitter:
         self._process = _Unvarying(rogue.world, machine)
         self.port = self._process.bind(None, self._receive)
         self._host = parse_address(rogue.host.addresses[0])
-        self._message = noise.KeyPair(self._process.secret(noise.KEY_SIZE)).public + _PADDING
+        self._message = noise.KeyPair(self._process.secret(aead.KEY_SIZE)).public + _PADDING
         self._awaiting: set[bytes] = set()
 
     def knock(self) -> None:
