@@ -96,3 +96,14 @@ async def test_a_write_goes_round_a_holder_whose_disk_is_full(swarm, writer):
     for content in b"a" * 50_000, b"b" * 50_000:
         await ranked[writer].bucket("b").put("k", content)
         assert await value(ranked[1]) == content
+
+
+@on_swarm(10)
+async def test_many_dead_holders_cost_a_read_no_more_timeouts_than_two(swarm):
+    *ranked, host = await written(swarm, replicas=8)
+    assert await value(host, read=8) == b"v"
+    await swarm.kill(*ranked[:6])
+    endpoint, began = host._endpoint, trio.current_time()
+    timeout = max(endpoint.patience(each.id) for each in ranked[:8])
+    assert await value(host, read=1) == b"v"
+    assert trio.current_time() - began < 2.1 * timeout

@@ -44,18 +44,26 @@ class _Tally:
     def add(self, host: Contact, glimpse: Glimpse) -> None:
         self.hosts.append(host)
         self._size = glimpse.size
-        if glimpse.got:
+        if glimpse.got and not self._looker:
             self._looker = glimpse.got, glimpse, host
         else:
             self._others.append(glimpse)
 
-    def requests(self) -> list[Glance]:
-        """One for each answer that a quorum lacks."""
-        requests = [Glance(self.look.shard, self.look.copies)] * self._lacking()
-        return [self.look, *requests[1:]] if requests and not self._looker else requests
+    @property
+    def lacking(self) -> int:
+        """Answers, for a quorum of which one has looked."""
+        short = (self._quorum or majority(self._size)) - len(self.hosts)
+        return max(short, 0 if self._looker else 1)
+
+    def requests(self, spares: int) -> list[Glance]:
+        """One for each answer that a quorum lacks, and more, of which any may be the only one."""
+        count, standing = self.lacking, Glance(self.look.shard, self.look.copies)
+        if self._looker:
+            return [standing] * (count + spares)
+        return [self.look] * (count + spares) if spares else [self.look] + [standing] * (count - 1)
 
     def conclusion(self, needs: Vector) -> tuple[Got, Contact] | None:
-        if self._lacking() > 0 or not self._looker:
+        if self.lacking or not self._looker:
             return None
         got, looked, host = self._looker
         is_agreed = covers(looked.vector, needs) and all(
@@ -65,9 +73,6 @@ class _Tally:
             for other in self._others
         )
         return (got, host) if is_agreed and (got.found.whole or not self.look.values) else None
-
-    def _lacking(self) -> int:
-        return (self._quorum or majority(self._size)) - len(self.hosts)
 
 
 class Glances:
@@ -92,15 +97,18 @@ class Glances:
         return tally.conclusion(terms.needs)
 
     async def _ask_others(self, tally: _Tally) -> None:
-        """Until a quorum has answered. Hosts that are late or hold nothing are passed over."""
+        """Until a quorum has answered. Hosts that are late or hold nothing are passed over.
+
+        Hosts tend to fail together, so once one is late, all the rest are asked at once.
+        """
         site, position, copies = self._site, tally.look.shard.position, tally.look.copies
         likely = self.guesses.holders(position, copies - len(tally.hosts))
         likely.sort(key=lambda host: not site.calls.is_linked(host.id))  # to spare a handshake
-        tried = {site.me.id}
-        while requests := tally.requests():
-            if len(likely) < len(requests) or len(tried) > copies + _SPARE_TRIES:
+        tried, is_hedging = {site.me.id}, False
+        while tally.lacking:
+            if len(likely) < tally.lacking or len(tried) > copies + _SPARE_TRIES:
                 return
-            turns = zip(likely, requests, strict=False)
+            turns = zip(likely, tally.requests(spares=copies * is_hedging), strict=False)
             sent = [(h, request, site.router.question(h, GLANCE, request)) for h, request in turns]
             for host, request, asked in sent:
                 tried.add(host.id)
@@ -112,6 +120,9 @@ class Glances:
                         likely = [*nearer, *likely]
                     case None:
                         self.guesses.forget(host.id)
+                        is_hedging = True
+                if not tally.lacking:
+                    break
             likely = list({host.id: host for host in likely if host.id not in tried}.values())
         spares = likely[: max(0, copies - len(tally.hosts))]
         if not self.guesses.knows(position):
