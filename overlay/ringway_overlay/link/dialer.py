@@ -223,10 +223,7 @@ class Dialer:
         is_another_host = remote.is_host and remote.id != self._greeter.id
         if not (isinstance(dial.target, Id) or is_another_host):
             raise Unreachable(f"no other host is at {where}")
-        # After a second HELLO this is only an upper bound, so the shared guess is fed less often.
         elapsed = trio.current_time() - dial.first_tried.get(source, dial.began)
-        if dial.tries <= 2 and not isinstance(source, Detour):
-            self.round_trip.add(elapsed)
         if remote.is_host and greeting.seen:
             self._greeter.outside.note(greeting.seen)
         message = handshake.write(self._greeter.greet(dial.link_id))
@@ -246,7 +243,24 @@ class Dialer:
         link.finish_handshake(
             in_pieces(Kind.FINISH, greeting.link_id, message, overhead_of(source))
         )
+        if not isinstance(source, Detour):
+            self._learn_from(dial, link, elapsed)
         return link
+
+    def _learn_from(self, dial: _Dial, link: Link, elapsed: float) -> None:
+        """A WELCOME does not say which HELLO it answers, so after two, the link's measure is used.
+
+        If the wait for a lost HELLO counted, each loss would lengthen the next wait (Karn's rule).
+        """
+
+        def take_links_measure() -> None:
+            if (measured := link.connection.recovery.round_trip.minimum) < math.inf:
+                self.round_trip.add(measured)
+
+        if dial.tries == 1:
+            self.round_trip.add(elapsed)
+        else:
+            self._owner.world.timers.call_at(trio.current_time() + 2 * elapsed, take_links_measure)
 
     def _finish(self, dial: _Dial, outcome: Link | Error) -> None:
         if dial.outcome is None:

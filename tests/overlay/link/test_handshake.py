@@ -41,6 +41,24 @@ async def test_a_handshake_survives_losing_any_of_its_datagrams(net, lost):
 
 
 @scenario()
+async def test_lost_hellos_do_not_lengthen_the_patience_with_strangers(net):
+    a, *others = await net.hosts(7)
+    for other in others:
+        net.drop(lambda sent: sent.kind == Kind.HELLO, limit=1)
+        await a.call(other)
+        await net.quiet()
+    assert a.endpoint.patience(None) < 3 * ROUND_TRIP
+
+
+@scenario(latency=0.3)
+async def test_a_peer_whose_first_hellos_are_all_overdue_learns_to_wait_longer(net):
+    a, b = await net.hosts()
+    await a.call(b)
+    await net.quiet()
+    assert a.endpoint.patience(None) > 0.6
+
+
+@scenario()
 async def test_a_lost_finish_is_repeated_even_if_no_call_follows(net):
     a, b = await net.hosts()
     net.drop(lambda sent: sent.kind == Kind.FINISH, limit=1)
