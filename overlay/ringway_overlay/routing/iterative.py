@@ -163,14 +163,20 @@ class Search:
         def on_overdue() -> None:
             if candidate.state is _State.ASKED:
                 candidate.state = _State.OVERDUE
+                # Others may still name a host that we have buried. It needs no second verdict.
+                if self._geometry.overlay.is_dead(candidate.host.id):
+                    self._give_up_on(candidate.host.id)
                 self._changed.notify()
 
         try:
             return await self._ask(candidate.host, method, request, on_overdue)
         except Unreachable:
-            self._dead[candidate.host.id] = None
-            self._candidates.pop(candidate.host.id, None)
+            self._give_up_on(candidate.host.id)
             return None
+
+    def _give_up_on(self, host: Id) -> None:
+        self._dead[host] = None
+        self._candidates.pop(host, None)
 
 
 def _was_misled(candidate: _Candidate, dead: Container[Id]) -> bool:

@@ -106,3 +106,17 @@ def test_a_client_leaves_a_host_that_is_cut_off_from_the_others():
         with trio.fail_after(15):
             async with client.subscribe("a.b"):
                 assert (await client.lookup("a key")).path[0] != first
+
+
+def test_a_search_waits_for_no_second_verdict_on_a_host_that_others_still_name():
+    @in_swarm(4, "kademlia")
+    async def scenario(swarm, world):
+        seeker, dead, *unaware = swarm.peers
+        key, router = key_of(dead), router_of(seeker)
+        for host in unaware:
+            router_of(host).freeze()
+        await swarm.kill(dead)
+        await router.holders(key, 3)
+        with trio.fail_after(1.4):  # in virtual time; a verdict takes at least 1.5 s
+            holders = await router.holders(key, 3)
+        assert {host.id for host in holders} == {host.id for host in swarm.peers}
