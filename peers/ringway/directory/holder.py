@@ -30,6 +30,7 @@ from ringway.directory.rents import Rent, Rents, content_weight, reading_cost
 from ringway.directory.shelf import Entry, Shelf
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import TooLarge
+from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Remote
 from ringway_overlay.routing import HostRouter
 
@@ -153,7 +154,12 @@ class Holder:
         wanted = terms.admit(side.find.right, seeker.chain, request.content)
         self._budgets.spend(seeker.chain.tenant, len(shelf) * _COST_PER_TEST)
         listings = [entry.listing for entry in shelf if terms.meet(wanted, entry.meaning)]
-        return Sighting(self._standing(request.place), listings)
+        lost = [] if listings else self._lost_rivals(request.place)
+        return Sighting(self._standing(request.place), listings, lost)
+
+    def _lost_rivals(self, place: int) -> list[Id]:
+        rivals = self._router.neighbourhood.rivals(key_of(place), COPIES, LIFETIME)
+        return [rival for rival in rivals if self._router.is_dead(rival)]
 
     def _inspect(self, side: Side, caller: Remote, request: Inspect) -> Inventory:
         shelf = self._shelf(side, request.place)

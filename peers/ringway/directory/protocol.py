@@ -123,6 +123,7 @@ class Find(Message, frozen=True):
 class Sighting(Message, frozen=True):
     standing: Standing
     listings: list[Listing]
+    lost: list[Id]  # if there are none: rivals that have gone within a lease's lifetime
 
 
 class Withdraw(Message, frozen=True):

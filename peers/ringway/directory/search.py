@@ -4,12 +4,15 @@ import math
 from collections.abc import Callable
 
 import trio
+from msgspec.structs import replace
 
 from ringway.directory.canvass import Context
-from ringway.directory.protocol import Find, LeaseKey, Listing, Sighting, SoughtSide
+from ringway.directory.protocol import LIFETIME, Find, LeaseKey, Listing, Sighting, SoughtSide
 from ringway.directory.rounds import read_in_full
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact, OnOverdue, Via
+
+_RETRY = 0.5
 
 
 class Search:
@@ -39,16 +42,27 @@ class Search:
 
     async def _read(self) -> None:
         try:
-            sightings = await read_in_full(self._context, self._request.place, self._ask, self._add)
-            self.listings, self.error = _listed(sightings), None
+            self.listings, self.error = _listed(await self._read_until_sure()), None
         except Error as error:
             self.error = error
         self.finished = self.begun
         self._notify()
 
+    async def _read_until_sure(self) -> list[Sighting]:
+        """A lease that lost its holders may reach the new ones late, since its owner must first
+        find them. So "there is none" waits until such a lease would have run out anyway.
+        """
+        context, place = self._context, self._request.place
+        sightings = await read_in_full(context, place, self._ask, self._add)
+        with trio.move_on_after(LIFETIME):
+            while not _listed(sightings) and _may_have_lost_leases(sightings):
+                await trio.sleep(_RETRY)
+                sightings = await read_in_full(context, place, self._ask, self._add)
+        return sightings
+
     async def _ask(self, holder: Contact, on_overdue: OnOverdue) -> Sighting:
         seen = await self._context.calls.call(holder, self._side.find, self._request, on_overdue)
-        return Sighting(seen.standing, [each.read_at(Via.of(holder)) for each in seen.listings])
+        return replace(seen, listings=[each.read_at(Via.of(holder)) for each in seen.listings])
 
     def _add(self, sightings: list[Sighting]) -> None:
         """What a doubtful round has found is of use at once."""
@@ -62,3 +76,8 @@ class Search:
 
 def _listed(sightings: list[Sighting]) -> dict[LeaseKey, Listing]:
     return {listing.key: listing for each in sightings for listing in each.listings}
+
+
+def _may_have_lost_leases(sightings: list[Sighting]) -> bool:
+    """Each was stored at two hosts, if not at three."""
+    return len({host for each in sightings for host in each.lost}) > 1

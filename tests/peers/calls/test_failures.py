@@ -3,10 +3,10 @@ import trio
 
 from ringway import NoServer, OutcomeUnknown, Unavailable
 from ringway.calls.protocol import VISIT, Declined, Knock, Ready, Start
-from ringway.peer import calls_of
+from ringway.peer import calls_of, router_of
 from ringway_overlay import codec
 from ringway_overlay.world import open_nursery
-from tests.peers.pubsub.scenarios import on_swarm
+from tests.peers.pubsub.scenarios import by_rank, on_swarm
 from tests.peers.security.rogues import contact_of
 
 from .support import Sleeper, echo, until
@@ -119,3 +119,21 @@ async def test_a_slot_is_not_kept_for_a_caller_that_sends_nothing(swarm):
             stream.send_nowait(codec.encode(Start(1)), codec.encode(0))
             await stream.receive(Declined)
     assert sleeper.started == 1
+
+
+@on_swarm(6, aged=True)
+async def test_a_server_that_is_slow_to_find_new_holders_is_waited_for(swarm, monkeypatch):
+    *_, caller, server = hosts = by_rank(swarm, "echo")
+    find_holders = router_of(server).holders
+
+    async def find_late(*arguments):
+        await trio.sleep_until(lost_at + 10)
+        return await find_holders(*arguments)
+
+    async with server.serve("echo", echo):
+        lost_at = trio.current_time()
+        monkeypatch.setattr(router_of(server), "holders", find_late)
+        await swarm.kill(*hosts[:3])
+        assert await caller.call("echo", 1) == 1
+    with pytest.raises(NoServer):
+        await caller.call("echo", timeout=12)
