@@ -11,9 +11,12 @@ from click.testing import CliRunner
 from ringway import BadInput
 from ringway.store.hosting import AGEING
 from ringway.store.shard import rows
+from ringway.store.shard.copying import Copier
 from ringway.testing import History
 from ringway_tools.cli.root import ringway
+from ringway_tools.lab.referee import Referee
 from ringway_tools.lab.setup import Setup, run
+from ringway_tools.lab.store import audit
 from ringway_tools.lab.store.convergence import differences
 from ringway_tools.lab.store.disks import Disks
 from ringway_tools.lab.store.ordeal import StoreOrdeal
@@ -97,6 +100,23 @@ async def test_only_a_value_that_expires_may_be_reaped_early(swarm, ttl, are_equ
     await trio.sleep(1)
     rows.reap(connection_of(swarm.peers[0]), math.inf, 10)
     assert (not list(differences([*map(swarm.site, swarm.peers)], []))) == are_equal
+
+
+@pytest.mark.parametrize("has_crashed", [False, True])
+@on_swarm(1)
+async def test_an_empty_copy_is_unequal_unless_a_crash_ended_its_download(
+    swarm, monkeypatch, has_crashed
+):
+    monkeypatch.setattr(audit, "_LONGEST_HEALING", 1)
+    monkeypatch.setattr(Copier, "catch_up", lambda *_: trio.sleep_forever())
+    await swarm.peers[0].bucket("b", everywhere=True).put("k", b"v")
+    client, referee = await swarm.client(), Referee()
+    with trio.move_on_after(2):
+        await client.bucket("b", everywhere=True).get("k")
+    if has_crashed:
+        client = await swarm.restart(client)
+    await audit.Audit(swarm, referee).await_convergence([client])
+    assert referee.conclude()["by_kind"] == ({} if has_crashed else {"unequal": 1})
 
 
 @on_swarm(3)

@@ -9,6 +9,7 @@ from ringway.testing import History, Swarm
 from ringway.testing.history import FAULTS
 from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS, Referee
 from ringway_tools.lab.store.convergence import copies_on, differences
+from ringway_tools.lab.store.tables import has_abandoned_download
 from ringway_tools.lab.view import Figure, Row
 
 _LONGEST_HEALING = 180.0
@@ -36,7 +37,8 @@ class Audit:
     async def await_convergence(self, clients: Sequence[Peer]) -> None:
         """The operations are over and the faults are healed. Nothing prods the hosts."""
         swarm, began = self._swarm, trio.current_time()
-        hosts, others = [*map(swarm.site, swarm.peers)], [*map(swarm.site, clients)]
+        hosts = [*map(swarm.site, swarm.peers)]
+        others = [swarm.site(each) for each in clients if not has_abandoned_download(swarm, each)]
         while wrong := swarm.violations() or list(differences(hosts, others)):
             if trio.current_time() > began + _LONGEST_HEALING:
                 self._referee.note_all(("unequal", each) for each in wrong)

@@ -54,6 +54,12 @@ def shards_on(machine: Machine) -> list[ShardId]:
     return [ShardId(*row) for row in _select(machine, "bucket, number FROM shards")]
 
 
+def has_abandoned_download(swarm: Swarm, client: Peer) -> bool:
+    """It crashed before its copy was first complete, and has not used that bucket since."""
+    unfinished = _select(swarm.site(client), "bucket, number FROM shards WHERE view IS NULL")
+    return any(not store_of(client).copy_of(ShardId(*row)) for row in unfinished)
+
+
 def copy_on(machine: Machine, shard: ShardId) -> Copy:
     """Empty, if it has none."""
     columns = f"writer, counter, key, value, value NOT NULL AND ifnull(dies < {AGEING}, 0)"
