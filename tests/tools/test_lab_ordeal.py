@@ -5,9 +5,16 @@ import contextlib
 import pytest
 import trio
 
+from ringway import Peer
+from ringway.peer import store_of
+from ringway.store.shard import ShardId
 from ringway_overlay.world import open_background, open_nursery
+from ringway_tools.lab.faults import mixed
+from ringway_tools.lab.faults.tickets import Tickets
 from ringway_tools.lab.ordeal.cast import Cast
 from ringway_tools.lab.ordeal.excuses import Excuses
+from ringway_tools.lab.ordeal.scene import open_scene
+from ringway_tools.lab.setup import Bench
 from tests.peers.pubsub.scenarios import on_swarm
 
 
@@ -40,3 +47,30 @@ async def test_an_absence_is_an_outage_only_if_the_overlay_splits(swarm, world, 
                     await host.lookup("k")
             await trio.sleep(60)
     assert len(outages) == 4 * is_split
+
+
+@pytest.mark.parametrize(("absent", "is_blamed"), [(1, True), (2, False)])
+@on_swarm(2)
+async def test_revoke_must_reach_every_host_unless_several_have_just_been_away(
+    swarm, world, monkeypatch, absent, is_blamed
+):
+    monkeypatch.setattr(Peer, "revoke", lambda *_: trio.lowlevel.checkpoint())
+    async with open_scene(Bench(swarm, world, world.random), clients=0, operations=2) as scene:
+        with scene.excuses.absence(swarm.peers[:absent]):
+            await Tickets(scene).play()
+    assert ("unheard" in scene.referee.conclude()["by_kind"]) == is_blamed
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@on_swarm(2)
+async def test_a_second_wipe_spares_the_last_copy_of_a_shard_though_it_is_empty(
+    swarm, world, copies
+):
+    for host in swarm.peers[:copies]:
+        await store_of(host).service.site.shelf.open(ShardId("b", 0))
+    first, second = map(swarm.site, swarm.peers)
+    async with open_scene(Bench(swarm, world, world.random), clients=0, operations=0) as scene:
+        mixed._spare_last_copies(scene)
+        for callback in scene.faults.on_wipe:
+            callback(second)
+        assert scene.faults.may_wipe(first) == (copies == 2)
