@@ -54,7 +54,10 @@ async def test_an_absence_is_an_outage_only_if_the_overlay_splits(swarm, world, 
 async def test_revoke_must_reach_every_host_unless_several_have_just_been_away(
     swarm, world, monkeypatch, absent, is_blamed
 ):
-    monkeypatch.setattr(Peer, "revoke", lambda *_: trio.lowlevel.checkpoint())
+    async def tell_nobody(*_):
+        pass
+
+    monkeypatch.setattr(Peer, "revoke", tell_nobody)
     async with open_scene(Bench(swarm, world, world.random), clients=0, operations=2) as scene:
         with scene.excuses.absence(swarm.peers[:absent]):
             await Tickets(scene).play()

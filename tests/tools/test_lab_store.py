@@ -107,8 +107,11 @@ async def test_only_a_value_that_expires_may_be_reaped_early(swarm, ttl, are_equ
 async def test_an_empty_copy_is_unequal_unless_a_crash_ended_its_download(
     swarm, monkeypatch, has_crashed
 ):
+    async def hang(*_):
+        await trio.sleep_forever()
+
     monkeypatch.setattr(audit, "_LONGEST_HEALING", 1)
-    monkeypatch.setattr(Copier, "catch_up", lambda *_: trio.sleep_forever())
+    monkeypatch.setattr(Copier, "catch_up", hang)
     await swarm.peers[0].bucket("b", everywhere=True).put("k", b"v")
     client, referee = await swarm.client(), Referee()
     with trio.move_on_after(2):
