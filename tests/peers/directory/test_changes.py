@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from ringway.directory.matches import Matches, Mirror
-from ringway.directory.protocol import LIFETIME, RENEWAL, Listing, Update, Version
+from ringway.directory.protocol import LIFETIME, RENEWAL, Listing, Update, Version, places_for
 from ringway.directory.rents import Rents
 from ringway.directory.shelf import Entry, Shelf
 from ringway_overlay.identity import Id
@@ -122,9 +122,10 @@ async def test_a_renewal_costs_by_the_changes_and_not_by_the_matches(swarm):
 async def test_a_match_at_several_places_is_news_once_and_survives_a_holder(swarm):
     owner, reader, news = await swarm.client(), await swarm.client(), []
     async with open_words(swarm) as words:
-        want = await words.lease(owner, WANTS, "a", places=[0, 1])
+        places = [*places_for("t"), 0]  # the first is the one by which hosts are ranked below
+        want = await words.lease(owner, WANTS, "a", places)
         offer = words.directory(reader).lease(
-            OFFERS, [0, 1], b"a", lambda: news.extend(offer.news.values())
+            OFFERS, places, b"a", lambda: news.extend(offer.news.values())
         )
         await trio.sleep(RENEWAL)
         [listing] = news
