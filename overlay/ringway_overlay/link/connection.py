@@ -6,7 +6,7 @@ import operator
 from ringway_overlay.errors import Malformed
 from ringway_overlay.link import cipher
 from ringway_overlay.link.datagrams import Kind
-from ringway_overlay.link.frames import PACKET_OVERHEAD, Ack, Close, Frame, Packet, Ping, clip
+from ringway_overlay.link.frames import PACKET_OVERHEAD, Ack, Close, Frame, Packet, Ping
 from ringway_overlay.link.multiplexer import Multiplexer
 from ringway_overlay.link.path import Path
 from ringway_overlay.link.recovery import MAX_ACK_DELAY, Recovery, RoundTrip, Sent
@@ -105,9 +105,6 @@ class Connection:
         self.recovery, self.path = Recovery(RoundTrip(round_trip)), Path(overhead)
         self.recovery.round_trip.add(round_trip)
         self._ping_due = True
-
-    def farewell(self, reason: str, detail: str, now: float) -> bytes:
-        return self.seal([Close(reason, clip(detail))], now)
 
     def deadline(self) -> float:
         return min(self._ack_due, self.recovery.deadline())

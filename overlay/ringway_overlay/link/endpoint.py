@@ -48,6 +48,8 @@ class Endpoint:
         self.traffic = Traffic()
         self.expelled: set[Id] = set()  # hosts that were revoked, and have not come back renewed
         self.shortcuts: Mapping[str, str] = {}  # an inside address to try with an announced one
+        self.referrals: tuple[str, ...] = ()  # a few other hosts' addresses, to give as we close
+        self.referred: tuple[str, ...] = ()  # those that the last host to leave us gave
         self.ledger = Ledger(trio.current_time, self._count_throttled)
         self._server = Server(world, self.traffic, nursery)
         questions = Questions(self._server.served, nursery, world.report_bug)
@@ -157,7 +159,7 @@ class Endpoint:
         error = Closed()
         self._dialer.give_up_all(error)
         for link in self._links:
-            link.close(LEFT, f"peer {self.id.short} has left", error)
+            link.close(LEFT, f"peer {self.id.short} has left", error, self.referrals)
         self.switchboard.closed = True
         self.port.close()
 
@@ -192,6 +194,8 @@ class Endpoint:
         return passes
 
     def on_close(self, link: Link, close: Close) -> None:
+        if close.others and link.remote.is_host:
+            self.referred = close.others
         link.fail(self._vetting.error_for(link, close))
 
     def on_stall(self, link: Link) -> None:

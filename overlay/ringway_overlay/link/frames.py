@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from ringway_overlay.codec import Message
+from ringway_overlay.link.contact import Addresses
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -64,6 +65,7 @@ class Abort(Message, frozen=True, tag=4):
 class Close(Message, frozen=True, tag=5):
     reason: str
     detail: str = ""
+    others: Addresses = ()  # from a host that leaves: where a client can go instead
 
 
 StreamFrame = Data | Credit | Abort

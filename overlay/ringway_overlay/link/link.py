@@ -17,7 +17,7 @@ from ringway_overlay.link.connection import Connection
 from ringway_overlay.link.contact import Via
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.link.failures import EVICTED, Reset, Unheard, Unreachable
-from ringway_overlay.link.frames import Close
+from ringway_overlay.link.frames import Close, clip
 from ringway_overlay.link.greeting import Agreement, client_at
 from ringway_overlay.link.multiplexer import Channel, Multiplexer
 from ringway_overlay.link.recovery import RoundTrip
@@ -204,10 +204,12 @@ class Link:
         if self.error:
             raise self.error
 
-    def close(self, reason: str, detail: str, error: Error) -> None:
+    def close(self, reason: str, detail: str, error: Error, others: tuple[str, ...] = ()) -> None:
         """Tell the peer, once and with no guarantee, and fail what is open with `error`."""
         if not self.error:
-            self._send([self.connection.farewell(reason, detail, trio.current_time())])
+            self._send(
+                [self.connection.seal([Close(reason, clip(detail), others)], trio.current_time())]
+            )
             self.fail(error)
 
     def evict(self) -> None:

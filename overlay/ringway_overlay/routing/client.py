@@ -128,7 +128,7 @@ class ClientRouter:
     def _addresses(self) -> list[str]:
         attached = [self._attached[0]] if self._attached else []
         learned = address_book.addresses_of(self._learned)
-        return list(dict.fromkeys(attached + learned + self._given))
+        return list(dict.fromkeys([*attached, *learned, *self._endpoint.referred, *self._given]))
 
     async def _ask(self, method: Method[Request, Reply], request: Request, limit: float) -> Reply:
         async def attempt(address: str, on_overdue: OnOverdue) -> Reply:

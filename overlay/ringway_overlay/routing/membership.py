@@ -18,6 +18,7 @@ from ringway_overlay.world import open_background, open_nursery
 JOIN_TIMEOUT = 20.0
 
 _RESUME_TIMEOUT = (2.0, 4.0)  # spread, so that hosts restarted together do not all stand alone
+_REFERRALS = 3  # so many of the longest addresses fit a datagram
 _GOODBYE_TIMEOUT = 1.0
 _SAVE_PAUSES = (0.5, 30.0)  # short at first, while the table fills
 
@@ -131,6 +132,7 @@ async def _leave(endpoint: Endpoint, router: HostRouter) -> None:
             await endpoint.calls.call(host, GOODBYE, None)
 
     before = router.geometry.neighbours()  # handing over may cost it some
+    endpoint.referrals = tuple(host.addresses[0] for host in before[:_REFERRALS] if host.addresses)
     with trio.move_on_after(_GOODBYE_TIMEOUT), contextlib.suppress(Error):
         await router.geometry.leave()
     router.stop_serving()

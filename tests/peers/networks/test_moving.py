@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.peer import router_of
+from ringway.peer import calls_of, router_of
 from ringway.testing import open_swarm, simulate
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.world import parse_address
@@ -171,10 +171,15 @@ def firewall(world, ip):
     world.taps.append(lambda _, source, to: to[0] == ip and source not in familiar)
 
 
+@pytest.mark.parametrize("own_host_goes", range(3))
 @on_swarm(3)
-async def test_a_client_keeps_up_while_all_hosts_are_replaced_in_quick_succession(swarm):
+async def test_a_client_keeps_up_while_all_hosts_are_replaced_in_quick_succession(
+    swarm, own_host_goes
+):
     client = await swarm.client()
-    for old in swarm.peers:
+    own, *order = sorted(swarm.peers, key=lambda host: not calls_of(client).is_linked(host.id))
+    order.insert(own_host_goes, own)
+    for old in order:
         await swarm.add()
         await trio.sleep(2)
         await swarm.leave(old)

@@ -122,17 +122,19 @@ async def test_an_event_reaches_no_subscriber_that_neither_wants_nor_relays_it(s
 
 
 @on_swarm(8, fan_out=2)
-async def test_an_event_that_matches_nobody_in_a_tree_sends_no_datagram(swarm):
+async def test_an_event_that_matches_nobody_in_a_tree_stays_with_its_publisher(swarm):
     publisher = await swarm.client()
     async with subscribed(swarm.peers, [f"n = {n}" for n in range(8)]):
         await send(publisher, [0])
         await publisher.flush()
         await trio.sleep(0.2)
-        before = publisher.statistics().datagrams_sent
+        before = publisher.statistics()
         await send(publisher, range(100, 2000))
         await publisher.flush()
         await trio.sleep(0.2)
-        assert publisher.statistics().datagrams_sent == before
+        after = publisher.statistics()
+        assert after.events_sent == before.events_sent
+        assert after.bytes_sent - before.bytes_sent < 200  # it may ask whether there are mailboxes
 
 
 @pytest.mark.parametrize("covering", range(3))
