@@ -172,11 +172,8 @@ class Link:
         if self._receiving or self.error or self.has_expired():
             return
         now = trio.current_time()
-        connection = self.connection
-        self._send(connection.poll(now))
-        deadline = connection.deadline()
-        if not connection.recovery.waiting:
-            deadline = min(deadline, self._keepalive_time())
+        self._send(self.connection.poll(now))
+        deadline = min(self.connection.deadline(), self._keepalive_time())
         if deadline < self._alarm:
             self._alarm = deadline
             self._owner.world.timers.call_at(deadline, self._on_alarm, deadline)
@@ -207,9 +204,8 @@ class Link:
     def close(self, reason: str, detail: str, error: Error, others: tuple[str, ...] = ()) -> None:
         """Tell the peer, once and with no guarantee, and fail what is open with `error`."""
         if not self.error:
-            self._send(
-                [self.connection.seal([Close(reason, clip(detail), others)], trio.current_time())]
-            )
+            notice = Close(reason, clip(detail), others)
+            self._send([self.connection.seal([notice], trio.current_time())])
             self.fail(error)
 
     def evict(self) -> None:

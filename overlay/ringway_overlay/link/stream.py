@@ -73,10 +73,6 @@ class Stream:
         return not self._channel.outbox.unsent
 
     @property
-    def has_room(self) -> bool:
-        return len(self._channel.outbox.unsent) < _HIGH_WATER
-
-    @property
     def has_message(self) -> bool:
         """Whether a whole one is waiting to be received."""
         return self._channel.inbox.peek()[1]
@@ -106,7 +102,7 @@ class Stream:
         return not tab or tab.may_send(size, min(portion, 0.5) if tab.unacked else portion)
 
     async def wait_for_room(self) -> None:
-        while not (self.has_room or self._channel.error):
+        while len(self._channel.outbox.unsent) >= _HIGH_WATER and not self._channel.error:
             await self._changed.wait()
 
     async def wait_until_drained(self) -> None:

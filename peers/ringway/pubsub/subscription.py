@@ -77,8 +77,7 @@ class Subscription:
 
     async def receive(self) -> Event:
         """The next event. Cancelling the wait loses nothing."""
-        if not self._lease:
-            self._require_entered()
+        self._require_entered()
         return await self._inbox.take()
 
     async def receive_many(self) -> list[Event]:
