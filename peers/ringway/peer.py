@@ -81,7 +81,7 @@ class Peer:
         self._holder: Holder | None = None
         self._relaying: Relaying | None = None
         if isinstance(router, HostRouter):
-            self._holder = Holder(calls, router)
+            self._holder = Holder(calls, router, trust)
             hold_interests(self._holder, calls.budgets)
             hold_servers(self._holder, calls.budgets)
             self._relaying = Relaying(sender)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from ringway.expiry import watch_expiry
@@ -35,10 +36,11 @@ async def run_peer(
     """A host if it listens, else a client: one that `keeps_copies` has its disk to itself."""
     chain, network = credentials.chain, credentials.network
     trust = Trust(credentials, world.wall_time)
-    trust.revoked, trust.admits_clients = await load_cached(world.disk), listen is None
+    trust.revoked = await load_cached(world.disk)
     trust.check(chain)
     if listen is not None:
         chain.check_host()
+        trust.admits_clients_from = math.inf
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         keep_cached(trust, world.disk, await enter(open_background()))

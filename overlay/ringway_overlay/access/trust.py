@@ -1,5 +1,6 @@
 """What one peer goes by: its own capability, the grants that it knows to be revoked, its clock."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from ringway_overlay.access.chain import Chain, GrantId
@@ -22,7 +23,7 @@ class Trust:
         self.revoked: dict[GrantId, int | None] = {}  # each with the time when it expires anyway
         self._denounced: set[GrantId] = set()  # of ours, on a host's bare word: never saved
         self.lapse: str | None = None  # why our own capability no longer holds
-        self.admits_clients = True  # a host does not, until it has caught up on revocations
+        self.admits_clients_from = -math.inf  # a host: from when it has caught up on revocations
         self.on_change: list[Callable[[], None]] = []
         self.on_renewal: list[Callable[[], None]] = []  # called after those
         self.wall_time = wall_time
@@ -30,6 +31,10 @@ class Trust:
     @property
     def chain(self) -> Chain:
         return self.credentials.chain
+
+    @property
+    def admits_clients(self) -> bool:
+        return self.admits_clients_from < math.inf
 
     def require(self) -> Chain:
         """Our own chain, unless it has lapsed."""

@@ -28,7 +28,7 @@ from ringway.directory.protocol import (
 )
 from ringway.directory.rents import Rent, Rents, content_weight, reading_cost
 from ringway.directory.shelf import Entry, Shelf
-from ringway_overlay.access import Chain
+from ringway_overlay.access import Chain, Trust
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Remote
@@ -59,11 +59,12 @@ class Terms(Generic[T]):
 class Holder:
     """Each service brings its own sides. A tenant has one share for all of them."""
 
-    def __init__(self, calls: Calls, router: HostRouter) -> None:
+    def __init__(self, calls: Calls, router: HostRouter, trust: Trust) -> None:
         self._calls = calls
         self._budgets = calls.budgets
         self._rents = Rents()
         self._router = router
+        self._trust = trust
         self._terms: dict[Side, Terms[Any]] = {}
         self._shelves: dict[tuple[Side | None, int], Shelf[Any]] = defaultdict(
             lambda: Shelf(router.random.getrandbits(48), self._rents)
@@ -180,10 +181,13 @@ class Holder:
         return shelf
 
     def _standing(self, place: int) -> Standing:
-        now, router = trio.current_time(), self._router
+        router, trust = self._router, self._trust
         rivals = router.neighbourhood.rivals(key_of(place), COPIES, SETTLING)
-        veteran = router.serving_since is not None and now > router.serving_since + SETTLING
-        return Standing(rivals, veteran, router.resumed and not veteran, router.cut_off)
+        veteran = router.serving_since is not None and (
+            trio.current_time() > max(router.serving_since, trust.admits_clients_from) + SETTLING
+        )
+        amnesiac, shut = router.resumed and not veteran, not trust.admits_clients
+        return Standing(rivals, veteran, amnesiac, router.cut_off, shut)
 
 
 def _listing(owner: Remote, request: Register) -> Listing:

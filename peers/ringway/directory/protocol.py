@@ -83,9 +83,10 @@ class Standing(Message, frozen=True):
     """How far a holder can be relied on to have a place's leases."""
 
     rivals: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
-    veteran: bool  # it has served for a settling period
+    veteran: bool  # it has served, and admitted clients, for a settling period
     amnesiac: bool  # it has not, and it lost its leases in a restart
     cut_off: bool = False  # it has lost contact with all other hosts
+    shut: bool = False  # it admits no client yet, so they cannot renew there
 
 
 class Register(Message, frozen=True):

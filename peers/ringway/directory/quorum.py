@@ -11,7 +11,7 @@ Reading past newcomers in this way does the work of handing leases over to them.
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from ringway.directory.protocol import COPIES, Standing
+from ringway.directory.protocol import COPIES, LIFETIME, SETTLING, Standing
 from ringway_overlay.identity import Id
 
 _MAJORITY = COPIES // 2 + 1
@@ -26,6 +26,12 @@ class Reading(Enum):
 def has_majority(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> bool:
     holders = ranked[:COPIES]
     return 2 * sum(host in replies for host in holders) > len(holders)
+
+
+def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> float:
+    """Until every live lease is at these holders. A client that they shut out for longer lapses."""
+    admitting = {host: reply for host, reply in replies.items() if not reply.shut}
+    return SETTLING if has_majority(ranked, admitting) else SETTLING + LIFETIME
 
 
 def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: bool) -> Reading:

@@ -57,7 +57,8 @@ class Rounds(Generic[Reply]):
             raise Unavailable("the only host in reach has lost contact with all the others")
         # Routing takes a moment to heal, and until then may name the wrong holders.
         self.complete = reading is Reading.COMPLETE and began > self._last_cut_off + SETTLING
-        self._settles_at = min(self._settles_at, trio.current_time() + SETTLING)
+        renewed_by = trio.current_time() + quorum.time_to_renew(ranked, standings)
+        self._settles_at = min(self._settles_at, renewed_by)
         self._settled |= self.complete or began > self._settles_at
         self.as_of, self._as_of_by_wall = began, began_by_wall
         return list(replies.values())

@@ -88,7 +88,7 @@ class Keeper:
         while not self._trust.admits_clients:
             try:
                 await self._bulletin.refresh()
-                self._trust.admits_clients = True
+                self._trust.admits_clients_from = trio.current_time()
             except Unavailable:
                 await trio.sleep(_PAUSE)
 

@@ -3,7 +3,7 @@
 import contextlib
 
 from ringway.directory import Directory, Holder, Side, Terms
-from ringway.peer import calls_of, router_of
+from ringway.peer import calls_of, router_of, trust_of
 from ringway_overlay.access import MEMBER
 from ringway_overlay.world import open_background
 
@@ -20,7 +20,7 @@ class Words:
             self.comparisons += 1
             return one[0] == other[0]
 
-        holder = Holder(calls_of(host), router_of(host))
+        holder = Holder(calls_of(host), router_of(host), trust_of(host))
         holder.keep_pair(OFFERS, WANTS, Terms(lambda _, __, word: word, meet))
 
     def directory(self, peer):

@@ -9,6 +9,7 @@ import trio
 from ringway import TooLarge
 from ringway.directory import LIFETIME, shelf
 from ringway.pubsub import subscriber
+from ringway.store.hosting.informing import Informing
 from tests.peers.pubsub.scenarios import by_rank, drain, every_overlay, expect, on_swarm, send
 
 
@@ -169,6 +170,26 @@ async def test_a_subscription_survives_the_restart_of_the_only_host(swarm):
     async with reader.subscribe("t.x") as events:
         await swarm.restart(swarm.peers[0])
         await send_and_leave(swarm, publisher)
+        await expect(events, [0])
+
+
+@on_swarm(4, aged=True)
+async def test_a_flush_waits_for_clients_that_the_hosts_have_yet_to_admit(swarm, monkeypatch):
+    """As when they all restart, and each looks in vain for one that knows the revocations."""
+
+    async def look_in_vain(_):
+        await trio.sleep(6)
+
+    reader = await swarm.client()
+    monkeypatch.setattr(Informing, "wait_for_bulletins", look_in_vain)
+    async with reader.subscribe("t.x") as events:
+        await swarm.kill(*(hosts := swarm.peers))
+        async with trio.open_nursery() as nursery:
+            for host in hosts:
+                nursery.start_soon(swarm.restart, host)
+        await send(publisher := swarm.peers[0], [0])
+        await publisher.flush()
+        await swarm.kill(publisher)
         await expect(events, [0])
 
 
