@@ -255,7 +255,9 @@ class Link:
             if self.connection.is_dead(now):
                 self.fail(Unreachable(f"peer {self.remote.contact} stopped answering"))
                 return
-            self._send(self._unconfirmed)
+            if self._unconfirmed:
+                self._send(self._unconfirmed)
+                self.connection.recovery.stop_timing()
             if self.connection.recovery.timeouts >= _STALLED_AFTER:
                 self._owner.on_stall(self)
             for on_overdue in list(self.watchers.values()):

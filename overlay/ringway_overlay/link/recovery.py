@@ -50,6 +50,7 @@ class Sent:
     time: float
     size: int
     frames: list[StreamFrame]
+    is_timed: bool = True
 
 
 class Recovery:
@@ -111,7 +112,7 @@ class Recovery:
         self._largest_acked = max(self._largest_acked, ack.stop - 1)
         if not acked:
             return [], []
-        if acked[-1].number == ack.stop - 1:
+        if acked[-1].number == ack.stop - 1 and acked[-1].is_timed:
             self.round_trip.add(now - acked[-1].time, ack.delay_ms / 1000)
         self.timeouts = 0
         self._last_sent = now
@@ -140,6 +141,11 @@ class Recovery:
                 frames, packet.frames = packet.frames, []
                 return frames
         return []
+
+    def stop_timing(self) -> None:
+        """The peer may be holding what is in flight, so its acknowledgement will time no trip."""
+        for packet in self._sent.values():
+            packet.is_timed = False
 
     def unacknowledged(self) -> list[Sent]:
         return list(self._sent.values())

@@ -59,6 +59,15 @@ async def test_a_peer_whose_first_hellos_are_all_overdue_learns_to_wait_longer(n
 
 
 @scenario()
+async def test_a_call_that_waited_for_the_finish_does_not_lengthen_the_links_patience(net):
+    a, b = await net.hosts()
+    net.drop(lambda sent: sent.kind == Kind.FINISH, limit=6)
+    await a.call(b)
+    await net.quiet()
+    assert a.endpoint.patience(b.contact.id) < 5 * ROUND_TRIP
+
+
+@scenario()
 async def test_a_lost_finish_is_repeated_even_if_no_call_follows(net):
     a, b = await net.hosts()
     net.drop(lambda sent: sent.kind == Kind.FINISH, limit=1)
