@@ -27,6 +27,7 @@ HOLD = 4.0  # the longest that a steward keeps a call waiting for events, or for
 LONGEST_AHEAD = 1.0  # that a reader keeps events which its program has yet to ask for
 
 MAX_VERDICTS = 4096
+MAX_STEWARDS = 8  # that a reader remembers
 
 QUEUE, DEAD = LANES = "qd"
 
@@ -99,11 +100,14 @@ class Opened(Message, frozen=True, tag=True):
 
 
 class Turn(Message, frozen=True):
-    """A reader numbers its fetches. What was lent after the last that it got goes back."""
+    """A reader numbers its fetches. What a steward lent after the last that it got goes back.
+
+    Two stewards may both answer one fetch, so it says which it had from each.
+    """
 
     mailbox: Ref
     reader: Seq
-    received: Seq
+    received: Annotated[dict[Id, Seq], Meta(max_length=MAX_STEWARDS)]
 
 
 class Fetch(Message, frozen=True):
@@ -124,6 +128,7 @@ class Lent(Message, frozen=True):
 
 
 class Fetched(Message, frozen=True, tag=True):
+    steward: Id
     parcels: list[Lent]
     ahead: float  # for so long they may be kept from the program, beyond its time to acknowledge
 

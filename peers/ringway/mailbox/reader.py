@@ -14,6 +14,7 @@ from ringway.mailbox.definition import NoSuchMailbox, Ref, shard_for
 from ringway.mailbox.letter import Letter
 from ringway.mailbox.protocol import (
     FETCH,
+    MAX_STEWARDS,
     MAX_VERDICTS,
     SETTLE,
     Fetch,
@@ -31,6 +32,7 @@ from ringway.store import Store
 from ringway.store.hosting import Flights
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
+from ringway_overlay.identity import Id
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal
 
@@ -47,7 +49,8 @@ class Reader:
         self._shard = shard_for(mailbox.name)
         self._lane = lane
         self._number = number
-        self._fetches = self._received = 0
+        self._fetches = 0
+        self._received: dict[Id, int] = {}  # the latest steward first
         self._fetching: Flights[None, None] = Flights(store.start)
         self._fetch_scope = trio.CancelScope()
         self._ahead: deque[Letter] = deque()
@@ -172,8 +175,10 @@ class Reader:
             match reply:
                 case Gone():
                     raise NoSuchMailbox(f"the mailbox {self._mailbox.name} has been removed")
-                case Fetched(parcels, ahead):
-                    self._received, self._taken = request.number, 0
+                case Fetched(steward, parcels, ahead):
+                    others = [each for each in self._received.items() if each[0] != steward]
+                    self._received = dict([(steward, request.number), *others][:MAX_STEWARDS])
+                    self._taken = 0
                     self._ahead.extend(letter for each in parcels for letter in self._open(each))
                     self._arrived = trio.current_time()
                     self._stale = self._arrived + ahead

@@ -165,6 +165,30 @@ async def test_a_steward_that_comes_back_forgets_what_it_had_lent(swarm):
         assert await work(box) == [0, 1]
 
 
+@on_swarm(8)
+async def test_a_fetch_that_two_stewards_answered_keeps_the_order(swarm):
+    await filled(swarm, 1)
+    steward, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (steward, *followers)]
+    reader = await swarm.client()
+    swarm.partition([steward, *others[:2], reader])
+    await trio.sleep(30)
+    await steward.publish_many([("t.x", {"n": n}, b"") for n in (1, 2)], wait="received")
+    async with reader.mailbox("m") as box:
+        await (await box.receive_many(1))[0].ack()
+        await box.flush()
+        await trio.sleep(1)
+        # It lends 1, but the reader hears only the other side's steward, which has 0.
+        swarm.block([steward], [reader])
+        async with open_nursery() as nursery:
+            nursery.start_soon(box.receive_many, 1)
+            await trio.sleep(0.2)
+            swarm.site(reader).side = swarm.site(followers[0]).side
+        swarm.site(steward).unheard_by.clear()
+        swarm.site(reader).side = swarm.site(steward).side
+        assert [each.attributes["n"] for each in await box.receive_many(2)] == [1, 2]
+
+
 @on_swarm(3)
 async def test_publishers_share_writes_and_each_keeps_its_order(swarm):
     async def publish(peer, first):

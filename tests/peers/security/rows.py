@@ -317,7 +317,7 @@ _OTHER_BOXES = "mailbox:other", "mailbox:m.>"
 
 
 def _turn(scene):
-    return mail.Turn(scene.mailbox, 1, 0)
+    return mail.Turn(scene.mailbox, 1, {})
 
 
 _MAILBOXES = [
