@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ _OPTIONAL_ATTACH_TIMEOUT = 1.0
 _RELEARN_PERIOD, _RELEARN_PAUSE = 60.0, 1.0
 _KEPT_HOSTS = 7
 _PATRON_CHECK_PERIOD = 5.0
+_SLOW_ANSWER = 3.0  # the host may be cut off from some that others can reach
 _SEARCH_TIME, _SEARCH_PAUSE = 2.0, 10.0
 
 _log = logging.getLogger("ringway")
@@ -138,7 +139,9 @@ class ClientRouter:
             else:
                 host = await self._endpoint.discover(address, on_overdue)
             try:
-                reply = await self._endpoint.calls.call(host, method, request, on_overdue)
+                async with open_background() as nursery:
+                    nursery.start_soon(_call_later, _SLOW_ANSWER, on_overdue)
+                    reply = await self._endpoint.calls.call(host, method, request, on_overdue)
             except Unreachable:
                 if self._attached == (address, host):
                     self._attached = None  # another host may be at that address by now
@@ -151,6 +154,11 @@ class ClientRouter:
         ask_any = functools.partial(first_address, self._addresses, attempt)
         tried = address_book.listing(self._addresses())
         return await persist(ask_any, limit, f"no answer from {tried}")
+
+
+async def _call_later(seconds: float, callback: Callable[[], None]) -> None:
+    await trio.sleep(seconds)
+    callback()
 
 
 @asynccontextmanager

@@ -63,7 +63,7 @@ class HostRouter:
             endpoint.contact, kind.parameters_type.parse(network.parameters), self
         )
         self.neighbourhood = Neighbourhood(self.geometry)
-        self.lookups = Lookups(self.geometry, self.ask, self._heard)
+        self.lookups = Lookups(self.geometry, self.ask, self._heard, self._liveness.is_out_of_reach)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         endpoint.calls.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, lambda _, dead: self.geometry.reported_dead(dead))

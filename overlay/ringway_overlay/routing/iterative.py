@@ -84,7 +84,11 @@ class Search:
             raise Unavailable("the hosts near the key disagree about its owner")
         return Arrival(best.host, best.path)
 
-    async def nearest(self, start: Contact, count: int, *, patient: bool) -> list[Contact]:
+    async def nearest(
+        self, start: Contact, count: int, is_out_of_reach: Callable[[Id], bool], *, patient: bool
+    ) -> list[Contact]:
+        """A host that only others can reach keeps its rank, so one bad path stops no search."""
+
         def rank(host: Contact, _: Id | None) -> int:
             return self._geometry.distance(self._key, host)
 
@@ -92,7 +96,11 @@ class Search:
             return [each for each in ranked if patient or each.state is not _State.OVERDUE][:count]
 
         def finished(ranked: list[_Candidate]) -> bool:
-            return {each.state for each in best(ranked)} == {_State.ANSWERED}
+            silent = [each for each in best(ranked) if each.state is not _State.ANSWERED]
+            return bool(best(ranked)) and all(map(is_excused, silent))
+
+        def is_excused(candidate: _Candidate) -> bool:
+            return candidate.state is _State.OVERDUE and is_out_of_reach(candidate.host.id)
 
         ranked = await self._run(NEAREST, nearest, start, count, rank, finished)
         return [each.host for each in best(ranked)]
@@ -166,7 +174,7 @@ class Search:
                 # Others may still name a host that we have buried. It needs no second verdict.
                 if self._geometry.overlay.is_dead(candidate.host.id):
                     self._give_up_on(candidate.host.id)
-                self._changed.notify()
+            self._changed.notify()
 
         try:
             return await self._ask(candidate.host, method, request, on_overdue)

@@ -28,6 +28,7 @@ _WITH_WITNESSES = (4, 1.0)
 _WITNESSES = 2
 _LAST_LOOK = 0.05  # if this process was the one that stalled, the answer is in its socket
 _LATELY = 2.0
+_VOUCHED_FOR = 5.0
 
 TOMBSTONE_LIFE = 20.0
 
@@ -47,6 +48,7 @@ class Liveness:
         self._on_gone = on_gone  # with whether it said goodbye
         self._suspects: dict[Id, trio.Event] = {}
         self._tombstones: dict[Id, float] = {}  # oldest first
+        self._vouched: dict[Id, float] = {}  # until when: only a witness could reach them
 
     async def ask(
         self,
@@ -121,6 +123,11 @@ class Liveness:
 
     def revive(self, host: Id) -> None:
         self._tombstones.pop(host, None)
+        self._vouched.pop(host, None)
+
+    def is_out_of_reach(self, host: Id) -> bool:
+        """Whether it is alive by a witness's word, though we have had no answer ourselves."""
+        return host in self._vouched and self._vouched[host] > trio.current_time()
 
     def is_dead(self, host: Id) -> bool:
         return host in self._tombstones and self._tombstones[host] > trio.current_time()
@@ -151,6 +158,7 @@ class Liveness:
         async def ping_through(witness: Contact) -> None:
             with contextlib.suppress(Error):
                 if await self._endpoint.calls.call(witness, PROBE, suspect):
+                    self._vouch_for(suspect.id)
                     nursery.cancel_scope.cancel()
 
         async with open_background() as nursery:
@@ -165,6 +173,11 @@ class Liveness:
             await trio.sleep(_LAST_LOOK)
             return True
         return False
+
+    def _vouch_for(self, host: Id) -> None:
+        now = trio.current_time()
+        self._vouched = {id: until for id, until in self._vouched.items() if until > now}
+        self._vouched[host] = now + _VOUCHED_FOR
 
     async def _answers(self, host: Contact) -> bool:
         try:

@@ -7,6 +7,7 @@ import ringway
 from ringway.peer import router_of
 from ringway.running import run_peer
 from ringway_overlay.access import Credentials, Ticket
+from ringway_overlay.identity import Id
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
 
@@ -102,3 +103,28 @@ def test_overlays_merge_after_a_partition_that_outlasted_every_timeout(overlay, 
         assert swarm.violations()
         await swarm.settle(120)
         await assert_lookups_correct(swarm)
+
+
+def test_a_host_finds_holders_that_only_others_can_reach(overlay):
+    @in_swarm(6, overlay)
+    async def scenario(swarm, world):
+        seeker, key = swarm.peers[0], Id.of(b"key")
+        holders = [each.id for each in await router_of(seeker).holders(key, 4)]
+        hidden = next(host for host in swarm.peers[1:] if host.id in holders[1:])
+        swarm.block([seeker], [hidden])
+        swarm.block([hidden], [seeker])
+        with trio.fail_after(5):
+            assert [each.id for each in await router_of(seeker).holders(key, 4)] == holders
+
+
+def test_a_client_asks_another_host_when_its_own_finds_no_answer(monkeypatch):
+    async def never_find(*_):
+        await trio.sleep_forever()
+
+    @in_swarm(3, "kademlia")
+    async def scenario(swarm, world):
+        router = (await swarm.client())._router
+        (own,) = (host for host in swarm.peers if host.id == router.patron().id)
+        monkeypatch.setattr(router_of(own), "holders", never_find)
+        with trio.fail_after(5):
+            assert len(await router.holders(Id.of(b"key"), 3)) == 3
