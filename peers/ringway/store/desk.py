@@ -82,6 +82,10 @@ def lost(shard: ShardId) -> Redirect:
     return Redirect(Elsewhere(reason, final=True))
 
 
+def stopped_midway() -> Unavailable:
+    return Unavailable("its host stopped, but the write may still take effect")
+
+
 def beyond_all(quorum: int, hosts: int) -> Redirect:
     reason = f"a quorum of {quorum} is more than the {hosts} hosts that there are"
     return Redirect(Elsewhere(reason, final=True))

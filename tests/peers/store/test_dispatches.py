@@ -85,3 +85,28 @@ async def test_writes_side_by_side_are_all_made_and_a_refusal_keeps_its_kind(swa
     assert await count_versions(holder) == 6
     with pytest.raises(TooLarge):
         await add()
+
+
+@on_swarm(5)
+async def test_a_holder_that_cannot_reach_its_fellows_passes_a_write_on(swarm):
+    holder, outsider = await holder_and_outsider(swarm)
+    swarm.block([holder], fellows := by_rank(swarm)[1:3])
+    swarm.block(fellows, [holder])
+    await trio.sleep(2.5)
+    await outsider.bucket("b").put("k", b"second")
+    assert (await fellows[0].bucket("b").get("k")).value == b"second"
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+@on_swarm(5)
+async def test_a_holder_that_leaves_never_has_a_writer_told_that_it_is_closed_itself(swarm, seed):
+    holder, outsider = await holder_and_outsider(swarm)
+    errors = []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(swarm.leave, holder)
+        while nursery.child_tasks:
+            try:
+                await outsider.bucket("b").put("k", b"next")
+            except Unavailable as error:
+                errors.append(str(error))
+    assert [error for error in errors if "take effect" not in error] == []

@@ -12,19 +12,20 @@ import itertools
 from collections.abc import Awaitable, Callable
 
 from ringway.placement import Elsewhere
+from ringway.store.desk import stopped_midway
 from ringway.store.hosting.flights import Flight
 from ringway.store.hosting.protocol import DISPATCH, Dispatch
 from ringway.store.hosting.site import Site
 from ringway.store.protocol import PUT, Done, Put
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Remote, Unanswered
+from ringway_overlay.link import Closed, Contact, Remote, Unanswered
 
 Outcome = Done | Elsewhere
 
 _COMMITTING = 0.1  # that a holder is given, beyond the link's timeout, before it is called
 _SENDERS = 4096
-_DISPATCH_IN_A_CALL = dataclasses.replace(DISPATCH, repeatable=False)
+_DISPATCH_IN_A_CALL = dataclasses.replace(DISPATCH, repeatable=False)  # never as a question
 
 
 class Dispatches:
@@ -51,7 +52,7 @@ class Dispatches:
         finally:
             self._awaited.remove(holder.id)
 
-    def _on_dispatch(self, sender: Remote, dispatch: Dispatch) -> Awaitable[Outcome]:
+    def _on_dispatch(self, sender: Remote, dispatch: Dispatch) -> Elsewhere | Awaitable[Outcome]:
         process = sender.id, sender.incarnation
         if process not in self._latest and len(self._latest) >= _SENDERS:
             self.memory, self._latest = self._site.shelf.new_name(), {}
@@ -59,9 +60,18 @@ class Dispatches:
             raise Unavailable("its holder has restarted, and the write may or may not take effect")
         serial, flight = self._latest.get(process, (-1, None))
         if not flight or dispatch.serial > serial:
+            if self._site.is_closed:
+                return Elsewhere("the host is stopping")
             write = functools.partial(self._write, sender, dispatch.put)
             flight = Flight(self._site.start, write, Exception)  # no request may end the peer
             self._latest[process] = dispatch.serial, flight
         elif dispatch.serial < serial:
             raise Unavailable("the sender has given this write up")
-        return flight.outcome()
+        return _outcome_of(flight)
+
+
+async def _outcome_of(flight: Flight[Outcome]) -> Outcome:
+    try:
+        return await flight.outcome()
+    except Closed:
+        raise stopped_midway() from None

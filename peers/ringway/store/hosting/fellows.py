@@ -14,6 +14,8 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Asked, Contact, OnOverdue, Remote, Unanswered, Unreachable
 
 _PROMPT = 0.005  # beyond a round trip: an answer that takes longer is waiting for a disk
+_LATELY = 2.0
+_ASKING = 5.0
 
 
 class Fellows:
@@ -33,6 +35,20 @@ class Fellows:
         """To end the text of an error with."""
         members = replica.view.members if replica.view else []
         return "".join(self._troubles.get(holder, "") for holder in members)
+
+    async def are_in_touch(self, shard: ShardId, view: View, needed: int) -> bool:
+        """Whether so many have lately been heard from, or else answer now."""
+        site, since = self._site, trio.current_time() - _LATELY
+
+        async def answers(holder: Contact, on_overdue: OnOverdue) -> bool:
+            return await self.sync(Sync(shard, view.id, {}), holder, on_overdue) is not None
+
+        heard = [h for h in view.members if h != site.me.id and site.router.last_heard(h) > since]
+        if len(heard) >= needed:
+            return True
+        with trio.move_on_after(_ASKING):
+            return await gather(self.of(view), needed, answers, site.start)
+        return False
 
     async def sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> Position | None:
         """None unless it answers from within the view."""

@@ -27,7 +27,7 @@ from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Asked, Contact, Remote, Unanswered
 
 _SPARE_TRIES = 3  # beyond a shard's copies. If those fail too, a lookup is the better way
-_GLANCE_IN_A_CALL = dataclasses.replace(GLANCE, repeatable=False)
+_GLANCE_IN_A_CALL = dataclasses.replace(GLANCE, repeatable=False)  # never as a question
 
 
 class _Tally:
@@ -55,12 +55,12 @@ class _Tally:
         short = (self._quorum or majority(self._size)) - len(self.hosts)
         return max(short, 0 if self._looker else 1)
 
-    def requests(self, spares: int) -> list[Glance]:
-        """One for each answer that a quorum lacks, and more, of which any may be the only one."""
+    def requests(self, extra: int) -> list[Glance]:
+        """One for each answer that is lacking. With any extra, all look, as any may be first."""
         count, standing = self.lacking, Glance(self.look.shard, self.look.copies)
         if self._looker:
-            return [standing] * (count + spares)
-        return [self.look] * (count + spares) if spares else [self.look] + [standing] * (count - 1)
+            return [standing] * (count + extra)
+        return [self.look] * (count + extra) if extra else [self.look] + [standing] * (count - 1)
 
     def conclusion(self, needs: Vector) -> tuple[Got, Contact] | None:
         if self.lacking or not self._looker:
@@ -99,7 +99,7 @@ class Glances:
     async def _ask_others(self, tally: _Tally) -> None:
         """Until a quorum has answered. Hosts that are late or hold nothing are passed over.
 
-        Hosts tend to fail together, so once one is late, all the rest are asked at once.
+        Hosts tend to fail together, so once one is late, all that are linked are asked at once.
         """
         site, position, copies = self._site, tally.look.shard.position, tally.look.copies
         likely = self.guesses.holders(position, copies - len(tally.hosts))
@@ -108,7 +108,7 @@ class Glances:
         while tally.lacking:
             if len(likely) < tally.lacking or len(tried) > copies + _SPARE_TRIES:
                 return
-            turns = zip(likely, tally.requests(spares=copies * is_hedging), strict=False)
+            turns = zip(likely, tally.requests(copies if is_hedging else 0), strict=False)
             sent = [(h, request, site.router.question(h, GLANCE, request)) for h, request in turns]
             for host, request, asked in sent:
                 tried.add(host.id)
@@ -164,7 +164,7 @@ class Glances:
     def _serving(self, shard: ShardId) -> Replica | None:
         replica = self._site.shelf.get(shard)
         is_sound = replica and replica.settled and replica.view and not replica.view.blind
-        return replica if is_sound else None
+        return replica if is_sound and not self._site.is_closed else None
 
 
 def _standing(replica: Replica) -> Glimpse:

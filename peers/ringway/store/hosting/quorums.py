@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import trio
 
 from ringway.placement import Elsewhere, View, gather, majority
-from ringway.store.desk import Redirect, Seen, behind, beyond_all, redirecting
+from ringway.store.desk import Redirect, Seen, behind, beyond_all, redirecting, stopped_midway
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.fellows import Fellows
 from ringway.store.hosting.holding import Holding
@@ -55,7 +55,17 @@ class Quorums:
                 f"too few holders of {shard} answered{self._fellows.trouble(replica)}"
             )
 
-    async def write(
+    async def write(self, terms: Terms, changes: Sequence[Change]) -> Vector:
+        """A glance shows only that its caller reaches a quorum, and a commit cannot be undone."""
+        replica = self._site.shelf.get(terms.shard)
+        if replica and replica.settled and (view := replica.view) and _is_possible(terms, view):
+            needed = (terms.quorum or majority(view.size)) - 1
+            with redirecting():
+                if not await self._fellows.are_in_touch(terms.shard, view, needed):
+                    raise Unavailable(f"too few holders of {terms.shard} answered")
+        return await self.commit(terms, changes)
+
+    async def commit(
         self, terms: Terms, changes: Sequence[Change], on_commit: Callable[[], None] | None = None
     ) -> Vector:
         with redirecting():
@@ -71,7 +81,7 @@ class Quorums:
         try:
             await self._confirm(replica, write, terms.quorum)
         except Closed:
-            raise Unavailable("its host stopped, but the write may still take effect") from None
+            raise stopped_midway() from None
         return write.vector
 
     async def mustered(self, terms: Terms, aim: Aim) -> Replica | None:

@@ -46,6 +46,11 @@ class Site:
     def me(self) -> Contact:
         return self.router.geometry.me
 
+    @property
+    def is_closed(self) -> bool:
+        """Calls may still arrive once the store has closed."""
+        return self.nursery.cancel_scope.cancel_called
+
     async def call(
         self,
         to: Contact,
@@ -56,7 +61,6 @@ class Site:
         return await call_host(self.router, to, method, request, on_overdue)
 
     def start(self, task: Callable[[], Awaitable[object]]) -> None:
-        """Calls may still arrive once the store has closed."""
-        if self.nursery.cancel_scope.cancel_called:
+        if self.is_closed:
             raise Closed()
         self.nursery.start_soon(task)

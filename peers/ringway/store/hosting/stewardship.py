@@ -67,7 +67,7 @@ class Seat:
         If that fails the caller is sent elsewhere, so its request must be safe to repeat.
         """
         with redirecting():
-            return await self._quorums.write(self._terms, changes, on_commit)
+            return await self._quorums.commit(self._terms, changes, on_commit)
 
     async def confirm(self) -> None:
         """Return once a quorum has all that we have, and we all that it has."""
