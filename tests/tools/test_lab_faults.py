@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import trio
 
-from ringway import BadInput, Peer, Unavailable
+from ringway import BadInput, Peer, Subscription, Unavailable
 from ringway_tools.lab import referee
 from ringway_tools.lab.faults.mixed import Mixed
 from ringway_tools.lab.setup import Setup, run
@@ -61,9 +62,22 @@ def test_they_hold_on_the_other_overlays(monkeypatch, overlay, kinds):
 )
 def test_a_planted_bug_is_caught(monkeypatch, bug, violation, options):
     """Any change to the peers shifts every draw, so no one seed is relied on."""
-    bug(monkeypatch)
     monkeypatch.setattr(audit, "_LONGEST_HEALING", 5)
-    assert any(violation in trial(seed, **options)["by_kind"] for seed in range(1, 21))
+    with monkeypatch.context() as planting:
+        bug(planting)
+        seed = next(s for s in range(1, 21) if violation in trial(s, **options)["by_kind"])
+    assert violation not in trial(seed, **options)["by_kind"]
+
+
+def test_a_run_in_which_nobody_can_subscribe_fails(monkeypatch):
+    async def refuse(_):
+        await trio.sleep(20)
+        raise Unavailable("no")
+
+    monkeypatch.setattr(Subscription, "__aenter__", refuse)
+    monkeypatch.setattr(referee, "_LONGEST_WAIT", 30)
+    faults = trial(operations=10, strikes=0)["faults"]
+    assert any(fault.startswith("hung: subscribing") for fault in faults)
 
 
 def test_a_run_in_which_too_little_succeeds_fails(monkeypatch):

@@ -102,6 +102,7 @@ class Lab:
             [
                 f"ringway: {terminal.count(row['violations'], 'violation')} of the promise",
                 *(f"  {fault}" for fault in row["faults"]),
+                *([f"Struck: {' '.join(row['struck'])}"] if row.get("struck") else []),
                 f"To {again}: {shlex.join(words)}",
             ]
         )

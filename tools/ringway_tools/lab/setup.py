@@ -59,6 +59,9 @@ class Experiment(ABC):
     def trees(self) -> Trees:
         return Trees()
 
+    def conditions(self, seed: int) -> dict[str, float]:
+        return {"latency": LATENCY}
+
     @abstractmethod
     async def measure(self, bench: Bench) -> Row: ...
 
@@ -73,7 +76,8 @@ def run(setup: Setup, experiment: Experiment) -> Row:
     gc.set_threshold(_COLLECT_EVERY)
     try:
         if setup.on == "sim":
-            figures = simulate(main, seed=setup.seed, tick=experiment.tick, latency=LATENCY)
+            conditions = experiment.conditions(setup.seed)
+            figures = simulate(main, seed=setup.seed, tick=experiment.tick, **conditions)
         else:
             allow_many_sockets()
             figures = trio.run(main, None)

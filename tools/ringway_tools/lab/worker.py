@@ -19,6 +19,8 @@ Job = tuple[Setup, Experiment]
 
 def run_here(job: Job) -> Row:
     setup, experiment = job
+    if not (log := logging.getLogger("ringway")).level:  # unless the user has asked for more
+        log.setLevel(logging.ERROR)  # a peer's advice is not meant for whoever runs the lab
     if setup.on == "static":
         assert isinstance(experiment, Hops), "only hops can be counted with no network"
         return run_static(setup, experiment)
@@ -57,7 +59,6 @@ def _serve() -> None:
 
     job, results = pickle.load(sys.stdin.buffer), sys.stdout.buffer
     sys.stdout = sys.stderr  # a geometry's own prints must not spoil the result
-    logging.getLogger("ringway").setLevel(logging.ERROR)  # a warning would not say of which run
     threading.Thread(target=end_with_parent, daemon=True).start()
     try:
         pickle.dump(run_here(job), results)

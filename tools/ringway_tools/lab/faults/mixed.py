@@ -36,6 +36,7 @@ _FIGURES = (
     Figure("owed", "Events owed to the mailboxes", "count", plotted=False),
     Figure("calls", "Remote calls", "count", plotted=False),
     Figure("refusals", "Revoked tickets that were refused", "count", plotted=False),
+    Figure("excused", "Losses and repeats that a fault excuses", "count", plotted=False),
     VIOLATIONS,
 )
 _REPORTED = (

@@ -6,6 +6,7 @@ import trio
 
 from ringway import Peer
 from ringway.testing import Deliveries
+from ringway_overlay.world import open_nursery
 from ringway_tools.lab.ordeal.scene import Scene
 from ringway_tools.lab.view import Row
 
@@ -22,6 +23,8 @@ class Subscribers:
         ]
         self._scene = scene
         self._deliveries = deliveries
+        self._reading: set[Peer] = set()
+        scene.recovered["subscribing"] = lambda: len(self._reading) == len(self.peers)
         scene.excuses.on_outage.append(deliveries.outage)
 
     async def start(self) -> None:
@@ -33,7 +36,7 @@ class Subscribers:
         """The events are the publishers' operations."""
 
     async def finish(self) -> None:
-        """The publishers' last flush does it."""
+        """The publishers' last events do it."""
 
     def judge(self) -> tuple[int, Row]:
         verdict = self._deliveries.verdict()
@@ -41,5 +44,11 @@ class Subscribers:
         return 0, {"delivered": verdict.delivered}
 
     async def _read(self, pattern: str, where: str | None, peer: Peer) -> None:
-        await self._deliveries.read(peer, pattern, where)
+        try:
+            async with open_nursery() as nursery:
+                with self._scene.referee.attempt("subscribing"):
+                    await nursery.start(self._deliveries.read, peer, pattern, where)
+                    self._reading.add(peer)
+        finally:
+            self._reading.discard(peer)
         await trio.sleep(_PAUSE)

@@ -3,7 +3,7 @@
 denied     a ticket was refused before anybody had begun to revoke it
 unheard    `revoke` returned, with all in touch, before a host that admits clients knew;
            or some peer did not know even once all had healed
-admitted   a ticket got in after every host had heard of its end
+admitted   a ticket got in at a host that had heard of its end
 went_on    its holder's subscription did not raise `Denied`, even once all had healed
 """
 
@@ -108,15 +108,16 @@ class Tickets:
         scene, hosts = self._scene, [each for each in self._scene.cast.everyone if each.addresses]
         tried.is_known = is_known = tried.is_known or all(map(tried.is_heard_by, hosts))
         host = scene.random.choice(scene.cast.hosts or hosts)
+        has_heard = tried.is_heard_by(host)
         with self._referee.attempt("joining"):
             try:
                 guest = await scene.swarm.client(through(host, tried.ticket))
             except Denied as refusal:
-                self._refusals += is_known
+                self._refusals += is_known or has_heard
                 if not tried.is_doomed:
                     self._fault("denied", tried, f"was refused: {refusal}")
                 return True
-            if is_known:
+            if is_known or (has_heard and scene.cast.is_up(host)):
                 self._fault("admitted", tried, f"got in at {host.id.short}")
             scene.background.start_soon(self._read, tried, guest)
             return True

@@ -41,7 +41,7 @@ class Mailboxes:
         verdict = self.mail.audit(faultless=faultless)
         referee.note_all(verdict.faults)
         referee.count_errors(self.mail.errors, are_faults=faultless)
-        return verdict.flushed, {
+        return verdict.flushed - self.publishers.last_events, {
             "stewards_crashed": self.targets.stewards_crashed,
             "holders_crashed": self.targets.holders_crashed,
             "owed": verdict.owed,

@@ -8,6 +8,7 @@ from ringway_tools.lab.ordeal.scene import Scene, at_once
 
 _OF_EACH_KIND = 2  # hosts, and clients
 _SUBJECTS = ("jobs.a", "jobs.a", "jobs.b", "jobs.b", "jobs.c.d")  # the last is for no mailbox
+_FOR_EVERYONE = "jobs.a", {"n": 0, "size": 5, "poison": False}
 _LONGEST_BURST = 6
 _FLUSHING = 0.7  # the chance of it, after a burst
 _MEAN_PAUSE = 2.5
@@ -18,6 +19,7 @@ class Publishers:
     def __init__(self, scene: Scene, deliveries: Deliveries) -> None:
         hosts = scene.random.sample(scene.cast.hosts, _OF_EACH_KIND)
         self.peers = scene.cast.clients[:_OF_EACH_KIND] + hosts
+        self.last_events = 0  # which are none of the agenda's operations
         self._scene = scene
         self._deliveries = deliveries
 
@@ -25,15 +27,20 @@ class Publishers:
         await at_once(functools.partial(self._play, place) for place in range(len(self.peers)))
 
     async def finish(self) -> None:
-        """Once the faults have healed, nothing should keep a `flush` from succeeding."""
+        """Once the faults have healed, an event that everyone wants must get through."""
 
-        async def flush(peer: Peer) -> None:
+        async def send_last(former: Peer) -> None:
             with referee.attempt("the last flush"):
+                peer = await self._scene.cast.living(former)
+                await self._deliveries.publish(peer, *_FOR_EVERYONE)
                 if not await self._deliveries.flush(peer):
                     referee.note("unavailable", f"the last flush of {peer.id.short}")
 
-        referee, peers = self._scene.referee, filter(self._scene.cast.is_up, self.peers)
-        await at_once(functools.partial(flush, peer) for peer in peers)
+        referee, before = self._scene.referee, self._deliveries.published
+        await at_once(functools.partial(send_last, peer) for peer in self.peers)
+        self.last_events = self._deliveries.published - before
+        if self.last_events < len(self.peers):
+            referee.note("unavailable", "the last events could not be published")
 
     async def _play(self, place: int) -> None:
         scene = self._scene

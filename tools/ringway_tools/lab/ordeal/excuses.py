@@ -61,7 +61,8 @@ class Excuses:
         with self._with_aftermath() as (unsettled, aftermath):
             if hosts and self.absent:  # it may have been waiting already
                 self._disturb(aftermath)
-            self._nursery.start_soon(watch)
+            if hosts:
+                self._nursery.start_soon(watch)
             unsettled.callback(watching.cancel)
             count(hosts)
             aftermath.callback(count, -hosts)

@@ -29,6 +29,10 @@ class Ordeal(Experiment):
     tick = 0.01
     blames_peers = True
 
+    def conditions(self, seed: int) -> dict[str, float]:
+        """Where a sync takes no time, as with state in memory, writes take a shorter path."""
+        return super().conditions(seed) | ({} if seed % 4 else {"sync_time": 0.0})
+
 
 class Part(Protocol):
     """One service's users, and its checker."""
@@ -62,6 +66,7 @@ class Scene:
         self.excuses = Excuses(bench.swarm, cast, aftermaths)
         self.faults = Faults(bench, cast, self.excuses)
         self.referee = Referee()
+        self.recovered: dict[str, Callable[[], bool]] = {}  # what must hold before parts `finish`
         self._is_simulated = bench.world is not None
 
     async def run(
@@ -86,6 +91,7 @@ class Scene:
             "struck": self.faults.timeline,
             "succeeded": referee.require_success(sum(succeeded), self.agenda.operations),
             **{name: value for row in figures for name, value in row.items()},
+            "excused": sum(row.get("excused", 0) for row in figures),
             **referee.conclude(),
         }
 
@@ -93,6 +99,9 @@ class Scene:
         with self.referee.insist("regrouping"):
             await self.swarm.settle(_LONGEST_SETTLING)
             await until(lambda: self.excuses.are_over)
+        for what, condition in self.recovered.items():
+            with self.referee.insist(what):
+                await until(condition)
 
 
 @contextlib.asynccontextmanager
