@@ -1,7 +1,7 @@
 """The root of a publisher's tree: who is owed its events, and from when."""
 
 import math
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import trio
 
@@ -12,7 +12,7 @@ from ringway.pubsub.feed import APART_AFTER_TROUBLE, Feed
 from ringway.pubsub.history import History
 from ringway.pubsub.log import Log, Run
 from ringway.pubsub.member import Member
-from ringway.pubsub.outlet import Node, Outlet, Sender
+from ringway.pubsub.outlet import Node, Sender
 from ringway.pubsub.patrol import Patrol
 from ringway.pubsub.protocol import Accept, Release
 from ringway.pubsub.recruits import Recruits
@@ -81,11 +81,11 @@ class Audience:
                 return
             await member.answered.wait_at_most(_POLL)
 
-    def offer(self, run: Run) -> Collection[Outlet]:
+    def offer(self, run: Run, *, at_once: bool) -> None:
         self.node.last_seq = run.records[-1].seq
         if self._patrol:
             self._patrol.wake.notify()
-        return self.table.offer(run)
+        self.table.offer(run, at_once=at_once)
 
     def dismiss(self, is_unconcerned: Callable[[Member], bool]) -> None:
         for member in list(filter(is_unconcerned, self.table.members())):

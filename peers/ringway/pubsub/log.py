@@ -62,6 +62,13 @@ class Log:
         """The offset to trim a full log to: an eighth of it, so that trimming is rare."""
         return self.end - CAPACITY * 7 // 8
 
+    def append(self, item: bytes, time: float, patience: float) -> Record:
+        self.last_seq += 1
+        self._records.append(record := Record(self.last_seq, time, self.end, item, patience))
+        self.end += len(item) + RECORD_OVERHEAD
+        self._measure()
+        return record
+
     def extend(
         self, items: Sequence[bytes], times: Iterable[float], patience: Iterable[float]
     ) -> list[Record]:

@@ -118,21 +118,15 @@ class Outlet(abc.ABC):
         gone_out &= not self._held_back
         return self.backlog.oldest_seq > seq or (gone_out and self.backlog.oldest_unsent_seq > seq)
 
-    def queue(self, records: Sequence[Record]) -> None:
-        if not self.backlog.queued:
-            if not self.backlog:  # it cannot have stalled while it was owed nothing
-                self.last_progress = trio.current_time()
-            self._wake.notify()
-        self.backlog.extend(records)
+    def queue(self, records: Sequence[Record], *, at_once: bool = False) -> None:
+        """They wait for its task's turn, unless they are to go `at_once` and that task is idle."""
+        backlog, was_empty = self.backlog, not self.backlog.queued
+        if not backlog:  # it cannot have stalled while it was owed nothing
+            self.last_progress = trio.current_time()
+        backlog.extend(records)
         self.last_queued = records[-1].seq
-
-    def send_now(self) -> None:
-        """Send a batch without waiting for its task's turn, if that task has nothing to do."""
-        stream, queued = self._idle_on, self.backlog.queued
-        if not stream or stream.error or self._orders or self._closing:
-            return
-        if queued and len(queued[0].item) <= _BATCH and stream.may_send(_BATCH, 0.5):
-            self._send_batch(stream, self.backlog.take(_BATCH))
+        if was_empty and not (at_once and self._send_now()):
+            self._wake.notify()
 
     def listen(self, elapsed: float) -> None:
         """Count silence tick by tick, so that our own process's pauses are not held against it."""
@@ -192,6 +186,15 @@ class Outlet(abc.ABC):
                 self._node.changed.notify()
                 await self._wait_for_events(stream)
         stream.send_nowait(last=True)
+
+    def _send_now(self) -> bool:
+        """Return whether that leaves its task nothing to do."""
+        stream, queued = self._idle_on, self.backlog.queued
+        if not stream or stream.error or self._orders or self._closing:
+            return False
+        if len(queued[0].item) <= _BATCH and stream.may_send(_BATCH, 0.5):
+            self._send_batch(stream, self.backlog.take(_BATCH))
+        return stream.drained and not queued
 
     def _send_batch(self, stream: Stream, items: list[bytes]) -> None:
         if items:

@@ -5,6 +5,7 @@ To all that reads the log they are yet to be published, so `Publisher` empties t
 flushes, withdraws or renews.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from operator import attrgetter
@@ -18,6 +19,7 @@ from ringway.pubsub.log import RECORD_OVERHEAD, Log, Run
 from ringway.pubsub.offering import Offering
 
 _CAPACITY = 256 << 10
+_APART = 0.001  # seconds between events, from which each is taken to come alone
 
 _PATIENCE = attrgetter("patience")
 
@@ -40,22 +42,36 @@ class Queue:
         self._now = trio.lowlevel.current_clock().current_time  # twice as quick as Trio's own
         self._events: list[tuple[float, Offering, bytes, str, dict[str, Any]]] = []
         self._room = 0
-        self._is_in_burst = False
+        self._is_in_burst = False  # a task will empty the queue once the program yields
+        self._expects_burst_until = -math.inf
 
     def put(
         self, offering: Offering, item: bytes, subject: str, attributes: dict[str, Any]
     ) -> None:
         """The item is packed with the next seq, and the attributes will not change."""
         self.last_seq += 1
-        self._events.append((self._now(), offering, item, subject, attributes))
-        self._room -= len(item) + RECORD_OVERHEAD
-        if self._room <= 0 or not self._is_in_burst:
-            self.empty()
+        if self._is_in_burst:
+            self._events.append((self._now(), offering, item, subject, attributes))
+            self._room -= len(item) + RECORD_OVERHEAD
+            if self._room <= 0:
+                self.empty()
+            return
+        record = self._log.append(item, self._now(), offering.patience)
+        offering.note(record.seq, record.time)
+        run = Run([record], (subject,), (attributes,))
+        self._audience.offer(run, at_once=True)
+        self._mail.offer(run)
+        if record.time < self._expects_burst_until:
+            self._begin_burst()
+        else:  # a task would cost more than the event did
+            self._expects_burst_until = self._now() + _APART
 
     def put_all(self, events: Columns) -> None:
         self.empty()
         self.last_seq += len(events.items)
         self._enter(events, repeat(self._now()))
+        if not self._is_in_burst:
+            self._begin_burst()
 
     def skip(self, count: int) -> None:
         self.empty()
@@ -73,15 +89,15 @@ class Queue:
         for offering in dict.fromkeys(events.offerings):
             offering.note(records[events.offerings.index(offering)].seq, records[-1].time)
         run = Run(records, events.subjects, events.attributes)
-        outlets = self._audience.offer(run)
+        self._audience.offer(run, at_once=False)
         self._mail.offer(run)
-        if not self._is_in_burst:
-            self._is_in_burst = True
-            if len(records) == 1:
-                for outlet in outlets:
-                    outlet.send_now()
-            self._audience.node.sender.start(self._end_burst)
 
-    async def _end_burst(self) -> None:
-        self.empty()
-        self._is_in_burst = False
+    def _begin_burst(self) -> None:
+        async def end(first_seq: int) -> None:
+            self.empty()
+            self._is_in_burst = False
+            was_burst = self.last_seq > first_seq
+            self._expects_burst_until = math.inf if was_burst else self._now() + _APART
+
+        self._is_in_burst, self._room = True, min(_CAPACITY, self._log.room)
+        self._audience.node.sender.start(end, self.last_seq)

@@ -50,12 +50,12 @@ class Table:
     def branch_of(self, member: Member) -> Branch | None:
         return self._branch_of.get(member.key)
 
-    def offer(self, run: Run) -> Collection[Outlet]:
+    def offer(self, run: Run, *, at_once: bool = False) -> Collection[Outlet]:
         """Queue each event where it is owed, and return the outlets that any matched."""
         matches, records = self._index.match_all(run.subjects, run.attributes), run.records
         for outlet, matching in matches.items():
             if len(owed := outlet.owed(run, matching)) == len(records):
-                outlet.queue(records)
+                outlet.queue(records, at_once=at_once)
             elif owed:
                 outlet.queue([records[at] for at in owed])
         return matches
