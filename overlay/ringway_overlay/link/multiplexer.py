@@ -22,7 +22,7 @@ _TOO_MANY = "too many streams are open at once"
 _UNREAD = "the peer is busy: it holds too much from this ticket's clients that it has not read"
 
 
-def _ignore() -> None:
+def _ignore(*_: object) -> None:
     pass
 
 
@@ -123,6 +123,7 @@ class Multiplexer:
             on_change()
 
     def fail_all(self, error: Error) -> None:
+        self._accept = _ignore  # it is the link's, and that cycle would wait for the collector
         for channel in list(self.channels.values()):
             self.end(channel, error)
 

@@ -1,5 +1,7 @@
 """How links rest and end: idleness, eviction, goodbyes and dead peers."""
 
+import gc
+
 import pytest
 import trio
 
@@ -7,6 +9,7 @@ from ringway_overlay.errors import Denied, Unavailable
 from ringway_overlay.link import Left, Unreachable, table
 from ringway_overlay.link.connection import SILENCE_LIMIT
 from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.link.link import Link
 from tests.overlay.link.support import CUSTOM_CALL, ECHO, HANG, ROUND_TRIP, scenario, within
 
 
@@ -25,6 +28,20 @@ async def test_an_idle_link_has_no_task_no_timer_and_no_traffic(net):
     assert net.wire == []
     with within(1.1 * ROUND_TRIP):
         await a.call(b)
+
+
+@scenario()
+async def test_a_closed_link_does_not_wait_for_the_collector(net):
+    a, b = await net.linked_hosts()
+    ours = (await a.endpoint.connect(b.contact)).local_id
+    gc.disable()
+    try:
+        a.endpoint.release(b.contact.id)
+        await net.quiet()
+        links = (each for each in gc.get_objects() if type(each) is Link)
+        assert not any(each.local_id == ours and each._owner is a.endpoint for each in links)
+    finally:
+        gc.enable()
 
 
 @scenario(loss=0.1)
