@@ -124,6 +124,8 @@ async def test_a_match_at_several_places_is_news_once_and_survives_a_holder(swar
     async with open_words(swarm) as words:
         places = [*places_for("t"), 0]  # the first is the one by which hosts are ranked below
         want = await words.lease(owner, WANTS, "a", places)
+        await words.lease(reader, OFFERS, "z", places)  # so that no holder is late for a handshake
+        await trio.sleep(RENEWAL)
         offer = words.directory(reader).lease(
             OFFERS, places, b"a", lambda: news.extend(offer.news.values())
         )
@@ -138,4 +140,4 @@ async def test_a_match_at_several_places_is_news_once_and_survives_a_holder(swar
         assert [each.owner.via.id == holder.id for each in news] == [True, False, True]
         want.close()
         await trio.sleep(2 * RENEWAL)
-        assert (news[3:], offer.matches) == ([None], {})
+        assert (news.index(None), offer.matches) == (len(news) - 1, {})

@@ -162,8 +162,9 @@ class _Trial:
                 await _send(rogue.calls, row, scene, streams)
             except Error as refusal:
                 error = refusal
+            changed = differences(before, fingerprint(scene.peer))  # which upkeep may soon undo
             await trio.sleep(0.1)
-            changed = differences(before, fingerprint(scene.peer))
+            changed |= differences(before, fingerprint(scene.peer))
         if row.then:
             await trio.sleep(0.1)  # for the target to see the stream end
         self._outcomes[str(row), flaw].append(Outcome(error, changed))
