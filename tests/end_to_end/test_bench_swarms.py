@@ -5,7 +5,7 @@ import sys
 import pytest
 import trio
 
-from ringway import Peer
+from ringway import Peer, Subscription, Unavailable
 from ringway_tools.bench.scratch_swarm import open_scratch_swarm
 from ringway_tools.bench.soak import levels
 from ringway_tools.swarm.processes import find_worker
@@ -46,6 +46,14 @@ def test_a_soak_fails_for_a_loss_and_for_growth(cli, inline, monkeypatch):
     assert "lost: in orders" in done.stderr
     assert "growing: memory_mb of the steady hosts" in done.stderr
     assert done.stdout.count("NO") == 2
+
+
+def test_a_soak_fails_if_nobody_can_subscribe(cli, inline, monkeypatch):
+    async def refuse(_):
+        raise Unavailable("no")
+
+    monkeypatch.setattr(Subscription, "__aenter__", refuse)
+    assert "unavailable: the subscription of" in inline(cli, *SMALL_SOAK, status=5).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it is about glibc")

@@ -11,7 +11,7 @@ from ringway_tools.swarm.plan import log_file
     [
         pytest.param(lambda n: 60 + min(n, 30), True, id="a cache that fills"),
         pytest.param(lambda n: 200 if n % 7 == 0 and n > 60 else 60, True, id="bursts"),
-        pytest.param(lambda n: 60 + n / 10, False, id="a slow leak"),
+        pytest.param(lambda n: 60 + n / 25, False, id="a slow leak"),
         pytest.param(lambda n: 60 + 5 * (n > 65), False, id="a late step"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import signal
@@ -40,8 +41,12 @@ class Worker:
         self._nursery = nursery
         self._runners: dict[int, Runner] = {}
         self._vigils: dict[int, trio.CancelScope] = {}  # each waits for its peer's retirement
+        self._has_remains = False  # of stopped peers, which only a full collection frees
 
     async def start(self, _: Remote, request: Start) -> Contact:
+        if self._has_remains:
+            self._has_remains = False
+            gc.collect()
         try:
             try:
                 runner = await self._start_at(request.address or ANY_PORT, request)
@@ -98,6 +103,7 @@ class Worker:
             runner.cut()
 
     def _take(self, number: int) -> Runner:
+        self._has_remains = True
         self._vigils.pop(number).cancel()
         return self._runners.pop(number)
 

@@ -12,18 +12,18 @@ from typing import Any
 SHORTEST = 600.0  # seconds: the first third of a shorter run is too soon for that
 
 # The growth that is allowed, as a share of the middle third's median.
-TOLERANCES = {"memory_mb": 0.03, "tasks": 0.03, "descriptors": 0.03}
+TOLERANCES = {"memory_mb": 0.015, "tasks": 0.03, "descriptors": 0.03}
 
 
 def judge(gauge: str, samples: Sequence[float], duration: float) -> dict[str, Any]:
     """Of samples at even intervals. Its "level" is None if the run was too short to tell."""
     _, middle, last = thirds = _medians(samples, 3)
-    at_most = round(middle * (1 + TOLERANCES[gauge]), 1)
+    at_most = middle * (1 + TOLERANCES[gauge])
     return {
         "gauge": gauge,
-        "by_third": thirds,
-        "by_tenth": _medians(samples, 10),
-        "at_most": at_most,
+        "by_third": [round(each, 1) for each in thirds],
+        "by_tenth": [round(each, 1) for each in _medians(samples, 10)],
+        "at_most": round(at_most, 1),
         "level": last <= at_most if duration >= SHORTEST else None,
     }
 
@@ -31,4 +31,4 @@ def judge(gauge: str, samples: Sequence[float], duration: float) -> dict[str, An
 def _medians(samples: Sequence[float], parts: int) -> list[float]:
     count = len(samples)
     pieces = (samples[count * n // parts : count * (n + 1) // parts] for n in range(parts))
-    return [round(statistics.median(piece), 1) for piece in pieces]
+    return [statistics.median(piece) for piece in pieces]

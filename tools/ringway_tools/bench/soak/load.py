@@ -37,7 +37,7 @@ class Load:
         await self._mail.create(workers[0], _MAILBOX, "orders.*")
         nursery.start_soon(self._work_through_mailbox, workers[0])
         for peer in subscribers:
-            await nursery.start(self.subscribe, peer)
+            await nursery.start(self._stay_subscribed, peer)
         for peer, name in itertools.product(workers, _SERVICES):
             await nursery.start(self.serve, peer, name)
 
@@ -47,7 +47,7 @@ class Load:
             self.publish_order: 1.5,
             self.flush: 1.0,
             self.put: 2.5,
-            self.get: 2.5,
+            self.get: 1.0,
             self.call: 4.0,
             self._put_setting: 0.05,
         }
@@ -96,12 +96,11 @@ class Load:
 
     async def put(self, peer: Peer) -> None:
         """The keys take turns, so that the data stops growing, and a loss has time to be seen."""
-        await self._put(peer, next(self._keys))
+        await self._get(peer, key := next(self._keys))  # before this write could hide one
+        await self._put(peer, key)
 
     async def get(self, peer: Peer) -> None:
-        key = f"key{self._random.randrange(_KEYS)}"
-        with self._referee.attempt("get"):
-            await self._bucket_of(peer, key).get(key)
+        await self._get(peer, f"key{self._random.randrange(_KEYS)}")
 
     async def call(self, peer: Peer) -> None:
         name = self._random.choice(list(_SERVICES))
@@ -114,6 +113,14 @@ class Load:
         async with serve(peer, name, trio.lowlevel.checkpoint):
             task_status.started()
             await trio.sleep_forever()
+
+    async def _stay_subscribed(self, peer: Peer, task_status: trio.TaskStatus[None]) -> None:
+        await self.subscribe(peer, task_status)
+        self._referee.faults.append(f"unavailable: the subscription of {peer.id.short} failed")
+
+    async def _get(self, peer: Peer, key: str) -> None:
+        with self._referee.attempt("get"):
+            await self._bucket_of(peer, key).get(key)
 
     async def _put_setting(self, peer: Peer) -> None:
         await self._put(peer, f"setting{self._random.randrange(_SETTINGS)}")

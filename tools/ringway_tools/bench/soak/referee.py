@@ -63,13 +63,16 @@ class Referee:
         failed = self.errors().total()
         if self._is_calm and failed > (1 - _LEAST_SUCCESS) * operations:
             self.faults.append(f"unavailable: {failed:,} of {operations:,} operations failed")
-        return {
+        checked = {
             "events": self.mail.published,
             "deliveries": deliveries.expected,
             "letters": letters.owed,
             "puts_and_gets": on_keys,
             "calls": len(self.executions.calls),
         }
+        if self._is_calm and (unchecked := [kind for kind, count in checked.items() if not count]):
+            self.faults.append(f"unavailable: there were no {', '.join(unchecked)} to check")
+        return checked
 
     def _warn(self, checker: Mail | History) -> None:
         """That excuses a stale read and a repeated letter, but no loss."""
