@@ -7,11 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from ringway_tools.bench.protocol import Report
+from ringway_tools.bench.score import score
 from ringway_tools.bench.workloads import Workload
 from rivals import __main__ as command
 from rivals import libraries
 from rivals.entries import EIGHT_REPLICAS, Entry, all_entries, alternate
-from rivals.pubsub.score import score
 from rivals.pubsub.sides import Source, Tally
 from rivals.results import TARGETS, medians, ratios
 

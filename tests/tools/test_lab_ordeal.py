@@ -40,7 +40,7 @@ async def test_an_absence_is_an_outage_only_if_the_overlay_splits(swarm, world, 
     async with open_background() as nursery:
         excuses = Excuses(swarm, Cast(swarm, []), nursery)
         excuses.on_outage.append(lambda peers: contextlib.nullcontext(outages.extend(peers)))
-        with excuses.absence([]):
+        with excuses.absence(swarm.peers[:1]):
             for host in swarm.peers:
                 with trio.move_on_after(10):
                     await host.members()

@@ -8,7 +8,8 @@ from ringway_tools.bench.workloads import WORKLOADS
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import json_option
 from ringway_tools.cli.running import run
-from rivals import Row, tables
+from ringway_tools.rows import Row
+from rivals import tables
 from rivals.entries import KV, Entry, all_entries, alternate
 from rivals.libraries import MODULES, missing
 from rivals.results import medians, ratios
@@ -47,10 +48,17 @@ def main(
     if lacks := missing(entry.library for entry in entries):
         raise click.ClickException("\n".join([*lacks, "Or choose others with --library."]))
     rows = []
-    for number, entry in alternate(entries, runs):
-        rows.append(entry.label | {"run": number} | _measure(entry, f"run {number} of {runs}"))
-        if json:
-            _show_json("run", rows[-1:])
+    try:
+        for number, entry in alternate(entries, runs):
+            rows.append(entry.label | {"run": number} | _measure(entry, f"run {number} of {runs}"))
+            if json:
+                _show_json("run", rows[-1:])
+    finally:
+        if rows:  # runs take long, so those that finished outlive an error or Ctrl-C
+            _conclude(rows, json)
+
+
+def _conclude(rows: list[Row], json: bool) -> None:
     middles = medians(rows)
     compared = list(ratios(middles))
     if json:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
 from ringway_tools.bench.workloads import WORKLOADS
-from rivals import Row
+from ringway_tools.rows import Row
 from rivals.kv import runs as kv
 from rivals.libraries import OURS
 from rivals.pubsub import runs as pubsub

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rivals import Row
+from ringway_tools.rows import Row
 from rivals.entries import BATCHED, EIGHT_REPLICAS, KV
 from rivals.libraries import OURS
 from rivals.pubsub.runs import RIVALS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ringway_tools.cli import terminal
-from rivals import Row
+from ringway_tools.rows import Row
 from rivals.entries import KV
 
 _PUBSUB = {

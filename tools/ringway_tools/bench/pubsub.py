@@ -10,8 +10,8 @@ from ringway.testing import open_swarm
 from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.processes import open_side
 from ringway_tools.bench.protocol import Api, Job, Report
+from ringway_tools.bench.score import score
 from ringway_tools.bench.workloads import Workload
-from ringway_tools.lab.numbers import percentile
 
 SIDES = "ringway_tools.bench.sides"
 
@@ -49,9 +49,7 @@ async def measure(
         "batched": batched,
         "api": api,
         "subscribers": workload.subscribers,
-        **_speeds(workload, sent, received),
-        "publisher_cpu_s": round(sent.cpu, 3),
-        "subscribers_cpu_s": round(received.cpu, 3),
+        **score(workload, sent, received),
         "host_cpu_s": round(host_cpu, 3),
         "cpu_us_per_event": round(1e6 * (sent.cpu + received.cpu) / workload.events, 2),
     }
@@ -71,20 +69,3 @@ def verify(workload: Workload, serials: list[list[int]]) -> None:
                 f"in {workload.name}, subscriber {subscriber} did not get each of its "
                 f"{len(expected):,} events once and in order: {len(got):,} arrived"
             )
-
-
-def _speeds(workload: Workload, sent: Report, received: Report) -> dict[str, float | None]:
-    seconds = max(sent.ended, received.ended) - sent.began
-    deliveries = sum(map(len, received.serials))
-    speeds: dict[str, float | None] = {
-        "events": workload.events,
-        "deliveries": deliveries,
-        "seconds": round(seconds, 4),
-        "events_per_s": round(workload.events / seconds),
-        "deliveries_per_s": round(deliveries / seconds),
-    }
-    if workload.rate:
-        journeys = zip(sent.times, received.times, strict=True)
-        delays = [round(1e6 * (arrived - left)) for left, arrived in journeys]
-        speeds |= {f"p{rank}_us": percentile(delays, rank) for rank in (50, 90, 99)}
-    return speeds

@@ -5,7 +5,7 @@ import itertools
 from ringway_tools.bench.protocol import Report
 from ringway_tools.bench.workloads import Workload
 from ringway_tools.lab.numbers import percentile
-from rivals import Row
+from ringway_tools.rows import Row
 
 
 def score(workload: Workload, sent: Report, received: Report) -> Row:
@@ -31,5 +31,5 @@ def score(workload: Workload, sent: Report, received: Report) -> Row:
     if received.times:
         arrivals = zip(received.serials[0], received.times, strict=False)
         delays = [round(1e6 * (arrived - sent.times[serial])) for serial, arrived in arrivals]
-        row |= {f"p{rank}_us": percentile(delays, rank) for rank in (50, 99)}
+        row |= {f"p{rank}_us": percentile(delays, rank) for rank in (50, 90, 99)}
     return row

@@ -5,10 +5,11 @@ import functools
 import click
 
 from ringway_tools.bench.hosts import scratch_folder
-from ringway_tools.bench.mailbox.backlog import Row, measure, plan
+from ringway_tools.bench.mailbox.backlog import measure, plan
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import json_option
 from ringway_tools.cli.running import run
+from ringway_tools.rows import Row
 
 _HEADER = ("PHASE", "EVENTS", "EVENTS/s", "BY TENTH", "CLIENT MB", "HOSTS MB", "DISK MB")
 

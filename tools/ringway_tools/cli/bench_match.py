@@ -1,12 +1,11 @@
 """`ringway bench match`."""
 
-from typing import Any
-
 import click
 
 from ringway_tools.bench.match import measure
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import json_option, sizes_up_to
+from ringway_tools.rows import Row
 
 _COLUMNS = {
     "subscriptions": "SUBSCRIPTIONS",
@@ -18,8 +17,6 @@ _COLUMNS = {
     "remove_us": "REMOVE µs",
 }
 _MOST_SUBSCRIPTIONS = 1_000_000
-
-Row = dict[str, Any]
 
 
 @click.command(context_settings={"show_default": True})

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, get_args
+from typing import get_args
 
 import click
 
@@ -12,10 +12,9 @@ from ringway_tools.bench.workloads import WORKLOADS, Workload
 from ringway_tools.cli import terminal
 from ringway_tools.cli.options import json_option
 from ringway_tools.cli.running import run
+from ringway_tools.rows import Row
 
 _HEADER = ("WORKLOAD", "API", "EVENTS", "RESULT", "PUBLISHER CPU", "SUBSCRIBERS CPU")
-
-Row = dict[str, Any]
 
 
 def _parse_apis(context: click.Context, option: click.Parameter, text: str) -> list[Api]:

@@ -7,12 +7,13 @@ import click
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.soak.levels import SHORTEST
-from ringway_tools.bench.soak.run import Row, soak_swarm
+from ringway_tools.bench.soak.run import soak_swarm
 from ringway_tools.cli import terminal
 from ringway_tools.cli.lab_values import period
 from ringway_tools.cli.options import json_option
 from ringway_tools.cli.running import run
 from ringway_tools.limits import allow_many_sockets
+from ringway_tools.rows import Row
 
 _HEADER = ("PROCESS", "GAUGE", "FIRST THIRD", "MIDDLE", "LAST", "AT MOST", "LEVEL")
 _LEVEL = {True: "yes", False: "NO", None: "-"}

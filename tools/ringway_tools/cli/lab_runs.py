@@ -19,8 +19,9 @@ from ringway_tools.lab.results import Group, as_table, grouped, plain, write_csv
 from ringway_tools.lab.setup import Experiment, Setup
 from ringway_tools.lab.static import can_run_static
 from ringway_tools.lab.sweep import sweep
-from ringway_tools.lab.view import Row, View
+from ringway_tools.lab.view import View
 from ringway_tools.lab.worker import Job
+from ringway_tools.rows import Row
 
 _MOST_PEERS = {"udp": 2_000, "sim": 20_000, "static": 2_000_000}
 _IMAGE_FORMATS = (".png", ".svg", ".pdf")

@@ -13,7 +13,8 @@ from ringway.testing.executions import FAULTS
 from ringway_overlay.world import open_background, open_nursery
 from ringway_tools.lab.referee import VIOLATIONS, Referee
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 _SERVERS = 3
 

@@ -13,7 +13,8 @@ from ringway_tools.lab.lookup_figures import CORRECT, HOP_SHARES, MEAN_HOPS
 from ringway_tools.lab.numbers import percentile
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.tally import Tally
-from ringway_tools.lab.view import BYTES_PER_PEER, MEDIAN_SESSION, P99_MS, Figure, Row, View
+from ringway_tools.lab.view import BYTES_PER_PEER, MEDIAN_SESSION, P99_MS, Figure, View
+from ringway_tools.rows import Row
 
 LOOKUP_PERIOD = 10.0  # for each host
 LIMIT = 10.0  # a lookup or a join that takes longer has failed

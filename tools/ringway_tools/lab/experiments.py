@@ -32,9 +32,9 @@ from ringway_tools.lab.view import (
     P99_MS,
     Axis,
     Figure,
-    Row,
     View,
 )
+from ringway_tools.rows import Row
 
 _LONGEST_REPAIR = 600.0
 _AT_ONCE_AFTER_FAILURE_ON_UDP = 64

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Sequence
 
 from ringway_overlay.routing import geometry_named
-from ringway_tools.lab.view import Axis, Curve, Figure, Points, Reference, Row
+from ringway_tools.lab.view import Axis, Curve, Figure, Points, Reference
+from ringway_tools.rows import Row
 
 # Stoica et al., "Chord", section V: 1,000 hosts with 20 successors, and no repair.
 _CHORD_FAILED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)

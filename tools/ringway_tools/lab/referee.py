@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 import trio
 
 from ringway import Error, Unavailable
-from ringway_tools.lab.view import Figure, Row
+from ringway_tools.lab.view import Figure
+from ringway_tools.rows import Row
 
 LEAST_SUCCESS = 0.7
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ringway_tools.lab.numbers import margin
-from ringway_tools.lab.view import Figure, Row, View
+from ringway_tools.lab.view import Figure, View
+from ringway_tools.rows import Row
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from ringway_overlay.access import Ticket
 from ringway_overlay.world import open_background, open_nursery
 from ringway_tools.lab.referee import Referee
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 _RIGHTS = ["sub:quakes.* where mag >= 5"]
 _PUBLISHERS = 4

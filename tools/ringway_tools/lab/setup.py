@@ -13,8 +13,9 @@ import trio
 
 from ringway.testing import SimulatedWorld, Swarm, Trees, open_swarm, simulate
 from ringway_overlay.world.simulated import TICK
-from ringway_tools.lab.view import Row, View
+from ringway_tools.lab.view import View
 from ringway_tools.limits import allow_many_sockets
+from ringway_tools.rows import Row
 
 LATENCY = 0.05  # the mean one-way delay in simulation, as in the Chord paper
 

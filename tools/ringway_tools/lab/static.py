@@ -12,7 +12,7 @@ from ringway_overlay.routing.recursive import MAX_HOPS
 from ringway_tools.lab.experiments import Hops
 from ringway_tools.lab.setup import Setup, labelled
 from ringway_tools.lab.tally import count_hops
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 
 def can_run_static(geometry: type[Geometry[Any]]) -> bool:

@@ -7,8 +7,8 @@ from multiprocessing.pool import ThreadPool
 
 from ringway import Unavailable
 from ringway_tools.extras import require
-from ringway_tools.lab.view import Row
 from ringway_tools.lab.worker import Job, run_apart, run_here
+from ringway_tools.rows import Row
 
 _DASK_TIMEOUT = 10.0
 

@@ -16,7 +16,7 @@ from ringway_overlay.routing.lookups import Cost
 from ringway_tools.lab.numbers import mean, percentile
 from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.traffic import Meter
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 
 class Tally:

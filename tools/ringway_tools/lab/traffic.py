@@ -5,7 +5,7 @@ import math
 import trio
 
 from ringway.testing import Swarm
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 
 class Meter:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-Row = dict[str, Any]  # one run: its inputs, and what it measured
+from ringway_tools.rows import Row
+
 Points = Sequence[tuple[float, float]]
 Scale = Literal["linear", "log"]
 

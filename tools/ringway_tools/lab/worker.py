@@ -12,19 +12,22 @@ from ringway import Error, Unavailable
 from ringway_tools.lab.experiments import Hops
 from ringway_tools.lab.setup import Experiment, Setup, run
 from ringway_tools.lab.static import run_static
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 Job = tuple[Setup, Experiment]
 
 
 def run_here(job: Job) -> Row:
     setup, experiment = job
-    if not (log := logging.getLogger("ringway")).level:  # unless the user has asked for more
-        log.setLevel(logging.ERROR)  # a peer's advice is not meant for whoever runs the lab
     if setup.on == "static":
         assert isinstance(experiment, Hops), "only hops can be counted with no network"
         return run_static(setup, experiment)
-    return run(setup, experiment)
+    log = logging.getLogger("ringway")
+    log.setLevel((asked_for := log.level) or logging.ERROR)  # a peer's advice is not for the lab
+    try:
+        return run(setup, experiment)
+    finally:
+        log.setLevel(asked_for)
 
 
 def run_apart(job: Job) -> Row:

@@ -7,7 +7,7 @@ import trio
 
 from ringway import Unavailable
 from ringway_tools.bench.processes import open_side
-from rivals import Row
+from ringway_tools.rows import Row
 from rivals.kv.workload import FAIL, PEERS
 from rivals.libraries import MODULES
 
@@ -19,7 +19,9 @@ _TIMES = [f"{step}_{figure}_ms" for step in ("put", "get") for figure in ("cpu",
 async def measure_ours(operations: int, *options: str, fail: float = FAIL) -> Row:
     command = (sys.executable, "-P", "-m", "ringway_tools", "bench", "kv", "--json", *options)
     sizes = (f"--peers={PEERS}", f"--operations={operations}", f"--fail={fail}")
-    done = await trio.run_process((*command, *sizes), capture_stdout=True, check=False)
+    done = await trio.run_process(
+        (*command, *sizes), capture_stdout=True, check=False, start_new_session=True
+    )
     if done.returncode:
         raise Unavailable(f"`ringway bench kv` exited with status {done.returncode}")
     whole = json.loads(done.stdout)

@@ -12,7 +12,7 @@ from ringway_tools.bench.kv.timing import IN_FLIGHT, key_of, milliseconds_since,
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Pipe
 from ringway_tools.lab.numbers import percentile
-from rivals import Row
+from ringway_tools.rows import Row
 
 PEERS = 64
 FAIL = 0.3

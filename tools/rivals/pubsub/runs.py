@@ -12,10 +12,11 @@ from ringway_overlay.world import open_background
 from ringway_tools.bench.processes import open_side
 from ringway_tools.bench.protocol import Report
 from ringway_tools.bench.pubsub import SIDES, exchange
+from ringway_tools.bench.score import score
 from ringway_tools.bench.workloads import Workload
-from rivals import LOOPBACK, Row
+from ringway_tools.rows import Row
+from rivals import LOOPBACK
 from rivals.libraries import BROKER, MODULES
-from rivals.pubsub.score import score
 from rivals.pubsub.sides import Job
 
 RIVALS = ("pyzmq", "zenoh", "nats-py")

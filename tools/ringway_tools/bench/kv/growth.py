@@ -15,8 +15,9 @@ from ringway.store.shard import Change, ShardId
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.hosts import open_hosts
-from ringway_tools.bench.kv.timing import BUCKET, Row, key_of, timed, value_of
+from ringway_tools.bench.kv.timing import BUCKET, key_of, timed, value_of
 from ringway_tools.gauges import peak_memory, size_of
+from ringway_tools.rows import Row
 
 # Few enough that the keys in hand do not show in the process's memory: about 100 for each shard.
 _KEYS_A_ROUND = 25_000

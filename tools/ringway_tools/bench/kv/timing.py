@@ -4,12 +4,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from ringway_tools.lab.numbers import percentile
+from ringway_tools.rows import Row
 
 BUCKET = "bench"
 VALUE_SIZE = 100
 IN_FLIGHT = 32  # gets, after the stop
-
-Row = dict[str, object]
 
 
 def key_of(number: int) -> str:

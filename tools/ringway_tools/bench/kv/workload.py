@@ -18,13 +18,13 @@ from ringway_tools.bench.hosts import open_hosts
 from ringway_tools.bench.kv.timing import (
     BUCKET,
     IN_FLIGHT,
-    Row,
     key_of,
     milliseconds_since,
     timed,
     value_of,
 )
 from ringway_tools.lab.numbers import percentile
+from ringway_tools.rows import Row
 
 _IDLING = 2.0
 

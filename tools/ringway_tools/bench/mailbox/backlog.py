@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import trio
 
@@ -15,12 +14,11 @@ from ringway_tools.bench.mailbox import side
 from ringway_tools.bench.mailbox.side import NAME, Job, Phase, Report
 from ringway_tools.bench.processes import open_side
 from ringway_tools.gauges import peak_memory, size_of
+from ringway_tools.rows import Row
 
 _HOSTS = 3
 _MANY_PUBLISHERS = 16
 _ROOM_FOR_EACH = 1024  # bytes
-
-Row = dict[str, Any]
 
 
 def plan(events: int, singly: int) -> list[Phase]:

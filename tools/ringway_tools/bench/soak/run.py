@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable
 from random import Random
-from typing import Any
 
 import trio
 
@@ -17,11 +16,11 @@ from ringway_tools.bench.soak.clients import start_client
 from ringway_tools.bench.soak.load import Load
 from ringway_tools.bench.soak.referee import Referee
 from ringway_tools.bench.soak.visitors import Visitors
+from ringway_tools.rows import Row
 from ringway_tools.swarm.control import Control
 from ringway_tools.swarm.protocol import Usage
 from ringway_tools.swarm.readiness import wait_for_store
 
-Row = dict[str, Any]
 Report = Callable[[str], None]
 
 _HOSTS_PER_SUBSCRIBER = 3  # so that 64 hosts have too many for a publisher to feed with no relay

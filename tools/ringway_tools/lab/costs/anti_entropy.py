@@ -19,7 +19,8 @@ from ringway.testing import SimulatedWorld
 from ringway_overlay.world import open_nursery
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.traffic import Meter
-from ringway_tools.lab.view import Axis, Figure, Row, View
+from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.rows import Row
 
 _BUCKET = "lab"
 _ROUNDS = 7

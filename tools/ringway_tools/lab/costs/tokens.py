@@ -8,7 +8,8 @@ from ringway import Bucket, Unavailable
 from ringway.testing import Swarm
 from ringway_overlay.world import open_nursery
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, Row, View
+from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.rows import Row
 
 _AT_ONCE = 16
 _READ_EVERY = 10

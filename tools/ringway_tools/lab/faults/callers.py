@@ -8,7 +8,7 @@ from ringway import Peer, Unavailable
 from ringway.testing import Executions
 from ringway_tools.lab.calls import NAMES, serve
 from ringway_tools.lab.ordeal.scene import Scene, at_once
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _SERVING_HOSTS = 2
 _CALLERS = 4

@@ -16,7 +16,8 @@ from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS
 from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.store.convergence import copies_on
 from ringway_tools.lab.store.part import Buckets
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 KINDS = (
     *("crash", "restart", "blackout", "wipe", "reader"),

@@ -8,7 +8,7 @@ from ringway import Peer
 from ringway.testing import Deliveries
 from ringway_overlay.world import open_nursery
 from ringway_tools.lab.ordeal.scene import Scene
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _ON_HOSTS = (("jobs.>", None), ("jobs.*", "size >= 5"), ("jobs.a", None))
 _ON_A_CLIENT = ("jobs.*", "size < 8")

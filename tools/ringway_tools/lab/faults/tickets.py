@@ -20,7 +20,7 @@ from ringway_overlay.access import GrantId, Ticket
 from ringway_tools.lab.ordeal.scene import Scene, at_once
 from ringway_tools.lab.referee import until
 from ringway_tools.lab.revocation import through
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _SUBJECT = "jobs.b"
 _RIGHTS = [f"sub:{_SUBJECT}"]

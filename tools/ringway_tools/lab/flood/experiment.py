@@ -12,7 +12,8 @@ from ringway_tools.lab.flood.honest import OPERATIONS, Outcomes, open_honest
 from ringway_tools.lab.flood.rogue import Rogue
 from ringway_tools.lab.numbers import percentile
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, Row, View
+from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.rows import Row
 
 _OVER_LIMITS = {
     "links": handshakes.hold_links,

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ringway_tools.lab.plot import COLOURS
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 DEFAULT = "default"
 

@@ -12,7 +12,8 @@ from ringway_tools.lab.gossip import panels
 from ringway_tools.lab.gossip.epidemic import Outbreak, Population
 from ringway_tools.lab.numbers import mean
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, Row, View
+from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.rows import Row
 
 VARIANTS = {
     f"{direction}{'-blind' * blind}-{'coin' if coin else 'counter'}": Manner(

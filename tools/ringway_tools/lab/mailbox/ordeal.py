@@ -6,7 +6,8 @@ from ringway_tools.lab.mailbox.part import Mailboxes
 from ringway_tools.lab.ordeal.scene import Ordeal, open_scene
 from ringway_tools.lab.referee import VIOLATIONS
 from ringway_tools.lab.setup import Bench
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 _CLIENTS = 6  # two publish, and four read
 _KINDS = ("partition", "crash", "restart", "loss", "reader")

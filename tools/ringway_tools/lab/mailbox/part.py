@@ -9,7 +9,7 @@ from ringway_tools.lab.mailbox.publishers import Publishers
 from ringway_tools.lab.mailbox.readers import MAILBOXES, Readers
 from ringway_tools.lab.mailbox.targets import Targets
 from ringway_tools.lab.ordeal.scene import Scene, at_once
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _PAUSE = 1.0
 

@@ -14,7 +14,7 @@ from ringway_tools.lab.ordeal.excuses import Excuses
 from ringway_tools.lab.ordeal.faults import ONLY_SIMULATED, Faults
 from ringway_tools.lab.referee import Referee, until
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _STRIKING = (0.05, 0.8)  # the part of the operations in which faults begin
 _LONGEST_SETTLING = 100.0

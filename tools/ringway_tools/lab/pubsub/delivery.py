@@ -29,9 +29,9 @@ from ringway_tools.lab.view import (
     Curve,
     Figure,
     Points,
-    Row,
     View,
 )
+from ringway_tools.rows import Row
 
 _FLUSH_PERIOD = 15.0  # a flush says what is owed to a peer that crashes later
 _RANKS = (*range(5, 100, 5), 98, 99, 100)

@@ -17,7 +17,8 @@ from ringway_overlay.world import open_background, open_nursery
 from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import EVENT_SIZE
 from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Curve, Figure, Points, Row, View
+from ringway_tools.lab.view import Axis, Curve, Figure, Points, View
+from ringway_tools.rows import Row
 
 _SUBJECT = "quakes.north"
 _SUBSCRIBING_A_SECOND = 200

@@ -10,7 +10,8 @@ from ringway.testing.deliveries import FAULTS, Party
 from ringway_overlay.world import open_nursery
 from ringway_tools.lab import referee
 from ringway_tools.lab.numbers import percentile
-from ringway_tools.lab.view import Figure, Row
+from ringway_tools.lab.view import Figure
+from ringway_tools.rows import Row
 
 _LINGER = 0.5  # for stray repeats to show
 

@@ -19,7 +19,8 @@ from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import Source, draw_interest, median_audience
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.traffic import Meter
-from ringway_tools.lab.view import P50_MS, P99_MS, Axis, Figure, Row, View
+from ringway_tools.lab.view import P50_MS, P99_MS, Axis, Figure, View
+from ringway_tools.rows import Row
 
 STRATEGIES = (*BASELINES, "adverts", "covering")
 

@@ -10,7 +10,8 @@ from ringway.testing.history import FAULTS
 from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS, Referee
 from ringway_tools.lab.store.convergence import copies_on, differences
 from ringway_tools.lab.store.tables import has_abandoned_download
-from ringway_tools.lab.view import Figure, Row
+from ringway_tools.lab.view import Figure
+from ringway_tools.rows import Row
 
 _LONGEST_HEALING = 180.0
 _PAUSE = 1.0

@@ -6,7 +6,8 @@ from ringway_tools.lab.ordeal.scene import Ordeal, open_scene
 from ringway_tools.lab.setup import Bench
 from ringway_tools.lab.store.audit import CHECKS
 from ringway_tools.lab.store.part import Buckets
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 _CLIENTS = 3
 _KINDS = ("partition", "crash", "restart", "wipe", "loss", "skew")

@@ -13,7 +13,7 @@ from ringway_tools.lab.store.audit import Audit
 from ringway_tools.lab.store.disks import Disks
 from ringway_tools.lab.store.tables import holders_of, shard_for
 from ringway_tools.lab.store.workload import BUCKETS, SHARDS, Workload
-from ringway_tools.lab.view import Row
+from ringway_tools.rows import Row
 
 _RETENTION = 10.0  # shorter than a partition or a crash, so that replicas miss certificates
 _CUE_WITHIN = 5.0

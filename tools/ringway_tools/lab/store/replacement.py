@@ -10,7 +10,8 @@ from ringway_overlay.world import open_nursery
 from ringway_tools.lab.referee import Referee
 from ringway_tools.lab.setup import Bench, Experiment
 from ringway_tools.lab.store.audit import CHECKS, Audit
-from ringway_tools.lab.view import HOSTS, Figure, Row, View
+from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_tools.rows import Row
 
 _GETS_A_SECOND = 2.0
 _WRITERS = 16
