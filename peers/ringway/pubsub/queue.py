@@ -1,8 +1,8 @@
 """Events between `publish` and the log, which they enter together since that is far cheaper.
 
-An event that comes alone, or first, is sent at once. The rest wait until the program next yields.
-To all that reads the log they are yet to be published, so `Publisher` empties this before it
-flushes, withdraws or renews.
+An event that comes alone is sent at once, as is the start of a burst. The rest wait until the
+program next yields. To all that reads the log they are yet to be published, so `Publisher` empties
+this before it flushes, withdraws or renews.
 """
 
 import math
@@ -67,11 +67,12 @@ class Queue:
             self._expects_burst_until = self._now() + _APART
 
     def put_all(self, events: Columns) -> None:
+        if len(events.items) == 1 and not self._is_in_burst:
+            self.put(*next(zip(*events, strict=True)))
+            return
         self.empty()
         self.last_seq += len(events.items)
         self._enter(events, repeat(self._now()))
-        if not self._is_in_burst:
-            self._begin_burst()
 
     def skip(self, count: int) -> None:
         self.empty()

@@ -208,3 +208,19 @@ async def test_waiting_for_a_batch_does_not_keep_it_in_memory(swarm, small_buffe
             assert tracemalloc.get_traced_memory()[1] < 2_000_000
         finally:
             tracemalloc.stop()
+
+
+@on_swarm(1, aged=True)
+async def test_an_event_that_comes_alone_is_sent_at_once_and_a_burst_by_the_batch(swarm):
+    def sent():
+        return publisher.statistics().datagrams_sent
+
+    reader, publisher = await swarm.client(), await swarm.client()
+    async with reader.subscribe("t.x"), publisher.advertise("t.x") as out:
+        await out.publish("t.x", wait="received")
+        for count, at_once in [(1, 1), (20, 2), (20, 1), (1, 1), (1, 1)]:
+            await trio.sleep(0.3)
+            before = sent()
+            for _ in range(count):
+                await out.publish("t.x")
+            assert sent() - before == at_once
