@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 from typing import NoReturn
 
 import trio
@@ -21,6 +22,7 @@ from ringway.revocation.protocol import (
 from ringway.revocation.quota import Quotas
 from ringway.revocation.revoker import Revoker
 from ringway.store.hosting import Bulletin, Flights, Posting, Service
+from ringway.store.hosting.bulletin import BROADCAST_PATIENCE
 from ringway.store.shard import Change
 from ringway.store.shard.records import MAX_TTL
 from ringway_overlay.access import SKEW_ALLOWANCE, GrantId, Revocation
@@ -49,7 +51,8 @@ class Keeper:
         self._bulletin.on_news = service.informing.monger.repeat
         self._posting: Flights[GrantId, None] = Flights(service.site.start)
         self._quotas = Quotas()
-        self._posted: set[GrantId] = set()  # as against only remembered, or heard of
+        # As against only remembered, or heard of. Each has the time by which its broadcast is over.
+        self._posted: dict[GrantId, float] = {}
         self._verified: set[Id] = set()  # a broadcast entry comes again from our replica
         self._epoch = self._router.random.getrandbits(48)
         self._changed = Signal.among(self._trust.on_change)
@@ -102,7 +105,8 @@ class Keeper:
                 self._verified.add(digest)
                 self._quotas.charge(revocation)
                 revoked[revocation.target.id] = revocation.target.expires
-        self._posted.update(revoked)
+        for grant in revoked:
+            self._posted.setdefault(grant, trio.current_time() + BROADCAST_PATIENCE)
         for grant in sorted(revoked.keys() - self._trust.revoked.keys()):
             _log.info("the capability %s is revoked", grant.hex())
         self._trust.revoke(revoked)
@@ -117,7 +121,9 @@ class Keeper:
             now if revocation.signer.tenant else now - RETENTION + SKEW_ALLOWANCE
         ):
             return EXPIRED
-        if self._posted.isdisjoint(target.ids):
+        if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
+            await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
+        else:
             self._quotas.check(revocation, now)
             self._quotas.charge(revocation)
             change = Change(target.id.hex(), bytes(revocation), ttl=ttl)
@@ -126,6 +132,7 @@ class Keeper:
             except DiskFailure as failure:
                 self._trust.revoke({target.id: target.expires})
                 return Elsewhere(str(failure), tuple(self._router.known_hosts()), final=True)
+            self._posted[target.id] = -math.inf
         if self._router.cut_off:
             return Elsewhere("only a host that has lost contact with all the others has it so far")
         return None

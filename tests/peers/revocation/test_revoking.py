@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Denied, TooLarge, Unavailable
-from ringway.peer import calls_of, revoker_of, trust_of
+from ringway.peer import calls_of, revoker_of, router_of, trust_of
 from ringway.revocation import quota
 from ringway.revocation.protocol import RETENTION, REVOKE
 from ringway_overlay.access import Revocation, Ticket
@@ -283,3 +283,26 @@ async def test_a_quota_stops_a_client_but_never_those_above_it(swarm, monkeypatc
     await revoke_many(scripts[1], 2)
     await operator.revoke(top)
     await is_kept_out(swarm, top)
+
+
+@on_swarm(3, aged=True)
+async def test_a_second_host_that_is_asked_to_revoke_waits_for_the_firsts_broadcast(swarm):
+    first, second, slow = swarm.peers
+    ticket, client = first.invite(QUAKES), await swarm.client()
+    signed = bytes(Revocation.sign(chain_of(ticket), [trust_of(first).credentials.identity]))
+
+    async def revoke_at(host):
+        await calls_of(client).call(router_of(host).geometry.me, REVOKE, signed)
+
+    async def heal_soon():
+        await trio.sleep(0.8)
+        swarm.heal()
+
+    swarm.partition([slow])
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(heal_soon)
+        nursery.start_soon(revoke_at, first)
+        await trio.sleep(0.4)
+        assert knows(second, ticket)
+        await revoke_at(second)
+        assert knows(slow, ticket)

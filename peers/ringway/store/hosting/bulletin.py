@@ -16,8 +16,9 @@ from ringway_overlay import codec
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact
 
+BROADCAST_PATIENCE = 5.0
+
 _MARK = "$"  # which no user's bucket can start with
-_BROADCAST_PATIENCE = 5.0
 
 Posting = tuple[str, bytes]  # a key and its value
 
@@ -50,7 +51,7 @@ class Bulletin:
         if self.on_news:
             self.on_news(replica, write)
         news = codec.encode(_News(site.me, write))
-        with trio.move_on_after(_BROADCAST_PATIENCE):
+        with trio.move_on_after(BROADCAST_PATIENCE):
             await site.router.broadcaster.send(self._shard.bucket, news)
         await self.refresh()
 
