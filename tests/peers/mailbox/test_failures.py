@@ -189,6 +189,23 @@ async def test_a_fetch_that_two_stewards_answered_keeps_the_order(swarm):
         assert [each.attributes["n"] for each in await box.receive_many(2)] == [1, 2]
 
 
+@on_swarm(5)
+async def test_a_loan_that_reached_its_quorum_after_another_stewards_is_counted_as_later(swarm):
+    async def read(peer):
+        async with peer.mailbox("m") as box:
+            if peer is early:
+                swarm.partition([holders(swarm)[0], early])
+            counts.append((await box.receive()).deliveries)
+            swarm.heal()
+
+    early, late, counts = await filled(swarm, 1), await swarm.client(), []
+    async with open_nursery() as nursery:
+        nursery.start_soon(read, early)
+        await trio.sleep(1)
+        await read(late)
+    assert counts[0] == 1 < counts[1]
+
+
 @on_swarm(3)
 async def test_publishers_share_writes_and_each_keeps_its_order(swarm):
     async def publish(peer, first):

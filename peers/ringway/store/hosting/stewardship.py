@@ -20,6 +20,7 @@ from ringway.store.protocol import Settings, Terms
 from ringway.store.shard import Change, Replica, ShardId, Vector
 from ringway.store.shard.records import MAX_TTL
 from ringway.store.shard.rows import Rows
+from ringway_overlay.identity import Id
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class Seat:
     """A steward's hold on its shard."""
 
     replica: Replica
+    _steward: Id
     _quorums: Quorums
     _allowance: Allowance
 
@@ -64,10 +66,14 @@ class Seat:
     ) -> Vector:
         """Return once a quorum has these, and all before. Our own disk has them at `on_commit`.
 
-        If that fails the caller is sent elsewhere, so its request must be safe to repeat.
+        If that fails, or another steward may have acted meanwhile, the caller is sent elsewhere.
+        So its request must be safe to repeat.
         """
+        self._require_undisputed(term := self.term)
         with redirecting():
-            return await self._quorums.commit(self._terms, changes, on_commit)
+            vector = await self._quorums.commit(self._terms, changes, on_commit)
+        self._require_undisputed(term)
+        return vector
 
     async def confirm(self) -> None:
         """Return once a quorum has all that we have, and we all that it has."""
@@ -75,6 +81,13 @@ class Seat:
 
     async def check_room(self, changes: Sequence[Change]) -> None:
         await self._allowance.take(self.replica.shard.bucket, changes)
+
+    def _require_undisputed(self, term: Hashable) -> None:
+        view = self.replica.view
+        is_ours = self.replica.settled and view and view.holders[0].id == self._steward
+        if not is_ours or self.term != term:
+            holders = view.holders if view else ()
+            raise Redirect(Elsewhere(f"{self.replica.shard} has had another steward", holders))
 
     @property
     def _terms(self) -> Terms:
@@ -95,8 +108,10 @@ class Stewardship:
         replica = self._site.shelf.get(shard)
         if not (replica and replica.settled and (view := replica.view)) or view.blind:
             return None
-        is_first = view.holders[0].id == self._site.me.id
-        return Seat(replica, self._quorums, self._allowance) if is_first else None
+        me = self._site.me.id
+        return (
+            Seat(replica, me, self._quorums, self._allowance) if view.holders[0].id == me else None
+        )
 
     async def seat(self, shard: ShardId, needs: Vector | None = None) -> Seat:
         """Raises `Redirect`, unless we are the steward once the view is up to date."""
