@@ -77,3 +77,14 @@ async def test_a_second_wipe_spares_the_last_copy_of_a_shard_though_it_is_empty(
         for callback in scene.faults.on_wipe:
             callback(second)
         assert scene.faults.may_wipe(first) == (copies == 2)
+
+
+@on_swarm(2)
+async def test_a_client_has_an_outage_of_its_own_only_once_a_partition_has_healed(swarm):
+    client, outages = await swarm.client(), []
+    async with open_background() as nursery:
+        excuses = Excuses(swarm, Cast(swarm, [client]), nursery)
+        excuses.on_outage.append(lambda peers: contextlib.nullcontext(outages.append(peers)))
+        with excuses.split(minority := swarm.peers[:1]):
+            assert outages == [minority]
+    assert outages == [minority, [client]]

@@ -39,6 +39,9 @@ class Excuses:
         with self.outage(cut_off), self._with_aftermath() as (_, aftermath):
             self._disturb(aftermath)
             yield
+            for peer in self._cast.everyone:
+                if not peer.addresses:  # until the overlays have merged, it may attach to either
+                    self._cut_off([peer], aftermath)
 
     @contextlib.contextmanager
     def outage(self, cut_off: list[Peer]) -> Iterator[None]:
