@@ -25,6 +25,7 @@ class Churn:
     def __init__(self, control: Control, operator: Peer, random: Random, haste: float) -> None:
         """Absences and rests are `haste` times shorter than usual."""
         self.counts: Counter[str] = Counter()
+        self.absence = trio.Lock()  # held while a host is away
         self._control = control
         self._operator = operator
         self._random = random
@@ -38,8 +39,9 @@ class Churn:
                 await trio.sleep(_REST / self._haste)
                 if trio.current_time() > end and kind in self.counts:
                     return
-                await kinds[kind](host := await self._choose())
-                await self._control.join([host.number], lambda _: None)
+                async with self.absence:
+                    await kinds[kind](host := await self._choose())
+                    await self._control.join([host.number], lambda _: None)
                 await self._control.settle()
                 self.counts[kind] += 1
 

@@ -1,7 +1,7 @@
 """Deciding whether what a process holds has levelled off.
 
 The first third of a run is for caches to fill. The median of the last third may then exceed that
-of the middle third by only a little. Medians, because a host that is down or a relay that is being
+of the middle third by only a little. Medians, because a handover or a relay that is being
 replaced moves single samples by more than a slow leak does.
 """
 

@@ -121,7 +121,8 @@ class _Run:
         before = cpu(await self._control.usage())
         for left in reversed(range(_SAMPLES)):
             await trio.sleep_until(end - self._duration * left / _SAMPLES)
-            self._samples.append(usages := await self._control.usage())
+            async with self.churn.absence:  # one host less would outweigh a slow leak
+                self._samples.append(usages := await self._control.usage())
             memory = " and ".join(f"{each.memory_mb:.0f}" for each in usages)
             self._report(f"{self._duration * left / _SAMPLES:.0f} s to go; hosts hold {memory} MB")
         self.cores = round((cpu(self._samples[-1]) - before) / self._duration, 2)
