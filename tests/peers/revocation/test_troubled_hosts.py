@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.peer import revoker_of, trust_of
+from ringway.peer import revoker_of, router_of, store_of, trust_of
 from ringway_overlay.world.database import Memory
 from ringway_overlay.world.disk import MemoryDisk
 from tests.peers.pubsub.scenarios import on_swarm
@@ -89,3 +89,15 @@ async def test_a_host_is_not_cut_off_from_those_that_are_retired(swarm):
     host = await swarm.restart(host)
     await host.revoke(ticket := host.invite(QUAKES))
     await is_kept_out(swarm, ticket)
+
+
+@on_swarm(3, aged=True)
+async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monkeypatch):
+    """As when a neighbour is joining, and the tables around it disagree for a moment."""
+    operator = swarm.peers[0]
+    geometry, ticket = router_of(operator).geometry, operator.invite(["sub:t.>"])
+    trees = [lambda _: (), geometry.children]
+    monkeypatch.setattr(geometry, "children", lambda scope: trees.pop(0)(scope))
+    monkeypatch.setattr(store_of(operator).service.informing.monger.hot, "add", lambda _: None)
+    await operator.revoke(ticket)
+    assert all(knows(host, ticket) for host in swarm.peers)

@@ -33,12 +33,18 @@ def is_bulletin(shard: ShardId) -> bool:
 
 
 class Bulletin:
-    def __init__(self, site: Site, name: str, learn: Callable[[list[Posting]], None]) -> None:
-        """`learn` is given each entry, at least once, soon after it comes, even to a full disk."""
+    def __init__(
+        self, site: Site, name: str, learn: Callable[[list[Posting]], None], *, passes: int = 2
+    ) -> None:
+        """`learn` is given each entry, at least once, soon after it comes, even to a full disk.
+
+        A broadcast that meets a join can miss a branch, but a second pass finds the tables mended.
+        """
         self.on_news: Callable[[Replica, Write], None] | None = None
         self._site = site
         self._shard = ShardId(_MARK + name, WHOLE)
         self._learn = learn
+        self._passes = passes
         self._read: Vector = {}
         site.router.broadcaster.listeners[self._shard.bucket] = self._hear
         site.shelf.storage.listeners[self._shard] = self._refresh_soon
@@ -52,7 +58,8 @@ class Bulletin:
             self.on_news(replica, write)
         news = codec.encode(_News(site.me, write))
         with trio.move_on_after(BROADCAST_PATIENCE):
-            await site.router.broadcaster.send(self._shard.bucket, news)
+            for _ in range(self._passes):
+                await site.router.broadcaster.send(self._shard.bucket, news)
         await self.refresh()
 
     async def replace(self, key: str, value: bytes, ttl: float | None) -> None:

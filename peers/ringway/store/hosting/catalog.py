@@ -29,7 +29,8 @@ class Catalog:
         self.retired: set[Id] = set()
         self._site = site
         self._anti_entropy = anti_entropy
-        self._bulletin = Bulletin(site, "catalog", self._learn_all)
+        # One pass will do, as a host that lacks a fact asks a quorum before it denies it.
+        self._bulletin = Bulletin(site, "catalog", self._learn_all, passes=1)
         self._unannounced: dict[str, None] = {}
         self._flights: Flights[None, None] = Flights(site.start)
 
