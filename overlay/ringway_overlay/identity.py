@@ -89,4 +89,4 @@ def _verify(key: bytes, message: bytes, signature: bytes) -> bool:
 
 
 # Chains share their upper links, and a peer shows the same proof in every handshake.
-_remembered = functools.lru_cache(maxsize=4096)(_verify)
+_remembered = functools.lru_cache(maxsize=1024)(_verify)

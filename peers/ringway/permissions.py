@@ -128,7 +128,7 @@ def _read(chain: Chain, kind: str) -> Permission:
     return Permission(kind, grants, len(grants) - len(by_hosts.restrictions(kind)))
 
 
-_short = functools.lru_cache(maxsize=1024)(_read)
+_short = functools.lru_cache(maxsize=256)(_read)
 _long = functools.lru_cache(maxsize=16)(_read)
 
 

@@ -9,6 +9,7 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Self
+from weakref import WeakValueDictionary
 
 from msgspec import Meta
 
@@ -208,7 +209,14 @@ class Chain:
             raise Denied(f"the capability expired at {format_date(self.expires)}")
 
 
-_remembered = functools.lru_cache(maxsize=4096)(Chain._verify)
+_in_use = WeakValueDictionary[tuple[bytes, bytes], Chain]()
+
+
+def _remembered(root: bytes, data: bytes) -> Chain:
+    """While a link or anything else holds it, so that clients who have gone leave nothing."""
+    if not (chain := _in_use.get((root, data))):
+        chain = _in_use[root, data] = Chain._verify(root, data)
+    return chain
 
 
 def format_date(wall_time: float) -> str:

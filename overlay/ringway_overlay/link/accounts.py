@@ -40,6 +40,8 @@ LASTING = Priority(portion=0.75, debt=0.0)
 ORDINARY = Priority(portion=0.875, debt=0.0)
 VITAL = Priority(portion=1.0, debt=2.0)
 
+_FEW_ACCOUNTS = 8  # not worth sweeping
+
 
 class Account:
     __slots__ = ("bulky", "forwards", "introductions", "links", "refusals", "work")
@@ -64,7 +66,7 @@ class Ledger:
         self.incoming = Quota(SHARE, SHARES * SHARE)  # large messages, and what is read ahead
         self.outgoing = Quota(SHARE, SHARES * SHARE)  # until it is acknowledged
         self._accounts: dict[GrantId, Account] = {}
-        self._sweep_at = 64
+        self._sweep_at = _FEW_ACCOUNTS
 
     def account(self, tenant: GrantId) -> Account:
         if not (account := self._accounts.get(tenant)):
@@ -81,7 +83,7 @@ class Ledger:
             for tenant, account in self._accounts.items()
             if account.links or not account.owes_nothing(now)
         }
-        self._sweep_at = 64 + 2 * len(self._accounts)
+        self._sweep_at = _FEW_ACCOUNTS + 2 * len(self._accounts)
 
 
 class Meter:
