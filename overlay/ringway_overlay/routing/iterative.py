@@ -97,7 +97,8 @@ class Search:
 
         def finished(ranked: list[_Candidate]) -> bool:
             silent = [each for each in best(ranked) if each.state is not _State.ANSWERED]
-            return bool(best(ranked)) and all(map(is_excused, silent))
+            has_referrals = len(silent) < len(best(ranked))
+            return has_referrals and all(map(is_excused, silent))
 
         def is_excused(candidate: _Candidate) -> bool:
             return candidate.state is _State.OVERDUE and is_out_of_reach(candidate.host.id)

@@ -1,5 +1,7 @@
 """Failures that users of similar systems have reported."""
 
+import contextlib
+
 import pytest
 import trio
 
@@ -115,6 +117,23 @@ def test_a_host_finds_holders_that_only_others_can_reach(overlay):
         swarm.block([hidden], [seeker])
         with trio.fail_after(5):
             assert [each.id for each in await router_of(seeker).holders(key, 4)] == holders
+
+
+def test_an_owner_that_only_others_can_reach_is_never_taken_for_the_only_holder(overlay):
+    @in_swarm(12, overlay)
+    async def scenario(swarm, world):
+        holders = await router_of(swarm.peers[0]).holders(key := Id.of(b"key"), 3)
+        (owner,) = (host for host in swarm.peers if host.id == holders[0].id)
+        seekers = [host for host in swarm.peers if host is not owner][:6]
+
+        async def seek(seeker):
+            with trio.move_on_after(8), contextlib.suppress(ringway.Unavailable):
+                assert len(await router_of(seeker).holders(key, 3)) == 3
+
+        for seeker in seekers:
+            swarm.block([seeker], [owner])
+            await seek(seeker)
+            swarm.heal()
 
 
 def test_a_client_asks_another_host_when_its_own_finds_no_answer(monkeypatch):
