@@ -96,8 +96,9 @@ class Search:
             return [each for each in ranked if patient or each.state is not _State.OVERDUE][:count]
 
         def finished(ranked: list[_Candidate]) -> bool:
-            silent = [each for each in best(ranked) if each.state is not _State.ANSWERED]
-            has_referrals = len(silent) < len(best(ranked))
+            wanted = best(ranked)
+            silent = [each for each in wanted if each.state is not _State.ANSWERED]
+            has_referrals = len(silent) < len(wanted)
             return has_referrals and all(map(is_excused, silent))
 
         def is_excused(candidate: _Candidate) -> bool:
