@@ -41,7 +41,6 @@ from ringway.store.hosting import Seat
 from ringway.store.shard import Change, Vector
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import TooLarge
-from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.world import Signal
 
@@ -51,13 +50,12 @@ MAX_LOANS = 65_536
 
 
 class Postbox:
-    def __init__(self, mailbox: Ref, limits: Limits, steward: Id, random: Random) -> None:
+    def __init__(self, mailbox: Ref, limits: Limits, random: Random) -> None:
         self.mailbox = mailbox
         self.limits = limits
         self.loans = Loans()
         self.totals = Totals()
         self.has_events, self.has_room = Signal(), Signal()
-        self._steward = steward
         self._random = random
         self._intake = Intake()
         self._turn = trio.Lock()
@@ -92,14 +90,14 @@ class Postbox:
 
         async with self._tidied(seat):
             if reader in loans.departed or loans.since(reader, request.number):  # it is an old one
-                return Fetched(self._steward, [], ahead)
-            if lost := self._never_received(reader, request.turn):
+                return Fetched(seat.steward, [], ahead)
+            if lost := self._never_received(seat, reader, request.turn):
                 await self._settle(seat, [], lost)
             is_drained = self._cursors[lane] >= sorting.end_of(lane, self.totals)
             if is_drained or len(loans.by_place) + request.most > MAX_LOANS:
-                return Fetched(self._steward, [], ahead)
+                return Fetched(seat.steward, [], ahead)
             (parcels, _), _ = await self._step(seat, lend, note)
-        return Fetched(self._steward, parcels, ahead)
+        return Fetched(seat.steward, parcels, ahead)
 
     async def settle(self, seat: Seat, caller: Contact, request: Settle) -> None:
         reader, loans, verdicts = (caller.id, request.turn.reader), self.loans, request.verdicts
@@ -110,7 +108,9 @@ class Postbox:
                 for v in verdicts
                 if v.kind == Kind.UNSEEN and loans.is_with(v.place, reader)
             }
-            unseen.update(self._never_received(reader, request.turn) if request.leaving else ())
+            unseen.update(
+                self._never_received(seat, reader, request.turn) if request.leaving else ()
+            )
             if not await self._settle(seat, acknowledged, sorted(unseen)) and acknowledged:
                 await seat.confirm()  # they were done with, but perhaps only on our own disk
             for verdict in verdicts:
@@ -170,8 +170,8 @@ class Postbox:
         for each, last in zip(batch, lasts, strict=True):
             each.outcome = self._full() if last is None else Stored(last, vector)
 
-    def _never_received(self, reader: ReaderKey, turn: Turn) -> list[Place]:
-        return self.loans.since(reader, turn.received.get(self._steward, 0))
+    def _never_received(self, seat: Seat, reader: ReaderKey, turn: Turn) -> list[Place]:
+        return self.loans.since(reader, turn.received.get(seat.steward, 0))
 
     def _full(self) -> Full:
         totals, limits = self.totals, self.limits

@@ -40,7 +40,7 @@ class Postboxes:
         mailbox, limits = entry.definition.ref, entry.definition.limits
         postbox = self._postboxes.get(mailbox.name)
         if not postbox or postbox.mailbox != mailbox:
-            postbox = Postbox(mailbox, limits, self._site.me.id, self._site.router.random)
+            postbox = Postbox(mailbox, limits, self._site.router.random)
             self._postboxes[mailbox.name] = postbox
         postbox.limits = limits
         return postbox

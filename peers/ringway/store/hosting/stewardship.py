@@ -45,9 +45,14 @@ class Seat:
     """A steward's hold on its shard."""
 
     replica: Replica
-    _steward: Id
+    steward: Id
     _quorums: Quorums
     _allowance: Allowance
+
+    @property
+    def is_held(self) -> bool:
+        view = self.replica.view
+        return self.replica.settled and view is not None and view.holders[0].id == self.steward
 
     @property
     def term(self) -> Hashable:
@@ -69,10 +74,13 @@ class Seat:
         If that fails, or another steward may have acted meanwhile, the caller is sent elsewhere.
         So its request must be safe to repeat.
         """
-        self._require_undisputed(term := self.term)
+        if not self.is_held:
+            raise self._displaced()
+        term = self.term
         with redirecting():
             vector = await self._quorums.commit(self._terms, changes, on_commit)
-        self._require_undisputed(term)
+        if not self.is_held or self.term != term:
+            raise self._displaced()
         return vector
 
     async def confirm(self) -> None:
@@ -82,12 +90,9 @@ class Seat:
     async def check_room(self, changes: Sequence[Change]) -> None:
         await self._allowance.take(self.replica.shard.bucket, changes)
 
-    def _require_undisputed(self, term: Hashable) -> None:
-        view = self.replica.view
-        is_ours = self.replica.settled and view and view.holders[0].id == self._steward
-        if not is_ours or self.term != term:
-            holders = view.holders if view else ()
-            raise Redirect(Elsewhere(f"{self.replica.shard} has had another steward", holders))
+    def _displaced(self) -> Redirect:
+        holders = view.holders if (view := self.replica.view) else ()
+        return Redirect(Elsewhere(f"{self.replica.shard} has had another steward", holders))
 
     @property
     def _terms(self) -> Terms:
@@ -106,12 +111,10 @@ class Stewardship:
     def held(self, shard: ShardId) -> Seat | None:
         """Our seat, if we have it as things stand."""
         replica = self._site.shelf.get(shard)
-        if not (replica and replica.settled and (view := replica.view)) or view.blind:
+        if not (replica and replica.view) or replica.view.blind:
             return None
-        me = self._site.me.id
-        return (
-            Seat(replica, me, self._quorums, self._allowance) if view.holders[0].id == me else None
-        )
+        seat = Seat(replica, self._site.me.id, self._quorums, self._allowance)
+        return seat if seat.is_held else None
 
     async def seat(self, shard: ShardId, needs: Vector | None = None) -> Seat:
         """Raises `Redirect`, unless we are the steward once the view is up to date."""
