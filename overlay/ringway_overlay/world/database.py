@@ -174,7 +174,7 @@ class FileDatabase(Database):
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
             connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-            connection.execute("PRAGMA cache_size = -512")  # kB: the system caches the file too
+            connection.execute("PRAGMA cache_size = -128")  # kB: the system caches the file too
         except sqlite3.Error:
             connection.close()
             raise
