@@ -140,6 +140,10 @@ class Endpoint:
         link = self._links.newest_to(peer)
         return link.connection.last_heard if link else -math.inf
 
+    def incarnation(self, peer: Id) -> bytes | None:
+        link = self._links.newest_to(peer)
+        return link.remote.incarnation if link else None
+
     def patience(self, peer: Id | None) -> float:
         """How long an acknowledgement from this peer, or from any, may take to be overdue."""
         link = None if peer is None else self._links.newest_to(peer)

@@ -29,10 +29,13 @@ class Broadcaster:
         self._ask = ask
         self._seen: dict[int, set[bytes | None]] = {}  # the scopes of each broadcast
 
-    async def send(self, topic: str, payload: bytes) -> int:
-        """Return how many hosts it reached, this one included, once their listeners are done."""
-        number = self._geometry.overlay.random.getrandbits(62)
-        return await self._spread(Broadcast(number, topic, payload, None))
+    async def send(self, topic: str, payload: bytes, via: Contact | None = None) -> int:
+        """Return how many hosts it reached, the first included, once their listeners are done.
+
+        The first is this one, or else `via`, which may be of another overlay.
+        """
+        message = Broadcast(self._geometry.overlay.random.getrandbits(62), topic, payload, None)
+        return await (self._ask(via, BROADCAST, message) if via else self._spread(message))
 
     async def on_broadcast(self, _: Remote, message: Broadcast) -> int:
         return await self._spread(message)

@@ -26,6 +26,7 @@ from ringway_overlay.routing.messages import Arrival, Holders, Route
 from ringway_overlay.routing.neighbourhood import Neighbourhood
 from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.routing.registry import geometry_named
+from ringway_overlay.routing.reunions import Reunions
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 
 Request = TypeVar("Request")
@@ -55,7 +56,11 @@ class HostRouter:
         self._nursery = nursery
         self._handlers: dict[Method[Any, Any], Callable[[Remote, Any], Any]] = {}
         self._liveness = Liveness(
-            endpoint, nursery, lambda: self.geometry.contacts(), self._on_gone
+            endpoint,
+            nursery,
+            lambda: self.geometry.contacts(),
+            self._on_gone,
+            lambda host: self.reunions.lose(host),
         )
         self._acquaintances = Acquaintances(endpoint, self._worth_a_link)
         kind = geometry_named(network.overlay)
@@ -65,6 +70,7 @@ class HostRouter:
         self.neighbourhood = Neighbourhood(self.geometry)
         self.lookups = Lookups(self.geometry, self.ask, self._heard, self._liveness.is_out_of_reach)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
+        self.reunions = Reunions(endpoint, self.broadcaster, nursery, self.merger.hurry)
         endpoint.calls.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, lambda _, dead: self.geometry.reported_dead(dead))
         self._handlers |= {
@@ -222,7 +228,8 @@ class HostRouter:
 
     def _heard(self, host: Contact) -> None:
         self._liveness.revive(host.id)
-        if not self.frozen:
+        # The news of a reunion must set out by a table that has only our own side in it.
+        if not self.frozen and not self.reunions.meet(host):
             self.geometry.heard(host)
             self._acquaintances.review()
 

@@ -40,12 +40,14 @@ class Liveness:
         nursery: trio.Nursery,
         known: Callable[[], Iterable[Contact]],
         on_gone: Callable[[Contact, bool], None],
+        on_seconded: Callable[[Id], None],
     ) -> None:
         self._endpoint = endpoint
         self._nursery = nursery
         self._known = known  # the routing table
         self._awaited: Counter[Id] = Counter()  # calls under way
         self._on_gone = on_gone  # with whether it said goodbye
+        self._on_seconded = on_seconded  # before a burial, if another host has missed it too
         self._suspects: dict[Id, trio.Event] = {}
         self._tombstones: dict[Id, float] = {}  # oldest first
         self._vouched: dict[Id, float] = {}  # until when: only a witness could reach them
@@ -110,6 +112,7 @@ class Liveness:
         if self._endpoint.last_heard(host.id) > trio.current_time() - _LATELY:
             self.suspect(host)
         else:
+            self._on_seconded(host.id)
             self._condemn(host)
 
     def bury(self, host: Contact, *, left: bool) -> None:
@@ -167,10 +170,13 @@ class Liveness:
             known = {host.id: host for host in self._known()}
             if suspect.id not in known and suspect.id not in self._awaited:
                 return False  # a stranger whom some lookup tried, and no longer needs
-            for witness in self._choose_witnesses(known.values()):
+            witnesses, asked = self._choose_witnesses(known.values()), trio.current_time()
+            for witness in witnesses:
                 nursery.start_soon(ping_through, witness)
             await trio.sleep(self._span(suspect, _WITH_WITNESSES))
             await trio.sleep(_LAST_LOOK)
+            if any(self._endpoint.last_heard(each.id) > asked for each in witnesses):
+                self._on_seconded(suspect.id)
             return True
         return False
 

@@ -46,6 +46,9 @@ class Merger:
                 del self._lost[self._endpoint.world.random.choice(older)]
             self._lost[address] = self._turn
 
+    def hurry(self) -> None:
+        self._pace.hurry()
+
     async def run(self, geometry: Geometry[Any]) -> None:
         while True:
             await self._pace.wait()

@@ -187,7 +187,8 @@ class Holder:
             trio.current_time() > max(router.serving_since, trust.admits_clients_from) + SETTLING
         )
         amnesiac, shut = router.resumed and not veteran, not trust.admits_clients
-        return Standing(rivals, veteran, amnesiac, router.cut_off, shut)
+        merging = trio.current_time() < router.reunions.last + LIFETIME
+        return Standing(rivals, veteran, amnesiac, router.cut_off, shut, merging)
 
 
 def _listing(owner: Remote, request: Register) -> Listing:

@@ -87,6 +87,7 @@ class Standing(Message, frozen=True):
     amnesiac: bool  # it has not, and it lost its leases in a restart
     cut_off: bool = False  # it has lost contact with all other hosts
     shut: bool = False  # it admits no client yet, so they cannot renew there
+    merging: bool = False  # a partition is ending, and the other side may still use other holders
 
 
 class Register(Message, frozen=True):

@@ -6,6 +6,8 @@ veteran. Reading every host up to that veteran therefore finds a copy, even if o
 died, restarted, been cut off or stayed silent. If two have, only waiting out the period will do.
 
 Reading past newcomers in this way does the work of handing leases over to them.
+
+None of this holds while two overlays merge, as each has had three holders of its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,11 +32,15 @@ def has_majority(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> bool:
 
 def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> float:
     """Until every live lease is at these holders. A client that they shut out for longer lapses."""
+    if _is_merging(replies):
+        return SETTLING + LIFETIME
     admitting = {host: reply for host, reply in replies.items() if not reply.shut}
     return SETTLING if has_majority(ranked, admitting) else SETTLING + LIFETIME
 
 
 def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: bool) -> Reading:
+    if _is_merging(replies):
+        return Reading.DOUBTFUL
     veterans = 0
     lost: set[Id] = set()
     for host in ranked:
@@ -53,3 +59,7 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: b
     if veterans < _MAJORITY and not all_hosts:
         return Reading.TOO_NARROW
     return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE
+
+
+def _is_merging(replies: Mapping[Id, Standing]) -> bool:
+    return any(reply.merging for reply in replies.values())
