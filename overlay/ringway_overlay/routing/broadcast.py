@@ -3,9 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact, Remote, Unreachable
@@ -16,7 +17,13 @@ from ringway_overlay.routing.router import LOOKUP_TIMEOUT, Ask
 from ringway_overlay.world import open_nursery
 
 _REMEMBERED = 1024
+_MEMORY = 60.0  # seconds: by then, no stand-in is still being sought
 _STAND_INS = 3
+
+
+class _Sighting(NamedTuple):
+    first: float
+    scopes: set[bytes | None]
 
 
 class Broadcaster:
@@ -27,7 +34,7 @@ class Broadcaster:
         self.sent = 0
         self._geometry = geometry
         self._ask = ask
-        self._seen: dict[int, set[bytes | None]] = {}  # the scopes of each broadcast
+        self._seen: dict[int, _Sighting] = {}  # by number, oldest first
 
     async def send(self, topic: str, payload: bytes, via: Contact | None = None) -> int:
         """Return how many hosts it reached, the first included, once their listeners are done.
@@ -41,9 +48,7 @@ class Broadcaster:
         return await self._spread(message)
 
     async def _spread(self, message: Broadcast) -> int:
-        scopes = self._seen.setdefault(message.number, set())
-        if len(self._seen) > _REMEMBERED:
-            del self._seen[next(iter(self._seen))]
+        scopes = self._scopes_seen(message.number)
         if message.scope in scopes:
             return 0
         reached = [0 if scopes else 1]
@@ -62,6 +67,15 @@ class Broadcaster:
             for child, scope in self._geometry.children(message.scope):
                 nursery.start_soon(pass_on, child, scope)
         return sum(reached)
+
+    def _scopes_seen(self, number: int) -> set[bytes | None]:
+        seen, now = self._seen, trio.current_time()
+        while seen:
+            oldest = next(iter(seen))
+            if len(seen) < _REMEMBERED and seen[oldest].first > now - _MEMORY:
+                break
+            del seen[oldest]
+        return seen.setdefault(number, _Sighting(now, set())).scopes
 
     async def _hand(self, child: Contact, message: Broadcast) -> int:
         geometry, position = self._geometry, self._geometry.position(child)

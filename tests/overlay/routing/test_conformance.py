@@ -1,4 +1,5 @@
 import pytest
+import trio
 
 from ringway.peer import router_of
 from ringway.testing import check_geometry
@@ -38,3 +39,13 @@ def test_a_broadcast_takes_one_message_a_host_and_goes_round_the_dead(overlay):
         assert sum(router_of(host).broadcaster.sent for host in swarm.peers) == 39
         await swarm.kill(*swarm.peers[1:5])
         assert await broadcaster.send("topic", b"") == 36
+
+
+def test_old_broadcasts_are_forgotten():
+    @in_swarm(3, "chord")
+    async def scenario(swarm, world):
+        broadcasters = [router_of(host).broadcaster for host in swarm.peers]
+        for pause in (0, 0, 61):
+            await trio.sleep(pause)
+            await broadcasters[0].send("topic", b"")
+        assert [len(each._seen) for each in broadcasters] == [1, 1, 1]
