@@ -1,12 +1,14 @@
 """Shards whose holders join, leave, crash, lose their disks and are cut off."""
 
 import functools
+import gc
 
 import pytest
 import trio
 
 from ringway import BadInput, Unavailable
 from ringway.peer import store_of
+from ringway.store.hosting.survey import Survey
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
 from .scenarios import by_rank, fill_disk, holders, until_healthy, value
@@ -226,3 +228,15 @@ async def test_a_key_keeps_its_expiry_through_handover_and_wrong_clocks(swarm):
     assert [await value(host) for host in swarm.peers] == [b"v"] * 3
     await trio.sleep_until(ends + 1)
     assert [await value(host) for host in swarm.peers] == [None] * 3
+
+
+@on_swarm(4)
+async def test_a_survey_does_not_wait_for_the_collector(swarm):
+    """A host makes one for each of its shards at once, and the peak would stay with the process."""
+    gc.collect()
+    gc.disable()
+    try:
+        await written(swarm)
+        assert not any(type(each) is Survey for each in gc.get_objects())
+    finally:
+        gc.enable()

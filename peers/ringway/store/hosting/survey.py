@@ -92,23 +92,24 @@ class Survey:
 
     async def _ask(self, hosts: Iterable[Contact]) -> None:
         """And the members of every view that they name."""
-        router = self._site.router
-
-        def visit(hosts: Iterable[Contact]) -> None:
-            for host in hosts:
-                if host.id not in self.contacts:
-                    self.contacts[host.id] = host
-                    nursery.start_soon(ask, host)
-
-        async def ask(host: Contact) -> None:
-            with contextlib.suppress(Unavailable), trio.move_on_after(_PATIENCE):
-                standing = await self._site.call(host, PREPARE, Prepare(self._shard))
-                self.standings[host.id] = standing
-                if standing.view:
-                    visit(each for each in standing.view.holders if not router.is_dead(each.id))
-
         async with open_nursery() as nursery:
-            visit(hosts)
+            self._visit(hosts, nursery)
+
+    # Not closures: these two would be a cycle, which kept every survey until a full collection.
+
+    def _visit(self, hosts: Iterable[Contact], nursery: trio.Nursery) -> None:
+        for host in hosts:
+            if host.id not in self.contacts:
+                self.contacts[host.id] = host
+                nursery.start_soon(self._ask_one, host, nursery)
+
+    async def _ask_one(self, host: Contact, nursery: trio.Nursery) -> None:
+        site = self._site
+        with contextlib.suppress(Unavailable), trio.move_on_after(_PATIENCE):
+            standing = await site.call(host, PREPARE, Prepare(self._shard))
+            self.standings[host.id] = standing
+            if view := standing.view:
+                self._visit((h for h in view.holders if not site.router.is_dead(h.id)), nursery)
 
 
 async def rank(site: Site, shard: ShardId, copies: int, without: set[Id]) -> list[Contact]:
