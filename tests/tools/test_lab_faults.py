@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Peer, Subscription, Unavailable
+from ringway_overlay.routing import geometry_names
 from ringway_tools.lab import referee
 from ringway_tools.lab.faults.mixed import Mixed
 from ringway_tools.lab.setup import Setup, run
@@ -32,8 +33,9 @@ def trial(seed=1, overlay="kademlia", peers=4, **options):
     return run(Setup("sim", overlay, {}, peers, seed), Mixed(**options))
 
 
-def test_every_promise_holds_through_five_faults():
-    row = trial(peers=12)
+@pytest.mark.parametrize(("seed", "overlay"), list(enumerate(geometry_names(), start=1)))
+def test_every_promise_holds_through_five_faults(seed, overlay):
+    row = trial(seed, overlay, peers=12)
     assert (row["faults"], len(row["struck"])) == ([], 5)
     assert min(row[key] for key in ("during_faults", "delivered", "owed", "calls", "refusals")) > 0
 
@@ -41,7 +43,7 @@ def test_every_promise_holds_through_five_faults():
 @pytest.mark.parametrize(
     ("overlay", "kinds"), [("chord", "one-way"), ("pastry", "pause"), ("can", "skew")]
 )
-def test_they_hold_on_the_other_overlays(monkeypatch, overlay, kinds):
+def test_they_hold_through_the_rarer_faults(monkeypatch, overlay, kinds):
     monkeypatch.setattr(referee, "LEAST_SUCCESS", 0.3)  # among so few, a fault stops more
     assert trial(overlay=overlay, operations=70, strikes=1, kinds=kinds)["faults"] == []
 
