@@ -51,7 +51,6 @@ class HostRouter:
         self.frozen = False
         self.upkeep = trio.CancelScope()
         self.reachability = Reachability(endpoint)
-        self.merger = Merger(endpoint, self.reachability)
         self._endpoint = endpoint
         self._nursery = nursery
         self._handlers: dict[Method[Any, Any], Callable[[Remote, Any], Any]] = {}
@@ -60,7 +59,7 @@ class HostRouter:
             nursery,
             lambda: self.geometry.contacts(),
             self._on_gone,
-            lambda host: self.reunions.lose(host),
+            lambda host, seconded: self.reunions.lose(host, seconded),
         )
         self._acquaintances = Acquaintances(endpoint, self._worth_a_link)
         kind = geometry_named(network.overlay)
@@ -70,7 +69,8 @@ class HostRouter:
         self.neighbourhood = Neighbourhood(self.geometry)
         self.lookups = Lookups(self.geometry, self.ask, self._heard, self._liveness.is_out_of_reach)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
-        self.reunions = Reunions(endpoint, self.broadcaster, nursery, self.merger.hurry)
+        self.reunions = Reunions(endpoint, self.broadcaster, nursery)
+        self.merger = Merger(endpoint, self.geometry, self.reachability, self.reunions)
         endpoint.calls.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, lambda _, dead: self.geometry.reported_dead(dead))
         self._handlers |= {
@@ -79,6 +79,7 @@ class HostRouter:
             messages.NEAREST: self.lookups.on_nearest,
             messages.BROADCAST: self.broadcaster.on_broadcast,
             messages.PROBE: self._on_probe,
+            messages.APART: self.merger.on_apart,
             messages.GOODBYE: lambda by, _: self._on_left(by),
             messages.LOOKUP: self._on_lookup,
             messages.HOLDERS: self._on_holders,
@@ -228,8 +229,8 @@ class HostRouter:
 
     def _heard(self, host: Contact) -> None:
         self._liveness.revive(host.id)
-        # The news of a reunion must set out by a table that has only our own side in it.
-        if not self.frozen and not self.reunions.meet(host):
+        if not self.frozen:
+            self.reunions.meet(host)
             self.geometry.heard(host)
             self._acquaintances.review()
 

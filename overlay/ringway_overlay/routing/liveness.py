@@ -6,6 +6,7 @@ one bad path evicts a live host.
 """
 
 import contextlib
+import functools
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -40,14 +41,14 @@ class Liveness:
         nursery: trio.Nursery,
         known: Callable[[], Iterable[Contact]],
         on_gone: Callable[[Contact, bool], None],
-        on_seconded: Callable[[Id], None],
+        on_verdict: Callable[[Id, bool], None],
     ) -> None:
         self._endpoint = endpoint
         self._nursery = nursery
         self._known = known  # the routing table
         self._awaited: Counter[Id] = Counter()  # calls under way
         self._on_gone = on_gone  # with whether it said goodbye
-        self._on_seconded = on_seconded  # before a burial, if another host has missed it too
+        self._on_verdict = on_verdict  # before a silent host is buried, with whether it is seconded
         self._suspects: dict[Id, trio.Event] = {}
         self._tombstones: dict[Id, float] = {}  # oldest first
         self._vouched: dict[Id, float] = {}  # until when: only a witness could reach them
@@ -112,7 +113,7 @@ class Liveness:
         if self._endpoint.last_heard(host.id) > trio.current_time() - _LATELY:
             self.suspect(host)
         else:
-            self._on_seconded(host.id)
+            self._on_verdict(host.id, True)
             self._condemn(host)
 
     def bury(self, host: Contact, *, left: bool) -> None:
@@ -159,24 +160,27 @@ class Liveness:
                 nursery.cancel_scope.cancel()
 
         async def ping_through(witness: Contact) -> None:
-            with contextlib.suppress(Error):
-                if await self._endpoint.calls.call(witness, PROBE, suspect):
+            reached.add(witness.id)
+            on_overdue = functools.partial(reached.discard, witness.id)
+            try:
+                if await self._endpoint.calls.call(witness, PROBE, suspect, on_overdue):
                     self._vouch_for(suspect.id)
                     nursery.cancel_scope.cancel()
+            except Error:
+                reached.discard(witness.id)
 
+        reached: set[Id] = set()  # witnesses that got our request: their "no" may come too late
         async with open_background() as nursery:
             nursery.start_soon(ping)
             await trio.sleep(self._span(suspect, _ALONE))
             known = {host.id: host for host in self._known()}
             if suspect.id not in known and suspect.id not in self._awaited:
                 return False  # a stranger whom some lookup tried, and no longer needs
-            witnesses, asked = self._choose_witnesses(known.values()), trio.current_time()
-            for witness in witnesses:
+            for witness in self._choose_witnesses(known.values()):
                 nursery.start_soon(ping_through, witness)
             await trio.sleep(self._span(suspect, _WITH_WITNESSES))
             await trio.sleep(_LAST_LOOK)
-            if any(self._endpoint.last_heard(each.id) > asked for each in witnesses):
-                self._on_seconded(suspect.id)
+            self._on_verdict(suspect.id, bool(reached))
             return True
         return False
 

@@ -74,7 +74,7 @@ async def open_host_router(
         async def keep_up() -> None:
             with router.upkeep:
                 async with open_nursery() as tasks:
-                    tasks.start_soon(router.merger.run, router.geometry)
+                    tasks.start_soon(router.merger.run)
                     tasks.start_soon(router.geometry.upkeep)
                     hidden = await router.reachability.watch(router.geometry.neighbours)
                     tasks.cancel_scope.cancel()

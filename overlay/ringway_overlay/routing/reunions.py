@@ -3,8 +3,9 @@
 Until two overlays are one, a key has holders in each, and a lookup may end at either. Most hosts
 cannot see that from their own tables. So the first to meet the other side tells both.
 
-The sign is that, of several hosts which were lost together, one turns out to have run all along.
-One that restarted had crashed, and one that was lost alone was never an overlay of its own.
+Either of two signs will do: the merger finds another overlay, or two hosts that were given up for
+dead turn out together to have run all along. A host that was paused or cut off alone was never an
+overlay. The others see only one come back, and its own verdicts, which nobody shared, do not count.
 """
 
 import contextlib
@@ -17,56 +18,56 @@ from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint
 from ringway_overlay.routing.broadcast import Broadcaster
+from ringway_overlay.world import open_nursery
 
 _TOPIC = "reunion"
-_TOGETHER = 15.0  # seconds: an idle host is slow to miss the next one
+_MERGING_TIME = 10.0  # from the news, until both sides are taken to be one
+_TOGETHER = 5.0
 _REMEMBERED = 64
 
 
 class Reunions:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        broadcaster: Broadcaster,
-        nursery: trio.Nursery,
-        on_news: Callable[[], None],
-    ) -> None:
-        self.last = -math.inf  # when we last heard of one
+    def __init__(self, endpoint: Endpoint, broadcaster: Broadcaster, nursery: trio.Nursery) -> None:
+        self.has_company = True  # another host shared our last verdict, so we are not cut off
+        self.on_news: list[Callable[[], None]] = []
         self._endpoint = endpoint
         self._broadcaster = broadcaster
         self._nursery = nursery
-        self._on_news = on_news
-        self._lost: dict[Id, tuple[bytes | None, float]] = {}  # incarnation and when; oldest first
-        self._last_of_several = -math.inf  # when a host was last lost soon after another
+        self._lost: dict[Id, bytes] = {}  # the incarnation of each, oldest first
+        self._last_return = self._last_news = -math.inf
         broadcaster.listeners[_TOPIC] = self._hear
 
-    def lose(self, host: Id) -> None:
-        """Only if another host has missed it too, or else we may be the ones who are cut off."""
-        now = trio.current_time()
-        if host in self._lost:
-            return
-        if any(since > now - _TOGETHER for _, since in self._lost.values()):
-            self._last_of_several = now
-        self._lost[host] = self._endpoint.incarnation(host), now
-        if len(self._lost) > _REMEMBERED:
-            del self._lost[next(iter(self._lost))]
+    @property
+    def under_way(self) -> bool:
+        return trio.current_time() < self._last_news + _MERGING_TIME
 
-    def meet(self, host: Contact) -> bool:
-        """Return whether it is from the other side of a partition, and that is news."""
-        if host.id not in self._lost:
-            return False
-        incarnation, since = self._lost.pop(host.id)
-        has_run_on = incarnation is not None and incarnation == self._endpoint.incarnation(host.id)
-        if is_news := has_run_on and since <= self._last_of_several:
-            for via in (None, host):
-                self._nursery.start_soon(self._tell, via)
-        return is_news
+    def lose(self, host: Id, seconded: bool) -> None:
+        self.has_company = seconded
+        if seconded and (incarnation := self._endpoint.incarnation(host)):
+            self._lost[host] = incarnation
+            if len(self._lost) > _REMEMBERED:
+                del self._lost[next(iter(self._lost))]
+
+    def meet(self, host: Contact) -> None:
+        if host.id in self._lost and self._lost.pop(host.id) == self._endpoint.incarnation(host.id):
+            before, self._last_return = self._last_return, trio.current_time()
+            if self._last_return < before + _TOGETHER:
+                self._nursery.start_soon(self.announce, host)
+
+    async def announce(self, stranger: Contact) -> None:
+        """Tell our side and the stranger's, unless they have been told."""
+        if not self.under_way:
+            self._last_news = trio.current_time()
+            async with open_nursery() as nursery:
+                for via in (None, stranger):
+                    nursery.start_soon(self._tell, via)
 
     async def _tell(self, via: Contact | None) -> None:
         with contextlib.suppress(Error):
             await self._broadcaster.send(_TOPIC, b"", via)
 
     async def _hear(self, _: bytes) -> None:
-        self.last = trio.current_time()
+        self._last_news = trio.current_time()
         self._lost.clear()  # meeting the others, however late, will be no news
-        self._on_news()
+        for callback in self.on_news:
+            callback()

@@ -1,12 +1,13 @@
 """Putting one question to the hosts that hold a place, and gathering their replies."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import trio
 
-from ringway.directory.protocol import COPIES, RENEWAL, Standing, key_of
+from ringway.directory.protocol import COPIES, RENEWAL, SETTLING, Standing, key_of
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Busy, Calls, Closed, Contact, OnOverdue
@@ -25,6 +26,11 @@ Reply = TypeVar("Reply", bound=_Reply)
 Question = Callable[[Contact, OnOverdue], Awaitable[Reply]]
 
 
+class _Known(NamedTuple):
+    holders: list[Contact]
+    as_of: float  # when they were found, or last named no other
+
+
 @dataclass
 class Context:
     """What all of a peer's dealings with the directory share."""
@@ -33,7 +39,7 @@ class Context:
     router: Router
     nursery: trio.Nursery
     wall_time: Callable[[], float]
-    holders: dict[int, list[Contact]] = field(default_factory=dict)  # by place, as last found
+    known: dict[int, _Known] = field(default_factory=dict)  # by place
 
     def check_open(self) -> None:
         if self.nursery.cancel_scope.cancel_called:
@@ -48,19 +54,24 @@ class Canvass(Generic[Reply]):
         self._question = question
 
     async def ask_first(self, width: int) -> tuple[list[Id], dict[Id, Reply]]:
-        """Ask the hosts that rank first. The last known holders do, if they name no other."""
-        place, known = self._place, self._context.holders
-        if width == COPIES and (holders := known.get(place)):
+        """Ask the hosts that rank first. The last known holders do, if they name no other.
+
+        Only lately known ones: a partition may since have left the others in another overlay.
+        """
+        place, known, began = self._place, self._context.known, trio.current_time()
+        holders, as_of = known.get(place, _Known([], -math.inf))
+        if width == COPIES and began < as_of + SETTLING:
             replies = await self._ask(holders)
             rivals = {rival for reply in replies.values() for rival in reply.standing.rivals}
             if len(replies) == len(holders) and rivals <= replies.keys():
+                known[place] = _Known(holders, began)
                 return [holder.id for holder in holders], replies
         async with open_background() as nursery:
-            nursery.start_soon(self._keep_asking, known.get(place, []))
+            nursery.start_soon(self._keep_asking, holders)
             holders = await self._context.router.holders(key_of(place), width)
         replies = await self._ask(holders)
         if not any(reply.standing.cut_off for reply in replies.values()):
-            known[place] = holders[:COPIES]
+            known[place] = _Known(holders[:COPIES], trio.current_time())
         return [holder.id for holder in holders], replies
 
     async def is_cut_off(self, replies: dict[Id, Reply]) -> bool:

@@ -187,8 +187,7 @@ class Holder:
             trio.current_time() > max(router.serving_since, trust.admits_clients_from) + SETTLING
         )
         amnesiac, shut = router.resumed and not veteran, not trust.admits_clients
-        merging = trio.current_time() < router.reunions.last + LIFETIME
-        return Standing(rivals, veteran, amnesiac, router.cut_off, shut, merging)
+        return Standing(rivals, veteran, amnesiac, router.cut_off, shut, router.reunions.under_way)
 
 
 def _listing(owner: Remote, request: Register) -> Listing:

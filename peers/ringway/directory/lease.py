@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import trio
 
-from ringway.directory.protocol import PATIENCE, LeaseKey, Listing
+from ringway.directory.protocol import LIFETIME, PATIENCE, SETTLING, LeaseKey, Listing
 from ringway.directory.registration import Registration
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Closed
@@ -35,6 +35,11 @@ class Lease:
     def settled(self) -> bool:
         """Whether each live match has been found, or else will find us before it relies on that."""
         return all(each.rounds.settled for each in self._registrations)
+
+    @property
+    def time_to_be_found(self) -> float:
+        """Once stored so long, it is known to each match that takes its own lease for settled."""
+        return LIFETIME if any(each.rounds.merging for each in self._registrations) else SETTLING
 
     @property
     def is_closed(self) -> bool:

@@ -32,14 +32,14 @@ def has_majority(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> bool:
 
 def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> float:
     """Until every live lease is at these holders. A client that they shut out for longer lapses."""
-    if _is_merging(replies):
+    if is_merging(replies):
         return SETTLING + LIFETIME
     admitting = {host: reply for host, reply in replies.items() if not reply.shut}
     return SETTLING if has_majority(ranked, admitting) else SETTLING + LIFETIME
 
 
 def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: bool) -> Reading:
-    if _is_merging(replies):
+    if is_merging(replies):
         return Reading.DOUBTFUL
     veterans = 0
     lost: set[Id] = set()
@@ -61,5 +61,5 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: b
     return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE
 
 
-def _is_merging(replies: Mapping[Id, Standing]) -> bool:
+def is_merging(replies: Mapping[Id, Standing]) -> bool:
     return any(reply.merging for reply in replies.values())

@@ -21,6 +21,7 @@ class Rounds(Generic[Reply]):
     def __init__(self, context: Context, place: int, question: Question[Reply]) -> None:
         self.as_of = -math.inf  # when the last round that reached a majority began
         self.complete = False  # whether that round alone must have found every live lease
+        self.merging = False  # whether it found that a partition is ending
         self._canvass = Canvass(context, place, question)
         self._router = context.router
         self._wall_time = context.wall_time
@@ -57,6 +58,7 @@ class Rounds(Generic[Reply]):
             raise Unavailable("the only host in reach has lost contact with all the others")
         # Routing takes a moment to heal, and until then may name the wrong holders.
         self.complete = reading is Reading.COMPLETE and began > self._last_cut_off + SETTLING
+        self.merging = quorum.is_merging(standings)
         renewed_by = trio.current_time() + quorum.time_to_renew(ranked, standings)
         self._settles_at = min(self._settles_at, renewed_by)
         self._settled |= self.complete or began > self._settles_at

@@ -7,7 +7,7 @@ from typing import Self
 import trio
 
 from ringway.content import Selector
-from ringway.directory import SETTLING, Lease, places_for
+from ringway.directory import Lease, places_for
 from ringway.pubsub.events import UNKNOWN, Event, Missed
 from ringway.pubsub.inbox import Inbox
 from ringway.pubsub.intake import Intake
@@ -57,7 +57,7 @@ class Subscription:
         try:
             await self._lease.wait_until_stored()
             # After that long, any publisher that does not know of us knows that it cannot flush.
-            with trio.move_on_after(SETTLING):
+            with trio.move_on_after(self._lease.time_to_be_found):
                 await self._attach_to_publishers(self._lease)
             self._lease.check(trio.current_time())
             self._intake.entered = trio.current_time()

@@ -42,9 +42,18 @@ async def send_one(publisher, number):
 
 
 @every_overlay
+@pytest.mark.parametrize("history", ["none", "they knew the holders", "the others restarted"])
 @on_swarm(12, aged=True)
-async def test_new_publishers_reach_a_subscriber_on_their_own_side(swarm, overlay):
+async def test_new_publishers_reach_a_subscriber_on_their_own_side(swarm, overlay, history):
+    if history == "they knew the holders":
+        for host in swarm.peers:
+            await send_one(host, -1)
     reader, *publishers = await part_from_holders(swarm, "t")
+    if history == "the others restarted":
+        for host in [host for host in swarm.peers if host not in (reader, *publishers)]:
+            await swarm.restart(host)
+            await trio.sleep(3)
+        await trio.sleep(LIFETIME)
     async with reader.subscribe("t.x") as events:
         count = await all_through_the_merge(swarm, send_one, publishers)
         assert sorted(await drain(events)) == list(range(count))
@@ -67,7 +76,7 @@ async def test_callers_find_a_server_on_their_own_side(swarm, overlay):
 
 
 @every_overlay
-@pytest.mark.parametrize("absence", ["one is cut off", "two crash"])
+@pytest.mark.parametrize("absence", ["one is cut off", "two crash", "one of each"])
 @on_swarm(8, aged=True)
 async def test_hosts_that_were_no_overlay_keep_nobody_waiting(swarm, overlay, absence):
     async def send_timed(publisher, number):
@@ -79,6 +88,10 @@ async def test_hosts_that_were_no_overlay_keep_nobody_waiting(swarm, overlay, ab
     waits = []
     if absence == "one is cut off":
         swarm.partition([first])
+        await trio.sleep(25)
+    elif absence == "one of each":
+        swarm.partition([first])
+        await swarm.kill(second)
         await trio.sleep(25)
     else:
         await swarm.kill(first, second)

@@ -115,6 +115,7 @@ _SHARED_ROUTING = [
     for_hosts("near", routing.Query(_KEY, 3)),
     for_hosts("callback", bytes(8)),
     for_hosts("probe", lambda scene: scene.bystander),
+    for_hosts("apart", lambda scene: scene.bystander.id),
     for_hosts("obituary", lambda scene: scene.bystander),
     for_hosts("goodbye"),
 ]
