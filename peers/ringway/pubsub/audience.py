@@ -18,11 +18,13 @@ from ringway.pubsub.protocol import Accept, Release
 from ringway.pubsub.recruits import Recruits
 from ringway.pubsub.tree import Tree
 from ringway_overlay.access import GrantId
+from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact
 from ringway_overlay.world import open_nursery
 
 _MAX_BOOKMARKS = 10_000
 _MAX_DOUBLINGS = 6
+_MAX_VAGUE_ANSWERS = 3
 _FAREWELL_TIMEOUT = 3.0
 _POLL = 0.25  # for the rare ends of a wait that a member's own signal does not tell of
 
@@ -145,6 +147,9 @@ class Audience:
             start = member.after if accept.age is None else accept.received
             member.after = member.earliest = max(member.earliest, start)
             since = offered - (accept.age or 0)
+            if accept.age is not None:
+                delay = trio.current_time() - offered
+                self._require_precision(member, since, error=delay - accept.entering)
             known = await self._history.sift(member, since)
             await trio.lowlevel.checkpoint_if_cancelled()
             feed.backlog = self._history.owed(member, since, known)
@@ -189,3 +194,10 @@ class Audience:
         self._bookmarks[member.key] = feed.complete_through if member.confirmed else member.earliest
         if len(self._bookmarks) > _MAX_BOOKMARKS:
             del self._bookmarks[next(iter(self._bookmarks))]
+
+    def _require_precision(self, member: Member, since: float, error: float) -> None:
+        """`since` may lie so long before the call to `subscribe`. Ask again if events do too."""
+        tail = self._log.tail(after=member.earliest, since=since)
+        if tail and tail[0].time < since + error and member.vague_answers < _MAX_VAGUE_ANSWERS:
+            member.vague_answers += 1
+            raise Unavailable(f"subscriber {member.subscriber} was slow to say when it began")

@@ -59,6 +59,7 @@ class _Source:
 
 class Intake:
     def __init__(self, selector: Selector, inbox: Inbox) -> None:
+        self.called = -math.inf
         self.entered: float | None = None  # when the subscription's promise began to hold
         self.accepted = 0
         self.inbox = inbox
@@ -162,9 +163,7 @@ class Intake:
     async def _read(self, stream: Stream, source: _Source, permission: Permission) -> None:
         inbox = self.inbox
         await trio.lowlevel.checkpoint_if_cancelled()
-        age = None if self.entered is None else trio.current_time() - self.entered
-        accept = Accept(source.received, source.accounted, age, inbox.full)
-        stream.send_nowait(codec.encode(accept))
+        stream.send_nowait(codec.encode(self._acceptance(source)))
         while True:
             taken, stalled = inbox.taken, False
             if await inbox.wait_for_room(RECEIPT_PERIOD):
@@ -181,6 +180,12 @@ class Intake:
                 stalled = inbox.taken == taken
             await stream.send(codec.encode(Receipt(source.received, inbox.full, stalled)))
             source.owed_receipt = None
+
+    def _acceptance(self, source: _Source) -> Accept:
+        age, entering = None, 0.0
+        if self.entered is not None:
+            age, entering = trio.current_time() - self.entered, self.entered - self.called
+        return Accept(source.received, source.accounted, age, self.inbox.full, entering)
 
     async def _let_the_reader_run(self, stream: Stream, source: _Source) -> None:
         """Sending a receipt first would add an eighth to the latency of a lone event."""

@@ -33,6 +33,7 @@ class Member:
     unreported: int | None = 0  # dropped events that no flush has reported; None for "some"
     cause: str = "was too slow"  # of that
     releases: int = 0  # how often a relay has given it back
+    vague_answers: int = 0  # that came too slowly to tell when it began
     rent: Rent | None = None  # a client's
     admitted: float = -math.inf
     answered: Signal = field(default_factory=Signal)

@@ -87,6 +87,7 @@ class Accept(Message, frozen=True):
     accounted: Seq  # events of that run which it has got, or knows that it missed
     age: Seconds | None  # for how long the promise has held, if it does yet
     full: bool = False
+    entering: Seconds = 0.0  # how much earlier `subscribe` was called
 
 
 class Receipt(Message, frozen=True):

@@ -51,6 +51,7 @@ class Subscription:
         content = codec.encode(Interest.of(self._selector))
         places = places_for(pattern.head)
         self._lease = subscriber.directory.lease(SUBSCRIPTIONS, places, content, self._on_round)
+        self._intake.called = trio.current_time()
         subscriber.add(self._lease, self._intake)
         if self._recall:
             self._inbox.hold()

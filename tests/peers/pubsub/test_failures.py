@@ -2,6 +2,7 @@ import pytest
 import trio
 
 from ringway import Missed, Unavailable
+from ringway.pubsub.intake import Intake
 from ringway_overlay.world import open_background
 
 from .scenarios import (
@@ -341,3 +342,22 @@ async def test_a_reader_that_is_waiting_when_its_peer_is_killed_is_woken(swarm):
         nursery.start_soon(swarm.kill, peer)
         with pytest.raises(Unavailable, match="closed"):
             await events.receive()
+
+
+@on_swarm(4, aged=True)
+async def test_a_slow_answer_brings_no_event_from_before_the_subscription(swarm, monkeypatch):
+    run_feed, delays = Intake.run_feed, [8]
+
+    async def run_feed_late(*arguments):
+        await trio.sleep(delays.pop() if delays else 0)
+        await run_feed(*arguments)
+
+    monkeypatch.setattr(Intake, "run_feed", run_feed_late)
+    publisher, reader = await swarm.client(), await swarm.client()
+    await send(publisher, [0])
+    swarm.partition([publisher])
+    await trio.sleep(1)
+    async with reader.subscribe("t.x") as events:
+        await send(publisher, [1])
+        await mend(swarm)
+        assert await drain(events, quiet=30) == [1]
