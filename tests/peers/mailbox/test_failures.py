@@ -2,6 +2,8 @@ import pytest
 import trio
 
 from ringway import Unavailable
+from ringway.mailbox.hosting.postbox import Postbox
+from ringway.peer import router_of, store_of
 from ringway_overlay.world import open_nursery
 from tests.peers.mailbox.scenarios import (
     filled,
@@ -187,6 +189,34 @@ async def test_a_fetch_that_two_stewards_answered_keeps_the_order(swarm):
         swarm.site(steward).unheard_by.clear()
         swarm.site(reader).side = swarm.site(steward).side
         assert [each.attributes["n"] for each in await box.receive_many(2)] == [1, 2]
+
+
+@on_swarm(8)
+async def test_a_copy_that_arrives_during_a_fetch_keeps_the_order(swarm, monkeypatch):
+    async def copy_first(postbox, seat, work, *rest):
+        if getattr(work, "__name__", "") == "lend":
+            monkeypatch.undo()
+            swarm.heal()
+            site = store_of(next(h for h in swarm.peers if h.id == seat.steward)).service.site
+            theirs = replica_of(steward).vector
+            await site.copier.catch_up(seat.replica, router_of(steward).geometry.me, theirs)
+        return await step(postbox, seat, work, *rest)
+
+    step = Postbox._step
+    await (await filled(swarm, 0)).publish("t.x", {"n": -1}, wait="received")
+    steward, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (steward, *followers)]
+    swarm.partition([steward, *others[:2]])
+    await trio.sleep(30)
+    for n in range(4):
+        await steward.publish("t.x", {"n": n}, wait="received")
+        await others[-1].publish("t.x", {"n": -1}, wait="received")
+    async with others[-1].mailbox("m") as box:
+        for _ in range(4):
+            await (await box.receive_many(1))[0].ack()
+        await box.flush()
+        monkeypatch.setattr(Postbox, "_step", copy_first)
+        assert [n for n in await work(box, quiet=20) if n >= 0] == [0, 1, 2, 3]
 
 
 @on_swarm(5)

@@ -260,6 +260,8 @@ class Postbox:
         tag = self._random.getrandbits(32)
         with redirecting():
             result, changes, totals = await seat.replica.run(draft)
+        if self._term:  # a copy may have gone ahead of the draft, and left our cursors stale
+            seat.require_term(self._term)
         if not changes:
             on_commit()
         return result, await seat.write(changes, on_commit) if changes else {}

@@ -79,9 +79,15 @@ class Seat:
         term = self.term
         with redirecting():
             vector = await self._quorums.commit(self._terms, changes, on_commit)
-        if not self.is_held or self.term != term:
+        if not self.is_held:
             raise self._displaced()
+        self.require_term(term)
         return vector
+
+    def require_term(self, term: Hashable) -> None:
+        """Send the caller round again if another host's writes have arrived since then."""
+        if self.term != term:
+            raise self._displaced()
 
     async def confirm(self) -> None:
         """Return once a quorum has all that we have, and we all that it has."""
