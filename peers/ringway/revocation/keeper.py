@@ -36,6 +36,7 @@ _PAGE = 4096
 _MAX_LISTED = 4 << 20  # bytes of chains
 _PAUSE = 1.0
 _AT_ONCE = 3
+_COST_OF_A_REMINDER = 0.1  # seconds, since it takes every host's time
 
 _log = logging.getLogger("ringway")
 
@@ -49,7 +50,7 @@ class Keeper:
         self._router = service.site.router
         self._bulletin = Bulletin(service.site, "revocations", self._learn)
         self._bulletin.on_news = service.informing.monger.repeat
-        self._posting: Flights[GrantId, None] = Flights(service.site.start)
+        self._posting: Flights[GrantId | None, None] = Flights(service.site.start)
         self._quotas = Quotas()
         # As against only remembered, or heard of. Each has the time by which its broadcast is over.
         self._posted: dict[GrantId, float] = {}
@@ -111,7 +112,7 @@ class Keeper:
             _log.info("the capability %s is revoked", grant.hex())
         self._trust.revoke(revoked)
 
-    async def _on_revoke(self, _: Remote, signed: bytes) -> Elsewhere | None:
+    async def _on_revoke(self, caller: Remote, signed: bytes) -> Elsewhere | None:
         """The signature is its authority, whoever brings it."""
         revocation, now = Revocation.verify(self._trust.chain.root, signed), self._trust.wall_time()
         target = revocation.target
@@ -123,6 +124,8 @@ class Keeper:
             return EXPIRED
         if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
             await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
+            self._endpoint.calls.budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
+            await self._posting.join(None, self._bulletin.remind)  # we may have been cut off then
         else:
             self._quotas.check(revocation, now)
             self._quotas.charge(revocation)

@@ -101,3 +101,19 @@ async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monk
     monkeypatch.setattr(store_of(operator).service.informing.monger.hot, "add", lambda _: None)
     await operator.revoke(ticket)
     assert all(knows(host, ticket) for host in swarm.peers)
+
+
+@on_swarm(6, aged=True)
+async def test_revoking_again_reaches_the_hosts_that_were_out_of_reach(swarm):
+    operator = swarm.peers[0]
+    for host in swarm.peers:
+        store_of(host).service.informing.rumours_only = True
+    swarm.partition(swarm.peers[:2])
+    await trio.sleep(20)
+    await operator.revoke(ticket := operator.invite(QUAKES))
+    await trio.sleep(60)
+    swarm.heal()
+    await swarm.settle()
+    assert not all(knows(host, ticket) for host in swarm.peers)
+    await operator.revoke(ticket)
+    assert all(knows(host, ticket) for host in swarm.peers)

@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 import trio
+from msgspec import field
 
 from ringway.store.hosting.site import Site
 from ringway.store.shard import WHOLE, Change, Replica, ShardId, Vector, Write, covers
@@ -25,7 +26,8 @@ Posting = tuple[str, bytes]  # a key and its value
 
 class _News(codec.Message, frozen=True):
     origin: Contact
-    write: Write
+    write: Write | None
+    reminder: Vector = field(default_factory=dict)  # with no write: what all hosts should have
 
 
 def is_bulletin(shard: ShardId) -> bool:
@@ -56,11 +58,13 @@ class Bulletin:
         write = await replica.write(changes, causal=False)
         if self.on_news:
             self.on_news(replica, write)
-        news = codec.encode(_News(site.me, write))
-        with trio.move_on_after(BROADCAST_PATIENCE):
-            for _ in range(self._passes):
-                await site.router.broadcaster.send(self._shard.bucket, news)
+        await self._broadcast(_News(site.me, write))
         await self.refresh()
+
+    async def remind(self) -> None:
+        """As `post`, for all the entries that we have: some hosts may have been out of reach."""
+        replica = await self._site.shelf.open(self._shard)
+        await self._broadcast(_News(self._site.me, None, replica.vector))
 
     async def replace(self, key: str, value: bytes, ttl: float | None) -> None:
         """Post an entry in place of those that we have under its key."""
@@ -77,6 +81,11 @@ class Bulletin:
                 [(f.key, v.value) for f in found for v in f.versions if v.value is not None]
             )
 
+    async def _broadcast(self, news: _News) -> None:
+        with trio.move_on_after(BROADCAST_PATIENCE):
+            for _ in range(self._passes):
+                await self._site.router.broadcaster.send(self._shard.bucket, codec.encode(news))
+
     def _refresh_soon(self) -> None:
         async def refresh() -> None:
             with contextlib.suppress(Error):
@@ -88,10 +97,17 @@ class Bulletin:
     async def _hear(self, payload: bytes) -> None:
         with contextlib.suppress(Error):
             news = codec.decode(payload, _News)
-            self._learn([(each.key, each.value or b"") for each in news.write.changes])
-            replica = await self._site.shelf.open(self._shard)
-            if not await replica.apply(news.write):
-                await self._site.copier.catch_up(replica, news.origin, news.write.vector)
-            if self.on_news:
-                self.on_news(replica, news.write)
+            if news.write:
+                await self._take(news.origin, news.write)
+            else:
+                replica = await self._site.shelf.open(self._shard)
+                await self._site.copier.catch_up(replica, news.origin, news.reminder)
             await self.refresh()
+
+    async def _take(self, origin: Contact, write: Write) -> None:
+        self._learn([(each.key, each.value or b"") for each in write.changes])
+        replica = await self._site.shelf.open(self._shard)
+        if not await replica.apply(write):
+            await self._site.copier.catch_up(replica, origin, write.vector)
+        if self.on_news:
+            self.on_news(replica, write)
