@@ -65,22 +65,30 @@ class Ask(Protocol):
 
 async def survey(calls: Calls, starts: Iterable[Contact]) -> list[Snapshot]:
     """The table of every host that answers, found by following the tables themselves."""
-    snapshots: list[Snapshot] = []
-    seen: set[Id] = set()
-    limit = trio.CapacityLimiter(_SURVEY_AT_ONCE)
-
-    def visit(hosts: Iterable[Contact]) -> None:
-        for host in hosts:
-            if host.id not in seen:
-                seen.add(host.id)
-                nursery.start_soon(fetch, host)
-
-    async def fetch(host: Contact) -> None:
-        async with limit:
-            with contextlib.suppress(Unavailable), trio.move_on_after(_SURVEY_PATIENCE):
-                snapshots.append(await calls.call(host, SNAPSHOT, None))
-                visit(snapshots[-1].contacts())
-
     async with open_nursery() as nursery:
-        visit(starts)
-    return sorted(snapshots, key=lambda snapshot: snapshot.host.id)
+        crawl = _Crawl(calls, nursery)
+        crawl.visit(starts)
+    return sorted(crawl.snapshots, key=lambda snapshot: snapshot.host.id)
+
+
+class _Crawl:
+    """As closures, its methods would be a cycle that kept every table until a full collection."""
+
+    def __init__(self, calls: Calls, nursery: trio.Nursery) -> None:
+        self.snapshots: list[Snapshot] = []
+        self._calls = calls
+        self._nursery = nursery
+        self._seen: set[Id] = set()
+        self._limit = trio.CapacityLimiter(_SURVEY_AT_ONCE)
+
+    def visit(self, hosts: Iterable[Contact]) -> None:
+        for host in hosts:
+            if host.id not in self._seen:
+                self._seen.add(host.id)
+                self._nursery.start_soon(self._fetch, host)
+
+    async def _fetch(self, host: Contact) -> None:
+        async with self._limit:
+            with contextlib.suppress(Unavailable), trio.move_on_after(_SURVEY_PATIENCE):
+                self.snapshots.append(snapshot := await self._calls.call(host, SNAPSHOT, None))
+                self.visit(snapshot.contacts())

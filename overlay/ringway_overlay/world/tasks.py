@@ -29,6 +29,7 @@ async def open_nursery() -> AsyncIterator[trio.Nursery]:
         raise error
     finally:
         error.__context__ = context
+        del error, errors, context  # its traceback has this frame, and a cycle would keep them all
 
 
 @asynccontextmanager

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pytest
 import trio
 import trio.testing
@@ -21,6 +24,18 @@ async def test_a_lone_exception_leaves_a_nursery_as_itself():
     with pytest.raises(KeyError) as caught:
         await run_all(KeyError())
     assert caught.value.__context__ is None
+
+
+async def test_an_exception_that_has_left_a_nursery_does_not_wait_for_the_collector():
+    gc.disable()
+    try:
+        async with open_nursery():
+            raise Denied
+    except Denied as error:
+        caught = weakref.ref(error)
+    finally:
+        gc.enable()
+    assert caught() is None
 
 
 async def test_one_of_our_errors_stands_for_several_but_a_bug_is_never_hidden():
