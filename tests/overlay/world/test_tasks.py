@@ -27,15 +27,21 @@ async def test_a_lone_exception_leaves_a_nursery_as_itself():
 
 
 async def test_an_exception_that_has_left_a_nursery_does_not_wait_for_the_collector():
+    async def deny():
+        raise Denied
+
+    async def catch():
+        try:
+            async with open_nursery() as nursery:
+                nursery.start_soon(deny)
+        except Denied as error:
+            return weakref.ref(error)
+
     gc.disable()
     try:
-        async with open_nursery():
-            raise Denied
-    except Denied as error:
-        caught = weakref.ref(error)
+        assert (await catch())() is None
     finally:
         gc.enable()
-    assert caught() is None
 
 
 async def test_one_of_our_errors_stands_for_several_but_a_bug_is_never_hidden():
