@@ -48,7 +48,7 @@ class Mailboxes:
     async def open(self, name: str, lane: str) -> Reader:
         name, number = self._admit(name), self._random.getrandbits(62)
         opened = _found(name, await self._store.ask_steward(protocol.OPEN, name, shard_for(name)))
-        reader = self._readers[number] = Reader(self._store, opened.mailbox, lane, number)
+        reader = self._readers[number] = Reader(self._store, opened, lane, number)
         self._store.start(functools.partial(self._keep, number))
         return reader
 

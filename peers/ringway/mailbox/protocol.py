@@ -97,6 +97,7 @@ class Full(Message, frozen=True, tag=True):
 
 class Opened(Message, frozen=True, tag=True):
     mailbox: Ref
+    steward: Id
 
 
 class Turn(Message, frozen=True):

@@ -10,7 +10,7 @@ from collections import deque
 
 import trio
 
-from ringway.mailbox.definition import NoSuchMailbox, Ref, shard_for
+from ringway.mailbox.definition import NoSuchMailbox, shard_for
 from ringway.mailbox.letter import Letter
 from ringway.mailbox.protocol import (
     FETCH,
@@ -22,6 +22,7 @@ from ringway.mailbox.protocol import (
     Gone,
     Kind,
     Lent,
+    Opened,
     Settle,
     Turn,
     Verdict,
@@ -32,7 +33,6 @@ from ringway.store import Store
 from ringway.store.hosting import Flights
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
-from ringway_overlay.identity import Id
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal
 
@@ -41,16 +41,16 @@ _PAUSE = 0.25
 
 
 class Reader:
-    def __init__(self, store: Store, mailbox: Ref, lane: str, number: int) -> None:
+    def __init__(self, store: Store, opened: Opened, lane: str, number: int) -> None:
         self.is_leaving = False
         self.has_left = trio.Event()
         self._store = store
-        self._mailbox = mailbox
-        self._shard = shard_for(mailbox.name)
+        self._mailbox = opened.mailbox
+        self._shard = shard_for(opened.mailbox.name)
         self._lane = lane
         self._number = number
         self._fetches = 0
-        self._received: dict[Id, int] = {}  # the latest steward first
+        self._received = {opened.steward: 0}  # the latest steward first
         self._fetching: Flights[None, None] = Flights(store.start)
         self._fetch_scope = trio.CancelScope()
         self._ahead: deque[Letter] = deque()

@@ -67,6 +67,21 @@ async def test_a_reader_that_follows_a_crashed_one_gets_its_events_first(swarm):
     assert await read_all(await swarm.client()) == list(range(10))
 
 
+@on_swarm(8)
+async def test_so_does_one_that_was_opened_at_another_steward(swarm):
+    await filled(swarm, 10, ack_timeout=600)
+    steward, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (steward, *followers)]
+    crashing, reader = await swarm.client(), await swarm.client()
+    swarm.partition([steward, *others[:2], crashing])
+    await trio.sleep(30)
+    await (await crashing.mailbox("m").__aenter__()).receive_many(4)
+    await swarm.kill(crashing)
+    async with reader.mailbox("m") as box:
+        swarm.site(reader).side = swarm.site(steward).side
+        assert await work(box, quiet=30) == list(range(10))
+
+
 @on_swarm(6)
 async def test_a_reader_goes_on_at_the_next_steward(swarm):
     peer = await filled(swarm, 3)

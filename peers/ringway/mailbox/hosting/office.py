@@ -9,6 +9,7 @@ from ringway.mailbox import protocol
 from ringway.mailbox.definition import Ref
 from ringway.mailbox.hosting.intake import Consignment
 from ringway.mailbox.hosting.loans import ReaderKey
+from ringway.mailbox.hosting.postbox import Postbox
 from ringway.mailbox.hosting.postboxes import Postboxes
 from ringway.mailbox.hosting.registry import Entry, Registry
 from ringway.mailbox.protocol import (
@@ -140,7 +141,15 @@ class PostOffice:
         )
 
     async def _on_open(self, caller: Remote, name: str) -> Opened | Gone:
-        """If this reader follows one that has crashed, it gets that one's events first."""
+        if not (entry := await self._named(caller, name)):
+            return Gone()
+        self._require_entitled(caller, entry)
+        postbox, seat = await self._postboxes.seated(entry)
+        await self._call_the_roll(postbox)
+        return Opened(entry.definition.ref, seat.steward)
+
+    async def _call_the_roll(self, postbox: Postbox) -> None:
+        """If a new reader follows one that has crashed, it gets that one's events first."""
 
         async def check(reader: ReaderKey, contact: Contact) -> None:
             with contextlib.suppress(Error), trio.move_on_after(_ANSWER_WITHIN):
@@ -148,22 +157,21 @@ class PostOffice:
                     return
             await postbox.recall(reader)
 
-        if not (entry := await self._named(caller, name)):
-            return Gone()
-        self._require_entitled(caller, entry)
-        postbox, _ = await self._postboxes.seated(entry)
         if len(borrowers := postbox.loans.borrowers) <= _FEW_READERS:
             async with open_nursery() as nursery:
                 for reader, borrower in borrowers.items():
                     nursery.start_soon(check, reader, borrower.contact)
-        return Opened(entry.definition.ref)
 
     async def _on_fetch(self, caller: Remote, request: Fetch) -> Fetched | Gone:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
         deadline = trio.current_time() + HOLD
+        is_new = self._site.me.id not in request.turn.received  # it was opened at another steward
         while entry := await self._entry(request.turn.mailbox):
             self._require_entitled(caller, entry)
             postbox, seat = await self._postboxes.seated(entry)
+            if is_new:
+                await self._call_the_roll(postbox)
+                is_new = False
             fetched = await postbox.fetch(seat, caller.contact, request)
             if count := sum(len(parcel.events) for parcel in fetched.parcels):
                 self._budgets.spend(caller.chain.tenant, count * _COST_PER_EVENT)
