@@ -82,9 +82,10 @@ class Bulletin:
             )
 
     async def _broadcast(self, news: _News) -> None:
+        payload = codec.encode(news)
         with trio.move_on_after(BROADCAST_PATIENCE):
             for _ in range(self._passes):
-                await self._site.router.broadcaster.send(self._shard.bucket, codec.encode(news))
+                await self._site.router.broadcaster.send(self._shard.bucket, payload)
 
     def _refresh_soon(self) -> None:
         async def refresh() -> None:
