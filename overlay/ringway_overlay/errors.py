@@ -1,5 +1,8 @@
 """The errors that every layer shares."""
 
+import copy
+from typing import TypeVar
+
 
 class Error(Exception):
     """The base of everything that Ringway raises."""
@@ -23,3 +26,11 @@ class Denied(Error):
 
 class Unavailable(Error):
     """The peers that are needed did not answer in time."""
+
+
+E = TypeVar("E", bound=Error)
+
+
+def afresh(kept: E) -> E:
+    """A copy to raise. The error itself would hold on to the frames of everyone who caught it."""
+    return copy.copy(kept)

@@ -11,7 +11,7 @@ from typing import Protocol
 import trio
 
 from ringway_overlay import codec
-from ringway_overlay.errors import TooLarge
+from ringway_overlay.errors import TooLarge, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link.budgets import Budgets
 from ringway_overlay.link.contact import Contact, Remote
@@ -142,7 +142,7 @@ class Calls:
         while link.streams.opened >= most:
             await link.changed.wait()
         if link.error:
-            raise link.error
+            raise afresh(link.error)
         channel = link.open_channel()
         stream = Stream(link, channel)
         if on_overdue:

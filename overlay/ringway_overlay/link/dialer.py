@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import trio
 
 from ringway_overlay import codec
-from ringway_overlay.errors import Denied, Error, Malformed
+from ringway_overlay.errors import Denied, Error, Malformed, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import aead, noise
 from ringway_overlay.link.connection import SILENCE_LIMIT
@@ -128,7 +128,7 @@ class Dialer:
             if not dial.waiters:
                 self._finish(dial, Unreachable("nobody is waiting"))
         if isinstance(dial.outcome, Error):
-            raise dial.outcome
+            raise afresh(dial.outcome)
         return dial.outcome
 
     def settle(self, peer: Id, outcome: Link | Error) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 
-from ringway_overlay.errors import Error
+from ringway_overlay.errors import Error, afresh
 from ringway_overlay.link import cipher, resets
 from ringway_overlay.link.accounts import Meter
 from ringway_overlay.link.connection import Connection
@@ -199,7 +199,7 @@ class Link:
         while not self.error and self.connection.last_heard <= began and self.awaits_ack:
             await self.changed.wait()
         if self.error:
-            raise self.error
+            raise afresh(self.error)
 
     def close(self, reason: str, detail: str, error: Error, others: tuple[str, ...] = ()) -> None:
         """Tell the peer, once and with no guarantee, and fail what is open with `error`."""

@@ -13,7 +13,7 @@ import trio
 from msgspec import Raw
 
 from ringway_overlay.codec import Message
-from ringway_overlay.errors import Error
+from ringway_overlay.errors import Error, afresh
 from ringway_overlay.link import cipher
 from ringway_overlay.link.datagrams import BASE_SIZE, Kind
 from ringway_overlay.link.failures import Reset
@@ -66,7 +66,7 @@ class Asked(Generic[Reply]):
         if self.answer:
             return unpack(self.answer, self._kind)
         if link.error and not isinstance(link.error, Reset):
-            raise link.error
+            raise afresh(link.error)
         if is_overdue := self.answer is None and not link.error:
             link.asks_from = trio.current_time() + _REST
         raise Unanswered(is_overdue=is_overdue)

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 import trio
 
 from ringway_overlay import codec
-from ringway_overlay.errors import Error, Malformed, TooLarge
+from ringway_overlay.errors import Error, Malformed, TooLarge, afresh
 from ringway_overlay.link.accounts import Meter
 from ringway_overlay.link.failures import ABANDONED, FAILED
 from ringway_overlay.link.link import Link
@@ -112,7 +112,7 @@ class Stream:
     def send_nowait(self, *messages: bytes, last: bool = False) -> None:
         channel = self._channel
         if channel.error:
-            raise channel.error
+            raise afresh(channel.error)
         if messages and channel.outbox.closed:
             raise trio.ClosedResourceError("the stream's last message has been sent")
         if messages and max(map(len, messages)) > MAX_MESSAGE:
@@ -154,7 +154,7 @@ class Stream:
             elif channel.inbox.complete:
                 raise EndOfStream
             elif channel.error:
-                raise channel.error
+                raise afresh(channel.error)
             else:
                 await self._changed.wait()
 

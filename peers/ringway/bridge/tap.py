@@ -10,7 +10,7 @@ from ringway.bridge.steps import Latch, Steps
 from ringway.bridge.tray import Tray
 from ringway.pubsub import Event, Subscription
 from ringway.pubsub.subscription import Ended, inbox_of
-from ringway_overlay.errors import Error
+from ringway_overlay.errors import Error, afresh
 
 
 class Tap(Tray[Event]):
@@ -32,7 +32,7 @@ class Tap(Tray[Event]):
         if iterating and isinstance(error, Ended):
             raise StopAsyncIteration
         if error:
-            raise error.with_traceback(None)
+            raise afresh(error)
         yield arrived
 
     def connect(self) -> None:

@@ -12,7 +12,7 @@ import trio
 from ringway.calls.errors import NoServer
 from ringway.calls.roster import Roster, Server
 from ringway.calls.visit import Visit
-from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.link import Calls, Closed
 from ringway_overlay.world import Signal, open_background
 
@@ -104,7 +104,7 @@ class Choice:
         if is_queued := any(visit.has_answered for visit in self._visits):
             self._last_answer = now
         elif is_current and search.error:
-            raise search.error
+            raise afresh(search.error)
         elif is_current and not listed:
             raise NoServer(f"nobody serves {name}")
         elif now > self._last_answer + _PATIENCE:

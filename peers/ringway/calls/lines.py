@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import trio
 
+from ringway_overlay.errors import afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Remote, Stream
 from ringway_overlay.link.failures import Reset
@@ -31,7 +32,7 @@ class Line:
             while self._stream.error:
                 await self._changed.wait()
         if self._stream.error:
-            raise self._stream.error
+            raise afresh(self._stream.error)
         return self._stream
 
     async def resume(self, stream: Stream) -> None:

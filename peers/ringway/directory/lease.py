@@ -7,7 +7,7 @@ import trio
 
 from ringway.directory.protocol import LIFETIME, PATIENCE, SETTLING, LeaseKey, Listing
 from ringway.directory.registration import Registration
-from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal, open_nursery
 
@@ -62,7 +62,7 @@ class Lease:
     def check(self, waiting_since: float) -> None:
         """Raise if the directory refuses this lease, or the caller has long waited to reach it."""
         if refusal := self.refusal:
-            raise refusal
+            raise afresh(refusal)
         if self.is_closed:
             raise Closed()
         if trio.current_time() > max(self.as_of, waiting_since) + PATIENCE:

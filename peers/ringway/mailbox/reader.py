@@ -32,7 +32,7 @@ from ringway.pubsub.vetting import MAX_EVENTS
 from ringway.store import Store
 from ringway.store.hosting import Flights
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
+from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal
 
@@ -96,7 +96,7 @@ class Reader:
             if not self.has_left.is_set():
                 await self._attempted.wait()
             if self._failure and self._settled < goal:
-                raise self._failure
+                raise afresh(self._failure)
 
     def leave(self) -> None:
         """What is unsettled then goes back to the mailbox, in the background."""

@@ -13,7 +13,7 @@ from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.member import Member
 from ringway.pubsub.outlet import Outlet
 from ringway.pubsub.protocol import TAKEN, Published, Taken
-from ringway_overlay.errors import BadInput, Denied, Unavailable
+from ringway_overlay.errors import BadInput, Denied, Unavailable, afresh
 from ringway_overlay.link import Busy, Closed, Left
 from ringway_overlay.packing import unpack
 from ringway_overlay.world import open_nursery
@@ -78,7 +78,7 @@ class Completion:
         for outlet in self._behind():
             if isinstance(outlet, Feed) and outlet.member not in faults:
                 if outlet.refusal:
-                    raise outlet.refusal
+                    raise afresh(outlet.refusal)
                 silent = patience.is_silent(outlet, trio.current_time())
                 cause = f" ({outlet.trouble})" if outlet.trouble else ""
                 state = "turns us away" if outlet.busy else "is out of reach"

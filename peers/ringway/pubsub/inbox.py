@@ -7,7 +7,7 @@ from itertools import islice
 import trio
 
 from ringway.pubsub.events import Event, Missed
-from ringway_overlay.errors import Error
+from ringway_overlay.errors import Error, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.world import Signal, Stint
 
@@ -105,7 +105,7 @@ class Inbox:
             await self._stint.checkpoint()
         while not self._items:
             if self.error:
-                raise self.error
+                raise afresh(self.error)
             await self._arrived.wait()
         item = self._items.popleft()
         self._count_taken(1)

@@ -18,7 +18,7 @@ from ringway.pubsub.outlet import Sender
 from ringway.pubsub.protocol import PUB
 from ringway.pubsub.queue import Columns, Queue
 from ringway_overlay.access import Trust
-from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
+from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.link import Closed
 from ringway_overlay.routing import Router
 from ringway_overlay.world import Stint
@@ -186,7 +186,7 @@ class Publisher:
     def _check_offering(self, offering: Offering) -> None:
         self._check_open()
         if offering.refusal:
-            raise offering.refusal
+            raise afresh(offering.refusal)
         if offering.withdrawn:
             raise BadInput("the advertisement's `async with` block has ended")
 

@@ -42,8 +42,11 @@ class Redirect(Unavailable):
     """Nothing has been done, so the caller may safely try another host."""
 
     def __init__(self, answer: Elsewhere) -> None:
-        super().__init__(answer.reason)
+        super().__init__(answer)
         self.answer = answer
+
+    def __str__(self) -> str:
+        return self.answer.reason
 
 
 class Behind(Redirect):

@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import trio
 
@@ -97,6 +99,21 @@ async def test_leaving_a_stream_cancels_its_handler_and_frees_the_link(net):
     with pytest.raises(Abandoned):
         await far.receive_bytes()
     await net.quiet()
+
+
+@scenario()
+async def test_a_failed_stream_keeps_nothing_of_those_who_tried_it(net):
+    near, far = await stream_between(*await net.hosts())
+
+    async def try_it(belonging):
+        try:
+            await far.receive_bytes()
+        except Abandoned:
+            return weakref.ref(belonging)
+
+    with near:
+        pass
+    assert (await try_it(trio.Event()))() is None
 
 
 @scenario()

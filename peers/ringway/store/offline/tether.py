@@ -11,7 +11,7 @@ from ringway.store.hosts import Hosts
 from ringway.store.lookout import Lookout
 from ringway.store.protocol import OFFER, NewWrites, Offer
 from ringway.store.shard import WHOLE, Copier, Replica, Shelf, Vector, covers, joined
-from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.world import DiskFailure, Signal, open_nursery
@@ -80,7 +80,7 @@ class Tether:
             lambda: covers(self._at_hosts, write) and covers(self._replica.vector, write), deadline
         )
         if self._refusal and not covers(self._at_hosts, write) and self.uploads:
-            raise self._refusal.with_traceback(None)
+            raise afresh(self._refusal)
 
     async def finish(self) -> None:
         """What no host takes in time stays on disk, for the next run."""
@@ -91,7 +91,7 @@ class Tether:
                 return
             await self._changed.wait_at_most(left)
         if self._refusal and not self.is_uploaded():
-            raise self._refusal.with_traceback(None)
+            raise afresh(self._refusal)
 
     async def _download(self) -> None:
         replica = self._replica
