@@ -67,6 +67,8 @@ class Trials:
         self._rests: dict[Way, float] = {}
 
     def note_challenge(self, nonce: bytes, way: Way, now: float) -> None:
+        awaited = self._challenges.items()
+        self._challenges = {key: sent for key, sent in awaited if now < sent[1] + _LONGEST_WAIT}
         _remember(self._challenges, nonce, (way, now))
 
     def proof(self, nonce: bytes, now: float) -> Proof | None:
