@@ -45,11 +45,9 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: b
     lost: set[Id] = set()
     for host in ranked:
         reply = replies.get(host)
-        if reply is None or reply.amnesiac or reply.cut_off:
-            lost.add(host)
-        if reply is not None:
-            lost.update(rival for rival in reply.rivals if rival not in replies)
-            veterans += reply.veteran
+        suspects = [host, *reply.rivals] if reply else [host]
+        lost.update(each for each in suspects if not _is_intact(replies.get(each)))
+        veterans += bool(reply and reply.veteran)
         if veterans == _MAJORITY:
             break
     if len(lost) > 1:
@@ -59,6 +57,10 @@ def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: b
     if veterans < _MAJORITY and not all_hosts:
         return Reading.TOO_NARROW
     return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE
+
+
+def _is_intact(reply: Standing | None) -> bool:
+    return reply is not None and not (reply.amnesiac or reply.cut_off)
 
 
 def is_merging(replies: Mapping[Id, Standing]) -> bool:

@@ -33,6 +33,12 @@ def test_a_holder_that_has_been_cut_off_counts_as_a_loss():
     assert assess(ranked, replies, all_hosts=False) is Reading.DOUBTFUL
 
 
+def test_a_former_holder_that_restarted_counts_as_a_loss_wherever_it_ranks_now():
+    ranked, replies = round_of("VVAA")
+    replies[0] = replace(replies[0], rivals=[2, 3])
+    assert assess(ranked, replies, all_hosts=True) is Reading.DOUBTFUL
+
+
 @pytest.mark.parametrize("hosts", ["NNN", "NNV", "VNS"])
 def test_newcomers_call_for_a_wider_reading(hosts):
     assert assess(*round_of(hosts), all_hosts=False) is Reading.TOO_NARROW
