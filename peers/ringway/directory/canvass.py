@@ -15,6 +15,7 @@ from ringway_overlay.routing import Router
 from ringway_overlay.world import Signal, open_background
 
 _LEAST_PATIENCE = 0.25
+_JUST_NOW = 0.25  # holders that were found so lately would only be found again
 
 
 class _Reply(Protocol):
@@ -63,9 +64,12 @@ class Canvass(Generic[Reply]):
         if width == COPIES and began < as_of + SETTLING:
             replies = await self._ask(holders)
             rivals = {rival for reply in replies.values() for rival in reply.standing.rivals}
-            if len(replies) == len(holders) and rivals <= replies.keys():
-                known[place] = _Known(holders, began)
-                return [holder.id for holder in holders], replies
+            if len(replies) == len(holders):
+                if is_undisputed := rivals <= replies.keys():
+                    known[place] = _Known(holders, began)
+                # Where lookups outlast a reading's use, only the round after one can settle.
+                if is_undisputed or began < as_of + _JUST_NOW:
+                    return [holder.id for holder in holders], replies
         async with open_background() as nursery:
             nursery.start_soon(self._keep_asking, holders)
             holders = await self._context.router.holders(key_of(place), width)

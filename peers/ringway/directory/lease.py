@@ -11,6 +11,8 @@ from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal, open_nursery
 
+_LONGEST_DOUBT = 3 * PATIENCE  # with holders that answer, but never to any purpose
+
 
 class Lease:
     def __init__(self, number: int, registrations: list[Registration]) -> None:
@@ -20,6 +22,7 @@ class Lease:
         self.changed = Signal()
         self._registrations = registrations
         self._scope = trio.CancelScope()
+        self._last_settled = -math.inf
 
     @property
     def as_of(self) -> float:
@@ -68,6 +71,8 @@ class Lease:
         if trio.current_time() > max(self.as_of, waiting_since) + PATIENCE:
             cause = next((f": {each.error}" for each in self._registrations if each.error), "")
             raise Unavailable(f"the directory cannot be reached{cause}")
+        if trio.current_time() > max(self._last_settled, waiting_since) + _LONGEST_DOUBT:
+            raise Unavailable("the directory answers too slowly, or its holders keep changing")
 
     async def wait_until_stored(self) -> None:
         began = trio.current_time()
@@ -77,6 +82,8 @@ class Lease:
 
     async def run(self, on_round: Callable[[], None]) -> None:
         def notify(touched: Iterable[LeaseKey]) -> None:
+            if self.settled:
+                self._last_settled = trio.current_time()
             self._review(touched)
             on_round()
             self.changed.notify()

@@ -14,6 +14,7 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Closed
 
 _WIDTHS = (COPIES, 12, 48)  # how many hosts to ask, while they are all newcomers
+_LONGEST_WIDENING = SETTLING - 1  # while the narrower reading is still fresh
 _RETRY = 0.5
 
 
@@ -43,12 +44,14 @@ class Rounds(Generic[Reply]):
         self._settled = self.settled  # once stale, it has to be earned again
         if not self._is_fresh():
             self._settles_at = math.inf
-        for width in _WIDTHS:
-            ranked, replies = await self._canvass.ask_first(width)
-            standings = {host: reply.standing for host, reply in replies.items()}
-            reading = quorum.assess(ranked, standings, all_hosts=len(ranked) < width)
-            if reading is not Reading.TOO_NARROW or self._settled:
-                break
+        with trio.CancelScope() as widening:
+            for width in _WIDTHS:
+                ranked, replies = await self._canvass.ask_first(width)
+                standings = {host: reply.standing for host, reply in replies.items()}
+                reading = quorum.assess(ranked, standings, all_hosts=len(ranked) < width)
+                if reading is not Reading.TOO_NARROW or self._settled:
+                    break
+                widening.deadline = began + _LONGEST_WIDENING
         if not quorum.has_majority(ranked, standings):
             raise self._canvass.busy or Unavailable("too few of the directory's holders answered")
         self._canvass.busy = None
