@@ -30,6 +30,7 @@ class Reunions:
     def __init__(self, endpoint: Endpoint, broadcaster: Broadcaster, nursery: trio.Nursery) -> None:
         self.has_company = True  # another host shared our last verdict, so we are not cut off
         self.on_news: list[Callable[[], None]] = []
+        self.on_announcing: list[Callable[[Contact], None]] = []  # given one of the other side
         self._endpoint = endpoint
         self._broadcaster = broadcaster
         self._nursery = nursery
@@ -58,6 +59,8 @@ class Reunions:
         """Tell our side and the stranger's, unless they have been told."""
         if not self.under_way:
             self._last_news = trio.current_time()
+            for callback in self.on_announcing:
+                callback(stranger)
             async with open_nursery() as nursery:
                 for via in (None, stranger):
                     nursery.start_soon(self._tell, via)

@@ -13,6 +13,7 @@ from tests.peers.pubsub.scenarios import every_overlay, on_swarm, send
 async def test_a_mailbox_keeps_matching_events_for_a_reader_that_comes_later(swarm, overlay):
     publisher = await swarm.client(swarm.peers[0].invite(allow=["pub:>"], name="sensor"))
     await send(publisher, [100])
+    await publisher.flush()
     await swarm.peers[0].create_mailbox("m", "t.>", where="n >= 3")
     await send(publisher, range(6))
     await send(publisher, [7], "other.x")

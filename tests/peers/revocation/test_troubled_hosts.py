@@ -108,6 +108,7 @@ async def test_revoking_again_reaches_the_hosts_that_were_out_of_reach(swarm):
     operator = swarm.peers[0]
     for host in swarm.peers:
         store_of(host).service.informing.rumours_only = True
+        router_of(host).reunions.on_announcing.clear()
     swarm.partition(swarm.peers[:2])
     await trio.sleep(20)
     await operator.revoke(ticket := operator.invite(QUAKES))

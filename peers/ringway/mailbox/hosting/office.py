@@ -91,8 +91,10 @@ class PostOffice:
         return Names([n for n in names if self._registry.live(n) and permission.allows(n, {})])
 
     async def _on_addresses(self, caller: Remote, request: Enquiry) -> Addresses:
-        if self._site.router.cut_off and not request.last_resort:
-            raise Redirect(Elsewhere("this host has lost contact with all the others"))
+        if not request.last_resort:
+            await self._registry.catch_up()
+            if self._site.router.cut_off:
+                raise Redirect(Elsewhere("this host has lost contact with all the others"))
         await self._registry.refresh()
         digest, entries = self._registry.listing()
         if digest == request.digest:

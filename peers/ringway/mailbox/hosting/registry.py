@@ -3,6 +3,7 @@
 A removed one leaves a marker, by which stewards know to turn its events away and to delete them.
 """
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -18,10 +19,10 @@ from ringway.mailbox.protocol import NOTICE, Define
 from ringway.permissions import Limiting
 from ringway.pubsub.protocol import Interest
 from ringway.store.desk import redirecting
-from ringway.store.hosting import Bulletin, Posting, Service
+from ringway.store.hosting import Bulletin, Flights, Posting, Service
 from ringway_overlay import codec
 from ringway_overlay.access import Chain, Trust
-from ringway_overlay.errors import BadInput, Denied, TooLarge
+from ringway_overlay.errors import BadInput, Denied, TooLarge, Unavailable
 from ringway_overlay.link import Quota
 
 FORMAT = 1
@@ -30,6 +31,7 @@ SHARE, TOTAL = 1 << 20, 4 << 20  # bytes of definitions, for a tenant and for al
 MAX_MARKERS = 10_000  # of a tenant; ten times as many of all
 
 _WEIGHT = 1024  # of a definition, beside its bytes
+_CURRENT_FOR = 1.5  # a host must be silent for so long before a broadcast goes round it
 _WEEK = 7 * 86_400
 _MARKER_LASTS = 3 * _WEEK
 
@@ -39,7 +41,7 @@ class Entry:
     definition: Definition
     creator: Chain
     learned: float = field(default_factory=trio.current_time)
-    is_announced: bool = False  # by this host, and so known to publishers
+    announced: float = -math.inf  # when this host last began to make it known to publishers
 
     @functools.cached_property
     def pattern(self) -> Pattern:
@@ -64,6 +66,8 @@ class Registry:
         self._bulletin.on_news = service.informing.monger.repeat
         self._turns = weakref.WeakValueDictionary[str, trio.Lock]()
         self._listing: tuple[bytes, list[Entry]] | None = None
+        self._compared = -math.inf
+        self._comparing: Flights[None, None] = Flights(service.site.start)
 
     def live(self, name: str) -> Entry | None:
         entry = self.entries.get(name)
@@ -95,20 +99,39 @@ class Registry:
                 await self._service.catalog.confirm()
             await self._bulletin.refresh()
 
+    async def catch_up(self) -> None:
+        """Compare with a neighbour, unless we have just done so: we may have been paused."""
+
+        async def compare() -> None:
+            began = trio.current_time()
+            with contextlib.suppress(Unavailable):
+                await self._service.catalog.confirm()
+            self._compared = began
+
+        asked = trio.current_time()
+        while asked > self._compared + _CURRENT_FOR:
+            await self._comparing.join(None, compare)
+
     async def define(self, request: Define, creator: Chain, limiting: Limiting) -> None:
-        """Return once publishers send it their events. One that exists takes the given limits."""
+        """Return once publishers send it their events. One that exists takes the given limits.
+
+        It is posted again even so, as some hosts may have been out of reach before.
+        """
+        asked = trio.current_time()
         async with self._turns.setdefault(request.name, trio.Lock()):
             await self.refresh(ask_others=True)
             entry = self.live(request.name)
             wanted = self._amended(entry, request, creator, limiting) if entry else None
             wanted = wanted or self._new(request, creator, limiting)
-            if entry and entry.definition == wanted and entry.is_announced:
+            if entry and entry.definition == wanted and entry.announced > asked:
                 return
+            began = trio.current_time()
             await self._post(wanted)
             await trio.sleep(NOTICE)
             if entry := self.live(request.name):  # another may have been created at the same time
                 _require_same(entry, request.interest, limiting)
-                entry.is_announced = entry.definition == wanted
+                if entry.definition == wanted:
+                    entry.announced = began
 
     async def remove(self, name: str) -> bool:
         async with self._turns.setdefault(name, trio.Lock()):

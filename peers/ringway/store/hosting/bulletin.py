@@ -16,6 +16,7 @@ from ringway.store.shard.rows import Budget
 from ringway_overlay import codec
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact
+from ringway_overlay.world import open_nursery
 
 BROADCAST_PATIENCE = 5.0
 
@@ -32,6 +33,20 @@ class _News(codec.Message, frozen=True):
 
 def is_bulletin(shard: ShardId) -> bool:
     return shard.bucket.startswith(_MARK)
+
+
+async def remind_both_sides(site: Site, stranger: Contact) -> None:
+    """Have our overlay and the stranger's, which are about to merge, catch up with us."""
+
+    async def remind(replica: Replica, via: Contact | None) -> None:
+        payload = codec.encode(_News(site.me, None, replica.vector))
+        with contextlib.suppress(Error):
+            await site.router.broadcaster.send(replica.shard.bucket, payload, via)
+
+    async with open_nursery() as nursery:
+        for replica in site.shelf:
+            for via in (None, stranger) if is_bulletin(replica.shard) else ():
+                nursery.start_soon(remind, replica, via)
 
 
 class Bulletin:

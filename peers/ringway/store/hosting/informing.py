@@ -8,6 +8,7 @@ import trio
 from ringway.placement import MAX_COPIES, gather
 from ringway.store.gossip import Inquiries, Intake, Monger, Partners
 from ringway.store.hosting.anti_entropy import AntiEntropy
+from ringway.store.hosting.bulletin import remind_both_sides
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.protocol import Scope
 from ringway.store.hosting.site import Site
@@ -36,6 +37,7 @@ class Informing:
         self._site = site
         self._catalog = catalog
         self._anti_entropy = anti_entropy
+        router.reunions.on_announcing.append(self._reunite_soon)
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
@@ -94,6 +96,17 @@ class Informing:
             if host := self._counterpart():
                 await self._anti_entropy.exchange(host, Scope.EVERYWHERE)
             await self._catalog.refresh()
+
+    def _reunite_soon(self, stranger: Contact) -> None:
+        """Each side of a partition has missed the other's broadcasts."""
+
+        async def reunite() -> None:
+            with contextlib.suppress(Unavailable):
+                await self._anti_entropy.exchange(stranger, Scope.BULLETINS)
+                await remind_both_sides(self._site, stranger)
+
+        if not self._site.is_closed:
+            self._site.start(reunite)
 
     async def _exchange_in_a_while(self) -> None:
         await trio.sleep(PERIOD * self._site.router.random.uniform(0.5, 1.5))

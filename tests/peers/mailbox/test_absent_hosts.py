@@ -1,0 +1,62 @@
+"""A mailbox that is created while some hosts are out of reach."""
+
+import pytest
+import trio
+
+from ringway.peer import router_of
+from ringway_overlay.world import open_nursery
+from tests.peers.mailbox.scenarios import read_all
+from tests.peers.pubsub.scenarios import every_overlay, on_swarm, send
+
+
+async def create_apart(swarm, creator):
+    await trio.sleep(30)
+    await creator.create_mailbox("m", "t.x")
+    await trio.sleep(20)
+
+
+async def send_from_each(hosts):
+    async with open_nursery() as nursery:
+        for number, host in enumerate(hosts):
+            nursery.start_soon(send, host, [number])
+    for host in hosts:
+        await host.flush()
+
+
+@on_swarm(8, aged=True)
+async def test_a_paused_host_stores_what_it_publishes_as_it_wakes(swarm):
+    creator, *_, sleeper = swarm.peers
+    swarm.pause(sleeper)
+    await create_apart(swarm, creator)
+    swarm.resume(sleeper)
+    await send_from_each([sleeper])
+    assert await read_all(creator) == [0]
+
+
+@every_overlay
+@on_swarm(12, aged=True)
+async def test_the_other_side_of_a_partition_learns_of_it_as_they_meet(swarm, overlay):
+    creator, theirs, met = swarm.peers[0], swarm.peers[5:], trio.Event()
+    router_of(creator).reunions.on_news.append(met.set)
+    swarm.partition(theirs)
+    await create_apart(swarm, creator)
+    swarm.heal()
+    await met.wait()
+    await trio.sleep(1)
+    await send_from_each(theirs)
+    assert sorted(await read_all(creator, quiet=20)) == list(range(len(theirs)))
+
+
+@pytest.mark.parametrize("overlay", ["pastry"])  # which merges before anti-entropy can help
+@on_swarm(12, aged=True)
+async def test_creating_it_again_tells_those_who_have_missed_it(swarm, overlay):
+    creator, theirs = swarm.peers[0], swarm.peers[5:]
+    for host in swarm.peers:
+        router_of(host).reunions.on_announcing.clear()  # as if their word had been lost
+    swarm.partition(theirs)
+    await create_apart(swarm, creator)
+    swarm.heal()
+    await swarm.settle()
+    await creator.create_mailbox("m", "t.x")
+    await send_from_each(theirs)
+    assert sorted(await read_all(creator, quiet=20)) == list(range(len(theirs)))
