@@ -117,3 +117,7 @@ def test_a_failure_prints_the_command_that_replays_it_in_another_process(monkeyp
 def test_an_unknown_kind_of_fault_is_refused():
     with pytest.raises(BadInput, match="no kind of fault 'flood'"):
         lab("ringway lab faults --kinds crash,flood")
+
+
+def test_a_run_too_small_for_any_user_to_write_is_no_violation():
+    assert not trial(peers=5, operations=1)["faults"]

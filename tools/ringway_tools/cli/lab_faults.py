@@ -11,9 +11,22 @@ from ringway_tools.lab.setup import Setup
 
 @click.command()
 @lab_options("sim", peers=12)
-@click.option("--operations", type=click.IntRange(1, 10_000), default=Mixed.operations, metavar="N")
+@click.option(
+    "--operations",
+    type=click.IntRange(1, 10_000),
+    default=Mixed.operations,
+    metavar="N",
+    help="Of all services together.",
+)
 @strikes_option
-@click.option("--kinds", type=several(str), default=Mixed.kinds, metavar="K[,K...]")
+@click.option(
+    "--kinds",
+    type=several(str),
+    default=Mixed.kinds,
+    metavar="K[,K...]",
+    show_default=False,
+    help=f"Of {', '.join(KINDS)}.  [default: all]",
+)
 def faults(setup: Setup, operations: int, strikes: int, kinds: list[str]) -> list[Mixed]:
     """Check pub/sub, buckets, mailboxes, calls and revocation together, under faults."""
     require_copies(setup)

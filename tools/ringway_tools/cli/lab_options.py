@@ -15,7 +15,7 @@ from ringway_tools.lab.setup import Experiment, Setup
 from ringway_tools.lab.store.tables import COPIES
 
 strikes_option = click.option(
-    "--strikes", type=click.IntRange(0, 1000), default=5, metavar="N", help="Of faults."
+    "--strikes", type=click.IntRange(0, 1000), default=5, metavar="N", help="How many faults."
 )
 
 

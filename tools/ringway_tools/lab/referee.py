@@ -71,7 +71,11 @@ class Referee:
     def require_success(self, succeeded: int, operations: int) -> float:
         """Return their share. A run in which little works would prove little."""
         if (share := succeeded / operations) < LEAST_SUCCESS:
-            self.note("unavailable", f"only {share:.1%} of the operations succeeded")
+            self.note(
+                "unavailable",
+                f"only {share:.1%} of the operations succeeded, and a run needs "
+                f"{LEAST_SUCCESS:.0%} to prove anything",
+            )
         return round(share, 4)
 
     def conclude(self) -> Row:

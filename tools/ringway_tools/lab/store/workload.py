@@ -130,9 +130,10 @@ class Workload:
             user.token = session.token() if session else None
 
     def _on_writing(self, write: Write) -> None:
-        assert self._calling, "it is called before the operation first waits"
-        self._writing = self._calling, write
-        self._began_writing.notify()
+        """It comes before the operation first waits. A tiny run may end with no user's write."""
+        if self._calling:
+            self._writing = self._calling, write
+            self._began_writing.notify()
 
     async def _call(self, user: _User, bucket: RecordedBucket) -> None:
         random, key = self._random, user.key
