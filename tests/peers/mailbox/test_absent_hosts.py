@@ -60,3 +60,23 @@ async def test_creating_it_again_tells_those_who_have_missed_it(swarm, overlay):
     await creator.create_mailbox("m", "t.x")
     await send_from_each(theirs)
     assert sorted(await read_all(creator, quiet=20)) == list(range(len(theirs)))
+
+
+@on_swarm(4, aged=True)
+async def test_creating_it_again_cannot_outlast_its_removal_on_the_other_side(swarm):
+    worker, *_, operator = hosts = swarm.peers
+    await worker.create_mailbox("m", "t.x")
+    swarm.partition(hosts[2:])
+    await trio.sleep(30)
+    await worker.create_mailbox("m", "t.x")
+    await operator.remove_mailbox("m")
+    swarm.heal()
+    await trio.sleep(40)
+    for host in hosts:
+        swarm.site(host).clock_skew = 4 * 7 * 86_400  # by when a removal is forgotten
+    await swarm.kill(*hosts)
+    async with open_nursery() as nursery:
+        for host in hosts:
+            nursery.start_soon(swarm.restart, host)
+    await swarm.settle()
+    assert await swarm.peers[0].mailboxes() == []

@@ -115,7 +115,7 @@ class Registry:
     async def define(self, request: Define, creator: Chain, limiting: Limiting) -> None:
         """Return once publishers send it their events. One that exists takes the given limits.
 
-        It is posted again even so, as some hosts may have been out of reach before.
+        If nothing changes, hosts are only reminded of it: some may have been out of reach before.
         """
         asked = trio.current_time()
         async with self._turns.setdefault(request.name, trio.Lock()):
@@ -123,10 +123,14 @@ class Registry:
             entry = self.live(request.name)
             wanted = self._amended(entry, request, creator, limiting) if entry else None
             wanted = wanted or self._new(request, creator, limiting)
-            if entry and entry.definition == wanted and entry.announced > asked:
-                return
             began = trio.current_time()
-            await self._post(wanted)
+            if not entry or entry.definition != wanted:
+                await self._post(wanted)
+            elif entry.announced > asked:
+                return
+            else:
+                with redirecting():
+                    await self._bulletin.remind()
             await trio.sleep(NOTICE)
             if entry := self.live(request.name):  # another may have been created at the same time
                 _require_same(entry, request.interest, limiting)
