@@ -8,7 +8,7 @@ from ringway.peer import calls_of, store_of
 from ringway.store.protocol import DOWNLOAD, MAX_WRITERS, OFFER, UPLOAD, Offer
 from ringway.store.shard import WHOLE, ShardId
 from ringway.store.shard.copying import Pull, Pulled
-from ringway.store.shard.records import Bookmark, Cursor, Item, Page, Sweep
+from ringway.store.shard.records import Bookmark, Cursor, Item, Page
 from tests.peers.pubsub.scenarios import on_swarm
 
 from .scenarios import shelf_of, value
@@ -62,7 +62,7 @@ async def test_pages_that_no_replica_could_cut_are_refused_whole(swarm):
         ([replace(PAGE, items=[replace(ITEM, counter=2)])], "beyond its own vector"),
         ([replace(PAGE, items=[replace(ITEM, key="")])], "empty"),
         ([replace(PAGE, items=[replace(ITEM, siblings=((WRITER, 1),) * 1001)])], "1,000 values"),
-        ([replace(PAGE, sweep=Sweep({}, {}, {WRITER: 2}))], "never had"),
+        ([replace(PAGE, reaped={WRITER: 2})], "never had"),
         ([Page(WHOLE, dict.fromkeys(before, 2**62), [])], "more writes"),
         ([Page(WHOLE, crowd, [])], "10,000 writers"),
     ]:

@@ -90,3 +90,17 @@ def test_replicas_lose_nothing_revive_nothing_and_converge(steps):
             model.pull(source, to)
         model.check()
     assert all(covers(each.vector(), w.vector) for each in model.replicas for w in model.writes)
+
+
+def test_a_certificate_that_is_dropped_because_the_sender_reaped_it_counts_as_reaped():
+    model = Model()
+    model.write(0, "a", deleting=False, replacing=0)
+    model.pull(0, 2)
+    model.write(2, "a", deleting=False, replacing=0)
+    model.write(0, "a", deleting=True, replacing=1)
+    model.pull(0, 1)
+    model.reap(0)
+    model.pull(2, 0)
+    model.pull(0, 1)  # which brings the value that was written beside the deleted one
+    model.pull(1, 2)
+    model.check()

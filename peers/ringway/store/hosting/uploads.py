@@ -67,8 +67,7 @@ class _Inspector:
             raise Malformed("the upload counts more writes than there can have been")
         if len(joined(ours, theirs)) > max(len(ours), MAX_WRITERS):
             raise TooLarge(f"a bucket takes uploads from at most {MAX_WRITERS:,} writers")
-        reaped = page.sweep.reaped if page.sweep else {}
-        if not (covers(theirs, reaped) and all(reaped.values())):
+        if not (covers(theirs, page.reaped) and all(page.reaped.values())):
             raise Malformed("the upload has reaped writes that it never had")
         for item in page.items:
             check_key(item.key)

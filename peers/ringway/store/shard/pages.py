@@ -31,8 +31,9 @@ def cut(rows: Rows, cursor: Cursor, generation: int, budget: Budget) -> Page:
         vector,
         draft.items,
         None if done else Bookmark(draft.position, bookmark.sweeping, generation),
-        Sweep(bookmark.position, draft.live, reaped) if bookmark.sweeping else None,
+        Sweep(bookmark.position, draft.live) if bookmark.sweeping else None,
         continues=bookmark is cursor.bookmark,
+        reaped=reaped,
     )
 
 
@@ -90,7 +91,10 @@ def _apply_items(rows: Rows, page: Page, ours: Vector) -> None:
         dot = item.writer, item.counter
         live = {dot, *item.siblings}
         others = (each for each in rows.dots(item.key) if each not in live)
-        rows.remove(item.key, [(w, n) for w, n in others if n <= page.vector.get(w, 0)])
+        dead = [(w, n) for w, n in others if n <= page.vector.get(w, 0)]
+        rows.remove(item.key, dead)
+        # It may be gone by reaping, and then no version tells others of what it replaced.
+        rows.note_reaped((w, n) for w, n in dead if n <= page.reaped.get(w, 0))
         if item.counter > ours.get(item.writer, 0):
             rows.insert(dot, item.key, item.value, item.ttl)
 
@@ -106,6 +110,4 @@ def _sweep(rows: Rows, page: Page, sweep: Sweep) -> None:
         for counter, key in rows.db.execute(query, span).fetchall():
             if (writer, counter) not in live:
                 rows.remove(key, [(writer, counter)])
-    update = """INSERT INTO writers VALUES (?, ?, 0, ?)
-        ON CONFLICT (shard, writer) DO UPDATE SET reaped = max(reaped, excluded.reaped)"""
-    rows.db.executemany(update, ([rows.shard, *entry] for entry in sweep.reaped.items()))
+    rows.note_reaped(page.reaped.items())

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from ringway.store.shard.vectors import Counter, Dot, Vector, Writer, joined, vector_of
 from ringway_overlay.codec import Message
@@ -114,7 +114,6 @@ class Sweep(Message, frozen=True):
 
     after: Vector  # it speaks of dots from here to the page's end
     live: dict[Writer, list[Counter]]  # those that are not among the page's items
-    reaped: Vector
 
 
 class Bookmark(Message, frozen=True):
@@ -138,3 +137,4 @@ class Page(Message, frozen=True):
     bookmark: Bookmark | None = None  # unless it is the last
     sweep: Sweep | None = None
     continues: bool = False  # or else it is the first, and any earlier ones are void
+    reaped: Vector = field(default_factory=dict)  # the sender's

@@ -161,6 +161,12 @@ class Rows:
         for entry in vector.items():
             self.db.execute(query, [self.shard, *entry])
 
+    def note_reaped(self, dots: Iterable[Dot]) -> None:
+        query = """INSERT INTO writers VALUES (?, ?, 0, ?)
+            ON CONFLICT (shard, writer) DO UPDATE SET reaped = max(reaped, excluded.reaped)"""
+        for dot in dots:
+            self.db.execute(query, [self.shard, *dot])
+
     def value(self, rowid: int) -> bytes:
         query = "SELECT key, checksum, value FROM versions WHERE rowid = ?"
         return _checked(*self.db.execute(query, [rowid]).fetchone())
