@@ -35,7 +35,10 @@ class Permission:
 
     @staticmethod
     def of(chain: Chain, kind: str) -> "Permission":
-        return (_long if _length(chain, kind) > _SHORT else _short)(chain, kind)
+        below = chain.grants[chain.ids.index(chain.tenant) + 1 :] if chain.tenant else ()
+        by_clients = sum(not grant.allows_all(kind) for grant in below)
+        read = _long if _length(chain, kind) > _SHORT else _short
+        return read(kind, tuple(chain.restrictions(kind)), by_clients)
 
     @staticmethod
     def shown(chain: Chain, kind: str, budgets: Budgets) -> "Permission":
@@ -47,7 +50,7 @@ class Permission:
 
     @staticmethod
     def within(kind: str, limits: Limiting) -> "Permission":
-        return Permission(kind, [_readable(kind, scopes) for scopes in limits])
+        return _read(kind, limits, 0)
 
     def limiting(self, selector: Selector) -> Limiting:
         """As few scopes as tell which of a selector's events are allowed, for `within`."""
@@ -122,12 +125,11 @@ def parse_scope(kind: str, scope: str) -> Selector:
     return selector
 
 
-def _read(chain: Chain, kind: str) -> Permission:
-    grants = [_readable(kind, scopes) for scopes in chain.restrictions(kind)]
-    by_hosts = chain.prefix(chain.ids.index(chain.tenant) + 1) if chain.tenant else chain
-    return Permission(kind, grants, len(grants) - len(by_hosts.restrictions(kind)))
+def _read(kind: str, limits: Limiting, by_clients: int) -> Permission:
+    return Permission(kind, [_readable(kind, scopes) for scopes in limits], by_clients)
 
 
+# By rights and not by chain, so that clients who have gone leave nothing.
 _short = functools.lru_cache(maxsize=256)(_read)
 _long = functools.lru_cache(maxsize=16)(_read)
 
