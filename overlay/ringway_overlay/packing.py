@@ -12,10 +12,22 @@ import msgspec
 
 from ringway_overlay.codec import MAX_DEPTH, from_wire, to_wire
 from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.extensions import Extension
 
 T = TypeVar("T")
 
-pack = msgspec.msgpack.Encoder(enc_hook=to_wire).encode
+
+def _write_custom(value: object) -> object:
+    if type(value) is Extension:
+        return msgspec.msgpack.Ext(value.code, value.text.encode())
+    return to_wire(value)
+
+
+def _read_extension(code: int, text: memoryview) -> Extension:
+    return Extension(code, str(text, "ascii"))
+
+
+pack = msgspec.msgpack.Encoder(enc_hook=_write_custom).encode
 
 # Skipping allocates nothing, and proves that every length is true before room is made for it.
 _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
@@ -24,6 +36,8 @@ _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 _FIXED = {0xC0: 0, 0xC2: 0, 0xC3: 0, 0xCA: 4, 0xCB: 8} | {0xCC + n: 1 << n % 4 for n in range(8)}
 _STRINGS = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xD9: 1, 0xDA: 2, 0xDB: 4}  # that hold the length, as below
 _ARRAYS_AND_MAPS = {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
+_SHORT_EXTENSIONS = {0xD4 + n: 1 << n for n in range(5)}  # whose length is in the first byte
+_EXTENSION = 0xC7  # whose length is in the second
 
 
 def trimmed(item: bytes) -> bytes:
@@ -70,8 +84,10 @@ def count_plain(data: bytes, most: int) -> int:
             at, inner = at + width, int.from_bytes(data[at : at + width])
         elif head in _FIXED:
             at += _FIXED[head]
+        elif head == _EXTENSION or head in _SHORT_EXTENSIONS:
+            at = _skip_extension(data, at, len(outer))
         elif 0x80 <= head < 0xE0:
-            raise Malformed("extension types are not allowed")
+            raise Malformed("no extension type is that long")
         if inner:
             outer.append((left, is_map))
             if len(outer) > MAX_DEPTH:
@@ -85,6 +101,16 @@ def count_plain(data: bytes, most: int) -> int:
     raise TooLarge(f"a message has at most {most:,} items")
 
 
+def _skip_extension(data: bytes, at: int, depth: int) -> int:
+    if not (length := _SHORT_EXTENSIONS.get(data[at - 1])):
+        at, length = at + 1, int.from_bytes(data[at : at + 1])
+    if data[at : at + 1] == b"\xff":  # msgspec would decode it without asking `_read_extension`
+        raise Malformed("MessagePack's own timestamps are not allowed")
+    if depth == MAX_DEPTH:  # in CBOR, a tag is a level too
+        raise Malformed(f"values nest at most {MAX_DEPTH} deep")
+    return at + 1 + length
+
+
 @functools.cache
 def _decoder_for(kind: Any) -> Callable[[bytes | msgspec.Raw], Any]:
-    return msgspec.msgpack.Decoder(kind, dec_hook=from_wire).decode
+    return msgspec.msgpack.Decoder(kind, dec_hook=from_wire, ext_hook=_read_extension).decode

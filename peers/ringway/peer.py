@@ -35,6 +35,7 @@ from ringway.retained import Archive, Retainer
 from ringway.revocation import Revoker
 from ringway.statistics import STATISTICS, Statistics, gather_statistics
 from ringway.store import Bucket, Health, Merge, Session, Store
+from ringway.store.typed import V
 from ringway_overlay.access import Ticket, Trust
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
@@ -243,13 +244,17 @@ class Peer:
         *,
         replicas: int | None = None,
         everywhere: bool | None = None,
-        merge: Merge | None = None,
+        merge: Merge[V] | None = None,
         read: int | None = None,
         write: int | None = None,
-    ) -> Bucket:
+        type: type[V] = bytes,  # type: ignore[assignment]
+    ) -> Bucket[V]:
         """A bucket with so many `replicas`, or with one on every host. With neither, it has the
-        settings that it was created with, or else 3 replicas."""
-        return Bucket(self._store, None, name, replicas, everywhere, merge, read, write)
+        settings that it was created with, or else 3 replicas.
+
+        Its values are bytes, or of the given `type`, such as a dataclass, and then stored as JSON.
+        """
+        return Bucket(self._store, None, name, replicas, everywhere, merge, read, write, type)
 
     def session(
         self, token: str | None = None, *, guarantees: Iterable[str] | None = None

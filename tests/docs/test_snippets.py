@@ -20,6 +20,7 @@ PAGES = [
     "retained.md",
     "sessions.md",
     "store.md",
+    "values.md",
     "watching.md",
 ]
 ENDLESS = re.compile(r"async for|while True|serve_forever")

@@ -1,10 +1,14 @@
 import contextlib
 
+import cbor2
+import msgspec
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from ringway_overlay import codec
 from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.extensions import Extension
 from ringway_overlay.identity import Id
 from ringway_overlay.packing import count_plain, join, pack, unpack
 
@@ -74,3 +78,21 @@ def test_plain_values_are_counted_without_being_built(value):
             count_plain(data, count - 1)
         with pytest.raises(Malformed):
             count_plain(data[:-1], count)
+
+
+def test_an_extension_is_the_same_in_both_encodings():
+    for text in "1", "1.5", "1.50", "1" * 16, "1" * 255:
+        value = [Extension(4, text)]
+        assert count_plain(pack(value), 2) == 2
+        assert unpack(pack(value), list) == codec.decode(codec.encode(value), list) == value
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [(0, "1"), (6, "1"), (1, "soon"), (3, "9" * 40), (4, "x"), (4, "1e" + "9" * 30), (4, "\u0661")],
+)
+def test_an_extension_that_stands_for_no_value_is_refused(code, text):
+    with pytest.raises(Malformed):
+        unpack(pack([msgspec.msgpack.Ext(code, text.encode())]), list)
+    with pytest.raises(Malformed):
+        codec.decode(cbor2.dumps([cbor2.CBORTag(codec.EXTENSION_TAGS + code, text)]), list)

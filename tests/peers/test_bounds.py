@@ -23,7 +23,7 @@ from ringway.pubsub.protocol import (
     Recruit,
     Report,
 )
-from ringway.pubsub.unpacking import count_values
+from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Busy, Contact, accounts, budgets
@@ -201,7 +201,7 @@ async def test_a_subscription_whose_lease_was_turned_away_says_so_and_goes_on(sw
     (host,), (client,) = swarm.peers, await fleet(swarm, 1)
     async with client.subscribe("t.x") as events:
         exhaust(host, client, 2 + 1.5 * LIFETIME * accounts.WORK_RATE)
-        with pytest.raises(Missed, match="too busy"):
+        with pytest.raises(Missed, match="lease had lapsed"):
             await events.receive()
         await trio.sleep(LIFETIME)
         await send(host, [0])
@@ -312,7 +312,7 @@ async def test_many_publishers_cannot_overfill_a_subscription_and_lose_nothing(s
 
 
 def test_nested_attributes_count_by_what_they_take_once_decoded():
-    assert count_values([{"a": [[]] * 1000}]) * inbox.VALUE_OVERHEAD > 1000 * 56
+    assert unwrap([{"a": [[]] * 1000}]) * inbox.VALUE_OVERHEAD > 1000 * 56
 
 
 @on_swarm(1)

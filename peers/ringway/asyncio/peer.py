@@ -10,7 +10,7 @@ import ringway
 from ringway.asyncio.base import awaited
 from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Mailbox, Publishing, Subscription
-from ringway.asyncio.store import Bucket, Session
+from ringway.asyncio.store import Session, making_bucket
 from ringway.bridge.handlers import snapshot
 from ringway.bridge.handles import BasePeer
 from ringway.bridge.loop import OnLoop, failure_on_loop, require_loop, wait_on
@@ -35,7 +35,7 @@ class Peer(Publishing, BasePeer):
     mailboxes = awaited(ringway.Peer.mailboxes)
     remove_mailbox = awaited(ringway.Peer.remove_mailbox)
 
-    bucket = making(ringway.Peer.bucket, Bucket)
+    bucket = making_bucket(ringway.Peer.bucket)
     session = making(ringway.Peer.session, Session)
     health = awaited(ringway.Peer.health)
     recover = awaited(ringway.Peer.recover)

@@ -22,6 +22,7 @@ from ringway.calls.protocol import (
     Working,
 )
 from ringway.calls.slots import Slots, Turn
+from ringway.values import from_wire
 from ringway_overlay import codec
 from ringway_overlay.link import Stream
 from ringway_overlay.world import Signal, open_nursery
@@ -99,7 +100,7 @@ class Desk:
         self._running += 1
         try:
             with trio.move_on_after(_TRANSFER) as patience:
-                request = await stream.expect(Value)
+                request = from_wire(await stream.expect(Value))
             if patience.cancelled_caught:
                 return [codec.encode(Declined())]
             caller = Caller(stream.remote.id, stream.remote.chain.name)

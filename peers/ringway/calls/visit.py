@@ -25,6 +25,7 @@ from ringway.calls.protocol import (
 )
 from ringway.calls.roster import Server
 from ringway.permissions import SERVE, Permission
+from ringway.values import from_wire
 from ringway_overlay import codec
 from ringway_overlay.link import Busy, Calls, Left, Stream
 from ringway_overlay.link.failures import Reset
@@ -121,7 +122,7 @@ async def _follow(stream: Stream, on_silence: Callable[[], None]) -> Outcome:
     while True:
         with trio.move_on_after(PULSE):
             if has_returned:
-                return (await stream.expect(Value),)
+                return (from_wire(await stream.expect(Value)),)
             match progress := await stream.expect(Progress, MAX_NOTICE):
                 case Declined() | Expired():
                     return progress

@@ -5,12 +5,15 @@ bounds, and any other test becomes a condition. An OR that would make the form t
 multiplied out: it becomes a condition too, inside the bounds around its branches.
 """
 
+import math
 from collections.abc import Sequence
 
 from . import ranges
 from .like import LikePattern
-from .regions import EVERYWHERE, Region, bounded, hull, meet, merge
+from .numbers import LongConstant
+from .regions import EVERYWHERE, Region, bounded, holders_of, hull, meet, merge
 from .syntax import (
+    AS_INSTANT,
     And,
     Attribute,
     Between,
@@ -24,6 +27,8 @@ from .syntax import (
     Or,
     Path,
 )
+from .times import Instant, read_duration, read_instant
+from .values import Scalar
 
 MAX_REGIONS = 16
 MAX_COPIED_RANGES = 1024  # multiplying out copies each conjunct into every region
@@ -33,7 +38,7 @@ _OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 def regions_of(tree: Expression) -> tuple[Region, ...]:
     """The regions in which `tree` is TRUE."""
-    return tuple(each for region in _where(tree, True) for each in _with_maps(region))
+    return tuple(each for region in _where(tree, True) for each in _with_holders(region))
 
 
 def _where(tree: Expression, truth: bool) -> list[Region]:
@@ -45,8 +50,7 @@ def _where(tree: Expression, truth: bool) -> list[Region]:
         case Comparison(Attribute(path), symbol, Literal(constant)):
             if constant is None:
                 return []
-            symbol = symbol if truth else _OPPOSITE[symbol]
-            return bounded(path, ranges.satisfying(symbol, constant))
+            return _where_compared(path, symbol if truth else _OPPOSITE[symbol], constant)
         case Not(operand):
             return _where(operand, not truth)
         case And(operands) | Or(operands):
@@ -68,6 +72,27 @@ def _where(tree: Expression, truth: bool) -> list[Region]:
             return _where_like(path, pattern, truth)
         case _:
             return [_around([EVERYWHERE], tree, truth)]
+
+
+def _where_compared(path: Path, symbol: str, constant: Scalar) -> list[Region]:
+    """Exact bounds, or where a range cannot say it, the test itself inside wider ones."""
+    if isinstance(constant, Instant):
+        return bounded((*path, AS_INSTANT), ranges.satisfying(symbol, constant))
+    if isinstance(constant, LongConstant):
+        # A float is compared with the nearest float, and any other number with the constant.
+        nearest = float(constant)
+        either_side = [math.nextafter(nearest, way) for way in (-math.inf, math.inf)]
+        near = ranges.intersection([*map(ranges.satisfying, (">=", "<="), either_side)])
+        wider = ranges.union([ranges.satisfying(symbol, nearest), near])
+    else:
+        values = ranges.satisfying(symbol, constant)
+        if isinstance(constant, str) and (instant := read_instant(constant)) is not None:
+            return bounded(path, ranges.union([values, ranges.satisfying(symbol, instant)]))
+        if not isinstance(constant, str) or read_duration(constant) is None:
+            return bounded(path, values)
+        wider = ranges.union([ranges.NUMBERS, values])  # durations lie among the numbers
+    test = Comparison(Attribute(path), symbol, Literal(constant))
+    return [_around([Region({path: wider})], test, True)]
 
 
 def _where_all(operands: Sequence[Expression], truth: bool) -> list[Region]:
@@ -105,12 +130,12 @@ def _around(regions: Sequence[Region], tree: Expression, truth: bool) -> Region:
     return Region(hull(regions), frozenset([tree if truth else Not(tree)]))
 
 
-def _with_maps(region: Region) -> list[Region]:
-    """Adds that if a.b is not NULL then a is a map, and so neither NULL nor a scalar."""
-    maps = {
-        path[:length]: ranges.OPAQUE
+def _with_holders(region: Region) -> list[Region]:
+    """Adds that if a.b is not NULL then a is a map, and likewise for every other kind of key."""
+    holders = [
+        Region({path[:length]: holders_of(path[length])})
         for path, values in region.bounds.items()
         if not ranges.overlap(ranges.NULL, values)
         for length in range(1, len(path))
-    }
-    return meet([region, Region(maps)]) if maps else [region]
+    ]
+    return meet([region, *holders]) if holders else [region]

@@ -5,11 +5,13 @@ event, and none can raise. Most filters test a name against constants, so those 
 closures of their own; they are shortcuts, and give what the general ones would.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias, assert_never
 
 from .like import LikePattern
+from .numbers import calculate
 from .syntax import (
     And,
     Arithmetic,
@@ -19,23 +21,31 @@ from .syntax import (
     Expression,
     In,
     IsNull,
+    Key,
     Like,
     Literal,
     Not,
     Or,
     Path,
 )
-from .values import COMPARISONS, KINDS, Scalar, Truth, Value, calculate, compare, value_of
+from .values import COMPARISONS, READINGS, Reading, Scalar, Truth, Value, as_is, compare, value_of
 
 Attributes: TypeAlias = Mapping[str, Any]
 Evaluator: TypeAlias = Callable[[Attributes], Value]
 Condition: TypeAlias = Callable[[Attributes], Truth]
 
+_COMPARABLE_AS_THEY_ARE: dict[type, tuple[type, ...]] = {
+    bool: (bool,),
+    int: (int, float),
+    float: (int, float),
+    str: (str,),
+}
+
 
 def compile_condition(tree: Expression) -> Condition:
     """A function that gives the truth of `tree`. Anything but a boolean is UNKNOWN."""
     match tree:
-        case Comparison(Attribute((name,)), symbol, Literal(constant)) if constant is not None:
+        case Comparison(Attribute((str(name),)), symbol, Literal(constant)) if constant is not None:
             return _name_against_constant(name, symbol, constant)
         case Comparison(left, symbol, right):
             return _comparison(_compile(left), symbol, _compile(right))
@@ -63,7 +73,7 @@ def _compile(tree: Expression) -> Evaluator:
     match tree:
         case Literal(constant):
             return lambda attributes: constant
-        case Attribute((name,)):
+        case Attribute((str(name),)):
             return lambda attributes: value_of(attributes.get(name))
         case Attribute(path):
             return _nested_attribute(path)
@@ -83,8 +93,12 @@ def _nested_attribute(path: Path) -> Evaluator:
     return evaluate
 
 
-def look_into(held: object, key: str) -> object:
-    """What a map holds under `key`. Anything but a map holds nothing."""
+def look_into(held: object, key: Key) -> object:
+    """What a map holds under a name, or a list at a position. Anything else holds nothing."""
+    if not isinstance(key, str):
+        if type(held) is list or type(held) is tuple:
+            return held[key] if key < len(held) else None
+        return None
     if type(held) is dict:
         return held.get(key)
     with suppress(Exception):  # a foreign map runs its own code, and matching never raises
@@ -105,7 +119,7 @@ def _arithmetic(first: Evaluator, steps: list[tuple[str, Evaluator]]) -> Evaluat
 
 def _name_against_constant(name: str, symbol: str, constant: Scalar) -> Condition:
     holds = COMPARISONS[symbol]
-    comparable = tuple(cls for cls, kind in KINDS.items() if kind is KINDS[type(constant)])
+    comparable = _COMPARABLE_AS_THEY_ARE.get(type(constant), ())
 
     def test(attributes: Attributes) -> Truth:
         held = attributes.get(name)
@@ -132,21 +146,45 @@ def _between(operand: Evaluator, low: Evaluator, high: Evaluator) -> Condition:
     return test
 
 
+class _Constants:
+    """The constants of an `IN` list, in sets, so that their number does not slow a test."""
+
+    def __init__(self, constants: Iterable[Scalar | None]) -> None:
+        self._by_type: defaultdict[type, list[Scalar | None]] = defaultdict(list)
+        for constant in constants:
+            self._by_type[type(constant)].append(constant)
+        self._beside: dict[type, tuple[dict[Reading, set[Value]], Truth]] = {}
+
+    def include(self, value: Value) -> Truth:
+        sets, result = self._beside.get(type(value)) or self._read_beside(type(value))
+        for read, constants in sets.items():
+            if (reading := value if read is as_is else read(value)) is None:
+                result = None
+            elif reading in constants:
+                return True
+        return result
+
+    def _read_beside(self, kind: type) -> tuple[dict[Reading, set[Value]], Truth]:
+        """The constants, by how such a value is read beside them, and the truth of a miss."""
+        sets: dict[Reading, set[Value]] = {}
+        on_a_miss: Truth = False
+        for other, constants in self._by_type.items():
+            if readings := READINGS.get((kind, other)):
+                sets.setdefault(readings[0], set()).update(map(readings[1], constants))
+            if not readings or None in sets[readings[0]]:
+                on_a_miss = None
+        self._beside[kind] = sets, on_a_miss
+        return sets, on_a_miss
+
+
 def _in(operand: Evaluator, options: tuple[Expression, ...]) -> Condition:
-    # The kind is part of each key, as Python holds that 1 == True. NULL's kind is None.
-    constants = {(KINDS.get(type(o.value)), o.value) for o in options if isinstance(o, Literal)}
-    kinds = {kind for kind, _ in constants}
+    constants = _Constants(option.value for option in options if isinstance(option, Literal))
     computed = [_compile(option) for option in options if not isinstance(option, Literal)]
-    on_a_miss = {kind: False if kinds <= {kind} else None for kind in KINDS.values()}
 
     def test(attributes: Attributes) -> Truth:
         value = operand(attributes)
-        kind = KINDS.get(type(value))
-        if kind is None:
-            return None
-        if (kind, value) in constants:
+        if result := constants.include(value):
             return True
-        result = on_a_miss[kind]
         for option in computed:
             equal = compare(value, "=", option(attributes))
             if equal:

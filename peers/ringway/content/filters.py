@@ -11,9 +11,9 @@ from .evaluation import Attributes, Condition, compile_condition
 from .parser import parse
 from .ranges import Range, is_single
 from .regions import Region
-from .syntax import And, Expression, Path
+from .syntax import And, Expression, Key, path_order
 
-Outline: TypeAlias = tuple[tuple[bool, Path, Range], ...]
+Outline: TypeAlias = tuple[tuple[bool, tuple[tuple[bool, Key], ...], Range], ...]
 
 _MOST_TO_COVER = 16_384  # comparisons of ranges
 
@@ -78,7 +78,8 @@ class Filter:
     def outline(self) -> Outline:
         """A key that sorts like filters together: by their equalities, and then their ranges."""
         bounds = self.regions[0].bounds.items() if self.regions else ()
-        return tuple(sorted((not is_single(first), path, first) for path, (first, *_) in bounds))
+        firsts = ((path_order(path), values[0]) for path, values in bounds)
+        return tuple(sorted((not is_single(first), path, first) for path, first in firsts))
 
     @cached_property
     def _conjuncts(self) -> frozenset[Expression]:

@@ -12,22 +12,26 @@ from itertools import chain, repeat
 from operator import eq
 from typing import Any, Self
 
-from .ranges import Point, point_of
+from .ranges import Point, point_of, value_from
 from .selectors import Selector
-from .values import Kind, value_of
+from .syntax import AS_INSTANT, Path
+from .values import Kind, as_instant, value_of
 
 _MAX_NAMES = 8
 _MAX_RANGES = 4096
 
 
 class _Axis:
-    def __init__(self, name: str, edges: Iterable[Point]) -> None:
-        self._name = name
+    def __init__(self, path: Path, edges: Iterable[Point]) -> None:
+        self._name = str(path[0])
+        self._reads_instants = path[-1] == AS_INSTANT
         self._edges = sorted(edges)
-        self._values = [value for _, value in self._edges]
+        self._values = list(map(value_from, self._edges))
 
     def cells(self, attributes: Sequence[dict[str, Any]]) -> Iterator[int]:
         values: list[Any] = list(map(dict.get, attributes, repeat(self._name)))
+        if self._reads_instants:
+            values = list(map(as_instant, map(value_of, values)))
         if not (kind := _only_kind(values)):
             return map(bisect_right, repeat(self._edges), map(point_of, map(value_of, values)))
         # The same search, among the edges of that kind alone, where bare values compare.
@@ -42,16 +46,16 @@ class Grid:
     @classmethod
     def of(cls, selectors: Collection[Selector]) -> Self | None:
         """None if they are too large, or test more than top-level attributes against constants."""
-        edges: defaultdict[str, set[Point]] = defaultdict(set)
+        edges: defaultdict[Path, set[Point]] = defaultdict(set)
         room = _MAX_RANGES
         for selector in selectors:
             if (room := room - selector.effective_filter.size) < 0:
                 return None
             for region in selector.effective_filter.regions:
-                if region.conditions or any(len(path) > 1 for path in region.bounds):
+                if region.conditions or not all(map(_is_top_level, region.bounds)):
                     return None
-                for (name,), ranges in region.bounds.items():
-                    edges[name].update(chain.from_iterable(ranges))
+                for path, ranges in region.bounds.items():
+                    edges[path].update(chain.from_iterable(ranges))
         return cls([_Axis(*each) for each in edges.items()]) if len(edges) <= _MAX_NAMES else None
 
     def keys(
@@ -61,6 +65,10 @@ class Grid:
         if not self._axes:
             return subjects
         return list(zip(subjects, *(axis.cells(attributes) for axis in self._axes), strict=True))
+
+
+def _is_top_level(path: Path) -> bool:
+    return path[1:] in ((), (AS_INSTANT,))
 
 
 def _only_kind(values: list[Any]) -> Kind | None:

@@ -2,12 +2,14 @@
 
 import math
 import re
+from decimal import Decimal
 from typing import NamedTuple
 
 from .display import brief
 from .errors import BadFilter
-from .syntax import Attribute, Literal
-from .values import is_operand
+from .numbers import Number, constant_of, is_operand
+from .syntax import Attribute, Key, Literal
+from .times import read_instant
 
 MAX_LENGTH = 32_768
 MAX_NAME_PARTS = 32
@@ -17,11 +19,16 @@ _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}
 _SYNONYMS = {"==": "=", "!=": "<>"}
 
 _NAME_PART = r"(?!\d)[\w$]+|\[(?:[^\]]|\]\])++\]"
+_POSITION = r"\[[0-9]{1,9}\](?!\])"
+_STRING = r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+\""""
+_STEP = re.compile(rf"(?:^|\.)({_NAME_PART})|({_POSITION})")
 _TOKEN = re.compile(
     rf"""
-      (?P<string> '(?:[^']|'')*+' | "(?:[^"]|"")*+" )
+      (?P<string> {_STRING} )
+    | (?P<time>   (?ai:TIMESTAMP|DATE) \s* (?P<iso>{_STRING}) )
+    | (?P<keyword> (?ai:{"|".join(sorted(KEYWORDS))}) (?=\[) )
     | (?P<number> (?:[0-9]+\.?[0-9]*|\.[0-9]+) (?:[eE][-+]?[0-9]+)? )
-    | (?P<name>   (?:{_NAME_PART}) (?:\.(?:{_NAME_PART}))* )
+    | (?P<name>   (?:{_NAME_PART}) (?:\.(?:{_NAME_PART})|{_POSITION})* )
     | (?P<symbol> <> | [<>=!]= | [-+*/<>=(),] )
     """,
     re.VERBOSE,
@@ -33,7 +40,7 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _TRAPS = {
     r"--|/\*": "a filter cannot hold comments",
     r"===|=<|=>|!==": "the comparisons are =, <>, <, <=, > and >=",
-    r"\d{4}-\d\d-\d\d": "there are no dates; compare with a string in quotes, or with a number",
+    r"\d{4}-\d\d-\d\d": "a time goes in quotes: TIMESTAMP '2026-01-02T03:04:05Z'",
 }
 _ANY_TRAP = re.compile("|".join(_TRAPS))
 
@@ -86,7 +93,9 @@ def _token_at(text: str, position: int) -> Token:
             return Token("literal", source, position, Literal(_unquote(source)))
         case "number":
             return _number(found)
-        case "name":
+        case "time":
+            return _time(found)
+        case "name" | "keyword":
             return _word(found)
         case _:
             return Token(_SYNONYMS.get(source, source), source, position)
@@ -97,12 +106,22 @@ def _number(found: re.Match[str]) -> Token:
     if re.match(r"[\w.]", text[found.end() : found.end() + 1]):
         reason = "this is not a number; a string goes in 'quotes', and such a name in [brackets]"
         raise BadFilter(reason, text, position)
-    number: int | float = float(source)
-    if source.isdigit() and math.isfinite(number):
+    nearest = float(source)
+    number: Number = nearest
+    if source.isdigit() and math.isfinite(nearest):
         number = int(source.lstrip("0") or "0")  # int() limits digits, and counts leading zeros
-    if math.isinf(number) or not is_operand(number):
+    elif 0 < nearest < math.inf:  # so its exponent is one that a Decimal takes
+        number = constant_of(Decimal(source))
+    if math.isinf(nearest) or not is_operand(number):
         raise BadFilter("this number is too large", text, position)
     return Token("literal", source, position, Literal(number))
+
+
+def _time(found: re.Match[str]) -> Token:
+    if (instant := read_instant(_unquote(found["iso"]))) is None:
+        reason = "this is no time in ISO 8601, such as '2026-01-02' or '2026-01-02T03:04:05+01:00'"
+        raise BadFilter(reason, found.string, found.start("iso"))
+    return Token("literal", found[0], found.start(), Literal(instant))
 
 
 def _word(found: re.Match[str]) -> Token:
@@ -112,11 +131,16 @@ def _word(found: re.Match[str]) -> Token:
         return Token(word, source, position)
     if word in _CONSTANTS:
         return Token("literal", source, position, Literal(_CONSTANTS[word]))
-    parts = re.findall(_NAME_PART, source)
+    parts = _STEP.findall(source)
     if len(parts) > MAX_NAME_PARTS:
         raise BadFilter(f"this name has more than {MAX_NAME_PARTS} parts", text, position)
-    path = tuple(_unquote(part) if part.startswith("[") else part for part in parts)
-    return Token("name", source, position, Attribute(path))
+    return Token("name", source, position, Attribute(tuple(_key(*part) for part in parts)))
+
+
+def _key(name: str, position: str) -> Key:
+    if position:
+        return int(position[1:-1])
+    return _unquote(name) if name.startswith("[") else name
 
 
 def _unquote(source: str) -> str:

@@ -35,6 +35,11 @@ class LikePattern:
             if character == escape:
                 if (escaped := next(characters, None)) is None:
                     raise ValueError("this LIKE pattern ends with its escape character")
+                if escape in "%_" and escaped not in "%_":
+                    raise ValueError(
+                        f"as the escape character, {escape} is no wildcard, so a pattern can have"
+                        " it only before % or _; choose another, such as ESCAPE '!'"
+                    )
                 segments[-1].append(escaped)
             elif character == "%":
                 segments.append([])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from .display import brief
 from .lexer import KEYWORDS, Token
 from .syntax import Arithmetic, Expression, Literal
+from .times import Instant
 
 
 class Phrase(NamedTuple):
@@ -41,6 +42,13 @@ def check_comparison(left: Phrase, operator: Token, right: Phrase) -> None:
             raise Mistake(f"a comparison with NULL is never true; write {test}", operator)
     check_quoting(left, right)
     check_quoting(right, left)
+
+
+def check_operand(phrase: Phrase) -> None:
+    """Refuse arithmetic on a time, which would be NULL for every event."""
+    check_quoting(phrase)
+    if isinstance(phrase.tree, Literal) and isinstance(phrase.tree.value, Instant):
+        raise Mistake("there is no arithmetic on times; write the time that you mean", phrase.start)
 
 
 def check_quoting(phrase: Phrase, *others: Phrase) -> None:
@@ -86,7 +94,7 @@ def _hint(token: Token, previous: Token) -> str | None:
     if token.kind == "(":
         return "there are no functions"
     if token.source.startswith("["):
-        return "a filter cannot look into lists, and a key of a map follows a dot: a.[b c]"
+        return "a list is indexed from 0, as in a[0], and a key of a map follows a dot: a.[b c]"
     if token.kind == "name":
         return "a string goes in 'quotes', and a name with spaces in [brackets]"
     return None

@@ -14,12 +14,14 @@ factor      = ("+" | "-") factor | "(" disjunction ")" | literal | name
 
 import math
 from collections.abc import Callable
+from decimal import Decimal
 
 from . import mistakes
 from .errors import BadFilter
 from .lexer import Token, tokenize
 from .like import LikePattern
 from .mistakes import Mistake, Phrase
+from .numbers import calculate, constant_of
 from .syntax import (
     And,
     Arithmetic,
@@ -33,7 +35,7 @@ from .syntax import (
     Not,
     Or,
 )
-from .values import COMPARISONS, calculate
+from .values import COMPARISONS
 
 # A level takes about a dozen stack frames, which leaves most of Python's thousand to the caller.
 MAX_DEPTH = 32
@@ -209,7 +211,7 @@ class _Parser:
 
 def _arithmetic(first: Phrase, steps: list[tuple[str, Phrase]]) -> Phrase:
     for operand in [first, *(operand for _, operand in steps)]:
-        mistakes.check_quoting(operand)
+        mistakes.check_operand(operand)
     tree = Arithmetic(first.tree, tuple((symbol, operand.tree) for symbol, operand in steps))
     return Phrase(_constant(tree) or tree, first.start)
 
@@ -223,4 +225,6 @@ def _constant(tree: Arithmetic) -> Literal | None:
         if not isinstance(operand, Literal):
             return None
         result = calculate(result, symbol, operand.value)
-    return None if result in (math.inf, -math.inf) else Literal(result)
+    if isinstance(result, float | Decimal) and math.isinf(result):
+        return None
+    return Literal(constant_of(result) if isinstance(result, Decimal) else result)

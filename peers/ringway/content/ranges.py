@@ -1,9 +1,12 @@
 """Sets of attribute values, as ranges on one line.
 
-All values are laid in one order: NULL, the booleans, the numbers, the strings, and one point for
-everything opaque. Every constant has a next value, even a number, since only so many integers and
-floats exist. So each range can be half open, and is empty exactly if it does not start before it
-ends: `x > 1 AND x < 1.0000000000000002` needs no special case.
+All values are laid in one order: NULL, the booleans, the numbers, the strings, the instants, and
+one point for everything opaque. Every constant has a next point, so each range can be half open,
+and is empty exactly if it does not start before it ends.
+
+That holds for numbers too. The constants here are integers and floats, of which only so many exist,
+and no constant can tell apart the Decimals that lie between two neighbours. So all those Decimals
+share one point, the next after the lower neighbour.
 """
 
 import math
@@ -11,13 +14,19 @@ import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any, TypeAlias
 
+from .numbers import floor_of, next_after
+from .times import Instant
 from .values import KINDS, Kind, Scalar, Value
 
-Point: TypeAlias = tuple[int, Any]
-"""A kind and a value of that kind. NULL and the opaque point have kinds of their own, and None."""
+Point: TypeAlias = tuple[int, Any] | tuple[int, Any, bool]
+"""A kind and a value of that kind. NULL and the opaque point have kinds of their own, and None.
+
+A third item marks the point of the Decimals just above a number.
+"""
 
 Range: TypeAlias = tuple[Point, Point]
 """From the first point up to, but without, the second."""
@@ -28,11 +37,13 @@ Ranges: TypeAlias = tuple[Range, ...]
 NULL_POINT: Point = (min(Kind) - 1, None)
 OPAQUE_POINT: Point = (max(Kind) + 1, None)
 _END: Point = (max(Kind) + 2, None)
+_FIRST_INSTANT: Point = (Kind.TIME, Instant(-(2**63)))  # long before the year 1
 
 _WHOLE: dict[Kind, Range] = {
     Kind.BOOLEAN: ((Kind.BOOLEAN, False), (Kind.NUMBER, -math.inf)),
     Kind.NUMBER: ((Kind.NUMBER, -math.inf), (Kind.STRING, "")),
-    Kind.STRING: ((Kind.STRING, ""), OPAQUE_POINT),
+    Kind.STRING: ((Kind.STRING, ""), _FIRST_INSTANT),
+    Kind.TIME: (_FIRST_INSTANT, OPAQUE_POINT),
 }
 
 EVERYTHING: Ranges = ((NULL_POINT, _END),)
@@ -40,19 +51,28 @@ NULL: Ranges = ((NULL_POINT, (Kind.BOOLEAN, False)),)
 NOT_NULL: Ranges = (((Kind.BOOLEAN, False), _END),)
 NUMBERS: Ranges = (_WHOLE[Kind.NUMBER],)
 STRINGS: Ranges = (_WHOLE[Kind.STRING],)
+STRINGS_AND_INSTANTS: Ranges = (((Kind.STRING, ""), OPAQUE_POINT),)
 OPAQUE: Ranges = ((OPAQUE_POINT, _END),)
 
 _end_of = itemgetter(1)
 
 
 def point_of(value: Value) -> Point:
-    if kind := KINDS.get(type(value)):
+    if not (kind := KINDS.get(type(value))):
+        return NULL_POINT if value is None else OPAQUE_POINT
+    if not isinstance(value, Decimal):
         return kind, value
-    return NULL_POINT if value is None else OPAQUE_POINT
+    below, is_equal = floor_of(value)
+    return (kind, below) if is_equal else (kind, below, True)
+
+
+def value_from(point: Point) -> Any:
+    """The first value at or after `point` that is no Decimal."""
+    return point[1] if len(point) == 2 else next_after(point[1])
 
 
 def satisfying(symbol: str, constant: Scalar) -> Ranges:
-    """The values for which `value symbol constant` is TRUE."""
+    """The values of the constant's own kind for which `value symbol constant` is TRUE."""
     start, end = _WHOLE[KINDS[type(constant)]]
     at, after = point_of(constant), _after(constant)
     pieces = {
@@ -68,7 +88,7 @@ def satisfying(symbol: str, constant: Scalar) -> Ranges:
 
 def starting_with(prefix: str) -> Ranges:
     stem = prefix.rstrip(chr(sys.maxunicode))  # the last character has no next one
-    end = point_of(stem[:-1] + chr(ord(stem[-1]) + 1)) if stem else OPAQUE_POINT
+    end = point_of(stem[:-1] + chr(ord(stem[-1]) + 1)) if stem else _FIRST_INSTANT
     return ((point_of(prefix), end),)
 
 
@@ -114,8 +134,8 @@ def overlap(ours: Ranges, theirs: Ranges) -> bool:
 
 def is_single(piece: Range) -> bool:
     """Whether `piece` holds one constant and nothing else."""
-    (_, constant), end = piece
-    return constant not in (None, -math.inf) and end == _after(constant)
+    start, end = piece
+    return len(start) == 2 and start[1] not in (None, -math.inf) and end == _after(start[1])
 
 
 def _held_by(enough: int, sets: Iterable[Ranges]) -> Ranges:
@@ -144,4 +164,6 @@ def _after(constant: Scalar) -> Point:
         return Kind.STRING, constant + "\0"
     if isinstance(constant, bool):
         return (Kind.NUMBER, -math.inf) if constant else (Kind.BOOLEAN, True)
-    return Kind.NUMBER, min(math.floor(constant) + 1, math.nextafter(constant, math.inf))
+    if isinstance(constant, Instant):
+        return Kind.TIME, Instant(constant + 1)
+    return Kind.NUMBER, constant, True

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from . import ranges
 from .ranges import Ranges
-from .syntax import Expression, Path
+from .syntax import AS_INSTANT, Expression, Key, Path, path_order
 
 Bounds: TypeAlias = Mapping[Path, Ranges]
 """The values that some attributes may have: never none, and never all. The others are free."""
@@ -42,24 +42,34 @@ class Region:
     def values_at(self, path: Path) -> Ranges:
         """The values that an attribute can have in this region."""
         for length in range(1, len(path)):
-            if not ranges.overlap(ranges.OPAQUE, self.bounds.get(path[:length], ranges.OPAQUE)):
-                return ranges.NULL  # the way to it leads through something that is no map
+            holders = holders_of(path[length])
+            if not ranges.overlap(holders, self.bounds.get(path[:length], holders)):
+                return ranges.NULL  # the way to it leads through something that has no such key
         return self.bounds.get(path, ranges.EVERYTHING)
 
     def corner(self) -> dict[str, Any]:
-        """Attributes that each have the least value within their bounds."""
-        attributes: dict[str, Any] = {}
-        for path in sorted(self.bounds):  # a map comes before what it holds
+        """Attributes that each have the least value within their bounds.
+
+        A list is given as a map from positions, which a sieve reads alike.
+        """
+        attributes: dict[Any, Any] = {}
+        for path in sorted(self.bounds, key=path_order):  # a map comes before what it holds
             least = self.bounds[path][0][0]
             if least != ranges.NULL_POINT:
+                *outer, last = path[:-1] if path[-1] == AS_INSTANT else path
                 holder = attributes
-                for key in path[:-1]:
+                for key in outer:
                     holder = holder[key]
-                holder[path[-1]] = {} if least == ranges.OPAQUE_POINT else least[1]
+                holder[last] = {} if least == ranges.OPAQUE_POINT else ranges.value_from(least)
         return attributes
 
 
 EVERYWHERE = Region({})
+
+
+def holders_of(key: Key) -> Ranges:
+    """The values that can have something under `key`."""
+    return ranges.STRINGS_AND_INSTANTS if key == AS_INSTANT else ranges.OPAQUE
 
 
 def bounded(path: Path, values: Ranges) -> list[Region]:

@@ -20,21 +20,21 @@ from .boxes import Box
 from .ranges import Point, Ranges
 from .regions import Region
 from .selectors import Selector
-from .syntax import Path
+from .syntax import Key, Path, path_order
 
 MAX_ATTRIBUTES = 8
 MAX_COMBINATIONS = 32
 
 
 class Mark(IntEnum):
-    END_OF_SUBJECT = 1
-    IN_RANGE = 2
+    END_OF_SUBJECT = -2  # no key is below -1
+    IN_RANGE = -3
 
 
 END_OF_SUBJECT: Final = Mark.END_OF_SUBJECT
 IN_RANGE: Final = Mark.IN_RANGE
 
-Step: TypeAlias = str | Point | Mark
+Step: TypeAlias = Key | Point | Mark
 
 
 class Route(NamedTuple):
@@ -52,7 +52,7 @@ def routes_of(selector: Selector) -> list[Route]:
 def _routes(start: tuple[Step, ...], region: Region) -> Iterator[Route]:
     bounds = _few_combinations(_worth_filing(region))
     # Lists come last, so that the routes for their values share all that comes before.
-    paths = sorted(bounds, key=lambda path: (len(bounds[path]) > 1, path))
+    paths = sorted(bounds, key=lambda path: (len(bounds[path]) > 1, path_order(path)))
     for pieces in product(*(bounds[path] for path in paths)):
         steps, box = list(start), []
         for path, piece in zip(paths, pieces, strict=True):
@@ -69,7 +69,8 @@ def _worth_filing(region: Region) -> dict[Path, Ranges]:
     demanding = [
         (path, values)
         for path, values in region.bounds.items()
-        if values != ranges.OPAQUE and not ranges.overlap(ranges.NULL, values)
+        if values not in (ranges.OPAQUE, ranges.STRINGS_AND_INSTANTS)  # the keys below imply these
+        and not ranges.overlap(ranges.NULL, values)
     ]
     if len(demanding) > MAX_ATTRIBUTES:
         demanding.sort(key=lambda bound: not ranges.is_single(bound[1][0]))  # equalities first

@@ -55,5 +55,5 @@ def _length(numbers: Ranges, horizon: float) -> float:
 
 
 def _number(edge: Point, horizon: float) -> float:
-    kind, value = edge
+    kind, value = edge[:2]
     return float(max(-horizon, min(value, horizon))) if kind == Kind.NUMBER else horizon

@@ -14,8 +14,9 @@ from .ranges import OPAQUE_POINT, Point, point_of
 from .routes import END_OF_SUBJECT, IN_RANGE, Step, routes_of
 from .selectors import Selector
 from .subjects import ONE, REST
+from .syntax import AS_INSTANT
 from .tables import forget
-from .values import value_of
+from .values import as_instant, value_of
 
 T = TypeVar("T", bound=Hashable)
 
@@ -106,13 +107,29 @@ class Sieve(Generic[T]):
 def _tested(node: _Node[T], holder: object) -> list[tuple[_Node[T], Point]]:
     """Each attribute in `holder` that a route names after `node`: its own node, and its value."""
     found = []
-    fewer = holder if type(holder) is dict and len(holder) < len(node.children) else node.children
-    for key in fewer:
-        if isinstance(key, str) and (named := node.children.get(key)):
-            held = look_into(holder, key)
-            if held is not None:
-                value = point_of(value_of(held))
-                found.append((named, value))
-                if value is OPAQUE_POINT:
-                    found += _tested(named, held)
+    for named, held in _named(node.children, holder):
+        if held is not None:
+            point = point_of(value := value_of(held))
+            found.append((named, point))
+            if point is OPAQUE_POINT:
+                found += _tested(named, held)
+            elif (timed := named.children.get(AS_INSTANT)) and (
+                (instant := as_instant(value)) is not None
+            ):
+                found.append((timed, point_of(instant)))
     return found
+
+
+def _named(nodes: dict[Step, _Node[T]], holder: object) -> list[tuple[_Node[T], object]]:
+    """What `holder` has under the keys of `nodes`, by a walk through the shorter of the two."""
+    if type(holder) is dict:
+        if len(holder) < len(nodes):
+            return [(nodes[key], held) for key, held in holder.items() if key in nodes]
+        return [(node, holder[key]) for key, node in nodes.items() if key in holder]
+    if type(holder) is list and len(holder) < len(nodes):
+        return [(nodes[at], held) for at, held in enumerate(holder) if at in nodes]
+    return [
+        (node, look_into(holder, key))
+        for key, node in nodes.items()
+        if isinstance(key, str) or (isinstance(key, int) and key >= 0)
+    ]

@@ -12,12 +12,27 @@ The parser leaves it in this form, so that whatever reads it has few cases:
 """
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from .like import LikePattern
 from .values import Scalar
 
-Path: TypeAlias = tuple[str, ...]
+Key: TypeAlias = str | int
+"""A key of a map, or a position in a list."""
+
+Path: TypeAlias = tuple[Key, ...]
+
+AS_INSTANT: Final = -1
+"""A last key that no filter spells: it leads from a time, or from ISO text, to its instant.
+
+A `TIMESTAMP` constant reads text as a time, and text in the order of its times is no range of
+strings. With this key, the analysis can bound the instant as it would a nested attribute.
+"""
+
+
+def path_order(path: Path) -> tuple[tuple[bool, Key], ...]:
+    """A key for sorting, as text and positions do not compare."""
+    return tuple((isinstance(key, str), key) for key in path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +48,7 @@ class Literal:
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
-    """A name, as the keys that lead to it through nested maps."""
+    """A name, as the keys that lead to it through nested maps and lists."""
 
     path: Path
 

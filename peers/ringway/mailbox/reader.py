@@ -31,6 +31,7 @@ from ringway.pubsub.protocol import Published
 from ringway.pubsub.vetting import MAX_EVENTS
 from ringway.store import Store
 from ringway.store.hosting import Flights
+from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.link import Closed
@@ -186,6 +187,7 @@ class Reader:
 
     def _open(self, lent: Lent) -> list[Letter]:
         items = codec.decode(codec.join([item for *_, item in lent.events]), list[Published])
+        unwrap(item.attributes for item in items)
         return [
             Letter(
                 *(item.subject, item.attributes, item.data, lent.publisher, lent.sender, item.seq),

@@ -9,12 +9,13 @@ from types import NoneType
 from typing import Any
 
 from ringway.permissions import Permission
-from ringway.pubsub.events import FLAT, SURELY_FITS, WORTH_TRIMMING
+from ringway.pubsub.events import SURELY_FITS, WORTH_TRIMMING
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.protocol import Published
 from ringway.pubsub.publisher import Covering, Publisher
 from ringway.pubsub.queue import Columns
+from ringway.values import SCALARS
 from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, trimmed
 
@@ -67,7 +68,7 @@ def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequenc
         set(map(type, subjects)) == {str}
         and set(map(type, data)) == {bytes}
         and set(map(type, set().union(*filled))) <= {str}
-        and FLAT.issuperset(map(type, chain.from_iterable(map(dict.values, filled))))
+        and SCALARS.issuperset(map(type, chain.from_iterable(map(dict.values, filled))))
     )
 
 

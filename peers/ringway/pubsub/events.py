@@ -1,16 +1,18 @@
 """Events as programs give and get them."""
 
-from collections.abc import Mapping
-from types import NoneType
-from typing import Any, get_args
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
+from ringway import values
 from ringway.pubsub.protocol import Published
+from ringway.values import SCALARS
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Error, Malformed, TooLarge
+from ringway_overlay.errors import BadInput, Error, TooLarge
 from ringway_overlay.identity import Id
 from ringway_overlay.packing import pack, trimmed, unpack
+
+T = TypeVar("T")
 
 MAX_DATA = 16 << 20
 MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
@@ -19,12 +21,8 @@ SURELY_FITS = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as
 
 UNKNOWN = Id(0)  # the publisher of events that may have been missed from any
 
-Attributes = Mapping[str, Any]
+Attributes: TypeAlias = object  # a mapping, a dataclass, a struct or a model
 Data = bytes | bytearray | memoryview
-
-FLAT = frozenset([str, int, float, bool, bytes, NoneType])
-
-_UNFIT = f"names are text, integers fit 64 bits, and values nest at most {codec.MAX_DEPTH - 3} deep"
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -35,6 +33,10 @@ class Event(msgspec.Struct, frozen=True):
     sender: str  # the name on the publisher's invitation
     seq: int  # counts all that the publisher has published since it started, from 1
     retained: bool = False  # it was kept from before the subscription, and did not come live
+
+    def decode(self, type: type[T]) -> T:
+        """The attributes as a dataclass, a struct or a model. `BadInput` names a field at fault."""
+        return values.convert(self.attributes, type, f"the event on {self.subject}")
 
 
 class Missed(Error):
@@ -47,55 +49,33 @@ class Missed(Error):
 
     def __str__(self) -> str:
         if self.publisher == UNKNOWN:
-            return "events may have been missed while the directory was too busy to renew our lease"
+            return "events may have been missed while the subscription's lease had lapsed"
         if self.count is None:
             return f"events from {self.publisher.short} may have been missed"
         return f"missed {self.count:,} events from {self.publisher.short}"
 
 
 def as_received(attributes: Attributes | None) -> dict[str, Any]:
-    """A copy of the attributes as subscribers will see them, and so as filters must."""
+    """A copy of the attributes as they travel, and so as filters must see them."""
     if attributes is None:
         return {}
     if type(attributes) is dict:
         for name, value in attributes.items():
-            if type(name) is not str or type(value) not in FLAT:
+            if type(name) is not str or type(value) not in SCALARS:
                 break
         else:
             return attributes.copy()
-    if not isinstance(attributes, Mapping):
-        raise BadInput(f"attributes are a mapping, not {type(attributes).__name__}")
-    try:
-        plain = msgspec.to_builtins(attributes, builtin_types=get_args(Data), enc_hook=_as_base)
-        as_in_a_batch = codec.encode([[_without_views(plain)]])
-        return codec.decode(as_in_a_batch, list[list[dict[str, Any]]])[0][0]
-    except (TypeError, UnicodeError) as error:
-        raise BadInput(f"bad attribute: {error}") from None
-    except (Malformed, RecursionError):
-        raise BadInput(f"bad attribute: {_UNFIT}") from None
+    return _checked(attributes)
 
 
-def _without_views(value: Any) -> Any:
-    """The encoders would make text, or a list of numbers, of a memoryview."""
-    if isinstance(value, dict):
-        return {name: _without_views(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_views(each) for each in value]
-    return bytes(value) if isinstance(value, memoryview) else value
-
-
-def _as_base(value: object) -> object:
-    """A NumPy float, say, travels as the built-in type that it extends."""
-    match value:
-        case Mapping():
-            return dict(value)
-        case float():
-            return float.__float__(value)
-        case int():
-            return int.__int__(value)
-        case str():
-            return str.__str__(value)
-    raise TypeError(f"a value of type {type(value).__name__} cannot be sent")
+def _checked(attributes: object) -> dict[str, Any]:
+    copy = values.to_wire(attributes, "the attributes", MAX_ATTRIBUTES)  # an item takes a byte
+    if not isinstance(copy, dict):
+        kind = values.type_name(type(attributes))
+        raise BadInput(f"attributes are a mapping, a dataclass, a struct or a model, not {kind}")
+    if bytes in map(type, copy):
+        raise BadInput("an attribute's name is text, not bytes")
+    return copy
 
 
 def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
@@ -106,10 +86,9 @@ def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -
         check_data(data := bytes(data))
     try:
         item = pack(event := Published(seq, subject, attributes, data))
-    except UnicodeError as error:
-        raise BadInput(f"bad attribute: {error}") from None
-    except OverflowError:
-        raise BadInput(f"bad attribute: {_UNFIT}") from None
+    except (UnicodeError, OverflowError):
+        _checked(attributes)  # names the attribute, which `as_received` passed by its type alone
+        raise
     if len(item) < WORTH_TRIMMING:
         return item
     if (size := len(item) - len(data)) > SURELY_FITS:

@@ -13,7 +13,7 @@ import trio
 from ringway.content import Selector, check_subject
 from ringway.directory import LIFETIME
 from ringway.permissions import Permission
-from ringway.pubsub.events import Event, Missed
+from ringway.pubsub.events import UNKNOWN, Event, Missed
 from ringway.pubsub.inbox import VALUE_OVERHEAD, Inbox
 from ringway.pubsub.keeping import Prelude
 from ringway.pubsub.protocol import (
@@ -28,7 +28,7 @@ from ringway.pubsub.protocol import (
     Receipt,
     publisher_has_gone,
 )
-from ringway.pubsub.unpacking import read_batch
+from ringway.pubsub.unpacking import read_for_program
 from ringway_overlay import codec
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import Error, Malformed
@@ -119,7 +119,12 @@ class Intake:
             self._departed[origin.run] = trio.current_time()
 
     def on_lapse(self, last_stored: float) -> None:
-        """Our lease ran out, so any publisher that we had may have taken us for dead."""
+        """Our lease ran out, so a publisher may have come and gone without finding us.
+
+        Any publisher that we had may have taken us for dead, and is named if it does not return.
+        """
+        if self.entered is not None:
+            self.inbox.add([Missed(UNKNOWN, None)])
         for source in self._sources.values():
             broke_at = -math.inf if source.broke_at is None else source.broke_at
             recent = source.feed or source.doubt_until or broke_at > last_stored - _TIME_TO_NOTICE
@@ -170,7 +175,7 @@ class Intake:
                 message = await stream.receive_bytes()
                 await trio.lowlevel.checkpoint_if_cancelled()  # a newer feed was told our position
                 self._require_room()
-                batch, values = read_batch(message, Batch, stream.charge_for)
+                batch, values = read_for_program(message, stream.charge_for)
                 self._accept(permission, source, batch, len(message) + values * VALUE_OVERHEAD)
                 del message, batch  # rather than hold them until the next one comes
                 if stream.has_message and not inbox.full:

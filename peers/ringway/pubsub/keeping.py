@@ -1,11 +1,11 @@
 """What pub/sub asks of the services that keep events: mailboxes, and retained events."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from ringway.content import Selector
-from ringway.pubsub.events import Attributes, Event
+from ringway.pubsub.events import Event
 from ringway.pubsub.log import Record, Run
 from ringway_overlay.identity import Id
 
@@ -14,13 +14,16 @@ class Mail(Protocol):
     """It is offered every event, and says how far it has got with those from `first` to `last`."""
 
     on_change: list[Callable[[], None]]
+    on_discard: list[Callable[[int, str], None]]  # with how many events, and why
     is_backed_up: bool  # or else no event need wait
 
-    def must_wait(self, subject: str, attributes: Attributes, since: float) -> bool: ...
+    def must_wait(self, subject: str, attributes: dict[str, Any], since: float) -> bool: ...
 
     def offer(self, run: Run) -> None: ...
 
     def is_pending(self, first: int, last: int, since: float) -> bool: ...
+
+    def unstored(self) -> Iterable[Record]: ...
 
     def raise_for_unstored(self, first: int, last: int) -> None: ...
 

@@ -120,7 +120,7 @@ class Relay:
                 await self._node.changed.wait()
             await self._upstream.wait_for_room()  # or reports would pile up
             message = await self._upstream.receive_bytes()
-            batch, _ = read_batch(message, BranchBatch, self._upstream.charge_for)
+            batch = read_batch(message, BranchBatch, self._upstream.charge_for)
             del message
             now = trio.current_time()
             for item in batch:

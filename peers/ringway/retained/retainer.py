@@ -10,13 +10,13 @@ from ringway.placement import Elsewhere
 from ringway.pubsub import PUB, SUB, Event, Prelude
 from ringway.pubsub.inbox import VALUE_OVERHEAD
 from ringway.pubsub.protocol import Interest, Published
-from ringway.pubsub.unpacking import count_values
 from ringway.retained import protocol
 from ringway.retained.protocol import Cleared, Keep, Page, Retained, Search, shard_for
 from ringway.store import Store
 from ringway.store.names import RETAINED
 from ringway.store.operations import SHARDS_AT_ONCE
 from ringway.store.shard import ShardId
+from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.errors import TooLarge, Unavailable
 from ringway_overlay.link import Method
@@ -98,11 +98,12 @@ class Retainer:
 def _add(prelude: Prelude, retained: Retained) -> int:
     """Return its weight."""
     item, origin = codec.decode(retained.item, Published), retained.origin
+    count = unwrap([item.attributes])
     content = item.subject, item.attributes, item.data
     prelude.events.append(Event(*content, origin.id, origin.name, item.seq, retained=True))
     for mark in retained.marks:
         prelude.superseded.setdefault(mark.run, {})[item.subject] = mark.seq
-    return _OVERHEAD + len(retained.item) + VALUE_OVERHEAD * count_values([item.attributes])
+    return _OVERHEAD + len(retained.item) + VALUE_OVERHEAD * count
 
 
 async def _in_each(shards: list[ShardId], step: Callable[[ShardId], Awaitable[None]]) -> None:

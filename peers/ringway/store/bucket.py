@@ -2,28 +2,29 @@
 
 import builtins
 import enum
+import functools
 import math
+from typing import Generic
 
 from ringway.placement import MAX_COPIES
 from ringway.store.entry import Entry, Merge, entry_of
-from ringway.store.names import check_bucket, check_key, check_prefix, check_value
+from ringway.store.names import check_bucket, check_key, check_prefix
 from ringway.store.operations import Operations
 from ringway.store.past import Past
 from ringway.store.protocol import Settings
 from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_TTL
 from ringway.store.store import Store
+from ringway.store.typed import V, codec_for
 from ringway.store.watching import Feeds, Handoff, Watch
 from ringway_overlay.errors import BadInput
-
-Value = bytes | bytearray | memoryview
 
 
 class _Default(enum.Enum):
     ALL_SEEN = enum.auto()
 
 
-class Bucket:
+class Bucket(Generic[V]):
     """Keys and values. A bucket is created by its first write, with the settings that it has then.
 
     `read` and `write` say how many copies an operation involves; by default, a majority.
@@ -36,9 +37,10 @@ class Bucket:
         name: str,
         replicas: int | None,
         everywhere: bool | None,
-        merge: Merge | None,
+        merge: Merge[V] | None,
         read: int | None,
         write: int | None,
+        kind: type[V],
     ) -> None:
         name = check_bucket(name)
         if merge is not None and not callable(merge):
@@ -48,24 +50,25 @@ class Bucket:
         self._operations = Operations(store, past, name, wanted, sharded=everywhere is False)
         self._store = store
         self._past = past
-        self._merge = merge
+        self._codec = codec_for(kind)
+        self._entry_of = functools.partial(entry_of, name, self._codec, merge)
         self._read, self._write = _count("read", read), _count("write", write)
 
     async def create(self) -> None:
         """Record the bucket's settings now, without a write."""
         await self._operations.create()
 
-    async def get(self, key: str, *, read: int | None = None) -> Entry | None:
+    async def get(self, key: str, *, read: int | None = None) -> Entry[V] | None:
         key = check_key(key)
         found = await self._operations.get(key, _count("read", read) or self._read)
-        return entry_of(self.name, found, self._merge) if found.live else None
+        return self._entry_of(found) if found.live else None
 
     async def put(
         self,
         key: str,
-        value: Value,
+        value: V | bytearray | memoryview,
         *,
-        replacing: Entry | _Default | None = _Default.ALL_SEEN,
+        replacing: Entry[V] | _Default | None = _Default.ALL_SEEN,
         ttl: float | None = None,
         write: int | None = None,
     ) -> None:
@@ -75,13 +78,13 @@ class Bucket:
         """
         key = check_key(key)
         replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
-        await self._operations.write(key, _value(value), _ttl(ttl), replaces, quorum)
+        await self._operations.write(key, self._codec.encode(value), _ttl(ttl), replaces, quorum)
 
     async def delete(
         self,
         key: str,
         *,
-        replacing: Entry | _Default | None = _Default.ALL_SEEN,
+        replacing: Entry[V] | _Default | None = _Default.ALL_SEEN,
         write: int | None = None,
     ) -> bool:
         """Return whether there was a value to delete. One that is written concurrently stays."""
@@ -89,13 +92,15 @@ class Bucket:
         replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
         return await self._operations.write(key, None, None, replaces, quorum)
 
-    async def list(self, prefix: str = "", *, read: int | None = None) -> builtins.list[Entry]:
+    async def list(self, prefix: str = "", *, read: int | None = None) -> builtins.list[Entry[V]]:
         """The entries whose keys start with a prefix, in order of key."""
         prefix = check_prefix(prefix)
         found = await self._operations.scan(prefix, _count("read", read) or self._read)
-        return [entry_of(self.name, each, self._merge) for each in found]
+        return [self._entry_of(each) for each in found]
 
-    def watch(self, prefix: str = "", current: bool = False, *, read: int | None = None) -> Watch:
+    def watch(
+        self, prefix: str = "", current: bool = False, *, read: int | None = None
+    ) -> Watch[V]:
         """Use with `async with`: an entry for each key under a prefix that is written or deleted.
 
         With `current`, the present entries come first.
@@ -103,12 +108,12 @@ class Bucket:
         prefix = check_prefix(prefix)
         quorum, handoff = _count("read", read) or self._read, Handoff(self._past)
         feeds = Feeds(self._store, self._operations, handoff, prefix, quorum, current=current)
-        return Watch(feeds, handoff, self.name, self._merge)
+        return Watch(feeds, handoff, self._entry_of)
 
     def __repr__(self) -> str:
         return f"<Bucket {self.name}>"
 
-    def _dots(self, key: str, replacing: Entry | _Default | None) -> tuple[Dot, ...] | None:
+    def _dots(self, key: str, replacing: Entry[V] | _Default | None) -> tuple[Dot, ...] | None:
         if replacing is _Default.ALL_SEEN or replacing is None:
             return None if replacing else ()
         if not isinstance(replacing, Entry):
@@ -132,12 +137,6 @@ def _count(name: str, count: int | None) -> int | None:
     if count is not None and (type(count) is not int or not 1 <= count <= MAX_COPIES):
         raise BadInput(f"{name} is a number of copies from 1 to {MAX_COPIES}, not {count!r}")
     return count
-
-
-def _value(value: Value) -> bytes:
-    if not isinstance(value, Value):
-        raise BadInput(f"a value is bytes, not {type(value).__name__}")
-    return check_value(bytes(value))
 
 
 def _ttl(ttl: float | None) -> float | None:

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Generic
 
 from ringway.store.shard import Dot, Found
+from ringway.store.typed import V, ValueCodec
 from ringway_overlay.errors import BadInput, Error
 
-Merge = Callable[[list[bytes]], bytes]
+Merge = Callable[[list[V]], V]
 
 
 class Conflict(Error):
     """A key has concurrent values. `put(key, value, replacing=error.entry)` resolves them."""
 
-    def __init__(self, entry: "Entry") -> None:
+    def __init__(self, entry: "Entry[Any]") -> None:
         super().__init__(entry)
         self.entry = entry
         self.values = entry.values
@@ -25,10 +27,10 @@ class Conflict(Error):
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Generic[V]):
     bucket: str
     key: str
-    values: list[bytes]  # distinct, and in byte order
+    values: list[V]  # distinct, and in the order of their bytes
     ttl: float | None = None  # seconds that were left when it was read, if it expires
     dots: tuple[Dot, ...] = field(default=(), repr=False)  # the versions that were read
 
@@ -38,7 +40,7 @@ class Entry:
         return not self.values
 
     @property
-    def value(self) -> bytes:
+    def value(self) -> V:
         if self.deleted:
             raise BadInput(f"the key {self.key!r} was deleted, and has no value")
         if len(self.values) > 1:
@@ -46,14 +48,17 @@ class Entry:
         return self.values[0]
 
 
-def entry_of(bucket: str, found: Found, merge: Merge | None) -> Entry:
+def entry_of(bucket: str, codec: ValueCodec[V], merge: Merge[V] | None, found: Found) -> Entry[V]:
     """All the live versions have their values."""
     live = [version for version in found.versions if version.live]
-    values = sorted({version.value or b"" for version in live})
+    stored = sorted({version.value or b"" for version in live})
+    values = [codec.decode(data, bucket, found.key) for data in stored]
     if merge and len(values) > 1:
-        if not isinstance(merged := merge(values), bytes):
-            raise BadInput(f"a merge function returns bytes, not {type(merged).__name__}")
-        values = [merged]
+        merged = merge(values)
+        try:
+            values = [codec.decode(codec.encode(merged), bucket, found.key)]
+        except BadInput as error:
+            raise BadInput(f"a merge function returns a value for its bucket: {error}") from None
     ttls = [version.ttl for version in live if version.ttl is not None]
     ttl = max(ttls) if live and len(ttls) == len(live) else None
     return Entry(bucket, found.key, values, ttl, tuple(each.dot for each in found.versions))

@@ -7,6 +7,7 @@ from ringway.store.bucket import Bucket
 from ringway.store.entry import Merge
 from ringway.store.past import GUARANTEES, Past, parse_guarantees
 from ringway.store.store import Store
+from ringway.store.typed import V
 
 
 class Session:
@@ -24,12 +25,13 @@ class Session:
         *,
         replicas: int | None = None,
         everywhere: bool | None = None,
-        merge: Merge | None = None,
+        merge: Merge[V] | None = None,
         read: int | None = None,
         write: int | None = None,
-    ) -> Bucket:
+        type: type[V] = bytes,  # type: ignore[assignment]
+    ) -> Bucket[V]:
         """As `peer.bucket`, with each of its operations a step of this session."""
-        return Bucket(self._store, self._past, name, replicas, everywhere, merge, read, write)
+        return Bucket(self._store, self._past, name, replicas, everywhere, merge, read, write, type)
 
     def token(self) -> str:
         """All that `peer.session` needs to carry on from here. It grants no rights."""

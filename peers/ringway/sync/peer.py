@@ -14,7 +14,7 @@ from ringway.calls import CONCURRENCY
 from ringway.sync.base import blocking
 from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Mailbox, Publishing, Subscription
-from ringway.sync.store import Bucket, Session
+from ringway.sync.store import Session, making_bucket
 
 P = ParamSpec("P")
 
@@ -34,7 +34,7 @@ class Peer(Publishing, BasePeer):
     mailboxes = blocking(ringway.Peer.mailboxes)
     remove_mailbox = blocking(ringway.Peer.remove_mailbox)
 
-    bucket = making(ringway.Peer.bucket, Bucket)
+    bucket = making_bucket(ringway.Peer.bucket)
     session = making(ringway.Peer.session, Session)
     health = blocking(ringway.Peer.health)
     recover = blocking(ringway.Peer.recover)

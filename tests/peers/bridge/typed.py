@@ -14,6 +14,9 @@ async def on_asyncio() -> None:
         assert_type([event async for event in events], list[Event])
         assert_type(await peer.session().bucket("b").get("k", read=1), Entry | None)
         assert_type(await peer.bucket("b").watch().receive(), Entry)
+        assert_type(await peer.bucket("b", type=Route).get("k"), Entry[Route] | None)
+        assert_type((await peer.bucket("b", type=int).watch().receive()).value, int)
+        assert_type((await events.receive()).decode(Route), Route)
         assert_type(await peer.lookup(b"k"), Route)
         assert_type(await peer.stub("s").add(1), Any)
         assert_type(peer.statistics(), Statistics)
@@ -30,6 +33,7 @@ def plainly() -> None:
         assert_type(events.receive(timeout=1), Event)
         assert_type(list(events), list[Event])
         assert_type(peer.bucket("b").list("prefix"), list[Entry])
+        assert_type(peer.session().bucket("b", type=int).list(), list[Entry[int]])
         assert_type(peer.mailbox("m").open().receive_many(5), list[sync.Letter])
         assert_type(peer.invite(["sub:a"], ttl=60), str)
         peer.create_mailbox("m")  # type: ignore[call-arg]

@@ -20,6 +20,7 @@ from ringway import (
 )
 from ringway.calls import MAX_VALUE, values
 from ringway.testing import open_swarm
+from ringway.values import MAX_DEPTH
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
 from .support import Sleeper, echo, until
@@ -41,8 +42,8 @@ async def test_a_server_is_found_at_once_by_a_caller_that_was_just_told_of_none(
 @on_swarm(1)
 async def test_values_arrive_as_they_were_sent(swarm):
     (peer,) = swarm.peers
-    deep = functools.reduce(lambda inner, _: [inner], range(values.MAX_DEPTH), 0)
-    plain = [None, True, 2**64 - 1, -(2**64), 0.1, "é", b"\xff", {b"k": {}, "k": ""}]
+    deep = functools.reduce(lambda inner, _: [inner], range(MAX_DEPTH), 0)
+    plain = [None, True, 2**64 - 1, -(2**63), 0.1, "é", b"\xff", {b"k": {}, "k": ""}]
     async with peer.serve("echo", echo):
         for value in [*plain, plain, deep]:
             assert repr(await peer.call("echo", value)) == repr(value)
@@ -57,7 +58,7 @@ async def test_a_bad_request_is_refused_by_the_caller_and_a_bad_reply_by_the_ser
     monkeypatch.setattr(values, "MAX_ITEMS", 100)
     (peer,), cycle = swarm.peers, []
     cycle.append(cycle)
-    unfit = [object(), {1}, 2**64, "\ud800", {1: 2}, cycle]
+    unfit = [object(), 1j, 2**64, "\ud800", {1: 2}, cycle]
     cases = [*((each, BadInput) for each in unfit), (bytes(MAX_VALUE + 1), TooLarge)]
     cases.append(([0] * 100, TooLarge))
     async with peer.serve("pick", lambda number: cases[number][0]):

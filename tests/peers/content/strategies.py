@@ -2,11 +2,16 @@
 
 import math
 import random
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
 from http import HTTPStatus
 from itertools import product
 from types import MappingProxyType
+from uuid import UUID
 
 from hypothesis import strategies as st
+
+from ringway.values import to_wire
 
 randoms = st.integers(0, 2**64).map(random.Random)
 
@@ -100,3 +105,56 @@ def nested_event(rng):
     at = holder(depth=value(), **{"in": holder(deep=value())})
     attributes = {"x": rng.choice([value(), value(), holder(k=value())]), "y": value(), "at": at}
     return {name: held for name, held in attributes.items() if held is not None}
+
+
+# A second scene, for Decimals, times and lists. Its constants lie at, and just beside, its values.
+NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
+TYPED_CONSTANTS = [
+    ["0", "0.1", "1", "19.99", "1.0000000000000002", "9007199254740993", "1e23", "-1e300", "90"],
+    ["0.1", "1", "0.10000000000000001", "1.00000000000000000001", "-0.10000000000000001"],
+    [
+        *("'2026-01-02'", "'2026-01-02T12:00:00Z'", "'2026-01-02T13:00+01:00'", "'soon'"),
+        *("DATE '2026-01-02'", "TIMESTAMP '2026-01-02 12:00'", "TIMESTAMP '1970-01-01'"),
+        "TIMESTAMP '2026-01-02T12:00:00.000001Z'",
+    ],
+    ["'PT90S'", "'P1D'", "90", "0.1", f"'{UUID(int=7)}'"],
+]
+DIGITS = [
+    *("0", "0.1", "0.10000000000000001", "0.099999999999999999999", "-0.1", "1.0", "19.990"),
+    *("1.00000000000000000001", "1.0000000000000002", "9007199254740992.5", "9007199254740993"),
+    *("1e23", "-1e300", "1e400", "-1e400", "1e-400", "Infinity", "-Infinity", "NaN"),
+]
+TIMES = [
+    *(NOON + timedelta(microseconds=step) for step in (-1, 0, 1, 2)),
+    *(NOON.astimezone(timezone(timedelta(hours=hours))) for hours in (-13, 1)),
+    *(NOON.replace(tzinfo=None), NOON.date(), date(1970, 1, 1), datetime.min, datetime.max),
+]
+TYPED_VALUES = [
+    *map(Decimal, DIGITS),
+    *map(float, DIGITS),
+    *TIMES,
+    *(time.isoformat() for time in TIMES),
+    *(timedelta(seconds=seconds) for seconds in (0.1, 90, 86_400)),
+    *(Decimal("sNaN"), UUID(int=7), "soon", "PT90S", None, True, 0, 1, 90, 2**53, 2**53 + 1),
+]
+TYPED_NAMES = ("x", "x", "y", "at[0]", "at[1].k")
+
+
+def typed_filters(rng, names=TYPED_NAMES):
+    """A maker of filters on the second scene."""
+    usual = rng.choice(TYPED_CONSTANTS)
+
+    def simple():
+        constants = usual if rng.random() < 0.9 else rng.choice(TYPED_CONSTANTS)
+        return f"{rng.choice(names)} {restriction(rng, lambda: rng.choice(constants))}"
+
+    tests = [simple() for _ in range(8)]
+    return lambda: combined(rng, lambda: rng.choice(tests), depth=rng.randint(0, 2))
+
+
+def typed_event(rng):
+    """As a publisher's filters see it, or as a subscriber's do."""
+    x, y, first, second = rng.choices(TYPED_VALUES, k=4)
+    at = rng.choice([[first, {"k": second}], [first, {"k": second}], [first], {"0": first}, first])
+    attributes = {"x": x, "y": y, "at": at}
+    return rng.choice([attributes, to_wire(attributes, "them", 100)])

@@ -49,6 +49,10 @@ def test_covering_and_overlap_are_never_unsure_on_conjunctions(rng):
     [
         (None, "x IS NOT NULL"),
         ("x >= 1", "x > 1"),
+        ("x > 1", "x >= 1.0000000000000002"),  # Decimals lie between
+        ("x > DATE '2026-01-01'", "x > TIMESTAMP '2026-01-01T00:30-01:00'"),
+        ("x IS NOT NULL", "x > DATE '2026-01-01'"),
+        ("at[2] > 1", "at[2] > 2 AND at[0] = 1"),
         ("x IN (1, 2, 3)", "x = 1 OR x = 3.0"),
         ("x <> 1", "x NOT IN (1, 2)"),
         ("x LIKE 'a%'", "x LIKE 'ab%'"),
@@ -74,7 +78,7 @@ def test_a_wider_filter_covers_a_narrower_one_and_not_the_reverse(wider, narrowe
     ("one", "other"),
     [
         (None, "x IS NULL OR x IS NOT NULL"),
-        ("x > 1", "x >= 1.0000000000000002"),
+        ("x > TIMESTAMP '2026-01-02'", "x >= TIMESTAMP '2026-01-02T01:00:00.000001+01:00'"),
         ("x LIKE 'a%'", "x >= 'a' AND x < 'b'"),
         ("x", "x > FALSE"),
         ("a * b > 1", "a*b>1"),

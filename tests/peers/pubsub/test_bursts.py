@@ -14,7 +14,7 @@ from ringway import BadInput, Denied, Error, TooLarge
 from ringway.peer import publishing_of
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received
 from ringway.pubsub.protocol import Batch, Published
-from ringway.pubsub.unpacking import read_batch
+from ringway.pubsub.unpacking import read_batch, read_for_program
 from ringway_overlay.errors import Malformed
 from ringway_overlay.link.stream import MAX_ITEMS
 from ringway_overlay.packing import pack
@@ -196,7 +196,7 @@ def nested(depth, deepest):
 def read(attributes, data=b""):
     charged = []
     message = pack([Published(1, "t.x", attributes, data)])
-    return read_batch(message, Batch, charged.append)[1], charged
+    return read_for_program(message, charged.append)[1], charged
 
 
 @pytest.mark.parametrize("deepest", [0, [], {}, {b"": 0}])
