@@ -67,7 +67,14 @@ def read_ticket(given: str) -> Ticket:
 def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if bad := [each for each in given if "=" not in each or not each.isprintable()]:
         raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE")
-    return dict(each.split("=", 1) for each in given)
+    settings: dict[str, str] = {}
+    for name, _equals, value in (each.partition("=") for each in given):
+        if name in settings:
+            raise click.BadParameter(
+                f"{name!r} is given twice, as {settings[name]!r} and {value!r}"
+            )
+        settings[name] = value
+    return settings
 
 
 def saved_networks(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
