@@ -1,18 +1,18 @@
+"""JSON in `pub --file`, and subjects that are filled from it."""
+
+import json
+
 import pytest
 
 from ringway import BadInput
-from ringway_tools.cli import event_file
-from ringway_tools.cli.event_file import EventReader
+from ringway_tools.cli.event_file import documents
+from ringway_tools.cli.event_file.options import Path
+from ringway_tools.cli.event_file.text import MAX_LINE
 from ringway_tools.cli.subject_template import SubjectTemplate
+from tests.tools.event_files import events, read
 
 EVENTS = [{"place": "Añasco\u2028", "n": 1}, {"n": 2}]
 FIRST, SECOND = '{"place": "Añasco\u2028", "n": 1}', '{"n": 2}'
-
-
-def read(content, chunk_size=1 << 16):
-    reader = EventReader()
-    chunks = [content[at : at + chunk_size] for at in range(0, len(content), chunk_size)]
-    return [numbered for chunk in [*chunks, b""] for numbered in reader.feed(chunk)]
 
 
 @pytest.mark.parametrize("chunk_size", [1, 1 << 16])
@@ -29,7 +29,7 @@ def read(content, chunk_size=1 << 16):
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text, lines, chunk_size):
-    assert read(text.encode(), chunk_size) == list(zip(lines, EVENTS, strict=True))
+    assert read(text, chunk_size=chunk_size) == list(zip(lines, EVENTS, strict=True))
 
 
 @pytest.mark.parametrize("content", [b"", b"\n\n", b"[]", b"\xef\xbb\xbf"])
@@ -44,7 +44,9 @@ def test_an_empty_file_has_no_events(content):
         (b"{}\n3", "line 2: an event is an object"),
         (b"{} {}", "line 1: '{}' follows"),
         (b'{"n": 1, "n": 2}', "line 1: the name 'n' appears twice"),
-        (b'{\n  "n": 1\n}', "line 1: an event goes on one line"),
+        (b'{\n  "n": 1\n  "m": 2}', "line 3: the object needs a ','"),
+        (b"{\n  n: 1\n}", "line 2: this is not JSON"),
+        (b'{\n"a": {"b": [{}, {}]}, "c": [{}]}', "line 1: .* give --at a.b for an event"),
         (b'{}\n{"place": "A\xf1asco"}', "line 2: this is not UTF-8"),
         ("{}\n".encode("utf-16"), "line 1: this is not UTF-8"),
         ("{}\n".encode("utf-16-le"), "line 1: this is not UTF-8"),
@@ -60,9 +62,86 @@ def test_a_bad_file_names_the_line_and_the_cause(content, message):
         read(content)
 
 
-def test_an_endless_line_is_refused_before_it_ends():
-    with pytest.raises(BadInput, match="line 1: a line is at most"):
-        list(EventReader().feed(b"x" * (event_file.MAX_LINE + 1)))
+@pytest.mark.parametrize("start", [b"", b"{}\n"])
+def test_an_endless_line_is_refused_before_it_ends(start):
+    with pytest.raises(BadInput, match="a line is at most"):
+        read(start + b"x" * (MAX_LINE + 1))
+
+
+def test_a_document_past_its_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(documents, "MAX_DOCUMENT", 100)
+    with pytest.raises(BadInput, match="a document is at most"):
+        read("[" + "{},\n" * 50 + "{}]")
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_feature_of_a_collection_is_an_event(indent, order):
+    features = [{"type": "Feature", "properties": each, "geometry": None} for each in EVENTS]
+    members = [("type", "FeatureCollection"), ("bbox", [0, 1]), ("features", features)]
+    collection = dict(members[::order])
+    assert events(json.dumps(collection, indent=indent)) == features
+    assert events(json.dumps({"map": collection}, indent=indent), at=Path.parse("map")) == features
+    assert events(json.dumps(collection), format="jsonl") == [collection]
+
+
+def test_a_collection_on_one_line_may_be_longer_than_an_events_line():
+    features = [{"type": "Feature", "id": "x" * (MAX_LINE // 16)}] * 17
+    assert events(json.dumps({"type": "FeatureCollection", "features": features})) == features
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("path", "document"),
+    [
+        ("data.items", {"n": [1], "data": {"items": EVENTS, "next": None}}),
+        (".pages[1].rows", {"pages": [{"rows": []}, {"rows": EVENTS}]}),
+        ("[1]", [{"page": 1}, EVENTS]),
+        ('"a.b".0', {"a.b": [EVENTS]}),
+        (".", EVENTS),
+    ],
+)
+def test_at_names_an_array_inside_a_document(path, document, indent):
+    assert events(json.dumps(document, indent=indent), at=Path.parse(path)) == EVENTS
+
+
+def test_at_applies_to_each_of_several_documents_and_keeps_their_lines():
+    pages = f'{{"rows": [{FIRST}]}}\n\n{{"rows": [{SECOND}]}}'
+    assert read(pages, at=Path.parse("rows")) == list(zip([1, 3], EVENTS, strict=True))
+    indented = pages.replace("[", "[\n")
+    assert read(indented, at=Path.parse("rows")) == list(zip([2, 5], EVENTS, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("data.rows", "line 2: --at finds nothing at data.rows; there are 'items', 'n'"),
+        ("data.items[2]", r"nothing at data.items\[2\]"),
+        ("data.n", "line 3: an event is an object of attributes, not '7'"),
+    ],
+)
+def test_a_path_that_leads_to_no_events_says_what_is_there(path, message):
+    with pytest.raises(BadInput, match=message):
+        read('{\n"data": {"items": [{}],\n"n": 7}}', at=Path.parse(path))
+
+
+@pytest.mark.parametrize("path", ["", "a..b", "a[b]", "a[-1]", "a."])
+def test_a_malformed_path_is_refused(path):
+    with pytest.raises(ValueError, match="not a path"):
+        Path.parse(path)
+
+
+def test_indented_objects_are_events():
+    assert events("\n".join(json.dumps(each, indent=2) for each in EVENTS)) == EVENTS
+
+
+def test_an_object_with_an_array_inside_is_one_event_only_on_one_line_or_if_asked():
+    order, notes = {"id": 7, "items": EVENTS}, []
+    assert events(json.dumps(order), notes=notes) == [order]
+    assert ["--at items" in note for note in notes] == [True]
+    assert events(json.dumps(order, indent=1), at=Path.parse(".")) == [order]
+    with pytest.raises(BadInput, match="--at items"):
+        read(json.dumps(order), format="json")
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,40 @@
 """`ringway pub`."""
 
-import functools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, get_args
 
 import click
 import trio
 
 from ringway import Advertisement, BadInput, Denied, Peer, Unavailable
 from ringway_tools.cli import terminal
-from ringway_tools.cli.event_file import EventReader
+from ringway_tools.cli.event_file import read_events
+from ringway_tools.cli.event_file.options import Format, Layout, Options, Path
+from ringway_tools.cli.event_file.text import Batch
 from ringway_tools.cli.options import Target, json_option, network_options, positive
 from ringway_tools.cli.pairs import overlaid, parse_pairs, parse_value
 from ringway_tools.cli.running import run
 from ringway_tools.cli.subject_template import SubjectTemplate
 
-_CHUNK = 64 << 10
 _MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, after a pause
+
+
+def _encoding(name: str) -> str:
+    try:
+        "\n".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding, like cp1252 or utf-16") from None
+    return name
+
+
+def _delimiter(text: str) -> str:
+    if text in ("tab", "\\t"):
+        return "\t"
+    if len(text) != 1 or text in '"\r\n ':
+        raise ValueError(f"{text!r} is not one character, like ';', or the word tab")
+    return text
 
 
 @click.command()
@@ -29,8 +45,23 @@ _MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, af
     "--file",
     type=click.File("rb"),
     metavar="F|-",
-    help="JSON Lines or one JSON array: an object of attributes for each event.",
+    help="JSON Lines, JSON, GeoJSON, CSV or TSV: an event for each object, feature or row.",
 )
+@click.option(
+    "--format",
+    type=click.Choice(get_args(Format)),
+    help="Of the file [default: by its name and its start]",
+)
+@click.option("--encoding", type=_encoding, default="utf-8", metavar="E", help="Of the file.")
+@click.option(
+    "--at", type=Path.parse, metavar="PATH", help="The array in a JSON file, as in data.items."
+)
+@click.option("--delimiter", type=_delimiter, metavar="C", help="Between a table's cells.")
+@click.option(
+    "--header", type=click.IntRange(1), metavar="LINE", help="The line that names the columns."
+)
+@click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="Send this column as text.")
 @click.option("--rate", type=positive, metavar="R", help="At most so many events a second.")
 @click.option(
     "--retain", is_flag=True, help="Keep each subject's last event for later subscribers."
@@ -54,6 +85,13 @@ def pub(
     pairs: tuple[str, ...],
     data: str,
     file: BinaryIO | None,
+    format: Format | None,
+    encoding: str,
+    at: Path | None,
+    delimiter: str | None,
+    header: int | None,
+    decimal: str | None,
+    text: tuple[str, ...],
     rate: float | None,
     retain: bool,
     wait: Literal["received", "delivered"],
@@ -61,15 +99,18 @@ def pub(
     json: bool,
     target: Target,
 ) -> None:
-    """Publish an event on SUBJECT, or one for each object in a file.
+    """Publish an event on SUBJECT, or one for each object or row of a file.
 
     A VALUE is JSON where it parses as JSON, and text otherwise. {name} in SUBJECT is filled from
     each event's attributes. The command ends once subscribers and mailboxes have its events.
     """
     template, fixed = SubjectTemplate(subject), parse_pairs(pairs)
     if isinstance(parse_value(data), dict | list):
-        terminal.say("note: filters cannot see into --data; give attributes as NAME=VALUE")
+        _note("filters cannot see into --data; give attributes as NAME=VALUE")
+    options = Options(format, encoding, at, Layout(delimiter, header, decimal, text))
     if not file:
+        if options != Options():
+            raise BadInput("--format, --at and the options for tables need --file")
         template.fill(fixed)
 
     async def main() -> None:
@@ -79,7 +120,7 @@ def pub(
         ):
             sender = _Sender(peer, outlet, template, fixed, os.fsencode(data), rate, retain)
             try:
-                await (sender.send_file(file) if file else sender.send([{}]))
+                await (sender.send_file(file, options) if file else sender.send([{}]))
                 await peer.flush(wait=wait)
             except trio.Cancelled:
                 terminal.say(f"interrupted: {_totals(peer)}")
@@ -127,23 +168,24 @@ class _Sender:
             self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self._rate
         return None
 
-    async def send_file(self, file: BinaryIO) -> None:
-        reader, read = EventReader(), functools.partial(os.read, file.fileno(), _CHUNK)
+    async def send_file(self, file: BinaryIO, options: Options) -> None:
+        batches = read_events(file, options, _note)
+
+        def read() -> Batch | None:
+            return next(batches, None)
+
         quiet = nullcontext(lambda _: None)
         try:
             with quiet if file.isatty() else terminal.progress("publishing") as update:
-                while True:
-                    chunk = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
-                    await self._send_lines(reader.feed(chunk))
-                    if not chunk:
-                        return
+                while batch := await trio.to_thread.run_sync(read, abandon_on_cancel=True):
+                    await self._send_lines(batch)
                     update(f"published {self._published()}")
         except (BadInput, Denied) as error:
             await self._peer.flush()
             error.add_note(f"{self._published()} went out before that")
             raise
 
-    async def _send_lines(self, lines: Iterable[tuple[int, dict[str, Any]]]) -> None:
+    async def _send_lines(self, lines: Batch) -> None:
         at = 0  # the line that is being sent. The reader's own errors name theirs
 
         def objects() -> Iterator[dict[str, Any]]:
@@ -161,6 +203,10 @@ class _Sender:
 
     def _published(self) -> str:
         return terminal.count(self._peer.statistics().events_published, "event")
+
+
+def _note(message: str) -> None:
+    terminal.say(f"note: {message}")
 
 
 def _totals(peer: Peer) -> str:
