@@ -5,6 +5,7 @@ import json
 import pytest
 import trio
 
+from ringway import Subscription, Unavailable
 from ringway_tools.payloads import count_items
 from ringway_tools.web import sse
 from ringway_tools.web.app import serve_site
@@ -102,6 +103,23 @@ def test_streams_are_limited_and_a_client_that_hangs_up_frees_its_place(site, mo
     monkeypatch.setattr(sse, "MAX_STREAMS", 1)
     with site.subscribe("few"):
         site.ask("GET", "/v1/subscribe", pattern="few", status=429)
+        event_source = {"Accept": "text/event-stream"}
+        refusal = site.ask("GET", "/v1/subscribe", pattern="few", headers=event_source)
+        assert refusal.body.startswith(b'retry: 3000\nevent: ended\ndata: {"error":"TooMany')
+    eventually(lambda: site.metric("ringway_http_streams") == 0)
+
+
+def test_a_passing_failure_tells_an_event_source_to_come_back(site, monkeypatch):
+    async def fail(_):
+        raise Unavailable("no host answers")
+
+    monkeypatch.setattr(Subscription, "__aenter__", fail)
+    ended = b'retry: 3000\nevent: ended\ndata: {"error":"Unavailable","message":"no host answers"}'
+    for headers, kept in [({}, b""), ({"Last-Event-ID": "0"}, b"id: 0\n")]:
+        response = site.ask("GET", "/v1/subscribe", pattern="later", headers=headers)
+        assert response.headers["Content-Type"].startswith("text/event-stream")
+        assert response.body == kept + ended + b"\n\n"
+    site.ask("GET", "/v1/subscribe", pattern="later", where="mag >", status=400)
     eventually(lambda: site.metric("ringway_http_streams") == 0)
 
 

@@ -87,6 +87,14 @@ def test_a_write_that_would_be_misread_is_refused(site):
     assert site.ask("GET", "/v1/kv/strict").json == {"keys": []}
 
 
+def test_a_part_of_a_value_does_not_replace_the_whole(site):
+    site.ask("PUT", "/v1/kv/plain/ranged", b"whole", status=204)
+    part = {"Content-Range": "bytes 0-1/5"}
+    refusal = site.ask("PUT", "/v1/kv/plain/ranged", b"WH", part, status=400)
+    assert "Content-Range" in refusal.json["message"]
+    assert site.ask("GET", "/v1/kv/plain/ranged").body == b"whole"
+
+
 def test_a_time_may_have_a_unit(site):
     site.ask("PUT", "/v1/kv/plain/unit", b"v", ttl="2h", status=204)
     assert 3600 < float(site.ask("GET", "/v1/kv/plain/unit").headers["Ringway-TTL"]) <= 7200

@@ -1,9 +1,11 @@
 """Server-sent events."""
 
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Iterator
 
 import trio
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -20,6 +22,7 @@ from ringway_tools.web.replies import explain
 MAX_STREAMS = 256
 
 _HEARTBEAT = 15.0  # keeps proxies from hanging up, and finds a client that has vanished
+_RETRY_MS = 3000  # after a passing failure, before a client connects again
 _HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
 # JSON leaves these as they are, and some readers end a line at them.
 _LINE_ENDS = "\x85\u2028\u2029"
@@ -38,6 +41,16 @@ def missed_frame(missed: Missed, message: str | None = None) -> str:
     publisher = None if missed.publisher == UNKNOWN else missed.publisher.hex()
     fields = {"publisher": publisher, "count": missed.count, "message": message or str(missed)}
     return frame(as_json(fields), "missed")
+
+
+def _ended_frame(error: Error | HTTPException) -> str:
+    retry = f"retry: {_RETRY_MS}\n" if isinstance(error, Unavailable | _Full) else ""
+    return retry + frame(as_json(explain(error)[1]), "ended")
+
+
+class _Full(HTTPException):
+    def __init__(self) -> None:
+        super().__init__(429, f"the server has at most {MAX_STREAMS} streams open")
 
 
 class _Interest(reading.Form, frozen=True):
@@ -59,8 +72,10 @@ class Streams:
 
         async def subscribe(request: Request) -> Response:
             wanted = reading.query(request, _Interest)
-            subscription = peer.subscribe(wanted.pattern, wanted.where, retained=wanted.retained)
-            return _Stream(self, subscription, pump, "last-event-id" in request.headers)
+            opening = functools.partial(
+                peer.subscribe, wanted.pattern, wanted.where, retained=wanted.retained
+            )
+            return _Stream(self, opening, pump, request.headers)
 
         route = Route(path, subscribe)
         route.methods = {"GET"}  # and not HEAD, which Starlette adds
@@ -75,7 +90,7 @@ class Streams:
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
         if self.open >= MAX_STREAMS:
-            raise HTTPException(429, f"the server has at most {MAX_STREAMS} streams open")
+            raise _Full
         self.open += 1
         try:
             yield
@@ -86,21 +101,39 @@ class Streams:
 
 class _Stream(Response):
     def __init__(
-        self, streams: Streams, subscription: Subscription, pump: Pump, is_returning: bool
+        self, streams: Streams, subscribe: Callable[[], Subscription], pump: Pump, headers: Headers
     ) -> None:
         self._streams = streams
-        self._subscription = subscription
+        self._subscribe = subscribe
         self._pump = pump
-        self._is_returning = is_returning
+        self._is_returning = "last-event-id" in headers
+        self._is_event_source = "text/event-stream" in headers.get("accept", "").lower()
         self._turn = trio.Lock()  # so that no frame follows `ended`
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Any other status ends an EventSource for good, so a passing failure gets 200 too."""
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                stack.enter_context(self._streams.place())
+                subscription = await stack.enter_async_context(self._subscribe())
+            except (Unavailable, _Full) as error:
+                if isinstance(error, _Full) and not self._is_event_source:
+                    raise
+                # A stream with no id may clear the client's, and hide the gap from the next one.
+                last = ("id: 0\n" if self._is_returning else "") + _ended_frame(error)
+                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+                await send({"type": "http.response.body", "body": last.encode()})
+                return
+            await self._flow(subscription, receive, send)
+            await send({"type": "http.response.body"})
+
+    async def _flow(self, subscription: Subscription, receive: Receive, send: Send) -> None:
         async def write(text: str) -> None:
             async with self._turn:
                 await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
 
         async def end(error: Error) -> None:
-            await write(frame(as_json(explain(error)[1]), "ended"))
+            await write(_ended_frame(error))
             nursery.cancel_scope.cancel()
 
         async def beat() -> None:
@@ -116,18 +149,16 @@ class _Stream(Response):
             await self._streams.ending.wait()
             await end(Unavailable("the server is stopping"))
 
-        with self._streams.place():
-            async with self._subscription, open_background() as nursery:
-                await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                # A client that reconnects by itself shows this id, and can be told of the gap.
-                await write("id: 0\n" + frame("{}", "subscribed"))
-                if self._is_returning:
-                    message = "events may have been missed between the last stream and this one"
-                    await write(missed_frame(Missed(UNKNOWN, None), message))
-                for task in (beat, end_with_request, end_with_server):
-                    nursery.start_soon(task)
-                try:
-                    await self._pump(self._subscription, write)
-                except Error as error:
-                    await end(error)
-            await send({"type": "http.response.body"})
+        async with open_background() as nursery:
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            # A client that reconnects by itself shows this id, and can be told of the gap.
+            await write("id: 0\n" + frame("{}", "subscribed"))
+            if self._is_returning:
+                message = "events may have been missed between the last stream and this one"
+                await write(missed_frame(Missed(UNKNOWN, None), message))
+            for task in (beat, end_with_request, end_with_server):
+                nursery.start_soon(task)
+            try:
+                await self._pump(subscription, write)
+            except Error as error:
+                await end(error)

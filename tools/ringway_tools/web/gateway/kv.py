@@ -95,6 +95,8 @@ async def _get(request: Request, source: Peer | Session) -> Response:
 
 async def _put(request: Request, source: Peer | Session) -> Response:
     (name, key), asked = _bucket_and_key(request), reading.query(request, _Put)
+    if "content-range" in request.headers:  # RFC 9110, 14.5: a part must not become the value
+        raise BadInput("Content-Range is not supported: a PUT replaces the whole value")
     bucket = source.bucket(name, replicas=asked.replicas, everywhere=asked.everywhere)
     ttl = reading.seconds("ttl", asked.ttl)
     replacing, value = _replacing(request), await reading.body(request, MAX_VALUE)
