@@ -52,6 +52,6 @@ def test_nothing_is_retired_or_founded_by_mistake(cli, inline):
     cli.run("swarm", "up", "-n", 2, "--processes", 1, "--detach")
     inline(cli, "kv", "put", "k", "v")
     assert "--force" in inline(cli, "retire", "a" * 64, status=1).stderr
-    inline(cli, "retire", "a" * 64, "--force")
+    assert "no host" in inline(cli, "retire", "a" * 64, "--force", status=2).stderr
     inline(cli, "swarm", "kill", "--count", 2)
     assert "swarm up" in inline(cli, "swarm", "add", status=2).stderr

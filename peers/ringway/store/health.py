@@ -8,7 +8,7 @@ from ringway.store.names import BUILT_IN, check_bucket
 from ringway.store.protocol import HEALTH, OVERVIEW, RECOVER, RETIRE, BucketHealth
 from ringway.store.store import Store
 from ringway_overlay.errors import BadInput, Unavailable
-from ringway_overlay.identity import Id
+from ringway_overlay.identity import BITS, Id
 
 _STANDSTILL = 60.0  # with no shard mended, after which a retirement stops waiting
 _PAUSE = 1.0
@@ -42,6 +42,8 @@ async def recover(store: Store, bucket: str) -> int:
 async def retire(store: Store, host: Id) -> None:
     if not isinstance(host, Id):
         raise BadInput(f"a host is named by its id, not by {type(host).__name__}")
+    if not 0 <= host < 1 << BITS:
+        raise BadInput(f"no host has the id {host}: an id is 64 hex digits")
     await store.ask(RETIRE, host)
     fewest, since = None, trio.current_time()
     while not (found := await health(store)).ok:

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from ringway import BadInput, Unavailable
+from ringway import BadInput, Id, Unavailable
 from ringway.peer import store_of
 from ringway.store.health import retirement
 from tests.peers.pubsub.scenarios import on_swarm
@@ -13,6 +13,39 @@ async def test_a_host_is_named_by_its_id(swarm):
     for wrong in (swarm.peers[1], "alpha"):
         with pytest.raises(BadInput, match="by its id"):
             await swarm.peers[0].retire(wrong)
+
+
+@on_swarm(3)
+async def test_an_id_that_was_never_a_hosts_is_refused_and_a_dead_hosts_is_not(swarm):
+    first, _, dead = swarm.peers
+    client = await swarm.client()
+    await swarm.kill(dead)
+    await trio.sleep(60)
+    for wrong in (Id(dead.id ^ 1), client.id, Id(-1), Id(1 << 256)):
+        with pytest.raises(BadInput, match=f"no host .*{wrong}"):
+            await first.retire(wrong)
+    assert (await first.health()).absent == [dead.id]
+    for _ in range(2):
+        await first.retire(dead.id)
+    assert (await first.health()).absent == []
+
+
+@on_swarm(3)
+async def test_a_host_retires_a_dead_one_that_only_others_have_met(swarm):
+    old, _, dead = swarm.peers
+    await swarm.kill(dead)
+    await trio.sleep(100)
+    new = await swarm.add()
+    assert (await new.health()).absent == []
+    await new.retire(dead.id)
+    await trio.sleep(5)
+    assert (await old.health()).absent == []
+
+
+@on_swarm(20)
+async def test_a_network_too_large_to_remember_its_hosts_takes_any_id(swarm):
+    await swarm.peers[0].retire(forgotten := Id.of(b"long gone"))
+    assert forgotten in store_of(swarm.peers[0]).service.catalog.retired
 
 
 @on_swarm(3, bandwidth=1_000_000)

@@ -18,7 +18,7 @@ _WHOLE_ID = re.compile(r"[0-9a-fA-F]{64}")
 
 @click.command()
 @click.argument("name", required=False, metavar="[PEER]")
-@click.option("--force", is_flag=True, help="Even an id of 64 digits that no host is known by.")
+@click.option("--force", is_flag=True, help="Even a dead host that `health` does not list.")
 @json_option
 @network_options
 def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
