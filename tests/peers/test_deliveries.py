@@ -8,6 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from ringway import Event, Id, Missed, Unavailable
+from ringway.pubsub.events import UNKNOWN
 from ringway.testing import Deliveries, open_swarm, simulate
 
 
@@ -203,3 +204,49 @@ def test_real_peers_pass():
 
     verdict = simulate(main, loss=0.05)
     assert (verdict.expected, verdict.delivered, verdict.faults) == (4, 4, [])
+
+
+@pytest.mark.parametrize(
+    ("cut_off", "reports", "faults"),
+    [
+        (None, 1, {"missed": 1}),
+        (["publisher"], 1, {"missed": 1}),
+        (["subscriber"], 1, {}),
+        (["subscriber"], 2, {"missed": 1}),
+        ("hosts", 1, {}),
+    ],
+)
+async def test_each_report_of_a_lapse_needs_a_cause_of_its_own(
+    scene, nursery, autojump_clock, cut_off, reports, faults
+):
+    await scene.subscriber.hand(*await scene.begin(nursery))
+    with contextlib.ExitStack() as cause:
+        if cut_off == "hosts":
+            cause.enter_context(scene.deliveries.disturbance())
+        elif cut_off:
+            cause.enter_context(scene.deliveries.outage(getattr(scene, role) for role in cut_off))
+        await trio.sleep(20)
+    await trio.sleep(1)
+    await scene.subscriber.hand(*[Missed(UNKNOWN, None)] * reports)
+    assert scene.faults() == faults
+
+
+@pytest.mark.parametrize(
+    ("leaves", "order", "faults"),
+    [
+        (True, ["lapse"], {}),
+        (True, [], {"lost": 3}),
+        (False, ["lapse"], {"lost": 3}),
+        (True, [0, "lapse"], {"lost": 2}),
+    ],
+)
+async def test_a_lapse_stands_only_for_a_publisher_that_came_and_went(
+    scene, nursery, autojump_clock, leaves, order, faults
+):
+    with scene.deliveries.outage([scene.subscriber]):
+        arrivals = dict(enumerate(await scene.begin(nursery))) | {"lapse": Missed(UNKNOWN, None)}
+        await trio.sleep(20)
+        if leaves:
+            scene.deliveries.left(scene.publisher)
+    await scene.subscriber.hand(*(arrivals[each] for each in order))
+    assert scene.faults() == faults

@@ -48,7 +48,6 @@ class Calls:
     ) -> None:
         self.on_left: list[Callable[[Remote], None]] = []  # told of each peer that closes for good
         self.budgets = budgets
-        self.last_busy = -math.inf  # when a peer last turned a call of ours away
         self._links = links
         self._served = server.served
         self._questions = questions
@@ -112,7 +111,7 @@ class Calls:
                 may_repeat = False
                 continue
             except Busy:
-                now = self.last_busy = trio.current_time()
+                now = trio.current_time()
                 busy_since = min(busy_since, now)
                 if method.vital and now > busy_since + _VITAL_PATIENCE:
                     raise

@@ -32,6 +32,13 @@ class _Known(NamedTuple):
     as_of: float  # when they were found, or last named no other
 
 
+class Instant(NamedTuple):
+    """A time by both clocks: while a machine is suspended, only the wall clock goes on."""
+
+    monotonic: float
+    wall: float
+
+
 @dataclass
 class Context:
     """What all of a peer's dealings with the directory share."""
@@ -45,6 +52,12 @@ class Context:
     def check_open(self) -> None:
         if self.nursery.cancel_scope.cancel_called:
             raise Closed()
+
+    def now(self) -> Instant:
+        return Instant(trio.current_time(), self.wall_time())
+
+    def time_since(self, then: Instant) -> float:
+        return max(trio.current_time() - then.monotonic, self.wall_time() - then.wall)
 
 
 class Canvass(Generic[Reply]):

@@ -104,7 +104,8 @@ class Holder:
         else:
             meaning, rent = self._accept(side, owner, listing, before)
         expires = trio.current_time() + LIFETIME
-        ours.put(Entry(listing, meaning, owner, expires, rent, theirs.version))
+        stored_at = before.stored_at if before else ours.version
+        ours.put(Entry(listing, meaning, owner, expires, rent, theirs.version, stored_at))
         # A change is paid for by its maker, and not by those who then read of it in the journal.
         passes = 2 if not before else (listing != before.listing) + (request.seen != before.told)
         cost = _COST_PER_TEST + _COST_PER_TESTED_BYTE * min(len(listing.content), _LONGEST_TESTED)
@@ -112,7 +113,7 @@ class Holder:
         update = theirs.read(request.seen, functools.partial(self._terms[side].meet, meaning))
         if not before:
             self._budgets.spend(tenant, min(len(update.listings), _MOST_MATCHES) * _COST_PER_MATCH)
-        return Registered(self._standing(request.place), update)
+        return Registered(self._standing(request.place), update, stored_at)
 
     def _accept(
         self, side: Side, owner: Remote, listing: Listing, before: Entry[T] | None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 import trio
 
 from ringway.directory.protocol import LIFETIME, PATIENCE, SETTLING, LeaseKey, Listing
-from ringway.directory.registration import Registration
+from ringway.directory.registration import Lapse, Registration
 from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.link import Closed
 from ringway_overlay.world import Signal, open_nursery
@@ -19,6 +19,7 @@ class Lease:
         self.number = number
         self.matches: Mapping[LeaseKey, Listing] = {}  # replaced by a change, and never altered
         self.news: Mapping[LeaseKey, Listing | None] = {}  # the last round's changes; None if gone
+        self.lapse: Lapse | None = None  # that the last round has ended
         self.changed = Signal()
         self._registrations = registrations
         self._scope = trio.CancelScope()
@@ -30,9 +31,9 @@ class Lease:
         return min(each.rounds.as_of for each in self._registrations)
 
     @property
-    def stored_since(self) -> float:
-        """Since when others could find this lease, without a lapse."""
-        return max(each.stored_since for each in self._registrations)
+    def may_have_lapsed(self) -> bool:
+        """Whether a round to come may report a `lapse` that has already begun."""
+        return any(each.lapse or each.is_overdue for each in self._registrations)
 
     @property
     def settled(self) -> bool:
@@ -85,6 +86,7 @@ class Lease:
             if self.settled:
                 self._last_settled = trio.current_time()
             self._review(touched)
+            self.lapse = self._take_lapse()
             on_round()
             self.changed.notify()
 
@@ -101,6 +103,18 @@ class Lease:
     def close(self) -> None:
         self._scope.cancel()
         self.changed.notify()
+
+    def _take_lapse(self) -> Lapse | None:
+        """Lapses at several places are one, which ends when the lease is back at every place."""
+        lapses = [each.lapse for each in self._registrations if each.lapse]
+        if not lapses:
+            return None
+        noticed = min(lapse.ended for lapse in lapses)
+        if not all(each.is_confirmed_since(noticed) for each in self._registrations):
+            return None
+        for registration in self._registrations:
+            registration.forget_lapse()
+        return Lapse(min(lapse.began for lapse in lapses), trio.current_time())
 
     def _review(self, touched: Iterable[LeaseKey]) -> None:
         found = ((key, self._find(key)) for key in touched)

@@ -101,6 +101,7 @@ class Register(Message, frozen=True):
 class Registered(Message, frozen=True):
     standing: Standing
     update: Update
+    stored_at: Version | None = None  # unchanged for as long as the holder keeps the lease
 
 
 class Inspect(Message, frozen=True):

@@ -30,6 +30,7 @@ class Entry(Generic[T]):
     expires: float
     rent: Rent | None = None  # a client's
     told: Version | None = None  # of the other side, as last sent to the owner
+    stored_at: Version | None = None  # of this shelf, when the lease came; renewals keep it
 
 
 class Shelf(Generic[T]):

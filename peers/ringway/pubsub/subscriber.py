@@ -2,7 +2,7 @@
 
 import trio
 
-from ringway.directory import Directory, Lease
+from ringway.directory import SETTLING, Directory, Lease
 from ringway.permissions import Permission
 from ringway.pubsub.intake import Intake
 from ringway.pubsub.protocol import (
@@ -54,11 +54,6 @@ class Subscriber:
     def events_received(self) -> int:
         return self._accepted_before + sum(each.accepted for each in self._intakes.values())
 
-    @property
-    def last_busy(self) -> float:
-        """When a call, which a renewal may have needed, was last turned away."""
-        return self._calls.last_busy
-
     def check_room(self) -> None:
         if len(self._intakes) >= MAX_SUBSCRIPTIONS:
             raise TooLarge(f"a peer has at most {MAX_SUBSCRIPTIONS:,} subscriptions")
@@ -89,9 +84,20 @@ class Subscriber:
 
     async def _on_feed(self, stream: Stream, offer: Offer) -> None:
         origin = Origin.of(stream.remote, offer.origin)
+        await self._wait_out_lapse(offer.subscription)
         intake = self._intake_for(stream.remote, offer.subscription)
         if intake and offer.pattern in (None, intake.pattern.text):
             await intake.run_feed(stream, origin, self._permission_of(stream.remote))
+
+    async def _wait_out_lapse(self, number: int) -> None:
+        """A publisher can find a restored lease before we know of it, and `Missed` must go first.
+
+        The wait is bounded, since a feed must also be able to reopen while the directory is away.
+        """
+        if (lease := self._leases.get(number)) and lease.may_have_lapsed:
+            with trio.move_on_after(SETTLING):
+                while lease.may_have_lapsed and not lease.is_closed:
+                    await lease.changed.wait()
 
     async def _on_taken(self, publisher: Remote, request: Taken) -> None:
         if intake := self._intake_for(publisher, request.subscription):

@@ -1,6 +1,5 @@
 """A subscription, as a program holds it."""
 
-import math
 from types import TracebackType
 from typing import Self
 
@@ -8,7 +7,7 @@ import trio
 
 from ringway.content import Selector
 from ringway.directory import Lease, places_for
-from ringway.pubsub.events import UNKNOWN, Event, Missed
+from ringway.pubsub.events import Event
 from ringway.pubsub.inbox import Inbox
 from ringway.pubsub.intake import Intake
 from ringway.pubsub.keeping import Recall
@@ -27,7 +26,8 @@ class Ended(BadInput):
 class Subscription:
     """Once its `async with` is entered, each matching event published afterwards arrives once.
 
-    `Missed` reports lost events in their place, and reading can go on after it.
+    `Missed` reports lost events in their place, and reading can go on after it. It also
+    reports each lapse of the subscription's lease, in which a publisher may have come and gone.
     """
 
     def __init__(self, subscriber: Subscriber, selector: Selector, recall: Recall | None) -> None:
@@ -38,9 +38,6 @@ class Subscription:
         self._inbox = Inbox()
         self._intake = Intake(selector, self._inbox)
         self._lease: Lease | None = None
-        self._last_stored = -math.inf
-        self._stored_since = math.inf
-        self._busy_reported = -math.inf
 
     async def __aenter__(self) -> Self:
         if self._lease:
@@ -117,12 +114,8 @@ class Subscription:
         assert lease, "rounds begin after the lease is made"
         if refusal := lease.refusal:
             self._end(refusal)
-        if lease.stored_since > self._stored_since:
-            self._intake.on_lapse(self._last_stored)
-            if (busy := self._subscriber.last_busy) > max(self._last_stored, self._busy_reported):
-                self._busy_reported = busy  # publishers may have come and gone meanwhile
-                self._inbox.add([Missed(UNKNOWN, None)])
-        self._last_stored, self._stored_since = lease.as_of, lease.stored_since
+        if lease.lapse:
+            self._intake.on_lapse(lease.lapse.began)
         if lease.settled:
             self._intake.settle_doubts()
 

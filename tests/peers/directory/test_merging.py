@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from ringway.directory import LIFETIME
-from tests.peers.pubsub.scenarios import by_rank, drain, every_overlay, on_swarm, send
+from tests.peers.pubsub.scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
 
 
 async def part_from_holders(swarm, name):
@@ -56,7 +56,9 @@ async def test_new_publishers_reach_a_subscriber_on_their_own_side(swarm, overla
         await trio.sleep(LIFETIME)
     async with reader.subscribe("t.x") as events:
         count = await all_through_the_merge(swarm, send_one, publishers)
-        assert sorted(await drain(events)) == list(range(count))
+        found = await drain(events)
+    found.remove(LAPSE)  # the other side's publishers could not find it
+    assert sorted(found) == list(range(count))
 
 
 @every_overlay

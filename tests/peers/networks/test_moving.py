@@ -8,7 +8,7 @@ from ringway.peer import calls_of, router_of
 from ringway.testing import open_swarm, simulate
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.world import parse_address
-from tests.peers.pubsub.scenarios import drain, every_overlay, expect, on_swarm, send
+from tests.peers.pubsub.scenarios import LAPSE, drain, every_overlay, expect, on_swarm, send
 
 from .test_nats import CONE, SYMMETRIC, behind, goes_direct
 
@@ -65,7 +65,7 @@ async def test_a_client_goes_on_after_minutes_of_sleep(swarm, world, sleeper):
         swarm.resume(asleep)
         await trio.sleep(1)
         await send(publisher, [1])
-        assert await drain(events, quiet=8) == [1]
+        assert await drain(events, quiet=8) == ([LAPSE, 1] if asleep is reader else [1])
 
 
 @every_overlay
@@ -83,7 +83,7 @@ async def test_a_host_takes_its_place_again_after_minutes_of_sleep(swarm, overla
         assert (await sleeper.bucket("b").get("k")).value == b"new"
         await trio.sleep(6)
         await send(other, [1])
-        await expect(events, [1])
+        assert await drain(events, quiet=8) == [LAPSE, 1]
 
 
 @on_swarm(3, aged=True)

@@ -6,7 +6,9 @@ import trio
 from ringway_overlay.link.datagrams import BASE_SIZE
 from tests.peers.mailbox.scenarios import filled
 from tests.peers.pubsub.scenarios import (
+    LAPSE,
     by_rank,
+    drain,
     expect,
     expect_all,
     on_swarm,
@@ -117,7 +119,7 @@ async def test_a_subscriber_is_still_fed_when_all_hosts_that_it_first_used_are_g
         await trio.sleep(20)
         swarm.heal()
         await send(publisher, [3])
-        await expect(events, [3])
+        assert await drain(events, quiet=30) == [LAPSE, 3]
 
 
 @pytest.mark.parametrize("kind", [CONE, SYMMETRIC])

@@ -12,6 +12,7 @@ from ringway import Missed
 from ringway.directory import SETTLING
 from ringway.directory.protocol import key_of, places_for
 from ringway.peer import router_of, trust_of
+from ringway.pubsub.events import UNKNOWN
 from ringway.testing import Trees, open_swarm, simulate
 from ringway_overlay.access import Trust
 from ringway_overlay.link.datagrams import Kind
@@ -19,6 +20,16 @@ from ringway_overlay.routing import geometry_names
 from ringway_overlay.world import open_nursery
 
 every_overlay = pytest.mark.parametrize("overlay", geometry_names())
+
+
+class _Lapse:
+    """Equal to the `Missed` that reports a lapse of the subscription's lease."""
+
+    def __eq__(self, other):
+        return isinstance(other, Missed) and (other.publisher, other.count) == (UNKNOWN, None)
+
+
+LAPSE = _Lapse()
 
 _DEADLINE = 600  # in virtual time, so that a hang is a failure
 

@@ -6,6 +6,7 @@ from ringway.pubsub.intake import Intake
 from ringway_overlay.world import open_background
 
 from .scenarios import (
+    LAPSE,
     assert_accounts_for,
     by_rank,
     drain,
@@ -180,12 +181,15 @@ async def test_a_subscriber_catches_up_after_an_outage(swarm, kind, outage):
             await trio.sleep(1)
         swarm.heal()
         with trio.fail_after(3 if outage < 10 else 25):
+            if outage > 10:
+                with pytest.raises(Missed, match="lease had lapsed"):
+                    await events.receive()
             await expect(events, range(1, 1 + outage))
         assert await drain(events, quiet=30) == []
 
 
 @on_swarm(3)
-async def test_a_subscriber_to_rare_events_catches_up_without_a_false_alarm(swarm):
+async def test_a_subscriber_to_rare_events_catches_up_with_no_alarm_over_their_publisher(swarm):
     reader, publisher = await swarm.client(), swarm.peers[0]
     async with reader.subscribe("t.x", where="n > 0") as events:
         await send(publisher, [1, 0])
@@ -194,7 +198,7 @@ async def test_a_subscriber_to_rare_events_catches_up_without_a_false_alarm(swar
         await trio.sleep(25)
         await send(publisher, [2])
         swarm.heal()
-        assert await drain(events, quiet=30) == [1, 2]
+        assert await drain(events, quiet=30) == [1, LAPSE, 2]
 
 
 @on_swarm(3)
@@ -236,8 +240,8 @@ async def test_an_outage_that_outlasts_the_log_ends_in_missed(swarm, kind):
         await trio.sleep(80)
         await send(publisher, [2])
         await mend(swarm)
-        missed, last = await drain(events, quiet=30)
-    assert (missed.publisher, missed.count, last) == (publisher.id, None, 2)
+        lapse, missed, last = await drain(events, quiet=30)
+    assert (lapse, missed.publisher, missed.count, last) == (LAPSE, publisher.id, None, 2)
 
 
 @every_overlay
@@ -253,8 +257,8 @@ async def test_a_publisher_that_left_during_an_outage_ends_in_missed(swarm, over
         await swarm.leave(publisher)
         await trio.sleep(10)
         await mend(swarm)
-        with trio.fail_after(40), pytest.raises(Missed, match="may have been missed"):
-            await events.receive()
+        lapse, missed = await drain(events, quiet=40)
+    assert (lapse, missed.publisher, missed.count) == (LAPSE, publisher.id, None)
 
 
 @on_swarm(3)
@@ -273,7 +277,7 @@ async def test_an_outage_raises_no_alarm_over_publishers_that_were_done_before_i
         swarm.partition([reader])
         await trio.sleep(20)
         swarm.heal()
-        assert await drain(events, quiet=40) == [1, 2]
+        assert await drain(events, quiet=40) == [1, 2, LAPSE]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -8,6 +8,7 @@ from ringway.pubsub.patience import PATIENCE
 from ringway_overlay.world import open_background
 
 from .scenarios import (
+    LAPSE,
     assert_accounts_for,
     by_rank,
     copies_sent,
@@ -130,8 +131,8 @@ async def test_a_subscriber_cut_off_with_its_relay_hears_of_a_publisher_that_lef
         await swarm.leave(publisher)
         await trio.sleep(10)
         swarm.heal()
-        first, missed = await drain(subscriptions[-1], quiet=40)
-    assert (first, missed.publisher) == (0, publisher.id)
+        first, lapse, missed = await drain(subscriptions[-1], quiet=40)
+    assert (first, lapse, missed.publisher) == (0, LAPSE, publisher.id)
 
 
 @pytest.mark.parametrize("seed", range(2))

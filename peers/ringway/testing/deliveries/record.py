@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ringway.content import Selector
 from ringway.pubsub import Event, Missed
-from ringway.testing.moments import NEVER, Moment, Outage
+from ringway.testing.moments import NEVER, Moment, Outage, Span
 from ringway_overlay.identity import Id
 
 SERIAL_SIZE = 8  # an event's data starts with a number of ours, so that `seq` need not be trusted
@@ -62,4 +62,6 @@ class Record:
     publications: dict[bytes, Publication] = field(default_factory=dict)  # by serial
     readings: list[Reading] = field(default_factory=list)
     crashes: dict[Party, float] = field(default_factory=dict)
+    departures: dict[Party, float] = field(default_factory=dict)
     outages: list[Outage] = field(default_factory=list)
+    disturbances: list[Span] = field(default_factory=list)

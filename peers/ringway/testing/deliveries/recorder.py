@@ -18,7 +18,7 @@ from ringway.testing.deliveries.record import (
     Record,
 )
 from ringway.testing.deliveries.verdict import Verdict, judge
-from ringway.testing.moments import Outage, during, now
+from ringway.testing.moments import Outage, Span, during, now
 from ringway_overlay.errors import Error
 
 
@@ -101,6 +101,14 @@ class Deliveries:
     def crashing(self, *peers: Party) -> None:
         """Call this just before `swarm.kill`."""
         self._record.crashes |= dict.fromkeys(peers, trio.current_time())
+
+    def left(self, *peers: Party) -> None:
+        """Call this just after `swarm.leave`."""
+        self._record.departures |= dict.fromkeys(peers, trio.current_time())
+
+    def disturbance(self) -> contextlib.AbstractContextManager[None]:
+        """Around a time in which so many hosts are away that any lease may lapse."""
+        return during(Span(), self._record.disturbances)
 
     def outage(self, cut_off: Iterable[Party]) -> contextlib.AbstractContextManager[None]:
         """Around a time in which these may be out of touch with the others, or be paused."""

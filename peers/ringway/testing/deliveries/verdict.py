@@ -6,6 +6,10 @@ its publisher arrived. So a crash excuses only a tail that nobody vouched for.
 
 While an outage is between the two, a `flush` vouches for nothing, and `Missed` may take an event's
 place. What is owed must still arrive, or be reported so.
+
+A `Missed` that names no publisher reports a lapse of the subscription's lease. Each needs an outage
+or a disturbance since the last. It takes the place only of events whose publisher had left by then,
+and was never heard from: any other publisher must still deliver them, or be named.
 """
 
 import math
@@ -13,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ringway.pubsub import Event, Missed
+from ringway.pubsub.events import UNKNOWN
 from ringway.testing.deliveries.record import (
     SERIAL_SIZE,
     Party,
@@ -27,7 +32,7 @@ FAULTS = (
     "lost",
     "repeated",
     "out_of_order",
-    "missed",  # a `Missed`, for a publisher that was up and in touch
+    "missed",  # a `Missed`, for a publisher that was up and in touch, or for a lease that was held
     "unwanted",  # it does not match, predates `subscribe`, or was never published like that
     "late",  # it arrived after a `flush` that covered it had returned
 )
@@ -86,16 +91,30 @@ class _Audit:
         self._received: dict[Publication, float] = {}
         self._newest: dict[Party, Moment] = {}  # when the latest that has arrived was published
         self._gaps: list[_Gap] = []
+        self._lapses: list[Moment] = []  # when each was reported
 
     def run(self) -> None:
         for time, arrival in self._reading.arrivals:
-            if isinstance(arrival, Missed):
-                self._check_missed(time, arrival)
-            else:
+            if not isinstance(arrival, Missed):
                 self._check_event(time, arrival)
+            elif arrival.publisher == UNKNOWN:
+                self._check_lapse(time, arrival)
+            else:
+                self._check_missed(time, arrival)
         for event in self._record.publications.values():
             if self._is_due(event):
                 self._check_due(event)
+
+    def _check_lapse(self, time: float, missed: Missed) -> None:
+        """The outage of one other peer is no cause, as a lease outlasts the loss of one holder."""
+        record, subscriber = self._record, self._reading.subscriber.id
+        outages = [o for o in record.outages if subscriber in o.cut_off or len(o.cut_off) > 1]
+        span = Span(began=max(self._lapses, default=self._reading.called), ended=Moment(time))
+        if any(cause.overlaps(span) for cause in (*outages, *record.disturbances)):
+            self._verdict.missed_after_outage += 1
+            self._lapses.append(span.ended)
+        else:
+            self._fault("missed", f"{missed}, at {time:.3f} s")
 
     def _check_missed(self, time: float, missed: Missed) -> None:
         crashes = self._record.crashes.items()
@@ -130,7 +149,7 @@ class _Audit:
             self._verdict.timings.append(Timing(event.began.time, received))
             if received > self._vouched(event):
                 self._fault("late", f"{_describe(event)}, flushed at {event.flushed:.3f} s")
-        elif self._is_owed(event) and not any(self._stands_for(g, event) for g in self._gaps):
+        elif self._is_owed(event) and not self._is_reported(event):
             self._verdict.expected += 1
             self._fault("lost", _describe(event))
 
@@ -153,6 +172,17 @@ class _Audit:
         """By when it had arrived, on the word of a `flush`."""
         is_void = self._were_apart(event.publisher.id, event.began, event.flushed)
         return math.inf if is_void else event.flushed + _TIME_TO_READ
+
+    def _is_reported(self, event: Publication) -> bool:
+        if any(self._stands_for(gap, event) for gap in self._gaps):
+            return True
+        publisher = event.publisher
+        left = self._record.departures.get(publisher, math.inf)
+        return (
+            publisher not in self._newest
+            and any(left <= lapse.time for lapse in self._lapses)
+            and self._were_apart(publisher.id, event.began, left)
+        )
 
     def _stands_for(self, gap: _Gap, event: Publication) -> bool:
         is_in_place = gap.newest.get(event.publisher, event.began) <= event.began < Moment(gap.time)

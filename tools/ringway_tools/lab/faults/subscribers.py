@@ -26,6 +26,7 @@ class Subscribers:
         self._reading: set[Peer] = set()
         scene.recovered["subscribing"] = lambda: len(self._reading) == len(self.peers)
         scene.excuses.on_outage.append(deliveries.outage)
+        scene.excuses.on_disturbance.append(deliveries.disturbance)
 
     async def start(self) -> None:
         for peer, interest in zip(self.peers, [*_ON_HOSTS, _ON_A_CLIENT], strict=True):

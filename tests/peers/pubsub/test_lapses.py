@@ -1,0 +1,170 @@
+"""A subscription reports each lapse of its lease once, in its place, and no other time."""
+
+import pytest
+import trio
+
+from ringway_overlay.world import open_background, open_nursery
+
+from .scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
+
+patterns = pytest.mark.parametrize("pattern", ["t.x", ">"])  # at one place, and at all sixteen
+hosts_and_clients = pytest.mark.parametrize("kind", ["host", "client"])
+
+
+async def story(events):
+    """All that comes, until it has been quiet for longer than any `Missed` can take."""
+    return await drain(events, quiet=35)
+
+
+async def come_and_go(swarm, number):
+    await send(publisher := await swarm.client(), [number])
+    await swarm.leave(publisher)
+
+
+async def pause(swarm, peers, seconds):
+    for peer in peers:
+        swarm.pause(peer)
+    await trio.sleep(seconds)
+    for peer in peers:
+        swarm.resume(peer)
+
+
+@patterns
+@hosts_and_clients
+@pytest.mark.parametrize("fault", ["pause", "partition"])
+@on_swarm(4, aged=True)
+async def test_a_publisher_that_came_and_went_is_missed_once(swarm, pattern, kind, fault):
+    reader = await swarm.client() if kind == "client" else by_rank(swarm)[0]
+    async with reader.subscribe(pattern) as events:
+        await come_and_go(swarm, 0)
+        await trio.sleep(1)
+        swarm.pause(reader) if fault == "pause" else swarm.partition([reader])
+        await trio.sleep(15)
+        await come_and_go(swarm, 1)
+        await trio.sleep(15)
+        swarm.resume(reader) if fault == "pause" else swarm.heal()
+        assert await story(events) == [0, LAPSE]
+        await come_and_go(swarm, 2)
+        assert await story(events) == [2]
+
+
+@patterns
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_each_lapse_is_reported_wherever_in_a_round_it_began(size, pattern):
+    @on_swarm(size, aged=True)
+    async def run(swarm):
+        reader = await swarm.client()
+        async with reader.subscribe(pattern) as events:
+            for _ in range(3):
+                sent = reader.statistics().datagrams_sent
+                while reader.statistics().datagrams_sent == sent:  # noqa: ASYNC110
+                    await trio.sleep(0.001)
+                await pause(swarm, [reader], 20)
+                await trio.sleep(8)
+            assert await story(events) == [LAPSE] * 3
+
+    run()
+
+
+@patterns
+@pytest.mark.parametrize("seed", range(3))
+@on_swarm(4, aged=True, loss=0.1)
+async def test_missed_comes_before_what_a_new_publisher_sends_after_it(swarm, pattern, seed):
+    reader = await swarm.client()
+    async with reader.subscribe(pattern) as events:
+        swarm.pause(reader)
+        await trio.sleep(15)
+        publisher = await swarm.client()
+        await send(publisher, [0])
+        await trio.sleep(2.9 + seed / 20)  # so that it reads the directory as the lease returns
+        swarm.resume(reader)
+        await send(publisher, [1])
+        assert await story(events) == [LAPSE, 0, 1]
+
+
+@pytest.mark.parametrize("fault", ["pause", "crash"])
+@on_swarm(3, aged=True)
+async def test_a_feed_goes_on_while_all_hosts_are_away_and_missed_follows(swarm, fault):
+    reader, publisher, hosts = await swarm.client(), await swarm.client(), swarm.peers
+    async with reader.subscribe("t.x") as events, open_background() as nursery:
+        await send(publisher, [0])
+        await publisher.flush()
+        if fault == "pause":
+            nursery.start_soon(pause, swarm, hosts, 30)
+        else:
+            await swarm.kill(*hosts)
+        await trio.sleep(20)
+        await send(publisher, [1])
+        assert await drain(events) == [0, 1]
+        async with open_nursery() as restarts:
+            for host in hosts if fault == "crash" else ():
+                restarts.start_soon(swarm.restart, host)
+        await trio.sleep(10)
+        assert await story(events) == [LAPSE]
+
+
+@patterns
+@pytest.mark.parametrize("wall_clock", ["goes on", "stands still"])
+@on_swarm(3, aged=True)
+async def test_a_suspended_machine_learns_of_the_lapse_from_the_holders(swarm, pattern, wall_clock):
+    """Its own time does not pass, so here the holders' leases age in an instant instead."""
+    reader = await swarm.client()
+    async with reader.subscribe(pattern) as events:
+        await trio.sleep(1)
+        for host in swarm.peers:
+            for shelf in host._holder._shelves.values():
+                shelf.expire(trio.current_time() + 60)
+        swarm.site(reader).clock_skew += 60 * (wall_clock == "goes on")
+        assert await story(events) == [LAPSE]
+
+
+@every_overlay
+@on_swarm(7, aged=True)
+async def test_a_lease_lapses_at_holders_on_the_other_side_of_a_partition(swarm, overlay):
+    hosts, reader = by_rank(swarm), await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        swarm.partition([reader, *hosts[4:]])
+        await trio.sleep(60)
+        await drain(events)  # its own side may have been slow to find new holders
+        swarm.heal()
+        await swarm.settle()
+        assert await story(events) == [LAPSE]
+
+
+@patterns
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_short_pause_and_a_step_of_the_wall_clock_are_no_lapse(size, pattern):
+    @on_swarm(size, aged=True)
+    async def run(swarm):
+        reader = await swarm.client()
+        async with reader.subscribe(pattern) as events:
+            for step in (3600, -7200, 3600):
+                await pause(swarm, [reader], 6)
+                await trio.sleep(4)
+                swarm.site(reader).clock_skew += step
+                await trio.sleep(4)
+            assert await story(events) == []
+
+    run()
+
+
+@every_overlay
+@pytest.mark.parametrize("fault", ["crash", "pause", "partition", "joins", "two crashes"])
+@on_swarm(6, aged=True)
+async def test_a_lease_that_outlasts_a_change_of_holders_is_no_lapse(swarm, overlay, fault):
+    hosts, reader = by_rank(swarm), await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        match fault:
+            case "crash":
+                await swarm.kill(hosts[0])
+            case "two crashes":
+                await swarm.kill(*hosts[:2])
+            case "pause":
+                await pause(swarm, hosts[:1], 30)
+            case "partition":
+                swarm.partition(hosts[:1])
+                await trio.sleep(30)
+                swarm.heal()
+            case "joins":
+                await swarm.grow(12, at_once=6)
+        assert await story(events) == []
