@@ -41,6 +41,7 @@ async def open_peer(
     A `host` is a member of the overlay, at `listen`, known to others by `announce` if that differs.
     One that they cannot reach raises `Unavailable`.
     `contacts` are further addresses to get in by. Leaving normally, or by `sys.exit`, flushes.
+    An exception flushes for up to 5 s, and goes on. Cancellation and Ctrl-C close at once.
     """
     if not trio.lowlevel.in_trio_task():
         raise BadInput("ringway.open_peer is for Trio: under asyncio, use ringway.asyncio")

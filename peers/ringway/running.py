@@ -9,6 +9,7 @@ from ringway.expiry import watch_expiry
 from ringway.peer import Peer
 from ringway.placement import Census
 from ringway.pubsub import Trees
+from ringway.pubsub.publisher import is_ordinary
 from ringway.revocation import Keeper, Revoker, keep_cached, load_cached
 from ringway.store import Copies, Hosts, Shelf, Store, has_copies, open_service
 from ringway_overlay.access import Credentials, Trust
@@ -79,6 +80,10 @@ async def run_peer(
             yield peer
         except SystemExit:
             await _finish(peer, store)
+            raise
+        except BaseException as error:
+            if is_ordinary(error):
+                await peer._publisher.finish_briefly()
             raise
         else:
             await _finish(peer, store)

@@ -7,10 +7,12 @@ which one module awaits and the other blocks on.
 An event changes hands on the program's thread, in one move between two waits. So a wait that is
 cancelled has neither taken an event nor given one.
 
-Python runs a signal's handler only at a call or at the end of a loop's turn. The program's thread
-has neither while it holds a lock, so that Ctrl-C splits no move, and a handler can use the peer.
+The program's thread takes no lock. A signal's handler can run at any call, and on Python 3.14 also
+just after `with` has taken a lock: Ctrl-C would leave that lock held, and a handler that uses the
+peer would wait for it for ever. Each move is instead one operation on a list, which neither a
+handler nor another thread can split.
 
-    the thread   engine, steps, bell, loop (the only part that knows asyncio)
+    the thread   engine, handoff, exits, steps, bell, loop (the only part that knows asyncio)
     events       outbox, chute, tray, tap, fetching, letters
     calls        handlers
     the API      handles, mirror

@@ -5,7 +5,6 @@ in one go, ahead of any later job: to the program, an event that is queued is in
 """
 
 import math
-import threading
 from collections.abc import Sequence
 from itertools import count, repeat
 from typing import Any
@@ -14,6 +13,7 @@ import msgspec
 
 from ringway.bridge.bell import Bell
 from ringway.bridge.engine import Engine
+from ringway.bridge.handoff import Handoff
 from ringway.pubsub import Publisher
 from ringway.pubsub.completion import Awaited
 from ringway.pubsub.events import Data, pack_event
@@ -26,27 +26,30 @@ from ringway_overlay.packing import pack, unpack
 
 CAPACITY = 256 << 10  # by which the log may run over, with one more event for each caller
 
-# The offerings that take events at once. A new mapping ends all that was granted under the old.
-Ready = dict[Covering, tuple[Offering, ...]]
-
 # The seq that the item was packed with, the event as `Columns` has it, and who waits for it.
 _Queued = tuple[int, Offering, bytes, str, dict[str, Any], Awaited | None]
+
+
+class Ready:
+    """The offerings that take events at once, and the events that were put on those terms."""
+
+    def __init__(self) -> None:
+        self.offerings: dict[Covering, tuple[Offering, ...]] = {}
+        self.queue = Handoff[_Queued]()
 
 
 class Chute:
     def __init__(self, engine: Engine, publisher: Publisher) -> None:
         self.room = 0
-        self.ready: Ready = {}
+        self.ready = Ready()
         self._publisher = publisher
-        self._lock = threading.Lock()
-        self._queue: list[_Queued] = []
         self._first_seq = 1
         self._on_queued = Bell(engine, self.empty)
 
     @property
     def next_seq(self) -> int:
         """A guess. An event that gets another is packed again."""
-        return self._first_seq + len(self._queue)
+        return self._first_seq + len(self.ready.queue.waiting)
 
     def put(
         self,
@@ -71,30 +74,29 @@ class Chute:
         return self._add(ready, list(queued), weight, room)
 
     def _add(self, ready: Ready, events: Sequence[_Queued], weight: int, least_room: float) -> bool:
+        if self.room < least_room:
+            return False
         try:
-            with self._lock:  # no call in here: a signal's handler could run at one, and deadlock
-                if ready is not self.ready or self.room < least_room:
-                    return False
-                self._queue += events
-                self.room -= weight
+            self.room -= weight
+            return ready.queue.put(events)
         finally:
             self._on_queued.ring()
-        return True
 
     # The rest runs on the peer's thread.
 
     def start_over(self) -> None:
-        with self._lock:
-            self.ready = {}
-        self.empty()
+        """Publish what is queued, and refuse whatever else was prepared on the present terms."""
+        ended, self.ready = self.ready, Ready()
+        self._publish(ended.queue.close())
 
     def empty(self) -> None:
-        publisher = self._publisher
         self._on_queued.arm()
-        with self._lock:
-            queue, self._queue = self._queue, []
-            first_seq = publisher.queue.last_seq + 1
-            self._first_seq = first_seq + len(queue)
+        self._publish(self.ready.queue.take())
+
+    def _publish(self, queue: list[_Queued]) -> None:
+        publisher = self._publisher
+        first_seq = publisher.queue.last_seq + 1
+        self._first_seq = first_seq + len(queue)
         items = []
         for seq, (guess, _, item, _, _, awaited) in enumerate(queue, first_seq):
             items.append(item if guess == seq else _renumbered(item, seq))
@@ -103,8 +105,7 @@ class Chute:
         if queue:
             _, offerings, _, subjects, attributes, _ = zip(*queue, strict=True)
             publisher.queue.put_all(Columns(offerings, items, subjects, attributes))
-        with self._lock:
-            self.room = CAPACITY if publisher.has_room else 0
+        self.room = CAPACITY if publisher.has_room else 0
 
 
 def _renumbered(item: bytes, seq: int) -> bytes:

@@ -1,32 +1,29 @@
 """The thread on which Trio runs one peer, and the jobs that a program gives it."""
 
-import atexit
 import contextlib
-import os
+import sys
 import threading
-import time
-import warnings
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
 
 import trio
 
+from ringway.bridge import exits
+from ringway.bridge.handoff import Callbacks
 from ringway.bridge.steps import Latch, Steps, block_on
-from ringway_overlay.errors import BadInput, Error
+from ringway.pubsub.publisher import is_ordinary
+from ringway_overlay.errors import BadInput
 from ringway_overlay.link import Closed
 from ringway_overlay.world import open_background
 
 T = TypeVar("T")
 
-_LAST_FLUSH = 30.0  # seconds, for all the peers that are still open when the interpreter exits
-_WINDING_DOWN = 0.5  # Trio cannot, while a signal's handler has interrupted a `post`
-
-_running: set["Engine"] = set()
+_WINDING_DOWN = 0.5  # seconds for which `close` waits for the thread, once the peer has closed
 
 
-class _Unflushed(Exception):
-    """Leaves the peer's block as the program's own exception would have."""
+class _Failed(Exception):
+    """Leaves the peer's block in place of the program's exception, whose traceback it spares."""
 
 
 class _Job(Generic[T]):
@@ -61,16 +58,18 @@ class Engine:
     """What is posted to it is called in order, and ahead of any job that is given to it later."""
 
     def __init__(self) -> None:
+        _require_real_threads()
         self.is_over = False  # the peer has closed
         self.is_forked = False  # this is a child process, which has a copy of all but the thread
         self.is_aborted = False  # its program has stopped waiting for it to open or close
         self.before_closing: list[Callable[[], None]] = []  # called on the thread
         self._thread: threading.Thread
-        self._token: trio.lowlevel.TrioToken | None = None
+        self._posted = Callbacks()
         self._jobs: trio.Nursery
         self._life = trio.CancelScope()
         self._leaving = trio.Event()
-        self._flushes = True
+        self._has_failed = False  # an exception of the program's is leaving the block
+        self._is_interrupted = False  # and that is Ctrl-C or a cancellation
         self._error: BaseException | None = None  # that ended the peer, until it has been raised
         self._opened, self._ended = Latch(), Latch()
 
@@ -80,6 +79,7 @@ class Engine:
         self._thread = threading.Thread(
             target=self._main, args=(block, entered), name="ringway", daemon=True
         )
+        exits.watch()
         try:
             self._thread.start()
             yield self._opened
@@ -87,6 +87,7 @@ class Engine:
             yield from self._abort(interruption)
             raise
         if not entered:
+            exits.stop_watching()
             raise self._error or Closed()
         return entered[0]
 
@@ -96,12 +97,13 @@ class Engine:
             return
         self.require_usable()
         try:
-            self.post(lambda: self._leave(flushes=error is None))
+            self.post(lambda: self._leave(error))
             yield self._ended
         except BaseException as interruption:
             yield from self._abort(interruption)
             raise
         self._thread.join(_WINDING_DOWN)
+        exits.stop_watching()
         failure, self._error = self._error, None
         if failure:
             raise failure
@@ -135,13 +137,7 @@ class Engine:
 
     def post(self, callback: Callable[[], object]) -> bool:
         """Return whether it will be called. It must not raise."""
-        if not self._token or self.is_forked:
-            return False
-        try:
-            self._token.run_sync_soon(callback)
-        except trio.RunFinishedError:
-            return False
-        return True
+        return not self.is_forked and self._posted.post(callback)
 
     def require_usable(self) -> None:
         if self.is_forked:
@@ -158,7 +154,7 @@ class Engine:
     # The rest runs on the thread.
 
     def _main(self, block: AbstractAsyncContextManager[T], entered: list[T]) -> None:
-        _running.add(self)
+        exits.running.add(self)
         try:
             trio.run(self._live, block, entered)
         except BaseException as error:  # noqa: BLE001 - it is raised in the program
@@ -167,19 +163,20 @@ class Engine:
 
     async def _live(self, block: AbstractAsyncContextManager[T], entered: list[T]) -> None:
         async with open_background() as self._jobs:
-            self._token = trio.lowlevel.current_trio_token()
-            if self.is_aborted:
-                self._life.cancel()
+            trio.lowlevel.spawn_system_task(self._posted.run)
             try:
-                with self._life, contextlib.suppress(_Unflushed):
+                with self._life, contextlib.suppress(_Failed):
                     async with block as value:
                         entered.append(value)
                         self._opened.set()
                         await self._leaving.wait()
                         for callback in self.before_closing:
                             callback()
-                        if not self._flushes:
-                            raise _Unflushed
+                        if self._is_interrupted:
+                            self._life.cancel()
+                            await trio.lowlevel.checkpoint()
+                        if self._has_failed:
+                            raise _Failed
             except Exception as error:  # noqa: BLE001 - it is raised in the program
                 self._error = error
             finally:
@@ -187,7 +184,7 @@ class Engine:
 
     def _end(self) -> None:
         self.is_over = True
-        _running.discard(self)
+        exits.running.discard(self)
         self._ended.set()
         self._opened.set()
 
@@ -198,25 +195,17 @@ class Engine:
             job.scope = trio.CancelScope()
             self._jobs.start_soon(job.run, job.scope)
 
-    def _leave(self, *, flushes: bool) -> None:
-        self._flushes &= flushes
+    def _leave(self, error: BaseException | None) -> None:
+        if error is not None:
+            self._has_failed = True
+            self._is_interrupted |= not is_ordinary(error)
         self._leaving.set()
 
 
-@atexit.register
-def _close_all() -> None:
-    deadline = time.monotonic() + _LAST_FLUSH
-    for engine in list(_running):
-        try:
-            block_on(engine.close(), deadline)
-        except (Error, TimeoutError) as error:
-            reason = error if isinstance(error, Error) else f"{_LAST_FLUSH:g} s were not enough"
-            warnings.warn(f"a peer was left open, and could not flush: {reason}", stacklevel=1)
-
-
-def _disown_all() -> None:
-    while _running:
-        _running.pop().is_forked = True
-
-
-os.register_at_fork(after_in_child=_disown_all)
+def _require_real_threads() -> None:
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and any(map(monkey.is_module_patched, ("threading", "select"))):
+        raise BadInput(
+            "a peer needs a real thread and the real `select`, which gevent has patched: "
+            "use patch_all(thread=False, select=False), or open the peer in another process"
+        )

@@ -6,7 +6,7 @@ An entry counts as read in its session once it is fetched, so none is fetched ah
 import abc
 import dataclasses
 from collections import deque
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import trio
 
@@ -14,6 +14,7 @@ from ringway.bridge.engine import Engine
 from ringway.bridge.steps import Steps
 from ringway.bridge.tray import Tray
 from ringway.store import Bucket, Entry, Watch
+from ringway.store.typed import V
 from ringway_overlay.errors import Error, Unavailable
 
 T = TypeVar("T")
@@ -35,27 +36,23 @@ class Fetching(Tray[T]):
                     news: list[T | Error] = [*await self._fetch(most, iterating)]
                 except Unavailable as error:  # it may be the only word of a loss
                     news = [error]
-                with self._lock:
-                    self._items[:0] = reversed(news)
+                self._add(news)
 
         return self._engine.run(work)
 
     def clear(self) -> list[T]:
-        with self._lock:
-            items = self._items[::-1]
-            self._items.clear()
-        return [item for item in items if not isinstance(item, Error)]
+        return [item for item in iter(self._pop, None) if not isinstance(item, Error)]
 
     @abc.abstractmethod
     async def _fetch(self, most: int | None, iterating: bool) -> list[T]: ...
 
 
-class Entries(Fetching[Entry]):
-    def __init__(self, engine: Engine, watch: Watch, in_session: Bucket | None) -> None:
+class Entries(Fetching[Entry[V]]):
+    def __init__(self, engine: Engine, watch: Watch[V], in_session: Bucket[Any] | None) -> None:
         super().__init__(engine)
         self._watch = watch
         self._in_session = in_session
-        self._unclaimed: deque[Entry] = deque()  # by their readers, whose session has gone on
+        self._unclaimed: deque[Entry[V]] = deque()  # by their readers, whose session has gone on
 
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
         try:
@@ -63,17 +60,18 @@ class Entries(Fetching[Entry]):
         except (Error, GeneratorExit, TimeoutError):  # after a timeout, the reader takes once more
             raise
         except BaseException:
-            with self._lock:
-                if self._in_session and self._items and isinstance(left := self._items[-1], Entry):
+            if self._in_session and (left := self._pop()) is not None:
+                if isinstance(left, Entry):
                     self._unclaimed.append(left)
-                    del self._items[-1]
+                else:
+                    self._items.append(left)
             raise
 
-    def clear(self) -> list[Entry]:
+    def clear(self) -> list[Entry[V]]:
         self._in_session = None
         return super().clear()
 
-    async def _fetch(self, most: int | None, iterating: bool) -> list[Entry]:
+    async def _fetch(self, most: int | None, iterating: bool) -> list[Entry[V]]:
         if self._in_session and self._unclaimed:
             present = await self._in_session.get(self._unclaimed[0].key)
             old = self._unclaimed.popleft()

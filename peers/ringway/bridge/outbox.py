@@ -114,7 +114,7 @@ class Outbox:
     ) -> tuple[Offering, dict[str, Any]]:
         """Stands in for `cover`, which only the peer's thread may call."""
         checked = self._publisher.check(subject, attributes)
-        for offering in ready.get(cover, ()):
+        for offering in ready.offerings.get(cover, ()):
             if offering.is_stored and offering.selector.matches(subject, checked):
                 return offering, checked
         raise _NotReady
@@ -165,8 +165,8 @@ class Outbox:
                 awaited.add(self._publisher.queue.last_seq, item)
             return None
         await self._publisher.wait_until_ready(offering, subject, attributes)
-        if offering not in (known := ready.get(cover, ())):
-            ready[cover] = (offering, *(each for each in known if each.is_stored))
+        if offering not in (known := ready.offerings.get(cover, ())):
+            ready.offerings[cover] = (offering, *(each for each in known if each.is_stored))
         self._chute.empty()
         return ready, offering
 

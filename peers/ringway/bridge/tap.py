@@ -25,10 +25,10 @@ class Tap(Tray[Event]):
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
         self._engine.require_usable()
         inbox_of(self._subscription)
-        with self._lock:
-            if self._items:
-                return
-            error, arrived = self._error, self._arrived
+        # In the reverse of the order in which `_update` writes them, so that no news is overlooked.
+        arrived, error = self._arrived, self._error
+        if self._items:
+            return
         if iterating and isinstance(error, Ended):
             raise StopAsyncIteration
         if error:
@@ -43,14 +43,12 @@ class Tap(Tray[Event]):
     def _update(self) -> None:
         inbox = inbox_of(self._subscription)
         news = inbox.peek(self._shown)
-        with self._lock:
-            self._items[:0] = reversed(news)
-            self._shown += len(news)
-            inbox.take_until(self._shown - len(self._items))
-            if inbox.is_awaited:  # or else the count can wait for the next arrival
-                self._on_taken.arm()
-            self._error = inbox.error
-            if not (news or inbox.error):
-                return
+        self._add(news)
+        self._shown += len(news)
+        if inbox.is_awaited:  # or else the count can wait for the next arrival
+            self._on_taken.arm()
+        inbox.take_until(self._shown - len(self._items))
+        self._error = inbox.error
+        if news or inbox.error:
             arrived, self._arrived = self._arrived, Latch()
-        arrived.set()
+            arrived.set()

@@ -1,7 +1,9 @@
 """Where the peer's thread leaves what has arrived, for the program's threads to take."""
 
 import abc
-import threading
+import contextlib
+from collections.abc import Sequence
+from itertools import compress, count, islice, repeat
 from typing import Generic, TypeVar, cast
 
 from ringway.bridge.bell import Bell
@@ -22,8 +24,10 @@ class Tray(abc.ABC, Generic[T]):
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._lock = threading.Lock()
         self._items: list[T | Error] = []  # the next is last
+        # Each step pops an item, or raises IndexError. Ctrl-C can come between a call of `pop` and
+        # the use of its result, but not between an iterator's step and the use of its item.
+        self._popping = map(list.pop, repeat(self._items))
         self._on_taken: Bell | None = None
 
     @abc.abstractmethod
@@ -34,43 +38,54 @@ class Tray(abc.ABC, Generic[T]):
         """The next item, if there is one. An error is raised in its place."""
         if self._engine.is_forked:
             return None
-        items, item = self._items, None
+        item = None
         try:
-            with self._lock:  # no call in here: a signal's handler could run at one, and deadlock
-                if not items:
-                    return None
-                item = items[-1]
-                del items[-1]
+            if (item := self._pop()) is None:
+                return None
             if self._on_taken:
                 self._on_taken.ring()
             if not isinstance(item, Error):
                 return item
         except BaseException:
             if item is not None:
-                items.append(item)
+                self._items.append(item)
             raise
         raise item
 
     def take_many(self, most: int | None = None) -> list[T] | None:
         """Those that come before any error, which the next call raises."""
-        items, taken = self._items, list[T | Error]()
+        if self._engine.is_forked:
+            return None
+        leading, taken = self._leading(most), list[T | Error]()
         try:
-            while not self._engine.is_forked and (leading := self._leading(most)):
-                start, events = -len(leading), cast(list[T], leading[::-1])
-                with self._lock:  # nor in here, as in `take`
-                    if items[start:] != leading:  # another thread was quicker
-                        continue
-                    del items[start:]
-                    taken = leading
+            with contextlib.suppress(IndexError):
+                taken += islice(self._popping, len(leading))
+            if taken != leading:  # another reader was quicker, so errors may be among them
+                events: list[T | Error] = [each for each in taken if not isinstance(each, Error)]
+                self._items += [each for each in reversed(taken) if isinstance(each, Error)]
+                taken = events
+            if taken:
                 if self._on_taken:
                     self._on_taken.ring()
-                return events
+                return cast(list[T], taken)
         except BaseException:
-            items += taken
+            self._items += taken[::-1]
             raise
         return None if (first := self.take()) is None else [first]
 
+    def _add(self, news: Sequence[T | Error]) -> None:
+        self._items[:0] = news[::-1]
+
+    def _pop(self) -> T | Error | None:
+        if self._items:
+            try:
+                for item in self._popping:
+                    return item
+            except IndexError:  # another reader was quicker
+                pass
+        return None
+
     def _leading(self, most: int | None) -> list[T | Error]:
-        leading = self._items[-(most or 0) :]
-        errors = [at for at, item in enumerate(leading) if isinstance(item, Error)]
-        return leading[errors[-1] + 1 :] if errors else leading
+        leading = self._items[-(most or 0) :][::-1]
+        errors_at = compress(count(), map(isinstance, leading, repeat(Error)))
+        return leading[: next(errors_at, None)]

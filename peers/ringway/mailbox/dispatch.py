@@ -33,6 +33,7 @@ _UNLISTED_FOR = 3600.0
 class Dispatch:
     def __init__(self, store: Store) -> None:
         self.on_change: list[Callable[[], None]] = []
+        self.on_discard: list[Callable[[int, str], None]] = []
         self.is_backed_up = False  # some event might have to wait
         self._store = store
         self._couriers: dict[Ref, Courier] = {}
@@ -77,14 +78,21 @@ class Dispatch:
     def is_pending(self, first: int, last: int, since: float) -> bool:
         return any(_is_hopeful(outbox, since) for _, outbox in self._unstored(first, last))
 
+    def unstored(self) -> Iterator[Record]:
+        """An event comes once for each mailbox that waits for it."""
+        for outbox in self._outboxes():
+            yield from outbox.records
+
     def raise_for_unstored(self, first: int, last: int) -> None:
         for name, outbox in self._unstored(first, last):
             raise _failure("not every event is stored yet", name, outbox)
 
     def forfeit(self, is_forfeit: Callable[[Record], bool]) -> bool:
         """Drop the events that a renewed capability does not allow, and say if there were any."""
-        outboxes = [self._held, *(courier.outbox for courier in self._couriers.values())]
-        return bool(sum(each.keep_only(lambda r: not is_forfeit(r)) for each in outboxes))
+        return bool(sum(each.keep_only(lambda r: not is_forfeit(r)) for each in self._outboxes()))
+
+    def _outboxes(self) -> list[Outbox]:
+        return [self._held, *(courier.outbox for courier in self._couriers.values())]
 
     def _unstored(self, first: int, last: int) -> list[tuple[str | None, Outbox]]:
         couriers = (each for each in self._couriers.values() if each.outbox.has_any(first, last))
@@ -159,6 +167,9 @@ class Dispatch:
 
     def _on_progress(self, courier: Courier) -> None:
         if courier.is_gone:
+            reason = f"the mailbox {courier.ref.name} was removed, or is suspended and full"
+            for callback in self.on_discard:
+                callback(len(courier.outbox.records), reason)
             self._remove(courier)
         self._changed()
 

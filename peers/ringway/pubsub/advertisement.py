@@ -9,7 +9,7 @@ from ringway.pubsub.completion import Wait
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.patience import BY_CHOICE, PATIENCE, Slow
-from ringway.pubsub.publisher import Covering, Publisher
+from ringway.pubsub.publisher import Covering, Publisher, is_ordinary
 from ringway_overlay.errors import BadInput
 
 _MAX_NAMED = 16  # advertisements that name a first token; after these, one covers everything
@@ -46,6 +46,8 @@ class Advertisement:
         try:
             if isinstance(error, SystemExit | None):
                 await self._publisher.flush()
+            elif is_ordinary(error):
+                await self._publisher.flush_briefly()
         finally:
             self._publisher.withdraw(offering)
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import takewhile
 
 import trio
 
 from ringway.directory import LeaseKey
 from ringway.pubsub import patience
 from ringway.pubsub.backlog import Backlog
+from ringway.pubsub.discards import Discards
 from ringway.pubsub.feed import APART_AFTER_TROUBLE, Feed
 from ringway.pubsub.history import History
 from ringway.pubsub.log import Log, Run
@@ -30,12 +32,13 @@ _POLL = 0.25  # for the rare ends of a wait that a member's own signal does not 
 
 
 class Audience:
-    def __init__(self, sender: Sender, log: Log) -> None:
+    def __init__(self, sender: Sender, log: Log, discards: Discards) -> None:
         self.node = Node(sender, None)
         self.changed = self.node.changed
         self._tree = Tree(self.node, self)
         self.table = self._tree.table
         self._log = log
+        self._discards = discards
         self._history = History(log, sender.calls.budgets)
         self._rents = sender.rents
         self._patrol: Patrol | None = None  # most publishers never need one
@@ -119,12 +122,17 @@ class Audience:
         outlets, log = self.table.outlets, self._log
         forgotten = log.forgotten
         log.trim(below_offset=patience.needed_from(outlets, below_offset), before=before)
+        lost: set[int] = set()
         for outlet in outlets if log.forgotten is not forgotten else ():
+            overtaken = takewhile(lambda r: r.seq <= log.forgotten.seq, outlet.backlog.queued)
+            lost.update(record.seq for record in overtaken if not record.gap)
             if dropped := outlet.backlog.drop_through(log.forgotten.seq):
                 for member in outlet.members:
                     exact = isinstance(outlet, Feed) and member.unreported is not None
                     member.unreported = (member.unreported or 0) + dropped if exact else None
                     member.last_dropped = outlet.backlog.queued[0].seq
+        self._discards.add(len(lost), "a subscriber was too slow")
+        self._discards.report_if_due()
 
     def skip_laggards(self, waited: float) -> None:
         outlets, log = self.table.outlets, self._log
@@ -191,6 +199,9 @@ class Audience:
 
     def _bookmark(self, feed: Feed) -> None:
         member = feed.member
+        if member.confirmed:  # or else the directory may have listed one that was long dead
+            owed = sum(not record.gap for record in feed.backlog)
+            self._discards.add(owed, "a subscriber stopped answering, and its lease ran out")
         self._bookmarks[member.key] = feed.complete_through if member.confirmed else member.earliest
         if len(self._bookmarks) > _MAX_BOOKMARKS:
             del self._bookmarks[next(iter(self._bookmarks))]

@@ -1,5 +1,6 @@
 """A peer's publishing: one log and one order for all of its advertisements."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ringway.directory import Directory
 from ringway.permissions import Permission
 from ringway.pubsub.audience import Audience
 from ringway.pubsub.completion import Awaited, Completion, Wait
+from ringway.pubsub.discards import Discards
 from ringway.pubsub.events import Attributes, Data, as_received, as_stored, pack_event
 from ringway.pubsub.keeping import Mail, Retain
 from ringway.pubsub.log import Log, Record
@@ -23,12 +25,21 @@ from ringway_overlay.link import Closed
 from ringway_overlay.routing import Router
 from ringway_overlay.world import Stint
 
+BRIEF_FLUSH = 5.0  # seconds for which a program that has failed still waits for its events
+
 _STINT = 0.005  # seconds: as long as Python lets a thread run
 _LAP = Stint.LAP
 _POLL = 0.25
 
 # Checks an event, and gives the advertisement that covers it, and its attributes as they travel.
 Covering = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
+
+
+def is_ordinary(error: BaseException) -> bool:
+    """Whether the program has failed by itself. Ctrl-C and cancellation ask for no more waiting."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_ordinary, error.exceptions))
+    return isinstance(error, Exception | SystemExit)
 
 
 class Draft(NamedTuple):
@@ -52,7 +63,8 @@ class Publisher:
     ) -> None:
         self.permission = Permission.of(trust.chain, PUB)
         self.log = Log()
-        self.audience = Audience(sender, self.log)
+        self.discards = Discards()
+        self.audience = Audience(sender, self.log, self.discards)
         self.offerings = Offerings(sender.calls, directory, self.audience, self.log)
         self.queue = Queue(self.log, self.audience, mail)
         self.stint = Stint(_STINT)
@@ -62,11 +74,14 @@ class Publisher:
         self._retain = retain
         self._has_forfeited = False  # events, in a renewal, of which no flush has told
         self._flushed = 0  # the last seq that a flush has accounted for
+        self._addressed = 0  # the last seq whose subscribers are known to have all been found
+        self._brief_flush = 0, 0.0  # the last seq that the latest one was for, and its deadline
         self._turn = trio.Lock()  # to wait for room, or to retain: tasks keep their order
         self._is_retaining = False  # and so the next seqs are taken
         self._closed = False
         trust.on_change.append(self.audience.changed.notify)
         mail.on_change.append(self.audience.changed.notify)
+        mail.on_discard.append(self.discards.add)
         trust.on_renewal.append(self._renew)
 
     @property
@@ -179,9 +194,39 @@ class Publisher:
             await self.audience.say_farewell()
             raise
 
+    async def flush_briefly(self) -> None:
+        """For a block that an exception is leaving, which nothing here may replace.
+
+        Losses are left for the next `flush` to report. Nested blocks share one deadline.
+        """
+        self.queue.empty()
+        if (seq := self.log.last_seq) > self._brief_flush[0]:
+            self._brief_flush = seq, trio.current_time() + BRIEF_FLUSH
+        # A cancellation that is dropped here comes back at the next checkpoint.
+        with contextlib.suppress(Error, trio.Cancelled), trio.move_on_at(self._brief_flush[1]):
+            await self._wait_while_pending(Completion(self.audience, "received", seq, None), 0, seq)
+
+    async def finish_briefly(self) -> None:
+        await self.flush_briefly()
+        if any(outlet.backlog for outlet in self.audience.table.outlets):
+            with contextlib.suppress(trio.Cancelled):
+                await self.audience.say_farewell()
+
     def close(self) -> None:
         self._closed = True
         self.audience.changed.notify()
+        in_doubt = self.log.tail(after=self._addressed, since=self.offerings.doubtful_from())
+        owed = self._owed().keys() | {record.seq for record in in_doubt}
+        self.discards.add(
+            len(owed) + self.queue.last_seq - self.log.last_seq,
+            "the peer closed before every subscriber and mailbox had confirmed delivery",
+        )
+        self.discards.report()
+
+    def _owed(self) -> dict[int, Record]:
+        """By seq, the events that a subscriber or a mailbox has yet to acknowledge."""
+        queues = *(outlet.backlog for outlet in self.audience.table.outlets), self._mail.unstored()
+        return {record.seq: record for queue in queues for record in queue if not record.gap}
 
     def _check_offering(self, offering: Offering) -> None:
         self._check_open()
@@ -197,12 +242,7 @@ class Publisher:
             raise Denied("not every event was delivered: the renewed capability allows too little")
         completion = Completion(self.audience, wait, seq, only)
         span = only.first_seq if only else 0, seq
-        while (
-            self.offerings.in_doubt()
-            or completion.is_pending()
-            or self._mail.is_pending(*span, completion.began)
-        ):
-            await self._wait_for_change(completion.began)
+        await self._wait_while_pending(completion, *span)
         try:
             self._mail.raise_for_unstored(*span)
             completion.raise_for_losses()
@@ -211,6 +251,15 @@ class Publisher:
         except Unavailable:
             self._trust.require()  # which is the cause, if it has lapsed
             raise
+
+    async def _wait_while_pending(self, completion: Completion, first: int, last: int) -> None:
+        while (
+            self.offerings.in_doubt()
+            or completion.is_pending()
+            or self._mail.is_pending(first, last, completion.began)
+        ):
+            await self._wait_for_change(completion.began)
+        self._addressed = max(self._addressed, last)
 
     async def _wait_for_room(self, began: float) -> None:
         while True:
@@ -256,6 +305,9 @@ class Publisher:
                 return False
             return not permission.allows((event := record.decode()).subject, event.attributes)
 
+        if not permission.unlimited:
+            forfeited = sum(map(is_forfeit, self._owed().values()))
+            self.discards.add(forfeited, "the renewed capability allows too little")
         self.audience.node.is_forfeit = None if permission.unlimited else is_forfeit
         self._has_forfeited |= self.offerings.renew(permission)
         self._has_forfeited |= not permission.unlimited and self._mail.forfeit(is_forfeit)

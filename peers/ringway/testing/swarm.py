@@ -256,6 +256,11 @@ async def open_swarm(
 
     Other keywords are the overlay's settings, as `--set` takes them.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise BadInput(
+            "ringway.testing is for Trio: open the swarm under trio.run or simulate. "
+            "To test an asyncio program, start its network with `ringway swarm up`"
+        )
     stage: Stage = SimulatedStage(world) if world else LoopbackStage()
     async with open_background() as nursery:
         swarm = Swarm(stage, overlay, settings, trees, nursery)

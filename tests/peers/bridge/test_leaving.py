@@ -1,8 +1,10 @@
 """The ways in which programs, handlers and loops end."""
 
 import asyncio
+import subprocess
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +15,7 @@ import ringway.asyncio
 import ringway.sync
 from ringway import BadInput, Error, RemoteError, Unavailable
 from ringway.pubsub import Publisher
+from ringway.testing import open_swarm
 from tests.peers.bridge.conftest import PATIENCE
 
 COUNT = 50
@@ -70,6 +73,46 @@ def test_a_program_that_exits_has_flushed(peer, ticket, name, program):
         with pytest.raises(SystemExit, match="3"):
             program(ticket, name)
         assert [events.receive(PATIENCE).seq for _ in range(COUNT)] == list(range(1, COUNT + 1))
+
+
+def fail_plainly(ticket, name, error):
+    with ringway.sync.open_peer(ticket) as peer:
+        peer.publish_many([(name, {}, b"")] * COUNT)
+        raise error
+
+
+async def publish_and_fail(module, ticket, name, error):
+    async with module.open_peer(ticket) as peer:
+        await peer.publish_many([(name, {}, b"")] * COUNT)
+        raise error
+
+
+def fail_on_trio(*given):
+    trio.run(publish_and_fail, ringway, *given)
+
+
+def fail_on_asyncio(*given):
+    asyncio.run(publish_and_fail(ringway.asyncio, *given))
+
+
+@pytest.mark.parametrize("program", [fail_plainly, fail_on_trio, fail_on_asyncio])
+def test_a_program_that_raises_has_flushed(peer, ticket, name, program):
+    peer.create_mailbox(name, name)
+    with pytest.raises(KeyError) as raised:
+        program(ticket, name, error := KeyError("row"))
+    assert (raised.value, error.__context__) == (error, None)
+    assert peer.mailbox(name).status().backlog == COUNT
+
+
+def test_ctrl_c_closes_without_a_flush_and_says_how_many_events_are_lost(
+    peer, ticket, name, caplog, monkeypatch
+):
+    peer.create_mailbox(name, name, max_events=1)
+    peer.publish(name, wait="received")
+    monkeypatch.setattr(Publisher, "flush_briefly", None)
+    with pytest.raises(KeyboardInterrupt):
+        fail_plainly(ticket, name, KeyboardInterrupt())
+    assert f"discarded {COUNT} queued events" in caplog.text
 
 
 def test_a_flush_that_fails_at_an_exit_is_raised(ticket, name, monkeypatch):
@@ -142,3 +185,28 @@ def test_a_misuse_is_explained_in_the_programs_own_terms(peer):
         asyncio.run(publish_and_exit(ringway, None, "a", exit_now))
     with pytest.raises(BadInput, match="under Trio"):
         trio.run(publish_and_exit, ringway.asyncio, None, "a", exit_now)
+
+
+def test_a_swarm_under_asyncio_is_refused_with_advice():
+    with pytest.raises(BadInput, match=r"ringway\.testing is for Trio"):
+        asyncio.run(open_swarm(1).__aenter__())
+
+
+@pytest.mark.parametrize("patched", ["threading", "select"])
+def test_gevents_patch_is_refused_with_advice(ticket, monkeypatch, patched):
+    monkey = types.SimpleNamespace(is_module_patched=lambda name: name == patched)
+    monkeypatch.setitem(sys.modules, "gevent.monkey", monkey)
+    with pytest.raises(BadInput, match="gevent has patched"):
+        ringway.sync.open_peer(ticket)
+
+
+def test_a_peer_works_where_there_is_no_fork(ticket):
+    program = """if True:
+        import os, sys, ringway
+        del os.fork, os.register_at_fork
+        import ringway.asyncio, ringway.sync
+        ringway.sync.open_peer(sys.stdin.read()).publish("a")
+    """
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, input=ticket, capture_output=True, text=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, "")

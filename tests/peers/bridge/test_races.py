@@ -1,0 +1,89 @@
+"""Moves between threads, with a rival's move put in at every point where one can come."""
+
+import itertools
+import sys
+
+import pytest
+
+import ringway.sync
+from ringway import Missed
+from ringway.bridge.engine import Engine
+from ringway.bridge.handoff import Handoff
+from ringway.bridge.tray import Tray
+from tests.peers.bridge.conftest import PATIENCE
+
+
+def with_rival(moment, rival, move):
+    """Make the move, with the rival's before one of its lines, or else after it."""
+    moments, outcome = itertools.count(), []
+
+    def trace(frame, event, _):
+        if frame.f_globals["__name__"].startswith("ringway") and next(moments) == moment:
+            outcome.append(rival())
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        result = move()
+    finally:
+        sys.settrace(before)
+    return result, outcome[0] if outcome else rival()
+
+
+@pytest.mark.parametrize("rival", ["put", "close"])
+def test_items_that_race_with_a_close_are_either_taken_or_refused(rival):
+    verdicts = set()
+    for moment in range(20):
+        (queue := Handoff()).put(["early"])
+        moves = [lambda queue=queue: queue.put(["a", "b"]), queue.close]
+        if rival == "put":
+            taken, accepted = with_rival(moment, *moves)
+        else:
+            accepted, taken = with_rival(moment, *reversed(moves))
+        assert taken == (["early", "a", "b"] if accepted else ["early"])
+        assert queue.take() == []
+        verdicts.add(accepted)
+    assert verdicts == {True, False}
+
+
+class Filled(Tray):
+    refill = None
+
+    def read(self):
+        try:
+            return self.take_many(2) or []
+        except Missed as missed:
+            return [missed]
+
+
+@pytest.mark.parametrize("length", range(1, 6))
+def test_readers_that_race_get_each_item_once_and_an_error_only_by_itself(length):
+    items = [1, 2, Missed(None, 1), 3, 4][:length]
+    for moment in range(40):
+        (tray := Filled(Engine()))._add(items)
+        reads = [*with_rival(moment, tray.read, tray.read), *iter(tray.read, [])]
+        assert sorted(itertools.chain(*reads), key=items.index) == items
+        assert all(len(read) == 1 for read in reads if any(type(e) is Missed for e in read))
+
+
+def test_the_programs_thread_takes_no_lock_that_ctrl_c_could_leave_held(peer, ticket, name):
+    """Whether it is ours or a library's, as Python 3.14 runs handlers just after `with lock`."""
+    locks = []
+
+    def profile(frame, event, function):
+        if event == "c_call" and "lock" in type(function.__self__).__name__.lower():
+            locks.append(f"{frame.f_code.co_qualname} uses {function}")
+
+    peer.create_mailbox(name, name)
+    with ringway.sync.open_peer(ticket) as own:
+        sys.setprofile(profile)
+        try:
+            with own.subscribe(name) as events, own.mailbox(name) as box:
+                own.publish(name)
+                own.publish_many([(name, None, b"")] * 50, wait="received")
+                got = [events.receive(PATIENCE), *events.receive_many()]
+                box.receive(PATIENCE).ack()
+        finally:
+            sys.setprofile(None)
+    assert (len(got), locks) == (51, [])
