@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -88,17 +89,15 @@ def run(in_swarm, monkeypatch, tmp_path):
     (script := tmp_path / "program.py").write_text(PROGRAM)
 
     def run(method, ending):
+        name = f"workers{zlib.crc32(f'{method} {ending}'.encode())}"
         if method not in multiprocessing.get_all_start_methods():
             pytest.skip(f"there is no {method} here")
         with ringway.sync.open_peer() as peer:
-            peer.create_mailbox("workers", "workers")
-            try:
-                command = [sys.executable, script, method, ending, "workers"]
-                done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-                assert (done.returncode, done.stderr) == (0, "")
-                assert peer.mailbox("workers").status().backlog == 200
-            finally:
-                peer.remove_mailbox("workers")
+            peer.create_mailbox(name, name)
+            command = [sys.executable, script, method, ending, name]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+            assert (done.returncode, done.stderr) == (0, "")
+            assert peer.mailbox(name).status().backlog == 200
         return done.stdout
 
     return run

@@ -1,5 +1,6 @@
 import inspect
 import pydoc
+import re
 import subprocess
 import sys
 
@@ -76,7 +77,8 @@ def test_a_method_that_makes_a_mirrored_object_makes_the_mirror(bridge):
 
 def test_help_shows_signatures_and_text_in_the_modules_own_words():
     page = pydoc.plain(pydoc.render_doc(ringway.sync.Peer))
-    assert "subscribe(self, pattern: str, where: str | None = None, *, retained" in page
+    unwrapped = re.sub(r"\n \| +", " ", page).replace("( ", "(")  # Python 3.13 wraps signatures
+    assert "subscribe(self, pattern: str, where: str | None = None, *, retained" in unwrapped
     assert "Use with `with`: events on matching subjects" in page
     assert "async" not in page
 
