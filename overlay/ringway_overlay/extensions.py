@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 MAX_TEXT = 255  # characters, which only a Decimal can reach
+MAX_EXPONENT = 9999  # or a few characters could cost a receiver minutes, as an integer
 
 Extended = datetime | date | timedelta | Decimal | UUID
 
@@ -21,6 +22,12 @@ _MICROSECOND = timedelta(microseconds=1)
 
 # A program's own context may write exponents differently, or turn bad text into NaN.
 _DECIMALS = decimal.Context(traps=[decimal.InvalidOperation], capitals=1)
+
+
+def _read_decimal(text: str) -> Decimal:
+    if abs((number := Decimal(text, _DECIMALS)).adjusted()) > MAX_EXPONENT:
+        raise ValueError(f"its exponent is beyond {MAX_EXPONENT}")
+    return number
 
 
 class _Form(NamedTuple):
@@ -38,7 +45,7 @@ _FORMS = {
         lambda length: str(timedelta.__floordiv__(length, _MICROSECOND)),
         lambda text: int(text) * _MICROSECOND,
     ),
-    4: _Form(Decimal, _DECIMALS.to_sci_string, lambda text: Decimal(text, _DECIMALS)),
+    4: _Form(Decimal, _DECIMALS.to_sci_string, _read_decimal),
     5: _Form(UUID, UUID.__str__, UUID),
 }
 
@@ -65,7 +72,12 @@ class Extension:
         """Its `value` is what a receiver gets: of the base type, and with a fixed UTC offset."""
         for code, form in _FORMS.items():
             if isinstance(value, form.kind):
-                return cls(code, form.write(value))
+                extension = cls(code, form.write(value))
+                # A pandas time or duration may lie further out than its base type can say.
+                for field in "year", "days":
+                    if getattr(value, field, None) != getattr(extension.value, field, None):
+                        raise ValueError(f"it is outside the range of a {form.kind.__name__}")
+                return extension
         raise TypeError(f"{type(value).__name__} is no extension type")
 
     def __eq__(self, other: object) -> bool:

@@ -7,14 +7,13 @@ what the receiving program gets, and `convert` builds one of the program's own c
 NumPy and Pydantic are recognised only if the program has imported them, so neither is a dependency.
 """
 
+import dataclasses
 import enum
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime, timedelta
-from decimal import Decimal
+from datetime import datetime, time
 from types import NoneType
 from typing import Any, TypeVar
-from uuid import UUID
 
 import msgspec
 
@@ -30,19 +29,18 @@ INTEGERS = range(-(2**63), 2**64)
 
 SCALARS = frozenset([str, int, float, bool, bytes, NoneType])
 
-_BINARY = (bytes, bytearray, memoryview)
+# What msgspec, an annotation or a class's own validator raises at a value that does not fit.
+UNREADABLE = (
+    msgspec.DecodeError,
+    ArithmeticError,
+    NameError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+
 _NESTING = frozenset([dict, list, tuple, Extension])  # in CBOR, a tag is a level too
 _UNCHECKED = frozenset([float, bool, bytes, NoneType])  # every value of these types can travel
-
-
-class _Unknown:
-    """Marks a value that cannot travel, so that it is refused where its path is known."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-
-_KEPT = (*_BINARY, datetime, date, timedelta, Decimal, UUID, _Unknown)
 
 
 class _Unfit(Exception):
@@ -51,8 +49,11 @@ class _Unfit(Exception):
         self.path: list[object] = []  # filled from the inside out, as the exception rises
 
 
-def to_wire(value: object, noun: str, max_items: int) -> Any:
-    """A copy of `value` as it travels. An error names the `noun` and the part at fault."""
+def to_wire(value: object, noun: str, max_items: int, *, for_json: bool = False) -> Any:
+    """A copy of `value` as it travels. An error names the `noun` and the part at fault.
+
+    JSON is read with a type in hand, so `for_json` lets integers be keys too.
+    """
     room = max_items
 
     def copy(value: Any, depth: int) -> Any:
@@ -61,7 +62,7 @@ def to_wire(value: object, noun: str, max_items: int) -> Any:
         if kind in SCALARS:
             return _checked(value)
         if kind not in _NESTING and not _is_extended(value):
-            return copy(_simpler(value), depth)
+            return copy(_simpler(value, for_json), depth)
         if depth == MAX_DEPTH and value not in ([], (), {}):
             raise _Unfit(f"values nest at most {MAX_DEPTH} deep")
         if kind is dict:
@@ -78,7 +79,7 @@ def to_wire(value: object, noun: str, max_items: int) -> Any:
             raise TooLarge(f"{noun} cannot be sent: the limit is {max_items:,} items")
         for key, each in parts:
             if kind is dict and not (type(key) is str and key.isascii()):
-                key = _key(key, value)
+                key = _key(key, value, for_json)
             try:
                 result[key] = each if type(each) in _UNCHECKED else copy(each, depth + 1)
             except _Unfit as unfit:
@@ -121,23 +122,39 @@ def from_wire(value: Any) -> Any:
 def convert(value: object, kind: type[T], noun: str) -> T:
     """Build a dataclass, a struct, a model or any other annotated type from a received value."""
     try:
-        return msgspec.convert(value, kind, builtin_types=(bytes, bytearray), dec_hook=build_model)
-    except (msgspec.ValidationError, TypeError) as error:
+        return msgspec.convert(value, kind, builtin_types=(bytes, bytearray), dec_hook=_build)
+    except UNREADABLE as error:
         raise BadInput(f"{noun} cannot be read as {type_name(kind)}: {error}") from None
 
 
-def build_model(kind: Any, value: object) -> object:
-    """msgspec's hook for the types that it does not know."""
+def build_from_json(kind: Any, value: object) -> object:
+    """The JSON decoder's hook for the types that msgspec does not know."""
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value), by_name=True)
+    return _build(kind, value)
+
+
+def _build(kind: Any, value: object) -> object:
     if hasattr(kind, "model_validate"):
-        return kind.model_validate(value, strict=False)
+        return kind.model_validate(value, strict=False, by_name=True)
     if not isinstance(value, kind):
         raise TypeError(f"Expected `{type_name(kind)}`, got `{type_name(type(value))}`")
     return value
 
 
-def as_builtins(value: object) -> Any:
-    """Lists and maps in place of the program's own classes, with nothing checked."""
-    return msgspec.to_builtins(value, builtin_types=_KEPT, enc_hook=_from_foreign)
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """Of a dataclass, an attrs class, a struct or a model, by their names in Python."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [field.name for field in kind.__attrs_attrs__]
+    elif isinstance(value, msgspec.Struct):
+        names = list(value.__struct_fields__)
+    else:
+        return dict(value) if _is_a(value, "pydantic", "BaseModel") else None
+    found = {name: getattr(value, name, msgspec.UNSET) for name in names}
+    return {name: each for name, each in found.items() if each is not msgspec.UNSET}
 
 
 def name_of(path: Iterable[object]) -> str:
@@ -176,11 +193,13 @@ def _extension(value: Extended) -> Extension:
         raise _Unfit(str(error)) from None
 
 
-def _key(key: object, siblings: Mapping[Any, object]) -> object:
+def _key(key: object, siblings: Mapping[Any, object], for_json: bool) -> object:
     """A key that is an enum, a UUID or a date is sent as text, as in JSON."""
-    plain = (
-        key if type(key) in SCALARS else msgspec.to_builtins(_simpler(key), builtin_types=[bytes])
-    )
+    plain = key
+    while type(plain) not in SCALARS and not isinstance(plain, list | dict):
+        plain = msgspec.to_builtins(plain) if _is_extended(plain) else _simpler(plain, for_json)
+    if for_json and type(plain) is int:
+        plain = str(plain)
     if not isinstance(plain, str | bytes):
         raise _Unfit(f"a map's keys are text or bytes, not {type_name(type(key))}")
     if plain != key and plain in siblings:
@@ -188,64 +207,61 @@ def _key(key: object, siblings: Mapping[Any, object]) -> object:
     return _checked(plain)
 
 
-def _simpler(value: object) -> object:
-    """The built-in value that `value` stands for. Its parts may still need the same step."""
-    if isinstance(value, _BINARY):
-        return bytes(value)
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, dict | list):
-        return dict(value) if isinstance(value, dict) else list(value)
-    try:
-        simpler = value if isinstance(value, _Unknown) else as_builtins(value)
-    except RecursionError:
-        raise _Unfit(f"values nest at most {MAX_DEPTH} deep") from None
-    except (TypeError, ValueError) as error:
-        raise _Unfit(f"in its {type_name(type(value))}: {error}") from None
-    if isinstance(simpler, _Unknown):
-        raise _Unfit(f"its type is {type_name(type(simpler.value))}")
-    return simpler
-
-
-def _from_foreign(value: Any) -> object:
-    """msgspec's hook for the types that it does not know."""
-    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
-        return _from_numpy(value)
-    if (pydantic := sys.modules.get("pydantic")) and isinstance(value, pydantic.BaseModel):
-        dumped = value.model_dump(by_alias=True)
-        return msgspec.to_builtins(dumped, builtin_types=_KEPT, enc_hook=_from_model_field)
-    if isinstance(value, Extended):
-        return Extension.of(value).value if _is_extended(value) else None
-    for base, as_base in _BASES:
-        if isinstance(value, base):
-            return as_base(value)
-    return _Unknown(value)
-
-
-_BASES: list[tuple[type, Callable[[Any], object]]] = [
+_BASES: list[tuple[Any, Callable[[Any], object]]] = [
+    (enum.Enum, lambda member: member.value),
+    (bytes | bytearray | memoryview, bytes),
     (Mapping, dict),
+    (list | tuple | set | frozenset, list),
     (float, float.__float__),
     (int, int.__int__),
     (str, str.__str__),
-    (bytes, bytes),
+    (datetime, lambda _: None),  # NaT, as every other one is an extension type
+    (time, time.isoformat),
 ]
 
 
+def _simpler(value: Any, for_json: bool) -> object:
+    """The built-in value that `value` stands for. Its parts may still need the same step."""
+    if _is_a(value, "numpy", "generic"):
+        return _from_numpy(value)
+    for base, as_base in _BASES:
+        if isinstance(value, base):
+            return as_base(value)
+    if _is_a(value, "pydantic", "AnyUrl"):
+        return str(value)
+    if _is_a(value, "pydantic", "BaseModel"):
+        return _from_model(value, for_json)
+    if (fields := fields_of(value)) is not None:
+        return _from_struct(value, fields) if isinstance(value, msgspec.Struct) else fields
+    raise _Unfit(f"its type is {type_name(type(value))}")
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _from_struct(struct: msgspec.Struct, fields: dict[str, Any]) -> object:
+    """As msgspec writes it, but one level deep."""
+    config = struct.__struct_config__
+    names = dict(zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True))
+    tag = {config.tag_field: config.tag} if config.tag_field else {}
+    written = tag | {names[name]: each for name, each in fields.items()}
+    return list(written.values()) if config.array_like else written
+
+
 def _from_numpy(scalar: Any) -> object:
-    plain = scalar.item()
-    if scalar.dtype.kind in "mM":
-        if isinstance(plain, int) and scalar.dtype.str.endswith(("ns]", "ps]", "fs]", "as]")):
-            plain = scalar.astype(f"{scalar.dtype.kind}8[us]").item()
-        # What is still a bare count lies outside the years, or the units, that Python has.
-        return _Unknown(scalar) if isinstance(plain, int) else plain
-    if scalar.dtype.kind == "f":
-        return float(plain)  # a long double's item is itself
-    return _Unknown(scalar) if scalar.dtype.kind == "c" else plain
+    plain, kind = scalar.item(), scalar.dtype.kind
+    if kind in "mM" and scalar.dtype.str.endswith(("ns]", "ps]", "fs]", "as]")):
+        plain = scalar.astype(f"{kind}8[us]").item()
+    # A time that is still a bare count lies outside the years, or the units, that Python has.
+    if kind == "c" or (kind in "mM" and isinstance(plain, int)):
+        raise _Unfit(f"its type is {type_name(type(scalar))}")
+    return float(plain) if kind == "f" else plain  # a long double's item is itself
 
 
-def _from_model_field(value: object) -> object:
-    """A URL or a path goes as Pydantic writes it in JSON. A secret would go as asterisks."""
-    plain = _from_foreign(value)
-    if isinstance(plain, _Unknown) and not hasattr(value, "get_secret_value"):
-        return sys.modules["pydantic_core"].to_jsonable_python(value)
-    return plain
+def _from_model(model: Any, for_json: bool) -> object:
+    """By the fields' names, since a model's aliases may differ between writing and reading."""
+    try:
+        return model.model_dump(mode="json" if for_json else "python", by_alias=False)
+    except ValueError as error:
+        raise _Unfit(f"in its {type_name(type(model))}: {error}") from None

@@ -12,6 +12,7 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import attrs
 import msgspec
 import numpy as np
 import pydantic
@@ -49,6 +50,23 @@ class Model(pydantic.BaseModel):
     at: datetime
     size: Size
     link: pydantic.HttpUrl = pydantic.Field(alias="url")
+    count: int = pydantic.Field(0, serialization_alias="n")
+    raw: bytes = b""
+
+
+@attrs.define
+class Private:
+    _id: int = 0
+
+
+@dataclasses.dataclass(eq=False)
+class Loose:
+    numbers: set[int]
+    ratio: float | None = dataclasses.field(default=None, compare=False)
+
+
+class Hidden(pydantic.BaseModel):
+    note: str = pydantic.Field("", exclude=True)
 
 
 class Login(pydantic.BaseModel):
@@ -67,7 +85,8 @@ ORDER = Order(AT, [Line(Decimal("19.990"))])
 OBJECTS = [
     ORDER,
     Struct(UUID(int=5), frozenset("ab")),
-    Model(at=AT, size=Size.LARGE, url="https://example.org/a"),
+    Model(at=AT, size=Size.LARGE, url="https://example.org/a", count=5, raw=b"abcd"),
+    Private(7),
 ]
 AS_THEMSELVES = [
     *(AT, AT.replace(tzinfo=None), datetime.min.replace(tzinfo=UTC), AT.date()),
@@ -169,6 +188,8 @@ async def test_an_object_is_the_whole_of_the_attributes_and_is_decoded_again(swa
         ({"big": 2**64}, "big in .* as a Decimal"),
         ({"text": "\ud800"}, "text in .* Unicode"),
         ({"long": Decimal("1" * 256)}, "long in .* 255"),
+        ({"vast": Decimal("1e10000")}, "vast in .* exponent"),
+        ({"map": {(1, 2): 0}}, "map in .* not tuple"),
         ({"map": {1.5: 0}}, "map in .* not float"),
         ({"map": {Size.LARGE: 0, "large": 1}}, "map in .* both 'large'"),
         ({"deep": nested(MAX_DEPTH - 1, AT)}, "deep.* nest"),
@@ -229,6 +250,9 @@ async def test_a_typed_bucket_shares_json_with_plain_readers_and_writers(swarm):
         (Line, {"price": 1, "colour": "red"}, "colour is 'red', and would be lost"),
         (dict[str, Any], {"at": [AT]}, r"at\[0\] is datetime.* would read back as '2026"),
         (float | None, math.inf, "is inf, and would read back as None"),
+        (Loose, Loose(set(), math.nan), "ratio is nan"),
+        (Hidden, Hidden(note="x"), "note is 'x'"),
+        (Login, Login(password="x"), "password is"),
         (bytes, ORDER, "type="),
     ],
 )
@@ -249,3 +273,12 @@ async def test_conflicts_and_merges_are_of_the_buckets_type(swarm):
         _ = (await peer.bucket("b", type=int).get("k")).value
     assert sorted(conflict.value.values) == [9, 10]
     assert (await peer.bucket("b", type=int, merge=max).get("k")).value == 10
+
+
+@on_swarm(1)
+async def test_a_value_that_is_the_same_though_not_equal_is_stored(swarm):
+    repeated_hour = datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    for value in Loose({8, 16, 0, 24, 32}), Order(repeated_hour, []), Line(Decimal("sNaN")):
+        bucket = swarm.peers[0].bucket("b", type=type(value))
+        await bucket.put("k", value)
+        assert type((await bucket.get("k")).value) is type(value)

@@ -7,6 +7,7 @@ that of the longest segment.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -30,17 +31,11 @@ class LikePattern:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"this LIKE pattern is longer than {MAX_LENGTH} characters")
         segments: list[list[str | None]] = [[]]
-        characters = iter(text)
-        for character in characters:
-            if character == escape:
-                if (escaped := next(characters, None)) is None:
-                    raise ValueError("this LIKE pattern ends with its escape character")
-                if escape in "%_" and escaped not in "%_":
-                    raise ValueError(
-                        f"as the escape character, {escape} is no wildcard, so a pattern can have"
-                        " it only before % or _; choose another, such as ESCAPE '!'"
-                    )
-                segments[-1].append(escaped)
+        characters = deque(text)
+        while characters:
+            character = characters.popleft()
+            if character == escape and _escapes(escape, characters[0] if characters else None):
+                segments[-1].append(characters.popleft())
             elif character == "%":
                 segments.append([])
             else:
@@ -69,6 +64,15 @@ class LikePattern:
                 return lambda string: regex.fullmatch(string) is not None
             case _:
                 return _scanner(self.segments)
+
+
+def _escapes(escape: str, following: str | None) -> bool:
+    """A wildcard that is also the escape character escapes only wildcards, and is one elsewhere."""
+    if escape in "%_":
+        return following in ("%", "_")
+    if following is None:
+        raise ValueError("this LIKE pattern ends with its escape character")
+    return True
 
 
 def _scanner(segments: tuple[Segment, ...]) -> Callable[[str], bool]:

@@ -4,6 +4,8 @@ JSON keeps a typed bucket open to `ringway kv`, the gateway and other languages.
 everything, so a value is stored only if it reads back as it was.
 """
 
+import contextlib
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -56,39 +58,36 @@ class _Json(Generic[V]):
     def __init__(self, kind: type[V]) -> None:
         self._name = values.type_name(kind)
         try:
-            self._decoder = msgspec.json.Decoder(kind, dec_hook=values.build_model)
-        except (TypeError, NameError) as error:
+            self._decoder = msgspec.json.Decoder(kind, dec_hook=values.build_from_json)
+        except values.UNREADABLE as error:
             raise BadInput(f"a bucket cannot hold the type {self._name}: {error}") from None
 
     def encode(self, value: object) -> bytes:
+        plain = _plain(value)
         try:
-            data = check_value(msgspec.json.encode(given := values.as_builtins(value)))
-        except (TypeError, UnicodeError, RecursionError) as error:
-            values.to_wire(value, "the value", MAX_VALUE)  # names the part at fault
-            raise BadInput(f"the value cannot be written as JSON: {error}") from None
-        try:
+            data = msgspec.json.encode(plain, enc_hook=lambda extension: extension.value)
             returned = self._decoder.decode(data)
-        except msgspec.DecodeError as error:
+        except values.UNREADABLE as error:
             raise BadInput(f"the value, as JSON, is no {self._name}: {error}") from None
-        if returned != value:
-            _require_alike(given, values.as_builtins(returned), [])
-        return data
+        _require_alike(value, returned, [])
+        return check_value(data)
 
     def decode(self, data: bytes, bucket: str, key: str) -> V:
         try:
             return self._decoder.decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except values.UNREADABLE as error:
             raise BadInput(f"the key {key!r} in {bucket} holds no {self._name}: {error}") from None
 
 
 def _require_alike(given: Any, returned: Any, path: list[object]) -> None:
-    if isinstance(given, dict) and isinstance(returned, dict):
-        for key, part in given.items():
-            _require_alike(part, returned.get(key, msgspec.UNSET), [*path, key])
-    elif _is_list(given) and _is_list(returned) and len(given) == len(returned):
-        for at, pair in enumerate(zip(given, returned, strict=True)):
-            _require_alike(*pair, [*path, at])
-    elif given != returned:
+    """A class's own `==` will not do: it may skip fields, or not be defined."""
+    ours, theirs = _parts(given), _parts(returned)
+    if ours is not None and theirs is not None:
+        if isinstance(given, Mapping) and not isinstance(returned, Mapping):
+            theirs = _parts(values.from_wire(_plain(returned))) or {}  # by its names in JSON
+        for key, part in ours.items():
+            _require_alike(part, theirs.get(key, msgspec.UNSET), [*path, key])
+    elif returned is msgspec.UNSET or not _is_same(given, returned):
         fate = "be lost" if returned is msgspec.UNSET else f"read back as {brief(repr(returned))}"
         raise BadInput(
             f"{values.name_of(path) or 'the value'} is {brief(repr(given))}, and would {fate}: "
@@ -96,5 +95,19 @@ def _require_alike(given: Any, returned: Any, path: list[object]) -> None:
         )
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple)
+def _parts(value: object) -> Mapping[Any, Any] | None:
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, Mapping) else values.fields_of(value)
+
+
+def _is_same(given: object, returned: object) -> bool:
+    """As they travel, or else by `==`, which holds for sets in any order."""
+    with contextlib.suppress(BadInput):
+        if _plain(given) == _plain(returned):
+            return True
+    return bool(given == returned)
+
+
+def _plain(value: object) -> Any:
+    return values.to_wire(value, "the value", MAX_VALUE, for_json=True)

@@ -101,8 +101,6 @@ def test_trees_tell_true_from_one():
         ("at > TIMESTAMP ^'02/01/2026'", "ISO 8601"),
         ("at > TIMESTAMP ^'2026-02-30'", "ISO 8601"),
         ("at > ^TIMESTAMP '2026-02-01' - 60", "no arithmetic"),
-        ("s LIKE ^'%abc' ESCAPE '%'", "no wildcard"),
-        ("s LIKE ^'a_c' ESCAPE '_'", "no wildcard"),
         ("a > 1 ^-- big", "comments"),
         ("a = 1^;", "unexpected character ';'"),
         ("a = '^\udc80'", "Unicode"),
