@@ -100,6 +100,11 @@ def _dispatch(scene):
     return hosting.Dispatch(store_of(scene.peer).service.dispatches.memory, 0, put)
 
 
+def _absent_host(scene):
+    store_of(scene.peer).service.site.census.count([_KEY])
+    return _KEY
+
+
 def _join(scene):
     return Join(scene.contact, scene.subscription, _INTEREST, 0, None, None)
 
@@ -294,7 +299,7 @@ _STORE = [
         variant="news",
     ),
     scoped("store.recover", "s", "write:s/", "write:other/", "write:s/k"),
-    scoped("store.retire", _KEY, HOST, "client", changes=("store",)),
+    scoped("store.retire", _absent_host, HOST, "client", changes=("store",)),
     for_inspectors("store.overview"),
     for_inspectors("store.health", "s"),
     for_hosts("store.upload", _PULL),
