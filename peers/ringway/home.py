@@ -8,7 +8,7 @@ sessions/ID            the token that `ringway kv` keeps for the network with th
 
 import contextlib
 import errno
-import fcntl
+import itertools
 import os
 import re
 import shutil
@@ -21,7 +21,8 @@ from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.redaction import redact
 from ringway_overlay.routing import address_book, geometry_named
-from ringway_overlay.world.disk import FolderDisk, open_private, try_lock, write_private
+from ringway_overlay.world.disk import FolderDisk, write_private
+from ringway_overlay.world.locks import is_locked, lock, lock_beside
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 _OWNER = "owner"
@@ -116,14 +117,15 @@ class Profile:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Held by each local process that runs hosts of this network."""
-        with open_private(self.folder / "running") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            yield
+        """Held by each local process that runs hosts of this network: each locks a free file."""
+        for number in itertools.count():
+            with lock(self.folder / f"running.{number}") as is_ours:
+                if is_ours:
+                    yield
+                    return
 
     def is_running(self) -> bool:
-        with open_private(self.folder / "running") as lock:
-            return not try_lock(lock)
+        return any(map(is_locked, self.folder.glob("running*")))
 
 
 def _platform_folder() -> Path:
@@ -208,4 +210,6 @@ class Home:
             (self.folder / "current").unlink()
         shutil.rmtree(profile.folder)
         if network is not None and all(each.network_id() != network for each in self.profiles()):
-            self.session_file(network).unlink(missing_ok=True)
+            session = self.session_file(network)
+            session.unlink(missing_ok=True)
+            lock_beside(session).unlink(missing_ok=True)

@@ -11,7 +11,8 @@ from ringway.home import keep_key
 from ringway_overlay.access import Network
 from ringway_overlay.errors import BadInput
 from ringway_overlay.world import format_address, parse_address
-from ringway_overlay.world.disk import FolderDisk, claim, write_private
+from ringway_overlay.world.disk import FolderDisk, write_private
+from ringway_overlay.world.locks import claim
 
 _SETTINGS = "peer.json"
 _LOOPBACK_UNDER = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ringway_overlay.world.locks import lock
 from ringway_tools.cli.root import run_command
 
 COMMAND = str(Path(sys.executable).parent / "ringway")
@@ -74,6 +75,11 @@ class Machine:
             return [json.loads(line) for line in out.splitlines()]
 
         return events
+
+    def wait_for_workers_to_end(self):
+        for path in self.home.glob("networks/*/running.*"):
+            with lock(path, wait=True):
+                pass
 
     def clean_up(self):
         for process in self._started:

@@ -1,5 +1,4 @@
 import contextlib
-import fcntl
 import functools
 import itertools
 import json
@@ -50,8 +49,7 @@ def test_every_acknowledged_write_survives_the_killing_of_every_process(cli, inl
     acknowledged = trio.run(
         functools.partial(write_until_killed, ticket, pids, writes=40, writers=8)
     )
-    with open(cli.home / "networks" / "kademlia" / "running") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # waits for the workers to be gone
+    cli.wait_for_workers_to_end()
     assert "warning" not in cli.run("swarm", "up", "--detach").stderr
     assert trio.run(read_back, ticket, acknowledged) == acknowledged
     inline(cli, "health")

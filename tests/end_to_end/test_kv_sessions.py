@@ -38,7 +38,7 @@ def test_commands_that_run_at_once_all_add_to_the_machines_session(in_swarm, kv,
     puts = [in_swarm.start("kv", "put", key, "v", until=None) for key in "abc"]
     assert [put.wait() for put in puts] == [0, 0, 0]
     kv("get", "a")
-    (path,) = in_swarm.home.glob("sessions/*")
+    (path,) = in_swarm.home.glob("sessions/[!.]*")
     past = past_in(path, Ticket.parse(ticket).network.root)
     assert {shard.number for shard in past.written} == set(map(shard_of, "abc"))
     assert [shard.number for shard in past.read] == [shard_of("a")]
@@ -97,7 +97,7 @@ def test_a_session_file_that_cannot_be_written_stops_the_command_first(kv, tmp_p
 def test_a_ticket_keeps_a_session_where_it_can_and_works_where_it_cannot(machines, inline, ticket):
     new, homeless = machines(), machines()
     assert inline(new, "kv", "put", "guest", "v", ticket=ticket).stderr == ""
-    (path,) = new.home.glob("sessions/*")
+    (path,) = new.home.glob("sessions/[!.]*")
     path.write_text("damaged")
     assert "session reset" in inline(new, "kv", "get", "guest", ticket=ticket, status=2).stderr
     inline(new, "kv", "session", "reset", ticket=ticket)
@@ -112,8 +112,8 @@ def test_a_session_goes_with_the_last_name_of_its_network(cli, inline, ticket):
     for name in ("one", "two"):
         inline(cli, "join", ticket, "--name", name)
     inline(cli, "kv", "put", "joined", "v")
-    (path,) = cli.home.glob("sessions/*")
+    (path,) = cli.home.glob("sessions/[!.]*")
     inline(cli, "network", "rm", "one")
     assert path.exists()
     inline(cli, "network", "rm", "two")
-    assert not path.exists()
+    assert list(path.parent.iterdir()) == []

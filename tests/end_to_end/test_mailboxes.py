@@ -1,4 +1,3 @@
-import fcntl
 import functools
 import json
 import os
@@ -34,8 +33,7 @@ def test_a_mailbox_outlives_a_restart_and_the_killing_of_the_whole_swarm(cli, in
     assert f"stored {len(wanted)} in 1 mailbox" in report
     for pid in {peer["pid"] for peer in objects(ringway("swarm", "status", "--json"))[0]["peers"]}:
         os.kill(pid, signal.SIGKILL)
-    with open(cli.home / "networks" / "kademlia" / "running") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # waits for the workers to be gone
+    cli.wait_for_workers_to_end()
     cli.run("swarm", "up", "--detach")
     read = objects(ringway("mailbox", "read", "big", "--json", "--count", len(wanted)))
     assert [event["attributes"] for event in read] == wanted

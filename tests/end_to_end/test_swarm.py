@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 import signal
@@ -88,8 +87,7 @@ def test_a_foreground_swarm_ends_with_its_command(cli, how):
     up = cli.start("swarm", "up", "-n", 2, until="ready")
     up.send_signal(how)
     assert up.wait() == {signal.SIGINT: 130, signal.SIGKILL: -9}[how]
-    with open(cli.home / "networks" / "kademlia" / "running") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # waits for the worker to let go
+    cli.wait_for_workers_to_end()
     cli.run("swarm", "status", status=3)
 
 

@@ -1,21 +1,27 @@
 """What this process holds. Memory and disk are in megabytes."""
 
-import resource
 import sys
 from pathlib import Path
+
+from ringway_tools.limits import NotOnWindows
 
 _MEGABYTE = 1e6
 
 
 def resident_memory() -> float:
-    """On macOS, which tells Python no more, it is the peak."""
-    return peak_memory() if sys.platform == "darwin" else _from_status("VmRSS")
+    """Only Linux tells Python more than the peak."""
+    return _from_status("VmRSS") if sys.platform == "linux" else peak_memory()
 
 
 def peak_memory() -> float:
-    if sys.platform == "darwin":
-        return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MEGABYTE, 1)
-    return _from_status("VmHWM")  # on Linux, the other would start from the parent process's
+    if sys.platform == "linux":  # where `getrusage` would start from the parent process's peak
+        return _from_status("VmHWM")
+    if sys.platform == "win32":
+        raise NotOnWindows("measuring memory")
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / _MEGABYTE, 1)
 
 
 def open_descriptors() -> int:

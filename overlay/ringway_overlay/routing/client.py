@@ -153,7 +153,12 @@ class ClientRouter:
 
         ask_any = functools.partial(first_address, self._addresses, attempt)
         tried = address_book.listing(self._addresses())
-        return await persist(ask_any, limit, f"no answer from {tried}")
+        try:
+            return await persist(ask_any, limit, f"no answer from {tried}")
+        except Unavailable as error:
+            if type(error) is Unavailable and (causes := self._endpoint.world.send_errors()):
+                raise Unavailable("; ".join([str(error), *causes])) from None
+            raise
 
 
 async def _call_later(seconds: float, callback: Callable[[], None]) -> None:

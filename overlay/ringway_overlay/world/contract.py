@@ -57,6 +57,9 @@ class World(Protocol):
     def bind(self, listen: Address | None, receiver: Receiver) -> Port:
         """Listen at a numeric address or, with None, only hear those that we send to."""
 
+    def send_errors(self) -> list[str]:
+        """Why the system is refusing our datagrams, if it is. To a link, they are only lost."""
+
     def report_bug(self, error: Exception) -> None:
         """A handler failed in a way that it should not. Real peers log it and carry on."""
 

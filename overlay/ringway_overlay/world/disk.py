@@ -1,17 +1,19 @@
 """Disks: a folder that only its owner can read, or memory."""
 
-import fcntl
+import contextlib
+import errno
 import os
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from pathlib import Path
 from typing import BinaryIO
 
 import trio
 
-from ringway_overlay.errors import BadInput
 from ringway_overlay.world.database import Database, FileDatabase, Memory, MemoryDatabase
+
+_REPLACE_TRIES, _REPLACE_PAUSE = 40, 0.05  # while a reader or a virus scanner has the file open
 
 
 class MemoryDisk:
@@ -62,40 +64,49 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file)
-        (os.replace if replace else os.link)(draft, path)
+            _sync(descriptor)
+        (_replace if replace else _create)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)  # or a power cut could still take the new name away
-    finally:
-        os.close(folder)
+    _sync_folder(path.parent)  # or a power cut could still take the new name away
 
 
 def open_private(path: Path) -> BinaryIO:
     """Open a lock or a log for appending. If it is new, it has mode 0600."""
-    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
+    return open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
-def try_lock(file: BinaryIO) -> bool:
-    """Take a file's lock for ourselves alone, until it is closed, unless another has it."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # a network share's
+                raise
+    os.fsync(descriptor)
 
 
-class InUse(BadInput):
-    """Another process, or another peer of this one, holds a folder."""
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":  # where a folder cannot be opened
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
-@contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Hold a folder for ourselves alone. The system lets go of it if the process dies."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open_private(folder / "lock") as lock:
-        if not try_lock(lock):
-            raise InUse(f"the state folder {folder} is in use by a running peer")
-        yield
+def _replace(draft: str, path: Path) -> None:
+    if sys.platform == "win32":  # which refuses for as long as any process has the file open
+        for _ in range(_REPLACE_TRIES):
+            with contextlib.suppress(PermissionError):
+                return os.replace(draft, path)
+            time.sleep(_REPLACE_PAUSE)
+    return os.replace(draft, path)
+
+
+def _create(draft: str, path: Path) -> None:
+    """On Windows a rename never replaces a file, and some file systems have no links."""
+    (os.rename if sys.platform == "win32" else os.link)(draft, path)

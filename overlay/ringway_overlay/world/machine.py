@@ -83,6 +83,9 @@ class SimulatedProcess:
         self._network.attach((self.machine.ip, number), receiver)
         return _SimulatedPort(self._network, self.machine, number, self._ports)
 
+    def send_errors(self) -> list[str]:
+        return []
+
     def report_bug(self, error: Exception) -> None:
         raise error
 

@@ -4,13 +4,12 @@ The system would answer from the address on its own best route, which the asker'
 drops. So a datagram's source remembers where it arrived, and replies leave from there.
 """
 
+import contextlib
 import functools
 import socket
 import sys
 
 from ringway_overlay.world.address import Address
-
-IS_SUPPORTED = sys.platform == "linux"
 
 _IP_PKTINFO = 8  # which `socket` names only from Python 3.12
 _ROOM = 64
@@ -25,23 +24,28 @@ class Pinned(tuple[str, int]):
 
     def send(self, udp: socket.socket, datagram: bytes) -> bool:
         """False if it could not, as when the machine no longer has the address that was asked."""
-        try:
-            udp.sendmsg((datagram,), self.control, 0, self)
-        except OSError:
-            return False
-        return True
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                udp.sendmsg((datagram,), self.control, 0, self)
+                return True
+        return False
 
 
 def enable(udp: socket.socket) -> None:
-    if udp.family == socket.AF_INET6:
-        udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, True)
-    else:
-        udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, True)
+    """It does nothing but on Linux, whose form of the control messages is the one read here."""
+    if sys.platform == "linux":
+        if udp.family == socket.AF_INET6:
+            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, True)
+        else:
+            udp.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, True)
 
 
 def receive(udp: socket.socket, size: int) -> tuple[bytes, Address]:
-    datagram, control, _, source = udp.recvmsg(size, _ROOM)
-    return datagram, _pin(source, *control[0]) if control else source[:2]
+    if sys.platform == "linux":
+        datagram, control, _, source = udp.recvmsg(size, _ROOM)
+        return datagram, _pin(source, *control[0]) if control else source[:2]
+    datagram, source = udp.recvfrom(size)
+    return datagram, source[:2]
 
 
 @functools.lru_cache(maxsize=4096)

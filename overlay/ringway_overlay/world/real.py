@@ -50,6 +50,9 @@ class RealWorld:
         self._ports.add(port := UdpPort(listen, receiver, self._nursery))
         return port
 
+    def send_errors(self) -> list[str]:
+        return [refusal for port in self._ports for refusal in port.refusals.values()]
+
     def report_bug(self, error: Exception) -> None:
         _log.error("a handler failed; the peer carries on", exc_info=error)
 

@@ -4,26 +4,19 @@ import contextlib
 import errno
 import ipaddress
 import socket
-import sys
 from collections.abc import Iterable
 
 import trio
 
 from ringway_overlay.errors import BadInput
-from ringway_overlay.world import pinning
+from ringway_overlay.world import pinning, socket_options
 from ringway_overlay.world.address import Address, format_address, is_loopback, is_wildcard
 from ringway_overlay.world.contract import Receiver
+from ringway_overlay.world.forking import close_on_fork
 
 _BATCH = 64
 _LARGEST = 65_535
-_BUFFER = 4 << 20  # the system grants what it allows
 _FAR_AWAY = ("203.0.113.1", 0), ("2001:db8::1", 0)  # in no network, so on the default routes
-
-# Linux's IP_MTU_DISCOVER = IP_PMTUDISC_PROBE: an oversized probe must vanish, not be fragmented.
-_NEVER_FRAGMENT = {
-    socket.AF_INET: (socket.IPPROTO_IP, 10, 3),
-    socket.AF_INET6: (socket.IPPROTO_IPV6, 23, 3),
-}
 
 
 class UdpPort:
@@ -36,6 +29,7 @@ class UdpPort:
         self._receiver = receiver
         self._nursery = nursery
         self._sockets: dict[tuple[bool, bool], socket.socket] = {}  # by (IPv6, loopback)
+        self.refusals: dict[tuple[bool, bool], str] = {}  # of each socket's last datagram, if any
         self._closed = False
         self.address = self._listen_at(listen) if listen else ("", 0)
 
@@ -59,8 +53,12 @@ class UdpPort:
                 self._sockets[reach] = self._open((local[not ipv6], 0))
             if not (type(to) is pinning.Pinned and to.send(self._sockets[reach], datagram)):
                 self._sockets[reach].sendto(datagram, to)
-        except (OSError, TypeError):  # the latter for an IPv6 zone that cannot be encoded
+        except (OSError, TypeError) as error:  # the latter for an IPv6 zone that cannot be encoded
+            cause = error.strerror if isinstance(error, OSError) else error
+            self.refusals[reach] = f"cannot send to {format_address(to)}: {cause}"
             return False
+        if self.refusals:
+            self.refusals.pop(reach, None)
         return True
 
     def close(self) -> None:
@@ -91,17 +89,11 @@ class UdpPort:
         return host, port
 
     def _open(self, address: Address, *, pins: bool = False) -> socket.socket:
-        pins &= pinning.IS_SUPPORTED
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         udp = socket.socket(family, socket.SOCK_DGRAM)
+        close_on_fork(udp)
         try:
-            udp.setblocking(False)
-            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
-            udp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
-            if family == socket.AF_INET6:
-                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, True)
-            if sys.platform == "linux":
-                udp.setsockopt(*_NEVER_FRAGMENT[family])
+            socket_options.configure(udp)
             if pins:
                 pinning.enable(udp)
             udp.bind(address)
@@ -128,7 +120,9 @@ def _drain(udp: socket.socket, pins: bool) -> list[tuple[bytes, Address]]:
                 datagram, source = udp.recvfrom(_LARGEST)
                 batch.append((datagram, source[:2]))
     except OSError:
-        pass  # nothing more has come
+        # Nothing more has come, or Windows reports that an earlier datagram found its port closed.
+        # The socket is sound either way, and is readable again if more is waiting.
+        pass
     return batch
 
 

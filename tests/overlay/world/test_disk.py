@@ -2,7 +2,8 @@ import stat
 
 import pytest
 
-from ringway_overlay.world.disk import FolderDisk, InUse, claim, write_private
+from ringway_overlay.world.disk import FolderDisk, write_private
+from ringway_overlay.world.locks import InUse, claim
 
 
 def mode(path):

@@ -14,6 +14,7 @@ from ringway_tools.cli.logs import level_option, show_log, verbose_option
 from ringway_tools.cli.options import Target, network_options
 from ringway_tools.cli.status import INTERRUPTED, explain
 from ringway_tools.cli.terminal import say
+from ringway_tools.limits import NotOnWindows
 
 _MODULES = {
     "demo": "demo",
@@ -44,6 +45,7 @@ _MODULES = {
     "completion": "completion",
 }
 _ON_NETWORKS_OF_THEIR_OWN = ("lab", "bench")
+_POSIX_ONLY = ("swarm", "lab", "bench")
 _LONG_WORD = re.compile(r"[\w-]{16,}")
 
 
@@ -72,6 +74,8 @@ def ringway(verbose: int, log: str, target: Target) -> None:
     show_log(log, verbose)
     context = click.get_current_context()
     context.obj = target
+    if sys.platform == "win32" and context.invoked_subcommand in _POSIX_ONLY:
+        raise NotOnWindows(f"`ringway {context.invoked_subcommand}`")
     if context.invoked_subcommand in _ON_NETWORKS_OF_THEIR_OWN:
         os.environ.pop("RINGWAY_TICKET", None)  # which their child processes would inherit
 
@@ -79,7 +83,10 @@ def ringway(verbose: int, log: str, target: Target) -> None:
 def run_command() -> int | None:
     """Return the exit status."""
     try:
-        status: int | None = ringway.main(prog_name="ringway", standalone_mode=False)
+        # On Windows, Click would replace a pattern such as `doors.*` with the names of files.
+        status: int | None = ringway.main(
+            prog_name="ringway", standalone_mode=False, windows_expand_args=False
+        )
     except click.ClickException as error:
         say(_complaint(error))
         status = error.exit_code

@@ -1,6 +1,7 @@
 """Running a command's async part, so that Ctrl-C, SIGTERM and a hang-up end it cleanly."""
 
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 def _signals() -> list[signal.Signals]:
     """Under `nohup`, a hang-up stays ignored."""
+    if sys.platform == "win32":
+        return [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGINT, signal.SIGTERM, *hang_up]
 

@@ -1,9 +1,11 @@
 """A command as a handler: one process for each call, and never a shell."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 
 import trio
@@ -25,11 +27,7 @@ class CommandFailed(Exception):
 
 async def handle_with(command: Sequence[str], request: object) -> object:
     given, output, complaints = as_input(request), bytearray(), bytearray()
-    pipe = subprocess.PIPE
-    # In a session of its own, it can be ended with its children, and Ctrl-C lets it finish.
-    process = await trio.lowlevel.open_process(
-        command, stdin=pipe, stdout=pipe, stderr=pipe, env=_environment(), start_new_session=True
-    )
+    process = await _start(command)
     assert process.stdin
     assert process.stdout
     assert process.stderr
@@ -51,6 +49,17 @@ async def handle_with(command: Sequence[str], request: object) -> object:
         said = complaints.decode(errors="replace").strip()
         raise CommandFailed(f"{ending}: {said}" if said else ending)
     return in_kind(bytes(output), request)
+
+
+async def _start(command: Sequence[str]) -> trio.Process:
+    """In a group of its own, it can be ended with its children, and Ctrl-C lets it finish."""
+    pipe = subprocess.PIPE
+    start = functools.partial(
+        trio.lowlevel.open_process, command, stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    if sys.platform == "win32":
+        return await start(env=_environment(), creationflags=subprocess.CREATE_NEW_PROCESS_GROUP)
+    return await start(env=_environment(), start_new_session=True)
 
 
 def _environment() -> dict[str, str]:
@@ -81,6 +90,13 @@ async def _pass_on(stderr: trio.abc.ReceiveStream, last: bytearray) -> None:
 
 
 async def _end(process: trio.Process) -> None:
+    if sys.platform == "win32":  # where Ctrl-Break reaches the group, and a kill only the command
+        with contextlib.suppress(OSError), trio.move_on_after(_GRACE):
+            process.send_signal(signal.CTRL_BREAK_EVENT)
+            await process.wait()
+        process.kill()
+        await process.wait()
+        return
     for ending in (signal.SIGTERM, signal.SIGKILL):
         with contextlib.suppress(ProcessLookupError, PermissionError), trio.move_on_after(_GRACE):
             os.killpg(process.pid, ending)

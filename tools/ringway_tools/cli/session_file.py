@@ -6,7 +6,6 @@ it is by then, under a lock. So none waits for another's requests, and none lose
 
 import codecs
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,8 @@ from ringway.store import tokens
 from ringway.store.past import Past
 from ringway.store.shard import ShardId, Vector, joined
 from ringway.store.shard.vectors import beyond
-from ringway_overlay.world.disk import open_private, write_private
+from ringway_overlay.world.disk import write_private
+from ringway_overlay.world.locks import lock, lock_beside
 from ringway_tools.cli import terminal
 
 _MAX_SIZE = 16 << 20
@@ -88,15 +88,8 @@ class SessionFile:
         except BadInput as error:
             raise BadInput(f"{self.path}: {error}") from None
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        """The file is its own lock. One that was replaced while we waited for it locks nothing."""
-        while True:
-            with open_private(self._target) as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                if os.path.samestat(os.fstat(file.fileno()), self._target.stat()):
-                    yield
-                    return
+    def _locked(self) -> contextlib.AbstractContextManager[bool]:
+        return lock(lock_beside(self._target), wait=True)
 
 
 class KeptSession:

@@ -1,6 +1,7 @@
 """Writing to people and to pipes. Data goes to stdout, and all else to stderr."""
 
 import contextlib
+import errno
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from ringway import TooLarge
 from ringway_tools.payloads import as_json
 
 _STDOUT, _STDERR = 1, 2
+_END_OF_INPUT = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
 
 
 def harmless(text: str) -> str:
@@ -26,9 +28,23 @@ def _encoded(descriptor: int, text: str) -> bytes:
 
 
 def _write(descriptor: int, data: bytes) -> None:
+    if sys.platform == "win32":
+        return _write_on_windows(descriptor, data)
     rest = memoryview(data)
     while rest:
         rest = rest[os.write(descriptor, rest) :]
+    return None
+
+
+def _write_on_windows(descriptor: int, data: bytes) -> None:
+    """A console shows UTF-8 only through a file object, and a closed pipe gives EINVAL."""
+    try:
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(data)
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            raise BrokenPipeError from error
+        raise
 
 
 def _write_data(data: bytes) -> None:
@@ -67,7 +83,7 @@ def say(message: str, end: str = "\n") -> None:
 
 def standard_input(noun: str, most: int) -> bytes:
     if sys.stdin.isatty():
-        say(f"reading the {noun} from standard input; Ctrl-D ends it")
+        say(f"reading the {noun} from standard input; {_END_OF_INPUT} ends it")
     if len(content := sys.stdin.buffer.read(most + 1)) > most:
         raise TooLarge(f"a {noun} is at most {most:,} bytes, and standard input has more")
     return content

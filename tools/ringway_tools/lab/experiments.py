@@ -1,8 +1,6 @@
 """The experiments that start from a converged overlay and disturb it once, or not at all."""
 
 import math
-import resource
-import sys
 import time
 from dataclasses import dataclass
 
@@ -12,6 +10,7 @@ from ringway import Unavailable
 from ringway.peer import router_of
 from ringway.testing import Swarm
 from ringway_overlay.world import open_nursery
+from ringway_tools.gauges import peak_memory
 from ringway_tools.lab.lookup_figures import (
     CONVERGED,
     CORRECT,
@@ -128,11 +127,10 @@ class Idle(Experiment):
         await trio.sleep(self.warmup)
         meter, began = Meter(bench.swarm), time.process_time()
         await trio.sleep(self.duration)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
             **meter.rates(),
             "cpu_share": round((time.process_time() - began) / self.duration, 4),
-            "peak_memory_mb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6),
+            "peak_memory_mb": round(peak_memory()),
             **describe_tables(bench.swarm.peers),
         }
 

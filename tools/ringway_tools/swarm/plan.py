@@ -10,7 +10,8 @@ import msgspec
 from ringway.home import Profile, read_key
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import Id
-from ringway_overlay.world.disk import open_private, try_lock, write_private
+from ringway_overlay.world.disk import write_private
+from ringway_overlay.world.locks import lock
 
 
 class Plan(msgspec.Struct, kw_only=True):
@@ -60,7 +61,7 @@ def log_file(profile: Profile) -> Path:
 @contextlib.contextmanager
 def changing(profile: Profile) -> Iterator[None]:
     """One command at a time starts or adds peers."""
-    with open_private(profile.folder / "changing") as lock:
-        if not try_lock(lock):
+    with lock(profile.folder / "changing") as is_ours:
+        if not is_ours:
             raise BadInput(f"another command is starting peers of {profile.name}")
         yield

@@ -11,7 +11,9 @@ import trio
 from ringway.home import Profile
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Malformed, Unavailable
-from ringway_overlay.world.disk import InUse, claim, open_private
+from ringway_overlay.world.disk import open_private
+from ringway_overlay.world.locks import InUse, claim
+from ringway_tools.limits import NotOnWindows
 from ringway_tools.swarm.plan import log_file, worker_folder
 from ringway_tools.swarm.protocol import CARD, Card
 
@@ -111,6 +113,8 @@ class Child:
 
 async def stop_workers(profile: Profile) -> int:
     """Return, with how many there were, once they have gone."""
+    if sys.platform == "win32":
+        raise NotOnWindows("a swarm")
     pids = [card.pid for card in find_workers(profile).values()]
     for how in (signal.SIGTERM, signal.SIGKILL):
         for card in find_workers(profile).values():

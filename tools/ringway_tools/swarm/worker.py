@@ -22,10 +22,11 @@ from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Error, Unavailable
 from ringway_overlay.link import Contact, Remote
 from ringway_overlay.world import World, open_background
-from ringway_overlay.world.disk import FolderDisk, claim, write_private
+from ringway_overlay.world.disk import FolderDisk, write_private
+from ringway_overlay.world.locks import claim
 from ringway_overlay.world.real import open_real_world
 from ringway_tools.gauges import open_descriptors, resident_memory
-from ringway_tools.limits import allow_many_sockets
+from ringway_tools.limits import NotOnWindows, allow_many_sockets
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import mark_retired, peer_folder, worker_folder
 from ringway_tools.swarm.protocol import ANY_PORT, CARD, Card, Holdings, Running, Start, Usage
@@ -139,6 +140,8 @@ class Worker:
 
 async def main(name: str, index: int) -> None:
     """Run until SIGTERM, or until standard input closes before it has said "detach"."""
+    if sys.platform == "win32":
+        raise NotOnWindows("a swarm")
     entrance = find_entrance(None, name)
     profile = entrance.profile
     assert profile, "it was chosen by name"
