@@ -2,12 +2,18 @@
 
 Work is done in the order in which it was asked for, and callers resume in that order. All that is
 waiting shares one transaction, and so one sync. Nobody sees a result before it is committed.
+
+A failure that may pass, such as a full disk, fails only the work that met it. Damage ends all work
+for good, since a write could build on it. `integrity` says how damage is found, and `schemas` how
+a service gets its tables.
 """
 
 import abc
+import contextlib
 import logging
 import shutil
 import sqlite3
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +21,30 @@ from typing import Any, TypeVar
 
 import trio
 
-from ringway_overlay.errors import Unavailable
+from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.world.integrity import Damage, check_file, check_log, mark_log
+from ringway_overlay.world.schemas import UnknownFormat, read_versions
 from ringway_overlay.world.tasks import Signal
 
 T = TypeVar("T")
 
 MEMORY_LIMIT = 1 << 30
+
+_SMALLEST_FILE = 512  # bytes. SQLite would take a file with none for a new database
+
+_IF_DAMAGED = "To start empty and copy from other hosts, move it and its -wal away."
+
+# What these say is about the machine, and not about the file's content.
+_PASSING = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+    sqlite3.SQLITE_READONLY,
+}
 
 _log = logging.getLogger("ringway")
 
@@ -41,8 +65,10 @@ class Database(abc.ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.failed = Signal()
+        self.damage: str | None = None  # the first that was found
         self._connection: sqlite3.Connection | None = None  # made when it is first needed
         self._closed = False
+        self._checked = False
         self._in_service = False  # from then on, it may fail in work that no program waits for
         self._last_failure = ""
         self._queue: list[_Job] = []
@@ -59,6 +85,37 @@ class Database(abc.ABC):
             for name in ("page_size", "page_count", "freelist_count")
         )
         return int(self._room_to_grow(page * used) + page * free)
+
+    async def load(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a service's first work on a database that exists, once the file has been checked.
+
+        It raises `BadInput` if the file will never do, and `DiskFailure` if a later try may.
+        """
+
+        def check_and_work(connection: sqlite3.Connection) -> T:
+            try:
+                if not self._checked:
+                    read_versions(connection)
+                    check_file(connection)
+                    self._checked = True
+                return work(connection)
+            except sqlite3.Error as error:
+                if _may_pass(error) or _shows_damage(error):
+                    raise
+                raise Damage(error) from None  # such as a column whose name has changed
+
+        refusal = f"cannot open {self.name}, and left it as it is"
+        try:
+            return await self.run(check_and_work)
+        except UnknownFormat as error:
+            raise BadInput(f"{refusal}: {error}") from None
+        except DiskFailure as failure:
+            if not self.damage:
+                reason = str(failure).removeprefix(f"{self.name}: ")
+                raise DiskFailure(f"cannot open {self.name} for now: {reason}") from None
+            damaged = BadInput(f"{refusal}: it is damaged ({self.damage})")
+            damaged.add_note(_IF_DAMAGED)
+            raise damaged from None
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do all of the work or none. It may be run twice, and once begun is not cancelled."""
@@ -105,34 +162,68 @@ class Database(abc.ABC):
     def _check_open(self) -> None:
         if self._closed:
             raise DiskFailure(f"{self.name} is closed")
+        if self.damage:
+            raise DiskFailure(self._damage_report())
 
     def _explained(self, error: Exception) -> Exception:
-        if not isinstance(error, OSError | sqlite3.OperationalError) and (
-            type(error) is not sqlite3.DatabaseError
-        ):
+        if _shows_damage(error):
+            self.damage = repr(str(error))[1:-1]  # which may quote any bytes of the file
+            failure = self._damage_report()
+        elif _may_pass(error) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+            failure = f"{self.name}: {getattr(error, 'strerror', None) or error}"
+        else:
             return error
-        failure = f"{self.name}: {getattr(error, 'strerror', None) or error}"
         if self._in_service and failure != self._last_failure:
             _log.warning("%s", failure)
         self._last_failure = failure
         self.failed.notify()
         return DiskFailure(failure)
 
+    def _damage_report(self) -> str:
+        return f"{self.name} is damaged ({self.damage}), and no longer used. {_IF_DAMAGED}"
+
+
+def _result_code(error: Exception) -> int:
+    """SQLite's primary one, or 0 for an error that Python raised."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, OSError) or _result_code(error) in _PASSING
+
+
+def _shows_damage(error: Exception) -> bool:
+    code = _result_code(error)
+    return (
+        code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        # The last two are how Python reports a message, or a column, that is not UTF-8.
+        or isinstance(error, Damage | UnicodeDecodeError)
+        or (isinstance(error, sqlite3.OperationalError) and not code)
+    )
+
 
 def _connect(path: Path | str) -> sqlite3.Connection:
-    return sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.execute("PRAGMA temp_store = MEMORY")  # there may be no folder for temporary files
+    return connection
 
 
 def _begin(connection: sqlite3.Connection, batch: list[_Job]) -> None:
     connection.execute("BEGIN")
-    for job in batch:
-        job.result = job.work(connection)
+    try:
+        for job in batch:
+            job.result = job.work(connection)
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        # A cursor that a traceback kept would keep the file locked, even once it is closed.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 class FileDatabase(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path
+        self._log_path = path.with_name(f"{path.name}-wal")
         self._busy = False
 
     @property
@@ -158,27 +249,47 @@ class FileDatabase(Database):
 
     def _transact_now(self, batch: list[_Job]) -> None:
         connection = self._connection = self._connection or self._connect()
+        changes = connection.total_changes
         with connection:
             _begin(connection, batch)
+        if connection.total_changes != changes:
+            mark_log(connection)
 
     def _connect(self) -> sqlite3.Connection:
         if not self._path.exists():
-            self._path.touch(mode=0o600)  # SQLite gives its other files the same mode
-        elif not self._path.stat().st_size:
-            _log.warning("%s is empty: if it held data, only other hosts have that now", self.name)
-        connection = _connect(self._path)
+            self._create()
+        if self._path.stat().st_size < _SMALLEST_FILE:
+            raise Damage("it is empty, or has been cut short")
+        check_log(self._log_path)
+        return _open_file(self._path)
+
+    def _create(self) -> None:
+        """Under another name, so that no crash leaves an empty file: that can only be damage."""
+        draft = self._path.with_name(f"{self._path.name}-new")
+        self._log_path.unlink(missing_ok=True)  # of a database that was moved away
+        draft.unlink(missing_ok=True)
+        draft.touch(mode=0o600)  # SQLite gives its other files the same mode
+        _open_file(draft).close()
+        draft.replace(self._path)  # SQLite syncs the folder with its first commit
+
+
+def _open_file(path: Path) -> sqlite3.Connection:
+    connection = _connect(path)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(connection.close)
+        # Nobody else opens it, and so the log needs no index in shared memory.
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         try:
-            # Nobody else opens it, and so the log needs no index in shared memory.
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA fullfsync = ON")
-            connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-            connection.execute("PRAGMA cache_size = -128")  # kB: the system caches the file too
-        except sqlite3.Error:
-            connection.close()
-            raise
-        return connection
+            connection.execute("PRAGMA synchronous = FULL")  # the first to read the file
+        except sqlite3.Error as error:
+            raise (error if _may_pass(error) else Damage(error)) from None
+        connection.execute("PRAGMA fullfsync = ON")
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+        connection.execute("PRAGMA cache_size = -128")  # kB: the system caches the file too
+        connection.execute("PRAGMA cell_size_check = ON")
+        on_failure.pop_all()
+    return connection
 
 
 class Memory:

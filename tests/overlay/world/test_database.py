@@ -1,13 +1,16 @@
 import contextlib
+import functools
 import sqlite3
 import threading
 
 import pytest
 import trio
 
+from ringway_overlay.errors import BadInput
 from ringway_overlay.world import DiskFailure
 from ringway_overlay.world.disk import FolderDisk, MemoryDisk
 from ringway_overlay.world.replay import simulate
+from ringway_overlay.world.schemas import Schema, read_versions
 
 
 def create(db):
@@ -122,3 +125,57 @@ async def test_work_in_memory_needs_no_task_unless_other_work_is_ahead():
             await trio.lowlevel.checkpoint()
         # They are committed, but their callers have yet to hear of it.
         assert (len(seen), database.run_now(contents, writes=False)) == (3, None)
+
+
+NOTES = Schema("notes", [["CREATE TABLE t (n)"]])
+LATER_NOTES = Schema("notes", [*NOTES.migrations, ["INSERT INTO t VALUES (2)"]])
+VOTES = Schema("votes", [["CREATE TABLE votes (term)"]])
+
+
+async def start(folder, *schemas):
+    with contextlib.closing(FolderDisk(folder).open_database()) as database:
+        for schema in schemas:
+            await database.load(schema.install)
+        return await database.run(lambda db: (read_versions(db), contents(db)))
+
+
+async def test_each_service_migrates_its_own_tables_once(tmp_path):
+    assert await start(tmp_path, NOTES, VOTES) == ({"notes": 1, "votes": 1}, [])
+    for _ in range(2):
+        assert await start(tmp_path, LATER_NOTES) == ({"notes": 2, "votes": 1}, [2])
+    with pytest.raises(BadInput, match="notes has format 2") as refusal:
+        await start(tmp_path, NOTES)
+    assert not hasattr(refusal.value, "__notes__")
+
+
+@pytest.mark.parametrize("change", ["ALTER TABLE t ADD m", "UPDATE services SET version = 0"])
+async def test_a_schema_that_has_changed_is_damage(tmp_path, change):
+    await start(tmp_path, NOTES)
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as db, db:
+        db.execute(change)
+    with pytest.raises(BadInput, match=r"(?s)damaged.*move it"):
+        await start(tmp_path, NOTES)
+
+
+async def test_a_locked_database_is_unavailable_only_for_now(tmp_path, monkeypatch):
+    await start(tmp_path, NOTES)
+    monkeypatch.setattr(sqlite3, "connect", functools.partial(sqlite3.connect, timeout=0))
+    with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(DiskFailure, match=r"for now: database is locked$"):
+            await start(tmp_path, NOTES)
+    assert await start(tmp_path, NOTES) == ({"notes": 1}, [])
+
+
+async def test_work_needs_no_folder_for_temporary_files(database):
+    assert await database.run(lambda db: db.execute("PRAGMA temp_store").fetchall()) == [(2,)]
+
+
+async def test_the_log_of_a_database_that_was_moved_away_is_not_replayed(tmp_path):
+    log = tmp_path / "store.db-wal"
+    with contextlib.closing(FolderDisk(tmp_path).open_database()) as database:
+        await database.run(LATER_NOTES.install)
+        logged = log.read_bytes()
+    (tmp_path / "store.db").unlink()
+    log.write_bytes(logged)
+    assert await start(tmp_path, NOTES) == ({"notes": 1}, [])

@@ -12,7 +12,7 @@ import trio
 
 from ringway.store.shard import Change, Shelf
 from ringway.store.shard.records import Item
-from ringway.store.shard.schema import VERSION_OVERHEAD
+from ringway.store.shard.schema import KEY_COPIES, VERSION_OVERHEAD
 from ringway_overlay.errors import TooLarge
 
 MAX_BUCKETS = 1000  # past which only a host's rights create one
@@ -30,7 +30,9 @@ class Allowance:
         self._granted = 0  # since then
 
     async def take(self, bucket: str, versions: Sequence[Change | Item]) -> None:
-        size = sum(VERSION_OVERHEAD + 2 * len(v.key) + len(v.value or b"") for v in versions)
+        size = sum(
+            VERSION_OVERHEAD + KEY_COPIES * len(v.key) + len(v.value or b"") for v in versions
+        )
         if self._granted > _FRESH_WITHIN or trio.current_time() > self._measured + _FRESH_FOR:
             granted = self._granted
             self._taken, self._room = await self._database.run(self._measure)

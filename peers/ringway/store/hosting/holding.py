@@ -84,6 +84,8 @@ class Holding:
     def _seal(self, request: Prepare) -> Standing:
         replica = self._site.shelf.get(request.shard)
         marked, leaving = self._catalog.is_written(request.shard), self._site.leaving
+        if self._site.shelf.storage.database.damage:  # it has no copy, and can take none
+            return Standing(None, None, settled=False, marked=marked, leaving=True)
         if not replica or replica.dropped:
             return Standing(None, None, settled=False, marked=marked, leaving=leaving)
         if request.seal is not None:

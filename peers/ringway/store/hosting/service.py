@@ -206,6 +206,7 @@ async def _keep_shelf(shelf: Shelf, repair: Repair) -> None:
     await shelf.in_use.wait()
     async with open_nursery() as nursery:
         nursery.start_soon(shelf.keep_reaping)
+        nursery.start_soon(shelf.withdraw_once_damaged)
         nursery.start_soon(shelf.clock.keep_saved)
         nursery.start_soon(repair.run)
 

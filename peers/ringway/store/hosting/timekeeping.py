@@ -47,13 +47,11 @@ async def check_clock(shelf: Shelf, router: HostRouter) -> None:
 
 async def time_left(shelf: Shelf, samples: list[Sample]) -> list[float | None]:
     def look_up(db: Connection, sample: Sample) -> float | None:
-        query = "SELECT dies - ? FROM versions WHERE shard = ? AND writer = ? AND counter = ?"
         if not (replica := shelf.get(sample.shard)):
             return None
+        row = replica.rows(db).of_dot(sample.dot)
         # A copy of a value that had already expired is dated by its arrival.
-        query += " AND value NOT NULL"
-        row = db.execute(query, [shelf.clock.now(), replica.row, *sample.dot]).fetchone()
-        return row[0] if row else None
+        return row.ttl(shelf.clock.now()) if row and row.size is not None else None
 
     if not shelf.in_use.is_set():
         return []

@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import struct
 import weakref
+import zlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
 from sqlite3 import Connection
 
 import trio
@@ -20,6 +23,7 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.world import DiskFailure, open_nursery
+from ringway_overlay.world.integrity import Damage
 
 
 class Pull(Message, frozen=True):
@@ -88,12 +92,12 @@ class Copier:
         if not page.bookmark:
             await _apply(replica, None, page)
             return
-        transfer = next(self._shelf.storage.transfers)
+        transfer = _Transfer(next(self._shelf.storage.transfers))
         try:
             # In a longer one, a version could be sent, deleted and reaped, and so stay with us.
             with trio.move_on_after(shelf.RETENTION / 2):
                 while page.bookmark:
-                    await replica.run(functools.partial(_stage, transfer, page))
+                    transfer = await replica.run(functools.partial(transfer.stage, page))
                     after = Cursor(cursor.number, cursor.have, page.bookmark)
                     reply = await self._ask(source, Pull(replica.shard.bucket, [after]))
                     if not reply.pages:
@@ -104,26 +108,49 @@ class Copier:
             raise Unavailable(f"{replica.shard} took too long to copy from {source}")
         finally:
             with trio.CancelScope(shield=True), contextlib.suppress(DiskFailure):
-                await self._shelf.storage.database.run(functools.partial(_unstage, transfer))
+                await self._shelf.storage.database.run(transfer.discard)
 
 
-async def _apply(replica: Replica, transfer: int | None, last: Page) -> None:
+@dataclass(frozen=True)
+class _Transfer:
+    """Pages that wait on disk. They do not outlast the process, so their checksum is in memory."""
+
+    number: int
+    checksum: int = 0
+
+    def stage(self, page: Page, rows: Rows) -> "_Transfer":
+        if not page.continues:
+            self.discard(rows.db)
+        encoded = codec.encode(page)
+        rows.db.execute("INSERT INTO staged VALUES (?, ?, ?)", [self.number, rows.now, encoded])
+        before = self.checksum if page.continues else 0
+        return _Transfer(self.number, _extend(before, encoded, rows.now))
+
+    def pages(self, db: Connection) -> Iterator[tuple[Page, float]]:
+        query = """SELECT CAST(page AS BLOB), CAST(arrived AS REAL) FROM staged
+            WHERE transfer = ? AND page NOT NULL AND arrived NOT NULL ORDER BY rowid"""
+        checksum = 0
+        for encoded, arrived in db.execute(query, [self.number]):
+            checksum = _extend(checksum, encoded, arrived)
+        if checksum != self.checksum:
+            raise Damage("a copy that was arriving has a wrong checksum")
+        for encoded, arrived in db.execute(query, [self.number]):
+            yield codec.decode(encoded, Page), arrived
+
+    def discard(self, db: Connection) -> None:
+        db.execute("DELETE FROM staged WHERE transfer = ?", [self.number])
+
+
+def _extend(checksum: int, page: bytes, arrived: float) -> int:
+    return zlib.crc32(page, zlib.crc32(struct.pack("d", arrived), checksum))
+
+
+async def _apply(replica: Replica, transfer: _Transfer | None, last: Page) -> None:
     def all_pages(rows: Rows) -> Iterator[tuple[Page, float]]:
-        query = "SELECT page, arrived FROM staged WHERE transfer = ? ORDER BY rowid"
-        for page, arrived in rows.db.execute(query, [transfer]) if transfer is not None else ():
-            yield codec.decode(page, Page), arrived
+        if transfer:
+            yield from transfer.pages(rows.db)
         yield last, rows.now
 
     vector, swept = await replica.run(lambda rows: pages.apply(rows, all_pages(rows)))
     replica.generation += swept
     replica.advance(vector)
-
-
-def _stage(transfer: int, page: Page, rows: Rows) -> None:
-    if not page.continues:
-        _unstage(transfer, rows.db)
-    rows.db.execute("INSERT INTO staged VALUES (?, ?, ?)", [transfer, rows.now, codec.encode(page)])
-
-
-def _unstage(transfer: int, db: Connection) -> None:
-    db.execute("DELETE FROM staged WHERE transfer = ?", [transfer])

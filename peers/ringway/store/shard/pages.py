@@ -15,9 +15,6 @@ from ringway.store.shard.records import MAX_TTL, Bookmark, Cursor, Item, Page, S
 from ringway.store.shard.rows import Budget, Rows
 from ringway.store.shard.vectors import Vector, beyond, covers
 
-_AFTER = """SELECT counter, key, dies, length(value), rowid FROM versions
-    WHERE shard = ? AND writer = ? AND counter > ? ORDER BY counter"""
-
 
 def cut(rows: Rows, cursor: Cursor, generation: int, budget: Budget) -> Page:
     vector, reaped, bookmark = rows.vector(), rows.reaped(), cursor.bookmark
@@ -66,19 +63,19 @@ class _Draft:
     def add_writer(self, writer: bytes, last: int) -> bool:
         """Return whether all of its versions fitted."""
         rows, budget = self.rows, self.budget
-        versions = rows.db.execute(_AFTER, [rows.shard, writer, self.position.get(writer, 0)])
-        for counter, key, dies, size, rowid in versions:
+        for row in rows.written(writer, self.position.get(writer, 0), last):
+            key, counter = row.key, row.counter
             known = counter <= self.have.get(writer, 0)
-            dead = size is None or (dies is not None and dies <= rows.now)
-            if budget.spent or not (known or dead or budget.take_value(size)):
+            dead = not row.is_live(rows.now)
+            if budget.spent or not (known or dead or budget.take_value(row.size or 0)):
                 return False
             if known:
                 budget.take_dot()
                 self.live.setdefault(writer, []).append(counter)
             else:
                 budget.take_row(key)
-                value = None if dead else rows.value(rowid)
-                ttl = None if dead or dies is None else min(dies - rows.now, MAX_TTL)
+                value = None if dead else rows.value(row)
+                ttl = None if dead or row.dies is None else min(row.dies - rows.now, MAX_TTL)
                 siblings = tuple(dot for dot in rows.dots(key) if dot != (writer, counter))
                 self.items.append(Item(writer, counter, key, value, ttl, siblings))
             self.position[writer] = counter
@@ -102,12 +99,8 @@ def _apply_items(rows: Rows, page: Page, ours: Vector) -> None:
 def _sweep(rows: Rows, page: Page, sweep: Sweep) -> None:
     live = {(item.writer, item.counter) for item in page.items}
     live.update((writer, n) for writer, counters in sweep.live.items() for n in counters)
-    query = """SELECT counter, key FROM versions
-        WHERE shard = ? AND writer = ? AND counter > ? AND counter <= ?"""
     end = page.bookmark.position if page.bookmark else page.vector
     for writer, last in beyond(end, sweep.after).items():
-        span = [rows.shard, writer, sweep.after.get(writer, 0), last]
-        for counter, key in rows.db.execute(query, span).fetchall():
-            if (writer, counter) not in live:
-                rows.remove(key, [(writer, counter)])
+        ours = rows.written(writer, sweep.after.get(writer, 0), last)
+        rows.delete([row for row in ours if row.dot not in live])
     rows.note_reaped(page.reaped.items())

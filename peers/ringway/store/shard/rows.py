@@ -1,14 +1,20 @@
-"""One shard's rows, within a transaction: reading them, and writing single changes."""
+"""One shard's rows, within a transaction: reading them, and writing single changes.
+
+Every read is checked against a mirror or a checksum, and a row is changed only once it has been
+read in that way. So damage is neither answered with, nor built on, nor sent to another replica.
+"""
 
 import itertools
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from sqlite3 import Connection, DatabaseError
+from sqlite3 import Connection, DatabaseError, IntegrityError
+from typing import NamedTuple
 
 from ringway.store.shard.records import Change, Found, Version, Write
 from ringway.store.shard.vectors import Dot, Vector, beyond
 from ringway_overlay.errors import TooLarge
+from ringway_overlay.world.integrity import Damage, MirroredQuery
 
 MAX_VERSIONS = 100  # of one key, side by side
 
@@ -17,10 +23,56 @@ ROW_OVERHEAD = 256  # so that a page has at most 2,048 rows, and takes little ti
 
 _SMALL = 1024  # a value of so few bytes is read with its row, whether or not it is wanted
 
-_SELECT = f"""SELECT key, writer, counter, dies, length(value), rowid,
-    checksum, CASE WHEN length(value) <= {_SMALL} THEN value END FROM versions"""
-_FIND = f"{_SELECT} WHERE shard = ? AND key = ?"
-_Row = tuple[str, bytes, int, float | None, int | None, int, int, bytes | None]
+_ERASE_AT_ONCE = 1000  # rows that are held in memory while a shard is erased
+
+
+class Row(NamedTuple):
+    key: str
+    writer: bytes
+    counter: int
+    dies: float | None
+    size: int | None  # None in a death certificate
+    checksum: int
+    rowid: int
+    small_value: bytes | None
+
+    @property
+    def dot(self) -> Dot:
+        return self.writer, self.counter
+
+    def is_live(self, now: float) -> bool:
+        return self.size is not None and (self.dies is None or self.dies > now)
+
+    def ttl(self, now: float) -> float | None:
+        return None if self.dies is None else self.dies - now
+
+
+def _versions(index: str, condition: str, order: str) -> MirroredQuery:
+    select = "SELECT key, writer, counter, dies, length(value), checksum, rowid"
+    small_value = f"CASE WHEN length(value) <= {_SMALL} THEN value END"
+    where = f"WHERE shard = ? AND {condition} ORDER BY {order}"
+    return MirroredQuery(
+        f"{select}, {small_value} FROM versions INDEXED BY {index} {where}",
+        f"{select} FROM versions INDEXED BY {index}_mirror {where}",
+    )
+
+
+def _writers(condition: str) -> MirroredQuery:
+    select = "SELECT writer, counter, reaped FROM writers INDEXED BY"
+    where = f"WHERE {condition} ORDER BY writer"
+    return MirroredQuery(
+        f"{select} sqlite_autoindex_writers_1 {where}", f"{select} writers_mirror {where}"
+    )
+
+
+_OF_KEY = _versions("versions_by_key", "key = ?", "writer, counter")
+_KEY_RANGE = _versions(
+    "versions_by_key", "key >= ? AND key < CAST(? AS TEXT)", "key, writer, counter"
+)
+_DOT_RANGE = _versions("versions_by_dot", "writer = ? AND counter > ? AND counter <= ?", "counter")
+_ALL_DOTS = _versions("versions_by_dot", "TRUE", "writer, counter")
+_WRITER = _writers("shard = ? AND writer = ?")
+_ALL_WRITERS = _writers("shard = ?")
 
 
 class Budget:
@@ -56,52 +108,52 @@ class Rows:
     now: float
 
     def vector(self) -> Vector:
-        query = "SELECT writer, counter FROM writers WHERE shard = ?"
-        return dict(self.db.execute(query, [self.shard]))
+        return {writer: counter for writer, counter, _ in _ALL_WRITERS.rows(self.db, [self.shard])}
 
     def reaped(self) -> Vector:
-        query = "SELECT writer, reaped FROM writers WHERE shard = ? AND reaped"
-        return dict(self.db.execute(query, [self.shard]))
+        return {writer: n for writer, _, n in _ALL_WRITERS.rows(self.db, [self.shard]) if n}
 
     def counter(self, writer: bytes) -> int:
-        query = "SELECT counter FROM writers WHERE shard = ? AND writer = ?"
-        return int((self.db.execute(query, [self.shard, writer]).fetchone() or [0])[0])
+        return self._progress(writer)[0]
+
+    def of_key(self, key: str) -> list[Row]:
+        return list(self._select(_OF_KEY, key))
+
+    def of_dot(self, dot: Dot) -> Row | None:
+        writer, counter = dot
+        return next(self.written(writer, counter - 1, counter), None)
+
+    def written(self, writer: bytes, after: int, last: int) -> Iterator[Row]:
+        """What is left of a span of one writer's versions, in order."""
+        return self._select(_DOT_RANGE, writer, after, last)
 
     def dots(self, key: str) -> list[Dot]:
-        query = "SELECT writer, counter FROM versions WHERE shard = ? AND key = ?"
-        return self.db.execute(query, [self.shard, key]).fetchall()
+        return [row.dot for row in self.of_key(key)]
 
     def find(self, key: str, budget: Budget, have: Collection[Dot] = ()) -> Found:
-        rows = self.db.execute(_FIND, [self.shard, key])
-        return Found(key, tuple([self._version(row, budget, have) for row in rows]))
+        return Found(key, tuple([self._version(row, budget, have) for row in self.of_key(key)]))
 
     def scan(self, prefix: str, after: str | None, budget: Budget) -> list[Found]:
         """Keys in order, dead ones too, until the budget is spent."""
-        query = f"{_SELECT} WHERE shard = ? AND key >= ? AND key < CAST(? AS TEXT) ORDER BY key"
         start = prefix if after is None else max(prefix, f"{after}\0")
-        rows = self.db.execute(query, [self.shard, start, _end_of(prefix)])
+        rows = self._select(_KEY_RANGE, start, _end_of(prefix))
         found = []
-        for key, group in itertools.groupby(rows, key=lambda row: row[0]):
+        for key, group in itertools.groupby(rows, key=lambda row: row.key):
             found.append(Found(key, tuple([self._version(row, budget, ()) for row in group])))
             if budget.spent:
                 break
-        rows.close()
         return found
 
     def live(self, start: str, prefix: str) -> Iterator[tuple[str, int, float | None]]:
         """The key, size and ttl of each live version under a prefix, in order from a key on."""
-        query = """SELECT key, length(value), dies - :now FROM versions
-            WHERE shard = :shard AND key >= :start AND key < CAST(:end AS TEXT)
-            AND length(value) NOT NULL AND coalesce(dies > :now, TRUE) ORDER BY key"""
-        span = {"start": max(start, prefix), "end": _end_of(prefix)}
-        return self.db.execute(query, {"now": self.now, "shard": self.shard, **span})
+        for row in self._select(_KEY_RANGE, max(start, prefix), _end_of(prefix)):
+            if row.is_live(self.now):
+                yield row.key, row.size or 0, row.ttl(self.now)
 
     def values(self, key: str) -> list[tuple[bytes, float | None]]:
         """Each live one, whatever its size, with its ttl."""
-        query = """SELECT rowid, dies - :now FROM versions WHERE shard = :shard AND key = :key
-            AND length(value) NOT NULL AND coalesce(dies > :now, TRUE)"""
-        found = self.db.execute(query, {"now": self.now, "shard": self.shard, "key": key})
-        return [(self.value(rowid), ttl) for rowid, ttl in found.fetchall()]
+        live = (row for row in self.of_key(key) if row.is_live(self.now))
+        return [(self.value(row), row.ttl(self.now)) for row in live]
 
     def replacing(self, key: str, value: bytes | None, ttl: float | None = None) -> Change:
         return Change(key, value, tuple(self.dots(key)), ttl)
@@ -110,10 +162,8 @@ class Rows:
         """Keys that were written after a vector, and the vector that this brings a reader to."""
         found: dict[str, Found] = {}
         position = dict(since)
-        query = """SELECT counter, key FROM versions WHERE shard = ? AND writer = ? AND counter > ?
-            ORDER BY counter"""
         for writer, last in beyond(self.vector(), since).items():
-            for counter, key in self.db.execute(query, [self.shard, writer, since.get(writer, 0)]):
+            for key, _, counter, *_ in self.written(writer, since.get(writer, 0), last):
                 if budget.spent:
                     return list(found.values()), position
                 position[writer] = counter
@@ -148,28 +198,59 @@ class Rows:
     def insert(self, dot: Dot, key: str, value: bytes | None, ttl: float | None) -> None:
         dies = self.now if value is None else None if ttl is None else self.now + ttl
         row = [self.shard, *dot, key, dies, _checksum(key, value or b""), value]
-        self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        try:
+            self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        except IntegrityError:
+            self.of_dot(dot)  # which raises `Damage` if only the index has that dot
+            raise
 
-    def remove(self, key: str, dots: Iterable[Dot]) -> None:
-        query = "DELETE FROM versions WHERE shard = ? AND writer = ? AND counter = ? AND +key = ?"
-        for dot in dots:
-            self.db.execute(query, [self.shard, *dot, key])
+    def remove(self, key: str, dots: Collection[Dot]) -> None:
+        if dead := set(dots):
+            self.delete([row for row in self.of_key(key) if row.dot in dead])
+
+    def delete(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self.db.execute("DELETE FROM versions WHERE rowid = ?", [row.rowid])
+
+    def erase(self) -> None:
+        """Delete the whole shard."""
+        while rows := list(itertools.islice(self._select(_ALL_DOTS), _ERASE_AT_ONCE)):
+            self.delete(rows)
+        for writer in self.vector():
+            query = "DELETE FROM writers WHERE shard = ? AND writer = ?"
+            self.db.execute(query, [self.shard, writer])
+        self.db.execute("DELETE FROM shards WHERE id = ?", [self.shard])
 
     def advance(self, vector: Vector) -> None:
-        query = """INSERT INTO writers (shard, writer, counter) VALUES (?, ?, ?)
-            ON CONFLICT (shard, writer) DO UPDATE SET counter = max(counter, excluded.counter)"""
-        for entry in vector.items():
-            self.db.execute(query, [self.shard, *entry])
+        for writer, counter in vector.items():
+            self._raise_progress(writer, counter, 0)
 
     def note_reaped(self, dots: Iterable[Dot]) -> None:
-        query = """INSERT INTO writers VALUES (?, ?, 0, ?)
-            ON CONFLICT (shard, writer) DO UPDATE SET reaped = max(reaped, excluded.reaped)"""
-        for dot in dots:
-            self.db.execute(query, [self.shard, *dot])
+        for writer, counter in dots:
+            self._raise_progress(writer, 0, counter)
 
-    def value(self, rowid: int) -> bytes:
-        query = "SELECT key, checksum, value FROM versions WHERE rowid = ?"
-        return _checked(*self.db.execute(query, [rowid]).fetchone())
+    def value(self, row: Row) -> bytes:
+        """A damaged value spoils nothing else, so the database stays in use."""
+        value = row.small_value
+        if value is None:
+            query = "SELECT value FROM versions WHERE rowid = ?"
+            (value,) = self.db.execute(query, [row.rowid]).fetchone() or [None]
+        if not isinstance(value, bytes) or _checksum(row.key, value) != row.checksum:
+            raise DatabaseError("a value is damaged. Stop the host, and move this file away")
+        return value
+
+    def _select(self, query: MirroredQuery, *arguments: object) -> Iterator[Row]:
+        return map(Row._make, query.rows(self.db, [self.shard, *arguments]))
+
+    def _progress(self, writer: bytes) -> tuple[int, int]:
+        """The last of a writer's versions that was seen, and the last that was reaped."""
+        found = [(seen, reaped) for _, seen, reaped in _WRITER.rows(self.db, [self.shard, writer])]
+        return found[0] if found else (0, 0)
+
+    def _raise_progress(self, writer: bytes, seen: int, reaped: int) -> None:
+        progress = map(max, self._progress(writer), (seen, reaped))
+        query = "INSERT OR REPLACE INTO writers VALUES (?, ?, ?, ?)"
+        self.db.execute(query, [self.shard, writer, *progress])
 
     def _change(self, writer: bytes, first: int, changes: Collection[Change]) -> None:
         for counter, change in enumerate(changes, first):
@@ -177,16 +258,12 @@ class Rows:
             self.insert((writer, counter), change.key, change.value, change.ttl)
         self.advance({writer: first + len(changes) - 1})
 
-    def _version(self, row: _Row, budget: Budget, have: Collection[Dot]) -> Version:
-        key, writer, counter, dies, size, rowid, checksum, small = row
-        budget.take_row(key)
-        dot, ttl = (writer, counter), None if dies is None else dies - self.now
-        if size is None or (ttl is not None and ttl <= 0):
-            return Version(dot, live=False)
-        if dot in have or not budget.take_value(size):
-            return Version(dot, True, None, ttl)
-        value = self.value(rowid) if small is None else _checked(key, checksum, small)
-        return Version(dot, True, value, ttl)
+    def _version(self, row: Row, budget: Budget, have: Collection[Dot]) -> Version:
+        budget.take_row(row.key)
+        if not row.is_live(self.now):
+            return Version(row.dot, live=False)
+        is_wanted = row.dot not in have and budget.take_value(row.size or 0)
+        return Version(row.dot, True, self.value(row) if is_wanted else None, row.ttl(self.now))
 
 
 def _end_of(prefix: str) -> bytes:
@@ -197,17 +274,16 @@ def _checksum(key: str, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key.encode()))
 
 
-def _checked(key: str, checksum: int, value: object) -> bytes:
-    if not isinstance(value, bytes) or _checksum(key, value) != checksum:
-        raise DatabaseError("a value is damaged. Stop the host, and move this file away")
-    return value
-
-
 def reap(db: Connection, before: float, most: int) -> int:
     """Forget some versions of any shard that died before a time, and return how many."""
-    query = "SELECT rowid, counter, shard, writer FROM versions WHERE dies < ? LIMIT ?"
+    query = """SELECT shard, writer, counter, dies FROM versions INDEXED BY versions_by_death
+        WHERE dies < ? LIMIT ?"""
     dead = db.execute(query, [before, most]).fetchall()
-    db.executemany("DELETE FROM versions WHERE rowid = ?", (row[:1] for row in dead))
-    update = "UPDATE writers SET reaped = max(reaped, ?) WHERE shard = ? AND writer = ?"
-    db.executemany(update, (row[1:] for row in dead))
+    for shard, writer, counter, died in dead:
+        rows = Rows(db, shard, before)
+        row = rows.of_dot((writer, counter)) if isinstance(counter, int) else None
+        if not row or row.dies != died:  # this index has no mirror: what it misses can wait
+            raise Damage("a table differs from its index")
+        rows.delete([row])
+        rows.note_reaped([row.dot])
     return len(dead)

@@ -1,16 +1,25 @@
-"""The database's format."""
+"""The store's tables.
+
+Every column that an answer depends on is also in a mirror: an index against which `rows` checks
+what it reads. Values are too large for that, and have checksums.
+"""
 
 from sqlite3 import Connection
 
-from ringway_overlay.errors import BadInput
+from ringway_overlay.world.integrity import Damage
+from ringway_overlay.world.schemas import Schema
 
-VERSION = 1
+# A version takes about so many bytes in its table and indexes, beside its value and its keys.
+VERSION_OVERHEAD = 140
+KEY_COPIES = 4
 
-VERSION_OVERHEAD = 80  # bytes of a row and its index entries, beside the key and the value
 
-_APPLICATION = int.from_bytes(b"Rway")
+def _size(row: str) -> str:
+    key, value = f"length(CAST({row}.key AS BLOB))", f"coalesce(length({row}.value), 0)"
+    return f"({VERSION_OVERHEAD} + {KEY_COPIES} * {key} + {value})"
 
-_TABLES = (
+
+_VERSION_1 = (
     """CREATE TABLE shards (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         bucket TEXT NOT NULL,
@@ -40,16 +49,30 @@ _TABLES = (
     "CREATE INDEX versions_by_death ON versions (dies) WHERE dies IS NOT NULL",
     "CREATE TABLE staged (transfer INTEGER NOT NULL, arrived REAL NOT NULL, page BLOB NOT NULL)",
     "CREATE TABLE notes (name TEXT PRIMARY KEY, value REAL NOT NULL) WITHOUT ROWID",
-    *(
-        f"""CREATE TRIGGER count_{event.lower()} AFTER {event} ON versions BEGIN
-            UPDATE shards SET bytes = bytes {sign} (
-                {VERSION_OVERHEAD} + 2 * length(CAST({row}.key AS BLOB))
-                + coalesce(length({row}.value), 0)
-            ) WHERE id = {row}.shard;
-        END"""
-        for event, sign, row in (("INSERT", "+", "new"), ("DELETE", "-", "old"))
-    ),
 )
+
+_VERSION_2 = (
+    """CREATE INDEX versions_by_dot_mirror
+        ON versions (shard, writer, counter, key, dies, checksum, length(value))""",
+    """CREATE INDEX versions_by_key_mirror
+        ON versions (shard, key, writer, counter, dies, checksum, length(value))""",
+    "CREATE INDEX writers_mirror ON writers (shard, writer, counter, reaped)",
+    "CREATE INDEX shards_mirror ON shards (bucket, number, view)",
+    "CREATE INDEX notes_mirror ON notes (value, name)",
+    # Files of version 1 have these triggers, with the sizes of that version.
+    "DROP TRIGGER IF EXISTS count_insert",
+    "DROP TRIGGER IF EXISTS count_delete",
+    f"""CREATE TRIGGER count_insert AFTER INSERT ON versions BEGIN
+        UPDATE shards SET bytes = bytes + {_size("new")} WHERE id = new.shard;
+    END""",
+    f"""CREATE TRIGGER count_delete AFTER DELETE ON versions BEGIN
+        UPDATE shards SET bytes = bytes - {_size("old")} WHERE id = old.shard;
+    END""",
+    f"""UPDATE shards
+        SET bytes = (SELECT total({_size("versions")}) FROM versions WHERE shard = id)""",
+)
+
+SCHEMA = Schema("store", [_VERSION_1, _VERSION_2])
 
 
 def note(db: Connection, **values: float) -> None:
@@ -57,19 +80,11 @@ def note(db: Connection, **values: float) -> None:
 
 
 def prepare(db: Connection) -> None:
-    """Make the tables, or check that they are sound and ours. A refusal changes nothing."""
-    ((application,),) = db.execute("PRAGMA application_id")
-    ((version,),) = db.execute("PRAGMA user_version")
-    if not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
-        db.execute(f"PRAGMA application_id = {_APPLICATION}")
-        db.execute(f"PRAGMA user_version = {VERSION}")
-        for statement in _TABLES:
-            db.execute(statement)
-    elif application != _APPLICATION:
-        raise BadInput("it is another program's database")
-    elif version != VERSION:
-        raise BadInput(f"it has format {version}, and this version of Ringway reads {VERSION}")
-    elif (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise BadInput(f"it is damaged ({verdict.splitlines()[-1]})")
-    elif db.execute("SELECT 1 FROM staged").fetchone():
+    """Make the tables, or take up those of an earlier run."""
+    SCHEMA.install(db)
+    counted = "SELECT total(bytes) FROM shards"  # which changes too often to be worth a mirror
+    actual = f"SELECT total({_size('versions')}) FROM versions NOT INDEXED"
+    if db.execute(counted).fetchall() != db.execute(actual).fetchall():
+        raise Damage("the sizes of its shards do not add up")
+    if db.execute("SELECT 1 FROM staged").fetchone():
         db.execute("DELETE FROM staged")

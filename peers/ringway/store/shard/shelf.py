@@ -14,12 +14,17 @@ from ringway.store.shard.records import ShardId
 from ringway.store.shard.replica import Replica, Storage
 from ringway.store.shard.vectors import WRITER_SIZE, Vector, covers
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput
 from ringway_overlay.world import DiskFailure, World
+from ringway_overlay.world.integrity import MirroredQuery
 
 RETENTION = 3600.0  # of a death certificate. A shorter one costs more sweeps, but revives nothing
 
 _REAP_AT_ONCE = 1000
+
+_ID_OF_SHARD = MirroredQuery(
+    "SELECT id FROM shards INDEXED BY sqlite_autoindex_shards_1 WHERE bucket = ? AND number = ?",
+    "SELECT id FROM shards INDEXED BY shards_mirror WHERE bucket = ? AND number = ?",
+)
 
 
 class Shelf:
@@ -50,16 +55,10 @@ class Shelf:
         database = self.storage.database
         if not database.exists:
             return
-        try:
-            for row, shard, view, vector in await database.run(_read_shards):
-                replica = self._add(shard, row)
-                replica.view, replica.vector = view, vector
-            self.notes = await database.run(lambda db: dict(db.execute("SELECT * FROM notes")))
-        except (DiskFailure, BadInput) as error:
-            reason = str(error).removeprefix(f"{database.name}: ")
-            refusal = BadInput(f"cannot open {database.name}, and left it as it is: {reason}")
-            refusal.add_note("To start empty and copy from other hosts, move it and its -wal away.")
-            raise refusal from None
+        shards, self.notes = await database.load(lambda db: (_read_shards(db), _read_notes(db)))
+        for row, shard, view, vector in shards:
+            replica = self._add(shard, row)
+            replica.view, replica.vector = view, vector
         self.clock.resume(self.notes)
         self._prepared = True
 
@@ -70,8 +69,8 @@ class Shelf:
             if not self._prepared:
                 schema.prepare(db)
             db.execute("INSERT OR IGNORE INTO shards (bucket, number) VALUES (?, ?)", shard)
-            query = "SELECT id FROM shards WHERE bucket = ? AND number = ?"
-            return int(db.execute(query, shard).fetchone()[0])
+            ((row,),) = _ID_OF_SHARD.rows(db, shard)
+            return int(row)
 
         if replica := self.get(shard):
             return replica
@@ -81,17 +80,11 @@ class Shelf:
 
     async def drop(self, replica: Replica, safe_elsewhere: Vector) -> None:
         """Let go of a replica, unless it has, or is about to have, more than that."""
-
-        def delete(db: Connection) -> None:
-            db.execute("DELETE FROM versions WHERE shard = ?", [replica.row])
-            db.execute("DELETE FROM writers WHERE shard = ?", [replica.row])
-            db.execute("DELETE FROM shards WHERE id = ?", [replica.row])
-
         if replica.busy or replica.dropped or not covers(safe_elsewhere, replica.vector):
             return
         replica.dropped, replica.settled = True, False
         try:
-            await self.storage.database.run(delete)
+            await self.storage.database.run(lambda db: replica.rows(db).erase())
         except BaseException:
             replica.dropped = False
             raise
@@ -109,12 +102,25 @@ class Shelf:
                 ):
                     pass
 
+    async def withdraw_once_damaged(self) -> None:
+        """Take every replica out of its view, so that the other holders form one without it."""
+        database = self.storage.database
+        while not database.damage:
+            await database.failed.wait()
+        for replica in self:
+            replica.settled = False
+        self.changed.notify()
+
     def _add(self, shard: ShardId, row: int) -> Replica:
         # A copy that comes back may lack our last writes to it, whose dots must not be used again.
         writer = self.new_name() if shard in self._dropped else self._writer
         replica = self._replicas[shard] = Replica(self.storage, shard, row, writer)
         self.in_use.set()
         return replica
+
+
+def _read_notes(db: Connection) -> dict[str, float]:
+    return dict(db.execute("SELECT name, value FROM notes"))
 
 
 def _read_shards(db: Connection) -> list[tuple[int, ShardId, View | None, Vector]]:

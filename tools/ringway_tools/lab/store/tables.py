@@ -74,6 +74,6 @@ def copy_on(machine: Machine, shard: ShardId) -> Copy:
 
 def _select(machine: Machine, query: str, *arguments: object) -> list[Any]:
     db = machine.disk.memory.connection
-    if not db or not db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'shards'").fetchall():
+    if not db or not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'shards'").fetchall():
         return []
     return db.execute(f"SELECT {query}", arguments).fetchall()
