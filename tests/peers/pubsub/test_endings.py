@@ -31,7 +31,7 @@ async def test_a_publisher_that_left_in_good_order_is_not_missed_in_a_later_outa
         await swarm.kill(host)
         await trio.sleep(12)
         await swarm.restart(host)
-        assert await drain(events, 60) == [0]
+        assert await drain(events, 60) == [0, LAPSE]
 
 
 @on_swarm(2, aged=True)
