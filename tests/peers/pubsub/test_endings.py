@@ -5,7 +5,7 @@ import trio
 import trio.testing
 
 from ringway import Unavailable
-from tests.peers.pubsub.scenarios import drain, expect, on_swarm, send
+from tests.peers.pubsub.scenarios import LAPSE, drain, expect, on_swarm, send
 
 
 @pytest.mark.parametrize("seed", range(8))
