@@ -51,6 +51,9 @@ class World(Protocol):
     def wall_time(self) -> float:
         """Decides the expiry of capabilities, and nothing else."""
 
+    def uptime(self) -> float:
+        """Seconds that go on while the machine is suspended, unlike Trio's, and are never set."""
+
     async def resolve(self, address: Address) -> list[Address]:
         """The numeric forms of an address: none, if its name is unknown."""
 

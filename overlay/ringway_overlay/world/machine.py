@@ -27,6 +27,7 @@ class Machine:
     position: tuple[float, float]
     disk: MemoryDisk = field(default_factory=MemoryDisk)
     clock_skew: float = 0.0
+    time_suspended: float = 0.0
     side: int = 0  # of a partition
     unheard_by: set["Machine"] = field(default_factory=set)
     nat: Nat | None = None
@@ -71,6 +72,9 @@ class SimulatedProcess:
 
     def wall_time(self) -> float:
         return _EPOCH + trio.current_time() + self.machine.clock_skew
+
+    def uptime(self) -> float:
+        return trio.current_time() + self.machine.time_suspended
 
     async def resolve(self, address: Address) -> list[Address]:
         host, port = address

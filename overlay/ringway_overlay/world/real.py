@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -35,6 +36,13 @@ class RealWorld:
 
     def wall_time(self) -> float:
         return time.time()
+
+    def uptime(self) -> float:
+        if sys.platform == "linux":
+            return time.clock_gettime(time.CLOCK_BOOTTIME)
+        if sys.platform == "darwin":  # where `time.monotonic` is another clock, which stops
+            return time.clock_gettime(time.CLOCK_MONOTONIC)
+        return time.monotonic()
 
     async def resolve(self, address: Address) -> list[Address]:
         if is_numeric(address[0]):

@@ -33,10 +33,10 @@ class _Known(NamedTuple):
 
 
 class Instant(NamedTuple):
-    """A time by both clocks: while a machine is suspended, only the wall clock goes on."""
+    """A time by both clocks: while a machine is suspended, only its uptime goes on."""
 
     monotonic: float
-    wall: float
+    uptime: float
 
 
 @dataclass
@@ -47,6 +47,7 @@ class Context:
     router: Router
     nursery: trio.Nursery
     wall_time: Callable[[], float]
+    uptime: Callable[[], float]
     known: dict[int, _Known] = field(default_factory=dict)  # by place
 
     def check_open(self) -> None:
@@ -54,10 +55,10 @@ class Context:
             raise Closed()
 
     def now(self) -> Instant:
-        return Instant(trio.current_time(), self.wall_time())
+        return Instant(trio.current_time(), self.uptime())
 
     def time_since(self, then: Instant) -> float:
-        return max(trio.current_time() - then.monotonic, self.wall_time() - then.wall)
+        return max(trio.current_time() - then.monotonic, self.uptime() - then.uptime)
 
 
 class Canvass(Generic[Reply]):

@@ -17,7 +17,7 @@ from ringway_overlay.world import World
 
 class Directory:
     def __init__(self, calls: Calls, router: Router, world: World, nursery: trio.Nursery) -> None:
-        self._context = Context(calls, router, nursery, world.wall_time)
+        self._context = Context(calls, router, nursery, world.wall_time, world.uptime)
         self._random = world.random
 
     def lease(

@@ -1,9 +1,9 @@
 """Keeping one lease registered at one place, and knowing when it has lapsed there.
 
 A lease has lapsed if most of the place's holders were without it at a time when the other side
-could rely on them. Our own clocks cannot settle that: a suspended machine's may stand still, the
-wall clock may be stepped, and a renewal whose reply was slow has still renewed the lease. So each
-holder says whether it has kept the lease since its last reply.
+could rely on them. Our own clocks cannot settle that: a paused virtual machine's stand still, and
+a renewal whose reply was slow has still renewed the lease. So each holder says whether it has kept
+the lease since its last reply.
 
 A holder that has not kept it may just be new, which readers allow for. It counts as a witness of a
 lapse only if the lease reached it late: see `_has_gone_without`.

@@ -7,7 +7,7 @@ from typing import Generic
 import trio
 
 from ringway.directory import quorum
-from ringway.directory.canvass import Canvass, Context, Instant, Question, Reply
+from ringway.directory.canvass import Canvass, Context, Question, Reply
 from ringway.directory.protocol import COPIES, PATIENCE, RENEWAL, SETTLING
 from ringway.directory.quorum import Reading
 from ringway_overlay.errors import Unavailable
@@ -20,21 +20,17 @@ _RETRY = 0.5
 
 class Rounds(Generic[Reply]):
     def __init__(self, context: Context, place: int, question: Question[Reply]) -> None:
-        self.complete = False  # whether the round of `as_of` alone must have found every live lease
+        self.as_of = -math.inf  # when the last round that reached a majority began
+        self.complete = False  # whether that round alone must have found every live lease
         self.merging = False  # whether it found that a partition is ending
         self._canvass = Canvass(context, place, question)
         self._router = context.router
-        self._context = context
-        self._as_of = Instant(-math.inf, -math.inf)
+        self._wall_time = context.wall_time
+        self._as_of_by_wall = -math.inf
         self._began = -math.inf
         self._settled = False
         self._settles_at = math.inf  # even if no reading is complete
         self._last_cut_off = -math.inf
-
-    @property
-    def as_of(self) -> float:
-        """When the last round that reached a majority began."""
-        return self._as_of.monotonic
 
     @property
     def settled(self) -> bool:
@@ -43,8 +39,8 @@ class Rounds(Generic[Reply]):
 
     async def ask(self) -> list[Reply]:
         """One round's replies, by rank. They are from a majority of the holders, or it raises."""
-        start = self._context.now()
-        self._began = began = start.monotonic
+        self._began = began = trio.current_time()
+        began_by_wall = self._wall_time()
         self._settled = self.settled  # once stale, it has to be earned again
         if not self._is_fresh():
             self._settles_at = math.inf
@@ -69,7 +65,7 @@ class Rounds(Generic[Reply]):
         renewed_by = trio.current_time() + quorum.time_to_renew(ranked, standings)
         self._settles_at = min(self._settles_at, renewed_by)
         self._settled |= self.complete or began > self._settles_at
-        self._as_of = start
+        self.as_of, self._as_of_by_wall = began, began_by_wall
         return list(replies.values())
 
     async def pause(self, error: Exception | None) -> None:
@@ -78,7 +74,9 @@ class Rounds(Generic[Reply]):
         await trio.sleep_until(self._began + (_RETRY if hurried else RENEWAL))
 
     def _is_fresh(self) -> bool:
-        return self._context.time_since(self._as_of) < SETTLING
+        """By both clocks: while a machine is suspended, only the wall clock goes on."""
+        age = max(trio.current_time() - self.as_of, self._wall_time() - self._as_of_by_wall)
+        return age < SETTLING
 
 
 async def read_in_full(

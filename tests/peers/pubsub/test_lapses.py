@@ -104,9 +104,9 @@ async def test_a_feed_goes_on_while_all_hosts_are_away_and_missed_follows(swarm,
 
 
 @patterns
-@pytest.mark.parametrize("wall_clock", ["goes on", "stands still"])
+@pytest.mark.parametrize("uptime", ["goes on", "stands still"])
 @on_swarm(3, aged=True)
-async def test_a_suspended_machine_learns_of_the_lapse_from_the_holders(swarm, pattern, wall_clock):
+async def test_a_suspended_machine_learns_of_the_lapse_from_the_holders(swarm, pattern, uptime):
     """Its own time does not pass, so here the holders' leases age in an instant instead."""
     reader = await swarm.client()
     async with reader.subscribe(pattern) as events:
@@ -114,8 +114,21 @@ async def test_a_suspended_machine_learns_of_the_lapse_from_the_holders(swarm, p
         for host in swarm.peers:
             for shelf in host._holder._shelves.values():
                 shelf.expire(trio.current_time() + 60)
-        swarm.site(reader).clock_skew += 60 * (wall_clock == "goes on")
+        swarm.site(reader).time_suspended += 60 * (uptime == "goes on")
         assert await story(events) == [LAPSE]
+
+
+@pytest.mark.parametrize(("clock", "told"), [("time_suspended", [LAPSE]), ("clock_skew", [])])
+@on_swarm(1, aged=True)
+async def test_where_no_holder_remembers_a_suspend_is_a_lapse_and_a_step_is_none(
+    swarm, clock, told
+):
+    reader = await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        await trio.sleep(1)
+        setattr(swarm.site(reader), clock, 120)
+        await swarm.restart(swarm.peers[0])
+        assert await story(events) == told
 
 
 @every_overlay
