@@ -293,13 +293,12 @@ def lose_index_entries(host, index):
     """Point the index at an empty page, as if its entries had vanished."""
     db = connection_of(host)
     db.execute("CREATE INDEX hollow ON staged (transfer)")
-    ((version,),) = db.execute("PRAGMA schema_version")
     db.execute("PRAGMA writable_schema = ON")
     hollow = "SELECT rootpage FROM sqlite_master WHERE name = 'hollow'"
     db.execute(f"UPDATE sqlite_master SET rootpage = ({hollow}) WHERE name = ?", [index])
     db.execute("DELETE FROM sqlite_master WHERE name = 'hollow'")
-    db.execute(f"PRAGMA schema_version = {version + 1}")
     db.execute("PRAGMA writable_schema = OFF")
+    db.executescript("BEGIN; CREATE TABLE t (n); ROLLBACK")  # SQLite then reads the schema again
 
 
 @pytest.mark.parametrize("rank", range(3))
