@@ -14,6 +14,7 @@ import logging
 import shutil
 import sqlite3
 import traceback
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -299,7 +300,10 @@ class Memory:
         self.connection: sqlite3.Connection | None = None
 
     def connect(self) -> sqlite3.Connection:
-        self.connection = self.connection or _connect(":memory:")
+        if not self.connection:
+            self.connection = _connect(":memory:")
+            # In a cycle, `__del__` could come after the connection's warning that it is open.
+            weakref.finalize(self, self.connection.close).atexit = False
         return self.connection
 
     def copy(self) -> "Memory":
@@ -307,10 +311,6 @@ class Memory:
         if self.connection:
             self.connection.backup(other.connect())
         return other
-
-    def __del__(self) -> None:
-        if self.connection:
-            self.connection.close()
 
 
 class MemoryDatabase(Database):

@@ -1,6 +1,7 @@
 """Replicas against a model that keeps every write for ever, with no network between them."""
 
 import sqlite3
+import weakref
 
 import pytest
 from hypothesis import given, settings
@@ -20,6 +21,7 @@ class Model:
         for _ in range(3):
             schema.prepare(db := sqlite3.connect(":memory:", isolation_level=None))
             self.replicas.append(Rows(db, 1, 0))
+            weakref.finalize(self, db.close)
         self.writes = []
         self.transfers = {}
 
