@@ -20,6 +20,7 @@ from ringway.bridge.tap import Tap
 from ringway.bridge.tray import Tray
 from ringway.peer import publishing_of, trust_of
 from ringway.pubsub.advertisement import cover_of
+from ringway.store.typed import V
 from ringway_overlay.link import Closed
 
 T = TypeVar("T")
@@ -116,10 +117,10 @@ class BaseBucket(Handle[ringway.Bucket]):
         return self._inner.name
 
 
-class BaseWatch(BaseBlock[ringway.Watch], BaseReader[ringway.Entry]):
-    _tray: Entries
+class BaseWatch(BaseBlock[ringway.Watch[Any]], BaseReader[ringway.Entry[V]]):
+    _tray: Entries[V]
 
-    def __init__(self, maker: BaseBucket, inner: ringway.Watch) -> None:
+    def __init__(self, maker: BaseBucket, inner: ringway.Watch[V]) -> None:
         super().__init__(maker, inner)
         self._tray = Entries(self._engine, inner, maker._inner if maker._is_in_session else None)
 

@@ -1,5 +1,7 @@
 """Exit statuses, and which error gives which."""
 
+import errno
+
 from ringway import BadInput, Denied, Error, Missed, NoSuchMailbox, Unavailable
 from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.errors import NotFound
@@ -12,6 +14,8 @@ MISSED = 5
 CONFLICT = 6
 INTERRUPTED = 130
 
+# A service manager restarts on UNREACHABLE and never on BAD_INPUT, and these may pass.
+_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 _STATUSES: dict[type[Error], int] = {
     NotFound: NOT_FOUND,
@@ -29,5 +33,6 @@ def explain(error: Exception) -> tuple[int, str] | None:
     message = "\n".join([str(error), *getattr(error, "__notes__", ())])
     if isinstance(error, OSError):
         cause = error.strerror or message
-        return BAD_INPUT, f"{error.filename}: {cause}" if error.filename else cause
+        status = UNREACHABLE if error.errno in _PASSING else BAD_INPUT
+        return status, f"{error.filename}: {cause}" if error.filename else cause
     return next(((n, message) for kind, n in _STATUSES.items() if isinstance(error, kind)), None)
