@@ -4,8 +4,16 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.seeds import SHIFT, shift_hypothesis
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+if SHIFT:
+    shift_hypothesis()
+
+
+def pytest_report_header():
+    return f"seeds: shifted by RINGWAY_TEST_SEED={SHIFT}"
 
 
 def pytest_collection_finish():

@@ -12,9 +12,8 @@ from ringway.calls import (
 from ringway.content import BadFilter, BadSubject
 from ringway.mailbox import Letter, Mailbox, MailboxStatus, NoSuchMailbox
 from ringway.opening import open_peer
-from ringway.peer import Peer
+from ringway.peer import Peer, Statistics
 from ringway.pubsub import Advert, Advertisement, Event, Missed, Subscription
-from ringway.statistics import Statistics
 from ringway.store import Bucket, Conflict, Entry, Health, Session, Watch
 from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
 from ringway_overlay.identity import Id

@@ -1,12 +1,9 @@
 """Issuing tickets, with rights that are checked while their issuer can still mend them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from ringway.permissions import OVER_NAMES, Permission, parse_scope
-from ringway.pubsub import PUB, SUB
-from ringway.store import READ, WRITE
-from ringway.store import rights as store_rights
+from ringway.service import Right
 from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, Ticket
 from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.identity import Identity
@@ -14,13 +11,13 @@ from ringway_overlay.redaction import redact
 from ringway_overlay.world.address import is_local
 
 _KEY = re.compile(r"[0-9a-fA-F]{64}")
-_PATTERNED = PUB, SUB, *OVER_NAMES
 _MAX_CONTACTS = 16
 _PASSES = 2  # of a ticket in use: to a machine's key, and from there to a process's
 
 
 def invite(
     issuer: Credentials,
+    kinds: Mapping[str, Right],
     *,
     allow: Iterable[str],
     as_host: bool,
@@ -43,7 +40,7 @@ def invite(
     if HOST in rights:
         raise BadInput("a host has every right: invite it as a host")
     for right in rights or [HOST]:
-        _check_right(right, issuer.chain)
+        _check_right(right, kinds, issuer.chain)
     if to is not None and not _KEY.fullmatch(to := to.strip()):
         raise BadInput("a key is 64 hex digits, from `ringway id` or `peer.key`")
     if name is None:
@@ -57,8 +54,8 @@ def invite(
         serial=throwaway.key,
     )
     ticket.chain.check_room(_PASSES)
-    for kind in _PATTERNED:
-        Permission.of(ticket.chain, kind).check_effort()
+    for kind in kinds.values():
+        kind.check_chain(ticket.chain)
     return ticket
 
 
@@ -68,17 +65,14 @@ def _worth_naming(contacts: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(far or contacts))[:_MAX_CONTACTS]
 
 
-def _check_right(right: str, issuer: Chain) -> None:
+def _check_right(right: str, kinds: Mapping[str, Right], issuer: Chain) -> None:
     kind, colon, scope = right.partition(":")
-    if kind in _PATTERNED and colon:
-        Permission.of(issuer, kind).require_pattern(parse_scope(kind, scope).pattern)
-    elif kind in (READ, WRITE) and colon:
-        store_rights.require(issuer, kind, *store_rights.parse_scope(scope))
+    if kind in kinds and colon:
+        kinds[kind].check_scope(issuer, scope)
     elif right not in (HOST, INSPECT, CLIENT):
+        known = ", ".join(f"{each.kind}:{each.scope}" for each in kinds.values())
         raise BadInput(
-            f"{redact(repr(right))} is not a right: there are pub:PATTERN, sub:PATTERN, "
-            "read:BUCKET/PREFIX, write:BUCKET/PREFIX, mailbox:PATTERN, serve:PATTERN, "
-            f"call:PATTERN, {INSPECT} and {CLIENT}"
+            f"{redact(repr(right))} is not a right: there are {known}, {INSPECT} and {CLIENT}"
         )
     elif right != CLIENT and not issuer.allows(right):
         raise Denied(f"the right {right!r} is missing, and so cannot be passed on")

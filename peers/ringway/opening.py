@@ -10,12 +10,12 @@ import trio
 
 from ringway.entrance import find_entrance
 from ringway.home import is_owners, new_identity
-from ringway.peer import Peer, port_of, trust_of
+from ringway.inspection import Internals
+from ringway.peer import Peer
 from ringway.renewal import follow_profile
-from ringway.running import run_peer
+from ringway.running import restore, run_peer
 from ringway.state import Settings, State, open_state, shortcuts_to
-from ringway.store import Shelf, has_copies
-from ringway_overlay.access import Chain
+from ringway_overlay.access import Credentials, Trust
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.world import format_address, open_background, parse_address
 from ringway_overlay.world.address import is_local, is_loopback
@@ -56,7 +56,7 @@ async def open_peer(
             if not given:
                 entrance.require_running()
         except Unavailable:
-            if host or not kept or not await _has_copies(kept, credentials.chain):
+            if host or not kept or not await _works_offline(kept, credentials):
                 raise
         before = kept.settings(credentials.network) if kept else None
         announced = tuple(_as_list(announce))
@@ -83,11 +83,13 @@ async def open_peer(
         ):
             if kept and before:
                 if listen:
-                    bound = format_address((parse_address(listen)[0], port_of(peer)))
+                    bound = format_address(
+                        (parse_address(listen)[0], Internals(peer).endpoint.port.address[1])
+                    )
                     before = msgspec.structs.replace(before, listen=bound, announce=announced)
                 kept.save(before)
             if profile:
-                nursery.start_soon(follow_profile, trust_of(peer), profile, host)
+                nursery.start_soon(follow_profile, Internals(peer).trust, profile, host)
             yield peer
 
 
@@ -101,10 +103,10 @@ def choose_addresses(
     return listen, announce or (before.announce if before and before.listens_at(listen) else ())
 
 
-async def _has_copies(state: State, chain: Chain) -> bool:
+async def _works_offline(state: State, credentials: Credentials) -> bool:
     async with open_real_world(state.disk) as world:
-        await (shelf := Shelf(world)).load()
-        return has_copies(shelf, chain)
+        restored = await restore(world, Trust(credentials, world.wall_time), is_host=False)
+        return any(each.works_offline for each in restored.values())
 
 
 def _outgrows(listen: str, announced: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""The peer: it wires the services together, and no more."""
+"""The peer: it lists the services, and hands out their handles."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,90 +7,69 @@ from typing import Any
 import trio
 
 from ringway import invitations, renewal, store
-from ringway.calls import CONCURRENCY, SERVERS, Calling, Service, Services, Stub, hold_servers
+from ringway.calls import CALLS_SERVICE, CONCURRENCY, SERVERS, Service, Stub
 from ringway.content import Selector
-from ringway.directory import Directory, Holder
-from ringway.mailbox import Dispatch, Mailbox, Mailboxes, PostOffice
+from ringway.directory import DIRECTORY_SERVICE, DirectoryStatistics
+from ringway.mailbox import MAILBOX_SERVICE, Dispatch, Mailbox
 from ringway.pubsub import (
     Advert,
     Advertisement,
-    Automatic,
     Event,
-    Publisher,
-    Relaying,
-    Sender,
+    EventStatistics,
     Slow,
-    Subscriber,
     Subscription,
-    Trees,
     Wait,
     check_wait,
-    hold_interests,
+    declare_pubsub,
     list_adverts,
-    show_trees,
 )
 from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
-from ringway.retained import Archive, Retainer
-from ringway.revocation import Revoker
-from ringway.statistics import STATISTICS, Statistics, gather_statistics
-from ringway.store import Bucket, Health, Merge, Session, Store
+from ringway.retained import RETAINED_SERVICE
+from ringway.revocation import REVOCATION_SERVER, REVOCATION_SERVICE
+from ringway.service import Declaration, HostContext, PeerContext
+from ringway.statistics import STATISTICS, LinkStatistics, link_statistics
+from ringway.store import STORE_SERVICE, Bucket, Health, Merge, Session
 from ringway.store.typed import V
-from ringway_overlay.access import Ticket, Trust
+from ringway_overlay.access import Ticket
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
-from ringway_overlay.link import Calls, Contact, Endpoint
-from ringway_overlay.routing import (
-    HostRouter,
-    Route,
-    Router,
-    Snapshot,
-    address_book,
-    survey,
-)
+from ringway_overlay.routing import Route, Snapshot, address_book, survey
+
+PUBSUB_SERVICE = declare_pubsub(Dispatch, lambda context: context.service(RETAINED_SERVICE).keep)
+
+SERVICES: list[Declaration[Any]] = [
+    REVOCATION_SERVICE,
+    STORE_SERVICE,
+    REVOCATION_SERVER,
+    DIRECTORY_SERVICE,
+    RETAINED_SERVICE,
+    PUBSUB_SERVICE,
+    MAILBOX_SERVICE,
+    CALLS_SERVICE,
+]
+
+RIGHTS = {right.kind: right for service in SERVICES for right in service.rights}
+
+
+@dataclasses.dataclass
+class Statistics(DirectoryStatistics, EventStatistics, LinkStatistics):
+    """What a peer and its services have counted."""
 
 
 class Peer:
     """A member of a network. `open_peer` makes one."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        router: Router,
-        store: Store,
-        revoker: Revoker,
-        trees: Trees,
-        nursery: trio.Nursery,
-    ) -> None:
-        calls, trust = endpoint.calls, endpoint.trust
-        self._endpoint = endpoint
-        self._router = router
-        self._trust = trust
-        self._revoker = revoker
-        self._store = store
-        self._directory = directory = Directory(calls, router, endpoint.world, nursery)
-        self._sender = sender = Sender(endpoint.id, calls, nursery, trees)
-        self._dispatch, self._retainer = Dispatch(store), Retainer(store)
-        self._mailboxes = Mailboxes(store, endpoint.world.random)
-        self._publisher = Publisher(
-            sender, router, directory, trust, self._dispatch, self._retainer.keep
-        )
-        self._automatic = Automatic(self._publisher)
-        self._subscriber = Subscriber(calls, router, directory, trust)
-        self._services = Services(calls, directory, trust)
-        self._calling = Calling(calls, directory, trust, endpoint.world.random)
-        self._holder: Holder | None = None
-        self._relaying: Relaying | None = None
-        if isinstance(router, HostRouter):
-            self._holder = Holder(calls, router, trust)
-            hold_interests(self._holder, calls.budgets)
-            hold_servers(self._holder, calls.budgets)
-            self._relaying = Relaying(sender)
-            calls.serve(STATISTICS, lambda *_: dataclasses.asdict(self.statistics()))
-        show_trees(sender, self._publisher.audience.table, self._relaying)
-        if store.service:
-            PostOffice(store.service, trust)
-            Archive(store.service)
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
+        self._endpoint, self._router, self._trust = context.endpoint, context.router, context.trust
+        self._pubsub = context.service(PUBSUB_SERVICE)
+        self._retainer = context.service(RETAINED_SERVICE)
+        self._mailboxes = context.service(MAILBOX_SERVICE)
+        self._store = context.service(STORE_SERVICE)
+        self._remote_calls = context.service(CALLS_SERVICE)
+        if isinstance(context, HostContext):
+            context.rpc.serve(STATISTICS, lambda *_: dataclasses.asdict(self.statistics()))
 
     @property
     def id(self) -> Id:
@@ -119,7 +98,7 @@ class Peer:
         With `retained`, the last retained event of each such subject comes first.
         """
         recall = self._retainer.read if retained else None
-        return Subscription(self._subscriber, Selector.parse(pattern, where), recall)
+        return Subscription(self._pubsub.subscriber, Selector.parse(pattern, where), recall)
 
     def advertise(
         self, pattern: str, where: str | None = None, *, slow: Slow = None
@@ -128,7 +107,7 @@ class Peer:
 
         A subscriber that falls far behind is waited for 10 s. `slow` makes that for ever, or never.
         """
-        return Advertisement(self._publisher, Selector.parse(pattern, where), slow)
+        return Advertisement(self._pubsub.publisher, Selector.parse(pattern, where), slow)
 
     async def publish(
         self,
@@ -145,25 +124,25 @@ class Peer:
         With `retain` it is first stored, as the last of its subject.
         """
         if wait == "buffered" and not retain:
-            await self._automatic.publish(subject, attributes, data)
+            await self._pubsub.automatic.publish(subject, attributes, data)
         else:
-            await self._automatic.publish_many([(subject, attributes, data)], wait, retain)
+            await self._pubsub.automatic.publish_many([(subject, attributes, data)], wait, retain)
 
     async def publish_many(
         self, events: Events, *, wait: Wait = "buffered", retain: bool = False
     ) -> None:
         """Publish in order. If one event is refused, those before it have been published."""
-        await self._automatic.publish_many(events, wait, retain)
+        await self._pubsub.automatic.publish_many(events, wait, retain)
 
     async def flush(self, *, wait: Wait = "received") -> None:
         """Wait until all published so far is with its subscribers' peers and in its mailboxes."""
         check_wait(wait)
-        await self._publisher.flush(wait)
+        await self._pubsub.publisher.flush(wait)
 
     async def adverts(self) -> list[Advert]:
         """Who offers and who wants what. Needs the right `inspect`."""
         self._trust.require()
-        return await list_adverts(self._directory, SERVERS)
+        return await list_adverts(self._context.service(DIRECTORY_SERVICE), SERVERS)
 
     def serve(
         self,
@@ -180,16 +159,21 @@ class Peer:
         `verbatim` one gets the input of `ringway call` as bytes, and not as JSON or text.
         """
         return Service(
-            self._services, name, handler, concurrency, idempotent=idempotent, verbatim=verbatim
+            self._remote_calls.server,
+            name,
+            handler,
+            concurrency,
+            idempotent=idempotent,
+            verbatim=verbatim,
         )
 
     async def call(self, name: str, request: object = None, *, timeout: float | None = None) -> Any:
         """Have one of the name's servers handle a request, at most once, and return its reply."""
-        return await self._calling.call(name, request, timeout)
+        return await self._remote_calls.client.call(name, request, timeout)
 
     def stub(self, name: str, *, timeout: float | None = None) -> Stub:
         """An object whose methods call those of the object that is served under the name."""
-        return self._calling.stub(name, timeout)
+        return self._remote_calls.client.stub(name, timeout)
 
     async def retained(self, pattern: str, where: str | None = None) -> list[Event]:
         """The retained events that match, in order of subject."""
@@ -283,7 +267,7 @@ class Peer:
     async def members(self) -> list[Snapshot]:
         """Every host that answers, with its routing table. Needs the right `inspect`."""
         self._trust.require()
-        return await survey(self._endpoint.calls, await self._router.holders(self.id, 3))
+        return await survey(self._context.rpc, await self._router.holders(self.id, 3))
 
     def invite(
         self,
@@ -299,6 +283,7 @@ class Peer:
         world = self._endpoint.world
         ticket = invitations.invite(
             self._trust.credentials,
+            RIGHTS,
             allow=allow,
             as_host=as_host,
             name=name,
@@ -312,30 +297,21 @@ class Peer:
 
     async def revoke(self, ticket: str) -> None:
         """End a ticket for good, and all that were delegated from it. Only an issuer above can."""
-        await self._revoker.revoke(Ticket.parse(ticket).chain.as_issued())
+        await self._context.service(REVOCATION_SERVICE).revoke(
+            Ticket.parse(ticket).chain.as_issued()
+        )
 
     def renew(self, ticket: str) -> None:
         """Go on under another ticket, with the same identity, subscriptions and data."""
-        self._store.hosts.require_open()
+        self._context.require_open()
         renewal.renew(self._trust, Ticket.parse(ticket), is_host=bool(self.addresses))
 
     def statistics(self) -> Statistics:
-        return gather_statistics(
-            self._endpoint,
-            self._publisher,
-            self._subscriber,
-            self._dispatch,
-            self._relaying,
-            self._holder,
-        )
-
-    def _close(self) -> None:
-        self._publisher.close()
-        self._subscriber.close()
-        self._services.close()
-        self._store.close()
-        if self._relaying:
-            self._relaying.close()
+        counts = dataclasses.asdict(link_statistics(self._endpoint))
+        for service in SERVICES:
+            if service.statistics:
+                counts |= dataclasses.asdict(service.statistics(self._context.service(service)))
+        return Statistics(**counts)
 
     def __repr__(self) -> str:
         return f"<Peer {self.id.short}, a {'host' if self.addresses else 'client'}>"
@@ -349,44 +325,3 @@ def _position(key: object) -> Id:
     if not isinstance(key, Id):
         raise BadInput(f"a key is text, bytes or an Id, not {type(key).__name__}")
     return key
-
-
-def router_of(host: Peer) -> HostRouter:
-    """A host's routing, for the tools that check and measure it."""
-    assert isinstance(host._router, HostRouter), "only hosts route"
-    return host._router
-
-
-def store_of(peer: Peer) -> Store:
-    """A peer's store, for the tools that check and measure it."""
-    return peer._store
-
-
-def hosts_known_to(peer: Peer) -> list[Contact]:
-    return peer._router.known_hosts()
-
-
-def directory_of(peer: Peer) -> Directory:
-    return peer._directory
-
-
-def publishing_of(peer: Peer) -> tuple[Publisher, Automatic]:
-    """For programs that publish from another thread."""
-    return peer._publisher, peer._automatic
-
-
-def port_of(host: Peer) -> int:
-    return host._endpoint.port.address[1]
-
-
-def trust_of(peer: Peer) -> Trust:
-    return peer._trust
-
-
-def revoker_of(peer: Peer) -> Revoker:
-    return peer._revoker
-
-
-def calls_of(peer: Peer) -> Calls:
-    """A peer's links, on which the lab runs the protocols that it compares with ours."""
-    return peer._endpoint.calls

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 from ringway.content import Effort, Pattern, Selector
 from ringway.content.evaluation import Attributes
+from ringway.service import Right
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Denied, TooLarge
 from ringway_overlay.link import Budgets
 
-MAILBOX, SERVE, CALL = "mailbox", "serve", "call"
-OVER_NAMES = MAILBOX, SERVE, CALL  # their patterns match names, which no filter can test
+_OVER_EVENTS = "pub", "sub"  # the other rights' patterns match names, which no filter can test
 
 # For the scopes that clients wrote themselves, as others test them on every event.
 MAX_DELEGATED = Effort(steps=128, scans=8)
@@ -118,9 +118,18 @@ class Permission:
         return Denied(f"the right {self._kind}:{needed} is missing; the capability has {held}")
 
 
+def pattern_right(kind: str) -> Right:
+    def check_scope(issuer: Chain, scope: str) -> None:
+        Permission.of(issuer, kind).require_pattern(parse_scope(kind, scope).pattern)
+
+    return Right(
+        kind, "PATTERN", check_scope, lambda chain: Permission.of(chain, kind).check_effort()
+    )
+
+
 def parse_scope(kind: str, scope: str) -> Selector:
     selector = Selector.parse_scope(scope)
-    if selector.filter and kind in OVER_NAMES:
+    if selector.filter and kind not in _OVER_EVENTS:
         raise BadInput(f"the right {kind}: takes a pattern of names, with no filter")
     return selector
 

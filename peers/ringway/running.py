@@ -1,20 +1,20 @@
 """A peer's life in any world: what is started in which order, and how it ends."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 from ringway.expiry import watch_expiry
-from ringway.peer import Peer
-from ringway.placement import Census
-from ringway.pubsub import Trees
-from ringway.pubsub.publisher import is_ordinary
-from ringway.revocation import Keeper, Revoker, keep_cached, load_cached
-from ringway.store import Copies, Hosts, Shelf, Store, has_copies, open_service
+from ringway.peer import SERVICES, Peer
+from ringway.placement import Guesses, Locator
+from ringway.revocation import keep_cached, load_cached
+from ringway.service import Declaration, HostContext, PeerContext, Restored
 from ringway_overlay.access import Credentials, Trust
 from ringway_overlay.link import open_endpoint
-from ringway_overlay.routing import Router, open_client_router, open_host_router
+from ringway_overlay.routing import open_client_router, open_host_router
 from ringway_overlay.world import World, open_background
 
 _log = logging.getLogger("ringway")
@@ -32,7 +32,7 @@ async def run_peer(
     founder: bool = False,
     returning: bool = False,
     keeps_copies: bool = False,
-    trees: Trees | None = None,
+    tuning: Sequence[object] = (),
 ) -> AsyncIterator[Peer]:
     """A host if it listens, else a client: one that `keeps_copies` has its disk to itself."""
     chain, network = credentials.chain, credentials.network
@@ -46,56 +46,34 @@ async def run_peer(
         enter = stack.enter_async_context
         keep_cached(trust, world.disk, await enter(open_background()))
         endpoint = await enter(open_endpoint(world, trust, listen, announce, contacts, shortcuts))
-        router: Router
-        shelf = Shelf(world)
-        if listen is not None or keeps_copies:
-            await shelf.load()  # a peer that cannot read its disk does not join
+        has_disk = listen is not None or keeps_copies
+        restored = await restore(world, trust, is_host=listen is not None) if has_disk else {}
+        context: PeerContext
         if listen is None:
-            optional = has_copies(shelf, chain)
-            router = await enter(open_client_router(endpoint, contacts, optional=optional))
-            service = None
+            optional = any(each.works_offline for each in restored.values())
+            client = await enter(open_client_router(endpoint, contacts, optional=optional))
+            locator = Locator(endpoint.contact, client)
+            context = PeerContext(endpoint, client, locator, await enter(open_background()), tuning)
         else:
-            census = Census(endpoint.id, world.disk)
-            await census.load()
-            router = await enter(
+            host = await enter(
                 open_host_router(endpoint, network, contacts, founder=founder, returning=returning)
             )
-            service = await enter(open_service(endpoint.calls, router, shelf, census))
-        nursery = await enter(open_background())
-        watch_expiry(trust, nursery, is_host=listen is not None)
-        revoker = Revoker(endpoint, router)
-        if service:
-            nursery.start_soon(Keeper(endpoint, service, revoker).run)
-        else:
-            nursery.start_soon(
-                revoker.follow, await revoker.catch_up() if router.known_hosts() else None
-            )
-        hosts, copies = Hosts(endpoint.contact, endpoint.calls, router, service), None
-        if listen is None and keeps_copies:
-            copies = Copies(hosts, shelf, trust, nursery, attached=bool(router.known_hosts()))
-        store = Store(hosts, copies, trust, nursery)
-        peer = Peer(endpoint, router, store, revoker, trees or Trees(), nursery)
+            locator = Locator(endpoint.contact, host, Guesses(host.geometry))
+            context = HostContext(endpoint, host, locator, await enter(open_background()), tuning)
+        watch_expiry(trust, context.nursery, is_host=listen is not None)
+        for service in SERVICES:
+            nursery = await enter(open_background())
+            own = dataclasses.replace(context, nursery=nursery, restored=restored.get(service))
+            context.opened[service] = await enter(service.open(own))
+        peer = Peer(context)
         _log.info("%r has joined %s, as %r", peer, network.name, chain.name)
-        try:
-            yield peer
-        except SystemExit:
-            await _finish(peer, store)
-            raise
-        except BaseException as error:
-            if is_ordinary(error):
-                await peer._publisher.finish_briefly()
-            raise
-        else:
-            await _finish(peer, store)
-        finally:
-            nursery.cancel_scope.cancel()
-            peer._close()
+        stack.callback(_log.info, "%r is leaving", peer)
+        yield peer
 
 
-async def _finish(peer: Peer, store: Store) -> None:
-    _log.info("%r is leaving", peer)
-    try:
-        await peer._mailboxes.finish()
-    finally:
-        await peer._publisher.finish()
-        await store.finish()
+async def restore(world: World, trust: Trust, *, is_host: bool) -> dict[Declaration[Any], Restored]:
+    """Check the database and migrate its tables, and have each service read what it has kept."""
+    world.database.schemas = [service.tables for service in SERVICES if service.tables]
+    if world.database.exists:
+        await world.database.load(lambda _: None)
+    return {each: await each.restore(world, trust, is_host) for each in SERVICES if each.restore}

@@ -9,6 +9,7 @@ import trio
 import ringway
 from ringway.testing import open_swarm, simulate
 from tests.manual import assert_shows, page, snippets
+from tests.seeds import shifted
 
 PAGES = [
     "calls.md",
@@ -44,7 +45,7 @@ def test_a_services_page(name, monkeypatch, capsys):
                 assert waiting.cancelled_caught == bool(ENDLESS.search(snippet.source))
                 assert_shows(snippet.output, capsys.readouterr().out)
 
-    simulate(main, seed=1)
+    simulate(main, seed=shifted(1))
 
 
 def test_the_page_on_testing():

@@ -9,6 +9,7 @@ import pytest
 
 from ringway_overlay.world.locks import lock
 from ringway_tools.cli.root import run_command
+from tests.seeds import with_seed
 
 COMMAND = str(Path(sys.executable).parent / "ringway")
 PATIENCE = 90
@@ -31,7 +32,7 @@ class Machine:
 
     def run(self, *arguments, status=0, input=b"", binary=False):
         done = subprocess.run(
-            [*self.command, *map(str, arguments)],
+            [*self.command, *with_seed(arguments)],
             env=self.environment,
             input=input,
             capture_output=True,
@@ -114,7 +115,7 @@ def inline(monkeypatch, capfd):
 
     def run(machine, *arguments, status=0, ticket=None):
         with monkeypatch.context() as patch:
-            patch.setattr(sys, "argv", ["ringway", *map(str, arguments)])
+            patch.setattr(sys, "argv", ["ringway", *with_seed(arguments)])
             patch.setenv("RINGWAY_HOME", str(machine.home))
             patch.setenv("RINGWAY_TICKET", ticket or "")
             returncode = run_command() or 0

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ringway.testing import check_geometry
+from tests.seeds import shifted
 
 MESH = Path(__file__).parents[2] / "docs" / "examples" / "mesh"
 KEYS = """version on overlay parameters peers seed lookups failed wrong correct mean_hops p99_hops
@@ -54,10 +55,10 @@ def test_a_sweep_gives_intervals_a_csv_a_plot_and_a_report(cli, tmp_path):
         *("--csv", files["csv"], "--plot", files["png"], "--report", files["html"]),
     )
     assert [(run["peers"], run["seed"]) for run in runs] == [
-        (100, 1),
-        (100, 2),
-        (1000, 1),
-        (1000, 2),
+        (100, shifted(1)),
+        (100, shifted(2)),
+        (1000, shifted(1)),
+        (1000, shifted(2)),
     ]
     low, high = runs[-1]["ci95"]["mean_hops"]
     assert low < runs[-1]["mean_hops"] < high

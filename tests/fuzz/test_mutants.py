@@ -9,6 +9,7 @@ from fuzz import TARGETS, load
 from fuzz.mutation import mutants
 from fuzz.reach import reach
 from ringway_overlay.link.buffers import Inbox
+from tests.seeds import shifted
 
 MUTANTS = {"datagram": 300, "message": 4000, "ticket": 2000, "token": 2000, "filter": 1200}
 
@@ -29,7 +30,7 @@ BEHIND_THE_DOOR = {
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_targets_property_holds_for_mutants_of_its_seeds(name, tmp_path):
     target = load(name)
-    for data in itertools.islice(mutants(list(target.seeds()), Random(1)), MUTANTS[name]):
+    for data in itertools.islice(mutants(list(target.seeds()), Random(shifted(1))), MUTANTS[name]):
         try:
             target.run(data)
         except Exception as error:

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import trio
 
-from fuzz.catalogue import ON_STREAMS, catalogue
+from fuzz.catalogue import catalogue
+from ringway.inspection import Internals
 from ringway.mailbox.definition import Definition
-from ringway.peer import calls_of
-from ringway.store.hosting.bulletin import _News
+from ringway.store.hosting.bulletin import News
 from ringway.testing import open_swarm
 from ringway_overlay.access import HOST, Credentials, Ticket, chain, revocation, ticket
 from ringway_overlay.identity import Id, Identity
@@ -34,7 +34,7 @@ OUTSIDE_METHODS = {
     "Packet": Packet,
     "PathProbe": Probe,
     "Zones": tuple[zones.Dimensions, zones.Zones],
-    "Posting": _News,
+    "Posting": News,
     "Definition": Definition,
 }
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
@@ -55,7 +55,10 @@ def methods_as_coded():
     found = {}
     for name, method in catalogue().methods.items():
         is_call = isinstance(method, Method)
-        kinds = [[method.request], *([[method.reply]] if is_call else ON_STREAMS[name])]
+        kinds = [
+            [method.request],
+            *([[method.reply]] if is_call else [method.sent, method.returned]),
+        ]
         schemas = [[as_coded(kind) for kind in each] for each in kinds]
         found[name] = method.right, method.limit, is_call and not method.idempotent, schemas
     return found
@@ -95,7 +98,7 @@ def test_every_reason_is_on_the_page():
 @on_swarm(1)
 async def test_a_client_serves_what_the_page_says(swarm):
     listed = re.findall("`(.*?)`", re.search(r"Clients serve only (.*?`)\.\s", PAGES, re.DOTALL)[1])
-    assert {method.name for method in calls_of(await swarm.client()).methods} == set(listed)
+    assert {method.name for method in Internals(await swarm.client()).rpc.methods} == set(listed)
 
 
 def test_the_second_implementation_imports_nothing_of_the_first():

@@ -8,8 +8,8 @@ import trio
 
 from ringway import Missed, TooLarge
 from ringway.content import Effort, Selector
-from ringway.directory import LIFETIME
-from ringway.peer import calls_of, trust_of
+from ringway.directory import DIRECTORY_SERVICE, LIFETIME
+from ringway.inspection import Internals
 from ringway.pubsub import history, inbox
 from ringway.pubsub.protocol import (
     ATTACH,
@@ -45,7 +45,9 @@ def contact(host):
 
 
 def exhaust(host, client, seconds):
-    calls_of(host).budgets.spend(trust_of(client).chain.tenant, accounts.WORK_BURST + seconds)
+    Internals(host).rpc.budgets.spend(
+        Internals(client).trust.chain.tenant, accounts.WORK_BURST + seconds
+    )
 
 
 def long_filter(n, length=2000):
@@ -58,7 +60,7 @@ def joins(count, where=None, address="10.255.0.1:7400"):
 
 
 async def recruit(client, host, *items):
-    stream = await calls_of(client).open_stream(contact(host), BRANCH, Recruit())
+    stream = await Internals(client).rpc.open_stream(contact(host), BRANCH, Recruit())
     await stream.send(pack(items))
     return stream
 
@@ -165,7 +167,7 @@ async def test_a_fleet_over_its_rate_writes_each_value_once(swarm):
 @on_swarm(1)
 async def test_a_tenants_leases_fill_its_own_share_and_equal_filters_count_once(swarm):
     (host,), (a, b), other = swarm.peers, await fleet(swarm, 2), await swarm.client()
-    host._holder._rents._quota.each = 1500 * KB
+    Internals(host).service(DIRECTORY_SERVICE).holder._rents._quota.each = 1500 * KB
     async with a.subscribe("t.x", long_filter(0)), b.subscribe("t.x", long_filter(0)):
         async with b.subscribe("t.x", long_filter(1)):
             with trio.fail_after(1), pytest.raises(TooLarge, match="filled their share"):
@@ -176,7 +178,7 @@ async def test_a_tenants_leases_fill_its_own_share_and_equal_filters_count_once(
         async with a.subscribe("t.x", long_filter(2)):
             pass
     await trio.sleep(1)
-    assert host._holder._rents._quota.used == 0
+    assert Internals(host).service(DIRECTORY_SERVICE).holder._rents._quota.used == 0
 
 
 @on_swarm(1, aged=True, mtu=16_384)
@@ -211,17 +213,17 @@ async def test_a_subscription_whose_lease_was_turned_away_says_so_and_goes_on(sw
 @on_swarm(1, aged=True)
 async def test_members_without_leases_make_way_for_those_with_one(swarm):
     (host,), (rogue, reader) = swarm.peers, await fleet(swarm, 2)
-    host._sender.rents._quota.each = 42 * KB
+    Internals(host).pubsub.sender.rents._quota.each = 42 * KB
 
     async def accept(stream, _):
         await stream.send(codec.encode(Accept(0, 0, None)))
         await trio.sleep_forever()
 
-    calls_of(rogue).serve_stream(FEED, accept)
+    Internals(rogue).rpc.serve_stream(FEED, accept)
     await send(host, [0])
     with contextlib.suppress(Busy):
         for n in range(20):
-            await calls_of(rogue).call(contact(host), ATTACH, Attach(n, Interest("t.y")))
+            await Internals(rogue).rpc.call(contact(host), ATTACH, Attach(n, Interest("t.y")))
     assert host.statistics().subscriptions_tracked == 10
     async with reader.subscribe("t.x") as events:
         await send(host, [1])
@@ -242,9 +244,9 @@ async def test_a_subscriber_pays_for_the_history_that_it_claims(
         await stream.receive_bytes()
         caught_up.set()
 
-    calls_of(rogue).serve_stream(FEED, claim_to_be_old)
+    Internals(rogue).rpc.serve_stream(FEED, claim_to_be_old)
     await send(host, range(300))
-    await calls_of(rogue).call(contact(host), ATTACH, Attach(0, Interest("t.x")))
+    await Internals(rogue).rpc.call(contact(host), ATTACH, Attach(0, Interest("t.x")))
     await trio.sleep(1)
     assert caught_up.is_set() == is_prompt
 
@@ -254,9 +256,9 @@ async def test_a_subscriber_pays_for_the_history_that_it_claims(
 async def test_a_publisher_whose_relay_refuses_it_feeds_the_members_itself(swarm, share):
     (publisher,), readers = await fleet(swarm, 1), [await swarm.client() for _ in range(6)]
     for host in swarm.peers:
-        relays = host._relaying
+        relays = Internals(host).pubsub.relaying
         quotas = {"relays": relays._for_clients, "memory": relays._pending}
-        quotas.get(share, host._sender.rents._quota).each = 0
+        quotas.get(share, Internals(host).pubsub.sender.rents._quota).each = 0
     async with subscribed(readers) as subscriptions:
         await send(publisher, range(20))
         await publisher.flush()
@@ -271,10 +273,16 @@ async def test_all_of_a_clients_tree_is_counted_against_it_until_it_ends(swarm):
         await send(publisher, [0])
         await expect_all(subscriptions, [0])
         await trio.sleep(3)
-        relays = sum(len(host._relaying.tables) for host in swarm.peers)
-        assert sum(host._relaying._for_clients.used for host in swarm.peers) == relays > 2
+        relays = sum(len(Internals(host).pubsub.relaying.tables) for host in swarm.peers)
+        assert (
+            sum(Internals(host).pubsub.relaying._for_clients.used for host in swarm.peers)
+            == relays
+            > 2
+        )
     await trio.sleep(2 * LIFETIME)
-    assert not any(peer._sender.rents._quota.used for peer in [publisher, *swarm.peers])
+    assert not any(
+        Internals(peer).pubsub.sender.rents._quota.used for peer in [publisher, *swarm.peers]
+    )
 
 
 @on_swarm(1)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ringway import Event, Id, Missed, Unavailable
 from ringway.pubsub.events import UNKNOWN
 from ringway.testing import Deliveries, open_swarm, simulate
+from tests.seeds import shifted
 
 
 class Puppet:
@@ -202,7 +203,7 @@ def test_real_peers_pass():
             nursery.cancel_scope.cancel()
         return deliveries.verdict()
 
-    verdict = simulate(main, loss=0.05)
+    verdict = simulate(main, shifted(0), loss=0.05)
     assert (verdict.expected, verdict.delivered, verdict.faults) == (4, 4, [])
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ringway import Letter
 from ringway.testing import Mail, simulate
 from ringway_overlay.identity import Id
+from tests.seeds import shifted
 
 
 class Puppet:
@@ -78,7 +79,7 @@ def faults_of(play, **options):
         await scene.mail.status(scene.peer, "m")
         return [fault.kind for fault in scene.mail.audit(**options).faults]
 
-    return simulate(main, seed=1)
+    return simulate(main, seed=shifted(1))
 
 
 @pytest.mark.parametrize(

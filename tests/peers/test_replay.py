@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+from tests.seeds import shifted
+
 SCENARIO = """
 import sys
 from ringway.testing import open_swarm, simulate
@@ -27,7 +29,7 @@ print(simulate(main, seed=int(sys.argv[1]), loss=0.05, duplication=0.05, reorder
 def test_one_seed_gives_one_trace_in_any_process():
     def start(seed, hash_seed):
         return subprocess.Popen(
-            [sys.executable, "-c", SCENARIO, str(seed)],
+            [sys.executable, "-c", SCENARIO, str(shifted(seed))],
             env=os.environ | {"PYTHONHASHSEED": str(hash_seed)},
             stdout=subprocess.PIPE,
         )

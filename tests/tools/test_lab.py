@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from ringway import Unavailable
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.testing import open_swarm, simulate
 from ringway_tools.lab.churn import DEFAULT_SHAPES, Churn
 from ringway_tools.lab.experiments import Hops
@@ -17,19 +17,20 @@ from ringway_tools.lab.setup import Bench, Setup
 from ringway_tools.lab.static import run_static
 from ringway_tools.lab.tally import Tally
 from ringway_tools.lab.worker import run_apart
+from tests.seeds import shifted
 
 IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95, "pastry": 2.46, "can": 4.87}
 
 
 @pytest.mark.parametrize(("overlay", "hops"), IDEAL_HOPS_AT_1000.items())
 def test_ideal_tables_give_the_hops_of_independent_models(overlay, hops):
-    run = run_static(Setup("static", overlay, {}, 1000, seed=1), Hops(lookups=600))
+    run = run_static(Setup("static", overlay, {}, 1000, seed=shifted(1)), Hops(lookups=600))
     assert (run["correct"], run["mean_hops"]) == (1, pytest.approx(hops, rel=0.05))
 
 
 @pytest.mark.parametrize(("lifetime", "shape"), DEFAULT_SHAPES.items())
 def test_every_lifetime_has_the_median_that_was_asked_for(lifetime, shape):
-    churn, random = Churn(84, 0, 0, lifetime, shape, "crash"), Random(1)
+    churn, random = Churn(84, 0, 0, lifetime, shape, "crash"), Random(shifted(1))
     sessions = [churn.draw_session(random) for _ in range(20_000)]
     assert statistics.median(sessions) == pytest.approx(84, rel=0.05)
 
@@ -37,16 +38,16 @@ def test_every_lifetime_has_the_median_that_was_asked_for(lifetime, shape):
 def test_the_tally_counts_wrong_answers_and_late_ones():
     async def main(world):
         async with open_swarm(8, "chord", world=world) as swarm:
-            bench, (liar, honest, *_) = Bench(swarm, world, Random(1)), swarm.peers
+            bench, (liar, honest, *_) = Bench(swarm, world, Random(shifted(1))), swarm.peers
             hasty, patient = Tally(bench, limit=0.001), Tally(bench)
             for _ in range(20):
                 await hasty.look_up(honest)
-            router_of(liar).geometry.next_hops = lambda *_: iter(())
+            Internals(liar).router.geometry.next_hops = lambda *_: iter(())
             for _ in range(20):
                 await patient.look_up(liar)
             return hasty.summary(), patient.summary()
 
-    late, lied_to = simulate(main)
+    late, lied_to = simulate(main, shifted(0))
     assert late["failed"] > 10 > late["wrong"] == 0
     assert lied_to["wrong"] > 10 > lied_to["failed"] == 0
 

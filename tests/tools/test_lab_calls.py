@@ -10,10 +10,11 @@ from ringway.testing import Executions
 from ringway_tools.lab.calls import Calling
 from ringway_tools.lab.setup import Setup, run
 from tests.peers.pubsub.scenarios import on_swarm
+from tests.seeds import shifted
 
 
 def trial(overlay="kademlia", loss=0.0):
-    return run(Setup("sim", overlay, {}, 3, 1), Calling(calls=40, crashes=3, loss=loss))
+    return run(Setup("sim", overlay, {}, 3, shifted(1)), Calling(calls=40, crashes=3, loss=loss))
 
 
 def claiming(idempotent):

@@ -16,9 +16,11 @@ from ringway_tools.lab.faults.mixed import Mixed
 from ringway_tools.lab.setup import Setup, run
 from ringway_tools.lab.store import audit
 from ringway_tools.lab.store.workload import Workload
+from tests.seeds import seeds_to_search, shifted
 from tests.tools import planted
 from tests.tools.test_lab_store import lab
 
+FIRST_SEED = shifted(1)
 WITH_A_SHORT_QUORUM = """
 import pytest
 from ringway_tools.cli import main
@@ -29,13 +31,13 @@ main()
 """
 
 
-def trial(seed=1, overlay="kademlia", peers=4, **options):
+def trial(seed=FIRST_SEED, overlay="kademlia", peers=4, **options):
     return run(Setup("sim", overlay, {}, peers, seed), Mixed(**options))
 
 
 @pytest.mark.parametrize(("seed", "overlay"), list(enumerate(geometry_names(), start=1)))
 def test_every_promise_holds_through_five_faults(seed, overlay):
-    row = trial(seed, overlay, peers=12)
+    row = trial(shifted(seed), overlay, peers=12)
     assert (row["faults"], len(row["struck"])) == ([], 5)
     assert min(row[key] for key in ("during_faults", "delivered", "owed", "calls", "refusals")) > 0
 
@@ -67,7 +69,7 @@ def test_a_planted_bug_is_caught(monkeypatch, bug, violation, options):
     monkeypatch.setattr(audit, "_LONGEST_HEALING", 5)
     with monkeypatch.context() as planting:
         bug(planting)
-        seed = next(s for s in range(1, 21) if violation in trial(s, **options)["by_kind"])
+        seed = next(s for s in seeds_to_search() if violation in trial(s, **options)["by_kind"])
     assert violation not in trial(seed, **options)["by_kind"]
 
 
@@ -100,9 +102,13 @@ def test_a_peer_that_raises_is_a_violation(monkeypatch):
 
 def test_a_failure_prints_the_command_that_replays_it_in_another_process(monkeypatch, capfd):
     planted.short_quorum(monkeypatch)
-    command = "ringway lab faults --peers 4 --seed 7 --operations 40 --strikes 1 --kinds restart"
-    assert lab(command).exit_code == 5
-    out, err = capfd.readouterr()
+    command = "ringway lab faults --peers 4 --operations 40 --strikes 1 --kinds restart"
+    for seed in seeds_to_search():
+        status = lab(f"{command} --seed {seed}").exit_code
+        out, err = capfd.readouterr()
+        if status:
+            break
+    assert status == 5
     _, *arguments = shlex.split(err.partition("To replay it: ")[2])
     again = subprocess.run(
         [sys.executable, "-c", WITH_A_SHORT_QUORUM, *arguments],

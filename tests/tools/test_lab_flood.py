@@ -6,6 +6,7 @@ from ringway_overlay.link import accounts, stream, table, turnstile
 from ringway_tools.lab.flood import calls, pubsub
 from ringway_tools.lab.flood.experiment import KINDS, Flood
 from ringway_tools.lab.setup import Setup, run
+from tests.seeds import shifted
 
 MB = 1 << 20
 
@@ -32,7 +33,7 @@ def small_limits(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_flooded_host_serves_honest_clients_in_bounded_memory(small_limits, kind):
     flood = Flood(kind, handshakes=4000, times=100 if kind == "filters" else 20, duration=1)
-    row = run(Setup("sim", "chord", {}, 1, 1), flood)
+    row = run(Setup("sim", "chord", {}, 1, shifted(1)), flood)
     assert (row["success"], row["first_errors"]) == (1, [])
     assert row["p99_ms"] < 2 * row["quiet_p99_ms"]
     assert row["growth_mb"] < 15

@@ -9,10 +9,12 @@ from click.testing import CliRunner
 from ringway import BadInput
 from ringway_tools.cli.root import ringway
 from ringway_tools.lab.results import grouped
+from tests.seeds import shifted
 
 
 def lab(arguments):
-    return CliRunner().invoke(ringway, f"lab gossip {arguments}", catch_exceptions=False)
+    command = f"lab gossip {arguments} --seed {shifted()}"
+    return CliRunner().invoke(ringway, command, catch_exceptions=False)
 
 
 def test_each_case_is_a_row_and_pushing_leaves_the_residue_of_theory(capfd, tmp_path):

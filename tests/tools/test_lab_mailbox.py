@@ -9,18 +9,19 @@ from ringway.mailbox.hosting.ledger import Ledger
 from ringway_tools.lab.mailbox import ordeal
 from ringway_tools.lab.mailbox.ordeal import MailOrdeal
 from ringway_tools.lab.setup import Setup, run
+from tests.seeds import shifted
 from tests.tools.test_lab_store import lab
 
 
 def test_no_flushed_event_is_lost_though_holders_crash(monkeypatch):
     monkeypatch.setattr(ordeal, "_KINDS", ["crash", "restart"])
-    row = run(Setup("sim", "kademlia", {}, 4, seed=1), MailOrdeal(events=60, strikes=3))
+    row = run(Setup("sim", "kademlia", {}, 4, seed=shifted(1)), MailOrdeal(events=60, strikes=3))
     assert (row["faults"], len(row["struck"])) == ([], 3)
     assert min(row["owed"], row["holders_crashed"]) > 0
 
 
 def test_with_no_faults_no_event_is_delivered_twice():
-    row = run(Setup("sim", "chord", {}, 3, seed=1), MailOrdeal(events=40, strikes=0))
+    row = run(Setup("sim", "chord", {}, 3, seed=shifted(1)), MailOrdeal(events=40, strikes=0))
     assert (row["faults"], row["repeats"], row["succeeded"]) == ([], 0, 1)
 
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from ringway import Peer
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.shard import ShardId
 from ringway_overlay.world import open_background, open_nursery
 from ringway_tools.lab.faults import mixed
@@ -70,7 +70,7 @@ async def test_a_second_wipe_spares_the_last_copy_of_a_shard_though_it_is_empty(
     swarm, world, copies
 ):
     for host in swarm.peers[:copies]:
-        await store_of(host).service.site.shelf.open(ShardId("b", 0))
+        await Internals(host).store.service.site.shelf.open(ShardId("b", 0))
     first, second = map(swarm.site, swarm.peers)
     async with open_scene(Bench(swarm, world, world.random), clients=0, operations=0) as scene:
         mixed._spare_last_copies(scene)

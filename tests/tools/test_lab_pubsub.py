@@ -15,19 +15,21 @@ from ringway_tools.lab.pubsub.fanout import Fanout
 from ringway_tools.lab.pubsub.routing import STRATEGIES, Routing
 from ringway_tools.lab.results import Group
 from ringway_tools.lab.setup import Setup, run
+from tests.seeds import shifted, with_seed
 
 FAN_OUT = Trees().fan_out
 
 
 def simulated(peers, experiment, overlay="chord"):
-    row = run(Setup("sim", overlay, {}, peers, seed=1), experiment)
+    row = run(Setup("sim", overlay, {}, peers, seed=shifted(1)), experiment)
     assert (row["faults"], row["first_errors"]) == ([], [])
     assert row["delivered"] == row["expected"] > 0
     return row
 
 
 def lab(command):
-    return CliRunner().invoke(ringway, shlex.split(command)[1:], catch_exceptions=False)
+    _, *arguments = shlex.split(command)
+    return CliRunner().invoke(ringway, with_seed(arguments), catch_exceptions=False)
 
 
 def test_every_strategy_delivers_the_same_events_at_its_own_price():

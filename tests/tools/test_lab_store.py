@@ -23,21 +23,27 @@ from ringway_tools.lab.store.ordeal import StoreOrdeal
 from ringway_tools.lab.store.replacement import Replacement
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import connection_of, holders
+from tests.seeds import shifted, with_seed
 from tests.tools.planted import short_quorum
 
 
 def lab(command):
-    return CliRunner().invoke(ringway, shlex.split(command)[1:], catch_exceptions=False)
+    _, *arguments = shlex.split(command)
+    return CliRunner().invoke(ringway, with_seed(arguments), catch_exceptions=False)
 
 
 def test_the_promises_hold_through_five_faults_while_certificates_are_reaped():
-    row = run(Setup("sim", "kademlia", {}, 12, seed=1), StoreOrdeal(operations=300, strikes=5))
+    row = run(
+        Setup("sim", "kademlia", {}, 12, seed=shifted(1)), StoreOrdeal(operations=300, strikes=5)
+    )
     assert (row["faults"], len(row["struck"])) == ([], 5)
     assert min(row["during_faults"], row["fresh_reads"], row["shards_reaped"]) > 0
 
 
 def test_replacing_every_host_hides_no_key():
-    row = run(Setup("sim", "kademlia", {}, 4, seed=1), Replacement(replace_every=30, keys=6))
+    row = run(
+        Setup("sim", "kademlia", {}, 4, seed=shifted(1)), Replacement(replace_every=30, keys=6)
+    )
     assert row["faults"] == []
     assert row["fresh_reads"] > 0.95 * row["gets"]
 

@@ -1,14 +1,12 @@
-"""Every message that a peer reads, found by starting peers, so that a new method is fuzzed too."""
+"""Every message that a peer reads: those that services declare, and those of each overlay."""
 
 import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from ringway.calls import protocol as calls
-from ringway.peer import calls_of, router_of
+from ringway.inspection import Internals
+from ringway.peer import SERVICES
 from ringway.pubsub import protocol as pubsub
-from ringway.store import protocol as store
-from ringway.store.hosting.bulletin import _News
 from ringway.testing import open_swarm, simulate
 from ringway_overlay.link import Method, StreamMethod
 from ringway_overlay.routing.geometry import Geometry
@@ -16,16 +14,8 @@ from ringway_overlay.world.simulated import SimulatedWorld
 
 OVERLAYS = ("kademlia", "chord", "pastry", "can")
 
-# What follows a stream's request: from the side that opened it, and from the other.
-ON_STREAMS: dict[str, tuple[list[Any], list[Any]]] = {
-    "feed": ([pubsub.Batch], [pubsub.Accept, pubsub.Receipt]),
-    "branch": ([pubsub.BranchBatch], [pubsub.Report]),
-    "call": ([calls.Start, Any], [calls.Admission, calls.Progress, Any]),
-    "store.attend": ([store.NewWrites | store.NewShards], [list[store.Subject]]),
-}
 PACKED: list[Any] = [pubsub.Batch, pubsub.BranchBatch]  # the rest is CBOR
-# What travels as bytes inside another message.
-NESTED: list[Any] = [pubsub.Interest, _News]
+NESTED: list[Any] = [kind for service in SERVICES for kind in service.nested]
 
 AnyMethod = Method[Any, Any] | StreamMethod[Any]
 
@@ -38,14 +28,14 @@ class Catalogue:
 
 @functools.cache
 def catalogue() -> Catalogue:
-    found = Catalogue()
+    found = Catalogue({each.name: each for service in SERVICES for each in service.methods})
 
     async def visit(world: SimulatedWorld) -> None:
         for overlay in OVERLAYS:
             async with open_swarm(3, overlay, world=world) as swarm:
-                for peer in (swarm.peers[0], await swarm.client()):
-                    found.methods |= {method.name: method for method in calls_of(peer).methods}
-                found.geometries.append(router_of(swarm.peers[0]).geometry)
+                host = Internals(swarm.peers[0])
+                found.methods |= {method.name: method for method in host.rpc.methods}
+                found.geometries.append(host.router.geometry)
 
     simulate(visit)
     return found
@@ -55,5 +45,4 @@ def kinds_of(method: AnyMethod) -> list[Any]:
     """The types of its request, and of all that follows."""
     if isinstance(method, Method):
         return [method.request, method.reply]
-    out, back = ON_STREAMS[method.name]
-    return [method.request, *out, *back]
+    return [method.request, *method.sent, *method.returned]

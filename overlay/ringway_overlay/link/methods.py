@@ -29,6 +29,8 @@ class StreamMethod(Generic[Request]):
     _: KW_ONLY
     right: str
     limit: int = _DEFAULT_LIMIT
+    sent: tuple[Any, ...] = ()  # the types of the messages that follow the request
+    returned: tuple[Any, ...] = ()  # and of those that come back
 
 
 AnyMethod = Method[Any, Any] | StreamMethod[Any]

@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass
 
+from ringway_overlay.counters import counter
 from ringway_overlay.errors import Denied, Error, Malformed
 
 
 @dataclass(slots=True)
 class Traffic:
-    datagrams_sent: int = 0
-    datagrams_received: int = 0
-    bytes_sent: int = 0
-    bytes_received: int = 0
-    forwarded_sent: int = 0  # of those datagrams, the ones that went round by a host
-    forwarded_received: int = 0
-    forwarded_for_others: int = 0  # as that host
-    moves: int = 0  # of a link, to another address or another host
-    handshakes: int = 0
-    refused: int = 0  # handshakes and requests that lacked a right
-    replayed: int = 0
-    malformed: int = 0  # datagrams and messages
-    throttled: int = 0  # handshakes, requests and packets that were over a rate or a share
+    datagrams_sent: int = counter("Datagrams sent")
+    datagrams_received: int = counter("Datagrams received")
+    bytes_sent: int = counter("Bytes sent in datagrams")
+    bytes_received: int = counter("Bytes received in datagrams")
+    forwarded_sent: int = counter("Datagrams sent round by a host")
+    forwarded_received: int = counter("Datagrams received round by a host")
+    forwarded_for_others: int = counter("Datagrams passed on between other peers")
+    moves: int = counter("Times that a link took another way")
+    handshakes: int = counter("Handshakes completed")
+    refused: int = counter("Handshakes and requests that lacked a right")
+    replayed: int = counter("Packets that had been seen before")
+    malformed: int = counter("Datagrams and messages that could not be read")
+    throttled: int = counter("Handshakes, requests and packets that were over a rate or a share")
 
 
 def count_error(traffic: Traffic, error: Error) -> None:

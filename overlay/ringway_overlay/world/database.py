@@ -10,6 +10,7 @@ a service gets its tables.
 
 import abc
 import contextlib
+import functools
 import logging
 import shutil
 import sqlite3
@@ -24,7 +25,7 @@ import trio
 
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.world.integrity import Damage, check_file, check_log, mark_log
-from ringway_overlay.world.schemas import UnknownFormat, read_versions
+from ringway_overlay.world.schemas import Schema, UnknownFormat, read_versions
 from ringway_overlay.world.tasks import Signal
 
 T = TypeVar("T")
@@ -68,6 +69,7 @@ class Database(abc.ABC):
         self.failed = Signal()
         self.damage: str | None = None  # the first that was found
         self._connection: sqlite3.Connection | None = None  # made when it is first needed
+        self.schemas: list[Schema] = []  # that the next work is to install or migrate first
         self._closed = False
         self._checked = False
         self._in_service = False  # from then on, it may fail in work that no program waits for
@@ -99,7 +101,7 @@ class Database(abc.ABC):
                     read_versions(connection)
                     check_file(connection)
                     self._checked = True
-                return work(connection)
+                return self._after_migrating(work, connection)
             except sqlite3.Error as error:
                 if _may_pass(error) or _shows_damage(error):
                     raise
@@ -107,7 +109,7 @@ class Database(abc.ABC):
 
         refusal = f"cannot open {self.name}, and left it as it is"
         try:
-            return await self.run(check_and_work)
+            return await self._run(check_and_work)
         except UnknownFormat as error:
             raise BadInput(f"{refusal}: {error}") from None
         except DiskFailure as failure:
@@ -120,6 +122,16 @@ class Database(abc.ABC):
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do all of the work or none. It may be run twice, and once begun is not cancelled."""
+        return await self._run(functools.partial(self._after_migrating, work))
+
+    def _after_migrating(
+        self, work: Callable[[sqlite3.Connection], T], db: sqlite3.Connection
+    ) -> T:
+        for schema in self.schemas:
+            schema.install(db)
+        return work(db)
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
         self._queue.append(job := _Job(work))
         with trio.CancelScope(shield=True):
@@ -150,7 +162,7 @@ class Database(abc.ABC):
         try:
             self._check_open()
             await self._transact(batch)
-            self._in_service = True
+            self._in_service, self.schemas = True, []
         except Exception as error:  # noqa: BLE001 - it is raised to the job's own caller
             if len(batch) > 1:  # the others may succeed without the one that failed
                 for job in batch:

@@ -12,7 +12,7 @@ import trio
 from ringway.bridge import exits
 from ringway.bridge.handoff import Callbacks
 from ringway.bridge.steps import Latch, Steps, block_on
-from ringway.pubsub.publisher import is_ordinary
+from ringway.service import is_ordinary
 from ringway_overlay.errors import BadInput
 from ringway_overlay.link import Closed
 from ringway_overlay.world import open_background

@@ -18,7 +18,7 @@ from ringway.bridge.outbox import Outbox
 from ringway.bridge.steps import Steps
 from ringway.bridge.tap import Tap
 from ringway.bridge.tray import Tray
-from ringway.peer import publishing_of, trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.advertisement import cover_of
 from ringway.store.typed import V
 from ringway_overlay.link import Closed
@@ -169,11 +169,11 @@ class BasePeer(Handle[ringway.Peer]):
     statistics = immediate(ringway.Peer.statistics)
 
     def __init__(self, engine: Engine, inner: ringway.Peer) -> None:
-        publisher, automatic = publishing_of(inner)
+        pubsub = Internals(inner).pubsub
         self._engine = engine
-        self._outbox = Outbox(engine, publisher, trust_of(inner))
+        self._outbox = Outbox(engine, pubsub.publisher, Internals(inner).trust)
         self._inner = inner
-        self._cover = cover_of(automatic)
+        self._cover = cover_of(pubsub.automatic)
 
     @classmethod
     def _open(cls, opening: AbstractAsyncContextManager[ringway.Peer]) -> Steps[Self]:

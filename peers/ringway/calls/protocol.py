@@ -11,9 +11,10 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ringway.directory import SoughtSide
-from ringway.permissions import CALL, SERVE
 from ringway_overlay.codec import Message
 from ringway_overlay.link import StreamMethod
+
+SERVE, CALL = "serve", "call"
 
 SERVERS = SoughtSide("server", right=SERVE, sought_with=CALL)  # a lease has its name, encoded
 
@@ -77,4 +78,11 @@ Admission: Any = Queued | Ready | Declined
 Progress: Any = Declined | Working | Returned | Raised | Expired
 Value: Any = Any  # a request or a reply
 
-VISIT = StreamMethod("call", Knock, right=CALL, limit=2048)
+VISIT = StreamMethod(
+    "call",
+    Knock,
+    right=CALL,
+    limit=2048,
+    sent=(Start, Value),
+    returned=(Admission, Progress, Value),
+)

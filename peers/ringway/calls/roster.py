@@ -6,8 +6,9 @@ from random import Random
 
 import trio
 
+from ringway.calls.protocol import CALL
 from ringway.directory import LeaseKey, Listing, Search
-from ringway.permissions import CALL, Permission
+from ringway.permissions import Permission
 from ringway_overlay.access import Trust
 
 _MAX_CHOOSING = 128  # calls at once, as each has a stream at several servers

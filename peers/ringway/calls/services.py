@@ -7,10 +7,10 @@ import trio
 
 from ringway.calls.desk import Desk
 from ringway.calls.lines import Lines
-from ringway.calls.protocol import SERVERS, VISIT, Declined, Knock
+from ringway.calls.protocol import CALL, SERVE, SERVERS, VISIT, Declined, Knock
 from ringway.content import check_name
 from ringway.directory import Directory, Lease, places_for
-from ringway.permissions import CALL, SERVE, Permission
+from ringway.permissions import Permission
 from ringway_overlay import codec
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import Denied, Error, Unavailable

@@ -10,6 +10,7 @@ from ringway.calls.errors import RemoteError
 from ringway.calls.protocol import (
     MAX_NOTICE,
     PULSE,
+    SERVE,
     VISIT,
     Admission,
     Declined,
@@ -24,7 +25,7 @@ from ringway.calls.protocol import (
     Value,
 )
 from ringway.calls.roster import Server
-from ringway.permissions import SERVE, Permission
+from ringway.permissions import Permission
 from ringway.values import from_wire
 from ringway_overlay import codec
 from ringway_overlay.link import Busy, Calls, Left, Stream

@@ -5,6 +5,7 @@ majority also reads the other side's leases there, so of any two that match, one
 A side that looks for nothing is found by a search, which only reads.
 """
 
+from ringway.directory.declaration import DIRECTORY_SERVICE, DirectoryStatistics
 from ringway.directory.directory import Directory
 from ringway.directory.holder import Holder, Terms
 from ringway.directory.lease import Lease
@@ -22,9 +23,11 @@ from ringway.directory.rents import Rent, Rents, content_weight, reading_cost
 from ringway.directory.search import Search
 
 __all__ = [
+    "DIRECTORY_SERVICE",
     "LIFETIME",
     "SETTLING",
     "Directory",
+    "DirectoryStatistics",
     "Holder",
     "Holding",
     "Lease",

@@ -6,6 +6,7 @@ import trio
 
 from ringway.directory.canvass import Context
 from ringway.directory.census import take_census
+from ringway.directory.holder import Holder
 from ringway.directory.lease import Lease
 from ringway.directory.protocol import Find, Holding, Register, Side, SoughtSide
 from ringway.directory.registration import Registration
@@ -19,6 +20,7 @@ class Directory:
     def __init__(self, calls: Calls, router: Router, world: World, nursery: trio.Nursery) -> None:
         self._context = Context(calls, router, nursery, world.wall_time, world.uptime)
         self._random = world.random
+        self.holder: Holder | None = None  # a host's share of the leases
 
     def lease(
         self, side: Side, places: Sequence[int], content: bytes, on_round: Callable[[], None]

@@ -9,19 +9,17 @@ mailbox its events in parcels. The shard's steward stores those, and lends their
     answering    hosting/
 """
 
+from ringway.mailbox.declaration import MAILBOX_SERVICE
 from ringway.mailbox.definition import NoSuchMailbox
 from ringway.mailbox.dispatch import Dispatch
-from ringway.mailbox.hosting import PostOffice
 from ringway.mailbox.letter import Letter
 from ringway.mailbox.mailbox import Mailbox, MailboxStatus
-from ringway.mailbox.mailboxes import Mailboxes
 
 __all__ = [
+    "MAILBOX_SERVICE",
     "Dispatch",
     "Letter",
     "Mailbox",
     "MailboxStatus",
-    "Mailboxes",
     "NoSuchMailbox",
-    "PostOffice",
 ]

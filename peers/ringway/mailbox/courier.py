@@ -12,7 +12,7 @@ from ringway.mailbox.protocol import DEPOSIT, Deposit, Full, Gone, Stored
 from ringway.pubsub.events import as_stored
 from ringway.pubsub.log import Record
 from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
-from ringway.store import Store
+from ringway.service import PeerContext
 from ringway.store.shard import Vector
 from ringway_overlay.errors import Error
 
@@ -27,14 +27,16 @@ _log = logging.getLogger("ringway")
 
 
 class Courier:
-    def __init__(self, store: Store, address: Address, on_change: Callable[["Courier"], None]):
+    def __init__(
+        self, context: PeerContext, address: Address, on_change: Callable[["Courier"], None]
+    ):
         self.ref = address.ref
         self.intent = Intent(address)
         self.outbox = Outbox()
         self.stored = 0
         self.last_listed = trio.current_time()
         self.is_gone = False  # by the word of a host that knows of its end
-        self._store = store
+        self._context = context
         self._on_change = on_change
         self._after: Vector = {}
         self._previous = 0
@@ -45,7 +47,7 @@ class Courier:
         self.outbox.add([record])
         if not self._is_running:
             self._is_running = True
-            self._store.start(self._run)
+            self._context.start(self._run)
 
     async def _run(self) -> None:
         outbox = self.outbox
@@ -71,7 +73,7 @@ class Courier:
         self._parcel_end = self.outbox.records[len(parcel) - 1].seq
         request = Deposit(self.ref, parcel, self._after, self._previous)
         shard, deadline = shard_for(self.ref.name), trio.current_time() + _ATTEMPT
-        match await self._store.ask_steward(DEPOSIT, request, shard, deadline):
+        match await self._context.ask(DEPOSIT, request, shard.position, deadline=deadline):
             case Stored(through, vector):
                 self._after, self._previous = vector, through
                 self.stored += len(self.outbox.advance(lambda record: record.seq <= through))

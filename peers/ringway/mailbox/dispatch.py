@@ -18,7 +18,7 @@ from ringway.mailbox.outbox import NoRoom, Outbox
 from ringway.mailbox.protocol import ADDRESSES, NOTICE, Addresses, Enquiry
 from ringway.placement import PATIENCE
 from ringway.pubsub.log import CAPACITY, Record, Run, weight_of
-from ringway.store import Store
+from ringway.service import PeerContext
 from ringway_overlay.errors import Denied, Error, Unavailable
 
 _ALL_COURIERS = 8 * CAPACITY
@@ -31,11 +31,11 @@ _UNLISTED_FOR = 3600.0
 
 
 class Dispatch:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, context: PeerContext) -> None:
         self.on_change: list[Callable[[], None]] = []
         self.on_discard: list[Callable[[int, str], None]] = []
         self.is_backed_up = False  # some event might have to wait
-        self._store = store
+        self._context = context
         self._couriers: dict[Ref, Courier] = {}
         self._index: Index[Courier] = Index()
         self._held = Outbox()
@@ -45,7 +45,7 @@ class Dispatch:
         self._ask_from = -math.inf  # ahead of that, so that a steady stream is never held
         self._stored_by_former: list[int] = []
         self._weight = 0  # of all couriers' outboxes
-        store.trust.on_renewal.append(self._on_renewal)
+        context.trust.on_renewal.append(self._on_renewal)
 
     @property
     def stored(self) -> list[int]:
@@ -56,7 +56,7 @@ class Dispatch:
         time = run.records[-1].time
         if time > self._ask_from:
             self._ask_from = math.inf
-            self._store.start(self._learn)
+            self._context.start(self._learn)
         if time > self._known_until:
             self._held.add(run.records)
             self.is_backed_up |= self._held.is_full
@@ -116,13 +116,13 @@ class Dispatch:
     async def _learn(self) -> None:
         held = self._held
         while True:
-            asked, chain = trio.current_time(), self._store.trust.chain
+            asked, chain = trio.current_time(), self._context.trust.chain
             try:
                 listing = await self._enquire()
             except Error as error:
                 held.trouble = error
             else:
-                if chain is not self._store.trust.chain:
+                if chain is not self._context.trust.chain:
                     continue
                 self._digest, self._known_until = listing.digest, asked + NOTICE
                 self._take(listing.addresses)
@@ -138,10 +138,10 @@ class Dispatch:
 
     async def _enquire(self) -> Addresses:
         """A host on its own may be out of date, or all that is left. It is believed last."""
-        ask, now = self._store.ask_any, trio.current_time
+        ask, now = self._context.ask, trio.current_time
         with contextlib.suppress(Unavailable), trio.move_on_after(_SEARCH):
-            return await ask(ADDRESSES, Enquiry(self._digest), now())
-        return await ask(ADDRESSES, Enquiry(self._digest, last_resort=True), now())
+            return await ask(ADDRESSES, Enquiry(self._digest), deadline=now())
+        return await ask(ADDRESSES, Enquiry(self._digest, last_resort=True), deadline=now())
 
     def _take(self, addresses: list[Address] | None) -> None:
         if addresses is not None:
@@ -154,7 +154,7 @@ class Dispatch:
                 self._remove(courier)
 
     def _add(self, address: Address) -> Courier:
-        courier = self._couriers[address.ref] = Courier(self._store, address, self._on_progress)
+        courier = self._couriers[address.ref] = Courier(self._context, address, self._on_progress)
         self._index.add(courier.intent.selector, courier)
         return courier
 

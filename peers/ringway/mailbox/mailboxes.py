@@ -1,18 +1,17 @@
 """A peer's use of mailboxes: making and removing them, and keeping its readers."""
 
 import functools
-from random import Random
 from typing import Any, TypeVar
 
 from ringway.content import Selector, check_name
 from ringway.mailbox import protocol
 from ringway.mailbox.definition import Limits, NoSuchMailbox, shard_for
-from ringway.mailbox.protocol import Define, Gone, Status
+from ringway.mailbox.protocol import MAILBOX, Define, Gone, Status
 from ringway.mailbox.reader import Reader
-from ringway.permissions import MAILBOX, Permission
+from ringway.permissions import Permission
 from ringway.pubsub import SUB
 from ringway.pubsub.protocol import Interest
-from ringway.store import Store
+from ringway.service import PeerContext
 from ringway_overlay.errors import Denied
 from ringway_overlay.link import Remote
 
@@ -20,36 +19,40 @@ T = TypeVar("T")
 
 
 class Mailboxes:
-    def __init__(self, store: Store, random: Random) -> None:
-        self._store = store
-        self._random = random
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
+        self._random = context.world.random
         self._readers: dict[int, Reader] = {}
-        store.hosts.calls.serve(protocol.PRESENT, self._on_present)
+        context.rpc.serve(protocol.PRESENT, self._on_present)
 
     async def create(self, name: str, selector: Selector, limits: dict[str, Any]) -> None:
         name, given = self._admit(name), {k: v for k, v in limits.items() if v is not None}
         checked = Limits().but(given)
-        Permission.of(self._store.chain, SUB).require_pattern(selector.pattern)
+        Permission.of(self._context.trust.require(), SUB).require_pattern(selector.pattern)
         request = Define(name, Interest.of(selector), {k: getattr(checked, k) for k in given})
-        await self._store.ask_any(protocol.DEFINE, request)
+        await self._context.ask(protocol.DEFINE, request)
 
     async def remove(self, name: str) -> None:
-        _found(name, await self._store.ask_any(protocol.REMOVE, self._admit(name)))
+        _found(name, await self._context.ask(protocol.REMOVE, self._admit(name)))
 
     async def names(self) -> list[str]:
-        if not self._store.chain.allows(MAILBOX):
+        if not self._context.trust.require().allows(MAILBOX):
             raise Denied(f"the right {MAILBOX}: is missing")
-        return (await self._store.ask_any(protocol.NAMES, None)).names
+        return (await self._context.ask(protocol.NAMES, None)).names
 
     async def status(self, name: str) -> Status:
         name = self._admit(name)
-        return _found(name, await self._store.ask_steward(protocol.STATUS, name, shard_for(name)))
+        return _found(
+            name, await self._context.ask(protocol.STATUS, name, shard_for(name).position)
+        )
 
     async def open(self, name: str, lane: str) -> Reader:
         name, number = self._admit(name), self._random.getrandbits(62)
-        opened = _found(name, await self._store.ask_steward(protocol.OPEN, name, shard_for(name)))
-        reader = self._readers[number] = Reader(self._store, opened, lane, number)
-        self._store.start(functools.partial(self._keep, number))
+        opened = _found(
+            name, await self._context.ask(protocol.OPEN, name, shard_for(name).position)
+        )
+        reader = self._readers[number] = Reader(self._context, opened, lane, number)
+        self._context.start(functools.partial(self._keep, number))
         return reader
 
     async def finish(self) -> None:
@@ -63,7 +66,7 @@ class Mailboxes:
             await reader.flush()
 
     def _admit(self, name: str) -> str:
-        Permission.of(self._store.chain, MAILBOX).require_name(name := check_name(name))
+        Permission.of(self._context.trust.require(), MAILBOX).require_name(name := check_name(name))
         return name
 
     async def _keep(self, number: int) -> None:

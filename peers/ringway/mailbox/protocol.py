@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ringway.mailbox.definition import LONGEST, Address, Limits, Name, Ref
-from ringway.permissions import MAILBOX
 from ringway.placement import Elsewhere
 from ringway.pubsub import PUB
 from ringway.pubsub.protocol import Interest, Seq
@@ -18,6 +17,8 @@ from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
 from ringway_overlay.link import MAX_MESSAGE, Method
+
+MAILBOX = "mailbox"
 
 # What a host says of which mailboxes there are is good for the events of so many seconds. Creating
 # one takes as long, so no event that is published afterwards is sent by what was said before.

@@ -29,7 +29,7 @@ from ringway.mailbox.protocol import (
 )
 from ringway.pubsub.protocol import Published
 from ringway.pubsub.vetting import MAX_EVENTS
-from ringway.store import Store
+from ringway.service import PeerContext
 from ringway.store.hosting import Flights
 from ringway.values import unwrap
 from ringway_overlay import codec
@@ -42,17 +42,17 @@ _PAUSE = 0.25
 
 
 class Reader:
-    def __init__(self, store: Store, opened: Opened, lane: str, number: int) -> None:
+    def __init__(self, context: PeerContext, opened: Opened, lane: str, number: int) -> None:
         self.is_leaving = False
         self.has_left = trio.Event()
-        self._store = store
+        self._context = context
         self._mailbox = opened.mailbox
         self._shard = shard_for(opened.mailbox.name)
         self._lane = lane
         self._number = number
         self._fetches = 0
         self._received = {opened.steward: 0}  # the latest steward first
-        self._fetching: Flights[None, None] = Flights(store.start)
+        self._fetching: Flights[None, None] = Flights(context.start)
         self._fetch_scope = trio.CancelScope()
         self._ahead: deque[Letter] = deque()
         self._arrived, self._stale = -math.inf, math.inf  # times, of those
@@ -66,7 +66,7 @@ class Reader:
         """At least one, unless it is leaving. With no `most`, one of as many as are soon needed."""
         await trio.lowlevel.checkpoint()
         while not self.is_leaving:
-            self._store.trust.require()
+            self._context.trust.require()
             if trio.current_time() >= self._stale:
                 self._give_back()
             if count := min(most or 1, len(self._ahead)):
@@ -129,7 +129,7 @@ class Reader:
         try:
             if self._fetches:
                 request = Settle(self._turn(), verdicts, is_last)
-                await self._store.ask_steward(SETTLE, request, self._shard)
+                await self._context.ask(SETTLE, request, self._shard.position)
         except (Unavailable, Denied) as error:
             failure = type(error)(f"acknowledgements may not be stored: {error}")
             if self.is_leaving:
@@ -171,7 +171,7 @@ class Reader:
                 return
             self._fetches += 1
             request = Fetch(self._turn(), self._fetches, self._lane, count, is_ahead=not most)
-            reply = await self._store.ask_steward(FETCH, request, self._shard)
+            reply = await self._context.ask(FETCH, request, self._shard.position)
             await trio.lowlevel.checkpoint_if_cancelled()
             match reply:
                 case Gone():

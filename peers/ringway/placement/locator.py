@@ -39,7 +39,7 @@ class _Known:
 class Locator:
     def __init__(self, me: Contact, router: Router, guesses: Guesses | None = None) -> None:
         """The guesses learn from each lookup."""
-        self._guesses = guesses
+        self.guesses = guesses
         self._me = me
         self._router = router
         self._known: dict[Id | None, _Known] = {}
@@ -101,8 +101,8 @@ class Locator:
             return known
         if key is not None:
             holders = await router.holders(key, copies)
-            if self._guesses:
-                self._guesses.confirm(key, holders)
+            if self.guesses:
+                self.guesses.confirm(key, holders)
         elif self._me.addresses:
             holders = [self._me]
         else:

@@ -12,20 +12,16 @@ acknowledged it. Past a fan-out, it hands groups of them to hosts that relay.
     for all      holding, keeping, vetting, unpacking, tariff, inspection
 """
 
-from ringway.pubsub.advertisement import Advertisement, Automatic
+from ringway.pubsub.advertisement import Advertisement
 from ringway.pubsub.adverts import Advert, list_adverts
 from ringway.pubsub.completion import Wait, check_wait
+from ringway.pubsub.declaration import EventStatistics, declare_pubsub
 from ringway.pubsub.events import Event, Missed
-from ringway.pubsub.holding import hold_interests
-from ringway.pubsub.inspection import show_trees
 from ringway.pubsub.keeping import Prelude
-from ringway.pubsub.outlet import Sender
 from ringway.pubsub.patience import Slow
 from ringway.pubsub.placement import Trees
 from ringway.pubsub.protocol import PUB, SUB
 from ringway.pubsub.publisher import Publisher
-from ringway.pubsub.relaying import Relaying
-from ringway.pubsub.subscriber import Subscriber
 from ringway.pubsub.subscription import Subscription
 
 __all__ = [
@@ -33,20 +29,16 @@ __all__ = [
     "SUB",
     "Advert",
     "Advertisement",
-    "Automatic",
     "Event",
+    "EventStatistics",
     "Missed",
     "Prelude",
     "Publisher",
-    "Relaying",
-    "Sender",
     "Slow",
-    "Subscriber",
     "Subscription",
     "Trees",
     "Wait",
     "check_wait",
-    "hold_interests",
+    "declare_pubsub",
     "list_adverts",
-    "show_trees",
 ]

@@ -9,7 +9,8 @@ from ringway.pubsub.completion import Wait
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.offering import Offering
 from ringway.pubsub.patience import BY_CHOICE, PATIENCE, Slow
-from ringway.pubsub.publisher import Covering, Publisher, is_ordinary
+from ringway.pubsub.publisher import Covering, Publisher
+from ringway.service import is_ordinary
 from ringway_overlay.errors import BadInput
 
 _MAX_NAMED = 16  # advertisements that name a first token; after these, one covers everything

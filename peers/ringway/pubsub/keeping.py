@@ -17,6 +17,10 @@ class Mail(Protocol):
     on_discard: list[Callable[[int, str], None]]  # with how many events, and why
     is_backed_up: bool  # or else no event need wait
 
+    @property
+    def stored(self) -> list[int]:
+        """How many events each mailbox has taken, of those that took any."""
+
     def must_wait(self, subject: str, attributes: dict[str, Any], since: float) -> bool: ...
 
     def offer(self, run: Run) -> None: ...

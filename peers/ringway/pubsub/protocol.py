@@ -176,8 +176,8 @@ class Farewell(Message, frozen=True):
 
 
 ATTACH = Method("attach", Attach, NoneType, right=SUB, idempotent=True, limit=256 << 10)
-FEED = StreamMethod("feed", Offer, right=PUB)
-BRANCH = StreamMethod("branch", Recruit, right=PUB)
+FEED = StreamMethod("feed", Offer, right=PUB, sent=(Batch,), returned=(Accept, Receipt))
+BRANCH = StreamMethod("branch", Recruit, right=PUB, sent=(BranchBatch,), returned=(Report,))
 TAKEN = Method("taken", Taken, NoneType, right=PUB, idempotent=True)
 FAREWELL = Method("farewell", Farewell, NoneType, right=PUB, vital=True)
 

@@ -35,13 +35,6 @@ _POLL = 0.25
 Covering = Callable[[str, Attributes | None], tuple[Offering, dict[str, Any]]]
 
 
-def is_ordinary(error: BaseException) -> bool:
-    """Whether the program has failed by itself. Ctrl-C and cancellation ask for no more waiting."""
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(is_ordinary, error.exceptions))
-    return isinstance(error, Exception | SystemExit)
-
-
 class Draft(NamedTuple):
     """An event that has been checked, and the advertisement that covers it."""
 

@@ -5,7 +5,8 @@ so that it has each event one way or both. It then drops the live ones that it h
 that what it read has replaced.
 """
 
-from ringway.retained.archive import Archive
-from ringway.retained.retainer import Retainer
+from ringway.retained.declaration import RETAINED_SERVICE
 
-__all__ = ["Archive", "Retainer"]
+__all__ = [
+    "RETAINED_SERVICE",
+]

@@ -26,6 +26,7 @@ from ringway.retained.protocol import (
     Written,
     shard_for,
 )
+from ringway.service import PeerContext
 from ringway.store.desk import redirecting
 from ringway.store.hosting import AGEING, Seat, Service, age_of
 from ringway.store.hosting.stewardship import COST_OF_A_WRITE
@@ -51,14 +52,14 @@ class _Found:
 
 
 class Archive:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, context: PeerContext, service: Service) -> None:
         self._stewardship = service.stewardship
-        self._budgets = service.site.calls.budgets
+        self._budgets = context.budgets
         self._turns = weakref.WeakValueDictionary[ShardId, trio.Lock]()
-        service.serve(protocol.KEEP, self._on_keep)
-        service.serve(protocol.READ, self._on_read)
-        service.serve(protocol.CLEAR, self._on_clear)
-        service.serve(protocol.SHARDS_WRITTEN, self._on_shards)
+        context.rpc.serve(protocol.KEEP, service.when_ready(self._on_keep))
+        context.rpc.serve(protocol.READ, service.when_ready(self._on_read))
+        context.rpc.serve(protocol.CLEAR, service.when_ready(self._on_clear))
+        context.rpc.serve(protocol.SHARDS_WRITTEN, service.when_ready(self._on_shards))
 
     async def _on_keep(self, caller: Remote, request: Keep) -> Kept:
         shard, tenant = ShardId(RETAINED, request.shard), caller.chain.tenant

@@ -12,7 +12,7 @@ from ringway.pubsub.inbox import VALUE_OVERHEAD
 from ringway.pubsub.protocol import Interest, Published
 from ringway.retained import protocol
 from ringway.retained.protocol import Cleared, Keep, Page, Retained, Search, shard_for
-from ringway.store import Store
+from ringway.service import PeerContext
 from ringway.store.names import RETAINED
 from ringway.store.operations import SHARDS_AT_ONCE
 from ringway.store.shard import ShardId
@@ -30,8 +30,8 @@ _OVERHEAD = 600  # roughly what Python spends on an event and its marks
 
 
 class Retainer:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
 
     async def keep(self, events: Sequence[tuple[str, bytes]]) -> None:
         """Each is a subject and an encoded event. They are within the limits of one write."""
@@ -40,7 +40,9 @@ class Retainer:
             by_shard[shard_for(subject)].append(item)
 
         async def keep(shard: ShardId) -> None:
-            await self._store.ask_steward(protocol.KEEP, Keep(shard.number, by_shard[shard]), shard)
+            await self._context.ask(
+                protocol.KEEP, Keep(shard.number, by_shard[shard]), shard.position
+            )
 
         try:
             await _in_each(list(by_shard), keep)
@@ -51,7 +53,7 @@ class Retainer:
 
     async def read(self, selector: Selector) -> Prelude:
         """Each publisher's events are in its order."""
-        Permission.of(self._store.chain, SUB).require_pattern(selector.pattern)
+        Permission.of(self._context.trust.require(), SUB).require_pattern(selector.pattern)
         prelude, weight = Prelude(), 0
 
         def take(page: Page) -> None:
@@ -68,7 +70,7 @@ class Retainer:
         return prelude
 
     async def clear(self, selector: Selector) -> int:
-        Permission.of(self._store.chain, PUB).require_pattern(selector.pattern)
+        Permission.of(self._context.trust.require(), PUB).require_pattern(selector.pattern)
         pages: list[Cleared] = []
         await self._search(protocol.CLEAR, selector, pages.append)
         return sum(page.count for page in pages)
@@ -83,7 +85,7 @@ class Retainer:
             start: str | None = ""
             while start is not None:
                 search = Search(shard.number, Interest.of(selector), start)
-                take(page := await self._store.ask_steward(method, search, shard))
+                take(page := await self._context.ask(method, search, shard.position))
                 start = page.next
 
         await _in_each(await self._shards_of(selector), go_through)
@@ -91,7 +93,7 @@ class Retainer:
     async def _shards_of(self, selector: Selector) -> list[ShardId]:
         if head := selector.pattern.head:
             return [shard_for(head)]
-        written = await self._store.ask_any(protocol.SHARDS_WRITTEN, None)
+        written = await self._context.ask(protocol.SHARDS_WRITTEN, None)
         return [ShardId(RETAINED, number) for number in written.shards]
 
 

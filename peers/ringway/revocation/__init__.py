@@ -4,7 +4,11 @@ Each peer's `Trust` then refuses the revoked, and ends the links that it has to 
 """
 
 from ringway.revocation.cache import keep_cached, load_cached
-from ringway.revocation.keeper import Keeper
-from ringway.revocation.revoker import Revoker
+from ringway.revocation.declaration import REVOCATION_SERVER, REVOCATION_SERVICE
 
-__all__ = ["Keeper", "Revoker", "keep_cached", "load_cached"]
+__all__ = [
+    "REVOCATION_SERVER",
+    "REVOCATION_SERVICE",
+    "keep_cached",
+    "load_cached",
+]

@@ -21,6 +21,7 @@ from ringway.revocation.protocol import (
 )
 from ringway.revocation.quota import Quotas
 from ringway.revocation.revoker import Revoker
+from ringway.service import HostContext
 from ringway.store.hosting import Bulletin, Flights, Posting, Service
 from ringway.store.hosting.bulletin import BROADCAST_PATIENCE
 from ringway.store.shard import Change
@@ -28,7 +29,7 @@ from ringway.store.shard.records import MAX_TTL
 from ringway_overlay.access import SKEW_ALLOWANCE, GrantId, Revocation
 from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Endpoint, Remote
+from ringway_overlay.link import Remote
 from ringway_overlay.routing.hedging import first_answer
 from ringway_overlay.world import DiskFailure, Signal
 
@@ -42,12 +43,13 @@ _log = logging.getLogger("ringway")
 
 
 class Keeper:
-    def __init__(self, endpoint: Endpoint, service: Service, revoker: Revoker) -> None:
+    def __init__(self, context: HostContext, service: Service, revoker: Revoker) -> None:
         self._revoker = revoker
-        self._endpoint = endpoint
-        self._trust = endpoint.trust
+        self._endpoint = context.endpoint
+        self._budgets = context.budgets
+        self._trust = context.trust
         self._service = service
-        self._router = service.site.router
+        self._router = context.router
         self._bulletin = Bulletin(service.site, "revocations", self._learn)
         self._bulletin.on_news = service.informing.monger.repeat
         self._posting: Flights[GrantId | None, None] = Flights(service.site.start)
@@ -57,9 +59,9 @@ class Keeper:
         self._verified: set[Id] = set()  # a broadcast entry comes again from our replica
         self._epoch = self._router.random.getrandbits(48)
         self._changed = Signal.among(self._trust.on_change)
-        endpoint.calls.serve(REVOKE, self._on_revoke)
-        endpoint.calls.serve(REVOKED, self._on_follow)
-        endpoint.calls.serve(IN_USE, self._on_list)
+        context.rpc.serve(REVOKE, self._on_revoke)
+        context.rpc.serve(REVOKED, self._on_follow)
+        context.rpc.serve(IN_USE, self._on_list)
 
     async def run(self) -> NoReturn:
         await self._open_to_clients()
@@ -124,7 +126,7 @@ class Keeper:
             return EXPIRED
         if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
             await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
-            self._endpoint.calls.budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
+            self._budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
             await self._posting.join(None, self._bulletin.remind)  # we may have been cut off then
         else:
             self._quotas.check(revocation, now)

@@ -7,35 +7,28 @@ underneath      shard/
 """
 
 from ringway.store.bucket import Bucket
+from ringway.store.declaration import STORE_SERVICE
 from ringway.store.entry import Conflict, Entry, Merge
 from ringway.store.health import Health, health, recover, retire
-from ringway.store.hosting import open_service
-from ringway.store.hosts import Hosts
-from ringway.store.offline import Copies, has_copies
 from ringway.store.protocol import READ, WRITE, BucketHealth
 from ringway.store.session import Session
-from ringway.store.shard import Shelf
 from ringway.store.store import Store
 from ringway.store.watching import Watch
 
 __all__ = [
     "READ",
+    "STORE_SERVICE",
     "WRITE",
     "Bucket",
     "BucketHealth",
     "Conflict",
-    "Copies",
     "Entry",
     "Health",
-    "Hosts",
     "Merge",
     "Session",
-    "Shelf",
     "Store",
     "Watch",
-    "has_copies",
     "health",
-    "open_service",
     "recover",
     "retire",
 ]

@@ -5,13 +5,13 @@ from typing import TypeVar
 
 import trio
 
-from ringway.placement import PATIENCE, Elsewhere, Locator
+from ringway.placement import PATIENCE, Elsewhere
+from ringway.service import PeerContext
 from ringway.store.hosting import Service
 from ringway.store.protocol import Get, Got, Peek
 from ringway.store.shard import ShardId
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Calls, Closed, Contact, Method, OnOverdue
-from ringway_overlay.routing import Router
+from ringway_overlay.link import Closed, Contact, Method, OnOverdue
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -20,13 +20,13 @@ _AVOIDED_FOR = 60.0
 
 
 class Hosts:
-    def __init__(self, me: Contact, calls: Calls, router: Router, service: Service | None) -> None:
-        self.me = me
-        self.calls = calls
+    def __init__(self, context: PeerContext, service: Service | None) -> None:
+        self.me = context.me
+        self.calls = context.rpc
         self.service = service  # a host's own
         self.closed = False
-        self._router = router
-        self._locator = Locator(me, router, service.glances.guesses if service else None)
+        self._router = context.router
+        self._locator = context.locator
         self._avoided: dict[Id, float] = {}  # until when
 
     async def ask(

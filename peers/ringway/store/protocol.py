@@ -189,7 +189,9 @@ PUT = request("store.put", Put, Done, WRITE, idempotent=False, limit=MAX_MESSAGE
 
 CHANGES: Method[Changes, Changed | Stalled | Elsewhere]
 CHANGES = request("store.changes", Changes, cast(Any, Changed | Stalled), READ)
-ATTEND = StreamMethod("store.attend", Attend, right=READ)
+ATTEND = StreamMethod(
+    "store.attend", Attend, right=READ, sent=(NewWrites | NewShards,), returned=(list[Subject],)
+)
 
 OFFER = request("store.offer", Offer, Done, READ)
 DOWNLOAD = Method("store.download", Pull, Pulled, right=READ, idempotent=True, limit=MAX_MESSAGE)

@@ -31,6 +31,10 @@ def require(chain: Chain, kind: str, bucket: str, prefix: str) -> None:
         raise denial(chain, kind, bucket, prefix)
 
 
+def require_scope(kind: str, chain: Chain, scope: str) -> None:
+    require(chain, kind, *parse_scope(scope))
+
+
 def denial(chain: Chain, kind: str, bucket: str, prefix: str) -> Denied:
     scopes = (chain.restrictions(kind) or [()])[-1]
     held = ", ".join(f"{kind}:{scope}" for scope in scopes) or f"no {kind}: right"

@@ -98,21 +98,6 @@ class Store:
             return glanced
         return await self.ask(method, request, request.terms.shard, copies, deadline)
 
-    async def ask_any(
-        self, method: Method[Request, Reply | Elsewhere], request: Request, deadline: float = 0
-    ) -> Reply:
-        return (await self.ask(method, request, deadline=deadline))[0]
-
-    async def ask_steward(
-        self,
-        method: Method[Request, Reply | Elsewhere],
-        request: Request,
-        shard: ShardId,
-        deadline: float = 0,
-    ) -> Reply:
-        """Of a built-in bucket's shard. Its other holders pass the caller on."""
-        return (await self.ask(method, request, shard, Settings().replicas, deadline))[0]
-
     async def put(self, request: Put, at: Contact, memory: bytes | None) -> Done | Elsewhere:
         """Write where the peek before it was answered."""
         self.hosts.require_open()

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import trio
 
-from ringway.peer import Peer, router_of
+from ringway.inspection import Internals
+from ringway.peer import Peer
 from ringway.testing.swarm import Swarm, open_swarm
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.routing import Geometry
@@ -107,7 +108,7 @@ async def _check_keys(swarm: Swarm, key: Id) -> None:
         # An overlay that has converged may still rebalance, so either end's truth will do.
         before = _ranked(swarm, key)
         owner = (await host.lookup(key)).owner
-        holders = [each.id for each in await router_of(host).holders(key, _HOLDERS)]
+        holders = [each.id for each in await Internals(host).router.holders(key, _HOLDERS)]
         after = _ranked(swarm, key)
         assert owner in (before[0], after[0]), f"{host!r} named the wrong owner of {key!r}"
         assert before != after or holders == after, f"{host!r} named the wrong holders of {key!r}"
@@ -118,7 +119,7 @@ async def _check_keys(swarm: Swarm, key: Id) -> None:
     await swarm.settle(_TIME_TO_CONVERGE)
     for each in swarm.contacts():
         assert swarm.owner(swarm.geometry.position(each)) == each.id, f"{each} lacks its position"
-    shares = [router_of(host).geometry.share() for host in swarm.peers]
+    shares = [Internals(host).router.geometry.share() for host in swarm.peers]
     if None not in shares:
         assert math.isclose(sum(filter(None, shares)), 1), "the hosts' shares do not add up to one"
 
@@ -129,7 +130,7 @@ def _ranked(swarm: Swarm, key: Id) -> list[Id]:
 
 
 async def _check_broadcast(swarm: Swarm, origin: Peer) -> None:
-    broadcasters = {host.id: router_of(host).broadcaster for host in swarm.peers}
+    broadcasters = {host.id: Internals(host).router.broadcaster for host in swarm.peers}
     heard: list[Id] = []
 
     async def hear(host: Id, _: bytes) -> None:

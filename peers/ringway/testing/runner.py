@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ringway.peer import Peer, publishing_of
+from ringway.inspection import Internals
+from ringway.peer import Peer
 from ringway_overlay.errors import Error
 from ringway_overlay.world import World, open_background
 from ringway_overlay.world.replay import Pause
@@ -67,7 +68,7 @@ class Runner:
         """Crash now. The network and the disk go first, so that no goodbye escapes."""
         if self._world:
             self._world.crash()
-        publishing_of(self.peer)[0].discards.is_silent = True
+        Internals(self.peer).pubsub.publisher.discards.is_silent = True
         self._scope.cancel()
         self.resume()
 

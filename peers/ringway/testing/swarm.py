@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import trio
 
-from ringway.peer import Peer, router_of, trust_of
+from ringway.inspection import Internals
+from ringway.peer import Peer
 from ringway.pubsub import Trees
 from ringway.running import run_peer
 from ringway.testing.runner import Runner
@@ -145,7 +146,7 @@ class Swarm:
         """How routing falls short of converged, on each side of any partition."""
         sides: dict[int, list[Snapshot]] = defaultdict(list)
         for host in self.peers:
-            sides[self.site(host).side].append(router_of(host).snapshot())
+            sides[self.site(host).side].append(Internals(host).router.snapshot())
         return [v for side in sides.values() for v in self.geometry.check(side, self.parameters)]
 
     async def settle(self, timeout: float = 180) -> None:
@@ -161,7 +162,7 @@ class Swarm:
 
     def contacts(self) -> list[Contact]:
         """The live hosts, each as it describes itself now."""
-        return [router_of(host).geometry.me for host in self._hosts.values()]
+        return [Internals(host).router.geometry.me for host in self._hosts.values()]
 
     def owner(self, key: Id, among: list[Contact] | None = None) -> Id:
         """A key's owner by global knowledge: among the live hosts, or earlier `contacts`."""
@@ -180,7 +181,7 @@ class Swarm:
         async def refresh() -> None:
             for host in waiting:
                 with contextlib.suppress(Unavailable):
-                    await router_of(host).geometry.refresh()
+                    await Internals(host).router.geometry.refresh()
 
         async with open_nursery() as nursery:
             for _ in range(at_once):
@@ -201,7 +202,7 @@ class Swarm:
             founder=not member.contacts,
             returning=member.credentials.identity.id in self._members,
             keeps_copies=True,
-            trees=self._trees,
+            tuning=[self._trees],
         )
         member.runner = await Runner.start(self._nursery, self._stage.boot(member.site), open_peer)
         peer = member.runner.peer
@@ -225,7 +226,7 @@ class Swarm:
     def _stop(self, peer: Peer) -> Runner:
         member, runner = self._members[peer.id], self._runner(peer)
         member.runner = None
-        member.credentials = trust_of(peer).credentials  # as it may have been renewed
+        member.credentials = Internals(peer).trust.credentials  # as it may have been renewed
         self._hosts.pop(peer.id, None)
         return runner
 

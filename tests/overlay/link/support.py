@@ -17,6 +17,7 @@ from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
 from ringway_overlay.world.replay import simulate
+from tests.seeds import shifted
 
 ECHO = Method("echo", Any, Any, right=MEMBER, limit=MAX_MESSAGE)
 HANG = Method("hang", Any, Any, right=MEMBER)
@@ -219,7 +220,7 @@ def scenario(seed=1, **conditions):
                     async with open_background() as nursery:
                         await test(Net(world, nursery), **fixtures)
 
-            simulate(main, seed, **conditions)
+            simulate(main, shifted(seed), **conditions)
 
         _, *rest = inspect.signature(test).parameters.values()
         run.__signature__ = inspect.Signature(rest)

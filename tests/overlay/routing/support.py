@@ -1,7 +1,8 @@
 import trio
 
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.testing import open_swarm, simulate
+from tests.seeds import shifted
 
 # So that a small swarm does not fit in one table.
 SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}, "pastry": {"b": 2, "leaves": 4}}
@@ -15,13 +16,13 @@ def in_swarm(size, overlay, *, seed=1, conditions=None, **settings):
             async with open_swarm(size, overlay, world=world, **settings) as swarm:
                 await scenario(swarm, world)
 
-        simulate(main, seed=seed, **(conditions or {}))
+        simulate(main, seed=shifted(seed), **(conditions or {}))
 
     return run
 
 
 def key_of(host):
-    geometry = router_of(host).geometry
+    geometry = Internals(host).router.geometry
     return geometry.position(geometry.me)
 
 

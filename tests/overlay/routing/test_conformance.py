@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.testing import check_geometry
 from ringway_overlay.routing.chord import Chord
 from tests.overlay.routing.support import SMALL_TABLES, in_swarm
@@ -34,9 +34,9 @@ def test_the_check_catches_a_broken_geometry(broken, fault):
 def test_a_broadcast_takes_one_message_a_host_and_goes_round_the_dead(overlay):
     @in_swarm(40, overlay)
     async def scenario(swarm, world):
-        broadcaster = router_of(swarm.peers[0]).broadcaster
+        broadcaster = Internals(swarm.peers[0]).router.broadcaster
         assert await broadcaster.send("topic", b"") == 40
-        assert sum(router_of(host).broadcaster.sent for host in swarm.peers) == 39
+        assert sum(Internals(host).router.broadcaster.sent for host in swarm.peers) == 39
         await swarm.kill(*swarm.peers[1:5])
         assert await broadcaster.send("topic", b"") == 36
 
@@ -44,7 +44,7 @@ def test_a_broadcast_takes_one_message_a_host_and_goes_round_the_dead(overlay):
 def test_old_broadcasts_are_forgotten():
     @in_swarm(3, "chord")
     async def scenario(swarm, world):
-        broadcasters = [router_of(host).broadcaster for host in swarm.peers]
+        broadcasters = [Internals(host).router.broadcaster for host in swarm.peers]
         for pause in (0, 0, 61):
             await trio.sleep(pause)
             await broadcasters[0].send("topic", b"")

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import ringway
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.running import run_peer
 from ringway_overlay.access import Credentials, Ticket
 from ringway_overlay.identity import Id
@@ -54,7 +54,7 @@ def test_a_new_id_at_an_old_address_replaces_the_old_entry(overlay):
         await swarm.kill(old)
         async with open_host(world, ticket, swarm.site(old), old.addresses[0]) as new:
             await trio.sleep(40)
-            tables = [router_of(host).snapshot() for host in [*swarm.peers, new]]
+            tables = [Internals(host).router.snapshot() for host in [*swarm.peers, new]]
             assert list(swarm.geometry.check(tables, swarm.parameters)) == []
             assert (await swarm.peers[0].lookup(key_of(new))).owner == new.id
 
@@ -111,24 +111,24 @@ def test_a_host_finds_holders_that_only_others_can_reach(overlay):
     @in_swarm(6, overlay)
     async def scenario(swarm, world):
         seeker, key = swarm.peers[0], Id.of(b"key")
-        holders = [each.id for each in await router_of(seeker).holders(key, 4)]
+        holders = [each.id for each in await Internals(seeker).router.holders(key, 4)]
         hidden = next(host for host in swarm.peers[1:] if host.id in holders[1:])
         swarm.block([seeker], [hidden])
         swarm.block([hidden], [seeker])
         with trio.fail_after(5):
-            assert [each.id for each in await router_of(seeker).holders(key, 4)] == holders
+            assert [each.id for each in await Internals(seeker).router.holders(key, 4)] == holders
 
 
 def test_an_owner_that_only_others_can_reach_is_never_taken_for_the_only_holder(overlay):
     @in_swarm(12, overlay)
     async def scenario(swarm, world):
-        holders = await router_of(swarm.peers[0]).holders(key := Id.of(b"key"), 3)
+        holders = await Internals(swarm.peers[0]).router.holders(key := Id.of(b"key"), 3)
         (owner,) = (host for host in swarm.peers if host.id == holders[0].id)
         seekers = [host for host in swarm.peers if host is not owner][:6]
 
         async def seek(seeker):
             with trio.move_on_after(8), contextlib.suppress(ringway.Unavailable):
-                assert len(await router_of(seeker).holders(key, 3)) == 3
+                assert len(await Internals(seeker).router.holders(key, 3)) == 3
 
         for seeker in seekers:
             swarm.block([seeker], [owner])
@@ -144,6 +144,6 @@ def test_a_client_asks_another_host_when_its_own_finds_no_answer(monkeypatch):
     async def scenario(swarm, world):
         router = (await swarm.client())._router
         (own,) = (host for host in swarm.peers if host.id == router.patron().id)
-        monkeypatch.setattr(router_of(own), "holders", never_find)
+        monkeypatch.setattr(Internals(own).router, "holders", never_find)
         with trio.fail_after(5):
             assert len(await router.holders(Id.of(b"key"), 3)) == 3

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 import ringway
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway_overlay.identity import Id
 from tests.overlay.routing.support import SMALL_TABLES, assert_lookups_correct, in_swarm, key_of
 
@@ -28,17 +28,17 @@ def test_every_host_names_the_same_holders_with_the_owner_first(overlay, size):
     @in_swarm(size, overlay)
     async def scenario(swarm, world):
         key = ringway.Id.of(b"a key")
-        everyone = [router_of(host).geometry.me for host in swarm.peers]
+        everyone = [Internals(host).router.geometry.me for host in swarm.peers]
         ranked = sorted(everyone, key=lambda host: swarm.geometry.distance(key, host))
         for host in swarm.peers:
-            assert await router_of(host).holders(key, 3) == ranked[:3]
+            assert await Internals(host).router.holders(key, 3) == ranked[:3]
         await assert_lookups_correct(swarm)
 
 
 def test_a_table_names_its_nearest_hosts_in_order(overlay):
     @in_swarm(12, overlay)
     async def scenario(swarm, world):
-        geometry = router_of(swarm.peers[0]).geometry
+        geometry = Internals(swarm.peers[0]).router.geometry
         for count in range(14):
             key = Id.of(bytes(count))
             ranked = sorted(geometry.contacts(), key=functools.partial(geometry.distance, key))
@@ -112,9 +112,9 @@ def test_a_search_waits_for_no_second_verdict_on_a_host_that_others_still_name()
     @in_swarm(4, "kademlia")
     async def scenario(swarm, world):
         seeker, dead, *unaware = swarm.peers
-        key, router = key_of(dead), router_of(seeker)
+        key, router = key_of(dead), Internals(seeker).router
         for host in unaware:
-            router_of(host).freeze()
+            Internals(host).router.freeze()
         await swarm.kill(dead)
         await router.holders(key, 3)
         with trio.fail_after(1.4):  # in virtual time; a verdict takes at least 1.5 s

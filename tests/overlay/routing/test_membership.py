@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway_overlay.routing import address_book
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
@@ -18,11 +18,11 @@ def test_a_host_that_leaves_is_forgotten_without_waiting_for_a_timeout(overlay):
     @in_swarm(10, overlay)
     async def scenario(swarm, world):
         leaver = swarm.peers[3]
-        neighbours = {host.id for host in router_of(leaver).geometry.neighbours()}
+        neighbours = {host.id for host in Internals(leaver).router.geometry.neighbours()}
         await swarm.leave(leaver)
         for host in swarm.peers:
             if host.id in neighbours:
-                assert leaver.id not in {c.id for c in router_of(host).geometry.neighbours()}
+                assert leaver.id not in {c.id for c in Internals(host).router.geometry.neighbours()}
         await swarm.settle(5)
         await assert_lookups_correct(swarm)
 
@@ -65,7 +65,7 @@ def test_a_history_of_crashes_does_not_keep_a_partition_from_healing():
     @in_swarm(4, "kademlia")
     async def scenario(swarm, world):
         for host in swarm.peers:
-            router_of(host).merger.remember(f"10.9.9.{n}:7400" for n in range(70))
+            Internals(host).router.merger.remember(f"10.9.9.{n}:7400" for n in range(70))
         swarm.partition(swarm.peers[:2])
         await trio.sleep(600)
         swarm.heal()

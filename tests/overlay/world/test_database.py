@@ -11,6 +11,7 @@ from ringway_overlay.world import DiskFailure
 from ringway_overlay.world.disk import FolderDisk, MemoryDisk
 from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.schemas import Schema, read_versions
+from tests.seeds import shifted
 
 
 def create(db):
@@ -105,7 +106,7 @@ def test_a_simulated_crash_loses_what_was_not_synced():
             process.crash()
             return await world.boot(process.machine).database.run(contents)
 
-    assert simulate(main) == [1]
+    assert simulate(main, shifted(0)) == [1]
 
 
 async def test_work_in_memory_needs_no_task_unless_other_work_is_ahead():

@@ -10,6 +10,7 @@ from ringway_overlay.errors import BadInput
 from ringway_overlay.world import open_background
 from ringway_overlay.world.replay import simulate
 from tests.overlay.link.support import Net, scenario
+from tests.seeds import shifted
 
 
 async def send_numbers(net, count, size=4):
@@ -30,7 +31,7 @@ def trace_of(seed):
                     callers.start_soon(hosts[n % 4].call, hosts[n // 4], bytes(3000))
         return world.trace_hash()
 
-    return simulate(main, seed, loss=0.1, duplication=0.1, reordering=0.1)
+    return simulate(main, shifted(seed), loss=0.1, duplication=0.1, reordering=0.1)
 
 
 def test_a_seed_gives_one_trace_in_any_process():

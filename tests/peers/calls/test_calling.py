@@ -18,7 +18,8 @@ from ringway import (
     Unavailable,
     current_caller,
 )
-from ringway.calls import MAX_VALUE, values
+from ringway.calls import CALLS_SERVICE, MAX_VALUE, values
+from ringway.inspection import Internals
 from ringway.testing import open_swarm
 from ringway.values import MAX_DEPTH
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
@@ -208,7 +209,8 @@ async def test_calls_share_readings_of_the_directory_and_leave_no_lease(swarm):
         for number in range(100):
             await caller.call("echo", number)
         assert (
-            caller._calling._rosters["echo"].search.begun <= 1 + (trio.current_time() - began) / 3
+            Internals(caller).service(CALLS_SERVICE).client._rosters["echo"].search.begun
+            <= 1 + (trio.current_time() - began) / 3
         )
         assert sum(host.statistics().leases_held for host in swarm.peers) == 3
         assert [(each.kind, each.pattern) for each in await caller.adverts()] == [

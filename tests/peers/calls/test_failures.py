@@ -3,7 +3,7 @@ import trio
 
 from ringway import NoServer, OutcomeUnknown, Unavailable
 from ringway.calls.protocol import VISIT, Declined, Knock, Ready, Start
-from ringway.peer import calls_of, router_of
+from ringway.inspection import Internals
 from ringway_overlay import codec
 from ringway_overlay.world import open_nursery
 from tests.peers.pubsub.scenarios import by_rank, on_swarm
@@ -113,7 +113,7 @@ async def test_a_slot_is_not_kept_for_a_caller_that_sends_nothing(swarm):
     (host,), slow, sleeper = swarm.peers, await swarm.client(), Sleeper()
     async with host.serve("nap", sleeper, concurrency=1) as service:
         knock = Knock("nap", service._post.lease.number)
-        with await calls_of(slow).open_stream(contact_of(host), VISIT, knock) as stream:
+        with await Internals(slow).rpc.open_stream(contact_of(host), VISIT, knock) as stream:
             await stream.receive(Ready)
             await host.call("nap", 0, timeout=6)
             stream.send_nowait(codec.encode(Start(1)), codec.encode(0))
@@ -124,7 +124,7 @@ async def test_a_slot_is_not_kept_for_a_caller_that_sends_nothing(swarm):
 @on_swarm(6, aged=True)
 async def test_a_server_that_is_slow_to_find_new_holders_is_waited_for(swarm, monkeypatch):
     *_, caller, server = hosts = by_rank(swarm, "echo")
-    find_holders = router_of(server).holders
+    find_holders = Internals(server).router.holders
 
     async def find_late(*arguments):
         await trio.sleep_until(lost_at + 10)
@@ -132,7 +132,7 @@ async def test_a_server_that_is_slow_to_find_new_holders_is_waited_for(swarm, mo
 
     async with server.serve("echo", echo):
         lost_at = trio.current_time()
-        monkeypatch.setattr(router_of(server), "holders", find_late)
+        monkeypatch.setattr(Internals(server).router, "holders", find_late)
         await swarm.kill(*hosts[:3])
         assert await caller.call("echo", 1) == 1
     with pytest.raises(NoServer):

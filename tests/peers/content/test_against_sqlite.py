@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 from ringway.content import Filter
+from tests.seeds import shifted
 
 from .strategies import combined, randoms, restriction, spell
 
@@ -20,7 +21,9 @@ COLUMNS = {
 }
 ROWS = [
     dict(zip(COLUMNS, row, strict=True))
-    for row in random.Random(0).sample(list(product(*([None, *v] for v in COLUMNS.values()))), 60)
+    for row in random.Random(shifted(0)).sample(
+        list(product(*([None, *v] for v in COLUMNS.values()))), 60
+    )
 ]
 SPARSE_ROWS = [{name: held for name, held in row.items() if held is not None} for row in ROWS]
 STRINGS = ["".join(letters) for n in range(5) for letters in product("aA%", repeat=n)]

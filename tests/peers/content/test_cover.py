@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 from ringway.content import Cover, Selector
+from tests.seeds import shifted
 
 from .strategies import (
     NESTED_NAMES,
@@ -123,7 +124,7 @@ def test_a_nearer_threshold_widens_less():
 def test_comparisons_do_not_grow_with_the_square_of_the_members(template, shuffled, monkeypatch):
     selectors = [where(template.format(n)) for n in range(200)]
     if shuffled:
-        random.Random(0).shuffle(selectors)
+        random.Random(shifted(0)).shuffle(selectors)
     comparisons, covers = [], Selector.covers
     monkeypatch.setattr(Selector, "covers", lambda *pair: comparisons.append(1) or covers(*pair))
     cover = Cover(selectors)

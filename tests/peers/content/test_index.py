@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from ringway.content import Index, Selector, boxes, sieve
+from tests.seeds import shifted
 
 from .strategies import (
     NESTED_NAMES,
@@ -195,7 +196,7 @@ def test_neither_removed_selectors_nor_past_subjects_take_memory():
             index.add(selector, 0)
         for number in range(1000):
             index.match(f"s.{number}", {"x": number})
-        for selector in random.Random(0).sample(selectors, 299):
+        for selector in random.Random(shifted(0)).sample(selectors, 299):
             index.remove(selector, 0)
         gc.collect()
         kept, _ = tracemalloc.get_traced_memory()

@@ -3,7 +3,7 @@
 import contextlib
 
 from ringway.directory import Directory, Holder, Side, Terms
-from ringway.peer import calls_of, router_of, trust_of
+from ringway.inspection import Internals
 from ringway_overlay.access import MEMBER
 from ringway_overlay.world import open_background
 
@@ -20,11 +20,11 @@ class Words:
             self.comparisons += 1
             return one[0] == other[0]
 
-        holder = Holder(calls_of(host), router_of(host), trust_of(host))
+        holder = Holder(Internals(host).rpc, Internals(host).router, Internals(host).trust)
         holder.keep_pair(OFFERS, WANTS, Terms(lambda _, __, word: word, meet))
 
     def directory(self, peer):
-        return Directory(calls_of(peer), peer._router, peer._endpoint.world, self._nursery)
+        return Directory(Internals(peer).rpc, peer._router, peer._endpoint.world, self._nursery)
 
     async def lease(self, peer, side, word, places=(0,)):
         lease = self.directory(peer).lease(side, places, word.encode(), lambda: None)

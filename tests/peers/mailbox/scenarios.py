@@ -2,8 +2,8 @@
 
 import trio
 
+from ringway.inspection import Internals
 from ringway.mailbox.definition import shard_for
-from ringway.peer import store_of
 
 
 async def filled(swarm, count, **limits):
@@ -43,7 +43,7 @@ def holders(swarm, name="m"):
 
 
 def replica_of(host, name="m"):
-    return store_of(host).service.site.shelf.get(shard_for(name))
+    return Internals(host).store.service.site.shelf.get(shard_for(name))
 
 
 async def rows_on(host, name="m"):

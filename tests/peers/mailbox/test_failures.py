@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from ringway import Unavailable
+from ringway.inspection import Internals
 from ringway.mailbox.hosting.postbox import Postbox
-from ringway.peer import router_of, store_of
 from ringway_overlay.world import open_nursery
 from tests.peers.mailbox.scenarios import (
     filled,
@@ -212,9 +212,11 @@ async def test_a_copy_that_arrives_during_a_fetch_keeps_the_order(swarm, monkeyp
         if getattr(work, "__name__", "") == "lend":
             monkeypatch.undo()
             swarm.heal()
-            site = store_of(next(h for h in swarm.peers if h.id == seat.steward)).service.site
+            site = Internals(
+                next(h for h in swarm.peers if h.id == seat.steward)
+            ).store.service.site
             theirs = replica_of(steward).vector
-            await site.copier.catch_up(seat.replica, router_of(steward).geometry.me, theirs)
+            await site.copier.catch_up(seat.replica, Internals(steward).router.geometry.me, theirs)
         return await step(postbox, seat, work, *rest)
 
     step = Postbox._step

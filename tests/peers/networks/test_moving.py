@@ -4,11 +4,12 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.peer import calls_of, router_of
+from ringway.inspection import Internals
 from ringway.testing import open_swarm, simulate
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.world import parse_address
 from tests.peers.pubsub.scenarios import LAPSE, drain, every_overlay, expect, on_swarm, send
+from tests.seeds import shifted
 
 from .test_nats import CONE, SYMMETRIC, behind, goes_direct
 
@@ -130,7 +131,7 @@ async def test_a_host_behind_a_nat_is_told_so_and_enters_no_table(swarm, world, 
     with pytest.raises(Unavailable, match=f"cannot reach this one at .* they see it at {nat.ip}"):
         await swarm.add(nat=nat)
     assert swarm.contacts() == before
-    assert {c.id for h in swarm.peers for c in router_of(h).geometry.contacts()} <= {
+    assert {c.id for h in swarm.peers for c in Internals(h).router.geometry.contacts()} <= {
         host.id for host in before
     }
 
@@ -158,10 +159,10 @@ def test_a_running_host_that_can_no_longer_be_reached_says_goodbye_and_raises(mi
             try:
                 await trio.sleep(60 if mishap == "moved" else 330)
             finally:
-                tables.extend(router_of(other).geometry.neighbours() for other in others)
+                tables.extend(Internals(other).router.geometry.neighbours() for other in others)
 
     with pytest.raises(Unavailable, match="other hosts cannot reach this one"):
-        simulate(main, seed=1)
+        simulate(main, seed=shifted(1))
     assert [len(table) for table in tables] == [1, 1]
 
 
@@ -177,7 +178,7 @@ async def test_a_client_keeps_up_while_all_hosts_are_replaced_in_quick_successio
     swarm, own_host_goes
 ):
     client = await swarm.client()
-    own, *order = sorted(swarm.peers, key=lambda host: not calls_of(client).is_linked(host.id))
+    own, *order = sorted(swarm.peers, key=lambda host: not Internals(client).rpc.is_linked(host.id))
     order.insert(own_host_goes, own)
     for old in order:
         await swarm.add()

@@ -10,6 +10,7 @@ from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.routing import reachability
 from ringway_overlay.world.machine import _SimulatedPort
 from tests.peers.pubsub.scenarios import on_swarm
+from tests.seeds import shifted
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,7 @@ def test_a_host_whose_name_is_out_outlives_a_partition_and_merges_later(monkeypa
             world.names.update(names)
             await swarm.settle()
 
-    simulate(main, seed=1)
+    simulate(main, seed=shifted(1))
 
 
 @on_swarm(2)
@@ -90,4 +91,4 @@ def test_a_host_that_has_only_been_dialled_is_told_where_it_is_seen(monkeypatch,
             await trio.sleep(20)
             assert f"at 10.9.9.9:{port}: they see it at {ip}." in caplog.text
 
-    simulate(main, seed=1)
+    simulate(main, seed=shifted(1))

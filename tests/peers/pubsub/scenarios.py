@@ -11,13 +11,14 @@ import trio
 from ringway import Missed
 from ringway.directory import SETTLING
 from ringway.directory.protocol import key_of, places_for
-from ringway.peer import router_of, trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.events import UNKNOWN
 from ringway.testing import Trees, open_swarm, simulate
 from ringway_overlay.access import Trust
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.routing import geometry_names
 from ringway_overlay.world import open_nursery
+from tests.seeds import shifted
 
 every_overlay = pytest.mark.parametrize("overlay", geometry_names())
 
@@ -54,7 +55,7 @@ def on_swarm(size, *, aged=False, fan_out=16, **conditions):
                         extra = {"world": world} if "world" in parameters else {}
                         await test(swarm=swarm, **extra, **arguments)
 
-            simulate(main, seed=arguments.get("seed", 1))
+            simulate(main, seed=shifted(arguments.get("seed", 1)))
 
         fixtures = [each for name, each in parameters.items() if name not in ("swarm", "world")]
         run.__signature__ = inspect.Signature(fixtures)
@@ -65,7 +66,7 @@ def on_swarm(size, *, aged=False, fan_out=16, **conditions):
 
 def unlimited(client):
     """A trust for one of a client's services, by which its own checks let everything pass."""
-    trust = trust_of(client)
+    trust = Internals(client).trust
     everything = replace(trust.credentials, chain=trust.chain.prefix(0))
     return Trust(everything, trust.wall_time)
 
@@ -150,7 +151,9 @@ def assert_accounts_for(found, count):
 def by_rank(swarm, token="t"):
     """The hosts, starting with the three that hold the leases for a first token."""
     key = key_of(*places_for(token))
-    return sorted(swarm.peers, key=lambda h: swarm.geometry.distance(key, router_of(h).geometry.me))
+    return sorted(
+        swarm.peers, key=lambda h: swarm.geometry.distance(key, Internals(h).router.geometry.me)
+    )
 
 
 async def datagrams_while_idle(peer, seconds=30):

@@ -11,7 +11,7 @@ import trio
 from msgspec import msgpack
 
 from ringway import BadInput, Denied, Error, TooLarge
-from ringway.peer import publishing_of
+from ringway.inspection import Internals
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received
 from ringway.pubsub.protocol import Batch, Published
 from ringway.pubsub.unpacking import read_batch, read_for_program
@@ -19,6 +19,7 @@ from ringway_overlay.errors import Malformed
 from ringway_overlay.link.stream import MAX_ITEMS
 from ringway_overlay.packing import pack
 from ringway_overlay.world import open_background
+from tests.seeds import shifted
 
 from .scenarios import drain, on_swarm, send, take
 
@@ -67,7 +68,7 @@ async def outcome_of(publisher, events, inbox):
 @pytest.mark.parametrize("refused", [None, *REFUSED], ids=lambda each: ascii(each)[:30])
 @on_swarm(2, mtu=16_384)
 async def test_a_list_is_published_just_as_its_events_would_be_one_by_one(swarm, refused):
-    (a, b), rng = swarm.peers, random.Random(1)
+    (a, b), rng = swarm.peers, random.Random(shifted(1))
     events = [("t.x", {"n": n % 10}, b"plain") for n in range(300)]
     for odd in ODD:
         events.insert(rng.randrange(len(events)), odd)
@@ -184,7 +185,7 @@ async def test_an_event_keeps_the_time_of_its_publish_though_the_program_then_bl
     await send(host, range(5))
     clock._now += 1
     await trio.sleep(0.001)
-    log = publishing_of(host)[0].log
+    log = Internals(host).pubsub.publisher.log
     assert log.last_seq == 6
     assert not log.tail(after=0, since=trio.current_time() - 0.5)
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from ringway import Missed, Unavailable
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.publisher import BRIEF_FLUSH
 from ringway.running import run_peer
 from tests.peers.pubsub.scenarios import drain, on_swarm, send
@@ -18,7 +18,7 @@ async def own_peer(swarm, world):
     """A client whose block is in the test's own task, and a function that cuts it off."""
     await swarm.leave(former := await swarm.client())
     machine = world.add_machine()
-    credentials, contacts = trust_of(former).credentials, swarm.peers[0].addresses
+    credentials, contacts = Internals(former).trust.credentials, swarm.peers[0].addresses
     async with run_peer(world.boot(machine), credentials, contacts) as peer:
         yield peer, lambda: world.partition([machine])
 

@@ -3,6 +3,7 @@ import trio
 
 from ringway import Denied
 from ringway.directory import holder
+from ringway.inspection import Internals
 from ringway.permissions import Permission
 from ringway.pubsub import PUB
 from ringway_overlay.access.chain import SKEW_ALLOWANCE
@@ -17,8 +18,8 @@ async def guest(swarm, *rights, issuer=None, **options):
 
 
 def skip_own_checks(client):
-    client._publisher.permission = EVERYTHING
-    client._subscriber.trust = unlimited(client)
+    Internals(client).pubsub.publisher.permission = EVERYTHING
+    Internals(client).pubsub.subscriber.trust = unlimited(client)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from ringway import Denied, Unavailable
-from ringway.peer import calls_of
+from ringway.inspection import Internals
 from ringway.pubsub.protocol import (
     BRANCH,
     FEED,
@@ -221,7 +221,9 @@ async def test_a_relay_keeps_to_a_subscribers_rights(swarm):
 @on_swarm(5, fan_out=2)
 async def test_a_relay_passes_on_nothing_outside_its_publishers_rights(swarm):
     publisher = await swarm.client(swarm.peers[0].invite(allow=["pub:t.> where n < 1"]))
-    publisher._publisher.permission = swarm.peers[0]._publisher.permission
+    Internals(publisher).pubsub.publisher.permission = Internals(
+        swarm.peers[0]
+    ).pubsub.publisher.permission
     async with subscribed(swarm.peers) as subscriptions:
         await publisher.publish("t.x", {"n": 0}, wait="received")
         with pytest.raises(Denied):
@@ -238,7 +240,7 @@ async def test_a_client_cannot_speak_for_another_publisher(swarm):
         (BRANCH, Recruit(origin), Report),
     ):
         with (
-            await calls_of(client).open_stream(to, method, request) as stream,
+            await Internals(client).rpc.open_stream(to, method, request) as stream,
             pytest.raises(Denied),
         ):
             await stream.receive(answer)
@@ -305,8 +307,8 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
     (host, reader), client = swarm.peers, await swarm.client()
     to, at = (Contact(peer.id, peer.addresses) for peer in swarm.peers)
     async with reader.subscribe("t.x") as events:
-        (number,) = reader._subscriber._intakes
-        with await calls_of(client).open_stream(to, BRANCH, Recruit()) as stream:
+        (number,) = Internals(reader).pubsub.subscriber._intakes
+        with await Internals(client).rpc.open_stream(to, BRANCH, Recruit()) as stream:
             for n in range(60):
                 await stream.send(pack([Join(at, number, Interest("t.x"), 0, 0.0, None)]))
                 await trio.sleep(n % 6 * 0.002)
@@ -319,7 +321,7 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
 async def test_a_publisher_holds_one_place_at_a_relay(swarm):
     (host,), client = swarm.peers, await swarm.client()
     recruit = functools.partial(
-        calls_of(client).open_stream, Contact(host.id, host.addresses), BRANCH, Recruit()
+        Internals(client).rpc.open_stream, Contact(host.id, host.addresses), BRANCH, Recruit()
     )
     with await recruit() as first:
         await first.receive(Report)

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Denied, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.retained.protocol import shard_for
 from ringway_overlay.world import open_nursery
 from tests.peers.pubsub.scenarios import drain, every_overlay, on_swarm
@@ -18,7 +18,9 @@ async def kept(peer, pattern=">", where=None):
 
 def holders(swarm, token="t"):
     shard = shard_for(token)
-    found = {host.id: (host, store_of(host).service.site.shelf.get(shard)) for host in swarm.peers}
+    found = {
+        host.id: (host, Internals(host).store.service.site.shelf.get(shard)) for host in swarm.peers
+    }
     view = next(replica.view for _, replica in found.values() if replica)
     return [found[id][0] for id in view.members]
 

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Denied, Unavailable
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.testing import open_swarm
 from ringway_overlay.access import SKEW_ALLOWANCE
 from ringway_overlay.world import open_background
@@ -152,7 +152,7 @@ async def test_a_narrower_renewal_takes_effect(swarm):
 @on_swarm(1)
 async def test_a_ticket_that_will_not_do_leaves_the_capability_as_it_is(swarm, world):
     host = swarm.peers[0]
-    before, revoked = trust_of(host).chain, host.invite(as_host=True)
+    before, revoked = Internals(host).trust.chain, host.invite(as_host=True)
     await host.revoke(revoked)
     async with open_swarm(1, world=world) as elsewhere:
         foreign = elsewhere.peers[0].invite(as_host=True)
@@ -164,4 +164,4 @@ async def test_a_ticket_that_will_not_do_leaves_the_capability_as_it_is(swarm, w
     ]:
         with pytest.raises(error, match=reason):
             host.renew(ticket)
-    assert trust_of(host).chain is before
+    assert Internals(host).trust.chain is before

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from ringway import BadInput, Denied, TooLarge, Unavailable
-from ringway.peer import calls_of, revoker_of, router_of, trust_of
-from ringway.revocation import quota
+from ringway.inspection import Internals
+from ringway.revocation import REVOCATION_SERVICE, quota
 from ringway.revocation.protocol import RETENTION, REVOKE
 from ringway_overlay.access import Revocation, Ticket
 from tests.peers.pubsub.scenarios import drain, every_overlay, expect, on_swarm, send
@@ -16,12 +16,12 @@ def chain_of(ticket):
 
 
 def knows(peer, ticket):
-    return chain_of(ticket).id in trust_of(peer).revoked
+    return chain_of(ticket).id in Internals(peer).trust.revoked
 
 
 async def until_open(host):
     while True:
-        if trust_of(host).admits_clients:
+        if Internals(host).trust.admits_clients:
             return
         await trio.sleep(0.001)
 
@@ -63,7 +63,7 @@ async def test_a_client_that_publishes_stops_feeding_a_subscriber_that_ignores_i
     operator = swarm.peers[0]
     ticket = operator.invite(QUAKES)
     publisher, subscriber = await swarm.client(), await swarm.client(ticket)
-    trust_of(subscriber).revoke = trust_of(subscriber).denounce = lambda grants: None
+    Internals(subscriber).trust.revoke = Internals(subscriber).trust.denounce = lambda grants: None
     async with subscriber.subscribe("t.>") as events:
         await send(publisher, [1])
         await publisher.flush()
@@ -145,12 +145,12 @@ async def test_a_host_checks_the_signature_itself(swarm):
     host = swarm.peers[0]
     victim = host.invite(QUAKES)
     forger = await swarm.client()
-    target, key = chain_of(victim), trust_of(forger).credentials.identity
+    target, key = chain_of(victim), Internals(forger).trust.credentials.identity
     signature = key.sign(b"ringway revocation 1\0" + target.id)
     for depth in range(len(target.grants) + 1):
         forged = bytes(Revocation(target, target.prefix(depth), signature))
         with pytest.raises(Denied, match="not signed by an issuer above"):
-            await calls_of(forger).call(swarm.contacts()[0], REVOKE, forged)
+            await Internals(forger).rpc.call(swarm.contacts()[0], REVOKE, forged)
     assert not knows(host, victim)
 
 
@@ -208,7 +208,7 @@ async def test_peers_that_were_away_catch_up(swarm):
 @on_swarm(4)
 async def test_a_client_hears_of_it_though_its_host_has_just_died(swarm):
     client = await swarm.client()
-    _, followed = await revoker_of(client).catch_up()
+    _, followed = await Internals(client).service(REVOCATION_SERVICE).catch_up()
     await swarm.kill(next(host for host in swarm.peers if host.id == followed.id))
     operator = swarm.peers[0]
     ticket = operator.invite(QUAKES)
@@ -289,10 +289,10 @@ async def test_a_quota_stops_a_client_but_never_those_above_it(swarm, monkeypatc
 async def test_a_second_host_that_is_asked_to_revoke_waits_for_the_firsts_broadcast(swarm):
     first, second, slow = swarm.peers
     ticket, client = first.invite(QUAKES), await swarm.client()
-    signed = bytes(Revocation.sign(chain_of(ticket), [trust_of(first).credentials.identity]))
+    signed = bytes(Revocation.sign(chain_of(ticket), [Internals(first).trust.credentials.identity]))
 
     async def revoke_at(host):
-        await calls_of(client).call(router_of(host).geometry.me, REVOKE, signed)
+        await Internals(client).rpc.call(Internals(host).router.geometry.me, REVOKE, signed)
 
     async def heal_soon():
         await trio.sleep(0.8)

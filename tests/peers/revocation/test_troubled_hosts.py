@@ -2,7 +2,8 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.peer import revoker_of, router_of, store_of, trust_of
+from ringway.inspection import Internals
+from ringway.revocation import REVOCATION_SERVICE
 from ringway_overlay.world.database import Memory
 from ringway_overlay.world.disk import MemoryDisk
 from tests.peers.pubsub.scenarios import on_swarm
@@ -45,17 +46,17 @@ async def test_two_hosts_with_no_state_do_not_vouch_for_each_other(swarm):
     )
     blank = [await swarm.restart(founder), await swarm.add()]
     await trio.sleep(30)
-    assert not any(trust_of(host).admits_clients for host in blank)
+    assert not any(Internals(host).trust.admits_clients for host in blank)
 
     await swarm.restart(other)
     await trio.sleep(30)
-    assert all(trust_of(host).admits_clients and knows(host, ticket) for host in blank)
+    assert all(Internals(host).trust.admits_clients and knows(host, ticket) for host in blank)
 
 
 @on_swarm(3)
 async def test_a_host_whose_clock_is_fast_does_not_swallow_a_revocation(swarm):
     issuer = await swarm.client()
-    _, asked = await revoker_of(issuer).catch_up()
+    _, asked = await Internals(issuer).service(REVOCATION_SERVICE).catch_up()
     swarm.site(asked.id).clock_skew = 900
     await issuer.revoke(ticket := issuer.invite(QUAKES, ttl=600))
     assert all(knows(host, ticket) for host in swarm.peers)
@@ -95,10 +96,12 @@ async def test_a_host_is_not_cut_off_from_those_that_are_retired(swarm):
 async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monkeypatch):
     """As when a neighbour is joining, and the tables around it disagree for a moment."""
     operator = swarm.peers[0]
-    geometry, ticket = router_of(operator).geometry, operator.invite(["sub:t.>"])
+    geometry, ticket = Internals(operator).router.geometry, operator.invite(["sub:t.>"])
     trees = [lambda _: (), geometry.children]
     monkeypatch.setattr(geometry, "children", lambda scope: trees.pop(0)(scope))
-    monkeypatch.setattr(store_of(operator).service.informing.monger.hot, "add", lambda _: None)
+    monkeypatch.setattr(
+        Internals(operator).store.service.informing.monger.hot, "add", lambda _: None
+    )
     await operator.revoke(ticket)
     assert all(knows(host, ticket) for host in swarm.peers)
 
@@ -107,8 +110,8 @@ async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monk
 async def test_revoking_again_reaches_the_hosts_that_were_out_of_reach(swarm):
     operator = swarm.peers[0]
     for host in swarm.peers:
-        store_of(host).service.informing.rumours_only = True
-        router_of(host).reunions.on_announcing.clear()
+        Internals(host).store.service.informing.rumours_only = True
+        Internals(host).router.reunions.on_announcing.clear()
     swarm.partition(swarm.peers[:2])
     await trio.sleep(20)
     await operator.revoke(ticket := operator.invite(QUAKES))

@@ -1,21 +1,28 @@
 """All that a request could change at a peer, in parts that can be compared."""
 
-from ringway.peer import router_of, store_of, trust_of
+from ringway.directory import DIRECTORY_SERVICE
+from ringway.inspection import Internals
 
 
 def fingerprint(peer):
     parts = {
-        "feeds": _members(peer._publisher.audience.table),
-        "inboxes": {number: _inbox(each) for number, each in peer._subscriber._intakes.items()},
+        "feeds": _members(Internals(peer).pubsub.publisher.audience.table),
+        "inboxes": {
+            number: _inbox(each)
+            for number, each in Internals(peer).pubsub.subscriber._intakes.items()
+        },
         "store": {r.shard: (r.vector, r.view) for r in _shelf(peer)},
-        "revocations": set(trust_of(peer).revoked),
+        "revocations": set(Internals(peer).trust.revoked),
     }
     if peer.addresses:
-        router, shelves = router_of(peer), peer._holder._shelves
+        router, shelves = (
+            Internals(peer).router,
+            Internals(peer).service(DIRECTORY_SERVICE).holder._shelves,
+        )
         parts |= {
             "routing": (router.geometry.me, set(router.geometry.contacts())),
             "leases": {(place, e.listing) for place, shelf in shelves.items() for e in shelf},
-            "relays": [_members(table) for table in peer._relaying.tables],
+            "relays": [_members(table) for table in Internals(peer).pubsub.relaying.tables],
         }
     return parts
 
@@ -34,5 +41,5 @@ def _inbox(intake):
 
 
 def _shelf(peer):
-    store = store_of(peer)
+    store = Internals(peer).store
     return store.service.site.shelf if store.service else store._copies._shelf

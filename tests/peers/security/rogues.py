@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.protocol import Accept, Batch, Receipt
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, Chain, Credentials, Trust
@@ -37,7 +37,7 @@ def signed(world, issuer, *rights, name="", expires=None, to=None):
 
 
 def issued(world, swarm, *rights, **details):
-    return signed(world, trust_of(swarm.peers[0]).credentials, *rights, **details)
+    return signed(world, Internals(swarm.peers[0]).trust.credentials, *rights, **details)
 
 
 def altered(world, issuer, *rights):

@@ -1,13 +1,15 @@
 """The table: a well-formed request for each method that any peer serves, and who may make it."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 
 from ringway.calls.protocol import Knock, Start
 from ringway.content import Selector
 from ringway.directory.protocol import Find, Inspect, Register, Withdraw, places_for
+from ringway.inspection import Internals
 from ringway.mailbox import protocol as mail
-from ringway.peer import store_of
 from ringway.pubsub.protocol import (
     Attach,
     Farewell,
@@ -97,11 +99,11 @@ def _terms(shard):
 
 def _dispatch(scene):
     put = store.Put(_terms(SHARDED), (Change("k", b"dispatched"),))
-    return hosting.Dispatch(store_of(scene.peer).service.dispatches.memory, 0, put)
+    return hosting.Dispatch(Internals(scene.peer).store.service.dispatches.memory, 0, put)
 
 
 def _absent_host(scene):
-    store_of(scene.peer).service.site.census.count([_KEY])
+    Internals(scene.peer).store.service.site.census.count([_KEY])
     return _KEY
 
 
@@ -401,4 +403,12 @@ _REVOCATION = [
 ROUTING = [*_SHARED_ROUTING, *_GEOMETRIES]
 # These do not know their geometry.
 SERVICES = [*_DIRECTORY, *_PUBSUB, *_CALLS, *_STORE, *_MAILBOXES, *_RETAINED, *_REVOCATION]
-ROWS = [*ROUTING, *SERVICES]
+
+
+def _rows_of_other_services():
+    """A service may bring its own, as `ROWS` in a `security_rows.py` beside its tests."""
+    for path in sorted(Path(__file__).parents[1].glob("*/security_rows.py")):
+        yield from importlib.import_module(f"tests.peers.{path.parent.name}.security_rows").ROWS
+
+
+ROWS = [*ROUTING, *SERVICES, *_rows_of_other_services()]

@@ -9,7 +9,7 @@ import trio
 
 from ringway import TooLarge, Unavailable
 from ringway.directory.protocol import Register, places_for
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.protocol import (
     ADVERTISEMENTS,
     ATTACH,
@@ -216,10 +216,10 @@ async def relay_to(address):
 @on_swarm(1)
 async def test_revoking_what_has_expired_gives_a_client_no_way_round_its_quota(swarm, world):
     (host,), client = swarm.peers, issued(world, swarm, "sub:t.x")
-    now = int(trust_of(host).wall_time())
+    now = int(Internals(host).trust.wall_time())
     async with open_rogue(world, client) as rogue:
         for expires in now - RETENTION + 5, int(now - SKEW_ALLOWANCE - 1), now:
             target = signed(world, client, expires=expires).chain
             revocation = Revocation.sign(target, [client.identity])
             await rogue.calls.call(contact_of(host), REVOKE, bytes(revocation))
-    assert list(trust_of(host).revoked) == [target.id]
+    assert list(Internals(host).trust.revoked) == [target.id]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from ringway import BadInput, Denied, invitations
 from ringway.content import Pattern
+from ringway.peer import RIGHTS
 from ringway.permissions import Permission
 from ringway.pubsub import PUB, SUB
 from ringway.store import READ, WRITE, rights
@@ -61,6 +62,7 @@ ttls = st.sampled_from([None, None, 1, 10, 100, 10**6])
 def by_invite(issuer, key, allow, name, ttl):
     ticket = invitations.invite(
         issuer,
+        RIGHTS,
         allow=allow,
         as_host=not allow,
         name=name,

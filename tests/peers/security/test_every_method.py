@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ringway import Denied
-from ringway.peer import calls_of
+from ringway.inspection import Internals
 from ringway_overlay.access import HOST, MEMBER
 from ringway_overlay.link import Method, Refused
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
@@ -102,5 +102,5 @@ async def test_the_table_covers_all_that_a_host_or_a_client_serves(swarm, overla
 @on_swarm(1)
 async def test_a_planted_handler_is_found_out(swarm, right, row, gap):
     for peer in [*swarm.peers, await swarm.client()]:
-        calls_of(peer).serve(Method("planted", None, None, right=right), lambda *_: None)
+        Internals(peer).rpc.serve(Method("planted", None, None, right=right), lambda *_: None)
         assert list(gaps_in_table(peer, [*ROWS, row] if row else ROWS)) == [f"planted {gap}"]

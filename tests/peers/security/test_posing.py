@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import Denied, Unavailable
-from ringway.peer import router_of, trust_of
+from ringway.inspection import Internals
 from ringway.pubsub.protocol import (
     ATTACH,
     BRANCH,
@@ -38,7 +38,7 @@ EVENT = Published(1, "t.x", {"n": 1}, b"")
 
 
 def tables(swarm):
-    return {each.id for host in swarm.peers for each in router_of(host).geometry.contacts()}
+    return {each.id for host in swarm.peers for each in Internals(host).router.geometry.contacts()}
 
 
 @every_overlay
@@ -158,7 +158,7 @@ async def test_a_client_cannot_tell_a_peer_that_it_is_revoked(swarm, world):
         async with open_rogue(world, issued(world, swarm, CLIENT)) as rogue:
             await rogue.ping(contact_of(victim))
             link = await rogue.connect(contact_of(victim))
-            link.close("revoked", trust_of(victim).chain.id.hex(), Unavailable())
+            link.close("revoked", Internals(victim).trust.chain.id.hex(), Unavailable())
             await trio.sleep(1)
-        assert not trust_of(victim).revoked
+        assert not Internals(victim).trust.revoked
         assert await victim.lookup("a key")

@@ -16,7 +16,7 @@ import ringway
 from ringway import BadInput, Denied
 from ringway.entrance import find_entrance
 from ringway.home import Home
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway_overlay.access import CLIENT, Credentials, Network, Ticket
 from ringway_overlay.identity import Id, Identity
 from ringway_tools.bench.protocol import Job
@@ -174,7 +174,7 @@ async def test_nothing_in_a_peers_life_puts_a_secret_in_a_log_or_a_repr(swarm, c
     assert {key.id for key in keys} > {
         client.id,
         operator.id,
-        trust_of(client).credentials.network.id,
+        Internals(client).trust.credentials.network.id,
     }
     assert "expires at" in caplog.text
     assert not leaks(shown + caplog.text + repr(denial.value), forms_of(*keys, tickets=tickets))

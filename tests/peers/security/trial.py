@@ -10,11 +10,13 @@ import trio
 
 from ringway import Error
 from ringway.directory import SETTLING
+from ringway.inspection import Internals
 from ringway.mailbox.definition import shard_for
-from ringway.peer import calls_of, revoker_of, router_of, store_of, trust_of
+from ringway.peer import RIGHTS
 from ringway.placement import Elsewhere
 from ringway.pubsub.protocol import BRANCH, FEED, Accept, Receipt, Report
 from ringway.retained.protocol import shard_for as kept_shard
+from ringway.revocation import REVOCATION_SERVICE
 from ringway.store.protocol import UPLOAD
 from ringway.store.shard import WHOLE
 from ringway.store.shard.copying import Pulled
@@ -25,13 +27,14 @@ from ringway_overlay.access import HOST, INSPECT, SKEW_ALLOWANCE, Revocation
 from ringway_overlay.link import Method
 from ringway_overlay.packing import pack
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_names
+from tests.seeds import shifted
 
 from . import rogues
 from .fingerprint import differences, fingerprint
 from .rogues import contact_of, open_rogue, signed, take_feed
 from .rows import ROUTING, SERVICES, SHARDED, WRITER
 
-KINDS = ("pub", "sub", "read", "write", "mailbox", "serve", "call", INSPECT)
+KINDS = (*RIGHTS, INSPECT)
 
 _FORGERIES = (rogues.altered, rogues.spliced, rogues.borrowed, rogues.foreign)
 _SOON = 20  # seconds in which every rogue is made ready
@@ -44,7 +47,7 @@ class Outcome:
 
 
 def served_by(peer):
-    return {method.name: method for method in calls_of(peer).methods}
+    return {method.name: method for method in Internals(peer).rpc.methods}
 
 
 def run_trials():
@@ -63,7 +66,7 @@ def run_trials():
 
     for overlay in geometry_names():
         rows = ROUTING + SERVICES * (overlay == DEFAULT_OVERLAY)
-        simulate(functools.partial(main, overlay, rows), seed=1)
+        simulate(functools.partial(main, overlay, rows), seed=shifted(1))
     return dict(outcomes)
 
 
@@ -72,7 +75,7 @@ class _Trial:
         self._outcomes = outcomes
         self._world, self._swarm, self._held = world, swarm, held
         self._operator = swarm.peers[1]
-        self._issuer = trust_of(self._operator).credentials
+        self._issuer = Internals(self._operator).trust.credentials
 
     async def set_scenes(self, rows):
         host, client = self._swarm.peers[0], await self._swarm.client()
@@ -80,7 +83,7 @@ class _Trial:
         await host.bucket("s").put("k", b"old")
         await client.bucket("b").get("k")
         self._mail = await _set_mail(host) if SERVICES[0] in rows else {}
-        shelf = store_of(host).service.site.shelf
+        shelf = Internals(host).store.service.site.shelf
         self._stewards = {
             service: replica.view.holders[0]
             for service, shard in [("mailbox", shard_for("m")), ("retained", kept_shard("kept"))]
@@ -91,7 +94,7 @@ class _Trial:
 
     async def try_flaws(self):
         world, issuer = self._world, self._issuer
-        now = int(trust_of(self._operator).wall_time() - SKEW_ALLOWANCE)
+        now = int(Internals(self._operator).trust.wall_time() - SKEW_ALLOWANCE)
         doomed, attempts = signed(world, issuer, HOST), []
         for row, scene in self._cases:
             lapsing = {
@@ -113,7 +116,7 @@ class _Trial:
             for _, scene, flaw, rogue in attempts:
                 if flaw in lapsing:
                     nursery.start_soon(rogue.ping, scene.contact)
-        await revoker_of(self._operator).revoke(doomed.chain)
+        await Internals(self._operator).service(REVOCATION_SERVICE).revoke(doomed.chain)
         await trio.sleep(_SOON + SETTLING)
         for attempt in attempts:
             await self._attempt(*attempt)
@@ -142,8 +145,8 @@ class _Trial:
             service=service._post.lease.number,
             round_ends=out._offering.lease.changed.wait,
             stewards=self._stewards if peer.addresses else {},
-            bystander=router_of(self._operator).geometry.me,
-            view=store_of(self._operator).service.site.shelf.get(SHARDED).view,
+            bystander=Internals(self._operator).router.geometry.me,
+            view=Internals(self._operator).store.service.site.shelf.get(SHARDED).view,
             revocation=bytes(Revocation.sign(spare, [self._issuer.identity])),
         )
 

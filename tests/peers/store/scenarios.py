@@ -2,7 +2,7 @@
 
 import trio
 
-from ringway.peer import router_of, store_of
+from ringway.inspection import Internals
 from ringway.store.names import shard_of
 from ringway.store.shard import ShardId
 
@@ -15,12 +15,13 @@ def by_rank(swarm, key="k", bucket="b"):
     """The hosts, starting with those that should hold a key."""
     position = shard(key, bucket).position
     return sorted(
-        swarm.peers, key=lambda host: swarm.geometry.distance(position, router_of(host).geometry.me)
+        swarm.peers,
+        key=lambda host: swarm.geometry.distance(position, Internals(host).router.geometry.me),
     )
 
 
 def shelf_of(host):
-    return store_of(host).service.site.shelf
+    return Internals(host).store.service.site.shelf
 
 
 def holders(swarm, key="k"):

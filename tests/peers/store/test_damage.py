@@ -26,6 +26,7 @@ from tests.peers.store.scenarios import (
     until_healthy,
     value,
 )
+from tests.seeds import shifted
 
 FORMAT_1 = Path(__file__).parents[1] / "format-1"
 
@@ -39,6 +40,7 @@ REFUSED = object()
 @contextlib.asynccontextmanager
 async def open_shelf(folder):
     async with open_real_world(FolderDisk(folder)) as world:
+        world.database.schemas = [schema.SCHEMA]
         shelf = Shelf(world)
         shelf.storage.now = lambda: NOW
         await shelf.load()
@@ -64,7 +66,7 @@ async def path(tmp_path):
     async with open_shelf(tmp_path) as shelf:
         for n, shard in enumerate(SHARDS):
             replica = await shelf.open(shard)
-            await replica.run(functools.partial(populate, Random(n)))
+            await replica.run(functools.partial(populate, Random(shifted(n))))
             await replica.save_view(View(n, 12345, (), 3))
     return tmp_path / "store.db"
 
@@ -110,7 +112,7 @@ def is_refused(found, right):
 
 def bits_of(content, seed):
     """Anywhere, among the bytes that are in use, and in the headers of the file and its pages."""
-    rng, used = Random(seed), [at for at, byte in enumerate(content) if byte]
+    rng, used = Random(shifted(seed)), [at for at, byte in enumerate(content) if byte]
     for _ in range(FLIPS // 4):
         header = rng.randrange(0, len(content), 4096) + rng.randrange(16)
         for at in rng.randrange(len(content)), rng.choice(used), header, rng.randrange(4096):
@@ -206,7 +208,7 @@ async def test_no_bit_that_flips_in_the_log_of_a_crashed_host_loses_a_commit(pat
         for key in KEYS[:2]:
             await shelf.get(SHARDS[0]).run(functools.partial(write, 0, key, b"logged", None))
         sound, logged = path.read_bytes(), log.read_bytes()
-    right, rng, refusals = await answers_after_start(path), Random(3), 0
+    right, rng, refusals = await answers_after_start(path), Random(shifted(3)), 0
     frames = range(32, len(logged), 24 + 4096)
     headers = [8 * at + rng.randrange(8 * 24) for at in frames]
     for bit in [*range(0, 256, 17), *headers, *rng.sample(range(8 * len(logged)), FLIPS // 8)]:
@@ -264,7 +266,7 @@ async def test_a_file_of_format_1_keeps_every_row_as_it_migrates(old_path):
 async def test_a_migration_that_runs_out_of_room_at_any_point_changes_nothing(old_path):
     def prepare_within(limit, db):
         db.execute(f"PRAGMA max_page_count = {limit}").fetchall()
-        schema.prepare(db)
+        schema.SCHEMA.install(db)
 
     sound, failures = old_path.read_bytes(), 0
     for limit in range(len(sound) // 4096, 100):

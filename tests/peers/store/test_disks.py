@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import TooLarge, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.hosting import service
 from ringway.store.shard.rows import Rows
 from ringway_overlay.world import database
@@ -74,7 +74,7 @@ async def test_clients_create_only_so_many_buckets(swarm, monkeypatch):
 async def test_many_reads_of_a_large_value_take_turns(swarm, monkeypatch):
     host, client, held = swarm.peers[0], await swarm.client(), []
     await host.bucket("b").put("k", bytes(600_000))
-    turns = [store_of(each).service._large_reads for each in swarm.peers]
+    turns = [Internals(each).store.service._large_reads for each in swarm.peers]
     read = Rows.value
 
     def counting(rows, rowid):

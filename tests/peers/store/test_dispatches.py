@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from ringway import TooLarge, Unavailable
-from ringway.peer import router_of, store_of
+from ringway.inspection import Internals
 from ringway.store.hosting.protocol import DISPATCH, Dispatch
 from ringway.store.protocol import Put, Terms
 from ringway.store.shard import Change, rows
@@ -30,8 +30,10 @@ async def count_versions(host):
 
 async def dispatch(sender, holder, serial, memory=None):
     put = Put(Terms(shard("k"), {}, None), (Change("k", b"again"),))
-    request = Dispatch(memory or store_of(holder).service.dispatches.memory, serial, put)
-    return await router_of(sender).call(router_of(holder).geometry.me, DISPATCH, request)
+    request = Dispatch(memory or Internals(holder).store.service.dispatches.memory, serial, put)
+    return await Internals(sender).router.call(
+        Internals(holder).router.geometry.me, DISPATCH, request
+    )
 
 
 @pytest.mark.parametrize("kind", [Kind.QUESTION, Kind.ANSWER])
@@ -63,7 +65,7 @@ async def test_a_repeat_gets_the_first_outcome_and_a_late_one_is_refused(swarm):
 @on_swarm(4)
 async def test_a_holder_that_has_restarted_does_not_make_a_write_again(swarm):
     holder, outsider = await holder_and_outsider(swarm)
-    memory = store_of(holder).service.dispatches.memory
+    memory = Internals(holder).store.service.dispatches.memory
     await dispatch(outsider, holder, 100, memory)
     holder = await swarm.restart(holder)
     with pytest.raises(Unavailable, match="may or may not"):

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from ringway.peer import router_of, store_of
+from ringway.inspection import Internals
 from ringway.store.shard import Change
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
@@ -18,7 +18,7 @@ async def written(swarm, **settings):
 
 def lookups_by(host):
     """A list that grows with each search for the key's holders."""
-    router, made = router_of(host), []
+    router, made = Internals(host).router, []
     search = router.holders
 
     def noting(key, count):
@@ -53,8 +53,8 @@ async def test_a_host_reads_and_writes_with_no_lookup(swarm, overlay):
 async def test_a_wrong_guess_is_put_right_by_the_host_that_it_names(swarm):
     *ranked, host = await written(swarm)
     assert await value(host) == b"v"
-    wrong = [router_of(each).geometry.me for each in ranked[-3:]]
-    store_of(host).service.glances.guesses.confirm(shard("k").position, wrong)
+    wrong = [Internals(each).router.geometry.me for each in ranked[-3:]]
+    Internals(host).store.service.glances.guesses.confirm(shard("k").position, wrong)
     lookups = lookups_by(host)
     assert (await value(host), lookups) == (b"v", [])
 
@@ -85,7 +85,7 @@ async def test_a_read_of_one_copy_does_not_wait_for_the_verdict_on_the_dead(swar
     assert await value(host, read=4) == b"v"
     await swarm.kill(*ranked[:3])
     assert await value(host, read=1) == b"v"
-    assert not any(router_of(host).is_dead(dead.id) for dead in ranked[:3])
+    assert not any(Internals(host).router.is_dead(dead.id) for dead in ranked[:3])
 
 
 @pytest.mark.parametrize("writer", [0, 3])

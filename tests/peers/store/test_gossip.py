@@ -5,7 +5,7 @@ import collections
 import pytest
 import trio
 
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.gossip import Manner
 from ringway.store.gossip.partners import INTRODUCTIONS, MAX_ACQUAINTANCES
 from ringway.store.shard import WHOLE, Change, ShardId
@@ -17,7 +17,7 @@ ROUND_TRIP = 0.14  # the longest there is
 
 
 def informing(host):
-    return store_of(host).service.informing
+    return Internals(host).store.service.informing
 
 
 def bucket(peer):
@@ -135,7 +135,7 @@ async def test_dead_partners_hold_no_write_up(swarm):
 @on_swarm(10)
 async def test_a_session_that_moves_finds_a_write_that_only_one_host_has(swarm):
     hosts = await prepare(swarm)
-    store_of(hosts[0]).service.everywhere.on_write.clear()
+    Internals(hosts[0]).store.service.everywhere.on_write.clear()
     session = hosts[0].session()
     await bucket(session).put("k", b"v")
     await swarm.kill(*hosts[1:4])
@@ -146,7 +146,7 @@ async def test_a_session_that_moves_finds_a_write_that_only_one_host_has(swarm):
 @on_swarm(6)
 async def test_a_write_outlives_its_host_and_all_that_leave_with_it(swarm):
     stayer, *leavers = await prepare(swarm)
-    store_of(leavers[0]).service.everywhere.on_write.clear()
+    Internals(leavers[0]).store.service.everywhere.on_write.clear()
     await bucket(leavers[0]).put("k", b"v")
     async with open_nursery() as nursery:
         for host in leavers:

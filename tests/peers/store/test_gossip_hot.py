@@ -7,6 +7,7 @@ from ringway.store.gossip import Manner
 from ringway.store.gossip.hot import MAX_FAILURES, MAX_WRITES, HotList
 from ringway.store.gossip.protocol import MAX_CARRIED, Rumour
 from ringway.store.shard import Change, Write, covers, joined
+from tests.seeds import shifted
 
 WRITER = bytes(8)
 
@@ -16,7 +17,7 @@ def rumour(counter=1, value=b"v", ttl=None):
 
 
 def one_hot(seed=1):
-    hot_list = HotList(Random(seed))
+    hot_list = HotList(Random(shifted(seed)))
     hot_list.add(rumour())
     return hot_list, *hot_list
 
@@ -67,7 +68,7 @@ def test_only_small_writes_that_never_expire_are_carried():
 
 
 def test_a_burst_is_folded_and_none_of_it_forgotten():
-    hot_list = HotList(Random(1))
+    hot_list = HotList(Random(shifted(1)))
     for counter in range(1, 1001):
         hot_list.add(rumour(counter, ttl=None if counter % 50 else 1))
         assert len(hot_list) <= MAX_WRITES + 1

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.hosting.survey import Survey
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
@@ -164,7 +164,7 @@ async def test_a_live_host_that_is_retired_gives_up_its_shards(swarm):
     await others[0].retire(first.id)
     assert await value(first) == b"v"
     with trio.fail_after(5):
-        await store_of(first).service.retiring.wait_until_done()
+        await Internals(first).store.service.retiring.wait_until_done()
     await swarm.kill(first)
     assert await value(others[-1]) == b"v"
 

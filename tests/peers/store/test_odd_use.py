@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Unavailable
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import value
 
@@ -37,7 +37,7 @@ async def test_a_delete_replaces_all_that_its_own_quorum_can_see(swarm, world):
     await a.bucket("b").put("k", b"v")
     await trio.sleep(3)
     world.conditions.bandwidth = 1_000_000
-    far = max(others, key=lambda host: router_of(a).round_trip(host.id))
+    far = max(others, key=lambda host: Internals(a).router.round_trip(host.id))
     await far.bucket("b").put("k", bytes(1 << 20), write=1)
     assert await a.bucket("b").delete("k", write=3)
     assert await value(a, read=3) is None

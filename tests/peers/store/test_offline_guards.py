@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from ringway import BadInput, Denied, Unavailable
-from ringway.peer import calls_of, store_of
+from ringway.inspection import Internals
 from ringway.store.protocol import DOWNLOAD, MAX_WRITERS, OFFER, UPLOAD, Offer
 from ringway.store.shard import WHOLE, ShardId
 from ringway.store.shard.copying import Pull, Pulled
@@ -22,8 +22,8 @@ UNFINISHED = replace(PAGE, bookmark=Bookmark({}, False, 0))
 
 async def upload(swarm, client, *pages):
     waiting = list(pages)
-    calls_of(client).serve(UPLOAD, lambda *_: Pulled([waiting.pop(0)], 1))
-    await calls_of(client).call(swarm.contacts()[0], OFFER, Offer("b", pages[0].vector))
+    Internals(client).rpc.serve(UPLOAD, lambda *_: Pulled([waiting.pop(0)], 1))
+    await Internals(client).rpc.call(swarm.contacts()[0], OFFER, Offer("b", pages[0].vector))
 
 
 @on_swarm(1)
@@ -43,9 +43,9 @@ async def test_a_client_copies_only_an_everywhere_bucket_that_is_wholly_its_own(
         (trusted, OFFER, Offer("$revocations", {WRITER: 1}), BadInput),
     ]:
         with pytest.raises(error):
-            await calls_of(client).call(contact, method, request)
+            await Internals(client).rpc.call(contact, method, request)
     with pytest.raises(Unavailable, match="has heard of"):
-        await store_of(trusted).ask(OFFER, Offer("sharded", {WRITER: 1}))
+        await Internals(trusted).store.ask(OFFER, Offer("sharded", {WRITER: 1}))
 
 
 @on_swarm(1, mtu=16_384)

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import BadInput, Id, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.health import retirement
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import by_rank, fill_disk, holders, until_healthy, value
@@ -45,7 +45,7 @@ async def test_a_host_retires_a_dead_one_that_only_others_have_met(swarm):
 @on_swarm(20)
 async def test_a_network_too_large_to_remember_its_hosts_takes_any_id(swarm):
     await swarm.peers[0].retire(forgotten := Id.of(b"long gone"))
-    assert forgotten in store_of(swarm.peers[0]).service.catalog.retired
+    assert forgotten in Internals(swarm.peers[0]).store.service.catalog.retired
 
 
 @on_swarm(3, bandwidth=1_000_000)
@@ -68,11 +68,11 @@ async def test_a_retired_host_stays_while_nobody_can_take_its_everywhere_buckets
     with pytest.raises(Unavailable, match=r"goes on running.*full"):
         await old.retire(old.id)
     with trio.move_on_after(30) as waiting:
-        await retirement(store_of(old))
+        await retirement(Internals(old).store)
     assert waiting.cancelled_caught
 
     empty_disk()
-    await retirement(store_of(old))
+    await retirement(Internals(old).store)
     await swarm.kill(old)
     assert len(await value(new)) == 100_000
 

@@ -19,7 +19,7 @@ class Model:
     def __init__(self):
         self.replicas = []
         for _ in range(3):
-            schema.prepare(db := sqlite3.connect(":memory:", isolation_level=None))
+            schema.SCHEMA.install(db := sqlite3.connect(":memory:", isolation_level=None))
             self.replicas.append(Rows(db, 1, 0))
             weakref.finalize(self, db.close)
         self.writes = []

@@ -5,7 +5,7 @@ import trio
 
 from ringway import BadInput, Denied, TooLarge, Unavailable, open_peer
 from ringway.home import Home
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.shard import rows
 from ringway.store.shard.records import MAX_VALUE
 from ringway.store.watching import feeds
@@ -147,7 +147,7 @@ async def test_a_watch_needs_the_right_to_read_its_whole_prefix(swarm, skips_own
     (host,) = swarm.peers
     client = await swarm.client(host.invite(allow=["read:b/pub/"]))
     if skips_own_checks:
-        store_of(client).trust = store_of(host).trust
+        Internals(client).store.trust = Internals(host).store.trust
     await host.bucket("b").put("pu", b"secret")
     with pytest.raises(Denied, match="read:b/pu is missing"):
         async with client.bucket("b").watch("pu", current=True):

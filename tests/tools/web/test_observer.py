@@ -5,7 +5,7 @@ from collections import Counter
 
 import trio
 
-from ringway.peer import calls_of, router_of
+from ringway.inspection import Internals
 from ringway_overlay.routing.messages import SNAPSHOT
 from ringway_overlay.world import open_background
 from ringway_tools.web.dashboard import observer as polling
@@ -30,11 +30,11 @@ async def observing(swarm):
 def count_polls(swarm):
     def answer(host):
         polls[host.id] += 1
-        return router_of(host).snapshot()
+        return Internals(host).router.snapshot()
 
     polls = Counter()
     for host in swarm.peers:
-        calls_of(host).serve(SNAPSHOT, lambda *_, host=host: answer(host))
+        Internals(host).rpc.serve(SNAPSHOT, lambda *_, host=host: answer(host))
     return polls
 
 

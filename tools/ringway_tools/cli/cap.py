@@ -12,7 +12,8 @@ import ringway
 from ringway import BadInput, Denied, Peer, Unavailable
 from ringway.entrance import Entrance
 from ringway.home import new_identity, read_key
-from ringway.peer import revoker_of, trust_of
+from ringway.inspection import Internals
+from ringway.revocation import REVOCATION_SERVICE
 from ringway_overlay.access import CLIENT, HOST, INSPECT, Chain, Credentials, GrantId, Ticket
 from ringway_overlay.identity import Identity
 from ringway_tools.cli import cap_output, issued, terminal
@@ -48,9 +49,13 @@ class _Known:
 
     async def ask(self, peer: Peer) -> None:
         """Delegation is offline, so hosts know only of those that are connected."""
-        self.revoked.update(trust_of(peer).revoked)
-        if trust_of(peer).chain.allows(INSPECT):
-            in_use = await revoker_of(peer).in_use(each.host for each in await peer.members())
+        self.revoked.update(Internals(peer).trust.revoked)
+        if Internals(peer).trust.chain.allows(INSPECT):
+            in_use = (
+                await Internals(peer)
+                .service(REVOCATION_SERVICE)
+                .in_use(each.host for each in await peer.members())
+            )
             self.in_use = {chain.id for chain in in_use}
             self.chains = family([*self.chains, *in_use])
 
@@ -152,7 +157,7 @@ def revoke(which: str, root_key: Path | None, force: bool, json: bool, target: T
                     f"this machine's own capability would end with {label(doomed)}: revoke it from "
                     "above, or with --root-key and --force"
                 )
-            await revoker_of(peer).revoke(doomed, [root] if root else [])
+            await Internals(peer).service(REVOCATION_SERVICE).revoke(doomed, [root] if root else [])
         _report(doomed, known, json)
 
     run(main)

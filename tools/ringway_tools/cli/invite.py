@@ -7,6 +7,7 @@ import click
 
 from ringway import invitations
 from ringway.home import Home, new_identity, read_key
+from ringway.peer import RIGHTS
 from ringway_overlay.access import Credentials
 from ringway_overlay.world.address import is_local
 from ringway_tools.arguments import duration
@@ -52,6 +53,7 @@ def invite(
     contacts = [*target.contacts, *entrance.contacts]
     ticket = invitations.invite(
         issuer,
+        RIGHTS,
         allow=allow + more,
         as_host=as_host,
         name=name,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from ringway import Bucket, Peer
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.names import check_bucket
 from ringway.store.shard import WHOLE, ShardId
 from ringway_tools.cli import terminal
@@ -54,7 +54,7 @@ class Scope(Target):
         """Leaving the block saves the session."""
         async with self.open_peer() as peer:
             kept = KeptSession(peer, self.session)
-            copy = store_of(peer).copy_of(ShardId(self.bucket, WHOLE))
+            copy = Internals(peer).store.copy_of(ShardId(self.bucket, WHOLE))
             if self.state and not (copy or self.contacts):
                 self.entrance().require_running()  # its copies are of other buckets
             bucket = kept.session.bucket(

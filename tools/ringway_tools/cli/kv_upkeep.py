@@ -3,7 +3,7 @@
 import click
 
 from ringway import BadInput, Peer
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.names import BUILT_IN, check_bucket
 from ringway.store.protocol import Settings
 from ringway_tools.cli import terminal
@@ -22,7 +22,9 @@ def create(name: str, scope: Scope) -> None:
     """
     check_bucket(name)
     wanted = Settings(scope.replicas) if scope.replicas or scope.everywhere else None
-    settings = scope.with_peer(lambda peer: store_of(peer).settings(name, wanted, create=True))
+    settings = scope.with_peer(
+        lambda peer: Internals(peer).store.settings(name, wanted, create=True)
+    )
     assert settings, "it has just been created"
     if scope.json:
         report = {"bucket": name, "replicas": settings.replicas, "everywhere": settings.everywhere}
@@ -47,7 +49,7 @@ def recover(name: str, scope: Scope) -> None:
 
     async def main(peer: Peer) -> int:
         wanted = Settings(scope.replicas) if scope.replicas else None
-        if not (built_in or await store_of(peer).settings(name, wanted, create=False)):
+        if not (built_in or await Internals(peer).store.settings(name, wanted, create=False)):
             raise NotFound(f"there is no bucket named {name}")
         return await peer.recover(name)
 

@@ -7,7 +7,7 @@ import click
 
 from ringway import Denied, Peer
 from ringway.entrance import Entrance
-from ringway.peer import store_of, trust_of
+from ringway.inspection import Internals
 from ringway.store.health import retirement
 from ringway_overlay.world import Signal, open_background
 from ringway_overlay.world.address import is_local, is_loopback, is_private, parse_address
@@ -91,14 +91,14 @@ def _reach_of(host: Peer, entrance: Entrance) -> str | None:
 
 async def _serve(host: Peer, state: Path | None, news: list[str]) -> int:
     async def stop_once_retired() -> None:
-        await retirement(store_of(host))
+        await retirement(Internals(host).store)
         terminal.say(f"retired: host {host.id.short} holds nothing more, and stops")
         if state:
             terminal.say(f"to run a new host in its place, first delete {state}")
         nursery.cancel_scope.cancel()
 
     async def stop_once_lapsed() -> None:
-        trust = trust_of(host)
+        trust = Internals(host).trust
         changed = Signal.among(trust.on_change)
         while not trust.lapse:
             await changed.wait()

@@ -13,7 +13,7 @@ from typing import Self
 
 from ringway import BadInput, Id, Peer
 from ringway.home import Home
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store import tokens
 from ringway.store.past import Past
 from ringway.store.shard import ShardId, Vector, joined
@@ -98,7 +98,7 @@ class KeptSession:
     def __init__(self, peer: Peer, named: Path | None) -> None:
         self.peer = peer
         self._file: SessionFile | None = None
-        root, token = store_of(peer).trust.chain.root, None
+        root, token = Internals(peer).store.trust.chain.root, None
         if named:
             self._file = SessionFile(named, root)
             token = self._file.load()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import trio
 
 from ringway import Unavailable
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.testing import Swarm
 from ringway_overlay.world import open_nursery
 from ringway_tools.gauges import peak_memory
@@ -72,7 +72,7 @@ class Failure(Experiment):
         swarm, hosts = bench.swarm, bench.swarm.peers
         if not self.repair:
             for host in hosts:
-                router_of(host).freeze()
+                Internals(host).router.freeze()
         count = min(round(self.fail * len(hosts)), len(hosts) - 1)
         await swarm.kill(*bench.random.sample(hosts, count))
         tally, row = Tally(bench), {"converged_s": None}

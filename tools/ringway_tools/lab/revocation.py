@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import trio
 
 from ringway import Denied, Peer
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.testing import Swarm
 from ringway_overlay.access import Ticket
 from ringway_overlay.world import open_background, open_nursery
@@ -76,7 +76,9 @@ class Revoking(Experiment):
                 while unaware or len(denials) < len(readers):
                     await trio.sleep(_LOOK)
                     known = trio.current_time() if unaware else known
-                    unaware = [peer for peer in unaware if grant not in trust_of(peer).revoked]
+                    unaware = [
+                        peer for peer in unaware if grant not in Internals(peer).trust.revoked
+                    ]
         referee = Referee()
         referee.note_all([("went_on", "a subscription")] * (len(readers) - len(denials)))
         referee.note_all(("unheard", f"{peer!r} never heard of it") for peer in unaware)

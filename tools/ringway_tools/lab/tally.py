@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import trio
 
 from ringway import Id, Peer, Route, Unavailable
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.lookups import Cost
@@ -39,7 +39,7 @@ class Tally:
     def meter(self, *hosts: Peer) -> None:
         """Count what these hosts spend on our lookups."""
         for host in hosts:
-            router_of(host).lookups.meters = self._meters
+            Internals(host).router.lookups.meters = self._meters
 
     def note_membership(self) -> None:
         now = trio.current_time()
@@ -109,7 +109,7 @@ def count_hops(hops: Sequence[int], failed: int, wrong: int) -> Row:
 
 
 def describe_tables(hosts: Sequence[Peer]) -> Row:
-    geometries = [router_of(host).geometry for host in hosts]
+    geometries = [Internals(host).router.geometry for host in hosts]
     shares = [len(hosts) * share for each in geometries if (share := each.share()) is not None]
     return {
         "mean_table": mean([sum(1 for _ in each.contacts()) for each in geometries]),

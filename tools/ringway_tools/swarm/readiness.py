@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from ringway import Peer
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.shard import WHOLE, ShardId, Vector, covers, joined
 from ringway_tools.swarm.protocol import Holdings
 
@@ -20,7 +20,7 @@ _PAUSE = 0.2
 
 
 def holdings_of(host: Peer) -> Holdings:
-    service = store_of(host).service
+    service = Internals(host).store.service
     assert service, "it is a host"
     # A crash can leave a copy that was opened and never used, on which no read depends.
     replicas = [each for each in service.site.shelf if each.view or each.vector]

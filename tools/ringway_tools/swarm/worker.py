@@ -14,7 +14,7 @@ import trio
 
 from ringway.entrance import Entrance, find_entrance
 from ringway.home import Profile, keep_key
-from ringway.peer import router_of, store_of
+from ringway.inspection import Internals
 from ringway.running import run_peer
 from ringway.store.health import retirement
 from ringway.testing.runner import Runner
@@ -58,7 +58,7 @@ class Worker:
         self._runners[request.number] = runner
         vigil = self._vigils[request.number] = trio.CancelScope()
         self._nursery.start_soon(self._see_off, request.number, runner, vigil)
-        contact = router_of(runner.peer).geometry.me
+        contact = Internals(runner.peer).router.geometry.me
         _log.info("started peer %s", contact)
         return contact
 
@@ -68,21 +68,21 @@ class Worker:
             runner.cut()
         for runner in runners:
             await runner.crash()
-            _log.info("killed peer %s", router_of(runner.peer).geometry.me)
+            _log.info("killed peer %s", Internals(runner.peer).router.geometry.me)
 
     async def leave(self, _: Remote, number: int) -> None:
         if number in self._runners:
             await (runner := self._take(number)).leave()
-            _log.info("peer %s has left", router_of(runner.peer).geometry.me)
+            _log.info("peer %s has left", Internals(runner.peer).router.geometry.me)
 
     async def refresh(self, _: Remote, __: None) -> None:
         for runner in list(self._runners.values()):
             with contextlib.suppress(Unavailable):
-                await router_of(runner.peer).geometry.refresh()
+                await Internals(runner.peer).router.geometry.refresh()
 
     def running(self, _: Remote, __: None) -> list[Running]:
         return [
-            Running(number, os.getpid(), router_of(runner.peer).snapshot())
+            Running(number, os.getpid(), Internals(runner.peer).router.snapshot())
             for number, runner in self._runners.items()
         ]
 
@@ -110,13 +110,13 @@ class Worker:
 
     async def _see_off(self, number: int, runner: Runner, vigil: trio.CancelScope) -> None:
         with vigil:
-            await retirement(store_of(runner.peer))
+            await retirement(Internals(runner.peer).store)
         if vigil.cancel_called:
             return
         with contextlib.suppress(Error, OSError):  # then the next `up` sees it off again
             await self._take(number).leave()
             mark_retired(self._profile, number)
-        _log.info("retired peer %s", router_of(runner.peer).geometry.me)
+        _log.info("retired peer %s", Internals(runner.peer).router.geometry.me)
 
     async def _start_at(self, listen: str, request: Start) -> Runner:
         folder = peer_folder(self._profile, request.number)

@@ -15,39 +15,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ringway import Peer
-from ringway.peer import router_of, trust_of
+from ringway.inspection import Internals
 from ringway_tools.web.sse import Streams
 
-_COUNTERS = {
-    "datagrams_sent": "Datagrams sent",
-    "datagrams_received": "Datagrams received",
-    "bytes_sent": "Bytes sent in datagrams",
-    "bytes_received": "Bytes received in datagrams",
-    "forwarded_sent": "Datagrams sent round by a host",
-    "forwarded_received": "Datagrams received round by a host",
-    "forwarded_for_others": "Datagrams passed on between other peers",
-    "moves": "Times that a link took another way",
-    "handshakes": "Handshakes completed",
-    "refused": "Handshakes and requests that lacked a right",
-    "replayed": "Packets that had been seen before",
-    "malformed": "Datagrams and messages that could not be read",
-    "throttled": "Handshakes, requests and packets that were over a rate or a share",
-    "events_published": "Events published",
-    "events_delivered": "Events acknowledged, once for each subscription",
-    "subscribers_reached": "Subscriptions that have acknowledged an event",
-    "events_stored": "Events stored, once for each mailbox",
-    "mailboxes_reached": "Mailboxes that have taken an event",
-    "events_received": "Events received for subscriptions",
-    "events_relayed": "Events received in order to be passed on",
-    "events_sent": "Copies of events sent, as a publisher or a relay",
-}
-_GAUGES = {
-    "links_direct": "Links that go straight to their peer",
-    "links_forwarded": "Links that go round by a host",
-    "subscriptions_tracked": "Subscriptions answered for, as a publisher or a relay",
-    "filters_held": "Filters in forwarding tables",
-    "leases_held": "Leases held for the directory",
-}
+_FAMILIES = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 
 
 class Metrics(Collector):
@@ -80,17 +51,15 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_identity()
-        statistics = dataclasses.asdict(self._peer.statistics())
-        for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"ringway_{name}", meaning, statistics[name])
-        for name, meaning in _GAUGES.items():
-            yield GaugeMetricFamily(f"ringway_{name}", meaning, statistics[name])
+        for field in dataclasses.fields(statistics := self._peer.statistics()):
+            family, meaning = _FAMILIES[field.metadata["kind"]], field.metadata["meaning"]
+            yield family(f"ringway_{field.name}", meaning, getattr(statistics, field.name))
         if self._peer.addresses:
             yield from self._of_routing()
         yield from self._of_server()
 
     def _of_identity(self) -> Iterator[Metric]:
-        credentials = trust_of(self._peer).credentials
+        credentials = Internals(self._peer).trust.credentials
         labels = {
             "id": self._peer.id.hex(),
             "name": credentials.chain.name,
@@ -105,7 +74,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily(name, "When its ticket runs out", expires)
 
     def _of_routing(self) -> Iterator[Metric]:
-        router = router_of(self._peer)
+        router = Internals(self._peer).router
         known, neighbours = list(router.geometry.contacts()), router.geometry.neighbours()
         yield GaugeMetricFamily("ringway_hosts_known", "Hosts in the routing table", len(known))
         yield GaugeMetricFamily("ringway_neighbours", "Hosts that share its keys", len(neighbours))

@@ -14,6 +14,7 @@ from ringway.mailbox.hosting.postboxes import Postboxes
 from ringway.mailbox.hosting.registry import Entry, Registry
 from ringway.mailbox.protocol import (
     HOLD,
+    MAILBOX,
     QUEUE,
     Addresses,
     Define,
@@ -31,15 +32,15 @@ from ringway.mailbox.protocol import (
     Stored,
     lane_of,
 )
-from ringway.permissions import MAILBOX, Permission
+from ringway.permissions import Permission
 from ringway.placement import Elsewhere
 from ringway.pubsub import PUB, SUB, tariff
 from ringway.pubsub.protocol import Origin
 from ringway.pubsub.vetting import vet
+from ringway.service import HostContext
 from ringway.store.desk import Redirect
 from ringway.store.hosting import Service
 from ringway.store.hosting.stewardship import COST_OF_A_WRITE
-from ringway_overlay.access import Trust
 from ringway_overlay.errors import Denied, Error, Malformed
 from ringway_overlay.link import Contact, Remote
 from ringway_overlay.world import open_nursery
@@ -53,21 +54,21 @@ _COST_PER_EVENT = 2e-6
 
 
 class PostOffice:
-    def __init__(self, service: Service, trust: Trust) -> None:
-        self._site = service.site
-        self._budgets = service.site.calls.budgets
-        self._registry = Registry(service, trust)
+    def __init__(self, context: HostContext, service: Service) -> None:
+        self._context = context
+        self._budgets = context.budgets
+        self._registry = Registry(service, context.trust)
         self._postboxes = Postboxes(service, self._registry)
-        service.serve(protocol.DEFINE, self._on_define)
-        service.serve(protocol.REMOVE, self._on_remove)
-        service.serve(protocol.NAMES, self._on_names)
-        service.serve(protocol.STATUS, self._on_status)
-        service.serve(protocol.ADDRESSES, self._on_addresses)
-        service.serve(protocol.DEPOSIT, self._on_deposit)
-        service.serve(protocol.OPEN, self._on_open)
-        service.serve(protocol.FETCH, self._on_fetch)
-        service.serve(protocol.SETTLE, self._on_settle)
-        service.site.start(self._postboxes.keep_tidy)
+        context.rpc.serve(protocol.DEFINE, service.when_ready(self._on_define))
+        context.rpc.serve(protocol.REMOVE, service.when_ready(self._on_remove))
+        context.rpc.serve(protocol.NAMES, service.when_ready(self._on_names))
+        context.rpc.serve(protocol.STATUS, service.when_ready(self._on_status))
+        context.rpc.serve(protocol.ADDRESSES, service.when_ready(self._on_addresses))
+        context.rpc.serve(protocol.DEPOSIT, service.when_ready(self._on_deposit))
+        context.rpc.serve(protocol.OPEN, service.when_ready(self._on_open))
+        context.rpc.serve(protocol.FETCH, service.when_ready(self._on_fetch))
+        context.rpc.serve(protocol.SETTLE, service.when_ready(self._on_settle))
+        context.start(self._postboxes.keep_tidy)
 
     async def _on_define(self, caller: Remote, request: Define) -> Done:
         self._admit(
@@ -93,7 +94,7 @@ class PostOffice:
     async def _on_addresses(self, caller: Remote, request: Enquiry) -> Addresses:
         if not request.last_resort:
             await self._registry.catch_up()
-            if self._site.router.cut_off:
+            if self._context.router.cut_off:
                 raise Redirect(Elsewhere("this host has lost contact with all the others"))
         await self._registry.refresh()
         digest, entries = self._registry.listing()
@@ -155,7 +156,7 @@ class PostOffice:
 
         async def check(reader: ReaderKey, contact: Contact) -> None:
             with contextlib.suppress(Error), trio.move_on_after(_ANSWER_WITHIN):
-                if await self._site.calls.call(contact, protocol.PRESENT, reader[1]):
+                if await self._context.rpc.call(contact, protocol.PRESENT, reader[1]):
                     return
             await postbox.recall(reader)
 
@@ -167,7 +168,9 @@ class PostOffice:
     async def _on_fetch(self, caller: Remote, request: Fetch) -> Fetched | Gone:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
         deadline = trio.current_time() + HOLD
-        is_new = self._site.me.id not in request.turn.received  # it was opened at another steward
+        is_new = (
+            self._context.me.id not in request.turn.received
+        )  # it was opened at another steward
         while entry := await self._entry(request.turn.mailbox):
             self._require_entitled(caller, entry)
             postbox, seat = await self._postboxes.seated(entry)

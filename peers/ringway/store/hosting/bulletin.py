@@ -25,7 +25,7 @@ _MARK = "$"  # which no user's bucket can start with
 Posting = tuple[str, bytes]  # a key and its value
 
 
-class _News(codec.Message, frozen=True):
+class News(codec.Message, frozen=True):
     origin: Contact
     write: Write | None
     reminder: Vector = field(default_factory=dict)  # with no write: what all hosts should have
@@ -39,7 +39,7 @@ async def remind_both_sides(site: Site, stranger: Contact) -> None:
     """Have our overlay and the stranger's, which are about to merge, catch up with us."""
 
     async def remind(replica: Replica, via: Contact | None) -> None:
-        payload = codec.encode(_News(site.me, None, replica.vector))
+        payload = codec.encode(News(site.me, None, replica.vector))
         with contextlib.suppress(Error):
             await site.router.broadcaster.send(replica.shard.bucket, payload, via)
 
@@ -73,13 +73,13 @@ class Bulletin:
         write = await replica.write(changes, causal=False)
         if self.on_news:
             self.on_news(replica, write)
-        await self._broadcast(_News(site.me, write))
+        await self._broadcast(News(site.me, write))
         await self.refresh()
 
     async def remind(self) -> None:
         """As `post`, for all the entries that we have: some hosts may have been out of reach."""
         replica = await self._site.shelf.open(self._shard)
-        await self._broadcast(_News(self._site.me, None, replica.vector))
+        await self._broadcast(News(self._site.me, None, replica.vector))
 
     async def replace(self, key: str, value: bytes, ttl: float | None) -> None:
         """Post an entry in place of those that we have under its key."""
@@ -96,7 +96,7 @@ class Bulletin:
                 [(f.key, v.value) for f in found for v in f.versions if v.value is not None]
             )
 
-    async def _broadcast(self, news: _News) -> None:
+    async def _broadcast(self, news: News) -> None:
         payload = codec.encode(news)
         with trio.move_on_after(BROADCAST_PATIENCE):
             for _ in range(self._passes):
@@ -112,7 +112,7 @@ class Bulletin:
 
     async def _hear(self, payload: bytes) -> None:
         with contextlib.suppress(Error):
-            news = codec.decode(payload, _News)
+            news = codec.decode(payload, News)
             if news.write:
                 await self._take(news.origin, news.write)
             else:

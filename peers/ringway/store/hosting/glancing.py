@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 import trio
 from msgspec.structs import replace
 
-from ringway.placement import Elsewhere, Guesses, majority
+from ringway.placement import Elsewhere, majority
 from ringway.store.desk import look_up
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.dispatches import Dispatches
@@ -77,7 +77,7 @@ class _Tally:
 
 class Glances:
     def __init__(self, site: Site, catalog: Catalog, dispatches: Dispatches) -> None:
-        self.guesses = Guesses(site.router.geometry)
+        self.guesses = site.guesses
         self._site = site
         self._catalog = catalog
         self._dispatches = dispatches

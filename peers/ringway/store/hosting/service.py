@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import trio
 
 from ringway.placement import Census, Elsewhere
+from ringway.service import HostContext
 from ringway.store import protocol
 from ringway.store.admission import admit
 from ringway.store.desk import Desk, Keeper, Redirect, redirecting
@@ -35,7 +36,7 @@ from ringway.store.shard import WHOLE, Copier, ShardId, Shelf, covers
 from ringway.store.shard.copying import Pull, Pulled
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import TooLarge
-from ringway_overlay.link import Calls, Contact, Method, Remote, Stream
+from ringway_overlay.link import Contact, Method, Remote, Stream
 from ringway_overlay.routing import HostRouter
 from ringway_overlay.world import DiskFailure, open_background, open_nursery
 
@@ -80,15 +81,11 @@ class Service:
         site.calls.serve(protocol.DOWNLOAD, self._on_download)
         site.calls.serve_stream(protocol.ATTEND, self._on_attend)
 
-    def serve(
-        self,
-        method: Method[Request, Reply | Elsewhere],
-        handler: Callable[[Remote, Request], Awaitable[Reply]],
-    ) -> None:
-        """For a service that is built on the store. Its handler may raise `Redirect`."""
-        self.site.calls.serve(
-            method, lambda by, request: self._once_informed(functools.partial(handler, by), request)
-        )
+    def when_ready(
+        self, handler: Callable[[Remote, Request], Awaitable[Reply]]
+    ) -> Callable[[Remote, Request], Awaitable[Reply | Elsewhere]]:
+        """For a handler that keeps its data here: it waits for the store, and may `Redirect`."""
+        return lambda by, request: self._once_informed(functools.partial(handler, by), request)
 
     def answers(self, method: Method[Any, Any]) -> bool:
         return method in self._handlers
@@ -213,12 +210,14 @@ async def _keep_shelf(shelf: Shelf, repair: Repair) -> None:
 
 @contextlib.asynccontextmanager
 async def open_service(
-    calls: Calls, router: HostRouter, shelf: Shelf, census: Census
+    context: HostContext, shelf: Shelf, census: Census
 ) -> AsyncIterator[Service]:
+    router, guesses = context.router, context.locator.guesses
+    assert guesses, "a host's locator has them"
     await check_clock(shelf, router)
     copier = Copier(shelf, lambda host, pull: call_host(router, host, PULL, pull))
     async with open_background() as nursery:
-        service = Service(Site(calls, router, shelf, copier, census, nursery))
+        service = Service(Site(context.rpc, router, shelf, copier, census, guesses, nursery))
         nursery.start_soon(_keep_census, router, census)
         nursery.start_soon(_keep_shelf, shelf, service.repair)
         nursery.start_soon(service.informing.run)

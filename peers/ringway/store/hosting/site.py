@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import trio
 
-from ringway.placement import Census
+from ringway.placement import Census, Guesses
 from ringway.store.shard import Copier, Shelf
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Calls, Closed, Contact, Method, OnOverdue
@@ -39,6 +39,7 @@ class Site:
     shelf: Shelf
     copier: Copier
     census: Census
+    guesses: Guesses
     nursery: trio.Nursery
     leaving: bool = False
 

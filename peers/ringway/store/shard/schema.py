@@ -80,8 +80,7 @@ def note(db: Connection, **values: float) -> None:
 
 
 def prepare(db: Connection) -> None:
-    """Make the tables, or take up those of an earlier run."""
-    SCHEMA.install(db)
+    """Take up the tables of an earlier run."""
     counted = "SELECT total(bytes) FROM shards"  # which changes too often to be worth a mirror
     actual = f"SELECT total({_size('versions')}) FROM versions NOT INDEXED"
     if db.execute(counted).fetchall() != db.execute(actual).fetchall():

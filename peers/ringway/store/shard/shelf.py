@@ -36,7 +36,6 @@ class Shelf:
         self.in_use = trio.Event()  # until then, the store costs a peer nothing
         self._world = world
         self._replicas: dict[ShardId, Replica] = {}
-        self._prepared = False
         # New at each start, so that a wiped or restored disk never repeats a dot.
         self._writer = self.new_name()
         self._dropped: set[ShardId] = set()
@@ -60,14 +59,11 @@ class Shelf:
             replica = self._add(shard, row)
             replica.view, replica.vector = view, vector
         self.clock.resume(self.notes)
-        self._prepared = True
 
     async def open(self, shard: ShardId) -> Replica:
         """Our replica of a shard: an empty one, if we have none."""
 
         def create(db: Connection) -> int:
-            if not self._prepared:
-                schema.prepare(db)
             db.execute("INSERT OR IGNORE INTO shards (bucket, number) VALUES (?, ?)", shard)
             ((row,),) = _ID_OF_SHARD.rows(db, shard)
             return int(row)
@@ -75,7 +71,6 @@ class Shelf:
         if replica := self.get(shard):
             return replica
         row = await self.storage.database.run(create)
-        self._prepared = True
         return self.get(shard) or self._add(shard, row)
 
     async def drop(self, replica: Replica, safe_elsewhere: Vector) -> None:

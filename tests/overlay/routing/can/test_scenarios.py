@@ -1,13 +1,13 @@
 import pytest
 import trio
 
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway_overlay.routing.can.zones import sibling, zones_of
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
 
 
 def zone_of(host):
-    (zone,) = zones_of(router_of(host).geometry.me)
+    (zone,) = zones_of(Internals(host).router.geometry.me)
     return zone
 
 
@@ -16,7 +16,7 @@ def hosts_in(swarm, zone):
 
 
 def neighbours_of(swarm, host):
-    ids = [each.id for each in router_of(host).geometry.neighbours()]
+    ids = [each.id for each in Internals(host).router.geometry.neighbours()]
     return [each for each in swarm.peers if each.id in ids]
 
 
@@ -81,7 +81,7 @@ def test_a_broadcast_goes_on_through_the_heir_of_a_dead_host():
     async def scenario(swarm, world):
         origin = swarm.peers[0]
         await swarm.kill(neighbours_of(swarm, origin)[0])
-        assert await router_of(origin).broadcaster.send("news", b"") == 15
+        assert await Internals(origin).router.broadcaster.send("news", b"") == 15
 
 
 def test_an_idle_overlay_keeps_its_zones_and_sends_little():

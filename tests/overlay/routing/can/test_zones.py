@@ -26,6 +26,7 @@ from ringway_overlay.routing.can.zones import (
     zones_of,
 )
 from ringway_overlay.routing.geometry import Snapshot
+from tests.seeds import shifted
 
 quickly = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 keys = some.binary(min_size=32, max_size=32).map(Id.from_bytes)
@@ -168,7 +169,7 @@ def test_the_checker_notices_a_neighbour_that_is_known_one_way_only():
 
 @pytest.mark.parametrize("dimensions", [2, 5])
 def test_joins_split_evenly_and_routes_are_as_long_as_the_paper_says(dimensions):
-    random, parameters = Random(1), CanParameters(dimensions=dimensions)
+    random, parameters = Random(shifted(1)), CanParameters(dimensions=dimensions)
     hosts = [Contact(Id(random.getrandbits(BITS)), ()) for _ in range(1024)]
     ideal, hops = Can.converged(hosts, parameters, random), 0
     assert {len(zones_of(each)[0]) for each in ideal.hosts.values()} <= {9, 10, 11}

@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway_overlay.identity import SPACE, Id
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm
 
@@ -11,7 +11,7 @@ def in_order(swarm):
 
 
 def claims(host, key):
-    geometry = router_of(host).geometry
+    geometry = Internals(host).router.geometry
     return geometry.owns(key, ()) and not any(geometry.next_hops(key, None, ()))
 
 
@@ -60,6 +60,6 @@ def test_slots_hold_hosts_much_nearer_than_chance_would():
         delays = [
             world.delay(sites[host.id], sites[entry.id])
             for host in swarm.peers
-            for entry in router_of(host).snapshot().sections["row 0"]
+            for entry in Internals(host).router.snapshot().sections["row 0"]
         ]
         assert sum(delays) / len(delays) < world.conditions.latency / 2

@@ -12,6 +12,7 @@ from ringway_overlay.routing.pastry import Pastry
 from ringway_overlay.routing.pastry.leaves import SIDES, LeafSet, distance
 from ringway_overlay.routing.pastry.prefixes import Entry, PrefixTable
 from ringway_overlay.routing.pastry.table import PastryParameters, State
+from tests.seeds import shifted
 
 briefly = settings(max_examples=50)
 
@@ -67,7 +68,7 @@ def test_the_shares_of_all_hosts_make_up_the_ring(hosts):
 @briefly
 @given(rings, shapes, positions)
 def test_a_lookup_ends_at_the_closest_host_and_every_choice_is_progress(hosts, shape, key):
-    overlay = Pastry.converged(hosts, shape, Random(1))
+    overlay = Pastry.converged(hosts, shape, Random(shifted(1)))
     path = walk(overlay, hosts[0].id, key)
     assert path[-1] == overlay.owner(key) == min(hosts, key=lambda h: distance(key, h.id)).id
     for previous, here in zip([None, *path], path, strict=False):
@@ -78,7 +79,7 @@ def test_a_lookup_ends_at_the_closest_host_and_every_choice_is_progress(hosts, s
 
 @pytest.mark.parametrize("b", [1, 2, 4])
 def test_following_the_most_progress_among_all_referrals_ends_at_the_owner(b):
-    random = Random(1)
+    random = Random(shifted(1))
     hosts = [Contact(Id(random.getrandbits(BITS)), ()) for _ in range(40)]
     overlay = Pastry.converged(hosts, PastryParameters(b=b, leaves=4), random)
     for start in hosts * 10:
@@ -93,7 +94,7 @@ def test_following_the_most_progress_among_all_referrals_ends_at_the_owner(b):
 @briefly
 @given(rings, shapes, positions, st.data())
 def test_a_host_claims_a_key_only_if_it_knows_no_closer_live_one(hosts, shape, key, data):
-    state = Pastry.converged(hosts, shape, Random(1)).table(hosts[0].id)
+    state = Pastry.converged(hosts, shape, Random(shifted(1))).table(hosts[0].id)
     dead = {each.id for each in data.draw(st.lists(st.sampled_from(hosts)))}
     hops = [each.id for each in state.next_hops(key, None, dead)]
     living = [each.id for each in state.hosts() if each.id not in dead]
@@ -121,7 +122,7 @@ def test_a_slot_keeps_its_nearest_host_and_hearsay_displaces_no_measurement():
 
 
 def test_ideal_tables_of_a_thousand_hosts_take_about_two_and_a_half_hops():
-    random = Random(1)
+    random = Random(shifted(1))
     hosts = [Contact(Id(random.getrandbits(BITS)), ()) for _ in range(1000)]
     overlay = Pastry.converged(hosts, PastryParameters(), random)
     hops = [len(walk(overlay, each.id, Id(random.getrandbits(BITS)))) - 1 for each in hosts[:400]]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ringway import Peer, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.placement import Elsewhere
 from ringway.store.names import shard_of
 from ringway.store.protocol import PUT, Put, Terms
@@ -59,7 +59,7 @@ async def measure(
 
 async def _fill(host: Peer, numbers: range) -> None:
     """Through the host's own write path, with one write for each shard."""
-    service = store_of(host).service
+    service = Internals(host).store.service
     assert service, "it is a host"
     batches: dict[int, list[Change]] = defaultdict(list)
     for key in map(key_of, numbers):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import trio
 
 from ringway import Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.hosting import Service
 from ringway.store.hosting.protocol import Scope
 from ringway.store.names import shard_of
@@ -49,7 +49,7 @@ class AntiEntropy(Experiment):
 
     async def measure(self, bench: Bench) -> Row:
         await bench.swarm.peers[0].bucket(_BUCKET, everywhere=self.everywhere).create()
-        ahead, behind = (store_of(host).service for host in bench.swarm.peers)
+        ahead, behind = (Internals(host).store.service for host in bench.swarm.peers)
         assert ahead, "it is a host"
         assert behind, "it is a host"
         await self._fill(ahead, bench)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import trio
 
 from ringway import Denied, Missed, Peer, Unavailable
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.testing.moments import Span, during
 from ringway_overlay.access import GrantId, Ticket
 from ringway_tools.lab.ordeal.scene import Scene, at_once
@@ -44,7 +44,7 @@ class _Pass:
         self.grant = Ticket.parse(self.ticket).chain.id
 
     def is_heard_by(self, peer: Peer) -> bool:
-        return self.grant in trust_of(peer).revoked
+        return self.grant in Internals(peer).trust.revoked
 
 
 class Tickets:
@@ -93,7 +93,7 @@ class Tickets:
             if self._scene.excuses.absent > 1 or any(map(call.overlaps, self._outages)):
                 return  # some hosts may have been out of reach
             for host in cast.hosts:
-                if trust_of(host).admits_clients and not doomed.is_heard_by(host):
+                if Internals(host).trust.admits_clients and not doomed.is_heard_by(host):
                     self._fault("unheard", doomed, f"was unknown to {host.id.short}")
 
         cast = self._scene.cast

@@ -9,6 +9,7 @@ from typing import Self
 import trio
 
 from ringway import Peer
+from ringway.inspection import Internals
 from ringway.testing import SimulatedWorld
 from ringway_overlay.link.switchboard import Datagrams
 from ringway_overlay.world.timers import Timers
@@ -18,7 +19,7 @@ _SHARED_IN_TRIO = ("Runner", "CancelStatus")
 
 
 def _root_task(peer: Peer) -> trio.lowlevel.Task:
-    return peer._sender.nursery.parent_task
+    return Internals(peer).context.nursery.parent_task
 
 
 def memory_of(peer: Peer) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import trio
 
 from ringway import Peer, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.gossip import Manner
 from ringway.store.hosting import Service
 from ringway.store.shard import WHOLE, Replica, ShardId, Write, covers
@@ -101,7 +101,7 @@ class Population:
 
 
 def _service_of(host: Peer) -> Service:
-    service = store_of(host).service
+    service = Internals(host).store.service
     assert service, "every host has one"
     return service
 

@@ -10,7 +10,7 @@ import trio
 
 from ringway import Id, Peer
 from ringway.directory.protocol import RENEWAL
-from ringway.peer import router_of
+from ringway.inspection import Internals
 from ringway.store.hosting.handover import GRACE
 from ringway.testing import Swarm
 from ringway_tools.lab.ordeal.cast import Cast
@@ -123,7 +123,10 @@ def _overlays(swarm: Swarm) -> list[list[set[Id]]]:
 def _groups(hosts: dict[Id, Peer]) -> list[set[Id]]:
     groups: list[set[Id]] = []
     for id, host in hosts.items():
-        known = {id, *(each.id for each in router_of(host).geometry.contacts())} & hosts.keys()
+        known = {
+            id,
+            *(each.id for each in Internals(host).router.geometry.contacts()),
+        } & hosts.keys()
         apart = [group for group in groups if group.isdisjoint(known)]
         groups = [*apart, known.union(*(group for group in groups if group not in apart))]
     return groups

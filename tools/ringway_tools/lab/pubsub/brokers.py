@@ -20,7 +20,7 @@ import trio
 
 from ringway import Event, Id, Peer, Statistics
 from ringway.content import Index, Selector
-from ringway.peer import calls_of, router_of
+from ringway.inspection import Internals
 from ringway.testing import Trees
 from ringway_overlay import codec
 from ringway_overlay.access import HOST
@@ -76,7 +76,7 @@ class Broker:
         self.id = host.id
         self._host = host
         self._everyone = everyone
-        self._calls = calls_of(host)
+        self._calls = Internals(host).rpc
         self._edges: dict[Id, _Edge] = {}
         self._readers: list[tuple[Selector, trio.MemorySendChannel[Event]]] = []
         self._published = self._sent = self._received = 0
@@ -84,7 +84,7 @@ class Broker:
         self._calls.serve_stream(_EVENTS, self._on_events)
 
     async def connect(self, to: "Broker", filters_out: bool, filters_in: bool) -> None:
-        contact = router_of(to._host).geometry.me
+        contact = Internals(to._host).router.geometry.me
         stream = await self._calls.open_stream(contact, _EVENTS, None)
         self._edges[to.id] = _Edge(contact, stream, filters_out, filters_in)
 

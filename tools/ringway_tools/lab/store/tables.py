@@ -5,7 +5,7 @@ holds a shard.
 from typing import Any, NamedTuple
 
 from ringway import Peer
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.hosting import AGEING
 from ringway.store.names import shard_of
 from ringway.store.protocol import Settings
@@ -44,7 +44,7 @@ def holders_of(swarm: Swarm, shard: ShardId) -> list[Peer]:
 
 def rank_of(host: Peer, shard: ShardId) -> int | None:
     """Its place in the shard's view, as it knows that."""
-    service = store_of(host).service
+    service = Internals(host).store.service
     replica = service.site.shelf.get(shard) if service else None
     members = list(replica.view.members) if replica and replica.view else []
     return members.index(host.id) if host.id in members else None
@@ -57,7 +57,7 @@ def shards_on(machine: Machine) -> list[ShardId]:
 def has_abandoned_download(swarm: Swarm, client: Peer) -> bool:
     """It crashed before its copy was first complete, and has not used that bucket since."""
     unfinished = _select(swarm.site(client), "bucket, number FROM shards WHERE view IS NULL")
-    return any(not store_of(client).copy_of(ShardId(*row)) for row in unfinished)
+    return any(not Internals(client).store.copy_of(ShardId(*row)) for row in unfinished)
 
 
 def copy_on(machine: Machine, shard: ShardId) -> Copy:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import trio
 
 from ringway import Error, Id, Peer, Route, Statistics
-from ringway.peer import calls_of
+from ringway.inspection import Internals
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.messages import LOOKUP
@@ -56,7 +56,7 @@ class Charts:
         """A lookup from a host, or else from the one that this peer is attached to."""
         if not start:
             return await self._peer.lookup(key)
-        return (await calls_of(self._peer).call(start, LOOKUP, key)).as_route(key)
+        return (await Internals(self._peer).rpc.call(start, LOOKUP, key)).as_route(key)
 
     async def run(self) -> None:
         async with open_nursery() as nursery:

@@ -9,7 +9,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ringway import Error, Id, Peer
-from ringway.peer import calls_of, directory_of
+from ringway.directory import DIRECTORY_SERVICE
+from ringway.inspection import Internals
 from ringway.pubsub.inspection import TREE
 from ringway.pubsub.protocol import ADVERTISEMENTS
 from ringway_overlay.link import Contact
@@ -79,7 +80,7 @@ class Interests:
 
         async def grow(node: _Node, sender: Contact) -> None:
             with contextlib.suppress(Error), trio.move_on_after(_PATIENCE):
-                level = await calls_of(self._peer).call(sender, TREE, publisher.id)
+                level = await Internals(self._peer).rpc.call(sender, TREE, publisher.id)
                 node.subscriptions, node.children = level.subscriptions, []
                 for edge in level.edges:
                     peer = edge.peer.hex() if edge.peer else None
@@ -103,5 +104,5 @@ class Interests:
         return reply({"root": root, "names": names})
 
     async def _find_publishers(self) -> dict[str, Contact]:
-        holdings = await directory_of(self._peer).census(ADVERTISEMENTS)
+        holdings = await Internals(self._peer).service(DIRECTORY_SERVICE).census(ADVERTISEMENTS)
         return {each.listing.owner.id.hex(): each.listing.owner for each in holdings}

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import trio
 
 from ringway import Error, Id, Peer, Snapshot
-from ringway.peer import calls_of, hosts_known_to, trust_of
+from ringway.inspection import Internals
 from ringway.statistics import STATISTICS
 from ringway_overlay.access import INSPECT
 from ringway_overlay.link import Contact
@@ -59,7 +59,7 @@ class Observer:
 
     @property
     def may_inspect(self) -> bool:
-        trust = trust_of(self._peer)
+        trust = Internals(self._peer).trust
         return not trust.lapse and trust.chain.allows(INSPECT)
 
     @property
@@ -89,7 +89,7 @@ class Observer:
                 if not self.may_inspect:
                     continue
                 if not self.live:
-                    self.meet(hosts_known_to(self._peer))
+                    self.meet(Internals(self._peer).context.router.known_hosts())
                 self._forget_the_dead()
                 for host in self._due()[: _AT_ONCE - len(self._asking)]:
                     self._asking.add(host)
@@ -115,7 +115,7 @@ class Observer:
                 self._favoured.discard(self.hosts.pop(id))
 
     async def _ask(self, host: Sighting) -> None:
-        calls, table = calls_of(self._peer), None
+        calls, table = Internals(self._peer).rpc, None
         with contextlib.suppress(Error), trio.move_on_after(_PATIENCE):
             table = await calls.call(host.contact, SNAPSHOT, None)
             self._note_table(host, table)

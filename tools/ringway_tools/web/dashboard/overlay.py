@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ringway import Id, Peer, Unavailable
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway_overlay.link import Contact
 from ringway_overlay.routing import Snapshot, geometry_named
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
@@ -34,7 +34,7 @@ class OverlayView:
     def __init__(
         self, peer: Peer, observer: Observer, charts: Charts, attention: Attention, is_swarm: bool
     ) -> None:
-        self._trust = trust_of(peer)
+        self._trust = Internals(peer).trust
         self._observer = observer
         self._charts = charts
         self._attention = attention

@@ -5,7 +5,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ringway import Entry, Peer, Unavailable
-from ringway.peer import store_of
+from ringway.inspection import Internals
 from ringway.store.names import BUILT_IN
 from ringway.store.protocol import OVERVIEW
 from ringway_tools.backlogs import read_backlogs
@@ -37,7 +37,7 @@ class Storage:
         ]
 
     async def buckets(self, _request: Request) -> Response:
-        overview, _ = await store_of(self._peer).ask(OVERVIEW, None)
+        overview, _ = await Internals(self._peer).store.ask(OVERVIEW, None)
         return reply(sorted(name for name in overview.buckets if name not in BUILT_IN))
 
     async def entries(self, request: Request) -> Response:

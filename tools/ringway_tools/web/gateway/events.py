@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from ringway import BadInput, Error, Missed, Peer, Subscription, TooLarge
 from ringway.content import check_subject
-from ringway.peer import trust_of
+from ringway.inspection import Internals
 from ringway.permissions import Permission
 from ringway.pubsub import PUB, Wait, check_wait
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received, pack_event
@@ -84,7 +84,7 @@ class Events:
         """All events are checked first, so that a refused request can be mended and sent again."""
         manner = reading.query(request, _Manner)
         check_wait(wait := cast(Wait, manner.wait))
-        permission = Permission.of(trust_of(self._peer).require(), PUB)
+        permission = Permission.of(Internals(self._peer).trust.require(), PUB)
         events, drafts = [], await _read_drafts(request)
         for index, draft in enumerate(drafts):
             await trio.lowlevel.checkpoint()

@@ -1,0 +1,25 @@
+"""Mailboxes as a service: readers and hosts. The publisher's side is a hook of pub/sub."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from ringway.mailbox import protocol
+from ringway.mailbox.hosting import PostOffice
+from ringway.mailbox.mailboxes import Mailboxes
+from ringway.permissions import pattern_right
+from ringway.service import Declaration, HostContext, PeerContext, flushing, methods_in
+from ringway.store import STORE_SERVICE
+
+
+@contextlib.asynccontextmanager
+async def open_mailboxes(context: PeerContext) -> AsyncIterator[Mailboxes]:
+    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).service):
+        PostOffice(context, storage)
+    mailboxes = Mailboxes(context)
+    async with flushing(mailboxes.finish):
+        yield mailboxes
+
+
+MAILBOX_SERVICE = Declaration(
+    open=open_mailboxes, rights=[pattern_right(protocol.MAILBOX)], methods=methods_in(protocol)
+)

@@ -1,0 +1,30 @@
+"""Revocation as two services: clients follow it before the store opens, and hosts keep it there."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from ringway.revocation import protocol
+from ringway.revocation.keeper import Keeper
+from ringway.revocation.revoker import Revoker
+from ringway.service import Declaration, HostContext, PeerContext, methods_in
+from ringway.store import STORE_SERVICE
+
+
+@contextlib.asynccontextmanager
+async def open_revocation(context: PeerContext) -> AsyncIterator[Revoker]:
+    revoker = Revoker(context.endpoint, context.router)
+    if not isinstance(context, HostContext):
+        news = await revoker.catch_up() if context.router.known_hosts() else None
+        context.nursery.start_soon(revoker.follow, news)
+    yield revoker
+
+
+@contextlib.asynccontextmanager
+async def open_revocation_server(context: PeerContext) -> AsyncIterator[None]:
+    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).service):
+        context.start(Keeper(context, storage, context.service(REVOCATION_SERVICE)).run)
+    yield
+
+
+REVOCATION_SERVICE = Declaration(open=open_revocation)
+REVOCATION_SERVER = Declaration(open=open_revocation_server, methods=methods_in(protocol))
