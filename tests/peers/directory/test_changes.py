@@ -119,7 +119,7 @@ async def test_a_renewal_costs_by_the_changes_and_not_by_the_matches(swarm):
 
 
 @on_swarm(3, aged=True)
-async def test_a_match_at_several_places_is_news_once_and_survives_a_holder(swarm):
+async def test_a_match_at_several_places_survives_a_holder_and_only_its_route_changes(swarm):
     owner, reader, news = await swarm.client(), await swarm.client(), []
     async with open_words(swarm) as words:
         places = [*places_for("t"), 0]  # the first is the one by which hosts are ranked below
@@ -130,14 +130,18 @@ async def test_a_match_at_several_places_is_news_once_and_survives_a_holder(swar
             OFFERS, places, b"a", lambda: news.extend(offer.news.values())
         )
         await trio.sleep(RENEWAL)
-        [listing] = news
+        # The first place chooses the host to reach the owner through. If the other place answers
+        # sooner, its own choice stands until then.
+        *provisional, listing = news
+        assert [each.owner.via == listing.owner.via for each in provisional] in ([], [False])
         words.hold(await swarm.restart(holder := by_rank(swarm)[0]))
         await trio.sleep(LIFETIME)
         # All that is new is the host to reach its owner through, while that holder was away.
         assert {replace(each, owner=each.owner.through(listing.owner.via)) for each in news} == {
             listing
         }
-        assert [each.owner.via.id == holder.id for each in news] == [True, False, True]
+        through_holder = [each.owner.via.id == holder.id for each in news[len(provisional) :]]
+        assert through_holder == [True, False, True]
         want.close()
         await trio.sleep(2 * RENEWAL)
         assert (news.index(None), offer.matches) == (len(news) - 1, {})
