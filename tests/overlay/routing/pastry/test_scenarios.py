@@ -1,3 +1,5 @@
+from statistics import fmean
+
 import pytest
 import trio
 
@@ -53,13 +55,29 @@ def test_a_join_beside_a_host_that_has_just_crashed_succeeds():
             assert (await host.lookup(key)).owner == returned.id
 
 
-def test_slots_hold_hosts_much_nearer_than_chance_would():
-    @in_swarm(24, "pastry", seed=2, b=1, leaves=4)
+def delays_in_first_rows(seed):
+    """For each host: the delay to its entry, to the nearest host that would do, and to any."""
+    rows = []
+
+    @in_swarm(24, "pastry", seed=seed, b=1, leaves=4)
     async def scenario(swarm, world):
-        sites = {host.id: swarm.site(host) for host in swarm.peers}
-        delays = [
-            world.delay(sites[host.id], sites[entry.id])
-            for host in swarm.peers
-            for entry in Internals(host).router.snapshot().sections["row 0"]
-        ]
-        assert sum(delays) / len(delays) < world.conditions.latency / 2
+        for host in swarm.peers:
+            delays = {
+                other.id: world.delay(swarm.site(host), swarm.site(other))
+                for other in swarm.peers
+                if (other.id < SPACE // 2) != (host.id < SPACE // 2)
+            }
+            [entry] = Internals(host).router.snapshot().sections["row 0"]
+            rows.append((delays[entry.id], min(delays.values()), fmean(delays.values())))
+
+    return rows
+
+
+def test_slots_hold_hosts_much_nearer_than_chance_would():
+    """How near a slot can be depends on where the machines stand, so that is the yardstick.
+
+    The search for near hosts is a sample, and one small swarm is too few to judge its average.
+    """
+    rows = [row for seed in range(6) for row in delays_in_first_rows(seed)]
+    chosen, nearest, by_chance = map(fmean, zip(*rows, strict=True))
+    assert chosen - nearest < 0.3 * (by_chance - nearest)
