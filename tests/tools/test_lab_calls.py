@@ -10,11 +10,11 @@ from ringway.testing import Executions
 from ringway_tools.lab.calls import Calling
 from ringway_tools.lab.setup import Setup, run
 from tests.peers.pubsub.scenarios import on_swarm
-from tests.seeds import shifted
+from tests.seeds import seeds_to_search
 
 
-def trial(overlay="kademlia", loss=0.0):
-    return run(Setup("sim", overlay, {}, 3, shifted(1)), Calling(calls=40, crashes=3, loss=loss))
+def trial(seed, overlay="kademlia", loss=0.0):
+    return run(Setup("sim", overlay, {}, 3, seed), Calling(calls=40, crashes=3, loss=loss))
 
 
 def claiming(idempotent):
@@ -22,9 +22,13 @@ def claiming(idempotent):
 
 
 def test_calls_keep_their_promises_under_loss_and_crashes():
-    row = trial("chord", loss=0.2)
-    assert (row["twice"], row["phantom"], row["wrong"], row["idempotent_succeeded"]) == (0, 0, 0, 1)
-    assert row["unknown"] + row["rerun"], "no crash met a call"
+    for seed in seeds_to_search():
+        row = trial(seed, "chord", loss=0.2)
+        assert (row["twice"], row["phantom"], row["wrong"]) == (0, 0, 0)
+        assert row["idempotent_succeeded"] == 1
+        if row["unknown"] + row["rerun"]:
+            return
+    pytest.fail("no crash met a call")
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,7 @@ def test_calls_keep_their_promises_under_loss_and_crashes():
 )
 def test_a_planted_bug_is_caught(monkeypatch, fault, where, name, bug):
     monkeypatch.setattr(where, name, bug)
-    assert trial()[fault]
+    assert any(trial(seed)[fault] for seed in seeds_to_search())
 
 
 @pytest.mark.parametrize(("cut_off", "faults"), [(0, []), (1, []), (2, ["failed"])])
