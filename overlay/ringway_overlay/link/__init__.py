@@ -3,7 +3,6 @@
 from ringway_overlay.link.budgets import Budgets
 from ringway_overlay.link.calls import Calls
 from ringway_overlay.link.contact import Contact, Remote, Via
-from ringway_overlay.link.endpoint import Endpoint, open_endpoint
 from ringway_overlay.link.failures import (
     Abandoned,
     Busy,
@@ -18,6 +17,7 @@ from ringway_overlay.link.link import OnOverdue
 from ringway_overlay.link.methods import Method, StreamMethod
 from ringway_overlay.link.questions import Asked, Unanswered
 from ringway_overlay.link.quota import Quota
+from ringway_overlay.link.rpc_endpoint import Endpoint, open_endpoint
 from ringway_overlay.link.stream import MAX_MESSAGE, Stream
 from ringway_overlay.link.traffic import Traffic
 

@@ -3,9 +3,7 @@
 from ringway_overlay.errors import Malformed, TooLarge
 from ringway_overlay.link.frames import Data
 from ringway_overlay.link.ranges import Ranges
-
-INITIAL_CREDIT = 64 << 10
-WINDOW = 1 << 20  # how far a sender may run ahead of a reader
+from ringway_overlay.link.tab import INITIAL_CREDIT, WINDOW
 
 _PREFIX = 4
 _MAX_GAPS = 8192

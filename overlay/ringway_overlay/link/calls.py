@@ -6,7 +6,6 @@ back. Cancelling the caller cancels the handler.
 
 import math
 from collections.abc import Awaitable, Callable
-from typing import Protocol
 
 import trio
 
@@ -15,14 +14,14 @@ from ringway_overlay.errors import TooLarge, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link.budgets import Budgets
 from ringway_overlay.link.contact import Contact, Remote
+from ringway_overlay.link.endpoint import LinkEndpoint
 from ringway_overlay.link.failures import Busy, Reset, Unheard
-from ringway_overlay.link.link import Link, OnOverdue
+from ringway_overlay.link.link import OnOverdue
 from ringway_overlay.link.methods import AnyMethod, Method, Reply, Request, StreamMethod
 from ringway_overlay.link.multiplexer import MAX_STREAMS
 from ringway_overlay.link.questions import Asked, Questions, Unanswered
 from ringway_overlay.link.serving import Server
 from ringway_overlay.link.stream import MAX_MESSAGE, Stream
-from ringway_overlay.world import World
 
 _KEPT_FOR_CALLS = 16  # of a link's streams, since others may stay open for ever
 
@@ -32,22 +31,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _OVERDUE_AFTER = 2.0
 
 
-class _Links(Protocol):
-    world: World
-
-    async def connect(self, to: Contact, on_overdue: OnOverdue | None = None) -> Link: ...
-
-    def link_between_hosts(self, peer: Id) -> Link | None: ...
-
-    def is_linked(self, peer: Id) -> bool: ...
-
-
 class Calls:
-    def __init__(
-        self, links: _Links, server: Server, questions: Questions, budgets: Budgets
-    ) -> None:
+    def __init__(self, links: LinkEndpoint, server: Server, questions: Questions) -> None:
         self.on_left: list[Callable[[Remote], None]] = []  # told of each peer that closes for good
-        self.budgets = budgets
+        self.budgets = Budgets(links.ledger)
         self._links = links
         self._served = server.served
         self._questions = questions

@@ -1,8 +1,7 @@
 """One peer's port: it finds or makes links, and owns them."""
 
-import contextlib
 import math
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import trio
 
@@ -11,10 +10,7 @@ from ringway_overlay.errors import BadInput, Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import aead, renewal
 from ringway_overlay.link.accounts import Ledger, Meter
-from ringway_overlay.link.announcing import addresses_to_announce, place_to_listen
-from ringway_overlay.link.budgets import Budgets
 from ringway_overlay.link.callbacks import Callbacks
-from ringway_overlay.link.calls import Calls
 from ringway_overlay.link.contact import MAX_ADDRESSES, Contact, Remote
 from ringway_overlay.link.dialer import Dialer
 from ringway_overlay.link.failures import LEFT, Closed, Expelled, Left, Reset
@@ -22,23 +18,22 @@ from ringway_overlay.link.forwarding import Forwarding
 from ringway_overlay.link.frames import Close
 from ringway_overlay.link.gate import Gate
 from ringway_overlay.link.greeting import VERSIONS, Agreement, Greeter
-from ringway_overlay.link.link import Link, OnOverdue
-from ringway_overlay.link.multiplexer import Channel
-from ringway_overlay.link.questions import Questions
+from ringway_overlay.link.link import Link, OnOverdue, Owner
 from ringway_overlay.link.roaming import Roaming
 from ringway_overlay.link.searching import Search, by_detour, round_our_nat
-from ringway_overlay.link.serving import Server
 from ringway_overlay.link.switchboard import Switchboard
 from ringway_overlay.link.table import LinkTable
 from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.link.vetting import Vetting
 from ringway_overlay.link.ways import Detour, Way
-from ringway_overlay.world import Address, World, open_background
+from ringway_overlay.world import Address, World
 
 _OURSELVES = ("", 0)
 
 
-class Endpoint:
+class LinkEndpoint(Owner):
+    """The layer above supplies `accept`, `on_request`, `on_reply` and `on_left`."""
+
     def __init__(
         self, world: World, trust: Trust, listen: Address | None, nursery: trio.Nursery
     ) -> None:
@@ -51,9 +46,6 @@ class Endpoint:
         self.referrals: tuple[str, ...] = ()  # a few other hosts' addresses, to give as we close
         self.referred: tuple[str, ...] = ()  # those that the last host to leave us gave
         self.ledger = Ledger(trio.current_time, self._count_throttled)
-        self._server = Server(world, self.traffic, nursery)
-        questions = Questions(self._server.served, nursery, world.report_bug)
-        self.calls = Calls(self, self._server, questions, Budgets(self.ledger))
         self._greeter = Greeter(world, trust, self._in_use)
         self._vetting = Vetting(trust)
         self._nursery = nursery
@@ -73,7 +65,6 @@ class Endpoint:
             self._forwarding,
             self._roaming,
             self.callbacks,
-            questions,
         )
         self.port = world.bind(listen, self.switchboard.receive)
         trust.on_change.append(lambda: self._vetting.review(self._links))
@@ -177,17 +168,13 @@ class Endpoint:
             self.traffic.bytes_sent += len(datagram)
             self.port.send(datagram, to)
 
-    def accept(self, link: Link, channel: Channel) -> None:
-        self._server.accept(link, channel)
-
     def forget(self, link: Link) -> None:
         self._links.remove(link)
         self.switchboard.last_forgot = trio.current_time()
         if link.streams.meter:
             link.streams.meter.close()
         if isinstance(link.error, Left):
-            for callback in self.calls.on_left:
-                callback(link.remote)
+            self.on_left(link.remote)
         is_expelled = isinstance(link.error, Expelled) and not self._links.all_to(link.remote.id)
         if is_expelled and link.remote.is_host:
             self.expelled.add(link.remote.id)
@@ -269,28 +256,3 @@ class Endpoint:
             )
             link = self._establish(agreement)
         return link
-
-
-@contextlib.asynccontextmanager
-async def open_endpoint(
-    world: World,
-    trust: Trust,
-    listen: str | None = None,
-    announce: Sequence[str] = (),
-    others: Sequence[str] = (),
-    shortcuts: Mapping[str, str] | None = None,
-) -> AsyncIterator[Endpoint]:
-    """With `listen`, the endpoint appears as a host: at `announce`, or else where it listens.
-
-    Of the addresses under a wildcard, it prefers those that lead to the `others`.
-    """
-    local = None if listen is None else await place_to_listen(world, listen)
-    async with open_background() as nursery:
-        endpoint = Endpoint(world, trust, local, nursery)
-        endpoint.shortcuts = shortcuts or {}
-        try:
-            if local:
-                endpoint.announce(addresses_to_announce(endpoint.port, announce, others))
-            yield endpoint
-        finally:
-            endpoint.close()

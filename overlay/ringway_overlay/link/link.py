@@ -6,15 +6,16 @@ It has no task. It has a timer only while something is unacknowledged or a strea
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
 
 import trio
+from msgspec import Raw
 
 from ringway_overlay.errors import Error, afresh
 from ringway_overlay.link import cipher, resets
 from ringway_overlay.link.accounts import Meter
 from ringway_overlay.link.connection import Connection
-from ringway_overlay.link.contact import Via
+from ringway_overlay.link.contact import Remote, Via
 from ringway_overlay.link.datagrams import Kind
 from ringway_overlay.link.failures import EVICTED, Reset, Unheard, Unreachable
 from ringway_overlay.link.frames import Close, clip
@@ -25,9 +26,6 @@ from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.link.trials import Trials
 from ringway_overlay.link.ways import Detour, Way, overhead_of
 from ringway_overlay.world import Port, Signal, World
-
-if TYPE_CHECKING:
-    from ringway_overlay.link.questions import Asked
 
 # Called, perhaps many times, while a peer is late by the measure of its own round trips.
 OnOverdue = Callable[[], None]
@@ -44,8 +42,6 @@ class Owner(Protocol):
 
     def transmit(self, datagram: bytes, to: Way) -> None: ...
 
-    def accept(self, link: "Link", channel: Channel) -> None: ...
-
     def forget(self, link: "Link") -> None: ...
 
     def vet(self, link: "Link") -> bool: ...
@@ -53,6 +49,21 @@ class Owner(Protocol):
     def on_close(self, link: "Link", close: Close) -> None: ...
 
     def on_stall(self, link: "Link") -> None: ...
+
+    def accept(self, link: "Link", channel: Channel) -> None: ...
+
+    def on_request(self, link: "Link", content: bytes) -> None: ...
+
+    def on_reply(self, link: "Link", content: bytes) -> None: ...
+
+    def on_left(self, remote: Remote) -> None: ...
+
+
+class Outstanding(Protocol):
+    """A datagram request of ours, whose reply may still come."""
+
+    answer: Raw | None
+    due: float
 
 
 class Link:
@@ -100,7 +111,7 @@ class Link:
         self.error: Error | None = None
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
-        self.questions: dict[int, Asked[Any]] = {}  # ours, by number
+        self.questions: dict[int, Outstanding] = {}  # ours, by number
         self.asks_from = -math.inf  # until then it makes only ordinary calls
         self._owner = owner
         self._reset_token = agreement.reset_token

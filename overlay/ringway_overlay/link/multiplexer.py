@@ -54,7 +54,7 @@ def _read_on(tab: Tab, inbox: Inbox, limit: int) -> bytes | None:
         return None
     if (message := inbox.read(limit, window)) is not None:
         tab.on_read()
-    tab.update(inbox)
+    tab.update(inbox.held)
     return message
 
 
@@ -95,7 +95,7 @@ class Multiplexer:
     def keep(self, channel: Channel, weight: int) -> None:
         if channel.tab:
             channel.tab.keep(weight)
-            channel.tab.update(channel.inbox)
+            channel.tab.update(channel.inbox.held)
 
     def abort(self, channel: Channel, reason: str = ABANDONED, detail: str = "") -> None:
         if channel.number in self.channels:
@@ -159,7 +159,7 @@ class Multiplexer:
             channel.inbox.add(frame)
             self._end_if_done(channel)
             # Before anything reads, which would charge these bytes whether or not they fit.
-            if channel.tab and not channel.tab.update(channel.inbox):
+            if channel.tab and not channel.tab.update(channel.inbox.held):
                 self._shed(channel)
             else:
                 channel.on_change()

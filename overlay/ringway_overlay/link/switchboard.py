@@ -15,7 +15,6 @@ from ringway_overlay.link.gate import Gate
 from ringway_overlay.link.greeting import Greeter
 from ringway_overlay.link.link import Link, Owner
 from ringway_overlay.link.punching import Punching
-from ringway_overlay.link.questions import Questions
 from ringway_overlay.link.roaming import Roaming
 from ringway_overlay.link.table import LinkTable
 from ringway_overlay.link.traffic import count_error
@@ -40,7 +39,6 @@ class Switchboard:
         forwarding: Forwarding,
         roaming: Roaming,
         callbacks: Callbacks,
-        questions: Questions,
     ) -> None:
         self.closed = False
         self.last_forgot = trio.current_time()  # a new process has just forgotten every link
@@ -52,9 +50,8 @@ class Switchboard:
         self._roaming = roaming
         self._punching = Punching(owner, greeter, roaming, forwarding)
         self._callbacks = callbacks
-        self._questions = questions
+        self._owner = owner
         self._traffic = owner.traffic
-        self._transmit = owner.transmit
         self._unwrapped: list[tuple[bytes, Way]] = []
 
     def receive(self, batch: Datagrams) -> None:
@@ -118,9 +115,9 @@ class Switchboard:
     def _on_errand(self, link: Link, kind: int, content: bytes, source: Way) -> None:
         """What is sealed like a packet, but is no part of the link's streams."""
         if kind == Kind.QUESTION:
-            self._questions.on_question(link, content)
+            self._owner.on_request(link, content)
         elif kind == Kind.ANSWER:
-            self._questions.on_answer(link, content)
+            self._owner.on_reply(link, content)
         elif kind == Kind.FORWARD:
             self._forwarding.on_forward(link, content)
         elif kind == Kind.FORWARDED:
@@ -161,7 +158,7 @@ class Switchboard:
             self._gate.hold(packet)
         elif link_id not in self._dialer:  # that RESET could be kept, to end the link once it is up
             notice = resets.Notice(cipher.counter_of(packet), now - self.last_forgot)
-            self._transmit(notice.seal(self._greeter.reset_token(link_id)), source)
+            self._owner.transmit(notice.seal(self._greeter.reset_token(link_id)), source)
 
     def _on_reset(self, datagram: bytes, now: float) -> None:
         if link := self._links.by_reset_handle.get(datagram[1:BODY]):

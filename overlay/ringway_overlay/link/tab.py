@@ -5,9 +5,10 @@ halfway. Credit for reading ahead is not reserved, as most is never used: it cou
 """
 
 from ringway_overlay.link.accounts import Meter
-from ringway_overlay.link.buffers import INITIAL_CREDIT, WINDOW, Inbox
 from ringway_overlay.link.failures import Busy
 
+INITIAL_CREDIT = 64 << 10
+WINDOW = 1 << 20  # how far a sender may run ahead of a reader
 STREAM_WEIGHT = 8 << 10  # roughly what Python spends on a stream and its handler
 SMALL = INITIAL_CREDIT  # a message that needs no reservation
 FREE = 4 << 10  # so much may be on its way, in each direction, however full the share is
@@ -68,9 +69,9 @@ class Tab:
         else:
             raise Busy("the peer is busy: it holds too many requests of this ticket's clients")
 
-    def update(self, inbox: Inbox) -> bool:
+    def update(self, unread: int) -> bool:
         """Charge what is held now. Return whether the share has room for what that adds."""
-        ledger, tenant, unread = self._meter.ledger, self._meter.tenant, inbox.held
+        ledger, tenant = self._meter.ledger, self._meter.tenant
         first = min(unread, _FIRST_BYTES + self._reading)
         stream = self._weight + first
         incoming = self._kept + max(self._reserved, unread - first)
