@@ -96,8 +96,8 @@ class Questions:
         number = next(self._numbers)
         if not _send(link, Kind.QUESTION, pack((number, method.name.encode(), request))):
             return None
-        asked[number] = Asked(link, method.reply, now + link.patience)
-        return asked[number]
+        asked[number] = pending = Asked(link, method.reply, now + link.patience)
+        return pending
 
     def on_answer(self, link: Link, content: bytes) -> None:
         answer = unpack(content, Answer)
