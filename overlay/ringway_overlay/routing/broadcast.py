@@ -3,10 +3,9 @@
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact, Remote, Unreachable
@@ -14,16 +13,12 @@ from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.messages import BROADCAST, Broadcast
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT, Ask
+from ringway_overlay.tasks import ExpiringSet
 from ringway_overlay.world import open_nursery
 
 _REMEMBERED = 1024
 _MEMORY = 60.0  # seconds: by then, no stand-in is still being sought
 _STAND_INS = 3
-
-
-class _Sighting(NamedTuple):
-    first: float
-    scopes: set[bytes | None]
 
 
 class Broadcaster:
@@ -34,7 +29,8 @@ class Broadcaster:
         self.sent = 0
         self._geometry = geometry
         self._ask = ask
-        self._seen: dict[int, _Sighting] = {}  # by number, oldest first
+        self._seen = ExpiringSet[int](_MEMORY, _REMEMBERED)  # the numbers of broadcasts
+        self._seen_scopes = ExpiringSet[tuple[int, bytes | None]](_MEMORY, _REMEMBERED)
 
     async def send(self, topic: str, payload: bytes, via: Contact | None = None) -> int:
         """Return how many hosts it reached, the first included, once their listeners are done.
@@ -48,12 +44,13 @@ class Broadcaster:
         return await self._spread(message)
 
     async def _spread(self, message: Broadcast) -> int:
-        scopes = self._scopes_seen(message.number)
-        if message.scope in scopes:
+        if (message.number, message.scope) in self._seen_scopes:
             return 0
-        reached = [0 if scopes else 1]
-        listener = None if scopes else self.listeners.get(message.topic)
-        scopes.add(message.scope)
+        is_new = message.number not in self._seen
+        self._seen.add(message.number)
+        self._seen_scopes.add((message.number, message.scope))
+        reached = [int(is_new)]
+        listener = self.listeners.get(message.topic) if is_new else None
 
         async def pass_on(child: Contact, scope: bytes) -> None:
             with contextlib.suppress(Unavailable):
@@ -68,15 +65,6 @@ class Broadcaster:
                 nursery.start_soon(pass_on, child, scope)
         return sum(reached)
 
-    def _scopes_seen(self, number: int) -> set[bytes | None]:
-        seen, now = self._seen, trio.current_time()
-        while seen:
-            oldest = next(iter(seen))
-            if len(seen) < _REMEMBERED and seen[oldest].first > now - _MEMORY:
-                break
-            del seen[oldest]
-        return seen.setdefault(number, _Sighting(now, set())).scopes
-
     async def _hand(self, child: Contact, message: Broadcast) -> int:
         geometry, position = self._geometry, self._geometry.position(child)
         for _ in range(_STAND_INS):
@@ -87,5 +75,7 @@ class Broadcaster:
                 return await self._ask(child, BROADCAST, message)
             except Unreachable:
                 find = functools.partial(geometry.overlay.owner, position)
-                child = await persist(find, LOOKUP_TIMEOUT, "no stand-in was found")
+                child = await persist(
+                    geometry.overlay.random, find, LOOKUP_TIMEOUT, "no stand-in was found"
+                )
         return 0

@@ -36,6 +36,7 @@ class ClientRouter:
     cut_off = False  # a client that reaches no host fails outright
 
     def __init__(self, endpoint: Endpoint, addresses: Sequence[str]) -> None:
+        self.random = endpoint.world.random
         self._endpoint = endpoint
         self._given = list(addresses)
         self._learned: list[Contact] = []
@@ -81,7 +82,7 @@ class ClientRouter:
     async def keep_learning(self) -> None:
         while True:
             await self._host_has_left.wait_at_most(_RELEARN_PERIOD)
-            await trio.sleep(_RELEARN_PAUSE * self._endpoint.world.random.random())
+            await trio.sleep(_RELEARN_PAUSE * self.random.random())
             with suppress(Error):
                 await self.learn_hosts()
 
@@ -151,10 +152,10 @@ class ClientRouter:
             self._patron = self._patron or host
             return reply
 
-        ask_any = functools.partial(first_address, self._addresses, attempt)
+        ask_any = functools.partial(first_address, self.random, self._addresses, attempt)
         tried = address_book.listing(self._addresses())
         try:
-            return await persist(ask_any, limit, f"no answer from {tried}")
+            return await persist(self.random, ask_any, limit, f"no answer from {tried}")
         except Unavailable as error:
             if type(error) is Unavailable and (causes := self._endpoint.world.send_errors()):
                 raise Unavailable("; ".join([str(error), *causes])) from None

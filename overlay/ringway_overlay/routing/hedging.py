@@ -1,13 +1,15 @@
 """Trying the next best choice whenever the present ones are overdue."""
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from random import Random
 from typing import TypeVar
 
 import trio
 
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Closed, OnOverdue, Refused, Unreachable
-from ringway_overlay.world import Signal, open_background
+from ringway_overlay.tasks import Backoff, FanOut, jittered
+from ringway_overlay.world import open_background
 
 Choice = TypeVar("Choice", bound=Hashable)
 T = TypeVar("T")
@@ -31,48 +33,32 @@ async def first_answer(
     The choices are read again after each setback. An unreachable one is passed over; any other
     error is final, once no other attempt is under way.
     """
-    answers: list[T] = []
-    refusal: Error | None = None
     tried: set[Choice] = set()
-    overdue: dict[Choice, bool] = {}  # of the attempts under way
-    changed = Signal()
-
-    async def run(choice: Choice) -> None:
-        nonlocal refusal
-
-        def on_overdue() -> None:
-            if not overdue[choice]:
-                overdue[choice] = True
-                changed.notify()
-
-        try:
-            answers.append(await attempt(choice, on_overdue))
-        except Unreachable:
-            pass
-        except Error as error:
-            refusal = error
-        del overdue[choice]
-        changed.notify()
-
     async with open_background() as nursery:
-        while not answers:
+        fan_out = FanOut(nursery.start_soon, attempt, ignore=Unreachable)
+        while not fan_out.answers:
             if not (remaining := choices()):
                 return None
-            if not refusal and len(overdue) < at_once and all(overdue.values()):
-                for choice in remaining:
-                    if choice not in tried:
-                        tried.add(choice)
-                        overdue[choice] = False
-                        nursery.start_soon(run, choice)
-                        break
-            if not overdue:
-                raise refusal or Exhausted("no host could be reached")
-            await changed.wait()
-    return answers[0]
+            untried = [choice for choice in remaining if choice not in tried]
+            if (
+                untried
+                and not (fan_out.prompt or fan_out.errors)
+                and len(fan_out.pending) < at_once
+            ):
+                tried.add(untried[0])
+                fan_out.ask(untried[0])
+            if not fan_out.pending:
+                raise (
+                    fan_out.errors[-1] if fan_out.errors else Exhausted("no host could be reached")
+                )
+            await fan_out.changed()
+    return next(iter(fan_out.answers.values()))
 
 
 async def first_address(
-    addresses: Callable[[], Sequence[str]], attempt: Callable[[str, OnOverdue], Awaitable[T]]
+    random: Random,
+    addresses: Callable[[], Sequence[str]],
+    attempt: Callable[[str, OnOverdue], Awaitable[T]],
 ) -> T:
     """Return the first answer or refusal from any address, however long that takes.
 
@@ -90,7 +76,7 @@ async def first_address(
                     refused.append(error)
                     patience.deadline = trio.current_time() + _AFTER_REFUSAL
                 on_overdue()
-                await trio.sleep(_INSIST_PERIOD)
+                await trio.sleep(jittered(random, _INSIST_PERIOD))
             except Error as refusal:
                 return refusal
 
@@ -104,9 +90,11 @@ async def first_address(
     return answer
 
 
-async def persist(attempt: Callable[[], Awaitable[T]], seconds: float, failure: str) -> T:
+async def persist(
+    random: Random, attempt: Callable[[], Awaitable[T]], seconds: float, failure: str
+) -> T:
     """Try again, after growing pauses, while the overlay is in flux."""
-    pause, cause = 0.05, ""
+    backoff, cause = Backoff(random, first=0.05, longest=1.0), ""
     with trio.move_on_after(seconds):
         while True:
             try:
@@ -115,6 +103,5 @@ async def persist(attempt: Callable[[], Awaitable[T]], seconds: float, failure: 
                 raise
             except Unavailable as error:
                 cause = f" ({error})"
-            await trio.sleep(pause)
-            pause = min(2 * pause, 1.0)
+            await backoff.wait()
     raise Unavailable(f"{failure} within {seconds:.0f} s{cause}")

@@ -98,7 +98,9 @@ class HostRouter:
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
         search = functools.partial(self.lookups.nearest, key, count, patient=True)
-        return await persist(search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found")
+        return await persist(
+            self.random, search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found"
+        )
 
     def known_hosts(self) -> list[Contact]:
         others = self.geometry.neighbours()
@@ -257,7 +259,9 @@ class HostRouter:
 
     async def _route(self, key: Id) -> Arrival:
         route = functools.partial(self.lookups.route, key)
-        return await persist(route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found")
+        return await persist(
+            self.random, route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found"
+        )
 
     async def _on_probe(self, _: Remote, suspect: Contact) -> bool:
         return await self._liveness.witness(suspect)

@@ -18,6 +18,7 @@ from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Endpoint, Left, Method, NotServed, OnOverdue, Unreachable
 from ringway_overlay.routing.messages import PROBE
+from ringway_overlay.tasks import ExpiringSet
 from ringway_overlay.world import open_background
 
 Request = TypeVar("Request")
@@ -50,8 +51,8 @@ class Liveness:
         self._on_gone = on_gone  # with whether it said goodbye
         self._on_verdict = on_verdict  # before a silent host is buried, with whether it is seconded
         self._suspects: dict[Id, trio.Event] = {}
-        self._tombstones: dict[Id, float] = {}  # oldest first
-        self._vouched: dict[Id, float] = {}  # until when: only a witness could reach them
+        self._tombstones = ExpiringSet[Id](TOMBSTONE_LIFE)
+        self._vouched = ExpiringSet[Id](_VOUCHED_FOR)  # only a witness could reach them
 
     async def ask(
         self,
@@ -117,24 +118,20 @@ class Liveness:
             self._condemn(host)
 
     def bury(self, host: Contact, *, left: bool) -> None:
-        now = trio.current_time()
         if not self.is_dead(host.id):
-            self._tombstones.pop(host.id, None)
-            self._tombstones[host.id] = now + TOMBSTONE_LIFE
-            while self._tombstones[oldest := next(iter(self._tombstones))] < now:
-                del self._tombstones[oldest]
+            self._tombstones.add(host.id)
         self._on_gone(host, left)
 
     def revive(self, host: Id) -> None:
-        self._tombstones.pop(host, None)
-        self._vouched.pop(host, None)
+        self._tombstones.discard(host)
+        self._vouched.discard(host)
 
     def is_out_of_reach(self, host: Id) -> bool:
         """Whether it is alive by a witness's word, though we have had no answer ourselves."""
-        return host in self._vouched and self._vouched[host] > trio.current_time()
+        return host in self._vouched
 
     def is_dead(self, host: Id) -> bool:
-        return host in self._tombstones and self._tombstones[host] > trio.current_time()
+        return host in self._tombstones
 
     async def witness(self, suspect: Contact) -> bool:
         """Whether we can reach a host that another suspects."""
@@ -164,7 +161,7 @@ class Liveness:
             on_overdue = functools.partial(reached.discard, witness.id)
             try:
                 if await self._endpoint.calls.call(witness, PROBE, suspect, on_overdue):
-                    self._vouch_for(suspect.id)
+                    self._vouched.add(suspect.id)
                     nursery.cancel_scope.cancel()
             except Error:
                 reached.discard(witness.id)
@@ -183,11 +180,6 @@ class Liveness:
             self._on_verdict(suspect.id, bool(reached))
             return True
         return False
-
-    def _vouch_for(self, host: Id) -> None:
-        now = trio.current_time()
-        self._vouched = {id: until for id, until in self._vouched.items() if until > now}
-        self._vouched[host] = now + _VOUCHED_FOR
 
     async def _answers(self, host: Contact) -> bool:
         try:

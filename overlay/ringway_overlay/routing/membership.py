@@ -13,6 +13,7 @@ from ringway_overlay.routing.hedging import first_address, persist
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.messages import GOODBYE, HOSTS
 from ringway_overlay.routing.reachability import Hidden
+from ringway_overlay.tasks import Backoff
 from ringway_overlay.world import open_background, open_nursery
 
 JOIN_TIMEOUT = 20.0
@@ -62,14 +63,13 @@ async def open_host_router(
             await address_book.save(disk, live + router.merger.addresses, served=True)
 
         async def keep_saving() -> None:
-            pause, longest = _SAVE_PAUSES
+            backoff = Backoff(router.random, *_SAVE_PAUSES)
             while True:
                 neighbours = list(router.geometry.neighbours())
                 await save_addresses()
-                await trio.sleep(pause)
+                await backoff.wait()
                 while router.geometry.neighbours() == neighbours:
                     await router.neighbourhood.changed.wait()
-                pause = min(2 * pause, longest)
 
         async def keep_up() -> None:
             with router.upkeep:
@@ -110,7 +110,7 @@ async def _join(
 
     async def find_seeds() -> list[Contact]:
         endpoint.trust.require()  # a host may have told us that we are revoked
-        return await first_address(lambda: addresses, greet)
+        return await first_address(router.random, lambda: addresses, greet)
 
     async def attempt() -> None:
         router.stop_serving()
@@ -121,9 +121,9 @@ async def _join(
         await router.geometry.announce()
 
     failure = f"could not join through {address_book.listing(addresses)}"
-    seeds = await persist(find_seeds, timeout, failure)
+    seeds = await persist(router.random, find_seeds, timeout, failure)
     await router.reachability.require(seeds, has_served=has_served)
-    await persist(attempt, timeout, failure)
+    await persist(router.random, attempt, timeout, failure)
 
 
 async def _leave(endpoint: Endpoint, router: HostRouter) -> None:

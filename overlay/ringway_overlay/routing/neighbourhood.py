@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import trio
-
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.tasks import ExpiringSet
 from ringway_overlay.world import Signal
 
 _MEMORY = 60.0
@@ -17,22 +16,21 @@ class Neighbourhood:
         self.changed = Signal()
         self._geometry = geometry
         self._present: list[Contact] = []
-        self._former: dict[Contact, float] = {}  # with when each dropped out, or changed its state
+        self._former = ExpiringSet[Contact](_MEMORY)  # dropped out, or changed their state
 
     def update(self) -> None:
-        now = trio.current_time()
         before, self._present = self._present, list(self._geometry.neighbours())
         present = set(self._present)
-        if gone := {host: now for host in before if host not in present}:
-            recent = {host: left for host, left in self._former.items() if left > now - _MEMORY}
-            self._former = recent | gone
+        for host in before:
+            if host not in present:
+                self._former.add(host)
         self.changed.notify()
 
     def rivals(self, key: Id, count: int, seconds: float) -> list[Id]:
         """The hosts that, at any time in the last `seconds`, we knew to rank for a key before
         ourselves or among the first `count`."""
-        me, since = self._geometry.me, trio.current_time() - seconds
-        hosts = [me, *self._present, *(h for h, left in self._former.items() if left > since)]
+        me = self._geometry.me
+        hosts = [me, *self._present, *self._former.added_within(seconds)]
         hosts.sort(key=lambda host: self._geometry.distance(key, host))
         ranked = list(dict.fromkeys(host.id for host in hosts))
         return [id for id in ranked[: max(count, ranked.index(me.id))] if id != me.id]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from random import Random
 from typing import Protocol, TypeVar
 
 import trio
@@ -23,6 +24,10 @@ _SURVEY_AT_ONCE = 64
 
 
 class Router(Protocol):
+    @property
+    def random(self) -> Random:
+        """The world's randomness."""
+
     @property
     def cut_off(self) -> bool:
         """Whether this is a host that has lost contact with all the others."""

@@ -15,6 +15,7 @@ from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
 from ringway.service import PeerContext
 from ringway.store.shard import Vector
 from ringway_overlay.errors import Error
+from ringway_overlay.tasks import jittered
 
 _PAUSE = 0.25
 _ATTEMPT = 3.0  # so that the latest trouble is known to whoever gives up waiting
@@ -63,7 +64,7 @@ class Courier:
                 _log.info("events wait for the mailbox %s: %s", self.ref.name, outbox.trouble)
             self._on_change(self)
             if outbox.trouble:
-                await trio.sleep(_PAUSE)
+                await trio.sleep(jittered(self._context.world.random, _PAUSE))
         self._is_running = False
 
     async def _deposit(self) -> None:

@@ -20,6 +20,7 @@ from ringway.placement import PATIENCE
 from ringway.pubsub.log import CAPACITY, Record, Run, weight_of
 from ringway.service import PeerContext
 from ringway_overlay.errors import Denied, Error, Unavailable
+from ringway_overlay.tasks import jittered
 
 _ALL_COURIERS = 8 * CAPACITY
 _PAUSE = 0.25
@@ -134,7 +135,7 @@ class Dispatch:
                 self._ask_from = self._known_until - NOTICE / 2
                 return
             if held.trouble:
-                await trio.sleep(_PAUSE)
+                await trio.sleep(jittered(self._context.world.random, _PAUSE))
 
     async def _enquire(self) -> Addresses:
         """A host on its own may be out of date, or all that is left. It is believed last."""

@@ -35,6 +35,7 @@ from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.link import Closed
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import Signal
 
 _MOMENT = 0.1
@@ -110,7 +111,7 @@ class Reader:
         try:
             while not await self._settle_some():
                 if self._failure:
-                    await trio.sleep(_PAUSE)
+                    await trio.sleep(jittered(self._context.world.random, _PAUSE))
         except Error as error:
             self._failure = error
         finally:

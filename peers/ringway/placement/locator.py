@@ -12,6 +12,7 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Unreachable
 from ringway_overlay.routing import Exhausted, Router, first_answer
+from ringway_overlay.tasks import Backoff
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Locator:
 
         A slow holder's turn passes to the next, so an attempt must be safe to repeat.
         """
-        pause, refusal = 0.05, None
+        backoff, refusal = Backoff(self._router.random, 0.05, _LONGEST_PAUSE), None
         while True:
             refusals: list[Elsewhere] = []
             if answer := await self._ask_each(await self._find(key, copies), attempt, refusals):
@@ -64,8 +65,7 @@ class Locator:
             refusal = max(refusals, key=lambda each: not each.holders, default=refusal)
             if (refusal and refusal.final) or trio.current_time() > deadline:
                 raise Unavailable(refusal.reason if refusal else "no holder could be reached")
-            await trio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await backoff.wait()
 
     def demote(self, key: Id | None, holder: Contact) -> None:
         if known := self._known.get(key):

@@ -2,14 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-import trio
-
 from ringway_overlay.errors import Error
-from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.world import Signal
-
-Start = Callable[[Callable[[], Awaitable[None]]], None]
+from ringway_overlay.tasks import FanOut, Spawn
 
 _STRAGGLING = 5.0  # for which a holder is still asked once it is not needed
 
@@ -18,7 +13,7 @@ async def gather(
     holders: Sequence[Contact],
     needed: int,
     ask: Callable[[Contact, OnOverdue], Awaitable[bool]],
-    start: Start,
+    start: Spawn,
     *,
     ask_all: bool = False,
 ) -> bool:
@@ -26,38 +21,14 @@ async def gather(
 
     With `ask_all`, all are asked at once, and those that are not needed finish in the background.
     """
-    waiting, agreed = list(holders), 0
-    asked: dict[Id, trio.CancelScope] = {}
-    overdue: set[Id] = set()
-    changed = Signal()
-
-    def launch(holder: Contact) -> None:
-        def on_overdue() -> None:
-            overdue.add(holder.id)
-            changed.notify()
-
-        async def run() -> None:
-            nonlocal agreed
-            try:
-                with scope:
-                    answer = await ask(holder, on_overdue)
-                    agreed += answer
-            except Error:
-                pass
-            finally:
-                del asked[holder.id]
-                changed.notify()
-
-        scope = asked[holder.id] = trio.CancelScope()
-        start(run)
-
+    waiting, fan_out = list(holders), FanOut(start, ask, ignore=Error)
     try:
         while True:
-            while waiting and (ask_all or agreed + len(asked.keys() - overdue) < needed):
-                launch(waiting.pop(0))
-            if agreed >= needed or agreed + len(asked) + len(waiting) < needed:
-                return agreed >= needed
-            await changed.wait()
+            lacking = needed - sum(fan_out.answers.values())
+            while waiting and (ask_all or len(fan_out.prompt) < lacking):
+                fan_out.ask(waiting.pop(0))
+            if lacking <= 0 or len(fan_out.pending) + len(waiting) < lacking:
+                return lacking <= 0
+            await fan_out.changed()
     finally:
-        for scope in asked.values():
-            scope.deadline = trio.current_time() + _STRAGGLING
+        fan_out.cancel_after(_STRAGGLING)

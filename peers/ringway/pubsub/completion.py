@@ -16,6 +16,7 @@ from ringway.pubsub.protocol import TAKEN, Published, Taken
 from ringway_overlay.errors import BadInput, Denied, Unavailable, afresh
 from ringway_overlay.link import Busy, Closed, Left
 from ringway_overlay.packing import unpack
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_nursery
 
 Wait = Literal["buffered", "sent", "received", "delivered"]
@@ -112,7 +113,7 @@ class Completion:
                 give_up = give_up or trio.current_time() + patience.WITH_SILENCE
                 if trio.current_time() > give_up and member.key in self._audience.table:
                     raise _undelivered(f"subscriber {member.subscriber} is out of reach") from None
-            await trio.sleep(_RETRY)
+            await trio.sleep(jittered(self._audience.node.sender.random, _RETRY))
         return None
 
     def _behind(self) -> list[Outlet]:

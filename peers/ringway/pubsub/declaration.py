@@ -41,7 +41,9 @@ class PubSub:
     def __init__(self, context: PeerContext, sink: Mail, retain: Retain) -> None:
         rpc, router, trust = context.rpc, context.router, context.trust
         directory = context.service(DIRECTORY_SERVICE)
-        self.sender = sender = Sender(context.me.id, rpc, context.nursery, context.tuned(Trees))
+        self.sender = sender = Sender(
+            context.me.id, rpc, router.random, context.nursery, context.tuned(Trees)
+        )
         self.publisher = Publisher(sender, router, directory, trust, sink, retain)
         self.automatic = Automatic(self.publisher)
         self.subscriber = Subscriber(rpc, router, directory, trust)

@@ -14,6 +14,7 @@ from ringway.pubsub.outlet import Node, Outlet
 from ringway.pubsub.protocol import FAREWELL, FEED, SUB, Accept, Farewell, Offer, Receipt
 from ringway_overlay.errors import Error, TooLarge, Unavailable
 from ringway_overlay.link import Abandoned, Busy, Contact, Expelled, Left, Stream
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_background
 
 APART_AFTER_TROUBLE = 10.0
@@ -106,7 +107,8 @@ class Feed(Outlet):
             self.apart_until = max(self.apart_until or 0, trio.current_time() + APART_AFTER_TROUBLE)
             self._owner.on_broken(self)
             pause = _RETRY_WHEN_BUSY if self.busy else _RETRY
-            await trio.sleep(_RETRY_AFTER_REFUSAL if self.refusal else pause)
+            pause = _RETRY_AFTER_REFUSAL if self.refusal else pause
+            await trio.sleep(jittered(self._node.sender.random, pause))
             await self._node.sender.calls.budgets.afford(self.member.tenant, _COST_OF_A_TRY)
 
     async def _attach(self) -> None:

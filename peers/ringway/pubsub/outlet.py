@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from random import Random
 from typing import TypeVar, TypeVarTuple
 
 import trio
@@ -21,6 +22,7 @@ from ringway_overlay import packing
 from ringway_overlay.access import GrantId
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Contact, Stream, StreamMethod
+from ringway_overlay.tasks import Backoff
 from ringway_overlay.world import Signal
 
 Arguments = TypeVarTuple("Arguments")
@@ -37,6 +39,7 @@ class Sender:
 
     id: Id
     calls: Calls
+    random: Random
     nursery: trio.Nursery
     trees: Trees
     sent: int = 0  # copies of events, to other peers
@@ -212,15 +215,14 @@ class Outlet(abc.ABC):
 
     async def _wait_for_share(self, stream: Stream, size: int) -> None:
         """Subscribers that are stalled get only half, so that they do not stop the others."""
-        pause = _FIRST_PAUSE
+        backoff = Backoff(self._node.sender.random, _FIRST_PAUSE, _LONGEST_PAUSE)
         try:
             while True:
                 stalled = self.full and trio.current_time() < self.last_heard + 2 * RECEIPT_PERIOD
                 if stream.may_send(size, 0.5 if stalled else 0.875):
                     return
                 self._held_back = True
-                await trio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
+                await backoff.wait()
         finally:
             self._held_back = False
 

@@ -23,6 +23,7 @@ from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
 from ringway_overlay.link import Calls, Closed, Contact, Left, Remote, Stream
 from ringway_overlay.routing import Router
+from ringway_overlay.tasks import jittered
 
 # One publisher may feed them all, and its link must keep some streams free for calls.
 MAX_SUBSCRIPTIONS = 1000
@@ -80,7 +81,7 @@ class Subscriber:
             except (Left, Denied, BadInput):
                 return None
             except Unavailable:
-                await trio.sleep(_RETRY)
+                await trio.sleep(jittered(self._router.random, _RETRY))
 
     async def _on_feed(self, stream: Stream, offer: Offer) -> None:
         origin = Origin.of(stream.remote, offer.origin)

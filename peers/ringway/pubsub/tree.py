@@ -21,6 +21,7 @@ from ringway.pubsub.protocol import Release, Report
 from ringway.pubsub.table import Table
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
+from ringway_overlay.tasks import ExpiringSet
 
 _MAX_FAILURES = 3  # of a branch's relays in a row, after which its members are fed directly
 _SHUNNED_FOR = 60.0
@@ -42,7 +43,7 @@ class Tree:
         self._node = node
         self._owner = owner
         self._fan_out = node.sender.trees.fan_out
-        self._shunned: dict[Id, float] = {}  # relays that failed, and until when
+        self._shunned = ExpiringSet[Id](_SHUNNED_FOR)  # relays that failed
 
     def feed(self, member: Member, backlog: Backlog, *, apart_for: float | None = None) -> Feed:
         """Serve a member directly. Unless it is kept apart, `balance` may move it."""
@@ -103,15 +104,13 @@ class Tree:
 
     def usable_host(self, member: Member) -> Contact | None:
         host = member.host
-        if host and host.id in self._shunned and self._shunned[host.id] > trio.current_time():
+        if host and host.id in self._shunned:
             return None
         return host if host and host.id != self._node.sender.id else None
 
     def on_relay_failed(self, branch: Branch) -> None:
-        now = trio.current_time()
         if branch.relay:
-            self._shunned = {id: until for id, until in self._shunned.items() if until > now}
-            self._shunned[branch.relay.id] = now + _SHUNNED_FOR
+            self._shunned.add(branch.relay.id)
         branch.failures += 1
         if branch.failures < _MAX_FAILURES and branch.best_relay():
             branch.restart()

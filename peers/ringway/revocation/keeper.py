@@ -31,6 +31,7 @@ from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Remote
 from ringway_overlay.routing.hedging import first_answer
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import DiskFailure, Signal
 
 _PAGE = 4096
@@ -90,13 +91,13 @@ class Keeper:
                 "If they are gone for good, restart it from the same state folder"
             )
             while not await informing.copy_bulletins():
-                await router.neighbourhood.changed.wait_at_most(_PAUSE)
+                await router.neighbourhood.changed.wait_at_most(jittered(router.random, _PAUSE))
         while not self._trust.admits_clients:
             try:
                 await self._bulletin.refresh()
                 self._trust.admits_clients_from = trio.current_time()
             except Unavailable:
-                await trio.sleep(_PAUSE)
+                await trio.sleep(jittered(router.random, _PAUSE))
 
     def _learn(self, entries: list[Posting]) -> None:
         revoked = {}

@@ -13,6 +13,7 @@ from ringway_overlay.errors import BadInput, Error, Unavailable
 from ringway_overlay.identity import Identity
 from ringway_overlay.link import Contact, Endpoint, OnOverdue
 from ringway_overlay.routing import Router
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_nursery
 
 _LATE = 2.0  # beyond a host's hold, after which we follow another
@@ -93,7 +94,7 @@ class Revoker:
                         patience.deadline = trio.current_time() + HOLD + _LATE
                         news = self._take(await self._calls.call(host, REVOKED, news.cursor))
             start = None
-            await trio.sleep(_PAUSE)
+            await trio.sleep(jittered(self._router.random, _PAUSE))
 
     def _take(self, news: News) -> News:
         self._trust.revoke(news.revoked)

@@ -12,6 +12,7 @@ from ringway.store.protocol import Get, Got, Peek
 from ringway.store.shard import ShardId
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Closed, Contact, Method, OnOverdue
+from ringway_overlay.tasks import ExpiringSet
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -23,11 +24,12 @@ class Hosts:
     def __init__(self, context: PeerContext, service: Service | None) -> None:
         self.me = context.me
         self.calls = context.rpc
+        self.random = context.world.random
         self.service = service  # a host's own
         self.closed = False
         self._router = context.router
         self._locator = context.locator
-        self._avoided: dict[Id, float] = {}  # until when
+        self._avoided = ExpiringSet[Id](_AVOIDED_FOR)
 
     async def ask(
         self,
@@ -66,16 +68,14 @@ class Hosts:
     def avoid(self, host: Contact, shard: ShardId, copies: int | None) -> None:
         """It has refused a write, perhaps for a full disk, so the next should go to another."""
         self._locator.demote(_position(shard, copies), host)
-        now = trio.current_time()
-        self._avoided = {id: until for id, until in self._avoided.items() if until > now}
-        self._avoided[host.id] = now + _AVOIDED_FOR
+        self._avoided.add(host.id)
 
     def require_open(self) -> None:
         if self.closed:
             raise Closed()
 
     def _is_avoided(self, host: Contact) -> bool:
-        return host.id in self._avoided and self._avoided[host.id] > trio.current_time()
+        return host.id in self._avoided
 
 
 def _position(shard: ShardId | None, copies: int | None) -> Id | None:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from dataclasses import dataclass, field
+from random import Random
 
 import trio
 
@@ -11,6 +12,7 @@ from ringway_overlay import codec
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Contact, Stream
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import Signal, open_background
 
 _SILENCE = 7.0  # a little over a link's keepalive, and well before the link would give up
@@ -25,8 +27,8 @@ class _Line:
 
 
 class Lookout:
-    def __init__(self, calls: Calls, bucket: str, prefix: str) -> None:
-        self._calls = calls
+    def __init__(self, calls: Calls, random: Random, bucket: str, prefix: str) -> None:
+        self._calls, self._random = calls, random
         self._request = Attend(bucket, prefix)
         self._to_open, self._opening = trio.open_memory_channel[tuple[Contact, _Line]](math.inf)
         self._lines: dict[Id, _Line] = {}
@@ -56,7 +58,7 @@ class Lookout:
                     nursery.start_soon(_send, stream, line)
                     nursery.start_soon(_receive, stream, line)
                     await _until_silent_or_unused(stream, line)
-        await trio.sleep(_PAUSE)
+        await trio.sleep(jittered(self._random, _PAUSE))
         for told in self._lines.pop(host.id).waiting.values():
             told.set()
 

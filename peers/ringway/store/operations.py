@@ -26,6 +26,7 @@ from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, join
 from ringway.store.store import Store
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Unreachable
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_nursery
 
 SHARDS_AT_ONCE = 32
@@ -122,7 +123,7 @@ class Operations:
             if trio.current_time() > deadline:
                 raise Unavailable(answer.reason)
             store.hosts.avoid(host, shard, settings.replicas)
-            await trio.sleep(_PAUSE)
+            await trio.sleep(jittered(self._store.hosts.random, _PAUSE))
 
     async def fetch(self, key: str, settings: Settings, quorum: int | None, seen: Vector) -> Found:
         """Large values come one to a reply, so ask until there is none to come."""
@@ -179,7 +180,7 @@ class Operations:
                 break
             if trio.current_time() > deadline:
                 raise Unavailable(str(behind(used[0])))
-            await trio.sleep(_PAUSE)
+            await trio.sleep(jittered(self._store.hosts.random, _PAUSE))
         if settings and settings.everywhere and self._sharded:
             raise BadInput(f"the bucket {self.bucket} is everywhere, and was opened as sharded")
         self._found = settings

@@ -48,4 +48,4 @@ def test_old_broadcasts_are_forgotten():
         for pause in (0, 0, 61):
             await trio.sleep(pause)
             await broadcasters[0].send("topic", b"")
-        assert [len(each._seen) for each in broadcasters] == [1, 1, 1]
+        assert [len(each._seen._added) for each in broadcasters] == [1, 1, 1]

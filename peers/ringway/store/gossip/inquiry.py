@@ -4,7 +4,6 @@ import functools
 
 import trio
 
-from ringway.placement.majorities import Start
 from ringway.store.gossip.monger import Monger
 from ringway.store.gossip.partners import Partners
 from ringway.store.gossip.protocol import INQUIRE, Inquiry, Rumour, shard_of
@@ -14,6 +13,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Calls, Contact, Remote
 from ringway_overlay.routing import HostRouter
+from ringway_overlay.tasks import Spawn
 
 _AT_ONCE = 4
 _PATIENCE = 0.1
@@ -27,7 +27,7 @@ class Inquiries:
         shelf: Shelf,
         partners: Partners,
         monger: Monger,
-        start: Start,
+        start: Spawn,
     ) -> None:
         self._router = router
         self._shelf = shelf

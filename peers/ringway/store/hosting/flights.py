@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 import trio
 
-from ringway.placement.majorities import Start
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Closed
+from ringway_overlay.tasks import Spawn
 
 Key = TypeVar("Key", bound=Hashable)
 T = TypeVar("T")
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 class Flight(Generic[T]):
     def __init__(
-        self, start: Start, work: Callable[[], Awaitable[T]], shared: type[Exception] = Error
+        self, start: Spawn, work: Callable[[], Awaitable[T]], shared: type[Exception] = Error
     ) -> None:
         """An exception of the `shared` kind is raised to those who wait."""
         self._outcome: T | Exception = Closed()
@@ -40,7 +40,7 @@ class Flight(Generic[T]):
 
 
 class Flights(Generic[Key, T]):
-    def __init__(self, start: Start) -> None:
+    def __init__(self, start: Spawn) -> None:
         self._start = start
         self._flights: dict[Key, Flight[T]] = {}
 

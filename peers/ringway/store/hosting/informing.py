@@ -15,6 +15,7 @@ from ringway.store.hosting.site import Site
 from ringway.store.shard import Replica, Write, schema
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Contact, OnOverdue
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_nursery
 
 PERIOD = 5.0  # of anti-entropy
@@ -161,7 +162,7 @@ class Informing:
                 with contextlib.suppress(Unavailable):
                     if await self._anti_entropy.exchange(host, scope):
                         return True
-            await trio.sleep(_PAUSE)
+            await trio.sleep(jittered(router.random, _PAUSE))
         return False
 
     def _declare(self, scope: Scope) -> None:

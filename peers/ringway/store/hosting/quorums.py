@@ -19,6 +19,7 @@ from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Closed, Contact, OnOverdue
+from ringway_overlay.tasks import jittered
 
 _MUSTERING = 5.0  # for which a caller waits here, before it is sent elsewhere
 _CONFIRMING = 15.0  # for which a write that is on our disk is offered to others
@@ -154,7 +155,7 @@ class Quorums:
             with contextlib.suppress(Unavailable), trio.move_on_after(_MUSTERING):
                 view = await self._holding.muster(replica.shard) or view
             if view == former:
-                await trio.sleep(_PAUSE)
+                await trio.sleep(jittered(self._site.router.random, _PAUSE))
 
     async def catch_up(self, replica: Replica, needs: Vector) -> None:
         async def pull(holder: Contact, _: OnOverdue) -> bool:

@@ -14,6 +14,7 @@ from ringway.store.shard import WHOLE, Copier, Replica, Shelf, Vector, covers, j
 from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import DiskFailure, Signal, open_nursery
 
 _PROMPTLY = 2.0  # for which a program waits for a host that seems to be in reach
@@ -45,7 +46,7 @@ class Tether:
         self._copier = copier
         self._replica = replica
         self._setbacks = setbacks
-        self._lookout = Lookout(hosts.calls, replica.shard.bucket, "")
+        self._lookout = Lookout(hosts.calls, hosts.random, replica.shard.bucket, "")
         self._written = replica.vector if uploads else {}  # an earlier run may have left some
         self._at_hosts: Vector = {}
         self._upload_due = math.inf
@@ -133,7 +134,8 @@ class Tether:
                 self._changed.notify()
                 self._setbacks.notify()
                 lasting = self._refusal or isinstance(error, DiskFailure)
-                await self._renewed.wait_at_most(_PAUSE_AFTER_REFUSAL if lasting else _PAUSE)
+                pause = _PAUSE_AFTER_REFUSAL if lasting else _PAUSE
+                await self._renewed.wait_at_most(jittered(self._hosts.random, pause))
 
     async def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
         while self.in_touch and not is_done() and (left := deadline - trio.current_time()) > 0:

@@ -17,6 +17,7 @@ from ringway.store.watching.handoff import Handoff
 from ringway.store.watching.source import Source
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Closed, Contact
+from ringway_overlay.tasks import jittered
 
 _STALLED = 10.0  # for which hosts may lack what we need, before the reader is told
 _PAUSE = 0.5
@@ -76,7 +77,7 @@ class Feed:
                 raise
             except Unavailable:
                 pass
-            await trio.sleep(_PAUSE)
+            await trio.sleep(jittered(self._source.store.hosts.random, _PAUSE))
 
     async def _hand_over(self, keys: Iterable[Found]) -> None:
         page_as_of = self._seen

@@ -18,6 +18,7 @@ from ringway.store.watching.handoff import Handoff
 from ringway.store.watching.source import Source
 from ringway_overlay.errors import Error, TooLarge, Unavailable
 from ringway_overlay.link import Closed
+from ringway_overlay.tasks import jittered
 from ringway_overlay.world import open_nursery
 
 MAX_WATCHES = 256  # each takes one of a link's streams
@@ -43,7 +44,7 @@ class Feeds:
         self._quorum = quorum
         self._current = current
         self._turns = trio.CapacityLimiter(SHARDS_AT_ONCE)
-        self._lookout = Lookout(store.hosts.calls, operations.bucket, prefix)
+        self._lookout = Lookout(store.hosts.calls, store.hosts.random, operations.bucket, prefix)
         self._feeds: dict[int, Feed] = {}
 
     async def start(self, scope: trio.CancelScope) -> None:
@@ -100,7 +101,7 @@ class Feeds:
             except Closed:
                 raise
             except Unavailable:
-                await trio.sleep(_PAUSE)
+                await trio.sleep(jittered(store.hosts.random, _PAUSE))
                 continue
             known = []
             if settings:
