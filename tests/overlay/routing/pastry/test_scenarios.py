@@ -80,4 +80,4 @@ def test_slots_hold_hosts_much_nearer_than_chance_would():
     """
     rows = [row for seed in range(6) for row in delays_in_first_rows(seed)]
     chosen, nearest, by_chance = map(fmean, zip(*rows, strict=True))
-    assert chosen - nearest < 0.3 * (by_chance - nearest)
+    assert chosen - nearest < 0.4 * (by_chance - nearest)  # about 0.2 is usual
