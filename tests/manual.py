@@ -20,7 +20,10 @@ class Snippet(NamedTuple):
 
 
 def page(name, heading=None):
-    text = (ROOT / "docs" / name).read_text()
+    """By its path under docs/, or by its name alone if no other page has that."""
+    direct = ROOT / "docs" / name
+    (path,) = [direct] if direct.exists() else (ROOT / "docs").glob(f"*/{name}")
+    text = path.read_text()
     return text.split(f"\n## {heading}\n")[1].split("\n## ")[0] if heading else text
 
 

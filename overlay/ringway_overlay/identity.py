@@ -14,7 +14,7 @@ BITS = 256
 SPACE = 1 << BITS
 KEY_SIZE = 32
 
-_SHORT = 512  # bytes of a message whose signature is worth remembering
+_MAX_CACHED_SIZE = 512  # bytes of a message whose signature is worth remembering
 _KEY_FILE = re.compile(r"ringway-secret-key-1:([0-9a-f]{64})")
 
 
@@ -77,7 +77,7 @@ class Identity:
 
 
 def is_signed(key: bytes, message: bytes, signature: bytes) -> bool:
-    return (_remembered if len(message) <= _SHORT else _verify)(key, message, signature)
+    return (_remembered if len(message) <= _MAX_CACHED_SIZE else _verify)(key, message, signature)
 
 
 def _verify(key: bytes, message: bytes, signature: bytes) -> bool:

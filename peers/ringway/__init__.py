@@ -11,7 +11,7 @@ from ringway.calls import (
 )
 from ringway.content import BadFilter, BadSubject
 from ringway.mailbox import Letter, Mailbox, MailboxStatus, NoSuchMailbox
-from ringway.opening import open_peer
+from ringway.open import open_peer
 from ringway.peer import Peer, Statistics
 from ringway.pubsub import Advert, Advertisement, Event, Missed, Subscription
 from ringway.store import Bucket, Conflict, Entry, Health, Session, Watch

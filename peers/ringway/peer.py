@@ -6,11 +6,12 @@ from typing import Any
 
 import trio
 
-from ringway import invitations, renewal, store
-from ringway.calls import CALLS_SERVICE, CONCURRENCY, SERVERS, Service, Stub
+from ringway import store
+from ringway.calls import CALLS_SERVICE, DEFAULT_CONCURRENCY, SERVERS, Service, Stub
 from ringway.content import Selector
 from ringway.directory import DIRECTORY_SERVICE, DirectoryStatistics
-from ringway.mailbox import MAILBOX_SERVICE, Dispatch, Mailbox
+from ringway.mailbox import MAILBOX_SERVICE, Mailbox, MailboxDispatcher
+from ringway.network import invitations, renewal
 from ringway.pubsub import (
     Advert,
     Advertisement,
@@ -23,8 +24,8 @@ from ringway.pubsub import (
     declare_pubsub,
     list_adverts,
 )
-from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
+from ringway.pubsub.publish.batch import Events
 from ringway.retained import RETAINED_SERVICE
 from ringway.revocation import REVOCATION_SERVER, REVOCATION_SERVICE
 from ringway.service import Declaration, HostContext, PeerContext
@@ -36,7 +37,9 @@ from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.routing import Route, Snapshot, address_book, survey
 
-PUBSUB_SERVICE = declare_pubsub(Dispatch, lambda context: context.service(RETAINED_SERVICE).keep)
+PUBSUB_SERVICE = declare_pubsub(
+    MailboxDispatcher, lambda context: context.service(RETAINED_SERVICE).keep
+)
 
 SERVICES: list[Declaration[Any]] = [
     REVOCATION_SERVICE,
@@ -88,7 +91,7 @@ class Peer:
     @property
     def outside_address(self) -> str | None:
         """Where a host last saw this peer's datagrams come from, which may be a NAT."""
-        return next(iter(self._endpoint.outside.addresses), None)
+        return next(iter(self._endpoint.observed.addresses), None)
 
     def subscribe(
         self, pattern: str, where: str | None = None, *, retained: bool = False
@@ -97,8 +100,8 @@ class Peer:
 
         With `retained`, the last retained event of each such subject comes first.
         """
-        recall = self._retainer.read if retained else None
-        return Subscription(self._pubsub.subscriber, Selector.parse(pattern, where), recall)
+        read_retained = self._retainer.read if retained else None
+        return Subscription(self._pubsub.subscriber, Selector.parse(pattern, where), read_retained)
 
     def advertise(
         self, pattern: str, where: str | None = None, *, slow: Slow = None
@@ -124,15 +127,15 @@ class Peer:
         With `retain` it is first stored, as the last of its subject.
         """
         if wait == "buffered" and not retain:
-            await self._pubsub.automatic.publish(subject, attributes, data)
+            await self._pubsub.implicit.publish(subject, attributes, data)
         else:
-            await self._pubsub.automatic.publish_many([(subject, attributes, data)], wait, retain)
+            await self._pubsub.implicit.publish_many([(subject, attributes, data)], wait, retain)
 
     async def publish_many(
         self, events: Events, *, wait: Wait = "buffered", retain: bool = False
     ) -> None:
         """Publish in order. If one event is refused, those before it have been published."""
-        await self._pubsub.automatic.publish_many(events, wait, retain)
+        await self._pubsub.implicit.publish_many(events, wait, retain)
 
     async def flush(self, *, wait: Wait = "received") -> None:
         """Wait until all published so far is with its subscribers' peers and in its mailboxes."""
@@ -150,7 +153,7 @@ class Peer:
         handler: object,
         *,
         idempotent: bool = False,
-        concurrency: int = CONCURRENCY,
+        concurrency: int = DEFAULT_CONCURRENCY,
         verbatim: bool = False,
     ) -> Service:
         """Use with `async with`: serve a function of one request, or an object's public methods.
@@ -177,8 +180,8 @@ class Peer:
 
     async def retained(self, pattern: str, where: str | None = None) -> list[Event]:
         """The retained events that match, in order of subject."""
-        prelude = await self._retainer.read(Selector.parse(pattern, where))
-        return sorted(prelude.events, key=lambda event: event.subject)
+        snapshot = await self._retainer.read(Selector.parse(pattern, where))
+        return sorted(snapshot.events, key=lambda event: event.subject)
 
     async def clear_retained(self, pattern: str, where: str | None = None) -> int:
         """Forget the retained events that match, and return how many they were."""

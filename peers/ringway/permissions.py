@@ -5,18 +5,18 @@ import functools
 from collections.abc import Callable
 
 from ringway.content import Effort, Pattern, Selector
-from ringway.content.evaluation import Attributes
+from ringway.content.language.evaluation import Attributes
 from ringway.service import Right
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Denied, TooLarge
-from ringway_overlay.link import Budgets
+from ringway_overlay.limits import CpuBudgets
 
 _OVER_EVENTS = "pub", "sub"  # the other rights' patterns match names, which no filter can test
 
 # For the scopes that clients wrote themselves, as others test them on every event.
 MAX_DELEGATED = Effort(steps=128, scans=8)
 
-_SHORT = 512  # characters of scopes: few permissions that have more are kept parsed
+_MAX_SHORT_SCOPES = 512  # characters of scopes: few permissions that have more are kept parsed
 _COST_PER_CHARACTER = 8e-6
 
 Limiting = tuple[tuple[str, ...], ...]  # the scopes of each grant
@@ -37,13 +37,13 @@ class Permission:
     def of(chain: Chain, kind: str) -> "Permission":
         below = chain.grants[chain.ids.index(chain.tenant) + 1 :] if chain.tenant else ()
         by_clients = sum(not grant.allows_all(kind) for grant in below)
-        read = _long if _length(chain, kind) > _SHORT else _short
+        read = _long if _length(chain, kind) > _MAX_SHORT_SCOPES else _short
         return read(kind, tuple(chain.restrictions(kind)), by_clients)
 
     @staticmethod
-    def shown(chain: Chain, kind: str, budgets: Budgets) -> "Permission":
+    def shown(chain: Chain, kind: str, budgets: CpuBudgets) -> "Permission":
         """Another peer's, which pays for having it read. Raises if it is too slow to enforce."""
-        if (length := _length(chain, kind)) > _SHORT:
+        if (length := _length(chain, kind)) > _MAX_SHORT_SCOPES:
             budgets.spend(chain.tenant, length * _COST_PER_CHARACTER)
         (permission := Permission.of(chain, kind)).check_effort()
         return permission

@@ -17,13 +17,15 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import trio
 
-from ringway.placement import PATIENCE, Elsewhere, Locator
+from ringway.placement import REQUEST_TIMEOUT, Locator, Redirect
 from ringway_overlay.access import Chain, Trust
 from ringway_overlay.errors import Denied
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Closed, Contact, Endpoint, Method, OnOverdue
-from ringway_overlay.link.methods import AnyMethod, Reply, Request, StreamMethod
+from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing import HostRouter, Router
+from ringway_overlay.rpc import Endpoint, Method
+from ringway_overlay.rpc.methods import AnyMethod, Reply, Request, StreamMethod
+from ringway_overlay.tasks import EndpointClosed
 from ringway_overlay.world import Database, World
 from ringway_overlay.world.schemas import Schema
 
@@ -76,7 +78,7 @@ class PeerContext:
 
     def __post_init__(self) -> None:
         self.rpc, self.trust, self.world = (
-            self.endpoint.calls,
+            self.endpoint.rpc,
             self.endpoint.trust,
             self.endpoint.world,
         )
@@ -93,7 +95,7 @@ class PeerContext:
 
     def require_open(self) -> None:
         if self.is_closed:
-            raise Closed()
+            raise EndpointClosed()
 
     def service(self, declaration: Declaration[T]) -> T:
         """What the block of a service that is already open has yielded."""
@@ -111,7 +113,7 @@ class PeerContext:
 
     async def ask(
         self,
-        method: Method[Request, Reply | Elsewhere],
+        method: Method[Request, Reply | Redirect],
         request: Request,
         key: Id | None = None,
         *,
@@ -127,7 +129,7 @@ class PeerContext:
             raise Denied(f"the right {method.right!r} is missing")
         self.require_open()
         attempt = functools.partial(self._call, method, request)
-        deadline = deadline or trio.current_time() + PATIENCE
+        deadline = deadline or trio.current_time() + REQUEST_TIMEOUT
         return (await self.locator.ask(key, 1 if key is None else copies, attempt, deadline))[0]
 
     async def _call(

@@ -5,7 +5,8 @@ from types import NoneType
 
 from ringway_overlay.access import INSPECT
 from ringway_overlay.counters import gauge
-from ringway_overlay.link import Endpoint, Method, Traffic
+from ringway_overlay.link import Traffic
+from ringway_overlay.rpc import Endpoint, Method
 
 STATISTICS = Method("statistics", NoneType, dict[str, int], right=INSPECT, idempotent=True)
 

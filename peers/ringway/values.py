@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ringway.content.display import brief
+from ringway.content.errors import brief
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, TooLarge
 from ringway_overlay.extensions import Extended, Extension

@@ -1,4 +1,4 @@
-"""docs/api.md has every public name, member and parameter, as the code has them."""
+"""docs/reference/api.md has every public name, member and parameter, as the code has them."""
 
 import dis
 import inspect

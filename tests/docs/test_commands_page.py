@@ -1,4 +1,4 @@
-"""docs/commands.md names every command and option, or points to the page that does."""
+"""docs/reference/commands.md names every command and option, or points to the page that does."""
 
 import re
 

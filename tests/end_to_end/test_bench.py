@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from ringway_tools.bench.errors import Misdelivered
-from ringway_tools.bench.pubsub import measure, verify
-from ringway_tools.bench.workloads import WORKLOADS, Workload
-from ringway_tools.cli.bench_match import match
+from ringway_tools.bench.pubsub.run import measure, verify
+from ringway_tools.bench.pubsub.workloads import WORKLOADS, Workload
+from ringway_tools.cli.bench.match import match
+from ringway_tools.errors import Misdelivered
 
 
 def test_workloads_run_and_leave_no_state(cli):

@@ -7,7 +7,7 @@ import trio
 
 from ringway import Peer, Subscription, Unavailable
 from ringway_tools.bench.scratch_swarm import open_scratch_swarm
-from ringway_tools.bench.soak import levels
+from ringway_tools.bench.soak import leaks
 from ringway_tools.swarm.processes import find_worker
 from tests.end_to_end.conftest import objects
 
@@ -40,8 +40,8 @@ def test_a_soak_fails_for_a_loss_and_for_growth(cli, inline, monkeypatch):
         await publish(peer, subject.replace("orders", "elsewhere"), *event)
 
     monkeypatch.setattr(Peer, "publish", lose_orders)
-    monkeypatch.setattr(levels, "SHORTEST", 0)
-    monkeypatch.setattr(levels, "TOLERANCES", {"memory_mb": -0.5})
+    monkeypatch.setattr(leaks, "MIN_DURATION", 0)
+    monkeypatch.setattr(leaks, "TOLERANCES", {"memory_mb": -0.5})
     done = inline(cli, *SMALL_SOAK, status=5)
     assert "lost: in orders" in done.stderr
     assert "growing: memory_mb of the steady hosts" in done.stderr

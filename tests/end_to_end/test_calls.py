@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import ringway
-from ringway_tools.cli import terminal
+from ringway_tools.cli.common import terminal
 
 from .conftest import PATIENCE
 

@@ -139,6 +139,6 @@ def test_a_put_can_state_its_buckets_settings(kv):
 
 
 def test_a_watch_that_ends_out_of_touch_says_so_and_fails(kv, monkeypatch):
-    monkeypatch.setattr("ringway_tools.cli.kv_watch._SILENCE", 0)
+    monkeypatch.setattr("ringway_tools.cli.kv.watch._SILENCE_TIMEOUT", 0)
     monkeypatch.setattr(ringway.Peer, "statistics", lambda _: ringway.Statistics())
     assert "no host answers" in kv("watch", "--timeout", "200ms", status=3).stderr

@@ -4,11 +4,11 @@ import stat
 import pytest
 
 from ringway.store import tokens
+from ringway.store.guarantees import SessionVectors
 from ringway.store.names import shard_of
-from ringway.store.past import Past
 from ringway.store.shard import ShardId
 from ringway_overlay.access import Ticket
-from ringway_tools.cli.session_file import SessionFile
+from ringway_tools.cli.kv.session_file import SessionFile
 
 ROOT = bytes(32)
 FIRST, SECOND = ShardId("b", 1), ShardId("b", 2)
@@ -30,7 +30,7 @@ def past_in(path, root=ROOT):
 
 
 def having_written(vectors):
-    return tokens.encode(Past(frozenset(), written=vectors), ROOT)
+    return tokens.encode(SessionVectors(frozenset(), written=vectors), ROOT)
 
 
 def test_commands_that_run_at_once_all_add_to_the_machines_session(in_swarm, kv, ticket):

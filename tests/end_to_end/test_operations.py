@@ -1,4 +1,4 @@
-"""The procedures of docs/operations.md that need no real network."""
+"""The procedures of docs/guide/operations.md that need no real network."""
 
 import re
 import shutil

@@ -5,19 +5,19 @@ import zlib
 
 import pytest
 
-from fuzz import cast, load, parts
+from fuzz import fixtures, load, parts
 from ringway import BadInput, Unavailable
 from ringway.store import tokens
-from ringway.store.past import Past
+from ringway.store.guarantees import SessionVectors
 from ringway.store.shard import ShardId
 from ringway_overlay import codec
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.can import zones
-from ringway_overlay.routing.can.updates import Update
+from ringway_overlay.routing.can.updates import ZoneUpdate
 
 ONE_KEY = "1" * BITS
-ROOT = cast.NETWORK.root
+ROOT = fixtures.NETWORK.root
 
 
 def test_a_zone_of_one_key_is_not_split_for_a_newcomer():
@@ -31,9 +31,9 @@ def test_two_hosts_with_the_same_zone_of_one_key_both_keep_it(senior):
 
 
 def test_a_host_can_read_its_own_zones_after_a_gift_of_one_key_that_the_giver_keeps():
-    giver = zones.holding(Contact(cast.KEYS[0].id, ()), [ONE_KEY], 2)
-    target, update = load("message"), Update(giver, 0, 0, [], gift=(ONE_KEY,))
-    target.run(parts.join((target.KINDS.index(Update), codec.encode(update))))
+    giver = zones.holding(Contact(fixtures.KEYS[0].id, ()), [ONE_KEY], 2)
+    target, update = load("message"), ZoneUpdate(giver, 0, 0, [], gift=(ONE_KEY,))
+    target.run(parts.join((target.KINDS.index(ZoneUpdate), codec.encode(update))))
 
 
 def test_a_short_token_that_inflates_to_megabytes_is_refused_before_it_is_decoded(monkeypatch):
@@ -47,5 +47,5 @@ def test_a_short_token_that_inflates_to_megabytes_is_refused_before_it_is_decode
 def test_a_real_token_is_read_however_well_it_would_deflate():
     vector = {bytes([n]) * 8: 1 << 40 for n in range(8)}
     shards = {ShardId(f"b{bucket}", n): vector for bucket in range(8) for n in range(256)}
-    past = Past(frozenset(), shards, shards)
+    past = SessionVectors(frozenset(), shards, shards)
     assert tokens.decode(tokens.encode(past, ROOT), ROOT, frozenset()) == past

@@ -6,24 +6,27 @@ from random import Random
 import pytest
 
 from fuzz import TARGETS, load
+from fuzz.line_coverage import reach
 from fuzz.mutation import mutants
-from fuzz.reach import reach
-from ringway_overlay.link.buffers import Inbox
+from ringway_overlay.link.transport.buffers import ReceiveBuffer
 from tests.seeds import shifted
 
 MUTANTS = {"datagram": 300, "message": 4000, "ticket": 2000, "token": 2000, "filter": 1200}
 
 # Code behind a MAC, a signature, a checksum or an encoding, and the least share of it that runs.
 BEHIND_THE_DOOR = {
-    "datagram": {"ringway_overlay.link.buffers": 0.8, "ringway_overlay.link.resets": 0.8},
+    "datagram": {
+        "ringway_overlay.link.transport.buffers": 0.8,
+        "ringway_overlay.link.stateless_reset": 0.8,
+    },
     "message": {
         "ringway_overlay.routing.can.zones": 0.7,
         "ringway_overlay.routing.circle": 0.5,
-        "ringway.store.admission": 0.7,
+        "ringway.store.authorization": 0.7,
     },
     "ticket": {"ringway_overlay.access.revocation": 0.6, "ringway_overlay.access.chain": 0.5},
     "token": {"ringway.store.tokens": 0.6},
-    "filter": {"ringway.content.sieve": 0.5, "ringway.content.cover": 0.5},
+    "filter": {"ringway.content.matching.trie": 0.5, "ringway.content.matching.cover": 0.5},
 }
 
 
@@ -49,12 +52,12 @@ def test_a_targets_seeds_get_past_the_outer_layers(name):
 
 
 def test_a_fault_in_reassembly_is_noticed_through_the_handshake_and_the_cipher(monkeypatch):
-    read, target = Inbox.read, load("datagram")
+    read, target = ReceiveBuffer.read, load("datagram")
 
     def read_wrongly(*arguments):
         message = read(*arguments)
         return message[::-1] if message and len(message) == 100 else message
 
-    monkeypatch.setattr(Inbox, "read", read_wrongly)
+    monkeypatch.setattr(ReceiveBuffer, "read", read_wrongly)
     with pytest.raises(AssertionError):
         list(map(target.run, target.seeds()))

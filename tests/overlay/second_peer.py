@@ -1,4 +1,4 @@
-"""A client written from docs/protocol.md alone. It must import nothing of Ringway's."""
+"""A client written from docs/internals/protocol.md alone. It must import nothing of Ringway's."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""docs/protocol.md and docs/messages.md say what the code does, and enough to talk to it."""
+"""The pages on the protocol and its messages say what the code does, and enough to talk to it."""
 
 import contextlib
 import re
@@ -10,15 +10,16 @@ import trio
 from fuzz.catalogue import catalogue
 from ringway.inspection import Internals
 from ringway.mailbox.definition import Definition
-from ringway.store.hosting.bulletin import News
+from ringway.store.hosting.bulletin import BulletinUpdate
 from ringway.testing import open_swarm
 from ringway_overlay.access import HOST, Credentials, Ticket, chain, revocation, ticket
 from ringway_overlay.identity import Id, Identity
-from ringway_overlay.link import Method, failures
-from ringway_overlay.link.frames import Packet
-from ringway_overlay.link.greeting import Greeting
-from ringway_overlay.link.trials import Probe
+from ringway_overlay.link import errors
+from ringway_overlay.link.handshake.payload import HandshakePayload
+from ringway_overlay.link.nat.path_validation import PathProbe
+from ringway_overlay.link.transport.frames import Packet
 from ringway_overlay.routing.can import zones
+from ringway_overlay.rpc import Method
 from tests.peers.pubsub.scenarios import on_swarm
 
 from . import second_peer
@@ -26,15 +27,15 @@ from .schemas import PAGES, as_coded, as_written, definitions, rows
 from .second_peer import CLOSE, COOKIE, Capability, Ended, Link
 
 OUTSIDE_METHODS = {
-    "Chain": tuple[chain._Signed, ...],
+    "Chain": tuple[chain._SignedGrant, ...],
     "Grant": chain.Grant,
-    "Ticket": ticket._Content,
-    "Revocation": revocation._Content,
-    "Greeting": Greeting,
+    "Ticket": ticket._TicketContent,
+    "Revocation": revocation._RevocationContent,
+    "Greeting": HandshakePayload,
     "Packet": Packet,
-    "PathProbe": Probe,
+    "PathProbe": PathProbe,
     "Zones": tuple[zones.Dimensions, zones.Zones],
-    "Posting": News,
+    "Posting": BulletinUpdate,
     "Definition": Definition,
 }
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
@@ -91,8 +92,8 @@ def test_capabilities_greetings_and_frames_are_as_the_page_has_them(name):
 
 
 def test_every_reason_is_on_the_page():
-    named = {v for name, v in vars(failures).items() if name.isupper() and isinstance(v, str)}
-    assert rows("Reason").keys() == {*named, *failures._ERRORS}
+    named = {v for name, v in vars(errors).items() if name.isupper() and isinstance(v, str)}
+    assert rows("Reason").keys() == {*named, *errors._ERRORS}
 
 
 @on_swarm(1)

@@ -8,9 +8,8 @@ import trio
 
 from ringway import Missed, TooLarge
 from ringway.content import Effort, Selector
-from ringway.directory import DIRECTORY_SERVICE, LIFETIME
+from ringway.directory import DIRECTORY_SERVICE, LEASE_TTL
 from ringway.inspection import Internals
-from ringway.pubsub import history, inbox
 from ringway.pubsub.protocol import (
     ATTACH,
     BRANCH,
@@ -20,16 +19,19 @@ from ringway.pubsub.protocol import (
     Interest,
     Join,
     Published,
-    Recruit,
+    RelayRequest,
     Report,
 )
+from ringway.pubsub.publish import replay
+from ringway.pubsub.subscribe import queue
 from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Busy, Contact, accounts, budgets
-from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.limits import Busy, cpu_budget, tenants
+from ringway_overlay.link import Contact
+from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.packing import pack
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.pubsub.scenarios import expect, expect_all, on_swarm, send, subscribed, take
 
 KB, MB = 1 << 10, 1 << 20
@@ -46,7 +48,7 @@ def contact(host):
 
 def exhaust(host, client, seconds):
     Internals(host).rpc.budgets.spend(
-        Internals(client).trust.chain.tenant, accounts.WORK_BURST + seconds
+        Internals(client).trust.chain.tenant, tenants.WORK_BURST + seconds
     )
 
 
@@ -60,7 +62,7 @@ def joins(count, where=None, address="10.255.0.1:7400"):
 
 
 async def recruit(client, host, *items):
-    stream = await Internals(client).rpc.open_stream(contact(host), BRANCH, Recruit())
+    stream = await Internals(client).rpc.open_stream(contact(host), BRANCH, RelayRequest())
     await stream.send(pack(items))
     return stream
 
@@ -91,8 +93,8 @@ async def test_an_honest_client_enters_a_thousand_subscriptions_at_once(swarm):
 async def test_large_values_and_events_take_turns_within_a_share(swarm):
     (host,), (writer, *readers), value = swarm.peers, await fleet(swarm, 9), bytes(MB)
     for peer in (host, writer):
-        ledger = peer._endpoint.ledger
-        ledger.incoming.each = ledger.outgoing.each = 4 * MB
+        accounts = peer._endpoint.accounts
+        accounts.incoming.each = accounts.outgoing.each = 4 * MB
 
     async def put_and_get(key):
         await writer.bucket("b").put(key, value)
@@ -110,21 +112,21 @@ async def test_large_values_and_events_take_turns_within_a_share(swarm):
 @on_swarm(1, mtu=16_384, latency=0.001)
 async def test_a_tenants_stalled_subscribers_do_not_stop_its_others(swarm):
     (host,), (reader, *stalled) = swarm.peers, await fleet(swarm, 7)
-    host._endpoint.ledger.outgoing.each = 16 * MB
+    host._endpoint.accounts.outgoing.each = 16 * MB
     async with subscribed([reader, *stalled]) as (events, *_), host.advertise("t.x") as out:
         for n in range(3):
             await out.publish("t.x", {"n": n}, bytes(4 * MB))
             with trio.fail_after(3):
                 await expect(events, [n])
         await trio.sleep(1)
-        assert host._endpoint.ledger.outgoing.used <= 8 * MB
+        assert host._endpoint.accounts.outgoing.used <= 8 * MB
         await swarm.kill(*stalled)
 
 
 @on_swarm(3, aged=True, fan_out=4)
 async def test_a_fleet_with_one_ticket_starts_at_once_and_loses_nothing(swarm, monkeypatch):
     size, ticket, ready = 10, swarm.peers[0].invite(["client"]), trio.Event()
-    for module, name in itertools.product([accounts, budgets], ["WORK_RATE", "WORK_BURST"]):
+    for module, name in itertools.product([tenants, cpu_budget], ["WORK_RATE", "WORK_BURST"]):
         monkeypatch.setattr(module, name, getattr(module, name) / 100)
     starting = set(range(size))
 
@@ -167,7 +169,7 @@ async def test_a_fleet_over_its_rate_writes_each_value_once(swarm):
 @on_swarm(1)
 async def test_a_tenants_leases_fill_its_own_share_and_equal_filters_count_once(swarm):
     (host,), (a, b), other = swarm.peers, await fleet(swarm, 2), await swarm.client()
-    Internals(host).service(DIRECTORY_SERVICE).holder._rents._quota.each = 1500 * KB
+    Internals(host).service(DIRECTORY_SERVICE).server._memory_quota._quota.each = 1500 * KB
     async with a.subscribe("t.x", long_filter(0)), b.subscribe("t.x", long_filter(0)):
         async with b.subscribe("t.x", long_filter(1)):
             with trio.fail_after(1), pytest.raises(TooLarge, match="filled their share"):
@@ -178,7 +180,7 @@ async def test_a_tenants_leases_fill_its_own_share_and_equal_filters_count_once(
         async with a.subscribe("t.x", long_filter(2)):
             pass
     await trio.sleep(1)
-    assert Internals(host).service(DIRECTORY_SERVICE).holder._rents._quota.used == 0
+    assert Internals(host).service(DIRECTORY_SERVICE).server._memory_quota._quota.used == 0
 
 
 @on_swarm(1, aged=True, mtu=16_384)
@@ -202,10 +204,10 @@ async def test_long_filters_are_read_at_a_tenants_rate_while_its_leases_are_rene
 async def test_a_subscription_whose_lease_was_turned_away_says_so_and_goes_on(swarm):
     (host,), (client,) = swarm.peers, await fleet(swarm, 1)
     async with client.subscribe("t.x") as events:
-        exhaust(host, client, 2 + 1.5 * LIFETIME * accounts.WORK_RATE)
+        exhaust(host, client, 2 + 1.5 * LEASE_TTL * tenants.WORK_RATE)
         with pytest.raises(Missed, match="lease had lapsed"):
             await events.receive()
-        await trio.sleep(LIFETIME)
+        await trio.sleep(LEASE_TTL)
         await send(host, [0])
         await expect(events, [0])
 
@@ -213,7 +215,7 @@ async def test_a_subscription_whose_lease_was_turned_away_says_so_and_goes_on(sw
 @on_swarm(1, aged=True)
 async def test_members_without_leases_make_way_for_those_with_one(swarm):
     (host,), (rogue, reader) = swarm.peers, await fleet(swarm, 2)
-    Internals(host).pubsub.sender.rents._quota.each = 42 * KB
+    Internals(host).pubsub.sender.memory_quota._quota.each = 42 * KB
 
     async def accept(stream, _):
         await stream.send(codec.encode(Accept(0, 0, None)))
@@ -236,7 +238,7 @@ async def test_members_without_leases_make_way_for_those_with_one(swarm):
 async def test_a_subscriber_pays_for_the_history_that_it_claims(
     swarm, monkeypatch, cost, is_prompt
 ):
-    monkeypatch.setattr(history, "_DECODING_COST", cost)
+    monkeypatch.setattr(replay, "_DECODING_COST", cost)
     (host,), (rogue,), caught_up = swarm.peers, await fleet(swarm, 1), trio.Event()
 
     async def claim_to_be_old(stream, _):
@@ -256,9 +258,9 @@ async def test_a_subscriber_pays_for_the_history_that_it_claims(
 async def test_a_publisher_whose_relay_refuses_it_feeds_the_members_itself(swarm, share):
     (publisher,), readers = await fleet(swarm, 1), [await swarm.client() for _ in range(6)]
     for host in swarm.peers:
-        relays = Internals(host).pubsub.relaying
+        relays = Internals(host).pubsub.relay_server
         quotas = {"relays": relays._for_clients, "memory": relays._pending}
-        quotas.get(share, Internals(host).pubsub.sender.rents._quota).each = 0
+        quotas.get(share, Internals(host).pubsub.sender.memory_quota._quota).each = 0
     async with subscribed(readers) as subscriptions:
         await send(publisher, range(20))
         await publisher.flush()
@@ -273,22 +275,22 @@ async def test_all_of_a_clients_tree_is_counted_against_it_until_it_ends(swarm):
         await send(publisher, [0])
         await expect_all(subscriptions, [0])
         await trio.sleep(3)
-        relays = sum(len(Internals(host).pubsub.relaying.tables) for host in swarm.peers)
+        relays = sum(len(Internals(host).pubsub.relay_server.tables) for host in swarm.peers)
         assert (
-            sum(Internals(host).pubsub.relaying._for_clients.used for host in swarm.peers)
+            sum(Internals(host).pubsub.relay_server._for_clients.used for host in swarm.peers)
             == relays
             > 2
         )
-    await trio.sleep(2 * LIFETIME)
+    await trio.sleep(2 * LEASE_TTL)
     assert not any(
-        Internals(peer).pubsub.sender.rents._quota.used for peer in [publisher, *swarm.peers]
+        Internals(peer).pubsub.sender.memory_quota._quota.used for peer in [publisher, *swarm.peers]
     )
 
 
 @on_swarm(1)
 async def test_a_relay_dials_strangers_at_a_tenants_rate(swarm, world):
     (host,), (rogue,), dialled = swarm.peers, await fleet(swarm, 1), set()
-    world.taps.append(lambda data, *_: data[0] == Kind.HELLO and dialled.add(data[:9]))
+    world.taps.append(lambda data, *_: data[0] == DatagramKind.HELLO and dialled.add(data[:9]))
     await recruit(rogue, host, *joins(1500))
     await trio.sleep(2)
     assert 0 < len(dialled) < 750
@@ -305,8 +307,8 @@ async def test_a_relay_refuses_an_event_that_would_take_long_to_search(swarm):
 
 @on_swarm(1, mtu=16_384, latency=0.001)
 async def test_many_publishers_cannot_overfill_a_subscription_and_lose_nothing(swarm, monkeypatch):
-    monkeypatch.setattr(inbox, "CAPACITY", 64 * KB)
-    monkeypatch.setattr(inbox, "OVERFLOW", 256 * KB)
+    monkeypatch.setattr(queue, "CAPACITY", 64 * KB)
+    monkeypatch.setattr(queue, "OVERFLOW", 256 * KB)
     (host,), publishers = swarm.peers, await fleet(swarm, 8)
     async with host.subscribe("t.x") as events:
         for n, publisher in enumerate(publishers):
@@ -320,7 +322,7 @@ async def test_many_publishers_cannot_overfill_a_subscription_and_lose_nothing(s
 
 
 def test_nested_attributes_count_by_what_they_take_once_decoded():
-    assert unwrap([{"a": [[]] * 1000}]) * inbox.VALUE_OVERHEAD > 1000 * 56
+    assert unwrap([{"a": [[]] * 1000}]) * queue.VALUE_OVERHEAD > 1000 * 56
 
 
 @on_swarm(1)

@@ -5,16 +5,16 @@ import itertools
 
 import pytest
 
-from ringway.testing.history.record import Read, Record, Write
-from ringway.testing.history.verdict import judge
-from ringway.testing.moments import Moment, Span
+from ringway.testing.history.checker import judge
+from ringway.testing.history.operations import OperationHistory, RecordedRead, RecordedWrite
+from ringway.testing.timeline import Moment, Span
 
 
 class Story:
     """Calls follow each other, but that `end` moves one's end. A put's value is its name."""
 
     def __init__(self, *, everywhere=False, partitioned=False):
-        self.record = Record()
+        self.record = OperationHistory()
         self._everywhere = everywhere
         self._times = (Moment(time, 0) for time in itertools.count())
         if partitioned:
@@ -22,17 +22,17 @@ class Story:
 
     def put(self, name, key="k", *, replacing=None, **more):
         values = None if replacing is None else tuple(each.encode() for each in replacing)
-        return self._add(Write, key, value=name and name.encode(), replacing=values, **more)
+        return self._add(RecordedWrite, key, value=name and name.encode(), replacing=values, **more)
 
     def delete(self, key="k", **more):
         return self.put(None, key, **more)
 
     def get(self, names, key="k", **more):
-        return self._add(Read, key, found={key: [each.encode() for each in names]}, **more)
+        return self._add(RecordedRead, key, found={key: [each.encode() for each in names]}, **more)
 
     def list(self, found, prefix="", **more):
         found = {key: [each.encode() for each in names] for key, names in found.items()}
-        return self._add(Read, prefix, call="list", found=found, **more)
+        return self._add(RecordedRead, prefix, call="list", found=found, **more)
 
     def end(self, operation):
         operation.ended = next(self._times)

@@ -11,7 +11,7 @@ from ringway.inspection import Internals
 from ringway.peer import RIGHTS, SERVICES
 from ringway.service import Declaration, flushing
 from ringway_overlay.access import HOST, INSPECT, MEMBER
-from ringway_overlay.link import Method
+from ringway_overlay.rpc import Method
 from ringway_overlay.world.schemas import Schema
 from tests.peers.pubsub.scenarios import on_swarm
 

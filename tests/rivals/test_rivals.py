@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from ringway_tools.bench.protocol import Report
-from ringway_tools.bench.score import score
-from ringway_tools.bench.workloads import Workload
+from ringway_tools.bench.pubsub.run import score
+from ringway_tools.bench.pubsub.workloads import Workload
 from rivals import __main__ as command
 from rivals import libraries
 from rivals.entries import EIGHT_REPLICAS, Entry, all_entries, alternate

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from fuzz import TARGETS, load
+from fuzz.line_coverage import reach
 from fuzz.mutation import MAX_INPUT
-from fuzz.reach import reach
 
 _LAST_LINES = 60
 _POSITIVE = click.IntRange(min=1)

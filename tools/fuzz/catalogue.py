@@ -8,13 +8,13 @@ from ringway.inspection import Internals
 from ringway.peer import SERVICES
 from ringway.pubsub import protocol as pubsub
 from ringway.testing import open_swarm, simulate
-from ringway_overlay.link import Method, StreamMethod
 from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.rpc import Method, StreamMethod
 from ringway_overlay.world.simulated import SimulatedWorld
 
 OVERLAYS = ("kademlia", "chord", "pastry", "can")
 
-PACKED: list[Any] = [pubsub.Batch, pubsub.BranchBatch]  # the rest is CBOR
+PACKED: list[Any] = [pubsub.Batch, pubsub.RelayBatch]  # the rest is CBOR
 NESTED: list[Any] = [kind for service in SERVICES for kind in service.nested]
 
 AnyMethod = Method[Any, Any] | StreamMethod[Any]

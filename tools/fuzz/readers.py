@@ -4,12 +4,12 @@ import contextlib
 
 import msgspec
 
-from fuzz import cast
+from fuzz import fixtures
 from fuzz.catalogue import catalogue
 from ringway.content import check_subject
 from ringway.directory.protocol import Listing, Register
 from ringway.permissions import Permission
-from ringway.placement.view import View, has_majority_of_latest
+from ringway.placement.view import ShardView, has_majority_of_latest
 from ringway.pubsub import PUB, SUB
 from ringway.pubsub.protocol import Interest, Published
 from ringway.store.gossip.protocol import Rumour
@@ -18,15 +18,14 @@ from ringway.store.shard.records import needed_by
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Unavailable
 from ringway_overlay.link import Contact
-from ringway_overlay.routing.abbreviation import abbreviate, expand
 from ringway_overlay.routing.can import table as can
 from ringway_overlay.routing.can import zones
-from ringway_overlay.routing.can.updates import Update
-from ringway_overlay.routing.messages import Broadcast, Forward, Query
-from ringway_overlay.routing.pastry.prefixes import Entry, PrefixTable
+from ringway_overlay.routing.can.updates import ZoneUpdate
+from ringway_overlay.routing.messages import Broadcast, Forward, Query, abbreviate, expand
+from ringway_overlay.routing.pastry.prefixes import PrefixTable, RowEntry
 from ringway_overlay.world import parse_address
 
-_ME = Contact(cast.KEYS[-1].id, ("10.0.0.1:7400",))
+_ME = Contact(fixtures.KEYS[-1].id, ("10.0.0.1:7400",))
 _DIMENSIONS = 2
 
 
@@ -48,7 +47,7 @@ def _read_one(value: object) -> None:
     match value:
         case Contact():
             _read_contact(value)
-        case Update():
+        case ZoneUpdate():
             _read_zones(value)
         case Broadcast():
             for geometry in catalogue().geometries:
@@ -57,7 +56,7 @@ def _read_one(value: object) -> None:
         case Forward() | Query():
             for geometry in catalogue().geometries:
                 list(geometry.next_hops(value.key, getattr(value, "previous", None), value.dead))
-        case Entry():
+        case RowEntry():
             table, rival = PrefixTable(_ME.id, 4), value.seen_from(0.05)
             table.offer(value)
             assert table.promise(rival) >= 0
@@ -68,17 +67,19 @@ def _read_one(value: object) -> None:
         case Register() | Listing():
             _read_one(codec.decode(value.content, Interest))
         case Interest():
-            Permission.of(cast.A_GUEST.chain, SUB).require_pattern(value.selector().pattern)
+            Permission.of(fixtures.A_GUEST.chain, SUB).require_pattern(value.selector().pattern)
         case Published():
             check_subject(value.subject)
-            Permission.of(cast.A_GUEST.chain, SUB).allows(value.subject, value.attributes)
-            Permission.of(cast.A_GUEST.chain, PUB).require_event(value.subject, value.attributes)
+            Permission.of(fixtures.A_GUEST.chain, SUB).allows(value.subject, value.attributes)
+            Permission.of(fixtures.A_GUEST.chain, PUB).require_event(
+                value.subject, value.attributes
+            )
         case Write():
             assert covers(needed_by(value.changes, value.needs), value.needs)
             assert Rumour.of("t", value).vector == value.vector
         case Found():
             assert all(covers(value.vector, dict([each.dot])) for each in value.versions)
-        case View():
+        case ShardView():
             has_majority_of_latest({_ME.id: value})
         case ShardId():
             assert value.position.hex()
@@ -92,17 +93,17 @@ def _read_contact(host: Contact) -> None:
         parse_address(address)
 
 
-def _read_zones(update: Update) -> None:
+def _read_zones(update: ZoneUpdate) -> None:
     """As a CAN host does. Whatever it is told, it can still read its own zones afterwards."""
-    table = can.Table(zones.holding(_ME, ["00"], _DIMENSIONS), _DIMENSIONS)
+    table = can.ZoneTable(zones.holding(_ME, ["00"], _DIMENSIONS), _DIMENSIONS)
     theirs = zones.zones_of(update.host)
-    kept = zones.conceded(table.zones + update.gift, theirs, senior=_ME.id < update.host.id)
+    kept = zones.conceded(table.zones + update.handed_over, theirs, senior=_ME.id < update.host.id)
     try:
         table.hold(kept)
         for host in (update.host, *update.nearby):
             with contextlib.suppress(BadInput):
                 table.put(host)
-        table.heirs(), table.partners(), table.unmanned_wards(), table.gaps()
+        table.heirs(), table.partners(), table.unheld_wards(), table.gaps()
         list(table.children(_ME.id)), list(table.next_hops(update.host.id, None, ()))
         for zone in table.zones:  # it hands the others on in time
             with contextlib.suppress(Unavailable):

@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import inspect
 
-from fuzz import cast
+from fuzz import fixtures
 from ringway.pubsub.protocol import Interest
 from ringway_overlay import codec
 from ringway_overlay.identity import BITS, SPACE, Id
 
-_IDS = [identity.id for identity in cast.KEYS]
+_IDS = [identity.id for identity in fixtures.KEYS]
 _ZONES = [("",), ("0",), ("01", "110"), ("1" * BITS,)]
 
 # Fields whose type does not say what they hold.

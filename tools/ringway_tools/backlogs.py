@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import trio
 
 from ringway import MailboxStatus, NoSuchMailbox, Peer, Unavailable
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 
-_AT_ONCE = 32
+_MAX_CONCURRENT_READS = 32
 
 Backlogs = dict[str, MailboxStatus | Unavailable]
 
@@ -16,7 +16,7 @@ Backlogs = dict[str, MailboxStatus | Unavailable]
 async def read_backlogs(peer: Peer, names: Iterable[str]) -> Backlogs:
     """In order of name. A mailbox that is out of reach does not hide the others."""
     found: Backlogs = {}
-    limiter = trio.CapacityLimiter(_AT_ONCE)
+    limiter = trio.CapacityLimiter(_MAX_CONCURRENT_READS)
 
     async def ask(name: str) -> None:
         async with limiter:

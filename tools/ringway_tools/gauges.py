@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from ringway_tools.limits import NotOnWindows
+from ringway_tools.system import NotOnWindows
 
 _MEGABYTE = 1e6
 

@@ -7,7 +7,7 @@ import msgspec
 
 from ringway import BadInput
 
-_PIECE = 64 << 10
+_SCAN_CHUNK_SIZE = 64 << 10
 
 
 def parse(data: bytes) -> object:
@@ -34,8 +34,8 @@ def count_items(json: bytes) -> int:
     """How many values and names decoding would make: three bytes can become 70 of memory."""
     unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
     outline, quotes = bytearray(), 0  # what lies outside strings
-    for start in range(0, len(unescaped), _PIECE):
-        parts = unescaped[start : start + _PIECE].replace(b'"', b'."').split(b'"')
+    for start in range(0, len(unescaped), _SCAN_CHUNK_SIZE):
+        parts = unescaped[start : start + _SCAN_CHUNK_SIZE].replace(b'"', b'."').split(b'"')
         outline += b"".join(parts[quotes % 2 :: 2]).translate(None, b" \t\r\n")
         quotes += len(parts) - 1
     return 1 + sum(map(outline.count, b",:[{")) - outline.count(b"[]") - outline.count(b"{}")

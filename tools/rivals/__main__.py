@@ -4,10 +4,10 @@ import click
 import trio
 
 from ringway import Error
-from ringway_tools.bench.workloads import WORKLOADS
-from ringway_tools.cli import terminal
-from ringway_tools.cli.options import json_option
-from ringway_tools.cli.running import run
+from ringway_tools.bench.pubsub.workloads import WORKLOADS
+from ringway_tools.cli.common import terminal
+from ringway_tools.cli.common.options import json_option
+from ringway_tools.cli.common.running import run
 from ringway_tools.rows import Row
 from rivals import tables
 from rivals.entries import KV, Entry, all_entries, alternate

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
-from ringway_tools.bench.workloads import WORKLOADS
+from ringway_tools.bench.pubsub.workloads import WORKLOADS
 from ringway_tools.rows import Row
 from rivals.kv import runs as kv
 from rivals.libraries import OURS

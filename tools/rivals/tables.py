@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ringway_tools.cli import terminal
+from ringway_tools.cli.common import terminal
 from ringway_tools.rows import Row
 from rivals.entries import KV
 

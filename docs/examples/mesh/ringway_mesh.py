@@ -7,17 +7,12 @@ from types import NoneType
 import trio
 
 from ringway import Unavailable
-from ringway.geometry import (
-    HOST,
-    Contact,
-    Geometry,
-    Id,
-    Method,
-    Overlay,
-    Pace,
-    Parameters,
-    Snapshot,
-)
+from ringway_overlay.access.chain import HOST
+from ringway_overlay.identity import Id
+from ringway_overlay.link.contact import Contact
+from ringway_overlay.routing.geometry import Geometry, Overlay, Parameters, Snapshot
+from ringway_overlay.routing.pace import Pace
+from ringway_overlay.rpc.methods import Method
 
 MEMBERS = Method("mesh.members", NoneType, list[Contact], right=HOST, idempotent=True)
 

@@ -30,7 +30,7 @@ MAX_SIZE = 8_000
 SKEW_ALLOWANCE = 60.0
 LAST_DATE = 253_402_300_799  # the end of the year 9999
 
-_SHORT = 1024  # bytes of a chain that is worth remembering
+_MAX_CACHED_SIZE = 1024  # bytes of a chain that is worth remembering
 _PASS_SIZE = 120  # at most, of a grant that restricts nothing
 _PASSED = ((HOST,), (CLIENT,))
 _UNSCOPED = (HOST, CLIENT, INSPECT)  # a scope on one is a restriction that nothing would enforce
@@ -71,7 +71,7 @@ class Grant(codec.Message, frozen=True, forbid_unknown_fields=True):
         return tuple(r.removeprefix(prefix) for r in self.rights if r.startswith(prefix))
 
 
-class _Signed(codec.Message, frozen=True, forbid_unknown_fields=True):
+class _SignedGrant(codec.Message, frozen=True, forbid_unknown_fields=True):
     grant: bytes  # as signed: never encoded a second time
     signature: bytes
 
@@ -83,12 +83,12 @@ class Chain:
     root: bytes
     grants: tuple[Grant, ...] = ()
     ids: tuple[GrantId, ...] = ()  # each the hash of all that its grant's issuer signed
-    _signed: tuple[_Signed, ...] = ()
+    _signed: tuple[_SignedGrant, ...] = ()
 
     @classmethod
     def verify(cls, root: bytes, data: bytes) -> "Chain":
         """Check an encoded chain against a root key, or raise `Denied`."""
-        return (_remembered if len(data) <= _SHORT else cls._verify)(root, data)
+        return (_remembered if len(data) <= _MAX_CACHED_SIZE else cls._verify)(root, data)
 
     @classmethod
     def _verify(cls, root: bytes, data: bytes) -> "Chain":
@@ -96,7 +96,7 @@ class Chain:
         try:
             if len(data) > MAX_SIZE:
                 raise Malformed(f"it is over {MAX_SIZE} bytes")
-            links = codec.decode(data, tuple[_Signed, ...])
+            links = codec.decode(data, tuple[_SignedGrant, ...])
             if not 1 <= len(links) <= MAX_GRANTS:
                 raise Malformed(f"it must have 1 to {MAX_GRANTS} grants")
             for signed in links:
@@ -112,7 +112,7 @@ class Chain:
         if issuer.key != self.holder:
             raise Denied("this capability was issued to another key")
         body = codec.encode(grant)
-        chain = self._followed_by(_Signed(body, issuer.sign(self._statement(body))))
+        chain = self._followed_by(_SignedGrant(body, issuer.sign(self._statement(body))))
         chain.check_room(0)
         return chain
 
@@ -129,7 +129,7 @@ class Chain:
         parent = codec.encode(self._signed[-1]) if self._signed else b""
         return _DOMAIN + bytes(Id.of(self.root)) + hashlib.sha256(parent).digest() + body
 
-    def _followed_by(self, signed: _Signed) -> Self:
+    def _followed_by(self, signed: _SignedGrant) -> Self:
         grant = codec.decode(signed.grant, Grant)
         id = hashlib.sha256(self._statement(signed.grant)).digest()[:ID_SIZE]
         return type(self)(

@@ -17,7 +17,7 @@ from ringway_overlay.identity import Identity, is_signed
 _DOMAIN = b"ringway revocation 1\0"
 
 
-class _Content(codec.Message, frozen=True, forbid_unknown_fields=True):
+class _RevocationContent(codec.Message, frozen=True, forbid_unknown_fields=True):
     chain: bytes
     depth: Annotated[int, Meta(ge=0)]
     signature: Annotated[bytes, Meta(min_length=64, max_length=64)]
@@ -44,7 +44,7 @@ class Revocation:
     def verify(cls, root: bytes, data: bytes) -> Self:
         """Check an encoded revocation against a root key, or raise `Denied`."""
         try:
-            content = codec.decode(data, _Content)
+            content = codec.decode(data, _RevocationContent)
         except Malformed as error:
             raise Denied(f"the revocation cannot be understood: {error}") from None
         target = Chain.verify(root, content.chain)
@@ -54,7 +54,9 @@ class Revocation:
         return cls(target, signer, content.signature)
 
     def __bytes__(self) -> bytes:
-        return codec.encode(_Content(bytes(self.target), len(self.signer.grants), self.signature))
+        return codec.encode(
+            _RevocationContent(bytes(self.target), len(self.signer.grants), self.signature)
+        )
 
 
 def _statement(target: Chain) -> bytes:

@@ -14,7 +14,7 @@ from ringway_overlay.identity import Id, Identity
 
 _VERSION = 1
 _FORM = re.compile(r"ringway([0-9]{1,6})\.(.*)")
-_CHECKSUM = 4
+_CHECKSUM_SIZE = 4
 
 
 class Network(codec.Message, frozen=True):
@@ -30,7 +30,7 @@ class Network(codec.Message, frozen=True):
         return Id.of(self.root)
 
 
-class _Content(codec.Message, frozen=True):
+class _TicketContent(codec.Message, frozen=True):
     network: Network
     contacts: tuple[str, ...]
     chain: bytes
@@ -50,7 +50,7 @@ class Ticket:
 
     def encode(self) -> str:
         seed = self.bearer.seed if self.bearer else None
-        content = codec.encode(_Content(self.network, self.contacts, bytes(self.chain), seed))
+        content = codec.encode(_TicketContent(self.network, self.contacts, bytes(self.chain), seed))
         text = base64.urlsafe_b64encode(content + _checksum(content)).decode()
         return f"ringway{_VERSION}.{text.rstrip('=')}"
 
@@ -66,9 +66,9 @@ class Ticket:
             raise BadInput(f"this ticket has format {form[1]}, which needs a newer Ringway")
         try:
             data = base64.urlsafe_b64decode(form[2].encode() + b"==")
-            if data[-_CHECKSUM:] != _checksum(data[:-_CHECKSUM]):
+            if data[-_CHECKSUM_SIZE:] != _checksum(data[:-_CHECKSUM_SIZE]):
                 raise Malformed("wrong checksum")
-            content = codec.decode(data[:-_CHECKSUM], _Content)
+            content = codec.decode(data[:-_CHECKSUM_SIZE], _TicketContent)
         except (binascii.Error, UnicodeError, Malformed):
             raise BadInput("the ticket is damaged: part of it is missing or was changed") from None
         chain = Chain.verify(content.network.root, content.chain)
@@ -77,4 +77,4 @@ class Ticket:
 
 
 def _checksum(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:_CHECKSUM]
+    return hashlib.sha256(content).digest()[:_CHECKSUM_SIZE]

@@ -26,11 +26,11 @@ MAC_SIZE = 16
 NO_COOKIE = bytes(MAC_SIZE)
 BODY = 1 + LINK_ID_SIZE
 
-_PIECE = BASE_SIZE - BODY - 2
-_MAX_PIECES = 10  # the longest chain, with the longest addresses, by a detour
+_FRAGMENT_SIZE = BASE_SIZE - BODY - 2
+_MAX_FRAGMENTS = 10  # the longest chain, with the longest addresses, by a detour
 
 
-class Kind(IntEnum):
+class DatagramKind(IntEnum):
     HELLO = 1
     COOKIE = 2
     WELCOME = 3
@@ -40,18 +40,18 @@ class Kind(IntEnum):
     PATH = 7
     FORWARD = 8
     FORWARDED = 9
-    CALLBACK = 10
-    QUESTION = 11
-    ANSWER = 12
+    DIAL_BACK = 10
+    REQUEST = 11
+    REPLY = 12
 
 
 def mac(key: bytes, purpose: bytes, data: bytes) -> bytes:
     return hashlib.blake2b(data, key=key, person=purpose, digest_size=MAC_SIZE).digest()
 
 
-def in_pieces(kind: Kind, link_id: bytes, message: bytes, overhead: int = 0) -> list[bytes]:
+def fragment(kind: DatagramKind, link_id: bytes, message: bytes, overhead: int = 0) -> list[bytes]:
     """Cut a handshake message, which a long capability makes larger than a datagram."""
-    size = _PIECE - overhead
+    size = _FRAGMENT_SIZE - overhead
     pieces = [message[start : start + size] for start in range(0, len(message), size)]
     return [
         bytes([kind]) + link_id + bytes([index, len(pieces)]) + piece
@@ -59,7 +59,7 @@ def in_pieces(kind: Kind, link_id: bytes, message: bytes, overhead: int = 0) -> 
     ]
 
 
-class Pieces:
+class Reassembler:
     """Puts a handshake message together again."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Pieces:
         if not BODY + 2 < len(datagram) <= BASE_SIZE:
             raise Malformed("a piece of a handshake has the wrong size")
         index, count = datagram[BODY : BODY + 2]
-        if not index < count <= _MAX_PIECES:
+        if not index < count <= _MAX_FRAGMENTS:
             raise Malformed("a piece of a handshake is out of range")
         self._pieces[index] = datagram[BODY + 2 :]
         if any(each not in self._pieces for each in range(count)):

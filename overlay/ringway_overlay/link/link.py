@@ -12,39 +12,41 @@ import trio
 from msgspec import Raw
 
 from ringway_overlay.errors import Error, afresh
-from ringway_overlay.link import cipher, resets
-from ringway_overlay.link.accounts import Meter
-from ringway_overlay.link.connection import Connection
+from ringway_overlay.limits.tenants import LinkMeter
+from ringway_overlay.link import stateless_reset
 from ringway_overlay.link.contact import Remote, Via
-from ringway_overlay.link.datagrams import Kind
-from ringway_overlay.link.failures import EVICTED, Reset, Unheard, Unreachable
-from ringway_overlay.link.frames import Close, clip
-from ringway_overlay.link.greeting import Agreement, client_at
-from ringway_overlay.link.multiplexer import Channel, Multiplexer
-from ringway_overlay.link.recovery import RoundTrip
+from ringway_overlay.link.datagrams import DatagramKind
+from ringway_overlay.link.errors import EVICTED, Reset, Unprocessed, Unreachable
+from ringway_overlay.link.handshake.payload import HandshakeResult, client_at
+from ringway_overlay.link.nat.path_validation import PathValidation
+from ringway_overlay.link.paths import ForwardedPath, NetworkPath, overhead_of
 from ringway_overlay.link.traffic import Traffic
-from ringway_overlay.link.trials import Trials
-from ringway_overlay.link.ways import Detour, Way, overhead_of
-from ringway_overlay.world import Port, Signal, World
+from ringway_overlay.link.transport import cipher
+from ringway_overlay.link.transport.connection import Connection
+from ringway_overlay.link.transport.frames import Close, clip
+from ringway_overlay.link.transport.multiplexer import Channel, Multiplexer
+from ringway_overlay.link.transport.recovery import RoundTrip
+from ringway_overlay.tasks import Signal
+from ringway_overlay.world import Port, World
 
 # Called, perhaps many times, while a peer is late by the measure of its own round trips.
 OnOverdue = Callable[[], None]
 
-_KEEPALIVE = 5.0
-_KEEPALIVE_WHEN_WATCHED = 1.0
-_STALLED_AFTER = 2  # timeouts in a row
+_KEEPALIVE_INTERVAL = 5.0
+_WATCHED_KEEPALIVE_INTERVAL = 1.0
+_STALL_TIMEOUTS = 2  # timeouts in a row
 
 
-class Owner(Protocol):
+class LinkOwner(Protocol):
     world: World
     port: Port
     traffic: Traffic
 
-    def transmit(self, datagram: bytes, to: Way) -> None: ...
+    def transmit(self, datagram: bytes, to: NetworkPath) -> None: ...
 
     def forget(self, link: "Link") -> None: ...
 
-    def vet(self, link: "Link") -> bool: ...
+    def reauthorize(self, link: "Link") -> bool: ...
 
     def on_close(self, link: "Link", close: Close) -> None: ...
 
@@ -74,49 +76,49 @@ class Link:
         "_receiving",
         "_reset_token",
         "_unconfirmed",
-        "address",
-        "asks_from",
         "changed",
         "connection",
         "error",
         "local_id",
-        "questions",
+        "path",
         "remote",
+        "requests",
+        "requests_resume_at",
         "reset_handle",
         "streams",
-        "trials",
+        "validation",
         "version",
         "via",
         "watchers",
     )
 
-    def __init__(self, owner: Owner, agreement: Agreement, meter: Meter | None) -> None:
+    def __init__(self, owner: LinkOwner, result: HandshakeResult, meter: LinkMeter | None) -> None:
         now = trio.current_time()
-        self.remote = agreement.remote
-        self.address = agreement.address
+        self.remote = result.remote
+        self.path = result.path
         self.via: Via | None = None  # the host to go through that a caller last named
-        self.trials: Trials | None = None
-        self.version = agreement.version
-        self.local_id = agreement.local_id
-        self.reset_handle = resets.handle_for(agreement.reset_token)
-        self.streams = Multiplexer(agreement.initiator, self._accept, meter)
+        self.validation: PathValidation | None = None
+        self.version = result.version
+        self.local_id = result.local_id
+        self.reset_handle = stateless_reset.handle_for(result.reset_token)
+        self.streams = Multiplexer(result.initiator, self._accept, meter)
         self.connection = Connection(
-            cipher.Sealer(agreement.keys[0], agreement.remote_id, now),
-            cipher.Opener(agreement.keys[1]),
+            cipher.Sealer(result.keys[0], result.remote_id, now),
+            cipher.Opener(result.keys[1]),
             self.streams,
-            RoundTrip(agreement.round_trip),
-            overhead_of(agreement.address),
+            RoundTrip(result.round_trip),
+            overhead_of(result.path),
             now,
         )
         self.error: Error | None = None
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
-        self.questions: dict[int, Outstanding] = {}  # ours, by number
-        self.asks_from = -math.inf  # until then it makes only ordinary calls
+        self.requests: dict[int, Outstanding] = {}  # ours, by number
+        self.requests_resume_at = -math.inf  # until then it makes only ordinary calls
         self._owner = owner
-        self._reset_token = agreement.reset_token
+        self._reset_token = result.reset_token
         self._unconfirmed: Sequence[bytes] = ()  # our FINISH, until we know that it arrived
-        self._initiator = agreement.initiator
+        self._initiator = result.initiator
         self._receiving = False
         self._alarm = math.inf
 
@@ -135,26 +137,26 @@ class Link:
 
     @property
     def is_forwarded(self) -> bool:
-        return isinstance(self.address, Detour)
+        return isinstance(self.path, ForwardedPath)
 
     @property
-    def patience(self) -> float:
+    def timeout(self) -> float:
         return self.connection.recovery.round_trip.timeout()
 
     def may_introduce(self) -> bool:
         """Charge a client for having us look for another way to it."""
         return not self.streams.meter or self.streams.meter.may_introduce()
 
-    def move(self, way: Way, round_trip: float) -> None:
-        self.address = way
+    def move(self, path: NetworkPath, round_trip: float) -> None:
+        self.path = path
         if not self.remote.is_host:
-            contact = client_at(way, self.remote.id, self.remote.contact.via)
+            contact = client_at(path, self.remote.id, self.remote.contact.via)
             self.remote = dataclasses.replace(self.remote, contact=contact)
-        self.connection.restart(round_trip, overhead_of(way))
+        self.connection.restart(round_trip, overhead_of(path))
         self.flush()
 
-    def send_sealed(self, kind: Kind, content: bytes, way: Way) -> None:
-        self._owner.transmit(self.connection.seal_other(kind, content, trio.current_time()), way)
+    def send_sealed(self, kind: DatagramKind, content: bytes, path: NetworkPath) -> None:
+        self._owner.transmit(self.connection.seal_other(kind, content, trio.current_time()), path)
 
     def finish_handshake(self, pieces: list[bytes]) -> None:
         """Send the initiator's last message, and again at each timeout until it has arrived."""
@@ -191,7 +193,7 @@ class Link:
 
     def has_expired(self) -> bool:
         """Asked before each packet in or out, which closes the link, so expiry needs no timer."""
-        return self.remote.chain.expires is not None and not self._owner.vet(self)
+        return self.remote.chain.expires is not None and not self._owner.reauthorize(self)
 
     def watch(self, key: object, on_overdue: OnOverdue) -> None:
         self.watchers[key] = on_overdue
@@ -221,14 +223,14 @@ class Link:
 
     def evict(self) -> None:
         """Close an idle link. The peer may then repeat on a new one whatever it has just begun."""
-        self.close(EVICTED, "", Unheard("the link was idle"))
+        self.close(EVICTED, "", Unprocessed("the link was idle"))
 
     def on_reset(self, datagram: bytes, now: float) -> None:
-        notice = resets.Notice.open(datagram, self._reset_token)
+        notice = stateless_reset.StatelessReset.open(datagram, self._reset_token)
         detail = f"peer {self.remote.contact} restarted, or gave the link up"
         for channel in list(self.streams.channels.values()):
             if channel.began and notice.predates(channel.began[0], now - channel.began[1]):
-                self.streams.end(channel, Unheard(detail))
+                self.streams.end(channel, Unprocessed(detail))
         self.fail(Reset(detail))
 
     def fail(self, error: Error) -> None:
@@ -243,19 +245,19 @@ class Link:
 
     def _send(self, datagrams: Sequence[bytes]) -> None:
         for datagram in datagrams:
-            self._owner.transmit(datagram, self.address)
+            self._owner.transmit(datagram, self.path)
 
     def _keepalive_time(self) -> float:
         if self.awaits_ack:
             return math.inf
         if self._unconfirmed:
-            return self.connection.last_heard + self.patience
+            return self.connection.last_heard + self.timeout
         if not self.streams.channels:
             return math.inf
         if self.watchers:
-            return self.connection.last_heard + _KEEPALIVE_WHEN_WATCHED
+            return self.connection.last_heard + _WATCHED_KEEPALIVE_INTERVAL
         # One side is a little slower, so that a single ping serves both.
-        return self.connection.last_heard + _KEEPALIVE + (not self._initiator)
+        return self.connection.last_heard + _KEEPALIVE_INTERVAL + (not self._initiator)
 
     def _on_alarm(self, deadline: float) -> None:
         if self.error or deadline != self._alarm:
@@ -269,7 +271,7 @@ class Link:
             if self._unconfirmed:
                 self._send(self._unconfirmed)
                 self.connection.recovery.stop_timing()
-            if self.connection.recovery.timeouts >= _STALLED_AFTER:
+            if self.connection.recovery.timeouts >= _STALL_TIMEOUTS:
                 self._owner.on_stall(self)
             for on_overdue in list(self.watchers.values()):
                 on_overdue()

@@ -2,7 +2,7 @@
 
 from ringway_overlay.routing.client import open_client_router
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Parameters, Snapshot
-from ringway_overlay.routing.hedging import Exhausted, first_answer
+from ringway_overlay.routing.hedging import AllUnreachable, first_answer
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.membership import open_host_router
 from ringway_overlay.routing.messages import Route
@@ -11,8 +11,8 @@ from ringway_overlay.routing.router import Router, survey
 
 __all__ = [
     "DEFAULT_OVERLAY",
+    "AllUnreachable",
     "Converged",
-    "Exhausted",
     "Geometry",
     "HostRouter",
     "Overlay",

@@ -10,10 +10,10 @@ from ringway_overlay.world import Disk
 
 FILE = "contacts.json"
 
-_CAPACITY = 32
+_MAX_ADDRESSES = 32
 
 
-class Saved(msgspec.Struct, frozen=True, kw_only=True):
+class SavedAddresses(msgspec.Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     addresses: tuple[str, ...] = ()
     served: bool = False  # this peer has been a host of the overlay
@@ -27,16 +27,16 @@ class Saved(msgspec.Struct, frozen=True, kw_only=True):
             return cls()
 
 
-async def load(disk: Disk) -> Saved:
+async def load(disk: Disk) -> SavedAddresses:
     content = await disk.read(FILE)
-    return Saved() if content is None else Saved.parse(content)
+    return SavedAddresses() if content is None else SavedAddresses.parse(content)
 
 
 async def save(disk: Disk, addresses: Iterable[str], *, served: bool = False) -> None:
     """Keep the first few of these, unless they are what is saved already."""
-    kept = tuple(dict.fromkeys(addresses))[:_CAPACITY]
+    kept = tuple(dict.fromkeys(addresses))[:_MAX_ADDRESSES]
     before = await load(disk)
-    after = Saved(addresses=kept, served=served or before.served)
+    after = SavedAddresses(addresses=kept, served=served or before.served)
     if set(before.addresses) != set(kept) or before.served != after.served:
         await disk.write(FILE, msgspec.json.encode(after))
 

@@ -13,12 +13,11 @@ from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.messages import BROADCAST, Broadcast
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT, Ask
-from ringway_overlay.tasks import ExpiringSet
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import ExpiringSet, open_nursery
 
-_REMEMBERED = 1024
-_MEMORY = 60.0  # seconds: by then, no stand-in is still being sought
-_STAND_INS = 3
+_MAX_SEEN = 1024
+_SEEN_LIFETIME = 60.0  # seconds: by then, no stand-in is still being sought
+_MAX_CHILD_ATTEMPTS = 3
 
 
 class Broadcaster:
@@ -29,8 +28,8 @@ class Broadcaster:
         self.sent = 0
         self._geometry = geometry
         self._ask = ask
-        self._seen = ExpiringSet[int](_MEMORY, _REMEMBERED)  # the numbers of broadcasts
-        self._seen_scopes = ExpiringSet[tuple[int, bytes | None]](_MEMORY, _REMEMBERED)
+        self._seen = ExpiringSet[int](_SEEN_LIFETIME, _MAX_SEEN)  # the numbers of broadcasts
+        self._seen_scopes = ExpiringSet[tuple[int, bytes | None]](_SEEN_LIFETIME, _MAX_SEEN)
 
     async def send(self, topic: str, payload: bytes, via: Contact | None = None) -> int:
         """Return how many hosts it reached, the first included, once their listeners are done.
@@ -67,7 +66,7 @@ class Broadcaster:
 
     async def _hand(self, child: Contact, message: Broadcast) -> int:
         geometry, position = self._geometry, self._geometry.position(child)
-        for _ in range(_STAND_INS):
+        for _ in range(_MAX_CHILD_ATTEMPTS):
             if child.id == geometry.me.id:
                 return await self._spread(message)
             try:

@@ -10,12 +10,13 @@ import trio
 
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Endpoint, Method, OnOverdue, Remote, Unreachable
+from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
 from ringway_overlay.routing import address_book
 from ringway_overlay.routing.hedging import first_address, persist
 from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
-from ringway_overlay.world import Signal, open_background
+from ringway_overlay.rpc import Endpoint, Method
+from ringway_overlay.tasks import Signal, open_background
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -23,11 +24,11 @@ Reply = TypeVar("Reply")
 ATTACH_TIMEOUT = 10.0
 
 _OPTIONAL_ATTACH_TIMEOUT = 1.0
-_RELEARN_PERIOD, _RELEARN_PAUSE = 60.0, 1.0
-_KEPT_HOSTS = 7
-_PATRON_CHECK_PERIOD = 5.0
-_SLOW_ANSWER = 3.0  # the host may be cut off from some that others can reach
-_SEARCH_TIME, _SEARCH_PAUSE = 2.0, 10.0
+_RELEARN_INTERVAL, _RELEARN_JITTER = 60.0, 1.0
+_MAX_SPARE_HOSTS = 7
+_HOST_CHECK_INTERVAL = 5.0
+_HEDGE_DELAY = 3.0  # the host may be cut off from some that others can reach
+_HOST_SEARCH_TIMEOUT, _HOST_SEARCH_INTERVAL = 2.0, 10.0
 
 _log = logging.getLogger("ringway")
 
@@ -41,11 +42,13 @@ class ClientRouter:
         self._given = list(addresses)
         self._learned: list[Contact] = []
         self._host_is_alone = Signal()
-        self._attached: tuple[str, Contact] | None = None  # whichever answered first lately
-        self._patron: Contact | None = None  # unlike that, it stays though another is quicker
-        self._patron_wanted = Signal()
+        self._preferred: tuple[str, Contact] | None = None  # whichever answered first lately
+        self._attached_host: Contact | None = (
+            None  # unlike that, it stays though another is quicker
+        )
+        self._attached_host_wanted = Signal()
         self._host_has_left = Signal()
-        endpoint.calls.on_left.append(self._on_left)
+        endpoint.rpc.on_left.append(self._on_left)
 
     async def lookup(self, key: Id) -> Route:
         return (await self._ask(LOOKUP, key, LOOKUP_TIMEOUT)).as_route(key)
@@ -59,9 +62,9 @@ class ClientRouter:
     def known_hosts(self) -> list[Contact]:
         return self._learned
 
-    def patron(self) -> Contact | None:
-        self._patron_wanted.notify()
-        return self._patron
+    def attached_host(self) -> Contact | None:
+        self._attached_host_wanted.notify()
+        return self._attached_host
 
     async def call(
         self,
@@ -70,37 +73,37 @@ class ClientRouter:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
-        return await self._endpoint.calls.call(to, method, request, on_overdue)
+        return await self._endpoint.rpc.call(to, method, request, on_overdue)
 
     async def learn_hosts(self) -> None:
         hosts = await self._ask(HOSTS, None, ATTACH_TIMEOUT)
         if len(hosts) == 1:  # it may be cut off, and then the others are our way out
-            hosts += [each for each in self._learned if each.id != hosts[0].id][:_KEPT_HOSTS]
+            hosts += [each for each in self._learned if each.id != hosts[0].id][:_MAX_SPARE_HOSTS]
         self._learned = hosts
         await address_book.save(self._endpoint.world.disk, self._addresses())
 
     async def keep_learning(self) -> None:
         while True:
-            await self._host_has_left.wait_at_most(_RELEARN_PERIOD)
-            await trio.sleep(_RELEARN_PAUSE * self.random.random())
+            await self._host_has_left.wait_at_most(_RELEARN_INTERVAL)
+            await trio.sleep(_RELEARN_JITTER * self.random.random())
             with suppress(Error):
                 await self.learn_hosts()
 
-    async def keep_patron(self) -> None:
+    async def watch_attached_host(self) -> None:
         while True:
-            await self._patron_wanted.wait()
+            await self._attached_host_wanted.wait()
             with suppress(Error):
-                await self._check_patron()
-            await trio.sleep(_PATRON_CHECK_PERIOD)
+                await self._check_attached_host()
+            await trio.sleep(_HOST_CHECK_INTERVAL)
 
-    async def keep_company(self) -> None:
+    async def seek_connected_host(self) -> None:
         """A host that is alone may be cut off from others that we can still reach."""
 
         async def try_address(address: str) -> None:
             with suppress(Error):
                 host = await self._endpoint.discover(address)
-                if len(await self._endpoint.calls.call(host, HOSTS, None)) > 1:
-                    self._attached = address, host
+                if len(await self._endpoint.rpc.call(host, HOSTS, None)) > 1:
+                    self._preferred = address, host
                     nursery.cancel_scope.cancel()
 
         while True:
@@ -108,18 +111,21 @@ class ClientRouter:
             async with open_background() as nursery:
                 for address in self._addresses()[1:]:
                     nursery.start_soon(try_address, address)
-                await trio.sleep(_SEARCH_TIME)
-            await trio.sleep(_SEARCH_PAUSE)
+                await trio.sleep(_HOST_SEARCH_TIMEOUT)
+            await trio.sleep(_HOST_SEARCH_INTERVAL)
 
-    async def _check_patron(self) -> None:
-        endpoint, patron = self._endpoint, self._patron
-        if patron and trio.current_time() > endpoint.last_heard(patron.id) + _PATRON_CHECK_PERIOD:
+    async def _check_attached_host(self) -> None:
+        endpoint, attached_host = self._endpoint, self._attached_host
+        if (
+            attached_host
+            and trio.current_time() > endpoint.last_heard(attached_host.id) + _HOST_CHECK_INTERVAL
+        ):
             try:
-                await endpoint.ping(patron)
+                await endpoint.ping(attached_host)
             except Unreachable:
-                _log.info("host %s does not answer, so this client moves to another", patron)
-                self._patron = None
-        if not self._patron:
+                _log.info("host %s does not answer, so this client moves to another", attached_host)
+                self._attached_host = None
+        if not self._attached_host:
             await self.learn_hosts()
 
     def _on_left(self, peer: Remote) -> None:
@@ -128,28 +134,28 @@ class ClientRouter:
             self._host_has_left.notify()
 
     def _addresses(self) -> list[str]:
-        attached = [self._attached[0]] if self._attached else []
+        preferred = [self._preferred[0]] if self._preferred else []
         learned = address_book.addresses_of(self._learned)
-        return list(dict.fromkeys([*attached, *learned, *self._endpoint.referred, *self._given]))
+        return list(dict.fromkeys([*preferred, *learned, *self._endpoint.referred, *self._given]))
 
     async def _ask(self, method: Method[Request, Reply], request: Request, limit: float) -> Reply:
         async def attempt(address: str, on_overdue: OnOverdue) -> Reply:
-            attached = self._attached
-            if attached and attached[0] == address:
-                host = attached[1]
+            preferred = self._preferred
+            if preferred and preferred[0] == address:
+                host = preferred[1]
             else:
                 host = await self._endpoint.discover(address, on_overdue)
             try:
                 async with open_background() as nursery:
-                    nursery.start_soon(_call_later, _SLOW_ANSWER, on_overdue)
-                    reply = await self._endpoint.calls.call(host, method, request, on_overdue)
+                    nursery.start_soon(_call_later, _HEDGE_DELAY, on_overdue)
+                    reply = await self._endpoint.rpc.call(host, method, request, on_overdue)
             except Unreachable:
-                if self._attached == (address, host):
-                    self._attached = None  # another host may be at that address by now
+                if self._preferred == (address, host):
+                    self._preferred = None  # another host may be at that address by now
                 raise
-            if self._attached in (None, attached):  # unless it has just found a better one
-                self._attached = address, host
-            self._patron = self._patron or host
+            if self._preferred in (None, preferred):  # unless it has just found a better one
+                self._preferred = address, host
+            self._attached_host = self._attached_host or host
             return reply
 
         ask_any = functools.partial(first_address, self.random, self._addresses, attempt)
@@ -183,6 +189,6 @@ async def open_client_router(
         await router.learn_hosts()
     async with open_background() as nursery:
         nursery.start_soon(router.keep_learning)
-        nursery.start_soon(router.keep_patron)
-        nursery.start_soon(router.keep_company)
+        nursery.start_soon(router.watch_attached_host)
+        nursery.start_soon(router.seek_connected_host)
         yield router

@@ -16,8 +16,9 @@ import msgspec
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.portrait import Portrait
+from ringway_overlay.rpc import Method
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -109,14 +110,14 @@ class Overlay(Protocol):
         """To be called when this host comes to hold keys other than by its neighbours' going."""
 
 
-class Table(Protocol):
+class RoutingTable(Protocol):
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]: ...
 
 
 class Converged(Protocol):
     """An overlay as it would be once converged, with no network and no protocol."""
 
-    def table(self, host: Id) -> Table:
+    def table(self, host: Id) -> RoutingTable:
         """Built on demand, since an overlay of a million hosts visits few of them."""
 
     def owner(self, key: Id) -> Id: ...

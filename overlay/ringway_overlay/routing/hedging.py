@@ -7,18 +7,17 @@ from typing import TypeVar
 import trio
 
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.link import Closed, OnOverdue, Refused, Unreachable
-from ringway_overlay.tasks import Backoff, FanOut, jittered
-from ringway_overlay.world import open_background
+from ringway_overlay.link import OnOverdue, Refused, Unreachable
+from ringway_overlay.tasks import Backoff, EndpointClosed, FanOut, jittered, open_background
 
 Choice = TypeVar("Choice", bound=Hashable)
 T = TypeVar("T")
 
-_INSIST_PERIOD = 0.5
-_AFTER_REFUSAL = 2.0
+_ADDRESS_RETRY_INTERVAL = 0.5
+_TIMEOUT_AFTER_REFUSAL = 2.0
 
 
-class Exhausted(Unavailable):
+class AllUnreachable(Unavailable):
     """Every choice was unreachable."""
 
 
@@ -49,7 +48,9 @@ async def first_answer(
                 fan_out.ask(untried[0])
             if not fan_out.pending:
                 raise (
-                    fan_out.errors[-1] if fan_out.errors else Exhausted("no host could be reached")
+                    fan_out.errors[-1]
+                    if fan_out.errors
+                    else AllUnreachable("no host could be reached")
                 )
             await fan_out.changed()
     return next(iter(fan_out.answers.values()))
@@ -74,9 +75,9 @@ async def first_address(
             except Unreachable as error:
                 if isinstance(error, Refused) and not refused:
                     refused.append(error)
-                    patience.deadline = trio.current_time() + _AFTER_REFUSAL
+                    patience.deadline = trio.current_time() + _TIMEOUT_AFTER_REFUSAL
                 on_overdue()
-                await trio.sleep(jittered(random, _INSIST_PERIOD))
+                await trio.sleep(jittered(random, _ADDRESS_RETRY_INTERVAL))
             except Error as refusal:
                 return refusal
 
@@ -99,7 +100,7 @@ async def persist(
         while True:
             try:
                 return await attempt()
-            except Closed:
+            except EndpointClosed:
                 raise
             except Unavailable as error:
                 cause = f" ({error})"

@@ -13,29 +13,29 @@ import trio
 from ringway_overlay.access import Network
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Asked, Contact, Endpoint, Method, OnOverdue, Remote
+from ringway_overlay.link import Contact, OnOverdue, Remote
 from ringway_overlay.routing import messages
-from ringway_overlay.routing.acquaintances import Acquaintances
 from ringway_overlay.routing.broadcast import Broadcaster
 from ringway_overlay.routing.geometry import Geometry, Snapshot
 from ringway_overlay.routing.hedging import persist
+from ringway_overlay.routing.idle_links import IdleLinks
 from ringway_overlay.routing.liveness import Liveness
 from ringway_overlay.routing.lookups import Lookups
-from ringway_overlay.routing.merging import Merger
-from ringway_overlay.routing.messages import Arrival, Holders, Route
+from ringway_overlay.routing.merging import MergeNotices, Merger
+from ringway_overlay.routing.messages import Holders, LookupResult, Route
 from ringway_overlay.routing.neighbourhood import Neighbourhood
 from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.routing.registry import geometry_named
-from ringway_overlay.routing.reunions import Reunions
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
+from ringway_overlay.rpc import Endpoint, Method, PendingReply
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
-_WAYS_IN = 8
+_MAX_KNOWN_HOSTS = 8
 _COST_PER_HOST = 100e-6  # seconds, for each that a lookup asks
 _HOSTS_ON_A_ROUTE = 3
-_MEASURING = 4  # acknowledgement timeouts
+_MEASURE_ACK_TIMEOUTS = 4  # acknowledgement timeouts
 
 _log = logging.getLogger("ringway")
 
@@ -59,9 +59,9 @@ class HostRouter:
             nursery,
             lambda: self.geometry.contacts(),
             self._on_gone,
-            lambda host, seconded: self.reunions.lose(host, seconded),
+            lambda host, seconded: self.merge_notices.lose(host, seconded),
         )
-        self._acquaintances = Acquaintances(endpoint, self._worth_a_link)
+        self._idle_links = IdleLinks(endpoint, self._worth_a_link)
         kind = geometry_named(network.overlay)
         self.geometry: Geometry[Any] = kind(
             endpoint.contact, kind.parameters_type.parse(network.parameters), self
@@ -69,9 +69,9 @@ class HostRouter:
         self.neighbourhood = Neighbourhood(self.geometry)
         self.lookups = Lookups(self.geometry, self.ask, self._heard, self._liveness.is_out_of_reach)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
-        self.reunions = Reunions(endpoint, self.broadcaster, nursery)
-        self.merger = Merger(endpoint, self.geometry, self.reachability, self.reunions)
-        endpoint.calls.on_left.append(self._on_left)
+        self.merge_notices = MergeNotices(endpoint, self.broadcaster, nursery)
+        self.merger = Merger(endpoint, self.geometry, self.reachability, self.merge_notices)
+        endpoint.rpc.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, lambda _, dead: self.geometry.reported_dead(dead))
         self._handlers |= {
             messages.FORWARD: self.lookups.on_forward,
@@ -104,9 +104,12 @@ class HostRouter:
 
     def known_hosts(self) -> list[Contact]:
         others = self.geometry.neighbours()
-        return [self.geometry.me, *self.random.sample(others, min(len(others), _WAYS_IN - 1))]
+        return [
+            self.geometry.me,
+            *self.random.sample(others, min(len(others), _MAX_KNOWN_HOSTS - 1)),
+        ]
 
-    def patron(self) -> None:
+    def attached_host(self) -> None:
         return None
 
     async def call(
@@ -116,17 +119,17 @@ class HostRouter:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
-        self._acquaintances.keep(to.id)
+        self._idle_links.keep(to.id)
         reply = await self._liveness.call(to, method, request, on_overdue)
         self._liveness.revive(to.id)
         return reply
 
-    def question(
+    def datagram_request(
         self, to: Contact, method: Method[Request, Reply], request: Request
-    ) -> Asked[Reply] | None:
+    ) -> PendingReply[Reply] | None:
         """As `Calls.ask`, for a host that was picked for its rank under some key."""
-        self._acquaintances.keep_all()
-        return self._endpoint.calls.ask(to.id, method, request)
+        self._idle_links.keep_all()
+        return self._endpoint.rpc.ask(to.id, method, request)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.geometry.me, self.geometry.sections())
@@ -155,7 +158,7 @@ class HostRouter:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
-        self._acquaintances.meet(to.id)
+        self._idle_links.meet(to.id)
         reply = await self._liveness.ask(to, method, request, on_overdue)
         self._heard(to)
         return reply
@@ -177,15 +180,15 @@ class HostRouter:
         return self._endpoint.round_trip(host)
 
     async def measure(self, host: Contact) -> float:
-        endpoint, acquaintances = self._endpoint, self._acquaintances
-        if acquaintances.round_trip(host.id) == math.inf:
-            acquaintances.meet(host.id)
+        endpoint, idle_links = self._endpoint, self._idle_links
+        if idle_links.round_trip(host.id) == math.inf:
+            idle_links.meet(host.id)
             with (
-                trio.move_on_after(_MEASURING * endpoint.patience(None)),
+                trio.move_on_after(_MEASURE_ACK_TIMEOUTS * endpoint.timeout(None)),
                 contextlib.suppress(Error),
             ):
                 await endpoint.ping(host)
-        return acquaintances.round_trip(host.id)
+        return idle_links.round_trip(host.id)
 
     def last_heard(self, host: Id) -> float:
         return self._endpoint.last_heard(host)
@@ -212,7 +215,7 @@ class HostRouter:
         self.serving_since = trio.current_time()
         self.lookups.joining = False
         for method, handler in self._handlers.items():
-            self._endpoint.calls.serve(method, handler)
+            self._endpoint.rpc.serve(method, handler)
 
     def finish_joining(self) -> None:
         self.lookups.joined.set()
@@ -227,14 +230,14 @@ class HostRouter:
             self.serving_since = None
             self.lookups.joining = True
             for method in self._handlers:
-                self._endpoint.calls.withdraw(method)
+                self._endpoint.rpc.withdraw(method)
 
     def _heard(self, host: Contact) -> None:
         self._liveness.revive(host.id)
         if not self.frozen:
-            self.reunions.meet(host)
+            self.merge_notices.meet(host)
             self.geometry.heard(host)
-            self._acquaintances.review()
+            self._idle_links.review()
 
     def _worth_a_link(self) -> Iterable[Contact]:
         """A recursive lookup goes from table to table, but an iterative one mostly to strangers."""
@@ -257,7 +260,7 @@ class HostRouter:
         if not left:
             self.merger.remember(host.addresses)
 
-    async def _route(self, key: Id) -> Arrival:
+    async def _route(self, key: Id) -> LookupResult:
         route = functools.partial(self.lookups.route, key)
         return await persist(
             self.random, route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found"
@@ -266,7 +269,7 @@ class HostRouter:
     async def _on_probe(self, _: Remote, suspect: Contact) -> bool:
         return await self._liveness.witness(suspect)
 
-    def _on_lookup(self, by: Remote, key: Id) -> Awaitable[Arrival]:
+    def _on_lookup(self, by: Remote, key: Id) -> Awaitable[LookupResult]:
         self._charge(by, _HOSTS_ON_A_ROUTE)
         return self._route(key)
 
@@ -281,4 +284,4 @@ class HostRouter:
 
     def _charge(self, caller: Remote, hosts: int) -> None:
         """Before a task is started, so that the next call of a burst finds the time gone."""
-        self._endpoint.calls.budgets.spend(caller.chain.tenant, hosts * _COST_PER_HOST)
+        self._endpoint.rpc.budgets.spend(caller.chain.tenant, hosts * _COST_PER_HOST)

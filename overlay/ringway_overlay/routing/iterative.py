@@ -14,13 +14,14 @@ import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method, Unreachable
+from ringway_overlay.link import Contact, Unreachable
 from ringway_overlay.routing.geometry import Geometry
-from ringway_overlay.routing.messages import NEAREST, NEXT_HOPS, Arrival, Query, Referral
+from ringway_overlay.routing.messages import NEAREST, NEXT_HOPS, LookupResult, Query, Referral
 from ringway_overlay.routing.router import Ask
-from ringway_overlay.world import Signal, open_background
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import Signal, open_background
 
-_SPARES = 4  # contacts asked for beyond those needed, in case some are dead
+_SPARE_CONTACTS = 4  # contacts asked for beyond those needed, in case some are dead
 _MAX_IN_FLIGHT = 32
 
 
@@ -37,7 +38,7 @@ def nearest(geometry: Geometry[Any], query: Query) -> Referral:
     return Referral(geometry.me, [h for h in hosts if h.id not in query.dead][: query.count])
 
 
-class _State(Enum):
+class _CandidateState(Enum):
     NEW = auto()
     ASKED = auto()
     OVERDUE = auto()
@@ -49,14 +50,14 @@ class _Candidate:
     host: Contact
     rank: int
     path: tuple[Id, ...]  # the referrals that led here
-    state: _State = _State.NEW
+    state: _CandidateState = _CandidateState.NEW
     referred: tuple[Id, ...] = ()
 
 
 _Query = Callable[[_Candidate], Awaitable[None]]
 
 
-class Search:
+class IterativeSearch:
     """One search. While `joining`, this host is no candidate, and tells others to ignore it."""
 
     def __init__(self, geometry: Geometry[Any], ask: Ask, key: Id, *, joining: bool) -> None:
@@ -68,7 +69,7 @@ class Search:
         self._dead: dict[Id, None] = {geometry.me.id: None} if joining else {}
         self._changed = Signal()
 
-    async def owner(self, start: Contact) -> Arrival:
+    async def owner(self, start: Contact) -> LookupResult:
         width = self._geometry.parallelism
 
         def rank(host: Contact, previous: Id | None) -> int:
@@ -76,13 +77,16 @@ class Search:
 
         def finished(ranked: list[_Candidate]) -> bool:
             # Only the owner's own word is worth waiting for; the others are a second opinion.
-            rest = (each.state in (_State.ANSWERED, _State.OVERDUE) for each in ranked[1:width])
-            return ranked[0].state is _State.ANSWERED and all(rest)
+            rest = (
+                each.state in (_CandidateState.ANSWERED, _CandidateState.OVERDUE)
+                for each in ranked[1:width]
+            )
+            return ranked[0].state is _CandidateState.ANSWERED and all(rest)
 
         best, *_ = await self._run(NEXT_HOPS, next_hops, start, width, rank, finished)
         if best.referred:
             raise Unavailable("the hosts near the key disagree about its owner")
-        return Arrival(best.host, best.path)
+        return LookupResult(best.host, best.path)
 
     async def nearest(
         self, start: Contact, count: int, is_out_of_reach: Callable[[Id], bool], *, patient: bool
@@ -93,16 +97,18 @@ class Search:
             return self._geometry.distance(self._key, host)
 
         def best(ranked: list[_Candidate]) -> list[_Candidate]:
-            return [each for each in ranked if patient or each.state is not _State.OVERDUE][:count]
+            return [
+                each for each in ranked if patient or each.state is not _CandidateState.OVERDUE
+            ][:count]
 
         def finished(ranked: list[_Candidate]) -> bool:
             wanted = best(ranked)
-            silent = [each for each in wanted if each.state is not _State.ANSWERED]
+            silent = [each for each in wanted if each.state is not _CandidateState.ANSWERED]
             has_referrals = len(silent) < len(wanted)
             return has_referrals and all(map(is_excused, silent))
 
         def is_excused(candidate: _Candidate) -> bool:
-            return candidate.state is _State.OVERDUE and is_out_of_reach(candidate.host.id)
+            return candidate.state is _CandidateState.OVERDUE and is_out_of_reach(candidate.host.id)
 
         ranked = await self._run(NEAREST, nearest, start, count, rank, finished)
         return [each.host for each in best(ranked)]
@@ -127,13 +133,13 @@ class Search:
         async def query(candidate: _Candidate) -> None:
             previous = candidate.path[-2] if len(candidate.path) > 1 else None
             dead = tuple(self._dead)
-            request = Query(self._key, width + _SPARES, previous, dead, self._joining)
+            request = Query(self._key, width + _SPARE_CONTACTS, previous, dead, self._joining)
             if candidate.host.id == self._geometry.me.id:
                 referral: Referral | None = answer(self._geometry, request)
             else:
                 referral = await self._ask_remote(candidate, method, request)
             if referral:
-                candidate.host, candidate.state = referral.host, _State.ANSWERED
+                candidate.host, candidate.state = referral.host, _CandidateState.ANSWERED
                 candidate.rank = rank(referral.host, previous)
                 candidate.referred = tuple([host.id for host in referral.contacts])
                 consider(referral.contacts, candidate.path)
@@ -144,7 +150,7 @@ class Search:
             while ranked := sorted(self._candidates.values(), key=lambda each: each.rank):
                 for candidate in ranked[:width]:
                     if _was_misled(candidate, self._dead):
-                        candidate.state, candidate.referred = _State.NEW, ()
+                        candidate.state, candidate.referred = _CandidateState.NEW, ()
                 if finished(ranked):
                     return ranked
                 self._launch(ranked, width, nursery, query)
@@ -155,15 +161,15 @@ class Search:
         self, ranked: list[_Candidate], width: int, nursery: trio.Nursery, query: _Query
     ) -> None:
         """Ask the best `width` candidates. One that is overdue gives its place to the next."""
-        prompt = sum(each.state is _State.ASKED for each in ranked)
-        overdue = sum(each.state is _State.OVERDUE for each in ranked)
-        best = [each for each in ranked if each.state is not _State.OVERDUE][:width]
+        prompt = sum(each.state is _CandidateState.ASKED for each in ranked)
+        overdue = sum(each.state is _CandidateState.OVERDUE for each in ranked)
+        best = [each for each in ranked if each.state is not _CandidateState.OVERDUE][:width]
         # Far from the key most candidates are soon outranked, so few are asked at once.
-        arrived = best and best[0].state is _State.ANSWERED
+        arrived = best and best[0].state is _CandidateState.ANSWERED
         room = min(width if arrived else self._geometry.parallelism, _MAX_IN_FLIGHT - overdue)
         for candidate in best:
-            if candidate.state is _State.NEW and (prompt < room or candidate is ranked[0]):
-                candidate.state = _State.ASKED
+            if candidate.state is _CandidateState.NEW and (prompt < room or candidate is ranked[0]):
+                candidate.state = _CandidateState.ASKED
                 prompt += 1
                 nursery.start_soon(query, candidate)
 
@@ -171,8 +177,8 @@ class Search:
         self, candidate: _Candidate, method: Method[Query, Referral], request: Query
     ) -> Referral | None:
         def on_overdue() -> None:
-            if candidate.state is _State.ASKED:
-                candidate.state = _State.OVERDUE
+            if candidate.state is _CandidateState.ASKED:
+                candidate.state = _CandidateState.OVERDUE
                 # Others may still name a host that we have buried. It needs no second verdict.
                 if self._geometry.overlay.is_dead(candidate.host.id):
                     self._give_up_on(candidate.host.id)

@@ -16,23 +16,23 @@ import trio
 
 from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Endpoint, Left, Method, NotServed, OnOverdue, Unreachable
+from ringway_overlay.link import Contact, Left, NotServed, OnOverdue, Unreachable
 from ringway_overlay.routing.messages import PROBE
-from ringway_overlay.tasks import ExpiringSet
-from ringway_overlay.world import open_background
+from ringway_overlay.rpc import Endpoint, Method
+from ringway_overlay.tasks import ExpiringSet, open_background
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 # Each stage lasts this many acknowledgement timeouts, and at least this many seconds.
-_ALONE = (2, 0.5)
-_WITH_WITNESSES = (4, 1.0)
+_DIRECT_PROBE = (2, 0.5)
+_INDIRECT_PROBE = (4, 1.0)
 _WITNESSES = 2
-_LAST_LOOK = 0.05  # if this process was the one that stalled, the answer is in its socket
-_LATELY = 2.0
-_VOUCHED_FOR = 5.0
+_SOCKET_DRAIN_TIME = 0.05  # if this process was the one that stalled, the answer is in its socket
+_RECENTLY_HEARD_WINDOW = 2.0
+_VOUCH_LIFETIME = 5.0
 
-TOMBSTONE_LIFE = 20.0
+TOMBSTONE_LIFETIME = 20.0
 
 
 class Liveness:
@@ -51,8 +51,8 @@ class Liveness:
         self._on_gone = on_gone  # with whether it said goodbye
         self._on_verdict = on_verdict  # before a silent host is buried, with whether it is seconded
         self._suspects: dict[Id, trio.Event] = {}
-        self._tombstones = ExpiringSet[Id](TOMBSTONE_LIFE)
-        self._vouched = ExpiringSet[Id](_VOUCHED_FOR)  # only a witness could reach them
+        self._tombstones = ExpiringSet[Id](TOMBSTONE_LIFETIME)
+        self._vouched = ExpiringSet[Id](_VOUCH_LIFETIME)  # only a witness could reach them
 
     async def ask(
         self,
@@ -90,7 +90,7 @@ class Liveness:
                 on_overdue()
 
         with self._awaiting(to.id):
-            return await self._endpoint.calls.call(to, method, request, overdue)
+            return await self._endpoint.rpc.call(to, method, request, overdue)
 
     @contextlib.contextmanager
     def _awaiting(self, host: Id) -> Iterator[None]:
@@ -111,7 +111,7 @@ class Liveness:
 
     def mourn(self, host: Contact) -> None:
         """Take another's verdict, unless we may have heard the host since it was reached."""
-        if self._endpoint.last_heard(host.id) > trio.current_time() - _LATELY:
+        if self._endpoint.last_heard(host.id) > trio.current_time() - _RECENTLY_HEARD_WINDOW:
             self.suspect(host)
         else:
             self._on_verdict(host.id, True)
@@ -136,7 +136,7 @@ class Liveness:
     async def witness(self, suspect: Contact) -> bool:
         """Whether we can reach a host that another suspects."""
         if not self.is_dead(suspect.id):
-            with trio.move_on_after(self._span(suspect, _WITH_WITNESSES)):
+            with trio.move_on_after(self._span(suspect, _INDIRECT_PROBE)):
                 return await self._answers(suspect)
         return False
 
@@ -160,7 +160,7 @@ class Liveness:
             reached.add(witness.id)
             on_overdue = functools.partial(reached.discard, witness.id)
             try:
-                if await self._endpoint.calls.call(witness, PROBE, suspect, on_overdue):
+                if await self._endpoint.rpc.call(witness, PROBE, suspect, on_overdue):
                     self._vouched.add(suspect.id)
                     nursery.cancel_scope.cancel()
             except Error:
@@ -169,14 +169,14 @@ class Liveness:
         reached: set[Id] = set()  # witnesses that got our request: their "no" may come too late
         async with open_background() as nursery:
             nursery.start_soon(ping)
-            await trio.sleep(self._span(suspect, _ALONE))
+            await trio.sleep(self._span(suspect, _DIRECT_PROBE))
             known = {host.id: host for host in self._known()}
             if suspect.id not in known and suspect.id not in self._awaited:
                 return False  # a stranger whom some lookup tried, and no longer needs
             for witness in self._choose_witnesses(known.values()):
                 nursery.start_soon(ping_through, witness)
-            await trio.sleep(self._span(suspect, _WITH_WITNESSES))
-            await trio.sleep(_LAST_LOOK)
+            await trio.sleep(self._span(suspect, _INDIRECT_PROBE))
+            await trio.sleep(_SOCKET_DRAIN_TIME)
             self._on_verdict(suspect.id, bool(reached))
             return True
         return False
@@ -193,4 +193,4 @@ class Liveness:
         return heapq.nlargest(_WITNESSES, trusted, key=lambda c: self._endpoint.last_heard(c.id))
 
     def _span(self, host: Contact, stage: tuple[int, float]) -> float:
-        return max(stage[0] * self._endpoint.patience(host.id), stage[1])
+        return max(stage[0] * self._endpoint.timeout(host.id), stage[1])

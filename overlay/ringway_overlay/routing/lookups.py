@@ -7,17 +7,18 @@ from typing import Any, TypeVar
 import trio
 
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method, OnOverdue, Remote
+from ringway_overlay.link import Contact, OnOverdue, Remote
 from ringway_overlay.routing import iterative, recursive
 from ringway_overlay.routing.geometry import Geometry
-from ringway_overlay.routing.messages import FORWARD, Arrival, Forward, Query, Referral
+from ringway_overlay.routing.messages import FORWARD, Forward, LookupResult, Query, Referral
 from ringway_overlay.routing.router import Ask
+from ringway_overlay.rpc import Method
 
 Reply = TypeVar("Reply")
 
 
 @dataclass
-class Cost:
+class LookupCost:
     """What all hosts spent on a lookup, on branches and attempts that failed too."""
 
     requests: int = 0
@@ -34,14 +35,14 @@ class Lookups:
     ) -> None:
         self.joining = True  # in no table yet
         self.joined = trio.Event()  # until then, it claims no key: others may not know of it
-        self.meters: Mapping[Id, Cost] = {}  # the lab's, for the keys that it is looking up
+        self.meters: Mapping[Id, LookupCost] = {}  # the lab's, for the keys that it is looking up
         self._geometry = geometry
         self._ask_host = ask
         self._heard = heard
         self._is_out_of_reach = is_out_of_reach
         self._recursive = geometry.parameters.routing == "recursive"
 
-    async def route(self, key: Id, via: Contact | None = None) -> Arrival:
+    async def route(self, key: Id, via: Contact | None = None) -> LookupResult:
         geometry = self._geometry
         if not self._recursive:
             return await self._search(key).owner(via or geometry.me)
@@ -59,7 +60,7 @@ class Lookups:
             start = (await self.route(key, via)).owner
         return await self._search(key).nearest(start, count, self._is_out_of_reach, patient=patient)
 
-    async def on_forward(self, sender: Remote, request: Forward) -> Arrival:
+    async def on_forward(self, sender: Remote, request: Forward) -> LookupResult:
         self._check_on(request.dead, sender)
         if request.hops:
             self._heard(sender.contact)
@@ -107,8 +108,8 @@ class Lookups:
     def _would_claim_too_soon(self, key: Id, previous: Id | None, dead: Container[Id]) -> bool:
         return not self.joined.is_set() and not any(self._geometry.next_hops(key, previous, dead))
 
-    def _search(self, key: Id) -> iterative.Search:
-        return iterative.Search(self._geometry, self._ask, key, joining=self.joining)
+    def _search(self, key: Id) -> iterative.IterativeSearch:
+        return iterative.IterativeSearch(self._geometry, self._ask, key, joining=self.joining)
 
     def _note(self, sender: Remote, query: Query) -> None:
         self._check_on(query.dead, sender)

@@ -7,21 +7,21 @@ import trio
 
 from ringway_overlay.access import Network
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.link import Contact, Endpoint, OnOverdue
+from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing import address_book
 from ringway_overlay.routing.hedging import first_address, persist
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.messages import GOODBYE, HOSTS
-from ringway_overlay.routing.reachability import Hidden
-from ringway_overlay.tasks import Backoff
-from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.routing.reachability import Undialable
+from ringway_overlay.rpc import Endpoint
+from ringway_overlay.tasks import Backoff, open_background, open_nursery
 
 JOIN_TIMEOUT = 20.0
 
 _RESUME_TIMEOUT = (2.0, 4.0)  # spread, so that hosts restarted together do not all stand alone
-_REFERRALS = 3  # so many of the longest addresses fit a datagram
+_MAX_REFERRALS = 3  # so many of the longest addresses fit a datagram
 _GOODBYE_TIMEOUT = 1.0
-_SAVE_PAUSES = (0.5, 30.0)  # short at first, while the table fills
+_SAVE_INTERVALS = (0.5, 30.0)  # short at first, while the table fills
 
 
 @contextlib.asynccontextmanager
@@ -52,7 +52,7 @@ async def open_host_router(
             timeout = router.random.uniform(*_RESUME_TIMEOUT)
             try:
                 await _join(endpoint, router, addresses, timeout, has_served=saved.served)
-            except Hidden:
+            except Undialable:
                 raise
             except Unavailable:
                 router.stranded = saved.served
@@ -63,7 +63,7 @@ async def open_host_router(
             await address_book.save(disk, live + router.merger.addresses, served=True)
 
         async def keep_saving() -> None:
-            backoff = Backoff(router.random, *_SAVE_PAUSES)
+            backoff = Backoff(router.random, *_SAVE_INTERVALS)
             while True:
                 neighbours = list(router.geometry.neighbours())
                 await save_addresses()
@@ -105,7 +105,7 @@ async def _join(
     async def greet(address: str, on_overdue: OnOverdue) -> list[Contact]:
         """That host, and some others. It refuses until it has joined."""
         host = await endpoint.discover(address, on_overdue)
-        others = await endpoint.calls.call(host, HOSTS, None, on_overdue)
+        others = await endpoint.rpc.call(host, HOSTS, None, on_overdue)
         return [host, *(each for each in others if each.id not in (host.id, endpoint.id))]
 
     async def find_seeds() -> list[Contact]:
@@ -129,10 +129,12 @@ async def _join(
 async def _leave(endpoint: Endpoint, router: HostRouter) -> None:
     async def say_goodbye(host: Contact) -> None:
         with contextlib.suppress(Error):
-            await endpoint.calls.call(host, GOODBYE, None)
+            await endpoint.rpc.call(host, GOODBYE, None)
 
     before = router.geometry.neighbours()  # handing over may cost it some
-    endpoint.referrals = tuple(host.addresses[0] for host in before[:_REFERRALS] if host.addresses)
+    endpoint.referrals = tuple(
+        host.addresses[0] for host in before[:_MAX_REFERRALS] if host.addresses
+    )
     with trio.move_on_after(_GOODBYE_TIMEOUT), contextlib.suppress(Error):
         await router.geometry.leave()
     router.stop_serving()

@@ -6,25 +6,93 @@ is asked who owns our own position. Any answer but "you" reveals another overlay
 
 Most lost hosts have died for good, and the longer ago the surer. So the n-th most recent loss gets
 tries in proportion to 1/n, and a history of crashes does not keep a new partition waiting.
+
+Letting every host know that a partition is ending, before lookups begin to cross it.
+
+Until two overlays are one, a key has holders in each, and a lookup may end at either. Most hosts
+cannot see that from their own tables. So the first to meet the other side tells both.
+
+Either of two signs will do: the merger finds another overlay, or two hosts that were given up for
+dead turn out together to have run all along. A host that was paused or cut off alone was never an
+overlay. The others see only one come back, and its own verdicts, which nobody shared, do not count.
 """
 
 import contextlib
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import trio
 
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Endpoint, Remote
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.routing.broadcast import Broadcaster
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.messages import APART
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.routing.reachability import Reachability
-from ringway_overlay.routing.reunions import Reunions
+from ringway_overlay.rpc import Endpoint
+from ringway_overlay.tasks import open_nursery
 
-_CAPACITY = 64
-_TRIES = 2.5  # acknowledgement timeouts for which an address is given to answer
+_TOPIC = "reunion"
+_MERGE_DURATION = 10.0  # from the news, until both sides are taken to be one
+_JOINT_RETURN_WINDOW = 5.0
+_MAX_LOST_HOSTS = 64
+
+
+class MergeNotices:
+    def __init__(self, endpoint: Endpoint, broadcaster: Broadcaster, nursery: trio.Nursery) -> None:
+        self.has_company = True  # another host shared our last verdict, so we are not cut off
+        self.on_news: list[Callable[[], None]] = []
+        self.on_announcing: list[Callable[[Contact], None]] = []  # given one of the other side
+        self._endpoint = endpoint
+        self._broadcaster = broadcaster
+        self._nursery = nursery
+        self._lost: dict[Id, bytes] = {}  # the incarnation of each, oldest first
+        self._last_return = self._last_news = -math.inf
+        broadcaster.listeners[_TOPIC] = self._hear
+
+    @property
+    def under_way(self) -> bool:
+        return trio.current_time() < self._last_news + _MERGE_DURATION
+
+    def lose(self, host: Id, seconded: bool) -> None:
+        self.has_company = seconded
+        if seconded and (incarnation := self._endpoint.incarnation(host)):
+            self._lost[host] = incarnation
+            if len(self._lost) > _MAX_LOST_HOSTS:
+                del self._lost[next(iter(self._lost))]
+
+    def meet(self, host: Contact) -> None:
+        if host.id in self._lost and self._lost.pop(host.id) == self._endpoint.incarnation(host.id):
+            before, self._last_return = self._last_return, trio.current_time()
+            if self._last_return < before + _JOINT_RETURN_WINDOW:
+                self._nursery.start_soon(self.announce, host)
+
+    async def announce(self, stranger: Contact) -> None:
+        """Tell our side and the stranger's, unless they have been told."""
+        if not self.under_way:
+            self._last_news = trio.current_time()
+            for callback in self.on_announcing:
+                callback(stranger)
+            async with open_nursery() as nursery:
+                for via in (None, stranger):
+                    nursery.start_soon(self._tell, via)
+
+    async def _tell(self, via: Contact | None) -> None:
+        with contextlib.suppress(Error):
+            await self._broadcaster.send(_TOPIC, b"", via)
+
+    async def _hear(self, _: bytes) -> None:
+        self._last_news = trio.current_time()
+        self._lost.clear()  # meeting the others, however late, will be no news
+        for callback in self.on_news:
+            callback()
+
+
+_MAX_LOST_ADDRESSES = 64
+_DISCOVERY_ACK_TIMEOUTS = 2.5  # acknowledgement timeouts for which an address is given to answer
 
 
 class Merger:
@@ -33,16 +101,16 @@ class Merger:
         endpoint: Endpoint,
         geometry: Geometry[Any],
         reachability: Reachability,
-        reunions: Reunions,
+        merge_notices: MergeNotices,
     ) -> None:
         self._geometry = geometry
-        self._reunions = reunions
+        self._merge_notices = merge_notices
         self._reachability = reachability
         self._endpoint = endpoint
         self._lost: dict[str, int] = {}  # the most recent last, each with the turn of its last try
         self._turn = 0
         self._pace = Pace(endpoint.world.random, gap=1.0, first=2.0, slowest=20.0)
-        reunions.on_news.append(self._pace.hurry)
+        merge_notices.on_news.append(self._pace.hurry)
 
     @property
     def addresses(self) -> list[str]:
@@ -52,9 +120,9 @@ class Merger:
     def remember(self, addresses: Iterable[str]) -> None:
         for address in addresses:
             self._lost.pop(address, None)
-            if len(self._lost) >= _CAPACITY:
+            if len(self._lost) >= _MAX_LOST_ADDRESSES:
                 # At random among the older, so that some of a long partition's addresses last.
-                older = self.addresses[_CAPACITY // 2 :]
+                older = self.addresses[_MAX_LOST_ADDRESSES // 2 :]
                 del self._lost[self._endpoint.world.random.choice(older)]
             self._lost[address] = self._turn
 
@@ -82,12 +150,14 @@ class Merger:
         return address
 
     async def _try(self, address: str) -> None:
-        with trio.move_on_after(max(0.5, _TRIES * self._endpoint.patience(None))) as silence:
+        with trio.move_on_after(
+            max(0.5, _DISCOVERY_ACK_TIMEOUTS * self._endpoint.timeout(None))
+        ) as silence:
             host = await self._endpoint.discover(address)
         if silence.cancelled_caught or not await self._reachability.may_merge_with(host):
             return
         if await self._is_of_another_overlay(host):
-            await self._reunions.announce(host)  # while each table still has only its own side
+            await self._merge_notices.announce(host)  # while each table still has only its own side
         geometry = self._geometry
         owner = await geometry.overlay.owner(geometry.position(geometry.me), via=host)
         if owner.id != geometry.me.id:
@@ -97,10 +167,10 @@ class Merger:
 
     async def _is_of_another_overlay(self, host: Contact) -> bool:
         position = self._geometry.position(self._geometry.me)
-        return self._has_others_than(host.id) and await self._endpoint.calls.call(
+        return self._has_others_than(host.id) and await self._endpoint.rpc.call(
             host, APART, position
         )
 
     def _has_others_than(self, host: Id) -> bool:
         others = (each.id != host for each in self._geometry.neighbours())
-        return self._reunions.has_company and any(others)
+        return self._merge_notices.has_company and any(others)

@@ -1,24 +1,33 @@
-"""The calls that every geometry shares."""
+"""The calls that every geometry shares.
 
+Sparing a reply the contacts that its caller has already, which under churn are most. Pure.
+"""
+
+import functools
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import NoneType
 from typing import Annotated
 
 from msgspec import Meta
 
+from ringway_overlay import codec
 from ringway_overlay.access import HOST, INSPECT, MEMBER
 from ringway_overlay.codec import Message
+from ringway_overlay.errors import Malformed
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
-from ringway_overlay.link.callbacks import TOKEN_SIZE, Attempt
+from ringway_overlay.link import Contact
+from ringway_overlay.link.nat.dial_back import TOKEN_SIZE, DialBackResult
 from ringway_overlay.routing.geometry import Snapshot
+from ringway_overlay.rpc import Method
 
 MAX_HOLDERS = 256
 
 Token = Annotated[bytes, Meta(min_length=TOKEN_SIZE, max_length=TOKEN_SIZE)]
 
 
-class Arrival(Message, frozen=True):
+class LookupResult(Message, frozen=True):
     """A lookup's result, which grows its path on the way back."""
 
     owner: Contact
@@ -74,17 +83,48 @@ class Broadcast(Message, frozen=True):
 
 # Between hosts
 BROADCAST = Method("broadcast", Broadcast, int, right=HOST, idempotent=True)
-FORWARD = Method("forward", Forward, Arrival, right=HOST, idempotent=True)
+FORWARD = Method("forward", Forward, LookupResult, right=HOST, idempotent=True)
 NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
 NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True, repeatable=True)
 PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
 APART = Method("apart", Id, bool, right=HOST, idempotent=True)
 OBITUARY = Method("obituary", Contact, NoneType, right=HOST, idempotent=True)
 GOODBYE = Method("goodbye", NoneType, NoneType, right=HOST, idempotent=True)
-CALL_BACK = Method("callback", Token, Attempt, right=HOST, idempotent=True)
+CALL_BACK = Method("callback", Token, DialBackResult, right=HOST, idempotent=True)
 
 # From clients
-LOOKUP = Method("lookup", Id, Arrival, right=MEMBER, idempotent=True)
+LOOKUP = Method("lookup", Id, LookupResult, right=MEMBER, idempotent=True)
 HOLDERS = Method("holders", Holders, list[Contact], right=MEMBER, idempotent=True)
 HOSTS = Method("hosts", NoneType, list[Contact], right=MEMBER, idempotent=True)
 SNAPSHOT = Method("snapshot", NoneType, Snapshot, right=INSPECT, idempotent=True)
+
+_FINGERPRINT_SIZE = 4
+
+# A contact, or the place of one in the caller's list.
+Abbreviated = list[int | Contact]
+
+
+@functools.lru_cache(maxsize=16_384)
+def _fingerprint(host: Contact) -> bytes:
+    return zlib.crc32(codec.encode((host.id, host.addresses, host.state))).to_bytes(
+        _FINGERPRINT_SIZE
+    )
+
+
+def fingerprints(known: Iterable[Contact]) -> bytes:
+    return b"".join(map(_fingerprint, known))
+
+
+def abbreviate(hosts: Iterable[Contact], theirs: bytes) -> Abbreviated:
+    places = {
+        theirs[at : at + _FINGERPRINT_SIZE]: at // _FINGERPRINT_SIZE
+        for at in range(0, len(theirs), _FINGERPRINT_SIZE)
+    }
+    return [places.get(_fingerprint(host), host) for host in hosts]
+
+
+def expand(hosts: Abbreviated, known: Sequence[Contact]) -> list[Contact]:
+    try:
+        return [known[host] if isinstance(host, int) else host for host in hosts]
+    except IndexError:
+        raise Malformed("the reply names a contact that we never listed") from None

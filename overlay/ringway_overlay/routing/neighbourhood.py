@@ -5,10 +5,9 @@ from typing import Any
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Geometry
-from ringway_overlay.tasks import ExpiringSet
-from ringway_overlay.world import Signal
+from ringway_overlay.tasks import ExpiringSet, Signal
 
-_MEMORY = 60.0
+_FORMER_NEIGHBOUR_LIFETIME = 60.0
 
 
 class Neighbourhood:
@@ -16,7 +15,9 @@ class Neighbourhood:
         self.changed = Signal()
         self._geometry = geometry
         self._present: list[Contact] = []
-        self._former = ExpiringSet[Contact](_MEMORY)  # dropped out, or changed their state
+        self._former = ExpiringSet[Contact](
+            _FORMER_NEIGHBOUR_LIFETIME
+        )  # dropped out, or changed their state
 
     def update(self) -> None:
         before, self._present = self._present, list(self._geometry.neighbours())
@@ -26,7 +27,7 @@ class Neighbourhood:
                 self._former.add(host)
         self.changed.notify()
 
-    def rivals(self, key: Id, count: int, seconds: float) -> list[Id]:
+    def contenders(self, key: Id, count: int, seconds: float) -> list[Id]:
         """The hosts that, at any time in the last `seconds`, we knew to rank for a key before
         ourselves or among the first `count`."""
         me = self._geometry.me

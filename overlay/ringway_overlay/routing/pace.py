@@ -4,7 +4,7 @@ from random import Random
 
 import trio
 
-from ringway_overlay.world import Signal
+from ringway_overlay.tasks import Signal
 
 
 class Pace:

@@ -18,45 +18,50 @@ from typing import NamedTuple
 import trio
 
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.link import Contact, Endpoint
-from ringway_overlay.link.callbacks import Attempt, Outcome
-from ringway_overlay.link.ways import readable
+from ringway_overlay.link import Contact
+from ringway_overlay.link.nat.dial_back import DialBackOutcome, DialBackResult
+from ringway_overlay.link.paths import parse_valid
 from ringway_overlay.routing.messages import CALL_BACK
+from ringway_overlay.rpc import Endpoint
 from ringway_overlay.world import parse_address
 
-_HOSTS = 3
-_FIRST_WAIT, _LONGEST_WAIT = 0.05, 0.3
-_ANSWER_WITHIN = 3.0
-_PERIOD, _GAP = 300.0, 5.0
+_MAX_WITNESSES = 3
+_FIRST_DIAL_BACK_TIMEOUT, _LONGEST_DIAL_BACK_TIMEOUT = 0.05, 0.3
+_WITNESS_TIMEOUT = 3.0
+_CHECK_INTERVAL, _MIN_CHECK_INTERVAL = 300.0, 5.0
 
 _log = logging.getLogger("ringway")
 
-_Testimony = dict[Contact, Attempt]  # the last word of each witness whose callbacks never came
+_Reports = dict[Contact, DialBackResult]  # the last word of each witness whose callbacks never came
 
 
-class _Rule(NamedTuple):
+class _VerdictRule(NamedTuple):
     misses: int  # too many to put down to loss
     witnesses: int
-    counts: tuple[Outcome, ...]
+    counts: tuple[DialBackOutcome, ...]
 
 
-_JOINING = _Rule(10, witnesses=1, counts=tuple(Outcome))
-_MERGING = _Rule(10, witnesses=1, counts=(Outcome.SENT, Outcome.UNRESOLVED))
-_RETURNING = _Rule(30, witnesses=2, counts=(Outcome.SENT, Outcome.UNRESOLVED))
-_SERVING = _Rule(30, witnesses=2, counts=(Outcome.SENT,))  # or DNS could stop every host
+_JOINING = _VerdictRule(10, witnesses=1, counts=tuple(DialBackOutcome))
+_MERGING = _VerdictRule(10, witnesses=1, counts=(DialBackOutcome.SENT, DialBackOutcome.UNRESOLVED))
+_RETURNING = _VerdictRule(
+    30, witnesses=2, counts=(DialBackOutcome.SENT, DialBackOutcome.UNRESOLVED)
+)
+_SERVING = _VerdictRule(
+    30, witnesses=2, counts=(DialBackOutcome.SENT,)
+)  # or DNS could stop every host
 
 
-class Hidden(Unavailable):
+class Undialable(Unavailable):
     """This host can call others, but they cannot reach it."""
 
 
 class Reachability:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._outside = endpoint.outside
+        self._observed = endpoint.observed
         self._due_at = self._warned_at = -math.inf
         self._changes = 0  # of our outside address, as of the last callback
-        endpoint.calls.serve(CALL_BACK, endpoint.callbacks.make)
+        endpoint.rpc.serve(CALL_BACK, endpoint.dial_back.make)
 
     async def require(self, hosts: Sequence[Contact], *, has_served: bool) -> None:
         """Raise `Hidden` if these cannot reach us."""
@@ -70,61 +75,66 @@ class Reachability:
             return False
         return True
 
-    async def watch(self, neighbours: Callable[[], list[Contact]]) -> Hidden:
+    async def watch(self, neighbours: Callable[[], list[Contact]]) -> Undialable:
         """Return once this host is found to be hidden."""
         while True:
             if not self._is_due():
-                await self._outside.changed.wait_at_most(self._due_at - trio.current_time())
+                await self._observed.changed.wait_at_most(self._due_at - trio.current_time())
                 continue
             if hosts := neighbours():
-                chosen = self._endpoint.world.random.sample(hosts, min(len(hosts), _HOSTS))
+                chosen = self._endpoint.world.random.sample(hosts, min(len(hosts), _MAX_WITNESSES))
                 if hidden := await self._judge(chosen, _SERVING):
                     return hidden
-            await trio.sleep(_GAP)
+            await trio.sleep(_MIN_CHECK_INTERVAL)
 
     def _is_due(self) -> bool:
-        return trio.current_time() >= self._due_at or self._changes != self._outside.changes
+        return trio.current_time() >= self._due_at or self._changes != self._observed.changes
 
-    async def _judge(self, hosts: Sequence[Contact], rule: _Rule) -> Hidden | None:
-        testimony = await self._ask(hosts[:_HOSTS], rule)
+    async def _judge(self, hosts: Sequence[Contact], rule: _VerdictRule) -> Undialable | None:
+        testimony = await self._ask(hosts[:_MAX_WITNESSES], rule)
         if testimony is None:
-            self._due_at, self._changes = trio.current_time() + _PERIOD, self._outside.changes
+            self._due_at, self._changes = (
+                trio.current_time() + _CHECK_INTERVAL,
+                self._observed.changes,
+            )
         elif len(testimony) >= rule.witnesses:
-            return Hidden(self._explain(testimony))
+            return Undialable(self._explain(testimony))
         elif testimony:
             self._warn(f"{self._explain(testimony)}. It goes on, as no second host confirms that")
         return None
 
-    async def _ask(self, hosts: Sequence[Contact], rule: _Rule) -> _Testimony | None:
+    async def _ask(self, hosts: Sequence[Contact], rule: _VerdictRule) -> _Reports | None:
         """None if a callback arrives. A host that stops answering is no witness."""
-        turns, misses, attempts = deque(hosts), 0, _Testimony()
-        with self._endpoint.callbacks.expecting() as (token, arrival):
+        turns, misses, attempts = deque(hosts), 0, _Reports()
+        with self._endpoint.dial_back.expecting() as (token, arrival):
             while turns and misses < rule.misses and not arrival.is_set():
                 host = turns.popleft()
-                with contextlib.suppress(Error), trio.move_on_after(_ANSWER_WITHIN):
-                    attempts[host] = await self._endpoint.calls.call(host, CALL_BACK, token)
+                with contextlib.suppress(Error), trio.move_on_after(_WITNESS_TIMEOUT):
+                    attempts[host] = await self._endpoint.rpc.call(host, CALL_BACK, token)
                     if attempts[host].outcome in rule.counts:
                         turns.append(host)
                         misses += 1
-                with trio.move_on_after(min(_FIRST_WAIT * 2**misses, _LONGEST_WAIT)):
+                with trio.move_on_after(
+                    min(_FIRST_DIAL_BACK_TIMEOUT * 2**misses, _LONGEST_DIAL_BACK_TIMEOUT)
+                ):
                     await arrival.wait()
         return None if arrival.is_set() else {host: attempts[host] for host in turns}
 
     def _warn(self, message: str) -> None:
-        if (now := trio.current_time()) >= self._warned_at + _PERIOD:
+        if (now := trio.current_time()) >= self._warned_at + _CHECK_INTERVAL:
             self._warned_at = now
             _log.warning("%s", message)
 
-    def _explain(self, testimony: _Testimony) -> str:
+    def _explain(self, testimony: _Reports) -> str:
         announced, port = self._endpoint.contact.addresses, self._endpoint.port.address[1]
         outcomes = {attempt.outcome for attempt in testimony.values()}
-        seen = {ip for attempt in testimony.values() for ip, _ in readable([attempt.seen])}
-        if outcomes == {Outcome.UNSENT}:
+        seen = {ip for attempt in testimony.values() for ip, _ in parse_valid([attempt.seen])}
+        if outcomes == {DialBackOutcome.UNSENT}:
             advice = (
                 "they could not send to it. Let them send UDP from any port, "
                 "or announce an address that they have a route to"
             )
-        elif Outcome.SENT not in outcomes:
+        elif DialBackOutcome.SENT not in outcomes:
             advice = "they cannot resolve that name. Announce one that they can, or an address"
         elif seen and seen.isdisjoint(parse_address(each)[0] for each in announced):
             advice = (

@@ -13,23 +13,25 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Unreachable
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.hedging import first_answer
-from ringway_overlay.routing.messages import FORWARD, Arrival, Forward
+from ringway_overlay.routing.messages import FORWARD, Forward, LookupResult
 from ringway_overlay.routing.router import Ask
 
 MAX_HOPS = 256
 
-_AT_ONCE = 6
+_MAX_HOPS_IN_FLIGHT = 6
 
 
 async def forward(
     geometry: Geometry[Any], ask: Ask, key: Id, previous: Id | None, hops: int, dead: Iterable[Id]
-) -> Arrival:
+) -> LookupResult:
     known_dead = dict.fromkeys(dead)
 
     def choices() -> list[Contact]:
-        return list(itertools.islice(geometry.next_hops(key, previous, known_dead), _AT_ONCE))
+        return list(
+            itertools.islice(geometry.next_hops(key, previous, known_dead), _MAX_HOPS_IN_FLIGHT)
+        )
 
-    async def attempt(hop: Contact, on_overdue: OnOverdue) -> Arrival:
+    async def attempt(hop: Contact, on_overdue: OnOverdue) -> LookupResult:
         if hops >= MAX_HOPS:
             raise Unavailable("the lookup went in circles")
         try:
@@ -38,8 +40,10 @@ async def forward(
             known_dead[hop.id] = None
             raise
 
-    if not choices() or not (rest := await first_answer(choices, attempt, at_once=_AT_ONCE)):
+    if not choices() or not (
+        rest := await first_answer(choices, attempt, at_once=_MAX_HOPS_IN_FLIGHT)
+    ):
         if not geometry.owns(key, known_dead):
             raise Unavailable("the way to the key's owner is being repaired")
-        rest = Arrival(geometry.me, ())
-    return Arrival(rest.owner, (geometry.me.id, *rest.path))
+        rest = LookupResult(geometry.me, ())
+    return LookupResult(rest.owner, (geometry.me.id, *rest.path))

@@ -9,18 +9,19 @@ import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Calls, Contact, Method, OnOverdue
+from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing.geometry import Snapshot
 from ringway_overlay.routing.messages import SNAPSHOT, Route
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method, Rpc
+from ringway_overlay.tasks import open_nursery
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 LOOKUP_TIMEOUT = 20.0
 
-_SURVEY_PATIENCE = 2.0
-_SURVEY_AT_ONCE = 64
+_SNAPSHOT_TIMEOUT = 2.0
+_MAX_SNAPSHOTS_IN_FLIGHT = 64
 
 
 class Router(Protocol):
@@ -40,7 +41,7 @@ class Router(Protocol):
     def known_hosts(self) -> list[Contact]:
         """Some hosts that were alive lately: ways in, for a ticket."""
 
-    def patron(self) -> Contact | None:
+    def attached_host(self) -> Contact | None:
         """The host that a client is attached to; a host has none.
 
         It changes only once that host is dead, which is watched for as long as someone asks.
@@ -68,10 +69,10 @@ class Ask(Protocol):
     ) -> Reply: ...
 
 
-async def survey(calls: Calls, starts: Iterable[Contact]) -> list[Snapshot]:
+async def survey(rpc: Rpc, starts: Iterable[Contact]) -> list[Snapshot]:
     """The table of every host that answers, found by following the tables themselves."""
     async with open_nursery() as nursery:
-        crawl = _Crawl(calls, nursery)
+        crawl = _Crawl(rpc, nursery)
         crawl.visit(starts)
     return sorted(crawl.snapshots, key=lambda snapshot: snapshot.host.id)
 
@@ -79,12 +80,12 @@ async def survey(calls: Calls, starts: Iterable[Contact]) -> list[Snapshot]:
 class _Crawl:
     """As closures, its methods would be a cycle that kept every table until a full collection."""
 
-    def __init__(self, calls: Calls, nursery: trio.Nursery) -> None:
+    def __init__(self, rpc: Rpc, nursery: trio.Nursery) -> None:
         self.snapshots: list[Snapshot] = []
-        self._calls = calls
+        self._rpc = rpc
         self._nursery = nursery
         self._seen: set[Id] = set()
-        self._limit = trio.CapacityLimiter(_SURVEY_AT_ONCE)
+        self._limit = trio.CapacityLimiter(_MAX_SNAPSHOTS_IN_FLIGHT)
 
     def visit(self, hosts: Iterable[Contact]) -> None:
         for host in hosts:
@@ -94,6 +95,6 @@ class _Crawl:
 
     async def _fetch(self, host: Contact) -> None:
         async with self._limit:
-            with contextlib.suppress(Unavailable), trio.move_on_after(_SURVEY_PATIENCE):
-                self.snapshots.append(snapshot := await self._calls.call(host, SNAPSHOT, None))
+            with contextlib.suppress(Unavailable), trio.move_on_after(_SNAPSHOT_TIMEOUT):
+                self.snapshots.append(snapshot := await self._rpc.call(host, SNAPSHOT, None))
                 self.visit(snapshot.contacts())

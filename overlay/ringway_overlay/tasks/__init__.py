@@ -5,7 +5,24 @@ to ask several peers and go round the slow ones, and `ExpiringSet` to remember s
 """
 
 from ringway_overlay.tasks.backoff import Backoff, jittered
+from ringway_overlay.tasks.errors import EndpointClosed
 from ringway_overlay.tasks.expiring import ExpiringSet
 from ringway_overlay.tasks.fan_out import FanOut, Spawn
+from ringway_overlay.tasks.nurseries import open_background, open_nursery
+from ringway_overlay.tasks.signal import Signal
+from ringway_overlay.tasks.single_flight import SingleFlight
+from ringway_overlay.tasks.yield_budget import YieldBudget
 
-__all__ = ["Backoff", "ExpiringSet", "FanOut", "Spawn", "jittered"]
+__all__ = [
+    "Backoff",
+    "EndpointClosed",
+    "ExpiringSet",
+    "FanOut",
+    "Signal",
+    "SingleFlight",
+    "Spawn",
+    "YieldBudget",
+    "jittered",
+    "open_background",
+    "open_nursery",
+]

@@ -4,9 +4,8 @@ The simulated world is in `world.simulated`, which a peer on real UDP never impo
 """
 
 from ringway_overlay.world.address import Address, format_address, parse_address
-from ringway_overlay.world.contract import Disk, Port, Receiver, World
 from ringway_overlay.world.database import Database, DiskFailure
-from ringway_overlay.world.tasks import Signal, Stint, open_background, open_nursery
+from ringway_overlay.world.interfaces import Disk, Port, Receiver, World
 
 __all__ = [
     "Address",
@@ -15,11 +14,7 @@ __all__ = [
     "DiskFailure",
     "Port",
     "Receiver",
-    "Signal",
-    "Stint",
     "World",
     "format_address",
-    "open_background",
-    "open_nursery",
     "parse_address",
 ]

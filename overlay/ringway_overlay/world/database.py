@@ -24,9 +24,9 @@ from typing import Any, TypeVar
 import trio
 
 from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.tasks.signal import Signal
 from ringway_overlay.world.integrity import Damage, check_file, check_log, mark_log
 from ringway_overlay.world.schemas import Schema, UnknownFormat, read_versions
-from ringway_overlay.world.tasks import Signal
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ _SMALLEST_FILE = 512  # bytes. SQLite would take a file with none for a new data
 _IF_DAMAGED = "To start empty and copy from other hosts, move it and its -wal away."
 
 # What these say is about the machine, and not about the file's content.
-_PASSING = {
+_TRANSIENT_CODES = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_FULL,
@@ -56,7 +56,7 @@ class DiskFailure(Unavailable):
 
 
 @dataclass(slots=True)
-class _Job:
+class _QueuedWork:
     work: Callable[[sqlite3.Connection], Any]
     done: bool = False
     result: Any = None
@@ -74,7 +74,7 @@ class Database(abc.ABC):
         self._checked = False
         self._in_service = False  # from then on, it may fail in work that no program waits for
         self._last_failure = ""
-        self._queue: list[_Job] = []
+        self._queue: list[_QueuedWork] = []
         self._turn = trio.StrictFIFOLock()
 
     @property
@@ -133,7 +133,7 @@ class Database(abc.ABC):
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._queue.append(job := _Job(work))
+        self._queue.append(job := _QueuedWork(work))
         with trio.CancelScope(shield=True):
             async with self._turn:
                 if not job.done:
@@ -156,9 +156,9 @@ class Database(abc.ABC):
     def _room_to_grow(self, size: int) -> int: ...
 
     @abc.abstractmethod
-    async def _transact(self, batch: list[_Job]) -> None: ...
+    async def _transact(self, batch: list[_QueuedWork]) -> None: ...
 
-    async def _complete(self, batch: list[_Job]) -> None:
+    async def _complete(self, batch: list[_QueuedWork]) -> None:
         try:
             self._check_open()
             await self._transact(batch)
@@ -202,7 +202,7 @@ def _result_code(error: Exception) -> int:
 
 
 def _may_pass(error: Exception) -> bool:
-    return isinstance(error, OSError) or _result_code(error) in _PASSING
+    return isinstance(error, OSError) or _result_code(error) in _TRANSIENT_CODES
 
 
 def _shows_damage(error: Exception) -> bool:
@@ -221,7 +221,7 @@ def _connect(path: Path | str) -> sqlite3.Connection:
     return connection
 
 
-def _begin(connection: sqlite3.Connection, batch: list[_Job]) -> None:
+def _begin(connection: sqlite3.Connection, batch: list[_QueuedWork]) -> None:
     connection.execute("BEGIN")
     try:
         for job in batch:
@@ -251,7 +251,7 @@ class FileDatabase(Database):
     def _room_to_grow(self, size: int) -> int:
         return shutil.disk_usage(self._path).free
 
-    async def _transact(self, batch: list[_Job]) -> None:
+    async def _transact(self, batch: list[_QueuedWork]) -> None:
         self._busy = True
         try:
             await trio.to_thread.run_sync(self._transact_now, batch)
@@ -260,7 +260,7 @@ class FileDatabase(Database):
             if self._closed:
                 self.close()
 
-    def _transact_now(self, batch: list[_Job]) -> None:
+    def _transact_now(self, batch: list[_QueuedWork]) -> None:
         connection = self._connection = self._connection or self._connect()
         changes = connection.total_changes
         with connection:
@@ -305,7 +305,7 @@ def _open_file(path: Path) -> sqlite3.Connection:
     return connection
 
 
-class Memory:
+class MemoryImage:
     """What a database in memory keeps from one process to the next."""
 
     def __init__(self) -> None:
@@ -318,8 +318,8 @@ class Memory:
             weakref.finalize(self, self.connection.close).atexit = False
         return self.connection
 
-    def copy(self) -> "Memory":
-        other = Memory()
+    def copy(self) -> "MemoryImage":
+        other = MemoryImage()
         if self.connection:
             self.connection.backup(other.connect())
         return other
@@ -328,7 +328,7 @@ class Memory:
 class MemoryDatabase(Database):
     """With a `sync_time` it stands for a disk: a commit takes that long, and a crash undoes it."""
 
-    def __init__(self, memory: Memory, sync_time: float = 0.0) -> None:
+    def __init__(self, memory: MemoryImage, sync_time: float = 0.0) -> None:
         super().__init__("the database in memory")
         self._memory = memory
         self._sync_time = sync_time
@@ -359,7 +359,7 @@ class MemoryDatabase(Database):
     def _room_to_grow(self, size: int) -> int:
         return MEMORY_LIMIT - size
 
-    async def _transact(self, batch: list[_Job]) -> None:
+    async def _transact(self, batch: list[_QueuedWork]) -> None:
         connection = self._connection = self._memory.connect()
         changes = connection.total_changes
         try:

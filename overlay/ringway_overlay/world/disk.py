@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import trio
 
-from ringway_overlay.world.database import Database, FileDatabase, Memory, MemoryDatabase
+from ringway_overlay.world.database import Database, FileDatabase, MemoryDatabase, MemoryImage
 
 _REPLACE_TRIES, _REPLACE_PAUSE = 40, 0.05  # while a reader or a virus scanner has the file open
 
@@ -19,7 +19,7 @@ _REPLACE_TRIES, _REPLACE_PAUSE = 40, 0.05  # while a reader or a virus scanner h
 class MemoryDisk:
     def __init__(self, files: dict[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
-        self.memory = Memory()
+        self.memory = MemoryImage()
 
     def copy(self) -> "MemoryDisk":
         """A backup. Take it while no process has the disk."""

@@ -12,10 +12,10 @@ from weakref import WeakSet
 
 import trio
 
+from ringway_overlay.tasks.nurseries import open_background
 from ringway_overlay.world.address import Address, is_numeric
-from ringway_overlay.world.contract import Disk, Port, Receiver
 from ringway_overlay.world.disk import MemoryDisk
-from ringway_overlay.world.tasks import open_background
+from ringway_overlay.world.interfaces import Disk, Port, Receiver
 from ringway_overlay.world.timers import Timers
 from ringway_overlay.world.udp import UdpPort
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import trio
 import trio._core._run as scheduler
 
+from ringway_overlay.tasks.nurseries import open_background
 from ringway_overlay.world.simulated import TICK, Conditions, SimulatedWorld
-from ringway_overlay.world.tasks import open_background
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ class _VirtualClock(trio.abc.Clock):
         return 0
 
 
-class Pause(trio.abc.Instrument):
+class ProcessPause(trio.abc.Instrument):
     """Keeps a task and all below it from running, as SIGSTOP would, until its `end`."""
 
     def __init__(self, root: trio.lowlevel.Task) -> None:

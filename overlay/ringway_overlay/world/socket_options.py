@@ -7,7 +7,7 @@ import sys
 
 # Buffer sizes to ask for, from 4 MiB down to 128 KiB. Linux grants what it allows of the first,
 # while the BSDs refuse any size above their limit.
-_BUFFERS = [1 << power for power in range(22, 16, -1)]
+_BUFFER_SIZES = [1 << power for power in range(22, 16, -1)]
 
 # A probe that is too large for its path must vanish, not be fragmented. For each system: the option
 # for IPv4, the option for IPv6, and the value of both. `socket` names few of these.
@@ -32,7 +32,7 @@ def configure(udp: socket.socket) -> None:
 
 def _enlarge(udp: socket.socket, buffer: int) -> None:
     """If every size is refused, the system's default stays."""
-    for size in _BUFFERS:
+    for size in _BUFFER_SIZES:
         try:
             return udp.setsockopt(socket.SOL_SOCKET, buffer, size)
         except OSError as error:

@@ -9,14 +9,17 @@ from collections.abc import Iterable
 import trio
 
 from ringway_overlay.errors import BadInput
-from ringway_overlay.world import pinning, socket_options
+from ringway_overlay.world import socket_options, source_pinning
 from ringway_overlay.world.address import Address, format_address, is_loopback, is_wildcard
-from ringway_overlay.world.contract import Receiver
 from ringway_overlay.world.forking import close_on_fork
+from ringway_overlay.world.interfaces import Receiver
 
-_BATCH = 64
-_LARGEST = 65_535
-_FAR_AWAY = ("203.0.113.1", 0), ("2001:db8::1", 0)  # in no network, so on the default routes
+_MAX_BATCH = 64
+_MAX_DATAGRAM = 65_535
+_DEFAULT_ROUTE_PROBES = (
+    ("203.0.113.1", 0),
+    ("2001:db8::1", 0),
+)  # in no network, so on the default routes
 
 
 class UdpPort:
@@ -37,7 +40,7 @@ class UdpPort:
         if self.address[0] and not is_wildcard(self.address[0]):
             return [self.address]
         found = []
-        for host, _ in [*toward, *_FAR_AWAY]:
+        for host, _ in [*toward, *_DEFAULT_ROUTE_PROBES]:
             udp = self._sockets.get((":" in host, False))
             if udp and (ip := _source_toward(udp.family, host)) and not is_loopback(ip):
                 found.append((ip, udp.getsockname()[1]))
@@ -51,7 +54,9 @@ class UdpPort:
             if reach not in self._sockets:
                 local = ("::1" if loopback else "::", "127.0.0.1" if loopback else "0.0.0.0")
                 self._sockets[reach] = self._open((local[not ipv6], 0))
-            if not (type(to) is pinning.Pinned and to.send(self._sockets[reach], datagram)):
+            if not (
+                type(to) is source_pinning.PinnedAddress and to.send(self._sockets[reach], datagram)
+            ):
                 self._sockets[reach].sendto(datagram, to)
         except (OSError, TypeError) as error:  # the latter for an IPv6 zone that cannot be encoded
             cause = error.strerror if isinstance(error, OSError) else error
@@ -95,7 +100,7 @@ class UdpPort:
         try:
             socket_options.configure(udp)
             if pins:
-                pinning.enable(udp)
+                source_pinning.enable(udp)
             udp.bind(address)
         except OSError:
             udp.close()
@@ -113,11 +118,11 @@ class UdpPort:
 def _drain(udp: socket.socket, pins: bool) -> list[tuple[bytes, Address]]:
     batch: list[tuple[bytes, Address]] = []
     try:
-        while len(batch) < _BATCH:
+        while len(batch) < _MAX_BATCH:
             if pins:
-                batch.append(pinning.receive(udp, _LARGEST))
+                batch.append(source_pinning.receive(udp, _MAX_DATAGRAM))
             else:
-                datagram, source = udp.recvfrom(_LARGEST)
+                datagram, source = udp.recvfrom(_MAX_DATAGRAM)
                 batch.append((datagram, source[:2]))
     except OSError:
         # Nothing more has come, or Windows reports that an earlier datagram found its port closed.

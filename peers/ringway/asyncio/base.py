@@ -5,10 +5,10 @@ from collections.abc import Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from ringway.bridge.asyncio_loop import failure_on_loop, wait_on
 from ringway.bridge.handles import B, BaseBlock, BaseReader
-from ringway.bridge.loop import failure_on_loop, wait_on
 from ringway.bridge.mirror import Handle, like
-from ringway.bridge.outbox import YIELD_EVERY
+from ringway.bridge.publishing import YIELD_EVERY
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,7 +19,7 @@ def awaited(
 ) -> Callable[Concatenate[Handle[Any], P], Coroutine[Any, Any, T]]:
     @like(method)
     async def mirrored(self: Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await wait_on(self._engine.run(lambda: method(self._inner, *args, **kwargs)))
+        return await wait_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))
 
     return mirrored
 
@@ -43,7 +43,7 @@ class Block(BaseBlock[B]):
         await wait_on(self._close(failure_on_loop(error)))
 
 
-class Reading(BaseReader[T]):
+class Receiving(BaseReader[T]):
     _reads = 0
 
     def __aiter__(self) -> Self:
@@ -56,12 +56,12 @@ class Reading(BaseReader[T]):
         self._reads += 1
         if not self._reads % YIELD_EVERY:
             await asyncio.sleep(0)
-        while (item := self._tray.take()) is None:
-            await wait_on(self._tray.refill(iterating=iterating))
+        while (item := self._incoming.take()) is None:
+            await wait_on(self._incoming.refill(iterating=iterating))
         return item
 
     async def _receive_many(self, most: int | None) -> list[T]:
         await asyncio.sleep(0)
-        while (items := self._tray.take_many(most)) is None:
-            await wait_on(self._tray.refill(most))
+        while (items := self._incoming.take_many(most)) is None:
+            await wait_on(self._incoming.refill(most))
         return items

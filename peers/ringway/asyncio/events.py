@@ -3,23 +3,23 @@
 import asyncio
 
 import ringway
-from ringway.asyncio.base import Block, Reading, awaited
+from ringway.asyncio.base import Block, Receiving, awaited
+from ringway.bridge.asyncio_loop import wait_on
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseSubscription
-from ringway.bridge.letters import HeldLetter
-from ringway.bridge.loop import wait_on
+from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by
-from ringway.bridge.outbox import YIELD_EVERY, Outbox
+from ringway.bridge.publishing import YIELD_EVERY, ThreadPublisher
 from ringway.mailbox.mailbox import check_most
 from ringway.pubsub import Event, Wait
-from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
-from ringway.pubsub.publisher import Covering
-from ringway.pubsub.vetting import MAX_EVENTS
+from ringway.pubsub.publish.batch import Events
+from ringway.pubsub.publish.publisher import EventCheck
+from ringway.pubsub.validation import MAX_EVENTS
 
 
 class Publishing:
-    _outbox: Outbox
-    _cover: Covering
+    _outgoing: ThreadPublisher
+    _cover: EventCheck
     _offers = 0
 
     @described_by(ringway.Peer.publish)
@@ -36,23 +36,23 @@ class Publishing:
         if not self._offers % YIELD_EVERY:
             await asyncio.sleep(0)
         is_plain = wait == "buffered" and not retain
-        if not (is_plain and self._outbox.offer(self._cover, subject, attributes, data)):
+        if not (is_plain and self._outgoing.offer(self._cover, subject, attributes, data)):
             events = [(subject, attributes, data)]
-            await wait_on(self._outbox.publish_many(self._cover, events, wait, retain))
+            await wait_on(self._outgoing.publish_many(self._cover, events, wait, retain))
 
     @described_by(ringway.Peer.publish_many)
     async def publish_many(
         self, events: Events, *, wait: Wait = "buffered", retain: bool = False
     ) -> None:
         await asyncio.sleep(0)
-        await wait_on(self._outbox.publish_many(self._cover, events, wait, retain))
+        await wait_on(self._outgoing.publish_many(self._cover, events, wait, retain))
 
 
 class Advertisement(Publishing, Block[ringway.Advertisement], BaseAdvertisement):
     __doc__ = ringway.Advertisement.__doc__
 
 
-class Subscription(Block[ringway.Subscription], BaseSubscription, Reading[Event]):
+class Subscription(Block[ringway.Subscription], BaseSubscription, Receiving[Event]):
     __doc__ = ringway.Subscription.__doc__
 
     @described_by(ringway.Subscription.receive)
@@ -84,7 +84,7 @@ class Letter(HeldLetter, frozen=True):
         await wait_on(self._letters.extend(self._original))
 
 
-class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Reading[Letter]):
+class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Receiving[Letter]):
     __doc__ = ringway.Mailbox.__doc__
     _letter = Letter
 

@@ -11,11 +11,11 @@ from ringway.asyncio.base import awaited
 from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Mailbox, Publishing, Subscription
 from ringway.asyncio.store import Session, making_bucket
-from ringway.bridge.handlers import snapshot
+from ringway.bridge.asyncio_loop import AsyncioHandler, failure_on_loop, require_loop, wait_on
+from ringway.bridge.calls import snapshot
 from ringway.bridge.handles import BasePeer
-from ringway.bridge.loop import OnLoop, failure_on_loop, require_loop, wait_on
 from ringway.bridge.mirror import described_by, like, making
-from ringway.calls import CONCURRENCY, Stub
+from ringway.calls import DEFAULT_CONCURRENCY, Stub
 
 P = ParamSpec("P")
 
@@ -52,11 +52,11 @@ class Peer(Publishing, BasePeer):
         handler: object,
         *,
         idempotent: bool = False,
-        concurrency: int = CONCURRENCY,
+        concurrency: int = DEFAULT_CONCURRENCY,
         verbatim: bool = False,
     ) -> Service:
         """Each call is a task of the running loop, in a copy of the present context."""
-        on_loop = OnLoop(self._engine, handler)
+        on_loop = AsyncioHandler(self._portal, handler)
         service = self._inner.serve(
             name, on_loop, idempotent=idempotent, concurrency=concurrency, verbatim=verbatim
         )
@@ -73,7 +73,7 @@ class Peer(Publishing, BasePeer):
 
     async def close(self) -> None:
         """Flush, and leave the network. Any task can do this."""
-        await wait_on(self._engine.close())
+        await wait_on(self._portal.close())
 
     async def __aenter__(self) -> Self:
         return self
@@ -81,7 +81,7 @@ class Peer(Publishing, BasePeer):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        await wait_on(self._engine.close(failure_on_loop(error)))
+        await wait_on(self._portal.close(failure_on_loop(error)))
 
 
 class Opening:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any, Concatenate, Generic
 
 import ringway
-from ringway.asyncio.base import Block, Reading, awaited
+from ringway.asyncio.base import Block, Receiving, awaited
 from ringway.bridge.handles import BaseBucket, BaseWatch
 from ringway.bridge.mirror import Handle, P, described_by, immediate, making
 from ringway.store import Entry
 from ringway.store.typed import V
 
 
-class Watch(Block[ringway.Watch[Any]], BaseWatch[V], Reading[Entry[V]]):
+class Watch(Block[ringway.Watch[Any]], BaseWatch[V], Receiving[Entry[V]]):
     __doc__ = ringway.Watch.__doc__
 
     @described_by(ringway.Watch.receive)

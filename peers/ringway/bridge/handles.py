@@ -9,19 +9,17 @@ from typing import Any, Generic, Self, TypeVar
 import trio
 
 import ringway
-from ringway.bridge.engine import Engine
-from ringway.bridge.fetching import Entries
-from ringway.bridge.handlers import is_inside, passing_deadline_on
-from ringway.bridge.letters import L, Letters
+from ringway.bridge.calls import is_inside, passing_deadline_on
+from ringway.bridge.mailbox import IncomingLetters, L
 from ringway.bridge.mirror import Handle, immediate
-from ringway.bridge.outbox import Outbox
+from ringway.bridge.portal import Portal
+from ringway.bridge.publishing import ThreadPublisher
+from ringway.bridge.receiving import IncomingEntries, IncomingEvents, IncomingQueue
 from ringway.bridge.steps import Steps
-from ringway.bridge.tap import Tap
-from ringway.bridge.tray import Tray
 from ringway.inspection import Internals
-from ringway.pubsub.advertisement import cover_of
+from ringway.pubsub.publish.advertisement import cover_of
 from ringway.store.typed import V
-from ringway_overlay.link import Closed
+from ringway_overlay.tasks import EndpointClosed
 
 T = TypeVar("T")
 B = TypeVar("B", bound=AbstractAsyncContextManager[Any])
@@ -49,17 +47,17 @@ class BaseBlock(Handle[B]):
             if succeeded:
                 await self._leave_if_open(interruption)
 
-        self._engine.require_usable()
+        self._portal.require_usable()
         try:
-            yield from self._engine.run(enter)
+            yield from self._portal.run(enter)
         except BaseException as interruption:
-            self._engine.start(functools.partial(undo, interruption))
+            self._portal.start(functools.partial(undo, interruption))
             raise
 
     def _close(self, error: BaseException | None) -> Steps[None]:
-        if not (self._engine.is_over or self._engine.is_forked):
-            with contextlib.suppress(*[Closed] if error else []):
-                yield from self._engine.run(lambda: self._leave_if_open(error))
+        if not (self._portal.is_over or self._portal.is_forked):
+            with contextlib.suppress(*[EndpointClosed] if error else []):
+                yield from self._portal.run(lambda: self._leave_if_open(error))
 
     async def _leave_if_open(self, error: BaseException | None) -> None:
         if self._is_open:
@@ -79,22 +77,22 @@ class BaseBlock(Handle[B]):
 
 
 class BaseReader(Generic[T]):
-    _tray: Tray[T]
+    _incoming: IncomingQueue[T]
 
 
 class BaseSubscription(BaseBlock[ringway.Subscription], BaseReader[ringway.Event]):
-    _tray: Tap
+    _incoming: IncomingEvents
 
     def __init__(self, maker: Handle[Any], inner: ringway.Subscription) -> None:
         super().__init__(maker, inner)
-        self._tray = Tap(self._engine, inner)
+        self._incoming = IncomingEvents(self._portal, inner)
 
     async def _enter(self) -> None:
         try:
             await super()._enter()
         finally:
             with contextlib.suppress(ringway.BadInput):  # it was refused before it began
-                self._tray.connect()
+                self._incoming.connect()
 
 
 class BaseAdvertisement(BaseBlock[ringway.Advertisement]):
@@ -103,7 +101,7 @@ class BaseAdvertisement(BaseBlock[ringway.Advertisement]):
         self._cover = cover_of(inner)
 
     async def _leave(self, error: BaseException | None) -> None:
-        with self._outbox.paused():
+        with self._outgoing.paused():
             await super()._leave(error)
 
 
@@ -118,24 +116,26 @@ class BaseBucket(Handle[ringway.Bucket]):
 
 
 class BaseWatch(BaseBlock[ringway.Watch[Any]], BaseReader[ringway.Entry[V]]):
-    _tray: Entries[V]
+    _incoming: IncomingEntries[V]
 
     def __init__(self, maker: BaseBucket, inner: ringway.Watch[V]) -> None:
         super().__init__(maker, inner)
-        self._tray = Entries(self._engine, inner, maker._inner if maker._is_in_session else None)
+        self._incoming = IncomingEntries(
+            self._portal, inner, maker._inner if maker._is_in_session else None
+        )
 
     async def _leave(self, error: BaseException | None) -> None:
-        self._tray.clear()
+        self._incoming.clear()
         await super()._leave(error)
 
 
 class BaseMailbox(BaseBlock[ringway.Mailbox], BaseReader[L]):
-    _tray: Letters[L]
+    _incoming: IncomingLetters[L]
     _letter: type[L]
 
     def __init__(self, maker: Handle[Any], inner: ringway.Mailbox) -> None:
         super().__init__(maker, inner)
-        self._tray = Letters(self._engine, inner, self._letter)
+        self._incoming = IncomingLetters(self._portal, inner, self._letter)
 
     @property
     def name(self) -> str:
@@ -143,11 +143,11 @@ class BaseMailbox(BaseBlock[ringway.Mailbox], BaseReader[L]):
 
     async def _enter(self) -> None:
         await super()._enter()
-        self._engine.before_closing.append(self._tray.give_back)
+        self._portal.before_closing.append(self._incoming.give_back)
 
     async def _leave(self, error: BaseException | None) -> None:
-        self._engine.before_closing.remove(self._tray.give_back)
-        self._tray.give_back()
+        self._portal.before_closing.remove(self._incoming.give_back)
+        self._incoming.give_back()
         await super()._leave(error)
 
 
@@ -158,7 +158,7 @@ class BaseService(BaseBlock[ringway.Service], Generic[T]):
 
     def _close(self, error: BaseException | None) -> Steps[None]:
         if is_inside(self._handler):  # which cannot wait for itself
-            self._engine.start(lambda: self._leave_if_open(error))
+            self._portal.start(lambda: self._leave_if_open(error))
         else:
             yield from super()._close(error)
 
@@ -168,24 +168,24 @@ class BasePeer(Handle[ringway.Peer]):
     renew = immediate(ringway.Peer.renew)
     statistics = immediate(ringway.Peer.statistics)
 
-    def __init__(self, engine: Engine, inner: ringway.Peer) -> None:
+    def __init__(self, portal: Portal, inner: ringway.Peer) -> None:
         pubsub = Internals(inner).pubsub
-        self._engine = engine
-        self._outbox = Outbox(engine, pubsub.publisher, Internals(inner).trust)
+        self._portal = portal
+        self._outgoing = ThreadPublisher(portal, pubsub.publisher, Internals(inner).trust)
         self._inner = inner
-        self._cover = cover_of(pubsub.automatic)
+        self._cover = cover_of(pubsub.implicit)
 
     @classmethod
     def _open(cls, opening: AbstractAsyncContextManager[ringway.Peer]) -> Steps[Self]:
         @contextlib.asynccontextmanager
-        async def with_outbox() -> AsyncIterator[Self]:
+        async def with_publisher() -> AsyncIterator[Self]:
             async with opening as inner:
-                peer = cls(engine, inner)
-                with contextlib.closing(peer._outbox):
+                peer = cls(portal, inner)
+                with contextlib.closing(peer._outgoing):
                     yield peer
 
-        engine = Engine()
-        return engine.open(with_outbox())
+        portal = Portal()
+        return portal.open(with_publisher())
 
     @property
     def id(self) -> ringway.Id:
@@ -199,13 +199,13 @@ class BasePeer(Handle[ringway.Peer]):
     @property
     def addresses(self) -> tuple[str, ...]:
         """Where a host can be reached. A client has none."""
-        return self._engine.call(lambda: self._inner.addresses)
+        return self._portal.call(lambda: self._inner.addresses)
 
     @property
     def outside_address(self) -> str | None:
         """Where a host last saw this peer's datagrams come from, which may be a NAT."""
-        return self._engine.call(lambda: self._inner.outside_address)
+        return self._portal.call(lambda: self._inner.outside_address)
 
     def _call(self, name: str, request: object, timeout: float | None) -> Steps[Any]:
         call = functools.partial(self._inner.call, name, request, timeout=timeout)
-        return self._engine.run(passing_deadline_on(call))
+        return self._portal.run(passing_deadline_on(call))

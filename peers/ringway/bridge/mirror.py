@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ringway.bridge.engine import Engine
-from ringway.bridge.outbox import Outbox
+from ringway.bridge.portal import Portal
+from ringway.bridge.publishing import ThreadPublisher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,8 +17,8 @@ class Handle(Generic[T]):
     """Stands for an object of the Trio API, which lives on the peer's thread."""
 
     def __init__(self, maker: "Handle[Any]", inner: T) -> None:
-        self._engine: Engine = maker._engine
-        self._outbox: Outbox = maker._outbox
+        self._portal: Portal = maker._portal
+        self._outgoing: ThreadPublisher = maker._outgoing
         self._inner = inner
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ def immediate(
 
     @like(method)
     def mirrored(self: Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._engine.call(lambda: method(self._inner, *args, **kwargs))
+        return self._portal.call(lambda: method(self._inner, *args, **kwargs))
 
     return mirrored
 

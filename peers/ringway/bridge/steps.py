@@ -16,7 +16,9 @@ from ringway_overlay.errors import BadInput
 
 T = TypeVar("T")
 
-_SLICE = 0.2  # a signal that another thread caught is noticed only between two waits
+_SIGNAL_CHECK_INTERVAL = (
+    0.2  # a signal that another thread caught is noticed only between two waits
+)
 
 
 class Latch:
@@ -79,4 +81,4 @@ def _wait(latch: Latch, deadline: float) -> None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError("nothing arrived in time")
             with contextlib.suppress(queue.Empty):
-                woken.get(timeout=min(left, _SLICE))
+                woken.get(timeout=min(left, _SIGNAL_CHECK_INTERVAL))

@@ -9,17 +9,16 @@ are now, and all that goes wrong before then has surely run nothing.
     for both  protocol, values, objects, errors; holding
 """
 
+from ringway.calls.client import Stub
 from ringway.calls.declaration import CALLS_SERVICE
 from ringway.calls.errors import NoServer, OutcomeUnknown, RemoteError
 from ringway.calls.handlers import Caller, current_caller
-from ringway.calls.objects import Stub
-from ringway.calls.protocol import SERVERS
-from ringway.calls.service import CONCURRENCY, Service
-from ringway.calls.values import MAX_VALUE, Typed
+from ringway.calls.protocol import MAX_VALUE, SERVERS, TypedInput
+from ringway.calls.server import DEFAULT_CONCURRENCY, Service
 
 __all__ = [
     "CALLS_SERVICE",
-    "CONCURRENCY",
+    "DEFAULT_CONCURRENCY",
     "MAX_VALUE",
     "SERVERS",
     "Caller",
@@ -28,6 +27,6 @@ __all__ = [
     "RemoteError",
     "Service",
     "Stub",
-    "Typed",
+    "TypedInput",
     "current_caller",
 ]

@@ -1,4 +1,7 @@
-"""Running a user's handler, whose failure is its caller's business and not the peer's."""
+"""Running a user's handler, whose failure is its caller's business and not the peer's.
+
+An object's methods as one handler, and the stub that calls them.
+"""
 
 import inspect
 import logging
@@ -9,9 +12,10 @@ from dataclasses import dataclass
 from traceback import TracebackException
 from typing import Any
 
+import msgspec
 import trio
 
-from ringway.calls import values
+from ringway.calls import protocol
 from ringway.calls.protocol import MAX_ERROR, MAX_TYPE_NAME, Raised, Returned
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput
@@ -43,7 +47,9 @@ async def handle(
     _caller.set(caller)
     try:
         result = handler(request)
-        reply = values.encode(await result if inspect.isawaitable(result) else result, "reply")
+        reply = protocol.encode_value(
+            await result if inspect.isawaitable(result) else result, "reply"
+        )
         messages = [codec.encode(Returned()), reply]
     except BaseException as caught:  # noqa: BLE001 - the caller is told
         if interruptions := BaseExceptionGroup("", [caught]).subgroup(_is_interruption):
@@ -72,3 +78,42 @@ def _only(error: BaseException) -> BaseException:
 
 def _clip(text: str, length: int) -> str:
     return text[:length].encode(errors="replace").decode()
+
+
+class _Invocation(msgspec.Struct, forbid_unknown_fields=True):
+    """A map, so that a person can type one."""
+
+    method: str
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+
+
+def as_handler(served: object) -> Callable[[Any], object]:
+    """Only what its class defines is served: no attribute is looked up by a caller's word."""
+    if callable(served):
+        return served
+    if inspect.isawaitable(served):
+        raise BadInput("a handler is a function, and not the result of calling one")
+    methods = {
+        name: getattr(served, name)
+        for name, member in inspect.getmembers_static(type(served), inspect.isroutine)
+        if not name.startswith("_") and (callable(member) or isinstance(member, classmethod))
+    }
+    if not methods:
+        raise BadInput(f"a {type(served).__name__} is no function, and has no public methods")
+
+    def dispatch(request: object) -> object:
+        try:
+            invocation = msgspec.convert(request, _Invocation)
+        except msgspec.ValidationError:
+            raise BadInput(
+                'an object is called through a stub, or with {"method": NAME, "args": [...], '
+                '"kwargs": {...}}'
+            ) from None
+        if not (method := methods.get(invocation.method)):
+            raise AttributeError(
+                f"there is no method {invocation.method!r}; there are {', '.join(methods)}"
+            )
+        return method(*invocation.args, **invocation.kwargs)
+
+    return dispatch

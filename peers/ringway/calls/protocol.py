@@ -4,35 +4,41 @@
     server          [Queued]  Ready                        Working...  an outcome
 
 Nothing runs before `Start`, or at all on a visit that is `Declined`.
+
+Requests and replies: their limits, and their encoding.
 """
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ringway.directory import SoughtSide
+from ringway.directory import SearchableKind
+from ringway.values import to_wire
+from ringway_overlay import codec
 from ringway_overlay.codec import Message
-from ringway_overlay.link import StreamMethod
+from ringway_overlay.errors import TooLarge
+from ringway_overlay.rpc import StreamMethod
 
 SERVE, CALL = "serve", "call"
 
-SERVERS = SoughtSide("server", right=SERVE, sought_with=CALL)  # a lease has its name, encoded
+SERVERS = SearchableKind("server", right=SERVE, search_right=CALL)  # a lease has its name, encoded
 
-PULSE = 1.0
+HEARTBEAT_INTERVAL = 1.0
 MAX_CONCURRENCY = 100_000
 MAX_TYPE_NAME, MAX_ERROR = 256, 4096  # characters
-MAX_NOTICE = 32 << 10  # bytes of any message but a request or a reply
+MAX_CONTROL_SIZE = 32 << 10  # bytes of any message but a request or a reply
 
 Count = Annotated[int, Meta(ge=0, le=MAX_CONCURRENCY)]
 
 
-class Knock(Message, frozen=True):
+class Reserve(Message, frozen=True):
     name: str
     service: int  # the number of its lease
     resume: int | None = None  # the number of a call whose link was reset: only `Progress` follows
 
 
-class Start(Message, frozen=True):
+class StartCall(Message, frozen=True):
     """The request follows."""
 
     number: int  # the caller's own
@@ -43,7 +49,7 @@ class Queued(Message, frozen=True, tag=0):
     """All slots are taken. `Ready` follows once one is free."""
 
 
-class Ready(Message, frozen=True, tag=1):
+class Reserved(Message, frozen=True, tag=1):
     """A slot is kept for the caller."""
 
     running: Count
@@ -58,7 +64,7 @@ class Declined(Message, frozen=True, tag=2):
 
 
 class Working(Message, frozen=True, tag=3):
-    """Comes every `PULSE` while the handler runs."""
+    """Comes every `HEARTBEAT_INTERVAL` while the handler runs."""
 
 
 class Returned(Message, frozen=True, tag=4):
@@ -74,15 +80,35 @@ class Expired(Message, frozen=True, tag=6):
     """The handler was cancelled at the caller's deadline."""
 
 
-Admission: Any = Queued | Ready | Declined
+Admission: Any = Queued | Reserved | Declined
 Progress: Any = Declined | Working | Returned | Raised | Expired
 Value: Any = Any  # a request or a reply
 
-VISIT = StreamMethod(
+CALL_STREAM = StreamMethod(
     "call",
-    Knock,
+    Reserve,
     right=CALL,
     limit=2048,
-    sent=(Start, Value),
+    sent=(StartCall, Value),
     returned=(Admission, Progress, Value),
 )
+
+MAX_VALUE = 16 << 20  # bytes, or that many once it is encoded
+MAX_ITEMS = 500_000  # fewer than a link takes in a client's message
+
+_ENCODING_OVERHEAD = 5  # that encoding adds to bytes or text
+
+
+@dataclass(frozen=True)
+class TypedInput:
+    """A request that a person typed: `data` for a `verbatim` service, and `value` for others."""
+
+    data: bytes
+    value: object
+
+
+def encode_value(value: object, noun: str) -> bytes:
+    data = codec.encode(to_wire(value, f"the {noun}", MAX_ITEMS))
+    if len(data) > MAX_VALUE + _ENCODING_OVERHEAD:
+        raise TooLarge(f"a {noun} is at most {MAX_VALUE:,} bytes")
+    return data

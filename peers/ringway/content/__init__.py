@@ -8,20 +8,19 @@ regions, and both `index` and `cover` are built on one. A `grid` spares the inde
 Nothing here does input or output, and all text may come from a stranger.
 """
 
-from .cover import Change, Cover, Uncovered
-from .effort import Effort
 from .errors import BadFilter, BadSubject
-from .filters import Filter
-from .index import Index
-from .patterns import Pattern
+from .language.effort import Effort
+from .language.filters import Filter
+from .matching.cover import Cover, CoverChange, Uncovered
+from .matching.index import Index
 from .selectors import Selector
-from .subjects import check_name, check_subject
+from .subjects import Pattern, check_name, check_subject
 
 __all__ = [
     "BadFilter",
     "BadSubject",
-    "Change",
     "Cover",
+    "CoverChange",
     "Effort",
     "Filter",
     "Index",

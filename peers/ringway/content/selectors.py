@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakValueDictionary
 
-from .effort import Effort
 from .errors import BadFilter
-from .evaluation import Attributes
-from .filters import Filter
-from .patterns import Pattern
+from .language.effort import Effort
+from .language.evaluation import Attributes
+from .language.filters import Filter
+from .subjects import Pattern
 
 _SCOPE_START = re.compile(r"\s*(?P<pattern>\S+)\s+where\b", re.IGNORECASE)
 _ALWAYS = Filter.parse("TRUE")
-_QUICK = 64  # comparisons of ranges
+_MAX_QUICK_COMPARISONS = 64  # comparisons of ranges
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -28,7 +28,9 @@ class Selector:
         """Raises `BadSubject` for a wrong pattern, and `BadFilter` for a wrong filter."""
         if not isinstance(pattern, str) or not isinstance(where, str | None):
             return _parse(pattern, where)  # refuses them, where a cache could fail to hash them
-        return (_parse_long if len(where or "") > _SHORT else _parse_short)(pattern, where)
+        return (_parse_long if len(where or "") > _MAX_SHORT_FILTER else _parse_short)(
+            pattern, where
+        )
 
     @staticmethod
     def parse_scope(scope: str) -> "Selector":
@@ -85,7 +87,7 @@ class Selector:
             return False
         ours, theirs = self.effective_filter, other.effective_filter
         comparisons = min(ours.size * len(theirs.regions), theirs.size * len(ours.regions))
-        return comparisons > _QUICK or ours.may_overlap(theirs)
+        return comparisons > _MAX_QUICK_COMPARISONS or ours.may_overlap(theirs)
 
     def __str__(self) -> str:
         return str(self.pattern) if self.filter is None else f"{self.pattern} where {self.filter}"
@@ -104,6 +106,6 @@ def _shared(pattern: str, where: str | None) -> Selector:
 _in_use: WeakValueDictionary[tuple[str, str | None], Selector] = WeakValueDictionary()
 
 # A compiled filter can take a few hundred bytes a character, so few long ones are kept.
-_SHORT = 256
+_MAX_SHORT_FILTER = 256
 _parse_short = lru_cache(maxsize=1024)(_shared)
 _parse_long = lru_cache(maxsize=8)(_shared)

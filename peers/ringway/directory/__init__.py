@@ -5,41 +5,36 @@ majority also reads the other side's leases there, so of any two that match, one
 A side that looks for nothing is found by a search, which only reads.
 """
 
+from ringway.directory.client import Directory
 from ringway.directory.declaration import DIRECTORY_SERVICE, DirectoryStatistics
-from ringway.directory.directory import Directory
-from ringway.directory.holder import Holder, Terms
 from ringway.directory.lease import Lease
 from ringway.directory.protocol import (
-    LIFETIME,
-    SETTLING,
-    Holding,
+    LEASE_TTL,
+    SETTLING_TIME,
     LeaseKey,
+    LeaseKind,
     Listing,
-    Side,
-    SoughtSide,
-    places_for,
+    NamedListing,
+    SearchableKind,
+    slots_for,
 )
-from ringway.directory.rents import Rent, Rents, content_weight, reading_cost
-from ringway.directory.search import Search
+from ringway.directory.search import LeaseSearch
+from ringway.directory.server import DirectoryServer, LeasePolicy
 
 __all__ = [
     "DIRECTORY_SERVICE",
-    "LIFETIME",
-    "SETTLING",
+    "LEASE_TTL",
+    "SETTLING_TIME",
     "Directory",
+    "DirectoryServer",
     "DirectoryStatistics",
-    "Holder",
-    "Holding",
     "Lease",
     "LeaseKey",
+    "LeaseKind",
+    "LeasePolicy",
+    "LeaseSearch",
     "Listing",
-    "Rent",
-    "Rents",
-    "Search",
-    "Side",
-    "SoughtSide",
-    "Terms",
-    "content_weight",
-    "places_for",
-    "reading_cost",
+    "NamedListing",
+    "SearchableKind",
+    "slots_for",
 ]

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from ringway.directory.directory import Directory
-from ringway.directory.holder import Holder
+from ringway.directory.client import Directory
+from ringway.directory.server import DirectoryServer
 from ringway.service import Declaration, HostContext, PeerContext
 from ringway_overlay.counters import gauge
 
@@ -19,12 +19,12 @@ class DirectoryStatistics:
 async def open_directory(context: PeerContext) -> AsyncIterator[Directory]:
     directory = Directory(context.rpc, context.router, context.world, context.nursery)
     if isinstance(context, HostContext):
-        directory.holder = Holder(context.rpc, context.router, context.trust)
+        directory.server = DirectoryServer(context.rpc, context.router, context.trust)
     yield directory
 
 
 def _statistics(directory: Directory) -> DirectoryStatistics:
-    return DirectoryStatistics(directory.holder.leases if directory.holder else 0)
+    return DirectoryStatistics(directory.server.leases if directory.server else 0)
 
 
 DIRECTORY_SERVICE = Declaration(open=open_directory, statistics=_statistics)

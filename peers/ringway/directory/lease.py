@@ -1,21 +1,177 @@
-"""A lease as its owner sees it, across all of its places."""
+"""Keeping one lease registered at one place, and knowing when it has lapsed there.
 
+A lease has lapsed if most of the place's holders were without it at a time when the other side
+could rely on them. Our own clocks cannot settle that: a paused virtual machine's stand still, and
+a renewal whose reply was slow has still renewed the lease. So each holder says whether it has kept
+the lease since its last reply.
+
+A holder that has not kept it may just be new, which readers allow for. It counts as a witness of a
+lapse only if the lease reached it late: see `_has_gone_without`.
+
+A lease as its owner sees it, across all of its places.
+"""
+
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
-from ringway.directory.protocol import LIFETIME, PATIENCE, SETTLING, LeaseKey, Listing
-from ringway.directory.registration import Lapse, Registration
+from ringway.directory.matches import HolderMatches, Matches
+from ringway.directory.protocol import (
+    DIRECTORY_TIMEOUT,
+    HOLDERS,
+    LEASE_TTL,
+    SETTLING_TIME,
+    HolderStatus,
+    LeaseKey,
+    LeaseKind,
+    Listing,
+    Register,
+    RegisterReply,
+    TableVersion,
+    Withdraw,
+)
+from ringway.directory.reader import ClockReading, DirectoryContext, QuorumReader
 from ringway_overlay.errors import Error, Unavailable, afresh
-from ringway_overlay.link import Closed
-from ringway_overlay.world import Signal, open_nursery
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, OnOverdue, Via
+from ringway_overlay.tasks import EndpointClosed, Signal, open_nursery
 
-_LONGEST_DOUBT = 3 * PATIENCE  # with holders that answer, but never to any purpose
+_MAX_MERGE_TIME = (
+    SETTLING_TIME + LEASE_TTL
+)  # for which a place's holders may change as a partition ends
+
+
+class Lapse(NamedTuple):
+    """A time in which the other side may have looked for a lease and not found it."""
+
+    began: float  # at the earliest
+    ended: float
+
+
+class _HolderCopy(NamedTuple):
+    """The lease at one holder, as of that holder's last reply."""
+
+    holder: Contact
+    asked: ClockReading
+    stored_at: TableVersion | None
+    is_new: bool  # the holder did not have it before this request
+    status: HolderStatus
+    mirror: HolderMatches
+
+
+class SlotRegistration:
+    def __init__(self, context: DirectoryContext, kind: LeaseKind, request: Register) -> None:
+        self.reader = QuorumReader(context, request.slot, self._register_at)
+        self.matches = Matches()
+        self.lapse: Lapse | None = None  # the first that is yet to be reported
+        self.error: Error | None = None  # of the last round
+        self._context = context
+        self._kind = kind
+        self._request = request
+        self._copies: dict[Id, _HolderCopy] = {}
+        self._witnesses: set[Id] = set()  # holders that have gone without the lease
+        self._renewed: ClockReading | None = None  # when the last majority was asked
+        self._confirmed = -math.inf  # when that majority had answered
+        self._lapse_reported = -math.inf
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the lease may have run out since a majority last renewed it."""
+        return self._renewed is not None and self._context.time_since(self._renewed) > LEASE_TTL
+
+    def is_confirmed_since(self, time: float) -> bool:
+        return self._confirmed >= time and not self.is_overdue
+
+    def forget_lapse(self) -> None:
+        """The lease has reported a lapse, here or at another of its places."""
+        self.lapse, self._lapse_reported = None, trio.current_time()
+        self._witnesses.clear()
+
+    async def run(self, on_round: Callable[[list[LeaseKey]], None]) -> None:
+        """`on_round` is given the keys of the matches that may have changed."""
+        while True:
+            try:
+                touched, self.error = await self._renew(), None
+            except Error as error:
+                touched, self.error = [], error
+            on_round(touched)
+            await self.reader.pause(self.error)
+
+    def withdraw(self) -> None:
+        async def tell(holder: Contact) -> None:
+            with contextlib.suppress(Error):
+                request = Withdraw(self._request.slot, self._request.number)
+                await self._context.rpc.call(holder, self._kind.withdraw, request)
+
+        for copy in self._copies.values():
+            self._context.nursery.start_soon(tell, copy.holder)
+
+    async def _renew(self) -> list[LeaseKey]:
+        copies, now = await self.reader.ask(), trio.current_time()
+        if self._renewed and self._shows_lapse(copies):
+            self.lapse = self.lapse or Lapse(self._renewed.monotonic, now)
+        if not self.reader.merging:  # a merge may bring its witnesses a round apart
+            self._witnesses.clear()
+        self._renewed, self._confirmed = min(copy.asked for copy in copies), now
+        oldest = self._renewed.monotonic - LEASE_TTL
+        self._copies = {id: c for id, c in self._copies.items() if c.asked.monotonic > oldest}
+        mirrors = [copy.mirror for copy in copies]
+        return self.matches.merge(mirrors, now, complete=self.reader.complete)
+
+    def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
+        if self.reader.complete and all(copy.is_new for copy in copies):
+            return True  # a reading that finds every live lease would not have found this one
+        holders = copies[:HOLDERS]
+        without = sum(copy.holder.id in self._witnesses for copy in holders)
+        kept = len(holders) - without
+        # A tie rests on a holder that is silent, whose copy has run out if the lease is overdue.
+        return without > kept or (without == kept and self.is_overdue)
+
+    async def _register_at(self, holder: Contact, on_overdue: OnOverdue) -> _HolderCopy:
+        """Calls to one holder may overlap, so a reply goes to the mirror that its request named."""
+        context, last = self._context, self._copies.get(holder.id)
+        seen, asked = last.mirror.version if last else None, context.now()
+        request = replace(self._request, seen=seen, attached_host=context.router.attached_host())
+        reply = await context.rpc.call(holder, self._kind.register, request, on_overdue)
+        epoch = reply.update.version.epoch
+        mirror = (
+            last.mirror if last and last.mirror.version.epoch == epoch else HolderMatches(epoch)
+        )
+        listings = tuple(each.read_at(Via.of(holder)) for each in reply.update.listings)
+        mirror.apply(replace(reply.update, listings=listings))
+        if self._renewed and self._has_gone_without(last, reply, self._renewed):
+            self._witnesses.add(holder.id)
+        is_new = not last or last.stored_at != reply.stored_at
+        copy = _HolderCopy(holder, asked, reply.stored_at, is_new, reply.status, mirror)
+        self._copies[holder.id] = copy
+        return copy
+
+    def _has_gone_without(
+        self, last: _HolderCopy | None, reply: RegisterReply, renewed: ClockReading
+    ) -> bool:
+        """Whether a holder lacked the lease at a time when readers would not allow for that."""
+        status = reply.status
+        if last and reply.stored_at and last.stored_at == reply.stored_at:
+            return status.cut_off and self.is_overdue  # it kept the lease where nobody looks
+        if self.is_overdue:
+            return True
+        if last and last.asked >= renewed and last.stored_at != reply.stored_at:
+            # Unless it has restarted, the lease ran out there while both our clocks stood still.
+            return last.mirror.version.epoch == reply.update.version.epoch
+        # It was on the other side of a partition. One lapse covers all holders of one merge.
+        is_reported = trio.current_time() < self._lapse_reported + _MAX_MERGE_TIME
+        return status.merging and status.warm and not is_reported
+
+
+_UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # with holders that answer, but never to any purpose
 
 
 class Lease:
-    def __init__(self, number: int, registrations: list[Registration]) -> None:
+    def __init__(self, number: int, registrations: list[SlotRegistration]) -> None:
         self.number = number
         self.matches: Mapping[LeaseKey, Listing] = {}  # replaced by a change, and never altered
         self.news: Mapping[LeaseKey, Listing | None] = {}  # the last round's changes; None if gone
@@ -28,7 +184,7 @@ class Lease:
     @property
     def as_of(self) -> float:
         """`matches` has all leases that were registered before this time, if `settled`."""
-        return min(each.rounds.as_of for each in self._registrations)
+        return min(each.reader.as_of for each in self._registrations)
 
     @property
     def may_have_lapsed(self) -> bool:
@@ -38,12 +194,14 @@ class Lease:
     @property
     def settled(self) -> bool:
         """Whether each live match has been found, or else will find us before it relies on that."""
-        return all(each.rounds.settled for each in self._registrations)
+        return all(each.reader.settled for each in self._registrations)
 
     @property
     def time_to_be_found(self) -> float:
         """Once stored so long, it is known to each match that takes its own lease for settled."""
-        return LIFETIME if any(each.rounds.merging for each in self._registrations) else SETTLING
+        return (
+            LEASE_TTL if any(each.reader.merging for each in self._registrations) else SETTLING_TIME
+        )
 
     @property
     def is_closed(self) -> bool:
@@ -68,11 +226,11 @@ class Lease:
         if refusal := self.refusal:
             raise afresh(refusal)
         if self.is_closed:
-            raise Closed()
-        if trio.current_time() > max(self.as_of, waiting_since) + PATIENCE:
+            raise EndpointClosed()
+        if trio.current_time() > max(self.as_of, waiting_since) + DIRECTORY_TIMEOUT:
             cause = next((f": {each.error}" for each in self._registrations if each.error), "")
             raise Unavailable(f"the directory cannot be reached{cause}")
-        if trio.current_time() > max(self._last_settled, waiting_since) + _LONGEST_DOUBT:
+        if trio.current_time() > max(self._last_settled, waiting_since) + _UNSETTLED_TIMEOUT:
             raise Unavailable("the directory answers too slowly, or its holders keep changing")
 
     async def wait_until_stored(self) -> None:

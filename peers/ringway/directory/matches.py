@@ -6,18 +6,18 @@ For as long as the same holders answer, the work follows the changes and not the
 import math
 from collections.abc import Sequence
 
-from ringway.directory.protocol import LIFETIME, LeaseKey, Listing, Update, Version
+from ringway.directory.protocol import LEASE_TTL, LeaseKey, Listing, MatchUpdate, TableVersion
 
 
-class Mirror:
+class HolderMatches:
     """The matches that one holder has, within one epoch."""
 
     def __init__(self, epoch: int) -> None:
-        self.version = Version(epoch, -1)
+        self.version = TableVersion(epoch, -1)
         self.listings: dict[LeaseKey, Listing] = {}
         self._before: dict[LeaseKey, Listing | None] = {}  # what differs since `take_changes`
 
-    def apply(self, update: Update) -> None:
+    def apply(self, update: MatchUpdate) -> None:
         """Take the answer to a request that named this mirror's version, or an earlier one.
 
         An update says how each lease is now, not what befell it, so two may overlap. One that
@@ -52,13 +52,15 @@ class Matches:
     def __init__(self) -> None:
         self._listings: dict[LeaseKey, Listing] = {}
         self._unlisted: dict[LeaseKey, float] = {}  # with when each was last listed
-        self._mirrors: Sequence[Mirror] = ()
+        self._mirrors: Sequence[HolderMatches] = ()
         self._merged_at = -math.inf
 
     def get(self, key: LeaseKey) -> Listing | None:
         return self._listings.get(key)
 
-    def merge(self, mirrors: Sequence[Mirror], now: float, *, complete: bool) -> list[LeaseKey]:
+    def merge(
+        self, mirrors: Sequence[HolderMatches], now: float, *, complete: bool
+    ) -> list[LeaseKey]:
         """Take in a round's replies, by rank. Return the keys that may have changed."""
         touched = dict.fromkeys(key for mirror in mirrors for key in mirror.take_changes())
         if mirrors != self._mirrors:
@@ -72,7 +74,7 @@ class Matches:
                 self._unlisted.setdefault(key, self._merged_at)
         self._mirrors, self._merged_at = mirrors, now
         # Unless the reading is complete, a lease that is missing from it may still be alive.
-        ended = [key for key, last in self._unlisted.items() if complete or now >= last + LIFETIME]
+        ended = [key for key, last in self._unlisted.items() if complete or now >= last + LEASE_TTL]
         for key in ended:
             del self._listings[key], self._unlisted[key]
         return [*touched, *ended]

@@ -8,34 +8,35 @@ from msgspec import Meta, structs
 from ringway_overlay.access import INSPECT, GrantId
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method, Via
+from ringway_overlay.link import Contact, Via
+from ringway_overlay.rpc import Method
 
-COPIES = 3
+HOLDERS = 3
 
 # Names are hashed to so few places that a lease for any name at all can register at each. One
 # extra place for such leases would not do: all others would have to register there too.
-PLACES = 16
+SLOTS = 16
 
-RENEWAL = 3.0
-SETTLING = 5.0  # within this long, every live lease has been renewed at its present holders
-LIFETIME = 10.0
-PATIENCE = 2 * LIFETIME  # for a directory that cannot be reached
+RENEWAL_INTERVAL = 3.0
+SETTLING_TIME = 5.0  # within this long, every live lease has been renewed at its present holders
+LEASE_TTL = 10.0
+DIRECTORY_TIMEOUT = 2 * LEASE_TTL  # for a directory that cannot be reached
 
 MAX_LEASES = 1000  # of one owner, on one side, at one place
 
 _MAX_REQUEST = 256 << 10
 
-Place = Annotated[int, Meta(ge=0, lt=PLACES)]
+Slot = Annotated[int, Meta(ge=0, lt=SLOTS)]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 LeaseKey = tuple[Id, int]
 
 
-def places_for(name: str | None) -> list[int]:
-    return list(range(PLACES)) if name is None else [Id.of(name.encode()) % PLACES]
+def slots_for(name: str | None) -> list[int]:
+    return list(range(SLOTS)) if name is None else [Id.of(name.encode()) % SLOTS]
 
 
-def key_of(place: int) -> Id:
-    return Id.of(b"ringway directory %d" % place)
+def key_of(slot: int) -> Id:
+    return Id.of(b"ringway directory %d" % slot)
 
 
 class Listing(Message, frozen=True):
@@ -43,7 +44,7 @@ class Listing(Message, frozen=True):
     number: int
     content: bytes
     is_host: bool = False  # as the owner proved to the holder
-    patron: Contact | None = None
+    attached_host: Contact | None = None
     tenant: GrantId | None = None  # the owner's, as proved to the holder
 
     @property
@@ -60,81 +61,83 @@ class Listing(Message, frozen=True):
 
         The latter is only the client's word: whoever dials it must check that it is a host.
         """
-        return self.owner if self.is_host else self.patron
+        return self.owner if self.is_host else self.attached_host
 
 
-class Version(Message, frozen=True):
+class TableVersion(Message, frozen=True):
     """A state of one holder's shelf. Only those of the same epoch can be compared."""
 
     epoch: int  # new each time that the holder starts
     changes: int
 
 
-class Update(Message, frozen=True):
+class MatchUpdate(Message, frozen=True):
     """Brings a reader's matches up to `version`, from the one that it has seen or a later one."""
 
-    version: Version
+    version: TableVersion
     whole: bool = False  # the listings are all that match, not only those that are new or altered
     listings: tuple[Listing, ...] = ()
     gone: tuple[LeaseKey, ...] = ()
 
 
-class Standing(Message, frozen=True):
+class HolderStatus(Message, frozen=True):
     """How far a holder can be relied on to have a place's leases."""
 
-    rivals: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
-    veteran: bool  # it has served, and admitted clients, for a settling period
-    amnesiac: bool  # it has not, and it lost its leases in a restart
+    contenders: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
+    warm: bool  # it has served, and admitted clients, for a settling period
+    restarted: bool  # it has not, and it lost its leases in a restart
     cut_off: bool = False  # it has lost contact with all other hosts
-    shut: bool = False  # it admits no client yet, so they cannot renew there
+    refuses_clients: bool = False  # it admits no client yet, so they cannot renew there
     merging: bool = False  # a partition is ending, and the other side may still use other holders
 
 
 class Register(Message, frozen=True):
-    place: Place
+    slot: Slot
     number: Number
     content: bytes
-    seen: Version | None = None  # of the matches that the caller has from this holder
-    patron: Contact | None = None  # the host that the caller is attached to, if it is a client
+    seen: TableVersion | None = None  # of the matches that the caller has from this holder
+    attached_host: Contact | None = (
+        None  # the host that the caller is attached to, if it is a client
+    )
 
 
-class Registered(Message, frozen=True):
-    standing: Standing
-    update: Update
-    stored_at: Version | None = None  # unchanged for as long as the holder keeps the lease
+class RegisterReply(Message, frozen=True):
+    status: HolderStatus
+    update: MatchUpdate
+    stored_at: TableVersion | None = None  # unchanged for as long as the holder keeps the lease
 
 
 class Inspect(Message, frozen=True):
-    place: Place
+    slot: Slot
 
 
-class Holding(Message, frozen=True):
+class NamedListing(Message, frozen=True):
     listing: Listing
     name: str  # on its owner's invitation
 
 
-class Inventory(Message, frozen=True):
-    standing: Standing
-    holdings: list[Holding]
+class InspectReply(Message, frozen=True):
+    status: HolderStatus
+    listings: list[NamedListing]
 
 
 class Find(Message, frozen=True):
-    place: Place
+    slot: Slot
     content: bytes
 
 
-class Sighting(Message, frozen=True):
-    standing: Standing
+class FindReply(Message, frozen=True):
+    status: HolderStatus
     listings: list[Listing]
     lost: list[Id]  # if there are none: rivals that have gone within a lease's lifetime
 
 
 class Withdraw(Message, frozen=True):
-    place: Place
+    slot: Slot
     number: Number
 
 
-class Side:
+class LeaseKind:
     """A kind of lease, and the right that it takes. Two kinds may look for each other."""
 
     def __init__(self, name: str, *, right: str) -> None:
@@ -142,7 +145,7 @@ class Side:
         self.register = Method(
             f"{name}.register",
             Register,
-            Registered,
+            RegisterReply,
             right=right,
             idempotent=True,
             limit=_MAX_REQUEST,
@@ -151,14 +154,16 @@ class Side:
         self.withdraw = Method(
             f"{name}.withdraw", Withdraw, NoneType, right=right, idempotent=True, vital=True
         )
-        self.inspect = Method(f"{name}.inspect", Inspect, Inventory, right=INSPECT, idempotent=True)
+        self.inspect = Method(
+            f"{name}.inspect", Inspect, InspectReply, right=INSPECT, idempotent=True
+        )
 
 
-class SoughtSide(Side):
+class SearchableKind(LeaseKind):
     """Leases that look for nothing. Those who have another right find them, and hold none."""
 
-    def __init__(self, name: str, *, right: str, sought_with: str) -> None:
+    def __init__(self, name: str, *, right: str, search_right: str) -> None:
         super().__init__(name, right=right)
         self.find = Method(
-            f"{name}.find", Find, Sighting, right=sought_with, idempotent=True, limit=2048
+            f"{name}.find", Find, FindReply, right=search_right, idempotent=True, limit=2048
         )

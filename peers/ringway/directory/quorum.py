@@ -13,55 +13,57 @@ None of this holds while two overlays merge, as each has had three holders of it
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
-from ringway.directory.protocol import COPIES, LIFETIME, SETTLING, Standing
+from ringway.directory.protocol import HOLDERS, LEASE_TTL, SETTLING_TIME, HolderStatus
 from ringway_overlay.identity import Id
 
-_MAJORITY = COPIES // 2 + 1
+_MAJORITY = HOLDERS // 2 + 1
 
 
-class Reading(Enum):
+class Completeness(Enum):
     COMPLETE = auto()
     TOO_NARROW = auto()  # asking more hosts may complete it
     DOUBTFUL = auto()
 
 
-def has_majority(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> bool:
-    holders = ranked[:COPIES]
+def has_majority(ranked: Sequence[Id], replies: Mapping[Id, HolderStatus]) -> bool:
+    holders = ranked[:HOLDERS]
     return 2 * sum(host in replies for host in holders) > len(holders)
 
 
-def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, Standing]) -> float:
+def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, HolderStatus]) -> float:
     """Until every live lease is at these holders. A client that they shut out for longer lapses."""
     if is_merging(replies):
-        return SETTLING + LIFETIME
-    admitting = {host: reply for host, reply in replies.items() if not reply.shut}
-    return SETTLING if has_majority(ranked, admitting) else SETTLING + LIFETIME
+        return SETTLING_TIME + LEASE_TTL
+    admitting = {host: reply for host, reply in replies.items() if not reply.refuses_clients}
+    return SETTLING_TIME if has_majority(ranked, admitting) else SETTLING_TIME + LEASE_TTL
 
 
-def assess(ranked: Sequence[Id], replies: Mapping[Id, Standing], *, all_hosts: bool) -> Reading:
+def assess(
+    ranked: Sequence[Id], replies: Mapping[Id, HolderStatus], *, all_hosts: bool
+) -> Completeness:
     if is_merging(replies):
-        return Reading.DOUBTFUL
-    veterans = 0
+        return Completeness.DOUBTFUL
+    warm_hosts = 0
     lost: set[Id] = set()
     for host in ranked:
         reply = replies.get(host)
-        suspects = [host, *reply.rivals] if reply else [host]
+        suspects = [host, *reply.contenders] if reply else [host]
         lost.update(each for each in suspects if not _is_intact(replies.get(each)))
-        veterans += bool(reply and reply.veteran)
-        if veterans == _MAJORITY:
+        warm_hosts += bool(reply and reply.warm)
+        if warm_hosts == _MAJORITY:
             break
     if len(lost) > 1:
         # Where zones move, a rival may be alive, and only have dropped in rank.
         beyond_reach = all_hosts or len(lost.intersection(ranked)) > 1
-        return Reading.DOUBTFUL if beyond_reach else Reading.TOO_NARROW
-    if veterans < _MAJORITY and not all_hosts:
-        return Reading.TOO_NARROW
-    return Reading.DOUBTFUL if lost and not veterans else Reading.COMPLETE
+        return Completeness.DOUBTFUL if beyond_reach else Completeness.TOO_NARROW
+    if warm_hosts < _MAJORITY and not all_hosts:
+        return Completeness.TOO_NARROW
+    return Completeness.DOUBTFUL if lost and not warm_hosts else Completeness.COMPLETE
 
 
-def _is_intact(reply: Standing | None) -> bool:
-    return reply is not None and not (reply.amnesiac or reply.cut_off)
+def _is_intact(reply: HolderStatus | None) -> bool:
+    return reply is not None and not (reply.restarted or reply.cut_off)
 
 
-def is_merging(replies: Mapping[Id, Standing]) -> bool:
+def is_merging(replies: Mapping[Id, HolderStatus]) -> bool:
     return any(reply.merging for reply in replies.values())

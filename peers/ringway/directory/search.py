@@ -6,25 +6,24 @@ from collections.abc import Callable
 import trio
 from msgspec.structs import replace
 
-from ringway.directory.canvass import Context
-from ringway.directory.protocol import LIFETIME, Find, LeaseKey, Listing, Sighting, SoughtSide
-from ringway.directory.rounds import read_in_full
+from ringway.directory.protocol import LEASE_TTL, Find, FindReply, LeaseKey, Listing, SearchableKind
+from ringway.directory.reader import DirectoryContext, read_in_full
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact, OnOverdue, Via
 
-_RETRY = 0.5
+_REREAD_INTERVAL = 0.5
 
 
-class Search:
+class LeaseSearch:
     """Readings are numbered. One that has finished found each lease stored before it began."""
 
-    def __init__(self, context: Context, side: SoughtSide, request: Find) -> None:
+    def __init__(self, context: DirectoryContext, kind: SearchableKind, request: Find) -> None:
         self.listings: dict[LeaseKey, Listing] = {}
         self.begun = self.finished = 0
         self.error: Error | None = None  # of the last that finished, which then removed nothing
         self.watchers: dict[object, Callable[[], None]] = {}  # told of each round
         self._context = context
-        self._side = side
+        self._kind = kind
         self._request = request
         self._last_began = -math.inf
 
@@ -48,25 +47,25 @@ class Search:
         self.finished = self.begun
         self._notify()
 
-    async def _read_until_sure(self) -> list[Sighting]:
+    async def _read_until_sure(self) -> list[FindReply]:
         """A lease that lost its holders may reach the new ones late, since its owner must first
         find them. So "there is none" waits until such a lease would have run out anyway.
         """
-        context, place = self._context, self._request.place
-        sightings = await read_in_full(context, place, self._ask, self._add)
-        with trio.move_on_after(LIFETIME):
-            while not _listed(sightings) and _may_have_lost_leases(sightings):
-                await trio.sleep(_RETRY)
-                sightings = await read_in_full(context, place, self._ask, self._add)
-        return sightings
+        context, slot = self._context, self._request.slot
+        replies = await read_in_full(context, slot, self._ask, self._add)
+        with trio.move_on_after(LEASE_TTL):
+            while not _listed(replies) and _may_have_lost_leases(replies):
+                await trio.sleep(_REREAD_INTERVAL)
+                replies = await read_in_full(context, slot, self._ask, self._add)
+        return replies
 
-    async def _ask(self, holder: Contact, on_overdue: OnOverdue) -> Sighting:
-        seen = await self._context.calls.call(holder, self._side.find, self._request, on_overdue)
+    async def _ask(self, holder: Contact, on_overdue: OnOverdue) -> FindReply:
+        seen = await self._context.rpc.call(holder, self._kind.find, self._request, on_overdue)
         return replace(seen, listings=[each.read_at(Via.of(holder)) for each in seen.listings])
 
-    def _add(self, sightings: list[Sighting]) -> None:
+    def _add(self, replies: list[FindReply]) -> None:
         """What a doubtful round has found is of use at once."""
-        self.listings |= _listed(sightings)
+        self.listings |= _listed(replies)
         self._notify()
 
     def _notify(self) -> None:
@@ -74,10 +73,10 @@ class Search:
             watcher()
 
 
-def _listed(sightings: list[Sighting]) -> dict[LeaseKey, Listing]:
-    return {listing.key: listing for each in sightings for listing in each.listings}
+def _listed(replies: list[FindReply]) -> dict[LeaseKey, Listing]:
+    return {listing.key: listing for each in replies for listing in each.listings}
 
 
-def _may_have_lost_leases(sightings: list[Sighting]) -> bool:
+def _may_have_lost_leases(replies: list[FindReply]) -> bool:
     """Each was stored at two hosts, if not at three."""
-    return len({host for each in sightings for host in each.lost}) > 1
+    return len({host for each in replies for host in each.lost}) > 1

@@ -1,7 +1,7 @@
 """Mailboxes: named subscriptions whose events wait in a shard until a reader acknowledges them.
 
 Their definitions are in a bulletin, which publishers read from a host. A publisher sends each
-mailbox its events in parcels. The shard's steward stores those, and lends their events to readers.
+mailbox its events in parcels. The shard's primary stores those, and lends their events to readers.
 
     publishing   dispatch, courier, outbox
     reading      mailbox, reader, letter
@@ -11,15 +11,15 @@ mailbox its events in parcels. The shard's steward stores those, and lends their
 
 from ringway.mailbox.declaration import MAILBOX_SERVICE
 from ringway.mailbox.definition import NoSuchMailbox
-from ringway.mailbox.dispatch import Dispatch
+from ringway.mailbox.dispatch import MailboxDispatcher
 from ringway.mailbox.letter import Letter
 from ringway.mailbox.mailbox import Mailbox, MailboxStatus
 
 __all__ = [
     "MAILBOX_SERVICE",
-    "Dispatch",
     "Letter",
     "Mailbox",
+    "MailboxDispatcher",
     "MailboxStatus",
     "NoSuchMailbox",
 ]

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 import trio
 
 from ringway.mailbox.definition import Address, Intent, shard_for
-from ringway.mailbox.outbox import NoRoom, Outbox
+from ringway.mailbox.outbox import DepositBuffer, NoRoom
 from ringway.mailbox.protocol import DEPOSIT, Deposit, Full, Gone, Stored
 from ringway.pubsub.events import as_stored
-from ringway.pubsub.log import Record
-from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS
+from ringway.pubsub.log import EventRecord
+from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
 from ringway.service import PeerContext
 from ringway.store.shard import Vector
 from ringway_overlay.errors import Error
@@ -20,7 +20,7 @@ from ringway_overlay.tasks import jittered
 _PAUSE = 0.25
 _ATTEMPT = 3.0  # so that the latest trouble is known to whoever gives up waiting
 
-# For so long, only a steward that has our earlier events may take later ones. After that, they
+# For so long, only a primary that has our earlier events may take later ones. After that, they
 # may be gone for good.
 _INSISTENCE = 60.0
 
@@ -33,7 +33,7 @@ class Courier:
     ):
         self.ref = address.ref
         self.intent = Intent(address)
-        self.outbox = Outbox()
+        self.outbox = DepositBuffer()
         self.stored = 0
         self.last_listed = trio.current_time()
         self.is_gone = False  # by the word of a host that knows of its end
@@ -44,7 +44,7 @@ class Courier:
         self._parcel_end = math.inf  # a parcel is sent again as it was, so that it has one repeat
         self._is_running = False
 
-    def add(self, record: Record) -> None:
+    def add(self, record: EventRecord) -> None:
         self.outbox.add([record])
         if not self._is_running:
             self._is_running = True

@@ -13,7 +13,7 @@ from ringway.store import STORE_SERVICE
 
 @contextlib.asynccontextmanager
 async def open_mailboxes(context: PeerContext) -> AsyncIterator[Mailboxes]:
-    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).service):
+    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).server):
         PostOffice(context, storage)
     mailboxes = Mailboxes(context)
     async with flushing(mailboxes.finish):

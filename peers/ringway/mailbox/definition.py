@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from ringway.content import Selector
-from ringway.content.evaluation import Attributes
+from ringway.content.language.evaluation import Attributes
 from ringway.permissions import Limiting, Permission
 from ringway.pubsub import SUB
 from ringway.pubsub.protocol import Interest

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 import trio
 
 from ringway.content import Index
-from ringway.content.evaluation import Attributes
+from ringway.content.language.evaluation import Attributes
 from ringway.mailbox.courier import Courier
 from ringway.mailbox.definition import Address, Ref
-from ringway.mailbox.outbox import NoRoom, Outbox
+from ringway.mailbox.outbox import DepositBuffer, NoRoom
 from ringway.mailbox.protocol import ADDRESSES, NOTICE, Addresses, Enquiry
-from ringway.placement import PATIENCE
-from ringway.pubsub.log import CAPACITY, Record, Run, weight_of
+from ringway.placement import REQUEST_TIMEOUT
+from ringway.pubsub.log import CAPACITY, EventRecord, RecordBatch, weight_of
 from ringway.service import PeerContext
 from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.tasks import jittered
@@ -26,12 +26,12 @@ _ALL_COURIERS = 8 * CAPACITY
 _PAUSE = 0.25
 _SEARCH = 2.0
 
-# A host that leaves a mailbox out may only be behind, so we go on until its steward says that it
-# is gone. Stewards can say so for far longer than this.
+# A host that leaves a mailbox out may only be behind, so we go on until its primary says that it
+# is gone. Primaries can say so for far longer than this.
 _UNLISTED_FOR = 3600.0
 
 
-class Dispatch:
+class MailboxDispatcher:
     def __init__(self, context: PeerContext) -> None:
         self.on_change: list[Callable[[], None]] = []
         self.on_discard: list[Callable[[int, str], None]] = []
@@ -39,7 +39,7 @@ class Dispatch:
         self._context = context
         self._couriers: dict[Ref, Courier] = {}
         self._index: Index[Courier] = Index()
-        self._held = Outbox()
+        self._held = DepositBuffer()
         self._digest = b""
         self._listed: list[Courier] = []
         self._known_until = -math.inf
@@ -53,7 +53,7 @@ class Dispatch:
         """How many events each mailbox has taken, of those that took any."""
         return [*self._stored_by_former, *(c.stored for c in self._couriers.values() if c.stored)]
 
-    def offer(self, run: Run) -> None:
+    def offer(self, run: RecordBatch) -> None:
         time = run.records[-1].time
         if time > self._ask_from:
             self._ask_from = math.inf
@@ -79,7 +79,7 @@ class Dispatch:
     def is_pending(self, first: int, last: int, since: float) -> bool:
         return any(_is_hopeful(outbox, since) for _, outbox in self._unstored(first, last))
 
-    def unstored(self) -> Iterator[Record]:
+    def unstored(self) -> Iterator[EventRecord]:
         """An event comes once for each mailbox that waits for it."""
         for outbox in self._outboxes():
             yield from outbox.records
@@ -88,19 +88,21 @@ class Dispatch:
         for name, outbox in self._unstored(first, last):
             raise _failure("not every event is stored yet", name, outbox)
 
-    def forfeit(self, is_forfeit: Callable[[Record], bool]) -> bool:
+    def forfeit(self, is_forfeit: Callable[[EventRecord], bool]) -> bool:
         """Drop the events that a renewed capability does not allow, and say if there were any."""
         return bool(sum(each.keep_only(lambda r: not is_forfeit(r)) for each in self._outboxes()))
 
-    def _outboxes(self) -> list[Outbox]:
+    def _outboxes(self) -> list[DepositBuffer]:
         return [self._held, *(courier.outbox for courier in self._couriers.values())]
 
-    def _unstored(self, first: int, last: int) -> list[tuple[str | None, Outbox]]:
+    def _unstored(self, first: int, last: int) -> list[tuple[str | None, DepositBuffer]]:
         couriers = (each for each in self._couriers.values() if each.outbox.has_any(first, last))
         return self._name(couriers, held=self._held.has_any(first, last))
 
-    def _name(self, couriers: Iterable[Courier], *, held: bool) -> list[tuple[str | None, Outbox]]:
-        named: list[tuple[str | None, Outbox]] = [(c.ref.name, c.outbox) for c in couriers]
+    def _name(
+        self, couriers: Iterable[Courier], *, held: bool
+    ) -> list[tuple[str | None, DepositBuffer]]:
+        named: list[tuple[str | None, DepositBuffer]] = [(c.ref.name, c.outbox) for c in couriers]
         return [*named, (None, self._held)] if held else named
 
     def _takers(self, subject: str, attributes: Attributes) -> Iterator[Courier]:
@@ -108,7 +110,7 @@ class Dispatch:
             if courier.intent.is_allowed(subject, attributes):
                 yield courier
 
-    def _route(self, record: Record, subject: str, attributes: Attributes) -> None:
+    def _route(self, record: EventRecord, subject: str, attributes: Attributes) -> None:
         for courier in self._takers(subject, attributes):
             courier.add(record)
             self._weight += weight_of([record])
@@ -187,12 +189,12 @@ class Dispatch:
             callback()
 
 
-def _is_hopeful(outbox: Outbox, since: float) -> bool:
-    is_due = trio.current_time() > max(since, outbox.last_progress) + PATIENCE
+def _is_hopeful(outbox: DepositBuffer, since: float) -> bool:
+    is_due = trio.current_time() > max(since, outbox.last_progress) + REQUEST_TIMEOUT
     return not (is_due or isinstance(outbox.trouble, Denied))
 
 
-def _failure(outcome: str, mailbox: str | None, outbox: Outbox) -> Error:
+def _failure(outcome: str, mailbox: str | None, outbox: DepositBuffer) -> Error:
     trouble = outbox.trouble or "it does not answer"
     if isinstance(trouble, Denied):
         return trouble

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import trio
 
 from ringway.mailbox.definition import LONGEST
-from ringway.mailbox.protocol import Kind, Place, Verdict
+from ringway.mailbox.protocol import LetterVerdict, Place, VerdictKind
 from ringway.pubsub import Event
 from ringway_overlay.errors import BadInput
 
@@ -15,11 +15,11 @@ class Letter(Event, frozen=True, kw_only=True):
 
     deliveries: int  # this one included
     _place: Place
-    _settle: Callable[[Verdict], None]
+    _settle: Callable[[LetterVerdict], None]
 
     async def ack(self) -> None:
         """Have it removed. That is sent at once; `Mailbox.flush` waits until it is stored."""
-        await self._say(Verdict(self._place, Kind.ACK))
+        await self._say(LetterVerdict(self._place, VerdictKind.ACK))
 
     async def retry(self, after: float = 0) -> None:
         """Give it back, to be delivered again after so many seconds."""
@@ -27,17 +27,17 @@ class Letter(Event, frozen=True, kw_only=True):
             raise BadInput(f"a delay is a number of seconds, not {type(after).__name__}")
         if not 0 <= after <= LONGEST:
             raise BadInput(f"a delay is from 0 seconds to a year, not {after!r}")
-        await self._say(Verdict(self._place, Kind.RETRY, float(after)))
+        await self._say(LetterVerdict(self._place, VerdictKind.RETRY, float(after)))
 
     async def release(self) -> None:
         """Give it back untried: this delivery does not count."""
-        await self._say(Verdict(self._place, Kind.UNSEEN))
+        await self._say(LetterVerdict(self._place, VerdictKind.UNSEEN))
 
     async def extend(self) -> None:
         """Start its `ack_timeout` again, for work that takes long."""
-        await self._say(Verdict(self._place, Kind.EXTEND))
+        await self._say(LetterVerdict(self._place, VerdictKind.EXTEND))
 
-    async def _say(self, verdict: Verdict) -> None:
+    async def _say(self, verdict: LetterVerdict) -> None:
         self._settle(verdict)  # even if the task is cancelled, since its work is done
         await trio.lowlevel.checkpoint()
 

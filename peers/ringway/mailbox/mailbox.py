@@ -13,9 +13,9 @@ from ringway.mailbox.letter import Letter
 from ringway.mailbox.mailboxes import Mailboxes
 from ringway.mailbox.protocol import DEAD, QUEUE
 from ringway.mailbox.reader import Reader
-from ringway.pubsub.vetting import MAX_EVENTS
+from ringway.pubsub.validation import MAX_EVENTS
 from ringway_overlay.errors import BadInput
-from ringway_overlay.link import Closed
+from ringway_overlay.tasks import EndpointClosed
 
 _HURRIED = 3.0
 _NOT_ENTERED = "a mailbox can be read only inside its `async with` block"
@@ -122,7 +122,7 @@ class Mailbox:
 
     async def _take_unless_left(self, most: int | None) -> list[Letter]:
         if not (letters := await reader_of(self).take(most)) and self._is_entered:
-            raise Closed  # it was the peer that ended its reader
+            raise EndpointClosed  # it was the peer that ended its reader
         return letters
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import trio
 
-from ringway.pubsub.log import CAPACITY, SEQ, Record, weight_of
+from ringway.pubsub.log import CAPACITY, SEQ, EventRecord, weight_of
 from ringway_overlay.errors import Error, Unavailable
 
 
@@ -13,9 +13,9 @@ class NoRoom(Unavailable):
     """The mailbox is full."""
 
 
-class Outbox:
+class DepositBuffer:
     def __init__(self) -> None:
-        self.records: list[Record] = []
+        self.records: list[EventRecord] = []
         self.weight = 0
         self.last_progress = trio.current_time()
         self.trouble: Error | None = None
@@ -28,13 +28,13 @@ class Outbox:
         at = bisect.bisect_left(self.records, first, key=SEQ)
         return at < len(self.records) and self.records[at].seq <= last
 
-    def add(self, records: list[Record]) -> None:
+    def add(self, records: list[EventRecord]) -> None:
         if not self.records:
             self.last_progress = records[0].time
         self.records += records
         self.weight += weight_of(records)
 
-    def advance(self, is_done: Callable[[Record], bool]) -> list[Record]:
+    def advance(self, is_done: Callable[[EventRecord], bool]) -> list[EventRecord]:
         """Note some progress, and take out the events that are done, which are the first ones."""
         count = bisect.bisect_left(self.records, True, key=lambda record: not is_done(record))
         done = self.records[:count]
@@ -43,7 +43,7 @@ class Outbox:
         self.weight -= weight_of(done)
         return done
 
-    def keep_only(self, is_kept: Callable[[Record], bool]) -> bool:
+    def keep_only(self, is_kept: Callable[[EventRecord], bool]) -> bool:
         """Return whether any was dropped."""
         before, self.records = len(self.records), list(filter(is_kept, self.records))
         self.weight = weight_of(self.records)

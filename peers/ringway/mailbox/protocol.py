@@ -7,16 +7,16 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from ringway.mailbox.definition import LONGEST, Address, Limits, Name, Ref
-from ringway.placement import Elsewhere
+from ringway.placement import Redirect
 from ringway.pubsub import PUB
 from ringway.pubsub.protocol import Interest, Seq
-from ringway.pubsub.vetting import MAX_EVENTS
+from ringway.pubsub.validation import MAX_EVENTS
 from ringway.store.protocol import request
 from ringway.store.shard import Vector
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import MAX_MESSAGE, Method
+from ringway_overlay.rpc import MAX_MESSAGE, Method
 
 MAILBOX = "mailbox"
 
@@ -24,7 +24,7 @@ MAILBOX = "mailbox"
 # one takes as long, so no event that is published afterwards is sent by what was said before.
 NOTICE = 1.0
 
-HOLD = 4.0  # the longest that a steward keeps a call waiting for events, or for room
+HOLD = 4.0  # the longest that a primary keeps a call waiting for events, or for room
 LONGEST_AHEAD = 1.0  # that a reader keeps events which its program has yet to ask for
 
 MAX_VERDICTS = 4096
@@ -39,7 +39,7 @@ Place = tuple[ParcelKey, Annotated[int, Meta(ge=0, lt=MAX_EVENTS)]]  # of an eve
 Lane = Annotated[str, Meta(pattern=r"\A[qd]\Z")]
 
 
-class Done(Message, frozen=True, tag=True):
+class MailboxDone(Message, frozen=True, tag="Done"):
     pass
 
 
@@ -83,7 +83,7 @@ class Addresses(Message, frozen=True, tag=True):
 class Deposit(Message, frozen=True):
     mailbox: Ref
     items: Annotated[list[bytes], Meta(min_length=1, max_length=MAX_EVENTS)]  # each a `Published`
-    after: Vector  # a steward that lacks this lacks the publisher's earlier events
+    after: Vector  # a primary that lacks this lacks the publisher's earlier events
     previous: Seq = 0  # the last of those
 
 
@@ -98,13 +98,13 @@ class Full(Message, frozen=True, tag=True):
 
 class Opened(Message, frozen=True, tag=True):
     mailbox: Ref
-    steward: Id
+    primary: Id
 
 
-class Turn(Message, frozen=True):
-    """A reader numbers its fetches. What a steward lent after the last that it got goes back.
+class FetchTurn(Message, frozen=True):
+    """A reader numbers its fetches. What a primary lent after the last that it got goes back.
 
-    Two stewards may both answer one fetch, so it says which it had from each.
+    Two primaries may both answer one fetch, so it says which it had from each.
     """
 
     mailbox: Ref
@@ -113,7 +113,7 @@ class Turn(Message, frozen=True):
 
 
 class Fetch(Message, frozen=True):
-    turn: Turn
+    turn: FetchTurn
     number: Seq
     lane: Lane
     most: Annotated[int, Meta(ge=1, le=MAX_EVENTS)]
@@ -130,27 +130,27 @@ class Lent(Message, frozen=True):
 
 
 class Fetched(Message, frozen=True, tag=True):
-    steward: Id
+    primary: Id
     parcels: list[Lent]
     ahead: float  # for so long they may be kept from the program, beyond its time to acknowledge
 
 
-class Kind(IntEnum):
+class VerdictKind(IntEnum):
     ACK = 0
     UNSEEN = 1  # it goes back, and this delivery does not count
     RETRY = 2
     EXTEND = 3
 
 
-class Verdict(Message, frozen=True):
+class LetterVerdict(Message, frozen=True):
     place: Place
-    kind: Kind
+    kind: VerdictKind
     delay: Annotated[float, Meta(ge=0, le=LONGEST)] = 0.0
 
 
 class Settle(Message, frozen=True):
-    turn: Turn
-    verdicts: Annotated[list[Verdict], Meta(max_length=MAX_VERDICTS)]
+    turn: FetchTurn
+    verdicts: Annotated[list[LetterVerdict], Meta(max_length=MAX_VERDICTS)]
     leaving: bool  # all else that it has goes back
 
 
@@ -162,19 +162,21 @@ def _request(name: str, kind: Any, reply: Any, right: str = MAILBOX, **options: 
     return request(f"mailbox.{name}", kind, reply, right, **options)
 
 
-DEFINE: Method[Define, Done | Elsewhere] = _request("define", Define, Done)
-REMOVE: Method[str, Done | Gone | Elsewhere] = _request("remove", Name, Done | Gone)
-NAMES: Method[None, Names | Elsewhere] = _request("names", NoneType, Names)
-STATUS: Method[str, Status | Gone | Elsewhere] = _request("status", Name, Status | Gone)
+DEFINE: Method[Define, MailboxDone | Redirect] = _request("define", Define, MailboxDone)
+REMOVE: Method[str, MailboxDone | Gone | Redirect] = _request("remove", Name, MailboxDone | Gone)
+NAMES: Method[None, Names | Redirect] = _request("names", NoneType, Names)
+STATUS: Method[str, Status | Gone | Redirect] = _request("status", Name, Status | Gone)
 
-ADDRESSES: Method[Enquiry, Addresses | Elsewhere]
+ADDRESSES: Method[Enquiry, Addresses | Redirect]
 ADDRESSES = _request("addresses", Enquiry, Addresses, PUB, limit=64, vital=True)
-DEPOSIT: Method[Deposit, Stored | Full | Gone | Elsewhere]
+DEPOSIT: Method[Deposit, Stored | Full | Gone | Redirect]
 DEPOSIT = _request("deposit", Deposit, Stored | Full | Gone, PUB, limit=MAX_MESSAGE)
 
-OPEN: Method[str, Opened | Gone | Elsewhere] = _request("open", Name, Opened | Gone)
-FETCH: Method[Fetch, Fetched | Gone | Elsewhere] = _request("fetch", Fetch, Fetched | Gone)
-SETTLE: Method[Settle, Done | Gone | Elsewhere] = _request("settle", Settle, Done | Gone)
+OPEN: Method[str, Opened | Gone | Redirect] = _request("open", Name, Opened | Gone)
+FETCH: Method[Fetch, Fetched | Gone | Redirect] = _request("fetch", Fetch, Fetched | Gone)
+SETTLE: Method[Settle, MailboxDone | Gone | Redirect] = _request(
+    "settle", Settle, MailboxDone | Gone
+)
 
-# A steward asks whether a reader is still there. One that is leaving answers once it has left.
+# A primary asks whether a reader is still there. One that is leaving answers once it has left.
 PRESENT = Method("mailbox.present", Seq, bool, right=HOST, idempotent=True)

@@ -1,4 +1,4 @@
-"""One reader's dealings with a mailbox's steward.
+"""One reader's dealings with a mailbox's primary.
 
 It fetches ahead only as many events as its program gets through in a moment, so that a slow worker
 holds one and others share the rest. Verdicts go out by the batch, and always before the next fetch.
@@ -19,24 +19,21 @@ from ringway.mailbox.protocol import (
     SETTLE,
     Fetch,
     Fetched,
+    FetchTurn,
     Gone,
-    Kind,
     Lent,
+    LetterVerdict,
     Opened,
     Settle,
-    Turn,
-    Verdict,
+    VerdictKind,
 )
 from ringway.pubsub.protocol import Published
-from ringway.pubsub.vetting import MAX_EVENTS
+from ringway.pubsub.validation import MAX_EVENTS
 from ringway.service import PeerContext
-from ringway.store.hosting import Flights
 from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
-from ringway_overlay.link import Closed
-from ringway_overlay.tasks import jittered
-from ringway_overlay.world import Signal
+from ringway_overlay.tasks import EndpointClosed, Signal, SingleFlight, jittered
 
 _MOMENT = 0.1
 _PAUSE = 0.25
@@ -52,13 +49,13 @@ class Reader:
         self._lane = lane
         self._number = number
         self._fetches = 0
-        self._received = {opened.steward: 0}  # the latest steward first
-        self._fetching: Flights[None, None] = Flights(context.start)
+        self._received = {opened.primary: 0}  # the latest primary first
+        self._fetching: SingleFlight[None, None] = SingleFlight(context.start)
         self._fetch_scope = trio.CancelScope()
         self._ahead: deque[Letter] = deque()
         self._arrived, self._stale = -math.inf, math.inf  # times, of those
         self._taken = 0  # since they arrived
-        self._verdicts: list[Verdict] = []
+        self._verdicts: list[LetterVerdict] = []
         self._settled = 0  # verdicts before those
         self._failure: Error | None = None  # of the last attempt to send some
         self._work, self._attempted = Signal(), Signal()
@@ -115,7 +112,7 @@ class Reader:
         except Error as error:
             self._failure = error
         finally:
-            self._failure = self._failure or Closed()  # for any verdicts that are left
+            self._failure = self._failure or EndpointClosed()  # for any verdicts that are left
             self.has_left.set()
             self._attempted.notify()
 
@@ -143,16 +140,18 @@ class Reader:
         self._attempted.notify()
         return is_last
 
-    def _settle(self, verdict: Verdict) -> None:
+    def _settle(self, verdict: LetterVerdict) -> None:
         if self.is_leaving:
             raise BadInput("the mailbox's `async with` block has ended, and gave this event back")
         self._verdicts.append(verdict)
-        if verdict.kind in (Kind.RETRY, Kind.UNSEEN) and not verdict.delay:
+        if verdict.kind in (VerdictKind.RETRY, VerdictKind.UNSEEN) and not verdict.delay:
             self._give_back()  # so that it comes before them again
         self._work.notify()
 
     def _give_back(self) -> None:
-        self._verdicts += [Verdict(letter._place, Kind.UNSEEN) for letter in self._ahead]
+        self._verdicts += [
+            LetterVerdict(letter._place, VerdictKind.UNSEEN) for letter in self._ahead
+        ]
         self._ahead.clear()
         self._stale = math.inf
         self._work.notify()
@@ -161,8 +160,8 @@ class Reader:
         elapsed = max(trio.current_time() - self._arrived, _MOMENT / 2)
         return max(1, min(int(self._taken * _MOMENT / elapsed), MAX_EVENTS))
 
-    def _turn(self) -> Turn:
-        return Turn(self._mailbox, self._number, self._received)
+    def _turn(self) -> FetchTurn:
+        return FetchTurn(self._mailbox, self._number, self._received)
 
     async def _fetch(self, most: int | None) -> None:
         count = most or self._pace()
@@ -177,9 +176,9 @@ class Reader:
             match reply:
                 case Gone():
                     raise NoSuchMailbox(f"the mailbox {self._mailbox.name} has been removed")
-                case Fetched(steward, parcels, ahead):
-                    others = [each for each in self._received.items() if each[0] != steward]
-                    self._received = dict([(steward, request.number), *others][:MAX_STEWARDS])
+                case Fetched(primary, parcels, ahead):
+                    others = [each for each in self._received.items() if each[0] != primary]
+                    self._received = dict([(primary, request.number), *others][:MAX_STEWARDS])
                     self._taken = 0
                     self._ahead.extend(letter for each in parcels for letter in self._open(each))
                     self._arrived = trio.current_time()

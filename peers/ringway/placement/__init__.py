@@ -1,20 +1,20 @@
 """Who holds a key: views of its holders, the size of their majorities, and reaching one of them."""
 
-from ringway.placement.census import MAX_COPIES, Census
-from ringway.placement.guesses import Guesses
-from ringway.placement.locator import PATIENCE, Elsewhere, Locator
-from ringway.placement.majorities import gather
-from ringway.placement.view import View, has_majority_of_latest, majority
+from ringway.placement.hints import HolderHints
+from ringway.placement.known_hosts import MAX_COPIES, KnownHosts
+from ringway.placement.locator import REQUEST_TIMEOUT, Locator, Redirect
+from ringway.placement.quorum import ask_quorum
+from ringway.placement.view import ShardView, has_majority_of_latest, majority
 
 __all__ = [
     "MAX_COPIES",
-    "PATIENCE",
-    "Census",
-    "Elsewhere",
-    "Guesses",
+    "REQUEST_TIMEOUT",
+    "HolderHints",
+    "KnownHosts",
     "Locator",
-    "View",
-    "gather",
+    "Redirect",
+    "ShardView",
+    "ask_quorum",
     "has_majority_of_latest",
     "majority",
 ]

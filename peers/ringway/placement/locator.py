@@ -6,24 +6,24 @@ from typing import TypeVar
 
 import trio
 
-from ringway.placement.guesses import Guesses
+from ringway.placement.hints import HolderHints
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Unreachable
-from ringway_overlay.routing import Exhausted, Router, first_answer
+from ringway_overlay.routing import AllUnreachable, Router, first_answer
 from ringway_overlay.tasks import Backoff
 
 T = TypeVar("T")
 
-PATIENCE = 20.0
+REQUEST_TIMEOUT = 20.0
 
-_FRESH_FOR = 60.0
-_REMEMBERED = 4096
-_LONGEST_PAUSE = 1.0
+_CACHE_TTL = 60.0
+_MAX_CACHED_KEYS = 4096
+_MAX_RETRY_DELAY = 1.0
 
 
-class Elsewhere(Message, frozen=True, tag="elsewhere"):
+class Redirect(Message, frozen=True, tag="elsewhere"):
     """A host's answer that it has done nothing, and that another host or a later time may do."""
 
     reason: str
@@ -32,33 +32,33 @@ class Elsewhere(Message, frozen=True, tag="elsewhere"):
 
 
 @dataclass(slots=True)
-class _Known:
+class _LocatedHolders:
     holders: list[Contact]  # the one that last answered comes first
     until: float
 
 
 class Locator:
-    def __init__(self, me: Contact, router: Router, guesses: Guesses | None = None) -> None:
+    def __init__(self, me: Contact, router: Router, hints: HolderHints | None = None) -> None:
         """The guesses learn from each lookup."""
-        self.guesses = guesses
+        self.hints = hints
         self._me = me
         self._router = router
-        self._known: dict[Id | None, _Known] = {}
+        self._known: dict[Id | None, _LocatedHolders] = {}
 
     async def ask(
         self,
         key: Id | None,
         copies: int,
-        attempt: Callable[[Contact, OnOverdue], Awaitable[T | Elsewhere]],
+        attempt: Callable[[Contact, OnOverdue], Awaitable[T | Redirect]],
         deadline: float,
     ) -> tuple[T, Contact]:
         """Return an answer, and who gave it. With no key, any host will do.
 
         A slow holder's turn passes to the next, so an attempt must be safe to repeat.
         """
-        backoff, refusal = Backoff(self._router.random, 0.05, _LONGEST_PAUSE), None
+        backoff, refusal = Backoff(self._router.random, 0.05, _MAX_RETRY_DELAY), None
         while True:
-            refusals: list[Elsewhere] = []
+            refusals: list[Redirect] = []
             if answer := await self._ask_each(await self._find(key, copies), attempt, refusals):
                 return answer
             self._known.pop(key, None)
@@ -73,15 +73,15 @@ class Locator:
 
     async def _ask_each(
         self,
-        known: _Known,
-        attempt: Callable[[Contact, OnOverdue], Awaitable[T | Elsewhere]],
-        refusals: list[Elsewhere],
+        known: _LocatedHolders,
+        attempt: Callable[[Contact, OnOverdue], Awaitable[T | Redirect]],
+        refusals: list[Redirect],
     ) -> tuple[T, Contact] | None:
         holders = list(known.holders)
 
         async def ask(holder: Contact, on_overdue: OnOverdue) -> tuple[T, Contact]:
             answer = await attempt(holder, on_overdue)
-            if not isinstance(answer, Elsewhere):
+            if not isinstance(answer, Redirect):
                 return answer, holder
             refusals.append(answer)
             holders.extend(h for h in answer.holders if all(h.id != o.id for o in holders))
@@ -89,26 +89,26 @@ class Locator:
 
         try:
             found = await first_answer(lambda: holders, ask, at_once=len(holders))
-        except Exhausted:
+        except AllUnreachable:
             return None
         if found and found[1] is not holders[0]:
             known.holders = [found[1], *(h for h in known.holders if h != found[1])]
         return found
 
-    async def _find(self, key: Id | None, copies: int) -> _Known:
+    async def _find(self, key: Id | None, copies: int) -> _LocatedHolders:
         known, router = self._known.get(key), self._router
         if known and known.until > trio.current_time():
             return known
         if key is not None:
             holders = await router.holders(key, copies)
-            if self.guesses:
-                self.guesses.confirm(key, holders)
+            if self.hints:
+                self.hints.confirm(key, holders)
         elif self._me.addresses:
             holders = [self._me]
         else:
-            holders = [*filter(None, [router.patron()]), *router.known_hosts()]
+            holders = [*filter(None, [router.attached_host()]), *router.known_hosts()]
         holders = sorted({h.id: h for h in holders}.values(), key=lambda h: h.id != self._me.id)
-        if len(self._known) >= _REMEMBERED:
+        if len(self._known) >= _MAX_CACHED_KEYS:
             del self._known[next(iter(self._known))]
-        known = self._known[key] = _Known(holders, trio.current_time() + _FRESH_FOR)
+        known = self._known[key] = _LocatedHolders(holders, trio.current_time() + _CACHE_TTL)
         return known

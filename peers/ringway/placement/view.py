@@ -21,19 +21,19 @@ def majority(size: int) -> int:
     return size // 2 + 1
 
 
-class View(Message, frozen=True):
+class ShardView(Message, frozen=True):
     epoch: Natural  # more than that of any view that it was copied from
     id: Natural
     holders: tuple[Contact, ...]  # in order of rank
     size: Natural  # how many there should be; fewer, and majorities are as large all the same
-    blind: bool = False  # it began with no copy of what was written before it
+    incomplete: bool = False  # it began with no copy of what was written before it
 
     @property
     def members(self) -> list[Id]:
         return [holder.id for holder in self.holders]
 
 
-def has_majority_of_latest(views: Mapping[Id, View]) -> bool:
+def has_majority_of_latest(views: Mapping[Id, ShardView]) -> bool:
     """Whether these hosts, each with the view that it has on disk, have all that was acknowledged.
 
     A member that missed the latest view acknowledged nothing in it, and counts. One that lost its

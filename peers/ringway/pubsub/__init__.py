@@ -12,17 +12,17 @@ acknowledged it. Past a fan-out, it hands groups of them to hosts that relay.
     for all      holding, keeping, vetting, unpacking, tariff, inspection
 """
 
-from ringway.pubsub.advertisement import Advertisement
-from ringway.pubsub.adverts import Advert, list_adverts
-from ringway.pubsub.completion import Wait, check_wait
 from ringway.pubsub.declaration import EventStatistics, declare_pubsub
+from ringway.pubsub.discovery import Advert, list_adverts
 from ringway.pubsub.events import Event, Missed
-from ringway.pubsub.keeping import Prelude
-from ringway.pubsub.patience import Slow
-from ringway.pubsub.placement import Trees
+from ringway.pubsub.fanout.backpressure import Slow
+from ringway.pubsub.fanout.placement import Trees
+from ringway.pubsub.hooks import RetainedSnapshot
 from ringway.pubsub.protocol import PUB, SUB
-from ringway.pubsub.publisher import Publisher
-from ringway.pubsub.subscription import Subscription
+from ringway.pubsub.publish.advertisement import Advertisement
+from ringway.pubsub.publish.flush import Wait, check_wait
+from ringway.pubsub.publish.publisher import Publisher
+from ringway.pubsub.subscribe.subscription import Subscription
 
 __all__ = [
     "PUB",
@@ -32,8 +32,8 @@ __all__ = [
     "Event",
     "EventStatistics",
     "Missed",
-    "Prelude",
     "Publisher",
+    "RetainedSnapshot",
     "Slow",
     "Subscription",
     "Trees",

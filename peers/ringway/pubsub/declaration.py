@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from ringway.directory import DIRECTORY_SERVICE
 from ringway.permissions import pattern_right
 from ringway.pubsub import protocol
-from ringway.pubsub.advertisement import Automatic
-from ringway.pubsub.holding import hold_interests
+from ringway.pubsub.discovery import hold_interests
+from ringway.pubsub.fanout.downstream import Sender
+from ringway.pubsub.fanout.placement import Trees
+from ringway.pubsub.fanout.relay import RelayServer
+from ringway.pubsub.hooks import DurableSink, StoreRetained
 from ringway.pubsub.inspection import TREE, show_trees
-from ringway.pubsub.keeping import Mail, Retain
-from ringway.pubsub.outlet import Sender
-from ringway.pubsub.placement import Trees
-from ringway.pubsub.publisher import Publisher
-from ringway.pubsub.relaying import Relaying
-from ringway.pubsub.subscriber import Subscriber
+from ringway.pubsub.publish.advertisement import ImplicitAdvertisements
+from ringway.pubsub.publish.publisher import Publisher
+from ringway.pubsub.subscribe.subscriber import Subscriber
 from ringway.service import Declaration, PeerContext, flushing, methods_in
 from ringway_overlay.counters import counter, gauge
 
@@ -38,33 +38,33 @@ class EventStatistics:
 class PubSub:
     """A peer's publishing, subscribing and, on a host, relaying."""
 
-    def __init__(self, context: PeerContext, sink: Mail, retain: Retain) -> None:
+    def __init__(self, context: PeerContext, sink: DurableSink, retain: StoreRetained) -> None:
         rpc, router, trust = context.rpc, context.router, context.trust
         directory = context.service(DIRECTORY_SERVICE)
         self.sender = sender = Sender(
             context.me.id, rpc, router.random, context.nursery, context.tuned(Trees)
         )
         self.publisher = Publisher(sender, router, directory, trust, sink, retain)
-        self.automatic = Automatic(self.publisher)
+        self.implicit = ImplicitAdvertisements(self.publisher)
         self.subscriber = Subscriber(rpc, router, directory, trust)
-        self.relaying: Relaying | None = None
+        self.relay_server: RelayServer | None = None
         self._sink = sink
-        if directory.holder:
-            hold_interests(directory.holder, context.budgets)
-            self.relaying = Relaying(sender)
-        show_trees(sender, self.publisher.audience.table, self.relaying)
+        if directory.server:
+            hold_interests(directory.server, context.budgets)
+            self.relay_server = RelayServer(sender)
+        show_trees(sender, self.publisher.subscribers.table, self.relay_server)
 
     def statistics(self) -> EventStatistics:
-        publisher, relaying = self.publisher, self.relaying
-        tables = [publisher.audience.table, *(relaying.tables if relaying else ())]
+        publisher, relay_server = self.publisher, self.relay_server
+        tables = [publisher.subscribers.table, *(relay_server.tables if relay_server else ())]
         return EventStatistics(
             events_published=publisher.queue.last_seq - publisher.log.skipped,
-            events_delivered=publisher.audience.node.delivered,
-            subscribers_reached=publisher.audience.node.reached,
+            events_delivered=publisher.subscribers.node.delivered,
+            subscribers_reached=publisher.subscribers.node.reached,
             events_stored=sum(self._sink.stored),
             mailboxes_reached=len(self._sink.stored),
             events_received=self.subscriber.events_received,
-            events_relayed=relaying.events_received if relaying else 0,
+            events_relayed=relay_server.events_received if relay_server else 0,
             events_sent=self.sender.sent,
             subscriptions_tracked=sum(map(len, tables)),
             filters_held=sum(table.filters for table in tables),
@@ -73,14 +73,14 @@ class PubSub:
     def close(self) -> None:
         self.publisher.close()
         self.subscriber.close()
-        if self.relaying:
-            self.relaying.close()
+        if self.relay_server:
+            self.relay_server.close()
 
 
 @contextlib.asynccontextmanager
 async def open_pubsub(
-    sink: Callable[[PeerContext], Mail],
-    retain: Callable[[PeerContext], Retain],
+    sink: Callable[[PeerContext], DurableSink],
+    retain: Callable[[PeerContext], StoreRetained],
     context: PeerContext,
 ) -> AsyncIterator[PubSub]:
     with contextlib.closing(PubSub(context, sink(context), retain(context))) as pubsub:
@@ -89,7 +89,7 @@ async def open_pubsub(
 
 
 def declare_pubsub(
-    sink: Callable[[PeerContext], Mail], retain: Callable[[PeerContext], Retain]
+    sink: Callable[[PeerContext], DurableSink], retain: Callable[[PeerContext], StoreRetained]
 ) -> Declaration[PubSub]:
     return Declaration(
         open=functools.partial(open_pubsub, sink, retain),

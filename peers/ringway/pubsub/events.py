@@ -16,8 +16,8 @@ T = TypeVar("T")
 
 MAX_DATA = 16 << 20
 MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
-WORTH_TRIMMING = 400
-SURELY_FITS = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as large
+MIN_TRIMMED_SIZE = 400
+MAX_UNCHECKED_SIZE = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as large
 
 UNKNOWN = Id(0)  # the publisher of events that may have been missed from any
 
@@ -80,7 +80,7 @@ def _checked(attributes: object) -> dict[str, Any]:
 
 def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
     """An event as an item of a batch, if it is within the limits."""
-    if type(data) is not bytes or len(data) > SURELY_FITS:
+    if type(data) is not bytes or len(data) > MAX_UNCHECKED_SIZE:
         if not isinstance(data, Data):
             raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
         check_data(data := bytes(data))
@@ -89,9 +89,9 @@ def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -
     except (UnicodeError, OverflowError):
         _checked(attributes)  # names the attribute, which `as_received` passed by its type alone
         raise
-    if len(item) < WORTH_TRIMMING:
+    if len(item) < MIN_TRIMMED_SIZE:
         return item
-    if (size := len(item) - len(data)) > SURELY_FITS:
+    if (size := len(item) - len(data)) > MAX_UNCHECKED_SIZE:
         check_attributes(size)
         check_attributes(len(codec.encode(event)) - len(data))
     return trimmed(item)

@@ -6,14 +6,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from ringway.content import Selector
-from ringway.pubsub.branch import Branch
-from ringway.pubsub.outlet import Outlet, Sender
-from ringway.pubsub.relaying import Relaying
-from ringway.pubsub.table import Table
+from ringway.pubsub.fanout.downstream import Downstream, Sender
+from ringway.pubsub.fanout.relay import RelayServer
+from ringway.pubsub.fanout.relayed import RelayStream
+from ringway.pubsub.fanout.table import ForwardingTable
 from ringway_overlay.access import INSPECT
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Method, Remote
+from ringway_overlay.link import Remote
+from ringway_overlay.rpc import Method
 
 _MAX_EDGES = 256
 _MAX_FILTERS = 3
@@ -23,7 +24,7 @@ Count = Annotated[int, Meta(ge=0)]
 Excerpt = Annotated[str, Meta(max_length=_MAX_TEXT)]
 
 
-class Edge(Message, frozen=True):
+class TreeEdge(Message, frozen=True):
     """A feed or a branch. It gives no address, since a client's word for one is not trusted."""
 
     peer: Id | None  # none for a branch that has yet to choose its relay
@@ -33,29 +34,29 @@ class Edge(Message, frozen=True):
     filters: Annotated[list[Excerpt], Meta(max_length=_MAX_FILTERS)]
 
 
-class Level(Message, frozen=True):
+class TreeLevel(Message, frozen=True):
     subscriptions: Count  # behind all edges, though only the first few hundred are listed
-    edges: Annotated[list[Edge], Meta(max_length=_MAX_EDGES)]
+    edges: Annotated[list[TreeEdge], Meta(max_length=_MAX_EDGES)]
 
 
-TREE = Method("tree", Id, Level, right=INSPECT, idempotent=True)
+TREE = Method("tree", Id, TreeLevel, right=INSPECT, idempotent=True)
 
 
-def show_trees(sender: Sender, own: Table, relaying: Relaying | None) -> None:
-    def on_tree(_: Remote, publisher: Id) -> Level:
-        relayed = relaying.table_for(publisher) if relaying else None
+def show_trees(sender: Sender, own: ForwardingTable, relay_server: RelayServer | None) -> None:
+    def on_tree(_: Remote, publisher: Id) -> TreeLevel:
+        relayed = relay_server.table_for(publisher) if relay_server else None
         table = own if publisher == sender.id else relayed
         if table is None:
-            return Level(0, [])
-        return Level(len(table), [_edge(outlet) for outlet in table.outlets[:_MAX_EDGES]])
+            return TreeLevel(0, [])
+        return TreeLevel(len(table), [_edge(outlet) for outlet in table.outlets[:_MAX_EDGES]])
 
-    sender.calls.serve(TREE, on_tree)
+    sender.rpc.serve(TREE, on_tree)
 
 
-def _edge(outlet: Outlet) -> Edge:
-    peer, relays = outlet.peer.id if outlet.peer else None, isinstance(outlet, Branch)
+def _edge(outlet: Downstream) -> TreeEdge:
+    peer, relays = outlet.peer.id if outlet.peer else None, isinstance(outlet, RelayStream)
     filters = [_excerpt(selector) for selector in islice(outlet.cover, _MAX_FILTERS)]
-    return Edge(peer, relays, outlet.attached, len(outlet.members), filters)
+    return TreeEdge(peer, relays, outlet.attached, len(outlet.recipients), filters)
 
 
 def _excerpt(selector: Selector) -> str:

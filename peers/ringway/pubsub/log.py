@@ -19,7 +19,7 @@ SEQ, ITEM = attrgetter("seq"), attrgetter("item")
 _TIME, _OFFSET = attrgetter("time"), attrgetter("offset")
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class EventRecord(msgspec.Struct, frozen=True, gc=False):
     seq: int
     time: float
     offset: int  # the weight of all records before it
@@ -28,54 +28,54 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     gap: Gap | None = None  # what it stands for, if not an event
 
     @classmethod
-    def of_gap(cls, gap: Gap, offset: int = 0) -> "Record":
+    def of_gap(cls, gap: Gap, offset: int = 0) -> "EventRecord":
         return cls(gap.seq, -math.inf, offset, pack(gap), gap=gap)
 
     def decode(self) -> Published:
         return unpack(self.item, Published)
 
 
-class Run(NamedTuple):
+class RecordBatch(NamedTuple):
     """Events that entered the log together. They are in columns, which `map` is quick to read."""
 
-    records: list[Record]
+    records: list[EventRecord]
     subjects: Sequence[str]
     attributes: Sequence[dict[str, Any]]
 
 
-def weight_of(records: Sequence[Record]) -> int:
+def weight_of(records: Sequence[EventRecord]) -> int:
     return sum(map(len, map(ITEM, records))) + len(records) * RECORD_OVERHEAD
 
 
-class Log:
+class EventLog:
     def __init__(self) -> None:
         self.last_seq = 0
         self.skipped = 0  # seqs that no event has
         self.end = 0  # the offset of the next record
         self.room = CAPACITY
         self.full = False
-        self.forgotten = Record(0, -math.inf, 0, b"")  # the newest that was dropped
-        self._records: list[Record] = []
+        self.forgotten = EventRecord(0, -math.inf, 0, b"")  # the newest that was dropped
+        self._records: list[EventRecord] = []
 
     @property
     def low_water(self) -> int:
         """The offset to trim a full log to: an eighth of it, so that trimming is rare."""
         return self.end - CAPACITY * 7 // 8
 
-    def append(self, item: bytes, time: float, patience: float) -> Record:
+    def append(self, item: bytes, time: float, patience: float) -> EventRecord:
         self.last_seq += 1
-        self._records.append(record := Record(self.last_seq, time, self.end, item, patience))
+        self._records.append(record := EventRecord(self.last_seq, time, self.end, item, patience))
         self.end += len(item) + RECORD_OVERHEAD
         self._measure()
         return record
 
     def extend(
         self, items: Sequence[bytes], times: Iterable[float], patience: Iterable[float]
-    ) -> list[Record]:
+    ) -> list[EventRecord]:
         """The items are packed with the next seqs."""
         weights = map(add, map(len, items), repeat(RECORD_OVERHEAD))
         offsets = list(accumulate(weights, initial=self.end))
-        records = list(map(Record, count(self.last_seq + 1), times, offsets, items, patience))
+        records = list(map(EventRecord, count(self.last_seq + 1), times, offsets, items, patience))
         self._records += records
         self.last_seq += len(records)
         self.end = offsets[-1]
@@ -94,7 +94,7 @@ class Log:
             del records[:dropped]
             self._measure()
 
-    def tail(self, *, after: int, since: float) -> list[Record]:
+    def tail(self, *, after: int, since: float) -> list[EventRecord]:
         """The records that are both after a seq and from a time on."""
         start = bisect_right(self._records, after, key=SEQ)
         return self._records[bisect_left(self._records, since, start, key=_TIME) :]

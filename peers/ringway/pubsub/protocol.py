@@ -13,17 +13,18 @@ from typing import Annotated, Any, Self
 from msgspec import Meta
 
 from ringway.content import Selector
-from ringway.directory import LeaseKey, Side
+from ringway.directory import LeaseKey, LeaseKind
 from ringway_overlay.access import GrantId
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Denied
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Abandoned, Contact, Left, Method, Remote, Stream, StreamMethod
+from ringway_overlay.link import Abandoned, Contact, Left, Remote
+from ringway_overlay.rpc import Method, Stream, StreamMethod
 
 PUB, SUB = "pub", "sub"
 
-ADVERTISEMENTS = Side("advertisement", right=PUB)
-SUBSCRIPTIONS = Side("subscription", right=SUB)
+ADVERTISEMENTS = LeaseKind("advertisement", right=PUB)
+SUBSCRIPTIONS = LeaseKind("subscription", right=SUB)
 
 RECEIPT_PERIOD = 1.0
 LAST_SEQ = 2**62
@@ -68,16 +69,16 @@ class Origin(Message, frozen=True):
 class Attach(Message, frozen=True):
     subscription: int
     interest: Interest
-    patron: Contact | None = None  # a client's host, which may relay for it
+    attached_host: Contact | None = None  # a client's host, which may relay for it
 
 
-class Offer(Message, frozen=True):
+class StreamOffer(Message, frozen=True):
     subscription: int
     origin: Origin | None = None  # if it comes from a relay
     pattern: str | None = None  # the subscription's, which a relay has only on a publisher's word
 
 
-class Recruit(Message, frozen=True):
+class RelayRequest(Message, frozen=True):
     origin: Origin | None = None  # if it comes from a relay
     tenant: GrantId | None = None  # the same: the publisher's, which pays for all of its tree
 
@@ -113,13 +114,13 @@ class Gap(Message, frozen=True, tag=1):
 
 
 class Join(Message, frozen=True, tag=2):
-    """A `Member` for a relay to serve. It comes ahead of every event that the member is owed."""
+    """A `Recipient` for a relay to serve. It comes ahead of every event that the member is owed."""
 
     subscriber: Contact
     number: int
     interest: Interest
     after: Seq
-    quiet: Seconds | None  # since `Member.last_unsent`, unless it is confirmed
+    quiet: Seconds | None  # since `Recipient.last_unsent`, unless it is confirmed
     host: Contact | None
 
 
@@ -129,15 +130,15 @@ class Leave(Message, frozen=True, tag=3):
     key: LeaseKey
 
 
-class Sponsor(Message, frozen=True, tag=4):
-    """A change of `Member.host`."""
+class SetHost(Message, frozen=True, tag=4):
+    """A change of `Recipient.host`."""
 
     key: LeaseKey
     host: Contact | None
 
 
 Batch = list[Published | Gap]
-BranchBatch = list[Published | Gap | Join | Leave | Sponsor]
+RelayBatch = list[Published | Gap | Join | Leave | SetHost]
 
 
 class Release(Message, frozen=True):
@@ -176,8 +177,8 @@ class Farewell(Message, frozen=True):
 
 
 ATTACH = Method("attach", Attach, NoneType, right=SUB, idempotent=True, limit=256 << 10)
-FEED = StreamMethod("feed", Offer, right=PUB, sent=(Batch,), returned=(Accept, Receipt))
-BRANCH = StreamMethod("branch", Recruit, right=PUB, sent=(BranchBatch,), returned=(Report,))
+FEED = StreamMethod("feed", StreamOffer, right=PUB, sent=(Batch,), returned=(Accept, Receipt))
+BRANCH = StreamMethod("branch", RelayRequest, right=PUB, sent=(RelayBatch,), returned=(Report,))
 TAKEN = Method("taken", Taken, NoneType, right=PUB, idempotent=True)
 FAREWELL = Method("farewell", Farewell, NoneType, right=PUB, vital=True)
 

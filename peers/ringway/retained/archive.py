@@ -1,4 +1,4 @@
-"""A host's part in retained events. A shard's steward writes them, so one of them is the last."""
+"""A host's part in retained events. A shard's primary writes them, so one of them is the last."""
 
 import functools
 import itertools
@@ -10,26 +10,26 @@ import trio
 
 from ringway.content import Selector
 from ringway.permissions import Permission
-from ringway.pubsub import PUB, SUB, tariff
+from ringway.pubsub import PUB, SUB, quotas
 from ringway.pubsub.protocol import Origin, Published
-from ringway.pubsub.vetting import BATCH_BYTES, MAX_EVENTS, vet
+from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS, validate_events
 from ringway.retained import protocol
 from ringway.retained.protocol import (
     FORMAT,
     Cleared,
     Keep,
     Kept,
-    Mark,
-    Page,
     Retained,
-    Search,
+    RetainedMark,
+    RetainedPage,
+    SearchRetained,
     Written,
     shard_for,
 )
 from ringway.service import PeerContext
-from ringway.store.desk import redirecting
-from ringway.store.hosting import AGEING, Seat, Service, age_of
-from ringway.store.hosting.stewardship import COST_OF_A_WRITE
+from ringway.store.handlers import redirecting
+from ringway.store.hosting import AGEING, PrimaryShard, StoreServer, age_of
+from ringway.store.hosting.primary import COST_OF_A_WRITE
 from ringway.store.names import RETAINED
 from ringway.store.shard import Change, ShardId
 from ringway.store.shard.rows import Rows
@@ -45,15 +45,15 @@ _COST_PER_ROW, _COST_PER_BYTE = 30e-6, 5e-9
 
 
 @dataclass
-class _Found:
+class _RetainedMatches:
     events: dict[str, Retained] = field(default_factory=dict)  # by subject
     next: str | None = None
     cost: float = 0.0
 
 
 class Archive:
-    def __init__(self, context: PeerContext, service: Service) -> None:
-        self._stewardship = service.stewardship
+    def __init__(self, context: PeerContext, service: StoreServer) -> None:
+        self._primaries = service.primaries
         self._budgets = context.budgets
         self._turns = weakref.WeakValueDictionary[ShardId, trio.Lock]()
         context.rpc.serve(protocol.KEEP, service.when_ready(self._on_keep))
@@ -63,52 +63,56 @@ class Archive:
 
     async def _on_keep(self, caller: Remote, request: Keep) -> Kept:
         shard, tenant = ShardId(RETAINED, request.shard), caller.chain.tenant
-        events = vet(request.items, caller, self._budgets)
+        events = validate_events(request.items, caller, self._budgets)
         if any(shard_for(event.subject) != shard for event in events):
             raise Malformed(f"the subject does not belong to {shard}")
         self._budgets.spend(tenant, COST_OF_A_WRITE + len(events) * _COST_PER_ROW)
         latest = {e.subject: (e.seq, item) for e, item in zip(events, request.items, strict=True)}
-        seat = await self._stewardship.seat(shard)
+        primary = await self._primaries.acquire(shard)
         if tenant:
             with redirecting():
-                await seat.check_room([Change(key, item) for key, (_, item) in latest.items()])
-        await self._write(seat, functools.partial(_replacements, Origin.of(caller), latest))
+                await primary.check_room([Change(key, item) for key, (_, item) in latest.items()])
+        await self._write(primary, functools.partial(_replacements, Origin.of(caller), latest))
         return Kept()
 
-    async def _on_read(self, caller: Remote, request: Search) -> Page:
+    async def _on_read(self, caller: Remote, request: SearchRetained) -> RetainedPage:
         found = await self._search(caller, SUB, request)
-        return Page(list(found.events.values()), found.next)
+        return RetainedPage(list(found.events.values()), found.next)
 
-    async def _on_clear(self, caller: Remote, request: Search) -> Cleared:
+    async def _on_clear(self, caller: Remote, request: SearchRetained) -> Cleared:
         def deletions(rows: Rows) -> list[Change]:
             unchanged = (key for key, event in found.events.items() if _last(rows, key) == event)
             return [rows.replacing(key, None) for key in unchanged]
 
         found, count = await self._search(caller, PUB, request), 0
         if found.events:
-            seat = await self._stewardship.seat(ShardId(RETAINED, request.shard))
-            count = await self._write(seat, deletions)
+            primary = await self._primaries.acquire(ShardId(RETAINED, request.shard))
+            count = await self._write(primary, deletions)
         return Cleared(count, found.next)
 
     async def _on_shards(self, *_: object) -> Written:
-        return Written(await self._stewardship.written(RETAINED))
+        return Written(await self._primaries.written(RETAINED))
 
-    async def _search(self, caller: Remote, right: str, request: Search) -> _Found:
+    async def _search(
+        self, caller: Remote, right: str, request: SearchRetained
+    ) -> _RetainedMatches:
         tenant = caller.chain.tenant
-        self._budgets.spend(tenant, tariff.reading_cost_of(request.interest))
+        self._budgets.spend(tenant, quotas.reading_cost_of(request.interest))
         selector = request.interest.selector()
         permission = Permission.shown(caller.chain, right, self._budgets)
         permission.require_pattern(selector.pattern)
         look = functools.partial(_search, selector, permission, request.start)
-        found = await self._stewardship.read(ShardId(RETAINED, request.shard), look) or _Found()
+        found = (
+            await self._primaries.read(ShardId(RETAINED, request.shard), look) or _RetainedMatches()
+        )
         self._budgets.spend(tenant, found.cost)
         return found
 
-    async def _write(self, seat: Seat, draft: Callable[[Rows], list[Change]]) -> int:
-        async with self._turns.setdefault(seat.replica.shard, trio.Lock()):
+    async def _write(self, primary: PrimaryShard, draft: Callable[[Rows], list[Change]]) -> int:
+        async with self._turns.setdefault(primary.replica.shard, trio.Lock()):
             with redirecting():
-                changes = await seat.replica.run(draft)
-            await (seat.write(changes) if changes else seat.confirm())
+                changes = await primary.replica.run(draft)
+            await (primary.write(changes) if changes else primary.confirm())
         return len(changes)
 
 
@@ -118,7 +122,10 @@ def _replacements(origin: Origin, events: dict[str, tuple[int, bytes]], rows: Ro
     for subject, (seq, item) in events.items():
         marks = last.marks if (last := _last(rows, subject)) else []
         if not any(mark.run == origin.run and mark.seq >= seq for mark in marks):
-            marks = [Mark(*origin.run, seq), *(each for each in marks if each.run != origin.run)]
+            marks = [
+                RetainedMark(*origin.run, seq),
+                *(each for each in marks if each.run != origin.run),
+            ]
             value = codec.encode(Retained(FORMAT, origin, item, marks[:_MARKS]))
             changes.append(rows.replacing(subject, value, AGEING))
     return changes
@@ -130,8 +137,8 @@ def _last(rows: Rows, subject: str) -> Retained | None:
     return codec.decode(values[0][0], Retained) if values else None
 
 
-def _search(selector: Selector, permission: Permission, start: str, rows: Rows) -> _Found:
-    found, read = _Found(), 0
+def _search(selector: Selector, permission: Permission, start: str, rows: Rows) -> _RetainedMatches:
+    found, read = _RetainedMatches(), 0
     for count, (subject, size) in enumerate(_subjects(rows, selector, start)):
         if count and (
             count == MAX_EVENTS or read + size > BATCH_BYTES or found.cost > _AT_A_STRETCH

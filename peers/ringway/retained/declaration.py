@@ -12,7 +12,7 @@ from ringway.store import STORE_SERVICE
 
 @contextlib.asynccontextmanager
 async def open_retained(context: PeerContext) -> AsyncIterator[Retainer]:
-    if storage := context.service(STORE_SERVICE).service:
+    if storage := context.service(STORE_SERVICE).server:
         Archive(context, storage)
     yield Retainer(context)
 

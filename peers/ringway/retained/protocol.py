@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from ringway.placement import Elsewhere
+from ringway.placement import Redirect
 from ringway.pubsub import PUB, SUB
 from ringway.pubsub.protocol import Interest, Origin, Seq
-from ringway.pubsub.vetting import MAX_EVENTS
+from ringway.pubsub.validation import MAX_EVENTS
 from ringway.store.names import RETAINED, shard_of
 from ringway.store.protocol import request
 from ringway.store.shard import ShardId
@@ -15,14 +15,14 @@ from ringway.store.shard.records import SHARDS, Key
 from ringway_overlay.access import MEMBER
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import MAX_MESSAGE, Method
+from ringway_overlay.rpc import MAX_MESSAGE, Method
 
 FORMAT = 1
 
 Number = Annotated[int, Meta(ge=0, lt=SHARDS)]
 
 
-class Mark(Message, frozen=True):
+class RetainedMark(Message, frozen=True):
     """The last event that one run of a publisher retained on a subject."""
 
     publisher: Id
@@ -40,7 +40,9 @@ class Retained(Message, frozen=True):
     format: int  # a later one may append fields, which this version ignores
     origin: Origin
     item: bytes  # a `Published`
-    marks: list[Mark]  # its own, and then those of the last few publishers whose events it replaced
+    marks: list[
+        RetainedMark
+    ]  # its own, and then those of the last few publishers whose events it replaced
 
 
 class Keep(Message, frozen=True):
@@ -56,13 +58,13 @@ class Written(Message, frozen=True, tag=True):
     shards: list[Number]
 
 
-class Search(Message, frozen=True):
+class SearchRetained(Message, frozen=True):
     shard: Number
     interest: Interest
     start: Key = ""
 
 
-class Page(Message, frozen=True, tag=True):
+class RetainedPage(Message, frozen=True, tag="Page"):
     events: list[Retained]
     next: str | None  # the subject to go on from, if there may be more
 
@@ -78,7 +80,7 @@ def shard_for(subject: str) -> ShardId:
 
 
 KEEP = request("retained.keep", Keep, Kept, PUB, limit=MAX_MESSAGE)
-READ = request("retained.read", Search, Page, SUB)
-CLEAR = request("retained.clear", Search, Cleared, PUB)
-SHARDS_WRITTEN: Method[None, Written | Elsewhere]
+READ = request("retained.read", SearchRetained, RetainedPage, SUB)
+CLEAR = request("retained.clear", SearchRetained, Cleared, PUB)
+SHARDS_WRITTEN: Method[None, Written | Redirect]
 SHARDS_WRITTEN = request("retained.shards", type(None), Written, MEMBER)

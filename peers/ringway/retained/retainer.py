@@ -6,12 +6,19 @@ from typing import TypeVar
 
 from ringway.content import Selector
 from ringway.permissions import Permission
-from ringway.placement import Elsewhere
-from ringway.pubsub import PUB, SUB, Event, Prelude
-from ringway.pubsub.inbox import VALUE_OVERHEAD
+from ringway.placement import Redirect
+from ringway.pubsub import PUB, SUB, Event, RetainedSnapshot
 from ringway.pubsub.protocol import Interest, Published
+from ringway.pubsub.subscribe.queue import VALUE_OVERHEAD
 from ringway.retained import protocol
-from ringway.retained.protocol import Cleared, Keep, Page, Retained, Search, shard_for
+from ringway.retained.protocol import (
+    Cleared,
+    Keep,
+    Retained,
+    RetainedPage,
+    SearchRetained,
+    shard_for,
+)
 from ringway.service import PeerContext
 from ringway.store.names import RETAINED
 from ringway.store.operations import SHARDS_AT_ONCE
@@ -19,10 +26,10 @@ from ringway.store.shard import ShardId
 from ringway.values import unwrap
 from ringway_overlay import codec
 from ringway_overlay.errors import TooLarge, Unavailable
-from ringway_overlay.link import Method
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import open_nursery
 
-Reply = TypeVar("Reply", Page, Cleared)
+Reply = TypeVar("Reply", RetainedPage, Cleared)
 
 MAX_READ = 1 << 30  # by weight, for one pattern
 
@@ -51,14 +58,14 @@ class Retainer:
                 f"the event was not published, but may be retained: {error}"
             ) from None
 
-    async def read(self, selector: Selector) -> Prelude:
+    async def read(self, selector: Selector) -> RetainedSnapshot:
         """Each publisher's events are in its order."""
         Permission.of(self._context.trust.require(), SUB).require_pattern(selector.pattern)
-        prelude, weight = Prelude(), 0
+        snapshot, weight = RetainedSnapshot(), 0
 
-        def take(page: Page) -> None:
+        def take(page: RetainedPage) -> None:
             nonlocal weight
-            weight += sum(_add(prelude, each) for each in page.events)
+            weight += sum(_add(snapshot, each) for each in page.events)
             if weight > MAX_READ:
                 raise TooLarge(
                     f"the retained events of {selector} take over {MAX_READ:,} bytes of "
@@ -66,8 +73,8 @@ class Retainer:
                 )
 
         await self._search(protocol.READ, selector, take)
-        prelude.events.sort(key=lambda event: (event.publisher, event.seq))
-        return prelude
+        snapshot.events.sort(key=lambda event: (event.publisher, event.seq))
+        return snapshot
 
     async def clear(self, selector: Selector) -> int:
         Permission.of(self._context.trust.require(), PUB).require_pattern(selector.pattern)
@@ -77,14 +84,14 @@ class Retainer:
 
     async def _search(
         self,
-        method: Method[Search, Reply | Elsewhere],
+        method: Method[SearchRetained, Reply | Redirect],
         selector: Selector,
         take: Callable[[Reply], None],
     ) -> None:
         async def go_through(shard: ShardId) -> None:
             start: str | None = ""
             while start is not None:
-                search = Search(shard.number, Interest.of(selector), start)
+                search = SearchRetained(shard.number, Interest.of(selector), start)
                 take(page := await self._context.ask(method, search, shard.position))
                 start = page.next
 
@@ -97,14 +104,14 @@ class Retainer:
         return [ShardId(RETAINED, number) for number in written.shards]
 
 
-def _add(prelude: Prelude, retained: Retained) -> int:
+def _add(snapshot: RetainedSnapshot, retained: Retained) -> int:
     """Return its weight."""
     item, origin = codec.decode(retained.item, Published), retained.origin
     count = unwrap([item.attributes])
     content = item.subject, item.attributes, item.data
-    prelude.events.append(Event(*content, origin.id, origin.name, item.seq, retained=True))
+    snapshot.events.append(Event(*content, origin.id, origin.name, item.seq, retained=True))
     for mark in retained.marks:
-        prelude.superseded.setdefault(mark.run, {})[item.subject] = mark.seq
+        snapshot.superseded.setdefault(mark.run, {})[item.subject] = mark.seq
     return _OVERHEAD + len(retained.item) + VALUE_OVERHEAD * count
 
 

@@ -18,7 +18,7 @@ FILE = "revoked.json"
 _Hex = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{32}$")]
 
 
-class _Saved(msgspec.Struct, frozen=True, kw_only=True):
+class _RevokedFile(msgspec.Struct, frozen=True, kw_only=True):
     version: Literal[1] = 1
     revoked: dict[_Hex, int | None] = {}
 
@@ -26,7 +26,7 @@ class _Saved(msgspec.Struct, frozen=True, kw_only=True):
 def parse(content: bytes) -> dict[GrantId, int | None]:
     """Hosts have them all, so a file that cannot be read must not keep a peer from starting."""
     try:
-        saved = msgspec.json.decode(content, type=_Saved)
+        saved = msgspec.json.decode(content, type=_RevokedFile)
     except (msgspec.DecodeError, UnicodeError):
         return {}
     return {bytes.fromhex(id): expires for id, expires in saved.revoked.items()}
@@ -45,7 +45,7 @@ def keep_cached(trust: Trust, disk: Disk, nursery: trio.Nursery) -> None:
             saved, since = len(trust.revoked), trust.wall_time() - RETENTION
             kept = {id.hex(): end for id, end in trust.revoked.items() if not end or end > since}
             with contextlib.suppress(OSError), trio.CancelScope(shield=True):
-                await disk.write(FILE, msgspec.json.encode(_Saved(revoked=kept)))
+                await disk.write(FILE, msgspec.json.encode(_RevokedFile(revoked=kept)))
         saving = False
 
     def on_change() -> None:

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from ringway.revocation import protocol
-from ringway.revocation.keeper import Keeper
-from ringway.revocation.revoker import Revoker
+from ringway.revocation.client import RevocationClient
+from ringway.revocation.server import RevocationServer
 from ringway.service import Declaration, HostContext, PeerContext, methods_in
 from ringway.store import STORE_SERVICE
 
 
 @contextlib.asynccontextmanager
-async def open_revocation(context: PeerContext) -> AsyncIterator[Revoker]:
-    revoker = Revoker(context.endpoint, context.router)
+async def open_revocation(context: PeerContext) -> AsyncIterator[RevocationClient]:
+    revoker = RevocationClient(context.endpoint, context.router)
     if not isinstance(context, HostContext):
         news = await revoker.catch_up() if context.router.known_hosts() else None
         context.nursery.start_soon(revoker.follow, news)
@@ -21,8 +21,8 @@ async def open_revocation(context: PeerContext) -> AsyncIterator[Revoker]:
 
 @contextlib.asynccontextmanager
 async def open_revocation_server(context: PeerContext) -> AsyncIterator[None]:
-    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).service):
-        context.start(Keeper(context, storage, context.service(REVOCATION_SERVICE)).run)
+    if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).server):
+        context.start(RevocationServer(context, storage, context.service(REVOCATION_SERVICE)).run)
     yield
 
 

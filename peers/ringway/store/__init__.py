@@ -6,13 +6,13 @@ answering       admission, desk, everywhere; hosting/
 underneath      shard/
 """
 
+from ringway.store.admin import Health, health, recover, retire
 from ringway.store.bucket import Bucket
+from ringway.store.client import StoreClient
 from ringway.store.declaration import STORE_SERVICE
 from ringway.store.entry import Conflict, Entry, Merge
-from ringway.store.health import Health, health, recover, retire
 from ringway.store.protocol import READ, WRITE, BucketHealth
 from ringway.store.session import Session
-from ringway.store.store import Store
 from ringway.store.watching import Watch
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
     "Health",
     "Merge",
     "Session",
-    "Store",
+    "StoreClient",
     "Watch",
     "health",
     "recover",

@@ -7,16 +7,16 @@ import math
 from typing import Generic
 
 from ringway.placement import MAX_COPIES
+from ringway.store.client import StoreClient
 from ringway.store.entry import Entry, Merge, entry_of
+from ringway.store.guarantees import SessionVectors
 from ringway.store.names import check_bucket, check_key, check_prefix
 from ringway.store.operations import Operations
-from ringway.store.past import Past
-from ringway.store.protocol import Settings
+from ringway.store.protocol import BucketSettings
 from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_TTL
-from ringway.store.store import Store
 from ringway.store.typed import V, codec_for
-from ringway.store.watching import Feeds, Handoff, Watch
+from ringway.store.watching import CursorSet, Watch, WatchChannel
 from ringway_overlay.errors import BadInput
 
 
@@ -32,8 +32,8 @@ class Bucket(Generic[V]):
 
     def __init__(
         self,
-        store: Store,
-        past: Past | None,
+        store: StoreClient,
+        session: SessionVectors | None,
         name: str,
         replicas: int | None,
         everywhere: bool | None,
@@ -47,9 +47,9 @@ class Bucket(Generic[V]):
             raise BadInput("merge is a function, from a list of values to one")
         self.name = name
         wanted = _settings(replicas, everywhere)
-        self._operations = Operations(store, past, name, wanted, sharded=everywhere is False)
+        self._operations = Operations(store, session, name, wanted, sharded=everywhere is False)
         self._store = store
-        self._past = past
+        self._session = session
         self._codec = codec_for(kind)
         self._entry_of = functools.partial(entry_of, name, self._codec, merge)
         self._read, self._write = _count("read", read), _count("write", write)
@@ -106,9 +106,9 @@ class Bucket(Generic[V]):
         With `current`, the present entries come first.
         """
         prefix = check_prefix(prefix)
-        quorum, handoff = _count("read", read) or self._read, Handoff(self._past)
-        feeds = Feeds(self._store, self._operations, handoff, prefix, quorum, current=current)
-        return Watch(feeds, handoff, self._entry_of)
+        quorum, channel = _count("read", read) or self._read, WatchChannel(self._session)
+        cursors = CursorSet(self._store, self._operations, channel, prefix, quorum, current=current)
+        return Watch(cursors, channel, self._entry_of)
 
     def __repr__(self) -> str:
         return f"<Bucket {self.name}>"
@@ -123,13 +123,13 @@ class Bucket(Generic[V]):
         return replacing.dots
 
 
-def _settings(replicas: int | None, everywhere: bool | None) -> Settings | None:
+def _settings(replicas: int | None, everywhere: bool | None) -> BucketSettings | None:
     if everywhere and replicas is not None:
         raise BadInput("a bucket is either everywhere or has a number of replicas")
     if everywhere:
-        return Settings(None)
+        return BucketSettings(None)
     if replicas is not None:
-        return Settings(_count("replicas", replicas))
+        return BucketSettings(_count("replicas", replicas))
     return None
 
 

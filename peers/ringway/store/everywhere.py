@@ -5,46 +5,46 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
-from ringway.store.desk import Seen, behind, redirecting
-from ringway.store.protocol import Terms
-from ringway.store.shard import Change, Replica, Shelf, Vector, Write, covers, needed_by
+from ringway.store.handlers import Seen, behind, redirecting
+from ringway.store.protocol import ShardTarget
+from ringway.store.shard import Change, Replica, ReplicaSet, Vector, Write, covers, needed_by
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable
 
-_CATCHING_UP = 2.0  # before the caller is sent elsewhere
-_PAUSE = 0.1
+_CATCH_UP_TIMEOUT = 2.0  # before the caller is sent elsewhere
+_PULL_INTERVAL = 0.1
 
 
-class Everywhere:
-    def __init__(self, shelf: Shelf, pull: Callable[[Replica], Awaitable[None]]) -> None:
+class EverywhereAccess:
+    def __init__(self, replicas: ReplicaSet, pull: Callable[[Replica], Awaitable[None]]) -> None:
         """`pull` brings a replica up to date with some other peer."""
         self.on_write: list[Callable[[Replica, Write], None]] = []
-        self._shelf = shelf
+        self._replicas = replicas
         self._pull = pull
 
     async def read(
-        self, terms: Terms, look: Callable[[Rows], Seen], *, to_write: bool = False
+        self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
     ) -> tuple[Seen | None, bool]:
         with redirecting():
-            replica = await self.caught_up(terms, terms.needs)
+            replica = await self.caught_up(target, target.needs)
             return await replica.run(look), False
 
-    async def write(self, terms: Terms, changes: Sequence[Change]) -> Vector:
+    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
         with redirecting():
-            replica = await self.caught_up(terms, needed_by(changes, terms.needs))
+            replica = await self.caught_up(target, needed_by(changes, target.needs))
             write = await replica.write(changes)
         for callback in self.on_write:
             callback(replica, write)
         return write.vector
 
-    async def caught_up(self, terms: Terms, needs: Vector) -> Replica:
-        replica = await self._shelf.open(terms.shard)
-        deadline = trio.current_time() + _CATCHING_UP
+    async def caught_up(self, target: ShardTarget, needs: Vector) -> Replica:
+        replica = await self._replicas.open(target.shard)
+        deadline = trio.current_time() + _CATCH_UP_TIMEOUT
         while not covers(replica.vector, needs):
             if trio.current_time() > deadline:
-                raise behind(terms.shard)
+                raise behind(target.shard)
             with contextlib.suppress(Unavailable):
                 await self._pull(replica)
             if not covers(replica.vector, needs):
-                await self._shelf.changed.wait_at_most(_PAUSE)
+                await self._replicas.changed.wait_at_most(_PULL_INTERVAL)
         return replica

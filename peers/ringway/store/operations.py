@@ -3,53 +3,52 @@
 import trio
 from msgspec.structs import replace
 
-from ringway.placement import PATIENCE, Elsewhere
+from ringway.placement import REQUEST_TIMEOUT, Redirect
 from ringway.store import rights
-from ringway.store.desk import behind
+from ringway.store.client import StoreClient
+from ringway.store.guarantees import SessionVectors
+from ringway.store.handlers import behind
 from ringway.store.names import shard_of, tag_of
-from ringway.store.past import Past
 from ringway.store.protocol import (
     GET,
     PEEK,
     READ,
     SCAN,
     WRITE,
+    BucketSettings,
     Describe,
     Get,
     Peek,
     Put,
     Scan,
-    Settings,
-    Terms,
+    ShardTarget,
 )
 from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, joined, vector_of
-from ringway.store.store import Store
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Unreachable
-from ringway_overlay.tasks import jittered
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import jittered, open_nursery
 
 SHARDS_AT_ONCE = 32
 
-_PAUSE = 0.25
+_RETRY_DELAY = 0.25
 
 
 class Operations:
     def __init__(
         self,
-        store: Store,
-        past: Past | None,
+        store: StoreClient,
+        session: SessionVectors | None,
         bucket: str,
-        wanted: Settings | None,
+        wanted: BucketSettings | None,
         *,
         sharded: bool = False,
     ) -> None:
         self.bucket = bucket
         self.wanted = wanted
         self._store = store
-        self._past = past
+        self._session = session
         self._sharded = sharded  # with whatever number of replicas
-        self._found: Settings | None = None
+        self._found: BucketSettings | None = None
 
     async def create(self) -> None:
         await self.existing(writing=True, create=True)
@@ -65,7 +64,7 @@ class Operations:
         found: list[Found] = []
         limiter = trio.CapacityLimiter(SHARDS_AT_ONCE)
 
-        async def scan_shard(shard: ShardId, settings: Settings) -> None:
+        async def scan_shard(shard: ShardId, settings: BucketSettings) -> None:
             async with limiter:
                 found.extend(await self._scan(shard, settings, prefix, quorum))
 
@@ -88,19 +87,22 @@ class Operations:
         Only the peek goes on to another host when one is slow or dead. A write that two had taken
         could come back to life after its other copy had been replaced.
         """
-        store, past, deleting = self._store, self._past, value is None
+        store, session, deleting = self._store, self._session, value is None
         rights.require(store.chain, WRITE, self.bucket, key)
         if quorum and not self._found and not await self.existing(writing=True):
-            _check_quorum(self.bucket, self.wanted or Settings(), quorum)  # before it is made
+            _check_quorum(self.bucket, self.wanted or BucketSettings(), quorum)  # before it is made
         settings = await self.existing(writing=True, create=not deleting)
         if not (settings := settings or await self.existing()):
             assert deleting, "a put creates its bucket"
             return False
         shard = self._shard_of(key, settings)
-        needs = joined(past.before_writing(shard) if past else {}, vector_of(replaces or ()))
-        terms, deadline = _terms(shard, settings, needs, quorum), trio.current_time() + PATIENCE
+        needs = joined(session.before_writing(shard) if session else {}, vector_of(replaces or ()))
+        target, deadline = (
+            _target(shard, settings, needs, quorum),
+            trio.current_time() + REQUEST_TIMEOUT,
+        )
         while True:
-            peek = Peek(terms, key, deleting)
+            peek = Peek(target, key, deleting)
             got, host = await store.look_up(PEEK, peek, settings.replicas, deadline)
             doomed = [
                 v for v in got.found.versions if replaces is None or v.dot in replaces or not v.live
@@ -111,21 +113,23 @@ class Operations:
                 return False
             dots = tuple(version.dot for version in doomed)
             try:
-                put = Put(terms, (Change(key, value, dots, ttl),))
-                answer = await store.put(put, host, got.memory)
+                put = Put(target, (Change(key, value, dots, ttl),))
+                answer = await store.put(put, host, got.dedup_id)
             except Unreachable as error:
                 raise Unavailable(f"the write may or may not take effect: {error}") from None
-            if not isinstance(answer, Elsewhere):
+            if not isinstance(answer, Redirect):
                 self._note_write(shard, answer.vector, needs)
                 if copy := store.copy_of(shard):
-                    await copy.tether.wait_until_shared(answer.vector)
+                    await copy.sync.wait_until_shared(answer.vector)
                 return was_live
             if trio.current_time() > deadline:
                 raise Unavailable(answer.reason)
             store.hosts.avoid(host, shard, settings.replicas)
-            await trio.sleep(jittered(self._store.hosts.random, _PAUSE))
+            await trio.sleep(jittered(self._store.hosts.random, _RETRY_DELAY))
 
-    async def fetch(self, key: str, settings: Settings, quorum: int | None, seen: Vector) -> Found:
+    async def fetch(
+        self, key: str, settings: BucketSettings, quorum: int | None, seen: Vector
+    ) -> Found:
         """Large values come one to a reply, so ask until there is none to come."""
         shard = self._shard_of(key, settings)
         values: dict[Dot, bytes] = {}
@@ -139,7 +143,7 @@ class Operations:
             values, seen = {v.dot: v.value for v in found.versions if v.value is not None}, got.seen
 
     async def _scan(
-        self, shard: ShardId, settings: Settings, prefix: str, quorum: int | None
+        self, shard: ShardId, settings: BucketSettings, prefix: str, quorum: int | None
     ) -> list[Found]:
         found, after, seen = [], None, Vector()
         while True:
@@ -154,15 +158,17 @@ class Operations:
             if (after := page.last) is None:
                 return [each for each in found if each.live]
 
-    async def shards_with(self, prefix: str, settings: Settings) -> list[ShardId]:
+    async def shards_with(self, prefix: str, settings: BucketSettings) -> list[ShardId]:
         if settings.everywhere or tag_of(prefix):
             return [self._shard_of(prefix, settings)]
         description = await self._store.describe(Describe(self.bucket, self.wanted, fresh=True))
         shards = {ShardId(self.bucket, number) for number in description.written}
-        known = self._past.shards_needed(self.bucket) if self._past else []
+        known = self._session.shards_needed(self.bucket) if self._session else []
         return sorted(shards.union(shard for shard in known if shard.number != WHOLE))
 
-    async def existing(self, *, writing: bool = False, create: bool = False) -> Settings | None:
+    async def existing(
+        self, *, writing: bool = False, create: bool = False
+    ) -> BucketSettings | None:
         """The bucket's settings, if it exists.
 
         A session that has used it knows that it does, and whether it is sharded. A host that has
@@ -170,8 +176,16 @@ class Operations:
         """
         if self._found and self._found.replicas:  # an `everywhere` one may yet have to be copied
             return self._found
-        wanted, past, deadline = self.wanted, self._past, trio.current_time() + PATIENCE
-        used = past.shards_needed(self.bucket, writing=writing) if past and not self._found else []
+        wanted, session, deadline = (
+            self.wanted,
+            self._session,
+            trio.current_time() + REQUEST_TIMEOUT,
+        )
+        used = (
+            session.shards_needed(self.bucket, writing=writing)
+            if session and not self._found
+            else []
+        )
         used = [s for s in used if not wanted or wanted.everywhere == (s.number == WHOLE)]
         kinds = {shard.number == WHOLE for shard in used}
         while True:
@@ -180,28 +194,28 @@ class Operations:
                 break
             if trio.current_time() > deadline:
                 raise Unavailable(str(behind(used[0])))
-            await trio.sleep(jittered(self._store.hosts.random, _PAUSE))
+            await trio.sleep(jittered(self._store.hosts.random, _RETRY_DELAY))
         if settings and settings.everywhere and self._sharded:
             raise BadInput(f"the bucket {self.bucket} is everywhere, and was opened as sharded")
         self._found = settings
         return settings
 
-    def _shard_of(self, key: str, settings: Settings) -> ShardId:
+    def _shard_of(self, key: str, settings: BucketSettings) -> ShardId:
         return ShardId(self.bucket, WHOLE if settings.everywhere else shard_of(key))
 
     def reading(
-        self, shard: ShardId, settings: Settings, quorum: int | None, seen: Vector
-    ) -> Terms:
-        needs = joined(self._past.before_reading(shard), seen) if self._past else seen
-        return _terms(shard, settings, needs, quorum)
+        self, shard: ShardId, settings: BucketSettings, quorum: int | None, seen: Vector
+    ) -> ShardTarget:
+        needs = joined(self._session.before_reading(shard), seen) if self._session else seen
+        return _target(shard, settings, needs, quorum)
 
     def _note_read(self, shard: ShardId, seen: Vector) -> None:
-        if self._past:
-            self._past.note_read(shard, seen)
+        if self._session:
+            self._session.note_read(shard, seen)
 
     def _note_write(self, shard: ShardId, vector: Vector, after: Vector) -> None:
-        if self._past:
-            self._past.note_write(shard, vector, after)
+        if self._session:
+            self._session.note_write(shard, vector, after)
 
 
 def _with_values(found: Found, values: dict[Dot, bytes]) -> Found:
@@ -212,12 +226,14 @@ def _with_values(found: Found, values: dict[Dot, bytes]) -> Found:
     return Found(found.key, tuple(versions))
 
 
-def _terms(shard: ShardId, settings: Settings, needs: Vector, quorum: int | None) -> Terms:
+def _target(
+    shard: ShardId, settings: BucketSettings, needs: Vector, quorum: int | None
+) -> ShardTarget:
     _check_quorum(shard.bucket, settings, quorum)
-    return Terms(shard, needs, quorum)
+    return ShardTarget(shard, needs, quorum)
 
 
-def _check_quorum(bucket: str, settings: Settings, quorum: int | None) -> None:
+def _check_quorum(bucket: str, settings: BucketSettings, quorum: int | None) -> None:
     if quorum and quorum > (settings.replicas or 1):
         has = "is read and written locally" if settings.everywhere else f"has {settings}"
         raise BadInput(f"the bucket {bucket} {has}, so a quorum cannot be {quorum}")

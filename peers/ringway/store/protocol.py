@@ -1,18 +1,18 @@
-"""What any peer may ask of a host's store. Most requests can be answered with `Elsewhere`."""
+"""What any peer may ask of a host's store. Most requests can be answered with `Redirect`."""
 
 from types import NoneType
 from typing import Annotated, Any, Self, TypeVar, cast
 
 from msgspec import Meta
 
-from ringway.placement import MAX_COPIES, Elsewhere
+from ringway.placement import MAX_COPIES, Redirect
 from ringway.store.shard import Change, Dot, Found, ShardId, Vector
-from ringway.store.shard.copying import Pull, Pulled
-from ringway.store.shard.records import Key, Name, Number
+from ringway.store.shard.records import BucketName, Key, ShardNumber
+from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.access import HOST, INSPECT, MEMBER
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import MAX_MESSAGE, Method, StreamMethod
+from ringway_overlay.rpc import MAX_MESSAGE, Method, StreamMethod
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -22,12 +22,12 @@ READ, WRITE = "read", "write"
 MAX_REQUEST = 256 << 10  # unless it carries values
 MAX_WRITERS = 10_000  # that uploads may bring a bucket to, so that its vector fits in a request
 
-Copies = Annotated[int, Meta(ge=1, le=MAX_COPIES)]
-Subject = Number | None  # of news: a shard, or else the bucket
+CopyCount = Annotated[int, Meta(ge=1, le=MAX_COPIES)]
+WatchTopic = ShardNumber | None  # of news: a shard, or else the bucket
 
 
-class Settings(Message, frozen=True):
-    replicas: Copies | None = 3  # None for a copy on every host
+class BucketSettings(Message, frozen=True):
+    replicas: CopyCount | None = 3  # None for a copy on every host
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -42,27 +42,27 @@ class Settings(Message, frozen=True):
 
 
 class Describe(Message, frozen=True):
-    bucket: Name
-    wanted: Settings | None  # None for whatever it has
+    bucket: BucketName
+    wanted: BucketSettings | None  # None for whatever it has
     create: bool = False
     fresh: bool = False  # check with other hosts that no shard's first write was missed
 
 
 class Description(Message, frozen=True, tag=True):
-    settings: Settings | None  # None if there is no such bucket
-    written: list[Number]  # the shards that ever were
+    settings: BucketSettings | None  # None if there is no such bucket
+    written: list[ShardNumber]  # the shards that ever were
 
 
-class Terms(Message, frozen=True):
+class ShardTarget(Message, frozen=True):
     """Where an operation happens, what it must come after, and how many copies it involves."""
 
     shard: ShardId
     needs: Vector
-    quorum: Copies | None  # None for a majority
+    quorum: CopyCount | None  # None for a majority
 
 
 class Get(Message, frozen=True):
-    terms: Terms
+    target: ShardTarget
     key: Key
     have: tuple[Dot, ...] = ()  # whose values need not be sent
 
@@ -70,7 +70,7 @@ class Get(Message, frozen=True):
 class Peek(Message, frozen=True):
     """Comes before each write, to find what it replaces and a holder that is able to take it."""
 
-    terms: Terms
+    target: ShardTarget
     key: Key
     deleting: bool = False
 
@@ -78,11 +78,11 @@ class Peek(Message, frozen=True):
 class Got(Message, frozen=True, tag=True):
     found: Found
     seen: Vector  # a replica that covers this has nothing older to show
-    memory: bytes | None = None  # after a glance, with which the write can be dispatched
+    dedup_id: bytes | None = None  # after a glance, with which the write can be dispatched
 
 
 class Scan(Message, frozen=True):
-    terms: Terms
+    target: ShardTarget
     prefix: Key
     after: Key | None = None
 
@@ -94,7 +94,7 @@ class Scanned(Message, frozen=True, tag=True):
 
 
 class Put(Message, frozen=True):
-    terms: Terms
+    target: ShardTarget
     changes: Annotated[tuple[Change, ...], Meta(min_length=1, max_length=1024)]
 
 
@@ -103,7 +103,7 @@ class Done(Message, frozen=True, tag=True):
 
 
 class Changes(Message, frozen=True):
-    terms: Terms
+    target: ShardTarget
     prefix: Key
     since: Vector | None  # None asks only where the shard stands
 
@@ -122,30 +122,30 @@ class Stalled(Message, frozen=True, tag=True):
     reason: str
 
 
-class Attend(Message, frozen=True):
+class OpenWatch(Message, frozen=True):
     """Opens a stream. The caller sends what news it waits for; the host, lists of its subjects."""
 
-    bucket: Name
+    bucket: BucketName
     prefix: Key
 
 
 class NewWrites(Message, frozen=True, tag=True):
-    subject: Number
+    subject: ShardNumber
     since: Vector
 
 
 class NewShards(Message, frozen=True, tag=True):
-    known: list[Number]
+    known: list[ShardNumber]
 
     @property
     def subject(self) -> None:
         return None
 
 
-class Offer(Message, frozen=True):
+class CopyOffer(Message, frozen=True):
     """Of a client's copy. The host pulls until it covers the vector, and answers with its own."""
 
-    bucket: Name
+    bucket: BucketName
     vector: Vector
 
 
@@ -176,9 +176,9 @@ class Retired(Message, frozen=True, tag=True):
 
 def request(
     name: str, kind: type[Request], reply: type[Reply], right: str, **options: Any
-) -> Method[Request, Reply | Elsewhere]:
+) -> Method[Request, Reply | Redirect]:
     options = {"idempotent": True, "limit": MAX_REQUEST} | options
-    return Method(name, kind, cast(Any, reply) | Elsewhere, right=right, **options)
+    return Method(name, kind, cast(Any, reply) | Redirect, right=right, **options)
 
 
 DESCRIBE = request("store.describe", Describe, Description, MEMBER)
@@ -187,13 +187,17 @@ SCAN = request("store.scan", Scan, Scanned, READ)
 PEEK = request("store.peek", Peek, Got, WRITE)
 PUT = request("store.put", Put, Done, WRITE, idempotent=False, limit=MAX_MESSAGE)
 
-CHANGES: Method[Changes, Changed | Stalled | Elsewhere]
+CHANGES: Method[Changes, Changed | Stalled | Redirect]
 CHANGES = request("store.changes", Changes, cast(Any, Changed | Stalled), READ)
-ATTEND = StreamMethod(
-    "store.attend", Attend, right=READ, sent=(NewWrites | NewShards,), returned=(list[Subject],)
+WATCH = StreamMethod(
+    "store.attend",
+    OpenWatch,
+    right=READ,
+    sent=(NewWrites | NewShards,),
+    returned=(list[WatchTopic],),
 )
 
-OFFER = request("store.offer", Offer, Done, READ)
+OFFER = request("store.offer", CopyOffer, Done, READ)
 DOWNLOAD = Method("store.download", Pull, Pulled, right=READ, idempotent=True, limit=MAX_MESSAGE)
 UPLOAD = Method("store.upload", Pull, Pulled, right=HOST, idempotent=True, limit=MAX_MESSAGE)
 

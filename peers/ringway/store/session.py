@@ -4,19 +4,23 @@ from collections.abc import Iterable
 
 from ringway.store import tokens
 from ringway.store.bucket import Bucket
+from ringway.store.client import StoreClient
 from ringway.store.entry import Merge
-from ringway.store.past import GUARANTEES, Past, parse_guarantees
-from ringway.store.store import Store
+from ringway.store.guarantees import GUARANTEES, SessionVectors, parse_guarantees
 from ringway.store.typed import V
 
 
 class Session:
     """One user's history, which never runs backwards, on whichever peers it is carried on."""
 
-    def __init__(self, store: Store, token: str | None, guarantees: Iterable[str] | None) -> None:
+    def __init__(
+        self, store: StoreClient, token: str | None, guarantees: Iterable[str] | None
+    ) -> None:
         chosen = parse_guarantees(GUARANTEES if guarantees is None else guarantees)
         root = store.trust.chain.root
-        self._past = Past(chosen) if token is None else tokens.decode(token, root, chosen)
+        self._session = (
+            SessionVectors(chosen) if token is None else tokens.decode(token, root, chosen)
+        )
         self._store = store
 
     def bucket(
@@ -31,8 +35,10 @@ class Session:
         type: type[V] = bytes,  # type: ignore[assignment]
     ) -> Bucket[V]:
         """As `peer.bucket`, with each of its operations a step of this session."""
-        return Bucket(self._store, self._past, name, replicas, everywhere, merge, read, write, type)
+        return Bucket(
+            self._store, self._session, name, replicas, everywhere, merge, read, write, type
+        )
 
     def token(self) -> str:
         """All that `peer.session` needs to carry on from here. It grants no rights."""
-        return tokens.encode(self._past, self._store.trust.chain.root)
+        return tokens.encode(self._session, self._store.trust.chain.root)

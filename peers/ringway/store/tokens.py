@@ -9,32 +9,34 @@ import re
 import zlib
 from collections import defaultdict
 
-from ringway.store.past import Past
+from ringway.store.guarantees import SessionVectors
 from ringway.store.shard import ShardId, Vector
-from ringway.store.shard.records import Name, Number
+from ringway.store.shard.records import BucketName, ShardNumber
 from ringway.store.shard.vectors import Counter, Writer
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Malformed
 
 _TOKEN = re.compile(r"ringway-session-(\d+):([\w-]*)", re.ASCII)
 _VERSION = "1"
-_NETWORK = 8  # bytes of its root key
+_NETWORK_ID_SIZE = 8  # bytes of its root key
 _MAX_SIZE = 16 << 20
 # Deflate can make a thousand bytes of one, and decoding over a hundred of each of those.
-_SMALL = 256 << 10
+_BASE_SIZE = 256 << 10
 _MAX_RATIO = 8  # beyond that size. Huffman codes alone never reach it
 
-_Vectors = dict[Name, list[tuple[Number, Counter, Counter]]]  # a shard, a writer's index, a count
+_Vectors = dict[
+    BucketName, list[tuple[ShardNumber, Counter, Counter]]
+]  # a shard, a writer's index, a count
 
 
-class _Token(codec.Message, frozen=True):
+class _SessionToken(codec.Message, frozen=True):
     network: bytes
     writers: list[Writer]
     written: _Vectors
     read: _Vectors
 
 
-def encode(past: Past, root: bytes) -> str:
+def encode(session: SessionVectors, root: bytes) -> str:
     indices: dict[bytes, int] = defaultdict(lambda: len(indices))
 
     def pack(vectors: dict[ShardId, Vector]) -> _Vectors:
@@ -43,12 +45,14 @@ def encode(past: Past, root: bytes) -> str:
             packed.setdefault(bucket, []).extend((number, indices[w], n) for w, n in vector.items())
         return packed
 
-    written, read = pack(past.written), pack(past.read)
-    deflated = _deflate(codec.encode(_Token(root[:_NETWORK], list(indices), written, read)))
+    written, read = pack(session.written), pack(session.read)
+    deflated = _deflate(
+        codec.encode(_SessionToken(root[:_NETWORK_ID_SIZE], list(indices), written, read))
+    )
     return f"ringway-session-{_VERSION}:{base64.urlsafe_b64encode(deflated).decode().rstrip('=')}"
 
 
-def decode(text: str, root: bytes, guarantees: frozenset[str]) -> Past:
+def decode(text: str, root: bytes, guarantees: frozenset[str]) -> SessionVectors:
     if not (found := isinstance(text, str) and _TOKEN.fullmatch(text.strip())):
         raise BadInput("that is not a session's token")
     if found[1] != _VERSION:
@@ -62,13 +66,13 @@ def decode(text: str, root: bytes, guarantees: frozenset[str]) -> Past:
         return vectors
 
     try:
-        token = codec.decode(_inflate(base64.urlsafe_b64decode(f"{found[2]}==")), _Token)
-        past = Past(guarantees, unpack(token.written), unpack(token.read))
+        token = codec.decode(_inflate(base64.urlsafe_b64decode(f"{found[2]}==")), _SessionToken)
+        session = SessionVectors(guarantees, unpack(token.written), unpack(token.read))
     except (Malformed, zlib.error, binascii.Error, IndexError):
         raise BadInput("the session's token is damaged or cut short") from None
-    if token.network != root[:_NETWORK]:
+    if token.network != root[:_NETWORK_ID_SIZE]:
         raise BadInput("the session's token is from another network")
-    return past
+    return session
 
 
 def _deflate(data: bytes) -> bytes:
@@ -87,4 +91,4 @@ def _inflate(deflated: bytes) -> bytes:
 
 
 def _room_for(deflated: bytes) -> int:
-    return min(_SMALL + _MAX_RATIO * len(deflated), _MAX_SIZE)
+    return min(_BASE_SIZE + _MAX_RATIO * len(deflated), _MAX_SIZE)

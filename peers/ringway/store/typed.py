@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import msgspec
 
 from ringway import values
-from ringway.content.display import brief
+from ringway.content.errors import brief
 from ringway.store.names import check_value
 from ringway.store.shard.records import MAX_VALUE
 from ringway_overlay.errors import BadInput

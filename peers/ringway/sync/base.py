@@ -21,7 +21,7 @@ def blocking(
 ) -> Callable[Concatenate[Handle[Any], P], T]:
     @like(method)
     def mirrored(self: Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return block_on(self._engine.run(lambda: method(self._inner, *args, **kwargs)))
+        return block_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))
 
     return mirrored
 
@@ -45,7 +45,7 @@ class Block(BaseBlock[B]):
         block_on(self._close(failure_in(error)))
 
 
-class Reading(BaseReader[T]):
+class Receiving(BaseReader[T]):
     """What is taken is returned with no call in between, at which Ctrl-C could be raised."""
 
     def __iter__(self) -> Self:
@@ -53,30 +53,30 @@ class Reading(BaseReader[T]):
 
     def __next__(self) -> T:
         try:
-            while (item := self._tray.take()) is None:
-                block_on(self._tray.refill(iterating=True))
+            while (item := self._incoming.take()) is None:
+                block_on(self._incoming.refill(iterating=True))
         except StopAsyncIteration:
             raise StopIteration from None
         return item
 
     def receive(self, timeout: float | None = None) -> T:
         """The next one. A wait that ends in `TimeoutError` or Ctrl-C loses nothing."""
-        if timeout is None and (item := self._tray.take()) is not None:
+        if timeout is None and (item := self._incoming.take()) is not None:
             return item
-        return self._wait(self._tray.take, None, timeout)
+        return self._wait(self._incoming.take, None, timeout)
 
     def _receive_many(self, most: int | None, timeout: float | None) -> list[T]:
-        return self._wait(lambda: self._tray.take_many(most), most, timeout)
+        return self._wait(lambda: self._incoming.take_many(most), most, timeout)
 
     def _wait(self, take: Callable[[], R | None], most: int | None, timeout: float | None) -> R:
         if timeout is None:
             timeout = math.inf
         elif not (isinstance(timeout, int | float) and timeout >= 0):
             raise BadInput(f"a timeout is a number of seconds, or None, and not {timeout!r}")
-        deadline = time.monotonic() + max(timeout, self._tray.least_wait)
+        deadline = time.monotonic() + max(timeout, self._incoming.least_wait)
         while (found := take()) is None:
             try:
-                block_on(self._tray.refill(most), deadline)
+                block_on(self._incoming.refill(most), deadline)
             except TimeoutError:
                 if (found := take()) is not None:
                     break

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import ringway
-from ringway.bridge.handlers import InThreads, passing_deadline_on
+from ringway.bridge.calls import ThreadHandler, passing_deadline_on
 from ringway.bridge.handles import BaseService
 from ringway.bridge.mirror import Handle
 from ringway.bridge.steps import block_on
 from ringway.sync.base import Block, blocking
 
 
-class Service(Block[ringway.Service], BaseService[InThreads]):
+class Service(Block[ringway.Service], BaseService[ThreadHandler]):
     """Once its `with` is entered, any call that is made afterwards can find it.
 
     Leaving normally or by `sys.exit` waits for its handlers. Otherwise they end by themselves.
@@ -34,6 +34,6 @@ class Stub(Handle[ringway.Stub]):
         remote = getattr(self._inner, method)
 
         def invoke(*args: object, **kwargs: object) -> Any:
-            return block_on(self._engine.run(passing_deadline_on(lambda: remote(*args, **kwargs))))
+            return block_on(self._portal.run(passing_deadline_on(lambda: remote(*args, **kwargs))))
 
         return invoke

@@ -2,22 +2,22 @@
 
 import ringway
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseSubscription
-from ringway.bridge.letters import HeldLetter
+from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by, without_async
-from ringway.bridge.outbox import Outbox
+from ringway.bridge.publishing import ThreadPublisher
 from ringway.bridge.steps import block_on
 from ringway.mailbox.mailbox import check_most
 from ringway.pubsub import Event, Wait
-from ringway.pubsub.batching import Events
 from ringway.pubsub.events import Attributes, Data
-from ringway.pubsub.publisher import Covering
-from ringway.pubsub.vetting import MAX_EVENTS
-from ringway.sync.base import Block, Reading, blocking
+from ringway.pubsub.publish.batch import Events
+from ringway.pubsub.publish.publisher import EventCheck
+from ringway.pubsub.validation import MAX_EVENTS
+from ringway.sync.base import Block, Receiving, blocking
 
 
 class Publishing:
-    _outbox: Outbox
-    _cover: Covering
+    _outgoing: ThreadPublisher
+    _cover: EventCheck
 
     @described_by(ringway.Peer.publish)
     def publish(
@@ -30,21 +30,21 @@ class Publishing:
         retain: bool = False,
     ) -> None:
         is_plain = wait == "buffered" and not retain
-        if not (is_plain and self._outbox.offer(self._cover, subject, attributes, data)):
+        if not (is_plain and self._outgoing.offer(self._cover, subject, attributes, data)):
             self.publish_many([(subject, attributes, data)], wait=wait, retain=retain)
 
     @described_by(ringway.Peer.publish_many)
     def publish_many(
         self, events: Events, *, wait: Wait = "buffered", retain: bool = False
     ) -> None:
-        block_on(self._outbox.publish_many(self._cover, events, wait, retain))
+        block_on(self._outgoing.publish_many(self._cover, events, wait, retain))
 
 
 class Advertisement(Publishing, Block[ringway.Advertisement], BaseAdvertisement):
     __doc__ = without_async(ringway.Advertisement.__doc__)
 
 
-class Subscription(Block[ringway.Subscription], BaseSubscription, Reading[Event]):
+class Subscription(Block[ringway.Subscription], BaseSubscription, Receiving[Event]):
     __doc__ = without_async(ringway.Subscription.__doc__)
 
     @described_by(ringway.Subscription.receive_many)
@@ -72,7 +72,7 @@ class Letter(HeldLetter, frozen=True):
         block_on(self._letters.extend(self._original))
 
 
-class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Reading[Letter]):
+class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Receiving[Letter]):
     __doc__ = without_async(ringway.Mailbox.__doc__)
     _letter = Letter
 

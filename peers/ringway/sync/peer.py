@@ -6,11 +6,11 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self
 
 import ringway
-from ringway.bridge.handlers import InThreads
+from ringway.bridge.calls import ThreadHandler
 from ringway.bridge.handles import BasePeer
 from ringway.bridge.mirror import described_by, like, making
 from ringway.bridge.steps import block_on, failure_in
-from ringway.calls import CONCURRENCY
+from ringway.calls import DEFAULT_CONCURRENCY
 from ringway.sync.base import blocking
 from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Mailbox, Publishing, Subscription
@@ -52,11 +52,11 @@ class Peer(Publishing, BasePeer):
         handler: object,
         *,
         idempotent: bool = False,
-        concurrency: int = CONCURRENCY,
+        concurrency: int = DEFAULT_CONCURRENCY,
         verbatim: bool = False,
     ) -> Service:
         """Each call runs in a thread, in a copy of the present context."""
-        handlers = InThreads(handler)
+        handlers = ThreadHandler(handler)
         service = self._inner.serve(
             name, handlers, idempotent=idempotent, concurrency=concurrency, verbatim=verbatim
         )
@@ -69,7 +69,7 @@ class Peer(Publishing, BasePeer):
 
     def close(self) -> None:
         """Flush, and leave the network. Any thread can do this."""
-        block_on(self._engine.close())
+        block_on(self._portal.close())
 
     def __enter__(self) -> Self:
         return self
@@ -77,7 +77,7 @@ class Peer(Publishing, BasePeer):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        block_on(self._engine.close(failure_in(error)))
+        block_on(self._portal.close(failure_in(error)))
 
 
 def _opening(original: Callable[P, AbstractAsyncContextManager[ringway.Peer]]) -> Callable[P, Peer]:

@@ -8,10 +8,10 @@ from ringway.bridge.handles import BaseBucket, BaseWatch
 from ringway.bridge.mirror import Handle, P, immediate, making, without_async
 from ringway.store import Entry
 from ringway.store.typed import V
-from ringway.sync.base import Block, Reading, blocking
+from ringway.sync.base import Block, Receiving, blocking
 
 
-class Watch(Block[ringway.Watch[Any]], BaseWatch[V], Reading[Entry[V]]):
+class Watch(Block[ringway.Watch[Any]], BaseWatch[V], Receiving[Entry[V]]):
     __doc__ = without_async(ringway.Watch.__doc__)
 
 

@@ -13,19 +13,19 @@ from ringway.testing.swarm import Swarm, open_swarm
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.routing import Geometry
 from ringway_overlay.routing.registry import register
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import SimulatedWorld
 
 _ACTIONS = ("join", "leave", "crash", "restart", "partition")
-_MOST_HOSTS = 12  # at the start
-_MOST_STEPS = 5
+_MAX_INITIAL_HOSTS = 12  # at the start
+_MAX_STEPS = 5
 _PARTITION_SECONDS = (1, 8, 45)  # unnoticed, half repaired, and past every timeout
-_TIME_TO_CONVERGE = 120
-_HOLDERS = 3
+_CONVERGENCE_TIMEOUT = 120
+_HOLDERS_CHECKED = 3
 
 
-class Step(NamedTuple):
+class _ChurnStep(NamedTuple):
     action: str
     hosts: int  # how many at once, where there are enough
     then_check: bool  # or else the next step comes before this one is repaired
@@ -51,7 +51,9 @@ def check_geometry(
         raise
 
     overlay = geometry if isinstance(geometry, str) else register(geometry)
-    step = some.builds(Step, some.sampled_from(_ACTIONS), some.integers(1, 6), some.booleans())
+    step = some.builds(
+        _ChurnStep, some.sampled_from(_ACTIONS), some.integers(1, 6), some.booleans()
+    )
 
     @hypothesis.settings(
         max_examples=examples,
@@ -64,28 +66,32 @@ def check_geometry(
     )
     @hypothesis.given(
         seed=some.integers(0, 2**16),
-        size=some.integers(1, _MOST_HOSTS),
-        steps=some.lists(step, min_size=1, max_size=_MOST_STEPS),
+        size=some.integers(1, _MAX_INITIAL_HOSTS),
+        steps=some.lists(step, min_size=1, max_size=_MAX_STEPS),
     )
-    def conforms(seed: int, size: int, steps: list[Step]) -> None:
+    def conforms(seed: int, size: int, steps: list[_ChurnStep]) -> None:
         simulate(functools.partial(_play, overlay, settings, size, steps), seed=seed)
 
     conforms()
 
 
 async def _play(
-    overlay: str, settings: dict[str, Any], size: int, steps: Sequence[Step], world: SimulatedWorld
+    overlay: str,
+    settings: dict[str, Any],
+    size: int,
+    steps: Sequence[_ChurnStep],
+    world: SimulatedWorld,
 ) -> None:
     async with open_swarm(size, overlay, world=world, **settings) as swarm:
         for step in steps:
             await _take(step, swarm, world)
             if step.then_check or step is steps[-1]:
-                await swarm.settle(_TIME_TO_CONVERGE)
+                await swarm.settle(_CONVERGENCE_TIMEOUT)
                 await _check_keys(swarm, Id(world.random.getrandbits(BITS)))
                 await _check_broadcast(swarm, world.random.choice(swarm.peers))
 
 
-async def _take(step: Step, swarm: Swarm, world: SimulatedWorld) -> None:
+async def _take(step: _ChurnStep, swarm: Swarm, world: SimulatedWorld) -> None:
     hosts = swarm.peers
     chosen = world.random.sample(hosts, min(step.hosts, len(hosts) // 2))
     async with open_nursery() as together:
@@ -108,7 +114,7 @@ async def _check_keys(swarm: Swarm, key: Id) -> None:
         # An overlay that has converged may still rebalance, so either end's truth will do.
         before = _ranked(swarm, key)
         owner = (await host.lookup(key)).owner
-        holders = [each.id for each in await Internals(host).router.holders(key, _HOLDERS)]
+        holders = [each.id for each in await Internals(host).router.holders(key, _HOLDERS_CHECKED)]
         after = _ranked(swarm, key)
         assert owner in (before[0], after[0]), f"{host!r} named the wrong owner of {key!r}"
         assert before != after or holders == after, f"{host!r} named the wrong holders of {key!r}"
@@ -116,7 +122,7 @@ async def _check_keys(swarm: Swarm, key: Id) -> None:
     async with open_nursery() as nursery:
         for host in swarm.peers:
             nursery.start_soon(check, host)
-    await swarm.settle(_TIME_TO_CONVERGE)
+    await swarm.settle(_CONVERGENCE_TIMEOUT)
     for each in swarm.contacts():
         assert swarm.owner(swarm.geometry.position(each)) == each.id, f"{each} lacks its position"
     shares = [Internals(host).router.geometry.share() for host in swarm.peers]
@@ -126,7 +132,7 @@ async def _check_keys(swarm: Swarm, key: Id) -> None:
 
 def _ranked(swarm: Swarm, key: Id) -> list[Id]:
     hosts = sorted(swarm.contacts(), key=functools.partial(swarm.geometry.distance, key))
-    return [host.id for host in hosts[:_HOLDERS]]
+    return [host.id for host in hosts[:_HOLDERS_CHECKED]]
 
 
 async def _check_broadcast(swarm: Swarm, origin: Peer) -> None:

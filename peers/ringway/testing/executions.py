@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 import trio
 
-from ringway.calls import CONCURRENCY, OutcomeUnknown
+from ringway.calls import DEFAULT_CONCURRENCY, OutcomeUnknown
 from ringway.peer import Peer
-from ringway.testing.moments import Outage, Span, during, now
+from ringway.testing.timeline import Outage, Span, during, now
 from ringway_overlay.errors import Denied, Error, Unavailable
 
 FAULTS = ("twice", "phantom", "wrong", "failed")
@@ -50,7 +50,7 @@ class Executions:
         work: Callable[[], Awaitable[object]],
         *,
         idempotent: bool = False,
-        concurrency: int = CONCURRENCY,
+        concurrency: int = DEFAULT_CONCURRENCY,
     ) -> AsyncIterator[None]:
         """All servers of a name must agree on whether it is idempotent."""
 

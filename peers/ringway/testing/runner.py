@@ -8,14 +8,15 @@ import trio
 from ringway.inspection import Internals
 from ringway.peer import Peer
 from ringway_overlay.errors import Error
-from ringway_overlay.world import World, open_background
-from ringway_overlay.world.replay import Pause
+from ringway_overlay.tasks import open_background
+from ringway_overlay.world import World
+from ringway_overlay.world.replay import ProcessPause
 
 OpenWorld = contextlib.AbstractAsyncContextManager[World]
 OpenPeer = Callable[[World], contextlib.AbstractAsyncContextManager[Peer]]
 
 
-class Runner:
+class PeerRunner:
     peer: Peer
     _task: trio.lowlevel.Task
     _programs: trio.Nursery
@@ -26,10 +27,10 @@ class Runner:
         self._leave = trio.Event()
         self._ended = trio.Event()
         self._error: Error | None = None
-        self._pause: Pause | None = None
+        self._pause: ProcessPause | None = None
 
     @classmethod
-    async def start(cls, nursery: trio.Nursery, world: OpenWorld, peer: OpenPeer) -> "Runner":
+    async def start(cls, nursery: trio.Nursery, world: OpenWorld, peer: OpenPeer) -> "PeerRunner":
         """Return once the peer is in the network, or raise what kept it out."""
         runner = cls()
         await nursery.start(runner._run, world, peer)
@@ -57,7 +58,7 @@ class Runner:
             raise errors[0]
 
     def pause(self) -> None:
-        self._pause = self._pause or Pause(self._task)
+        self._pause = self._pause or ProcessPause(self._task)
 
     def resume(self) -> None:
         if self._pause:

@@ -9,38 +9,37 @@ from dataclasses import dataclass
 import trio
 
 from ringway.inspection import Internals
+from ringway.lifecycle import run_peer
 from ringway.peer import Peer
 from ringway.pubsub import Trees
-from ringway.running import run_peer
-from ringway.testing.runner import Runner
-from ringway.testing.stage import LoopbackStage, SimulatedStage, Stage
+from ringway.testing.backends import LoopbackBackend, SimulatedBackend, SwarmBackend
+from ringway.testing.runner import PeerRunner
 from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.link import Contact
 from ringway_overlay.routing import DEFAULT_OVERLAY, Snapshot, geometry_named
-from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.tasks import open_background, open_nursery
 from ringway_overlay.world.disk import MemoryDisk
-from ringway_overlay.world.machine import Machine
 from ringway_overlay.world.nat import Nat
-from ringway_overlay.world.simulated import SimulatedWorld
+from ringway_overlay.world.simulated import Machine, SimulatedWorld
 
-_CONTACTS = 3
+_CONTACTS_PER_PEER = 3
 
 
 @dataclass
-class _Member:
+class _SwarmPeer:
     site: Machine
     credentials: Credentials
     listen: str | None  # None for a client
     contacts: list[str]
-    runner: Runner | None = None  # None while it is down
+    runner: PeerRunner | None = None  # None while it is down
 
 
 class Swarm:
     def __init__(
         self,
-        stage: Stage,
+        backend: SwarmBackend,
         overlay: str,
         settings: dict[str, object],
         trees: Trees | None,
@@ -48,13 +47,13 @@ class Swarm:
     ) -> None:
         self.geometry = geometry_named(overlay)
         self.parameters = self.geometry.parameters_type.parse(settings)
-        self._stage = stage
+        self._backend = backend
         self._trees = trees
         self._nursery = nursery
         root = self._new_identity()
         network = Network(root.key, "swarm", overlay, self.parameters.as_dict())
         self._root = Credentials.of_root(network, root)
-        self._members: dict[Id, _Member] = {}
+        self._members: dict[Id, _SwarmPeer] = {}
         self._hosts: dict[Id, Peer] = {}
 
     @property
@@ -64,9 +63,11 @@ class Swarm:
 
     async def add(self, ticket: str | None = None, *, nat: Nat | None = None) -> Peer:
         """Start a new host, with a ticket if one is given, and return once it has joined."""
-        site = self._new_site(nat)
+        site = self._new_machine(nat)
         credentials = self._admit(HOST) if ticket is None else self._redeem(Ticket.parse(ticket))
-        return await self._start(_Member(site, credentials, f"{site.ip}:0", self._ways_in()))
+        return await self._start(
+            _SwarmPeer(site, credentials, f"{site.ip}:0", self._pick_contacts())
+        )
 
     async def client(self, ticket: str | None = None, *, nat: Nat | None = None) -> Peer:
         """Start a client with a ticket's rights, or else with every right but a host's.
@@ -74,11 +75,11 @@ class Swarm:
         It has a disk, as with `open_peer(state=...)`, and so keeps copies of `everywhere` buckets.
         """
         if ticket is None:
-            credentials, contacts = self._admit(CLIENT), self._ways_in()
+            credentials, contacts = self._admit(CLIENT), self._pick_contacts()
         else:
             parsed = Ticket.parse(ticket)
             credentials, contacts = self._redeem(parsed), list(parsed.contacts)
-        return await self._start(_Member(self._new_site(nat), credentials, None, contacts))
+        return await self._start(_SwarmPeer(self._new_machine(nat), credentials, None, contacts))
 
     async def run(self, peer: Peer, program: Callable[[Peer], Awaitable[object]]) -> None:
         """Run `program(peer)` as if in its process: a pause holds it up, and a crash ends it."""
@@ -89,7 +90,7 @@ class Swarm:
         runners = [self._stop(peer) for peer in peers]
         for runner, peer in zip(runners, peers, strict=True):
             runner.cut()
-            self._stage.resume(self.site(peer))
+            self._backend.resume(self.site(peer))
         for runner in runners:
             await runner.crash()
 
@@ -105,12 +106,12 @@ class Swarm:
             await self.kill(peer)
         if wipe:
             member.site.disk = MemoryDisk()
-            member.contacts = self._ways_in()
+            member.contacts = self._pick_contacts()
         return await self._start(member)
 
     def partition(self, peers: Iterable[Peer]) -> None:
         """Cut these peers off from all the others."""
-        self._stage.partition([self._members[peer.id].site for peer in peers])
+        self._backend.partition([self._members[peer.id].site for peer in peers])
 
     def block(self, senders: Iterable[Peer], receivers: Iterable[Peer]) -> None:
         """A one-way partition: lose all that these send to those."""
@@ -125,14 +126,14 @@ class Swarm:
 
     def resume(self, peer: Peer) -> None:
         self._runner(peer).resume()
-        self._stage.resume(self.site(peer))
+        self._backend.resume(self.site(peer))
 
     def move(self, peer: Peer, nat: Nat | None = None) -> None:
         """Give a running peer's machine a new address: behind a NAT, or in the open."""
-        self._stage.move(self.site(peer), nat)
+        self._backend.move(self.site(peer), nat)
 
     def heal(self) -> None:
-        self._stage.heal()
+        self._backend.heal()
 
     def site(self, peer: Peer | Id) -> Machine:
         """A peer's machine. In simulation, set its `clock_skew` to move its wall clock."""
@@ -140,7 +141,7 @@ class Swarm:
 
     def sent(self) -> tuple[int, int]:
         """The datagrams and the bytes of UDP payload that all peers have sent, dead ones too."""
-        return self._stage.sent()
+        return self._backend.sent()
 
     def violations(self) -> list[str]:
         """How routing falls short of converged, on each side of any partition."""
@@ -193,7 +194,7 @@ class Swarm:
             if member.runner:
                 member.runner.cut()
 
-    async def _start(self, member: _Member) -> Peer:
+    async def _start(self, member: _SwarmPeer) -> Peer:
         open_peer = functools.partial(
             run_peer,
             credentials=member.credentials,
@@ -204,7 +205,9 @@ class Swarm:
             keeps_copies=True,
             tuning=[self._trees],
         )
-        member.runner = await Runner.start(self._nursery, self._stage.boot(member.site), open_peer)
+        member.runner = await PeerRunner.start(
+            self._nursery, self._backend.boot(member.site), open_peer
+        )
         peer = member.runner.peer
         self._members[peer.id] = member
         if member.listen:
@@ -212,30 +215,30 @@ class Swarm:
             self._hosts[peer.id] = peer
         return peer
 
-    def _new_site(self, nat: Nat | None) -> Machine:
-        site = self._stage.new_site()
+    def _new_machine(self, nat: Nat | None) -> Machine:
+        site = self._backend.new_machine()
         if nat:
-            self._stage.move(site, nat)
+            self._backend.move(site, nat)
         return site
 
-    def _runner(self, peer: Peer) -> Runner:
+    def _runner(self, peer: Peer) -> PeerRunner:
         if not (runner := self._members[peer.id].runner):
             raise BadInput(f"{peer!r} is not running")
         return runner
 
-    def _stop(self, peer: Peer) -> Runner:
+    def _stop(self, peer: Peer) -> PeerRunner:
         member, runner = self._members[peer.id], self._runner(peer)
         member.runner = None
         member.credentials = Internals(peer).trust.credentials  # as it may have been renewed
         self._hosts.pop(peer.id, None)
         return runner
 
-    def _ways_in(self) -> list[str]:
-        hosts = self._stage.random.sample(self.peers, min(_CONTACTS, len(self._hosts)))
+    def _pick_contacts(self) -> list[str]:
+        hosts = self._backend.random.sample(self.peers, min(_CONTACTS_PER_PEER, len(self._hosts)))
         return [host.addresses[0] for host in hosts]
 
     def _new_identity(self) -> Identity:
-        return Identity(self._stage.secret(KEY_SIZE))
+        return Identity(self._backend.secret(KEY_SIZE))
 
     def _redeem(self, ticket: Ticket) -> Credentials:
         return Credentials.redeem(ticket).pass_to(self._new_identity())
@@ -262,9 +265,9 @@ async def open_swarm(
             "ringway.testing is for Trio: open the swarm under trio.run or simulate. "
             "To test an asyncio program, start its network with `ringway swarm up`"
         )
-    stage: Stage = SimulatedStage(world) if world else LoopbackStage()
+    backend: SwarmBackend = SimulatedBackend(world) if world else LoopbackBackend()
     async with open_background() as nursery:
-        swarm = Swarm(stage, overlay, settings, trees, nursery)
+        swarm = Swarm(backend, overlay, settings, trees, nursery)
         try:
             # Real peers share one processor, and too many joins at once look like dead hosts.
             await swarm.grow(size, at_once=size if world else 4)

@@ -3,11 +3,11 @@ import trio
 
 from ringway_overlay import codec
 from ringway_overlay.errors import Error
-from ringway_overlay.link.buffers import INITIAL_CREDIT
-from ringway_overlay.link.frames import Abort, Ack, Credit, Data, Ping
-from ringway_overlay.link.multiplexer import MAX_STREAMS
+from ringway_overlay.limits.stream_memory import INITIAL_CREDIT
+from ringway_overlay.link.transport.frames import Abort, Ack, Credit, Ping, StreamData
+from ringway_overlay.link.transport.multiplexer import MAX_STREAMS
 from ringway_overlay.packing import pack
-from tests.overlay.link.support import ROUND_TRIP, scenario
+from tests.overlay.support import ROUND_TRIP, scenario
 
 
 def mutate(data, random):
@@ -59,7 +59,7 @@ async def test_mutants_ahead_of_every_datagram_disturb_neither_handshakes_nor_ca
         pytest.param([[99]], id="an unknown frame"),
         pytest.param([[2, -2, 0, b""]], id="a negative stream"),
         pytest.param([Ack(10**9, 0, (1,))], id="an ack of the future"),
-        pytest.param([Data(100, INITIAL_CREDIT, b"x")], id="data past the credit"),
+        pytest.param([StreamData(100, INITIAL_CREDIT, b"x")], id="data past the credit"),
     ],
 )
 @scenario()
@@ -78,7 +78,7 @@ async def test_a_member_that_breaks_the_protocol_loses_its_link_and_nothing_more
 @scenario()
 async def test_a_malformed_request_is_counted_and_the_link_lives_on(net, data):
     a, b = await net.linked_hosts()
-    await a.send_packet(b, [Data(100, 0, data, last=True)])
+    await a.send_packet(b, [StreamData(100, 0, data, last=True)])
     await net.quiet()
     assert (b.ran, b.traffic.malformed) == ([], 1)
     assert await a.call(b) == "hello"
@@ -98,7 +98,7 @@ async def test_unknown_fields_of_frames_and_packets_are_ignored(net):
 async def test_a_member_cannot_hold_streams_open_without_bound(net):
     a, b = await net.linked_hosts()
     for first in range(2, 6 * MAX_STREAMS, 200):
-        await a.send_packet(b, [Data(n, 0, b"") for n in range(first, first + 200, 2)])
+        await a.send_packet(b, [StreamData(n, 0, b"") for n in range(first, first + 200, 2)])
     await trio.sleep(1)
     assert len((await b.endpoint.connect(a.contact)).streams.channels) == 2 * MAX_STREAMS
 
@@ -113,8 +113,10 @@ async def test_no_sequence_of_frames_from_a_member_ends_the_peer(net):
         stream, number = random.randrange(12), random.choice([0, 0, 0, 1, 8, 13, 65_000])
         return random.choice(
             [
-                Data(stream, number, random.choice(bodies), random.random() < 0.5),
-                Data(stream, number, mutate(random.choice(bodies), random), random.random() < 0.5),
+                StreamData(stream, number, random.choice(bodies), random.random() < 0.5),
+                StreamData(
+                    stream, number, mutate(random.choice(bodies), random), random.random() < 0.5
+                ),
                 Credit(stream, number),
                 Abort(stream, random.choice(["left", "evicted", "denied", "?"])),
                 Ack(random.randrange(2), number, (number, 1, number)),

@@ -6,15 +6,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringway_overlay.errors import Malformed, TooLarge
-from ringway_overlay.link.buffers import INITIAL_CREDIT, WINDOW, Inbox, Outbox
-from ringway_overlay.link.frames import Ack, Data
-from ringway_overlay.link.ranges import Ranges
+from ringway_overlay.limits.stream_memory import INITIAL_CREDIT, WINDOW
+from ringway_overlay.link.transport.buffers import ReceiveBuffer, SendBuffer
+from ringway_overlay.link.transport.frames import Ack, StreamData
+from ringway_overlay.link.transport.range_set import RangeSet
 
 spans = st.tuples(st.integers(0, 40), st.integers(0, 8)).map(lambda s: (s[0], s[0] + s[1]))
 
 
 def filled(added):
-    ranges = Ranges()
+    ranges = RangeSet()
     for span in added:
         ranges.add(*span)
     return ranges, {n for span in added for n in range(*span)}
@@ -41,64 +42,64 @@ def test_an_acknowledgement_covers_exactly_what_was_received(added):
 
 @given(st.lists(st.binary(max_size=60), max_size=8), st.randoms(use_true_random=True))
 def test_messages_survive_any_cutting_loss_repetition_and_order(messages, random):
-    outbox, inbox, in_flight, read = Outbox(0), Inbox(), [], []
+    send_buffer, receive_buffer, in_flight, read = SendBuffer(0), ReceiveBuffer(), [], []
     for message in messages:
-        outbox.write(message)
-    outbox.closed = True
+        send_buffer.write(message)
+    send_buffer.closed = True
 
-    while not outbox.delivered:
-        if outbox.ready and (not in_flight or random.random() < 0.6):
-            in_flight.append(outbox.take(random.randint(1, 30)))
+    while not send_buffer.delivered:
+        if send_buffer.ready and (not in_flight or random.random() < 0.6):
+            in_flight.append(send_buffer.take(random.randint(1, 30)))
             continue
         frame = in_flight.pop(random.randrange(len(in_flight)))
         arrives, acknowledged = random.choice([(False, False), (True, False), (True, True)])
         if arrives:
-            inbox.add(frame)
-        outbox.on_acked() if acknowledged else outbox.on_lost(frame)
-        read += iter(lambda: inbox.read(60), None)
+            receive_buffer.add(frame)
+        send_buffer.on_acked() if acknowledged else send_buffer.on_lost(frame)
+        read += iter(lambda: receive_buffer.read(60), None)
     assert read == messages
-    assert inbox.complete
+    assert receive_buffer.complete
 
 
 def test_an_outbox_stops_at_its_credit():
-    outbox = Outbox(0)
-    outbox.write(bytes(WINDOW))
-    assert len(outbox.take(WINDOW).data) == INITIAL_CREDIT
-    assert not outbox.ready
-    outbox.credit += 5
-    assert len(outbox.take(WINDOW).data) == 5
+    send_buffer = SendBuffer(0)
+    send_buffer.write(bytes(WINDOW))
+    assert len(send_buffer.take(WINDOW).data) == INITIAL_CREDIT
+    assert not send_buffer.ready
+    send_buffer.credit += 5
+    assert len(send_buffer.take(WINDOW).data) == 5
 
 
 def test_an_inbox_refuses_bytes_past_its_credit():
     with pytest.raises(Malformed, match="credit"):
-        Inbox().add(Data(0, INITIAL_CREDIT, b"x"))
+        ReceiveBuffer().add(StreamData(0, INITIAL_CREDIT, b"x"))
 
 
 def test_an_inbox_refuses_endless_gaps():
-    inbox = Inbox()
+    receive_buffer = ReceiveBuffer()
     with pytest.raises(Malformed, match="gaps"):
-        [inbox.add(Data(0, offset, b"x")) for offset in range(1, INITIAL_CREDIT, 2)]
+        [receive_buffer.add(StreamData(0, offset, b"x")) for offset in range(1, INITIAL_CREDIT, 2)]
 
 
 def test_a_byte_far_ahead_costs_no_memory_for_the_gap():
-    inbox = Inbox()
+    receive_buffer = ReceiveBuffer()
     tracemalloc.start()
-    inbox.add(Data(0, INITIAL_CREDIT - 1, b"x"))
+    receive_buffer.add(StreamData(0, INITIAL_CREDIT - 1, b"x"))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < INITIAL_CREDIT / 4
 
 
 def test_a_message_over_the_limit_is_refused_by_its_length_alone():
-    inbox = Inbox()
-    inbox.add(Data(0, 0, (101).to_bytes(4)))
+    receive_buffer = ReceiveBuffer()
+    receive_buffer.add(StreamData(0, 0, (101).to_bytes(4)))
     with pytest.raises(TooLarge):
-        inbox.read(100)
+        receive_buffer.read(100)
 
 
 @pytest.mark.parametrize("data", [b"\0\0", b"\0\0\0\5abc"])
 def test_a_stream_that_ends_inside_a_message_is_malformed(data):
-    inbox = Inbox()
-    inbox.add(Data(0, 0, data, last=True))
+    receive_buffer = ReceiveBuffer()
+    receive_buffer.add(StreamData(0, 0, data, last=True))
     with pytest.raises(Malformed, match="middle"):
-        inbox.read(100)
+        receive_buffer.read(100)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import cipher
-from ringway_overlay.link.datagrams import BODY, Kind
-from tests.overlay.link.support import scenario
+from ringway_overlay.link.datagrams import BODY, DatagramKind
+from ringway_overlay.link.transport import cipher
+from tests.overlay.support import scenario
 
 EPOCH = cipher.REKEY_AFTER_SECONDS + 1
 
@@ -16,7 +16,7 @@ def pair():
 
 
 def epochs(net, peer):
-    return {sent.data[BODY] for sent in net.sent(Kind.PACKET, by=peer)}
+    return {sent.data[BODY] for sent in net.sent(DatagramKind.PACKET, by=peer)}
 
 
 @given(st.lists(st.integers(0, 49)))
@@ -86,7 +86,7 @@ async def test_a_link_changes_keys_with_its_count_of_packets(net, monkeypatch):
     monkeypatch.setattr(cipher, "REKEY_AFTER_PACKETS", 50)
     a, b = await net.hosts()
     await a.upload(b, bytes(300_000))
-    assert len(epochs(net, a)) == len(net.sent(Kind.PACKET, by=a)) // 50 + 1 > 4
+    assert len(epochs(net, a)) == len(net.sent(DatagramKind.PACKET, by=a)) // 50 + 1 > 4
     assert b.traffic.malformed == 0
 
 
@@ -97,7 +97,7 @@ async def test_a_recorded_conversation_played_again_does_nothing(net):
         net.world.carry(*sent)
     await net.quiet()
     assert b.ran == []
-    assert b.traffic.replayed == len(net.sent(Kind.PACKET, by=a)) // 2
+    assert b.traffic.replayed == len(net.sent(DatagramKind.PACKET, by=a)) // 2
     assert b.traffic.handshakes == 1
 
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from ringway_overlay.link.datagrams import BASE_SIZE
-from tests.overlay.link.support import ROUND_TRIP, scenario, within
+from tests.overlay.support import ROUND_TRIP, scenario, within
 
 BANDWIDTH = 125_000  # one megabit a second
 ENDLESS = bytes(16 << 20)
@@ -82,7 +82,7 @@ async def test_timeouts_follow_the_measured_round_trip(net, latency):
     a, b = await net.hosts()
     for _ in range(30):
         await a.call(b)
-    assert 2 * latency < a.endpoint.patience(b.contact.id) < 2.2 * latency + 0.04
+    assert 2 * latency < a.endpoint.timeout(b.contact.id) < 2.2 * latency + 0.04
 
 
 @pytest.mark.parametrize(

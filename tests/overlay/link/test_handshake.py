@@ -4,10 +4,11 @@ import trio
 from ringway_overlay.access import HOST
 from ringway_overlay.access.chain import MAX_SIZE
 from ringway_overlay.errors import BadInput
-from ringway_overlay.link import Contact, Refused, Unreachable, gate, greeting
-from ringway_overlay.link.datagrams import BASE_SIZE, BODY, Kind
+from ringway_overlay.link import Contact, Refused, Unreachable
+from ringway_overlay.link.datagrams import BASE_SIZE, BODY, DatagramKind
+from ringway_overlay.link.handshake import payload, responder
 from ringway_overlay.world import format_address
-from tests.overlay.link.support import ECHO, ROUND_TRIP, founder, scenario, within
+from tests.overlay.support import ECHO, ROUND_TRIP, founder, scenario, within
 
 
 def with_longest_chain(net):
@@ -25,12 +26,18 @@ async def test_a_first_call_takes_two_round_trips_and_the_next_takes_one(net):
     a, b = await net.hosts()
     with within(2.2 * ROUND_TRIP):
         await a.call(b)
-    assert [sent.kind for sent in net.wire[:3]] == [Kind.HELLO, Kind.WELCOME, Kind.FINISH]
+    assert [sent.kind for sent in net.wire[:3]] == [
+        DatagramKind.HELLO,
+        DatagramKind.WELCOME,
+        DatagramKind.FINISH,
+    ]
     with within(1.1 * ROUND_TRIP):
         await b.call(a)
 
 
-@pytest.mark.parametrize("lost", [Kind.HELLO, Kind.WELCOME, Kind.FINISH, Kind.PACKET])
+@pytest.mark.parametrize(
+    "lost", [DatagramKind.HELLO, DatagramKind.WELCOME, DatagramKind.FINISH, DatagramKind.PACKET]
+)
 @scenario()
 async def test_a_handshake_survives_losing_any_of_its_datagrams(net, lost):
     a, b = await net.hosts()
@@ -44,10 +51,10 @@ async def test_a_handshake_survives_losing_any_of_its_datagrams(net, lost):
 async def test_lost_hellos_do_not_lengthen_the_patience_with_strangers(net):
     a, *others = await net.hosts(7)
     for other in others:
-        net.drop(lambda sent: sent.kind == Kind.HELLO, limit=1)
+        net.drop(lambda sent: sent.kind == DatagramKind.HELLO, limit=1)
         await a.call(other)
         await net.quiet()
-    assert a.endpoint.patience(None) < 3 * ROUND_TRIP
+    assert a.endpoint.timeout(None) < 3 * ROUND_TRIP
 
 
 @scenario(latency=0.3)
@@ -55,22 +62,22 @@ async def test_a_peer_whose_first_hellos_are_all_overdue_learns_to_wait_longer(n
     a, b = await net.hosts()
     await a.call(b)
     await net.quiet()
-    assert a.endpoint.patience(None) > 0.6
+    assert a.endpoint.timeout(None) > 0.6
 
 
 @scenario()
 async def test_a_call_that_waited_for_the_finish_does_not_lengthen_the_links_patience(net):
     a, b = await net.hosts()
-    net.drop(lambda sent: sent.kind == Kind.FINISH, limit=6)
+    net.drop(lambda sent: sent.kind == DatagramKind.FINISH, limit=6)
     await a.call(b)
     await net.quiet()
-    assert a.endpoint.patience(b.contact.id) < 5 * ROUND_TRIP
+    assert a.endpoint.timeout(b.contact.id) < 5 * ROUND_TRIP
 
 
 @scenario()
 async def test_a_lost_finish_is_repeated_even_if_no_call_follows(net):
     a, b = await net.hosts()
-    net.drop(lambda sent: sent.kind == Kind.FINISH, limit=1)
+    net.drop(lambda sent: sent.kind == DatagramKind.FINISH, limit=1)
     assert await a.endpoint.discover(b.contact.addresses[0]) == b.contact
     await net.quiet()
     assert b.traffic.handshakes == 1
@@ -79,7 +86,7 @@ async def test_a_lost_finish_is_repeated_even_if_no_call_follows(net):
 @scenario()
 async def test_a_call_that_overtakes_the_finish_is_kept_even_behind_a_forgery(net):
     a, b = await net.hosts()
-    held = net.drop(lambda sent: sent.kind in (Kind.FINISH, Kind.PACKET))
+    held = net.drop(lambda sent: sent.kind in (DatagramKind.FINISH, DatagramKind.PACKET))
     with trio.move_on_after(1.5 * ROUND_TRIP):
         await a.call(b)
     finish, packet, *_ = held
@@ -98,7 +105,7 @@ async def test_callers_share_one_handshake(net):
     async with trio.open_nursery() as nursery:
         for n in range(20):
             nursery.start_soon(a.call, b, n)
-    assert len(net.sent(Kind.HELLO)) == 1
+    assert len(net.sent(DatagramKind.HELLO)) == 1
 
 
 @scenario()
@@ -129,8 +136,8 @@ async def test_the_longest_chains_and_addresses_cross_in_pieces_after_a_cookie(n
 
     assert await a.endpoint.discover(format_address(b.address)) == b.contact
     assert await a.call(b) == "hello"
-    assert net.sent(by=b)[0].kind == Kind.COOKIE
-    assert len({sent.data for sent in net.sent(Kind.FINISH)}) == 9
+    assert net.sent(by=b)[0].kind == DatagramKind.COOKIE
+    assert len({sent.data for sent in net.sent(DatagramKind.FINISH)}) == 9
     assert max(len(sent.data) for sent in net.wire) <= BASE_SIZE
 
 
@@ -151,9 +158,9 @@ async def test_a_cookie_proves_only_the_address_that_it_was_sent_to(net):
     host, client = await net.host(with_longest_chain(net)), await net.client()
     await client.call(host)
     victim, heard = net.stranger()
-    victim.send(net.sent(Kind.HELLO)[-1].data, host.address)
+    victim.send(net.sent(DatagramKind.HELLO)[-1].data, host.address)
     await net.quiet()
-    assert [datagram[0] for datagram in heard] == [Kind.COOKIE]
+    assert [datagram[0] for datagram in heard] == [DatagramKind.COOKIE]
 
 
 @scenario()
@@ -176,8 +183,8 @@ async def test_under_a_flood_of_hellos_a_host_demands_cookies_and_still_admits_m
     for port in range(1, 501):
         net.world.carry(hello, (flooder.address[0], port), host.address)
     await net.quiet()
-    assert len(net.sent(Kind.WELCOME)) == gate.COOKIES_FROM
-    assert len(net.sent(Kind.COOKIE)) == 500 - gate.COOKIES_FROM
+    assert len(net.sent(DatagramKind.WELCOME)) == responder.COOKIE_THRESHOLD
+    assert len(net.sent(DatagramKind.COOKIE)) == 500 - responder.COOKIE_THRESHOLD
 
     with within(3.3 * ROUND_TRIP):
         await client.call(host)
@@ -185,7 +192,7 @@ async def test_under_a_flood_of_hellos_a_host_demands_cookies_and_still_admits_m
     await trio.sleep(11)
     net.wire.clear()
     await (await net.client()).call(host)
-    assert not net.sent(Kind.COOKIE)
+    assert not net.sent(DatagramKind.COOKIE)
 
 
 @scenario()
@@ -214,7 +221,7 @@ async def test_one_good_address_among_wrong_dead_and_unknown_ones_is_enough(net)
     a, b, wrong = await net.hosts(3)
     net.world.names["b.example"] = [b.address[0]]
     addresses = (*wrong.contact.addresses, "10.9.9.9", "nobody.example", "not one!", "b.example")
-    assert await a.calls.call(Contact(b.contact.id, addresses), ECHO, 1) == 1
+    assert await a.rpc.call(Contact(b.contact.id, addresses), ECHO, 1) == 1
     with pytest.raises(Unreachable, match=r"cannot resolve nobody\.example"):
         await a.endpoint.discover("nobody.example")
 
@@ -222,7 +229,7 @@ async def test_one_good_address_among_wrong_dead_and_unknown_ones_is_enough(net)
 @scenario()
 async def test_a_fresh_address_is_tried_at_once_while_a_stale_one_is_being_dialled(net):
     a, b = await net.hosts()
-    net.nursery.start_soon(a.calls.call, Contact(b.contact.id, ("10.9.9.9",)), ECHO, "stale")
+    net.nursery.start_soon(a.rpc.call, Contact(b.contact.id, ("10.9.9.9",)), ECHO, "stale")
     await trio.sleep(9.95)
     with within(2.2 * ROUND_TRIP):
         await a.call(b)
@@ -251,7 +258,7 @@ async def test_two_links_never_get_one_id(net, monkeypatch):
     clients = [await net.client() for _ in range(2)]
     for client in clients * 2:
         await client.call(host)
-    assert len({sent.data[1:BODY] for sent in net.sent(Kind.FINISH)}) == 2
+    assert len({sent.data[1:BODY] for sent in net.sent(DatagramKind.FINISH)}) == 2
 
 
 async def speaking(net, monkeypatch, *versions):
@@ -260,13 +267,16 @@ async def speaking(net, monkeypatch, *versions):
 
     def as_that_release(method):
         def run(*arguments):
-            monkeypatch.setattr(greeting, "VERSIONS", versions)
+            monkeypatch.setattr(payload, "VERSIONS", versions)
             return method(*arguments)
 
         return run
 
-    greeter = host.endpoint._greeter
-    greeter.greet, greeter.accept = as_that_release(greeter.greet), as_that_release(greeter.accept)
+    authenticator = host.endpoint._authenticator
+    authenticator.make_payload, authenticator.accept = (
+        as_that_release(authenticator.make_payload),
+        as_that_release(authenticator.accept),
+    )
     return host
 
 
@@ -287,9 +297,9 @@ async def test_peers_with_no_version_in_common_say_so(net, monkeypatch):
 
 @scenario()
 async def test_a_greeting_with_unknown_fields_is_accepted(net, monkeypatch):
-    class Later(greeting.Greeting, frozen=True):
+    class Later(payload.HandshakePayload, frozen=True):
         novelty: str = ""
 
     a, b = await net.hosts()
-    monkeypatch.setattr(greeting, "Greeting", lambda *fields: Later(*fields, "new"))
+    monkeypatch.setattr(payload, "HandshakePayload", lambda *fields: Later(*fields, "new"))
     assert await a.call(b) == "hello"

@@ -6,11 +6,11 @@ import pytest
 import trio
 
 from ringway_overlay.errors import Denied, Unavailable
-from ringway_overlay.link import Left, Unreachable, table
-from ringway_overlay.link.connection import SILENCE_LIMIT
-from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.link import Left, Unreachable, cache
+from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.link.link import Link
-from tests.overlay.link.support import CUSTOM_CALL, ECHO, HANG, ROUND_TRIP, scenario, within
+from ringway_overlay.link.transport.connection import SILENCE_LIMIT
+from tests.overlay.support import CUSTOM_CALL, ECHO, HANG, ROUND_TRIP, scenario, within
 
 
 @scenario()
@@ -51,7 +51,7 @@ async def test_a_slow_handler_is_not_taken_for_a_dead_peer(net):
     async def ponder(remote, request):
         await trio.sleep(600)
 
-    b.calls.serve(CUSTOM_CALL, ponder)
+    b.rpc.serve(CUSTOM_CALL, ponder)
     await a.call(b, None, CUSTOM_CALL)
     assert len(net.wire) < 600
 
@@ -63,7 +63,7 @@ async def test_a_call_to_a_dead_peer_is_soon_overdue_and_fails_in_bounded_time(n
     net.crash(b)
     began, overdue = trio.current_time(), []
     with within(SILENCE_LIMIT + 1), pytest.raises(Unreachable, match=r"10\.0\.0\.2:7400"):
-        await a.calls.call(b.contact, ECHO, None, lambda: overdue.append(trio.current_time()))
+        await a.rpc.call(b.contact, ECHO, None, lambda: overdue.append(trio.current_time()))
     assert overdue[0] - began < 7 * ROUND_TRIP
     await net.quiet()
 
@@ -124,7 +124,7 @@ async def test_dropping_a_peer_fails_what_waits_on_it_at_once(net, linked):
 async def test_a_peer_that_closes_says_goodbye_and_calls_no_more(net):
     a, b = await net.linked_hosts()
     left = []
-    a.calls.on_left.append(left.append)
+    a.rpc.on_left.append(left.append)
     net.stop(b)
     with within(ROUND_TRIP), pytest.raises(Left):
         await a.call(b)
@@ -136,7 +136,7 @@ async def test_a_peer_that_closes_says_goodbye_and_calls_no_more(net):
 
 @scenario()
 async def test_a_full_cache_drops_its_longest_idle_link_and_spares_busy_ones(net, monkeypatch):
-    monkeypatch.setattr(table, "MAX_LINKS", 3)
+    monkeypatch.setattr(cache, "MAX_LINKS", 3)
     host, busy, oldest, recent, newcomer = await net.hosts(5)
     net.nursery.start_soon(busy.call, host, None, HANG)
     await host.hanging.wait()
@@ -156,7 +156,7 @@ async def test_links_that_have_long_been_silent_go_when_another_is_made(net):
     net.nursery.start_soon(busy.call, host, None, HANG)
     for _ in range(3):
         await regular.call(host)
-        await trio.sleep(table.LONGEST_SILENCE / 2)
+        await trio.sleep(cache.IDLE_TIMEOUT / 2)
     await newcomer.call(host)
     linked = {remote.id for remote in host.endpoint.remotes()}
     assert linked == {peer.contact.id for peer in (busy, regular, newcomer)}
@@ -165,7 +165,7 @@ async def test_links_that_have_long_been_silent_go_when_another_is_made(net):
 @pytest.mark.parametrize("told", ["too late", "never"])
 @scenario()
 async def test_a_call_on_a_link_that_the_other_side_evicted_runs_once(net, monkeypatch, told):
-    monkeypatch.setattr(table, "MAX_LINKS", 1)
+    monkeypatch.setattr(cache, "MAX_LINKS", 1)
     host, caller = await net.hosts()
     await caller.call(host, "before")
     await net.quiet()
@@ -183,7 +183,7 @@ async def test_a_call_on_a_link_that_the_other_side_evicted_runs_once(net, monke
 @scenario()
 async def test_a_link_that_still_owes_an_error_is_not_evicted(net, monkeypatch):
     """Its caller would take the eviction as leave to repeat a call that has run."""
-    monkeypatch.setattr(table, "MAX_LINKS", 1)
+    monkeypatch.setattr(cache, "MAX_LINKS", 1)
     caller, host = await net.linked_hosts()
     newcomer = await net.client()
 
@@ -193,12 +193,12 @@ async def test_a_link_that_still_owes_an_error_is_not_evicted(net, monkeypatch):
 
     async def deliver_in_one_batch():
         await newcomer.endpoint.connect(host.contact)
-        host.endpoint.switchboard.receive([(sent.data, sent.source) for sent in held])
+        host.endpoint.demux.receive([(sent.data, sent.source) for sent in held])
 
-    host.calls.serve(CUSTOM_CALL, refuse)
-    held = net.drop(lambda sent: sent.kind in (Kind.PACKET, Kind.FINISH), limit=2)
+    host.rpc.serve(CUSTOM_CALL, refuse)
+    held = net.drop(lambda sent: sent.kind in (DatagramKind.PACKET, DatagramKind.FINISH), limit=2)
     net.nursery.start_soon(deliver_in_one_batch)
     with pytest.raises(Denied):
         await caller.call(host, "once", CUSTOM_CALL)
-    assert [sent.kind for sent in held] == [Kind.PACKET, Kind.FINISH]
+    assert [sent.kind for sent in held] == [DatagramKind.PACKET, DatagramKind.FINISH]
     assert host.ran == ["once"]

@@ -5,7 +5,8 @@ from nacl import bindings
 from noise.connection import Keypair, NoiseConnection
 
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import aead, noise
+from ringway_overlay.link.handshake import noise
+from ringway_overlay.link.transport import aead
 
 PROTOCOL = "Noise_XX_25519_ChaChaPoly_SHA256"
 

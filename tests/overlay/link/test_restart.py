@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import trio
 
-from ringway_overlay.link import Unreachable, resets
-from ringway_overlay.link.datagrams import BODY, Kind
-from tests.overlay.link.support import ECHO, HANG, ROUND_TRIP, scenario, within
+from ringway_overlay.link import Unreachable, stateless_reset
+from ringway_overlay.link.datagrams import BODY, DatagramKind
+from tests.overlay.support import ECHO, HANG, ROUND_TRIP, scenario, within
 
 IDEMPOTENT = replace(ECHO, idempotent=True)
 
@@ -115,7 +115,7 @@ async def test_no_call_runs_twice_however_often_its_peer_restarts(net):
     ],
 )
 def test_a_reset_clears_only_calls_that_are_later_by_both_counter_and_clock(counter, age, safe):
-    assert resets.Notice(counter=7, age=30.0).predates(counter, age) == safe
+    assert stateless_reset.StatelessReset(counter=7, age=30.0).predates(counter, age) == safe
 
 
 @scenario()
@@ -134,9 +134,9 @@ async def test_forged_resets_are_ignored(net):
     handle = (await a.endpoint.connect(b.contact)).reset_handle
     noise = net.world.random.randbytes
     forgeries = [
-        resets.Notice(0, 1.0).seal(noise(16)),
-        bytes([Kind.RESET]) + handle + noise(resets.SIZE - BODY),
-        *(bytes([Kind.RESET]) + sent.data[1 : resets.SIZE] for sent in net.wire),
+        stateless_reset.StatelessReset(0, 1.0).seal(noise(16)),
+        bytes([DatagramKind.RESET]) + handle + noise(stateless_reset.SIZE - BODY),
+        *(bytes([DatagramKind.RESET]) + sent.data[1 : stateless_reset.SIZE] for sent in net.wire),
     ]
     for forgery in forgeries:
         net.world.carry(forgery, b.address, a.address)
@@ -152,10 +152,10 @@ async def test_an_eavesdropper_cannot_draw_a_reset_for_a_link_that_is_alive_or_b
     def probe(data, source, to):
         if spy.address not in (source, to):
             for peer in (a, b):
-                spy.send(bytes([Kind.PACKET]) + data[1:BODY] + bytes(40), peer.address)
+                spy.send(bytes([DatagramKind.PACKET]) + data[1:BODY] + bytes(40), peer.address)
 
     net.world.taps.append(probe)
-    net.drop(lambda sent: sent.kind == Kind.HELLO, limit=1)  # so that the dial lasts
+    net.drop(lambda sent: sent.kind == DatagramKind.HELLO, limit=1)  # so that the dial lasts
     await a.call(b)
     await net.quiet()
     assert heard == []

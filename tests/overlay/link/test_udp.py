@@ -10,9 +10,9 @@ import trio
 from ringway_overlay.access import CLIENT, HOST, Trust
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import Identity
-from ringway_overlay.link import open_endpoint
+from ringway_overlay.rpc import open_endpoint
 from ringway_overlay.world.real import open_real_world
-from tests.overlay.link.support import CUSTOM_CALL, Peer, delegate, founder
+from tests.overlay.support import CUSTOM_CALL, Peer, delegate, founder
 
 
 def has_ipv6():
@@ -79,7 +79,7 @@ async def test_junk_on_a_real_socket_is_counted():
 
 async def test_a_real_peer_logs_a_bug_in_a_handler_and_carries_on(caplog):
     async with open_peer("host", "127.0.0.1:0") as host, open_peer("client") as client:
-        host.calls.serve(CUSTOM_CALL, lambda *_: 1 / 0)
+        host.rpc.serve(CUSTOM_CALL, lambda *_: 1 / 0)
         with pytest.raises(Unavailable):
             await client.call(host, None, CUSTOM_CALL)
         assert "ZeroDivisionError" in caplog.text

@@ -7,7 +7,7 @@ import trio
 
 import ringway
 from ringway.inspection import Internals
-from ringway.running import run_peer
+from ringway.lifecycle import run_peer
 from ringway_overlay.access import Credentials, Ticket
 from ringway_overlay.identity import Id
 from tests.overlay.routing.support import assert_lookups_correct, in_swarm, key_of
@@ -143,7 +143,7 @@ def test_a_client_asks_another_host_when_its_own_finds_no_answer(monkeypatch):
     @in_swarm(3, "kademlia")
     async def scenario(swarm, world):
         router = (await swarm.client())._router
-        (own,) = (host for host in swarm.peers if host.id == router.patron().id)
+        (own,) = (host for host in swarm.peers if host.id == router.attached_host().id)
         monkeypatch.setattr(Internals(own).router, "holders", never_find)
         with trio.fail_after(5):
             assert len(await router.holders(Id.of(b"key"), 3)) == 3

@@ -7,9 +7,9 @@ import pytest
 import trio
 
 from ringway_overlay.errors import BadInput
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from ringway_overlay.world.replay import simulate
-from tests.overlay.link.support import Net, scenario
+from tests.overlay.support import Net, scenario
 from tests.seeds import shifted
 
 

@@ -6,7 +6,7 @@ import trio
 import trio.testing
 
 from ringway_overlay.errors import Denied, Unavailable
-from ringway_overlay.world import Signal, open_background, open_nursery
+from ringway_overlay.tasks import Signal, open_background, open_nursery
 from ringway_overlay.world.timers import Timers
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import ringway.asyncio
 import ringway.sync
-from ringway.bridge.engine import Engine
+from ringway.bridge.portal import Portal
 from ringway.bridge.steps import block_on
 from ringway.testing import open_swarm
 
@@ -17,10 +17,10 @@ PATIENCE = 60
 @pytest.fixture(scope="module")
 def invite():
     """Of a host on loopback UDP, which has a thread to itself."""
-    engine = Engine()
-    (host,) = block_on(engine.open(open_swarm(1))).peers
-    yield lambda *rights, **options: engine.call(lambda: host.invite(rights, **options))
-    block_on(engine.close())
+    portal = Portal()
+    (host,) = block_on(portal.open(open_swarm(1))).peers
+    yield lambda *rights, **options: portal.call(lambda: host.invite(rights, **options))
+    block_on(portal.close())
 
 
 @pytest.fixture(scope="module")

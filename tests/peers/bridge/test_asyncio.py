@@ -8,7 +8,7 @@ import pytest
 
 import ringway.asyncio
 from ringway import BadInput, Denied, OutcomeUnknown, RemoteError, Unavailable, current_caller
-from ringway.bridge import handlers
+from ringway.bridge import calls
 from ringway.mailbox.hosting import postbox
 from tests.peers.bridge.conftest import PATIENCE, on_asyncio, wait_until
 
@@ -28,7 +28,7 @@ async def cancel(task):
 async def cancel_as_it_arrives(reader):
     """The loop is blocked, so the receive has had no chance to return."""
     receiving = await started(reader.receive())
-    wait_until(lambda: reader._tray._items)
+    wait_until(lambda: reader._incoming._items)
     await cancel(receiving)
 
 
@@ -100,7 +100,7 @@ async def test_the_letter_of_a_cancelled_receive_is_kept_or_given_back(peer, nam
 async def test_a_cancelled_publish_has_published_nothing(peer, name):
     async with peer.subscribe(name) as events:
         publishing = await started(peer.publish(name, {"n": 0}))
-        wait_until(lambda: peer._outbox._chute.ready)  # the peer has made room for it
+        wait_until(lambda: peer._outgoing._queue.ready)  # the peer has made room for it
         await cancel(publishing)
         await peer.publish(name, {"n": 1})
         assert (await events.receive()).attributes == {"n": 1}
@@ -181,7 +181,7 @@ async def test_a_handlers_own_calls_get_its_deadline(peer, name):
         return await peer.call(f"{name}.inner")
 
     async def inner(_):
-        return handlers._handling.get().deadline < math.inf
+        return calls._handling.get().deadline < math.inf
 
     async with peer.serve(name, outer), peer.serve(f"{name}.inner", inner):
         assert [await peer.call(name, timeout=each) for each in (None, 60)] == [False, True]

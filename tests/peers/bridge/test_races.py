@@ -7,9 +7,9 @@ import pytest
 
 import ringway.sync
 from ringway import Missed
-from ringway.bridge.engine import Engine
-from ringway.bridge.handoff import Handoff
-from ringway.bridge.tray import Tray
+from ringway.bridge.lock_free import LockFreeQueue
+from ringway.bridge.portal import Portal
+from ringway.bridge.receiving import IncomingQueue
 from tests.peers.bridge.conftest import PATIENCE
 
 
@@ -35,7 +35,7 @@ def with_rival(moment, rival, move):
 def test_items_that_race_with_a_close_are_either_taken_or_refused(rival):
     verdicts = set()
     for moment in range(20):
-        (queue := Handoff()).put(["early"])
+        (queue := LockFreeQueue()).put(["early"])
         moves = [lambda queue=queue: queue.put(["a", "b"]), queue.close]
         if rival == "put":
             taken, accepted = with_rival(moment, *moves)
@@ -47,7 +47,7 @@ def test_items_that_race_with_a_close_are_either_taken_or_refused(rival):
     assert verdicts == {True, False}
 
 
-class Filled(Tray):
+class Filled(IncomingQueue):
     refill = None
 
     def read(self):
@@ -61,7 +61,7 @@ class Filled(Tray):
 def test_readers_that_race_get_each_item_once_and_an_error_only_by_itself(length):
     items = [1, 2, Missed(None, 1), 3, 4][:length]
     for moment in range(40):
-        (tray := Filled(Engine()))._add(items)
+        (tray := Filled(Portal()))._add(items)
         reads = [*with_rival(moment, tray.read, tray.read), *iter(tray.read, [])]
         assert sorted(itertools.chain(*reads), key=items.index) == items
         assert all(len(read) == 1 for read in reads if any(type(e) is Missed for e in read))

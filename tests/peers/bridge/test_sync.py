@@ -11,8 +11,9 @@ import pytest
 
 import ringway.sync
 from ringway import BadInput, BadSubject, Denied, Error, RemoteError, TooLarge, Unavailable
-from ringway.bridge import chute
-from ringway.pubsub import inbox, log
+from ringway.bridge import publishing as chute
+from ringway.pubsub import log
+from ringway.pubsub.subscribe import queue as inbox
 from tests.peers.bridge.conftest import PATIENCE, wait_until
 from tests.peers.pubsub.test_bursts import ODD, REFUSED
 
@@ -97,7 +98,7 @@ def test_a_list_is_filtered_as_it_was_though_it_changes_before_it_crosses(peer, 
     events, may_go_on = [(name, {"n": n}, b"") for n in range(1, 50)], threading.Event()
     with peer.subscribe(name, "n >= 0") as subscription:
         peer.publish(name, {"n": 0}, wait="received")
-        peer._engine.post(functools.partial(may_go_on.wait, PATIENCE))
+        peer._portal.post(functools.partial(may_go_on.wait, PATIENCE))
         peer.publish_many(events)
         for _, attributes, _ in events:
             attributes["n"] = -1
@@ -171,7 +172,7 @@ def test_timeouts_leave_each_kind_of_reader_usable(peer, name):
 
 def test_letters_that_are_held_ahead_go_back_unseen(ticket, peer, name):
     def read_until_some_are_ahead():
-        while (letter := box.receive()) and not box._tray._items:
+        while (letter := box.receive()) and not box._incoming._items:
             letter.ack()
         return letter
 

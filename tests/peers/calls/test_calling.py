@@ -18,7 +18,7 @@ from ringway import (
     Unavailable,
     current_caller,
 )
-from ringway.calls import CALLS_SERVICE, MAX_VALUE, values
+from ringway.calls import CALLS_SERVICE, MAX_VALUE, protocol
 from ringway.inspection import Internals
 from ringway.testing import open_swarm
 from ringway.values import MAX_DEPTH
@@ -56,7 +56,7 @@ async def test_values_arrive_as_they_were_sent(swarm):
 async def test_a_bad_request_is_refused_by_the_caller_and_a_bad_reply_by_the_server(
     swarm, monkeypatch
 ):
-    monkeypatch.setattr(values, "MAX_ITEMS", 100)
+    monkeypatch.setattr(protocol, "MAX_ITEMS", 100)
     (peer,), cycle = swarm.peers, []
     cycle.append(cycle)
     unfit = [object(), 1j, 2**64, "\ud800", {1: 2}, cycle]
@@ -209,7 +209,7 @@ async def test_calls_share_readings_of_the_directory_and_leave_no_lease(swarm):
         for number in range(100):
             await caller.call("echo", number)
         assert (
-            Internals(caller).service(CALLS_SERVICE).client._rosters["echo"].search.begun
+            Internals(caller).service(CALLS_SERVICE).client._server_lists["echo"].search.begun
             <= 1 + (trio.current_time() - began) / 3
         )
         assert sum(host.statistics().leases_held for host in swarm.peers) == 3

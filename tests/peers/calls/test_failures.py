@@ -2,10 +2,10 @@ import pytest
 import trio
 
 from ringway import NoServer, OutcomeUnknown, Unavailable
-from ringway.calls.protocol import VISIT, Declined, Knock, Ready, Start
+from ringway.calls.protocol import CALL_STREAM, Declined, Reserve, Reserved, StartCall
 from ringway.inspection import Internals
 from ringway_overlay import codec
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.pubsub.scenarios import by_rank, on_swarm
 from tests.peers.security.rogues import contact_of
 
@@ -112,11 +112,11 @@ async def test_known_servers_are_called_while_the_directory_is_out_of_reach(swar
 async def test_a_slot_is_not_kept_for_a_caller_that_sends_nothing(swarm):
     (host,), slow, sleeper = swarm.peers, await swarm.client(), Sleeper()
     async with host.serve("nap", sleeper, concurrency=1) as service:
-        knock = Knock("nap", service._post.lease.number)
-        with await Internals(slow).rpc.open_stream(contact_of(host), VISIT, knock) as stream:
-            await stream.receive(Ready)
+        knock = Reserve("nap", service._open.lease.number)
+        with await Internals(slow).rpc.open_stream(contact_of(host), CALL_STREAM, knock) as stream:
+            await stream.receive(Reserved)
             await host.call("nap", 0, timeout=6)
-            stream.send_nowait(codec.encode(Start(1)), codec.encode(0))
+            stream.send_nowait(codec.encode(StartCall(1)), codec.encode(0))
             await stream.receive(Declined)
     assert sleeper.started == 1
 

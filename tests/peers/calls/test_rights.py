@@ -5,7 +5,7 @@ from ringway import BadInput, Denied, NoServer, Unavailable
 from ringway.calls import CALLS_SERVICE
 from ringway.inspection import Internals
 from ringway.permissions import Permission
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.pubsub.scenarios import on_swarm, unlimited
 from tests.peers.pubsub.test_rights import guest
 

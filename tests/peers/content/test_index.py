@@ -7,7 +7,8 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 
-from ringway.content import Index, Selector, boxes, sieve
+from ringway.content import Index, Selector
+from ringway.content.matching import kd_tree, trie
 from tests.seeds import shifted
 
 from .strategies import (
@@ -44,7 +45,7 @@ def churn(rng, new_selector, new_event, steps):
         expected = {value for selector, value in pairs if selector.matches(*event)}
         assert Counter(iter(index.match(*event))) == Counter(expected), event
         assert len(index) == len(pairs)
-    assert not index._sieve._root.children
+    assert not index._trie._root.children
 
 
 @settings(max_examples=15)
@@ -152,10 +153,10 @@ WORKLOADS = {
 def test_an_event_costs_little_however_many_selectors_miss_it(template, attributes, monkeypatch):
     index = index_of(template.format(n=n, a=n // 20, b=n % 20) for n in range(400))
     steps = []
-    for module, name in [(boxes, "_holds"), (sieve, "look_into")]:
+    for module, name in [(kd_tree, "_holds"), (trie, "look_into")]:
         step = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, step=step: steps.append(1) or step(*args))
-    assert len(list(index._sieve.candidates("s", attributes))) == 1
+    assert len(list(index._trie.candidates("s", attributes))) == 1
     assert len(steps) < 50
     assert len(index.match("s", attributes)) == 1
 

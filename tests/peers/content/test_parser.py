@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ringway.content import BadFilter, Filter, Selector
-from ringway.content.syntax import Attribute, Comparison, Literal
+from ringway.content.language.syntax import Attribute, Comparison, Literal
 
 
 def refusal(text):

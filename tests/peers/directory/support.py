@@ -2,12 +2,12 @@
 
 import contextlib
 
-from ringway.directory import Directory, Holder, Side, Terms
+from ringway.directory import Directory, DirectoryServer, LeaseKind, LeasePolicy
 from ringway.inspection import Internals
 from ringway_overlay.access import MEMBER
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 
-OFFERS, WANTS = Side("offer", right=MEMBER), Side("want", right=MEMBER)
+OFFERS, WANTS = LeaseKind("offer", right=MEMBER), LeaseKind("want", right=MEMBER)
 
 
 class Words:
@@ -20,14 +20,14 @@ class Words:
             self.comparisons += 1
             return one[0] == other[0]
 
-        holder = Holder(Internals(host).rpc, Internals(host).router, Internals(host).trust)
-        holder.keep_pair(OFFERS, WANTS, Terms(lambda _, __, word: word, meet))
+        holder = DirectoryServer(Internals(host).rpc, Internals(host).router, Internals(host).trust)
+        holder.serve_pair(OFFERS, WANTS, LeasePolicy(lambda _, __, word: word, meet))
 
     def directory(self, peer):
         return Directory(Internals(peer).rpc, peer._router, peer._endpoint.world, self._nursery)
 
-    async def lease(self, peer, side, word, places=(0,)):
-        lease = self.directory(peer).lease(side, places, word.encode(), lambda: None)
+    async def lease(self, peer, kind, word, slots=(0,)):
+        lease = self.directory(peer).lease(kind, slots, word.encode(), lambda: None)
         await lease.wait_until_stored()
         return lease
 

@@ -4,15 +4,15 @@ import pytest
 import trio
 
 from ringway import Advert, Denied, Unavailable
-from ringway.directory import census, places_for
+from ringway.directory import client, slots_for
 from tests.peers.pubsub.scenarios import by_rank, on_swarm, stop_forwarding
 
 
 @pytest.fixture
 def token(monkeypatch):
     """A first token whose place is the only one that is read, which saves time."""
-    monkeypatch.setattr(census, "PLACES", 1)
-    return next(name for name in map(str, range(1000)) if places_for(name) == [0])
+    monkeypatch.setattr(client, "SLOTS", 1)
+    return next(name for name in map(str, range(1000)) if slots_for(name) == [0])
 
 
 @on_swarm(3)

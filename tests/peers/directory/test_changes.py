@@ -7,11 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ringway.directory.matches import Matches, Mirror
-from ringway.directory.protocol import LIFETIME, RENEWAL, Listing, Update, Version, places_for
-from ringway.directory.rents import Rents
-from ringway.directory.shelf import Entry, Shelf
+from ringway.directory.matches import HolderMatches, Matches
+from ringway.directory.protocol import (
+    LEASE_TTL,
+    RENEWAL_INTERVAL,
+    Listing,
+    MatchUpdate,
+    TableVersion,
+    slots_for,
+)
+from ringway.directory.table import LeaseRecord, LeaseTable
 from ringway_overlay.identity import Id
+from ringway_overlay.limits.lease_memory import SharedMemoryQuota
 from ringway_overlay.link import Contact
 from tests.peers.directory.support import OFFERS, WANTS, open_words
 from tests.peers.pubsub.scenarios import by_rank, on_swarm
@@ -21,7 +28,7 @@ OWNER = Id(1)
 
 def entry(number, word=b"a", run=b"first"):
     owner = SimpleNamespace(id=OWNER, incarnation=run)
-    return Entry(Listing(Contact(OWNER, ()), number, word), word, owner, expires=0)
+    return LeaseRecord(Listing(Contact(OWNER, ()), number, word), word, owner, expires=0)
 
 
 def wanted(word):
@@ -29,8 +36,8 @@ def wanted(word):
 
 
 def mirror_of(*numbers):
-    mirror = Mirror(1)
-    mirror.apply(Update(Version(1, 0), True, tuple(entry(n).listing for n in numbers)))
+    mirror = HolderMatches(1)
+    mirror.apply(MatchUpdate(TableVersion(1, 0), True, tuple(entry(n).listing for n in numbers)))
     return mirror
 
 
@@ -44,22 +51,22 @@ steps = st.one_of(
 
 @given(st.lists(steps, min_size=20, max_size=60))
 def test_a_reader_has_its_newest_reply_however_calls_cross(steps):
-    shelf, mirror, matches = Shelf(1, Rents()), Mirror(1), Matches()
+    table, mirror, matches = LeaseTable(1, SharedMemoryQuota()), HolderMatches(1), Matches()
     requests, replies, known, newest = [], [], {}, (-1, {})
     for step, which in [("ask", 0), *steps]:
         if step == "put":
-            shelf.put(which)
+            table.put(which)
         elif step == "remove":
-            shelf.remove((OWNER, which))
+            table.remove((OWNER, which))
         elif step == "overflow":
             for n in range(15 * which):
-                shelf.put(entry(9, b"b%d" % n))
+                table.put(entry(9, b"b%d" % n))
         elif step == "ask":
             requests.append(mirror.version)
         elif step == "answer":
             seen = requests.pop(which % len(requests)) if requests else mirror.version
-            truth = {each.listing.key: each.listing for each in shelf if wanted(each.meaning)}
-            replies.append((shelf.read(seen, wanted), truth))
+            truth = {each.listing.key: each.listing for each in table if wanted(each.meaning)}
+            replies.append((table.read(seen, wanted), truth))
         elif replies:
             update, truth = replies.pop(which % len(replies))
             mirror.apply(update)
@@ -69,31 +76,31 @@ def test_a_reader_has_its_newest_reply_however_calls_cross(steps):
 
 
 def test_a_reader_from_before_the_journal_or_a_restart_gets_the_whole_list():
-    shelf = Shelf(1, Rents())
-    first = shelf.read(None, wanted).version
-    shelf.put(entry(0))
-    assert not shelf.read(first, wanted).whole
-    assert shelf.read(Version(2, first.changes), wanted).whole
+    table = LeaseTable(1, SharedMemoryQuota())
+    first = table.read(None, wanted).version
+    table.put(entry(0))
+    assert not table.read(first, wanted).whole
+    assert table.read(TableVersion(2, first.changes), wanted).whole
     for n in range(1, 100):
-        shelf.put(entry(n))
-        shelf.remove((OWNER, n))
-    assert shelf.read(first, wanted) == Update(Version(1, 199), True, (entry(0).listing,))
+        table.put(entry(n))
+        table.remove((OWNER, n))
+    assert table.read(first, wanted) == MatchUpdate(TableVersion(1, 199), True, (entry(0).listing,))
 
 
 def test_a_goodbye_spares_the_leases_of_a_later_run():
-    shelf, old, new = Shelf(1, Rents()), entry(0), entry(1, run=b"second")
-    shelf.put(old)
-    shelf.put(new)
-    shelf.remove_all(old.owner)
-    assert list(shelf) == [new]
+    table, old, new = LeaseTable(1, SharedMemoryQuota()), entry(0), entry(1, run=b"second")
+    table.put(old)
+    table.put(new)
+    table.remove_all(old.owner)
+    assert list(table) == [new]
 
 
 def test_a_match_outlives_incomplete_readings_for_a_lifetime():
     matches, forgetful, key = Matches(), mirror_of(), (OWNER, 0)
     matches.merge([forgetful, mirror_of(0)], 0, complete=True)
-    matches.merge([forgetful], LIFETIME - 1, complete=False)
+    matches.merge([forgetful], LEASE_TTL - 1, complete=False)
     assert matches.get(key)
-    assert matches.merge([forgetful], LIFETIME, complete=False) == [key]
+    assert matches.merge([forgetful], LEASE_TTL, complete=False) == [key]
     assert not matches.get(key)
 
 
@@ -105,7 +112,7 @@ async def test_a_renewal_costs_by_the_changes_and_not_by_the_matches(swarm):
         wants = [directory.lease(WANTS, [0], b"a" * 100, lambda: None) for _ in range(30)]
         await trio.sleep(1)
         offer = await words.lease(reader, OFFERS, "a")
-        await trio.sleep(2 * RENEWAL)
+        await trio.sleep(2 * RENEWAL_INTERVAL)
         await offer.changed.wait()
         wants[0].close()
         newcomer = await words.lease(swarm.peers[0], WANTS, "another")
@@ -122,20 +129,20 @@ async def test_a_renewal_costs_by_the_changes_and_not_by_the_matches(swarm):
 async def test_a_match_at_several_places_survives_a_holder_and_only_its_route_changes(swarm):
     owner, reader, news = await swarm.client(), await swarm.client(), []
     async with open_words(swarm) as words:
-        places = [*places_for("t"), 0]  # the first is the one by which hosts are ranked below
-        want = await words.lease(owner, WANTS, "a", places)
-        await words.lease(reader, OFFERS, "z", places)  # so that no holder is late for a handshake
-        await trio.sleep(RENEWAL)
+        slots = [*slots_for("t"), 0]  # the first is the one by which hosts are ranked below
+        want = await words.lease(owner, WANTS, "a", slots)
+        await words.lease(reader, OFFERS, "z", slots)  # so that no holder is late for a handshake
+        await trio.sleep(RENEWAL_INTERVAL)
         offer = words.directory(reader).lease(
-            OFFERS, places, b"a", lambda: news.extend(offer.news.values())
+            OFFERS, slots, b"a", lambda: news.extend(offer.news.values())
         )
-        await trio.sleep(RENEWAL)
+        await trio.sleep(RENEWAL_INTERVAL)
         # The first place chooses the host to reach the owner through. If the other place answers
         # sooner, its own choice stands until then.
         *provisional, listing = news
         assert [each.owner.via == listing.owner.via for each in provisional] in ([], [False])
         words.hold(await swarm.restart(holder := by_rank(swarm)[0]))
-        await trio.sleep(LIFETIME)
+        await trio.sleep(LEASE_TTL)
         # All that is new is the host to reach its owner through, while that holder was away.
         assert {replace(each, owner=each.owner.through(listing.owner.via)) for each in news} == {
             listing
@@ -143,5 +150,5 @@ async def test_a_match_at_several_places_survives_a_holder_and_only_its_route_ch
         through_holder = [each.owner.via.id == holder.id for each in news[len(provisional) :]]
         assert through_holder == [True, False, True]
         want.close()
-        await trio.sleep(2 * RENEWAL)
+        await trio.sleep(2 * RENEWAL_INTERVAL)
         assert (news.index(None), offer.matches) == (len(news) - 1, {})

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import trio
 
-from ringway.directory import LIFETIME
+from ringway.directory import LEASE_TTL
 from tests.peers.pubsub.scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
 
 
@@ -53,7 +53,7 @@ async def test_new_publishers_reach_a_subscriber_on_their_own_side(swarm, overla
         for host in [host for host in swarm.peers if host not in (reader, *publishers)]:
             await swarm.restart(host)
             await trio.sleep(3)
-        await trio.sleep(LIFETIME)
+        await trio.sleep(LEASE_TTL)
     async with reader.subscribe("t.x") as events:
         count = await all_through_the_merge(swarm, send_one, publishers)
         found = await drain(events)
@@ -101,4 +101,4 @@ async def test_hosts_that_were_no_overlay_keep_nobody_waiting(swarm, overlay, ab
         await swarm.restart(first)
         await swarm.restart(second)
     await all_through_the_merge(swarm, send_timed, [publisher])
-    assert max(waits) < LIFETIME / 4
+    assert max(waits) < LEASE_TTL / 4

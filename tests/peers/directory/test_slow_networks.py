@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.directory.protocol import COPIES
+from ringway.directory.protocol import HOLDERS
 from ringway_overlay.routing import HostRouter
 from tests.peers.pubsub.scenarios import by_rank, on_swarm
 
@@ -50,7 +50,7 @@ def test_a_flush_gives_up_on_holders_whose_every_answer_is_too_slow():
 @on_swarm(8, aged=True)
 async def test_a_call_goes_ahead_though_the_search_for_further_holders_is_stuck(swarm, monkeypatch):
     async def only_the_first(router, key, count):
-        if count > COPIES:
+        if count > HOLDERS:
             await trio.sleep_forever()
         return await holders(router, key, count)
 

@@ -36,14 +36,14 @@ async def read_all(peer, name="m", quiet=2, **options):
 
 
 def holders(swarm, name="m"):
-    """The steward first."""
+    """The primary first."""
     views = [replica.view for host in swarm.peers if (replica := replica_of(host, name))]
     hosts = {host.id: host for host in swarm.peers}
     return [hosts[id] for id in max(views, key=lambda view: view.epoch).members]
 
 
 def replica_of(host, name="m"):
-    return Internals(host).store.service.site.shelf.get(shard_for(name))
+    return Internals(host).store.server.context.replicas.get(shard_for(name))
 
 
 async def rows_on(host, name="m"):

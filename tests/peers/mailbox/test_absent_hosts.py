@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway.inspection import Internals
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.mailbox.scenarios import read_all
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm, send
 
@@ -37,7 +37,7 @@ async def test_a_paused_host_stores_what_it_publishes_as_it_wakes(swarm):
 @on_swarm(12, aged=True)
 async def test_the_other_side_of_a_partition_learns_of_it_as_they_meet(swarm, overlay):
     creator, theirs, met = swarm.peers[0], swarm.peers[5:], trio.Event()
-    Internals(creator).router.reunions.on_news.append(met.set)
+    Internals(creator).router.merge_notices.on_news.append(met.set)
     swarm.partition(theirs)
     await create_apart(swarm, creator)
     swarm.heal()
@@ -52,7 +52,7 @@ async def test_the_other_side_of_a_partition_learns_of_it_as_they_meet(swarm, ov
 async def test_creating_it_again_tells_those_who_have_missed_it(swarm, overlay):
     creator, theirs = swarm.peers[0], swarm.peers[5:]
     for host in swarm.peers:
-        Internals(host).router.reunions.on_announcing.clear()  # as if their word had been lost
+        Internals(host).router.merge_notices.on_announcing.clear()  # as if their word had been lost
     swarm.partition(theirs)
     await create_apart(swarm, creator)
     swarm.heal()

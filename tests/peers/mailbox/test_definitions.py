@@ -3,7 +3,7 @@ import trio
 
 from ringway import BadInput, Denied, NoSuchMailbox, TooLarge, Unavailable
 from ringway.mailbox.hosting import registry
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.mailbox.scenarios import filled, holders, maybe, read_all, rows_on
 from tests.peers.pubsub.scenarios import expect, on_swarm, send
 

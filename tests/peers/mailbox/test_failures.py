@@ -4,7 +4,7 @@ import trio
 from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.mailbox.hosting.postbox import Postbox
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.mailbox.scenarios import (
     filled,
     holders,
@@ -36,7 +36,7 @@ async def test_a_mailbox_and_its_counts_survive_a_crash_of_everything(swarm):
 
 @every_overlay
 @on_swarm(6)
-async def test_events_are_stored_once_and_in_order_though_their_steward_crashes(swarm, overlay):
+async def test_events_are_stored_once_and_in_order_though_their_primary_crashes(swarm, overlay):
     peer = await filled(swarm, 1)
     for n in range(1, 100):
         await send(peer, [n])
@@ -68,22 +68,22 @@ async def test_a_reader_that_follows_a_crashed_one_gets_its_events_first(swarm):
 
 
 @on_swarm(8)
-async def test_so_does_one_that_was_opened_at_another_steward(swarm):
+async def test_so_does_one_that_was_opened_at_another_primary(swarm):
     await filled(swarm, 10, ack_timeout=600)
-    steward, *followers = holders(swarm)
-    others = [host for host in swarm.peers if host not in (steward, *followers)]
+    primary, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (primary, *followers)]
     crashing, reader = await swarm.client(), await swarm.client()
-    swarm.partition([steward, *others[:2], crashing])
+    swarm.partition([primary, *others[:2], crashing])
     await trio.sleep(30)
     await (await crashing.mailbox("m").__aenter__()).receive_many(4)
     await swarm.kill(crashing)
     async with reader.mailbox("m") as box:
-        swarm.site(reader).side = swarm.site(steward).side
+        swarm.site(reader).side = swarm.site(primary).side
         assert await work(box, quiet=30) == list(range(10))
 
 
 @on_swarm(6)
-async def test_a_reader_goes_on_at_the_next_steward(swarm):
+async def test_a_reader_goes_on_at_the_next_primary(swarm):
     peer = await filled(swarm, 3)
     async with peer.mailbox("m") as box:
         letter = await box.receive()
@@ -134,19 +134,19 @@ async def test_an_operator_can_give_up_a_lost_mailboxs_events(swarm):
 @on_swarm(8)
 async def test_what_each_side_of_a_partition_stored_and_acknowledged_is_merged(swarm):
     await filled(swarm, 4)
-    steward, *followers = holders(swarm)
-    others = [host for host in swarm.peers if host not in (steward, *followers)]
-    swarm.partition([steward, *others[:2]])
+    primary, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (primary, *followers)]
+    swarm.partition([primary, *others[:2]])
     await trio.sleep(30)
-    for host, number, acknowledged in ((steward, 10, 0), (followers[0], 20, 2)):
+    for host, number, acknowledged in ((primary, 10, 0), (followers[0], 20, 2)):
         await host.publish("t.x", {"n": number}, wait="received")
         async with host.mailbox("m") as box:
             await (await box.receive_many())[acknowledged].ack()
     swarm.heal()
     await swarm.settle()
     await trio.sleep(20)
-    assert (await steward.mailbox("m").status()).backlog == 4
-    assert sorted(await read_all(steward)) == [1, 3, 10, 20]
+    assert (await primary.mailbox("m").status()).backlog == 4
+    assert sorted(await read_all(primary)) == [1, 3, 10, 20]
 
 
 @on_swarm(4)
@@ -167,7 +167,7 @@ async def test_a_publisher_does_not_take_a_stale_hosts_word_that_a_mailbox_has_g
 
 
 @on_swarm(5)
-async def test_a_steward_that_comes_back_forgets_what_it_had_lent(swarm):
+async def test_a_primary_that_comes_back_forgets_what_it_had_lent(swarm):
     peer = await filled(swarm, 1, ack_timeout=600)
     async with peer.mailbox("m") as box:
         letter = await box.receive()
@@ -183,50 +183,50 @@ async def test_a_steward_that_comes_back_forgets_what_it_had_lent(swarm):
 
 
 @on_swarm(8)
-async def test_a_fetch_that_two_stewards_answered_keeps_the_order(swarm):
+async def test_a_fetch_that_two_primaries_answered_keeps_the_order(swarm):
     await filled(swarm, 1)
-    steward, *followers = holders(swarm)
-    others = [host for host in swarm.peers if host not in (steward, *followers)]
+    primary, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (primary, *followers)]
     reader = await swarm.client()
-    swarm.partition([steward, *others[:2], reader])
+    swarm.partition([primary, *others[:2], reader])
     await trio.sleep(30)
-    await steward.publish_many([("t.x", {"n": n}, b"") for n in (1, 2)], wait="received")
+    await primary.publish_many([("t.x", {"n": n}, b"") for n in (1, 2)], wait="received")
     async with reader.mailbox("m") as box:
         await (await box.receive_many(1))[0].ack()
         await box.flush()
         await trio.sleep(1)
-        # It lends 1, but the reader hears only the other side's steward, which has 0.
-        swarm.block([steward], [reader])
+        # It lends 1, but the reader hears only the other side's primary, which has 0.
+        swarm.block([primary], [reader])
         async with open_nursery() as nursery:
             nursery.start_soon(box.receive_many, 1)
             await trio.sleep(0.2)
             swarm.site(reader).side = swarm.site(followers[0]).side
-        swarm.site(steward).unheard_by.clear()
-        swarm.site(reader).side = swarm.site(steward).side
+        swarm.site(primary).unheard_by.clear()
+        swarm.site(reader).side = swarm.site(primary).side
         assert [each.attributes["n"] for each in await box.receive_many(2)] == [1, 2]
 
 
 @on_swarm(8)
 async def test_a_copy_that_arrives_during_a_fetch_keeps_the_order(swarm, monkeypatch):
-    async def copy_first(postbox, seat, work, *rest):
+    async def copy_first(postbox, held, work, *rest):
         if getattr(work, "__name__", "") == "lend":
             monkeypatch.undo()
             swarm.heal()
             site = Internals(
-                next(h for h in swarm.peers if h.id == seat.steward)
-            ).store.service.site
-            theirs = replica_of(steward).vector
-            await site.copier.catch_up(seat.replica, Internals(steward).router.geometry.me, theirs)
-        return await step(postbox, seat, work, *rest)
+                next(h for h in swarm.peers if h.id == held.primary)
+            ).store.server.context
+            theirs = replica_of(primary).vector
+            await site.copier.catch_up(held.replica, Internals(primary).router.geometry.me, theirs)
+        return await step(postbox, held, work, *rest)
 
     step = Postbox._step
     await (await filled(swarm, 0)).publish("t.x", {"n": -1}, wait="received")
-    steward, *followers = holders(swarm)
-    others = [host for host in swarm.peers if host not in (steward, *followers)]
-    swarm.partition([steward, *others[:2]])
+    primary, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (primary, *followers)]
+    swarm.partition([primary, *others[:2]])
     await trio.sleep(30)
     for n in range(4):
-        await steward.publish("t.x", {"n": n}, wait="received")
+        await primary.publish("t.x", {"n": n}, wait="received")
         await others[-1].publish("t.x", {"n": -1}, wait="received")
     async with others[-1].mailbox("m") as box:
         for _ in range(4):
@@ -237,7 +237,7 @@ async def test_a_copy_that_arrives_during_a_fetch_keeps_the_order(swarm, monkeyp
 
 
 @on_swarm(5)
-async def test_a_loan_that_reached_its_quorum_after_another_stewards_is_counted_as_later(swarm):
+async def test_a_loan_that_reached_its_quorum_after_another_primaries_is_counted_as_later(swarm):
     async def read(peer):
         async with peer.mailbox("m") as box:
             if peer is early:
@@ -272,7 +272,7 @@ async def test_publishers_share_writes_and_each_keeps_its_order(swarm):
 
 
 @on_swarm(4)
-async def test_a_new_steward_leaves_a_last_delivery_its_time(swarm):
+async def test_a_new_primary_leaves_a_last_delivery_its_time(swarm):
     peer = await filled(swarm, 2, max_deliveries=1, ack_timeout=60)
     async with peer.mailbox("m") as box:
         done, _ = await box.receive_many()
@@ -284,18 +284,18 @@ async def test_a_new_steward_leaves_a_last_delivery_its_time(swarm):
 
 
 @on_swarm(6)
-async def test_a_parcel_that_only_a_crashed_steward_had_is_no_second_copy(swarm, world):
+async def test_a_parcel_that_only_a_crashed_primary_had_is_no_second_copy(swarm, world):
     peer = await filled(swarm, 1)
-    steward = holders(swarm)[0]
-    world.taps.append(lambda _, source, __: source[0] == swarm.site(steward).ip)
+    primary = holders(swarm)[0]
+    world.taps.append(lambda _, source, __: source[0] == swarm.site(primary).ip)
     await send(peer, [1])
     await trio.sleep(0.3)
-    assert len([key for key in await rows_on(steward) if key[0] == "q"]) == 2
-    await swarm.kill(steward)
+    assert len([key for key in await rows_on(primary) if key[0] == "q"]) == 2
+    await swarm.kill(primary)
     world.taps.pop()
     await send(peer, [2])
     await peer.flush()
     assert await read_all(peer) == [0, 1, 2]
-    await swarm.restart(steward)
+    await swarm.restart(primary)
     await trio.sleep(20)
     assert await read_all(peer) == []

@@ -6,8 +6,8 @@ from ringway.mailbox.hosting.marks import Stretch
 
 
 @given(st.data())
-def test_however_stewards_diverge_and_merge_some_copy_of_each_event_stays(data):
-    """A publisher goes between three stewards, which hear of each other's marks now and then."""
+def test_however_primaries_diverge_and_merge_some_copy_of_each_event_stays(data):
+    """A publisher goes between three primaries, which hear of each other's marks now and then."""
     known, parcels, dropped, previous = [[], [], []], {}, set(), 0
     for step in range(12):
         here, there = data.draw(st.tuples(st.integers(0, 2), st.integers(0, 2)))

@@ -3,7 +3,7 @@ import trio
 
 from ringway import BadInput, Event, NoSuchMailbox
 from ringway.pubsub.events import MAX_DATA
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.mailbox.scenarios import filled, holders, maybe, read_all, rows_on, work
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm, send
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import trio
 
-from ringway.running import run_peer
+from ringway.lifecycle import run_peer
 from ringway_overlay.access import Credentials, Ticket
 from tests.peers.pubsub.scenarios import expect, on_swarm, send
 

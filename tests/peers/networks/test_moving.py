@@ -6,7 +6,7 @@ import trio
 from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.testing import open_swarm, simulate
-from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.world import parse_address
 from tests.peers.pubsub.scenarios import LAPSE, drain, every_overlay, expect, on_swarm, send
 from tests.seeds import shifted
@@ -31,7 +31,7 @@ async def test_a_subscriber_keeps_its_links_when_its_address_changes(swarm, worl
 
         # Its lease has followed, so a newcomer is told the new address.
         tried, newcomer = [], await swarm.client()
-        world.taps.append(lambda data, _, to: data[0] == Kind.HELLO and tried.append(to))
+        world.taps.append(lambda data, _, to: data[0] == DatagramKind.HELLO and tried.append(to))
         await send(newcomer, [7])
         await expect(events, [7])
         assert parse_address(reader.outside_address) in tried

@@ -4,22 +4,22 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.running import run_peer
+from ringway.lifecycle import run_peer
 from ringway.testing import open_swarm, simulate
-from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.routing import reachability
-from ringway_overlay.world.machine import _SimulatedPort
+from ringway_overlay.world.simulated import _SimulatedPort
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.seeds import shifted
 
 
 @pytest.fixture(autouse=True)
 def frequent_checks(monkeypatch):
-    monkeypatch.setattr(reachability, "_PERIOD", 10.0)
+    monkeypatch.setattr(reachability, "_CHECK_INTERVAL", 10.0)
 
 
 def lose_callbacks(world, ip):
-    world.taps.append(lambda data, source, _: source[0] == ip and data[0] == Kind.CALLBACK)
+    world.taps.append(lambda data, source, _: source[0] == ip and data[0] == DatagramKind.DIAL_BACK)
 
 
 def refuse_callbacks(monkeypatch):
@@ -28,7 +28,7 @@ def refuse_callbacks(monkeypatch):
     monkeypatch.setattr(
         _SimulatedPort,
         "send",
-        lambda port, data, to: data[0] != Kind.CALLBACK and send(port, data, to),
+        lambda port, data, to: data[0] != DatagramKind.DIAL_BACK and send(port, data, to),
     )
 
 

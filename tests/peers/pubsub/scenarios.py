@@ -9,15 +9,15 @@ import pytest
 import trio
 
 from ringway import Missed
-from ringway.directory import SETTLING
-from ringway.directory.protocol import key_of, places_for
+from ringway.directory import SETTLING_TIME
+from ringway.directory.protocol import key_of, slots_for
 from ringway.inspection import Internals
 from ringway.pubsub.events import UNKNOWN
 from ringway.testing import Trees, open_swarm, simulate
 from ringway_overlay.access import Trust
-from ringway_overlay.link.datagrams import Kind
+from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.routing import geometry_names
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.seeds import shifted
 
 every_overlay = pytest.mark.parametrize("overlay", geometry_names())
@@ -49,7 +49,7 @@ def on_swarm(size, *, aged=False, fan_out=16, **conditions):
             async def main(world):
                 overlay = arguments.get("overlay", "kademlia")
                 async with open_swarm(size, overlay, world=world, trees=Trees(fan_out)) as swarm:
-                    await trio.sleep((SETTLING + 1) * aged)
+                    await trio.sleep((SETTLING_TIME + 1) * aged)
                     vars(world.conditions).update(conditions)
                     with trio.fail_after(_DEADLINE):
                         extra = {"world": world} if "world" in parameters else {}
@@ -128,7 +128,7 @@ async def subscribed(peers, filters=None):
 
 def stop_forwarding(world):
     """So that a host does not mend a path that a test has cut."""
-    world.taps.append(lambda data, *_: data[0] == Kind.FORWARD)
+    world.taps.append(lambda data, *_: data[0] == DatagramKind.FORWARD)
 
 
 def relays(swarm):
@@ -150,7 +150,7 @@ def assert_accounts_for(found, count):
 
 def by_rank(swarm, token="t"):
     """The hosts, starting with the three that hold the leases for a first token."""
-    key = key_of(*places_for(token))
+    key = key_of(*slots_for(token))
     return sorted(
         swarm.peers, key=lambda h: swarm.geometry.distance(key, Internals(h).router.geometry.me)
     )

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ringway.pubsub import backlog
-from ringway.pubsub.backlog import Backlog
 from ringway.pubsub.events import pack_event
-from ringway.pubsub.log import Log
+from ringway.pubsub.fanout import backlog
+from ringway.pubsub.fanout.backlog import Backlog
+from ringway.pubsub.log import EventLog
 from ringway.pubsub.protocol import Batch, Gap
 from ringway_overlay.packing import join, unpack
 
@@ -17,7 +17,7 @@ def record(log, size=0):
 
 @given(st.lists(st.sampled_from(["publish", "send", "arrive", "ack", "forget", "break"])))
 def test_every_event_arrives_once_or_is_counted_in_a_gap(steps):
-    log, owed, in_flight, received = Log(), Backlog(), [], 0
+    log, owed, in_flight, received = EventLog(), Backlog(), [], 0
     owed.accounted = 0
     for step in [*steps, "break", *["send", "arrive", "ack"] * len(steps)]:
         if step == "publish":
@@ -41,7 +41,7 @@ def test_every_event_arrives_once_or_is_counted_in_a_gap(steps):
 
 
 def test_a_subscriber_that_never_acknowledges_is_sent_only_a_window():
-    log = Log()
+    log = EventLog()
     owed = Backlog(record(log, 10_000) for _ in range(1000))
     sent = 0
     while items := owed.take(50_000):
@@ -50,7 +50,7 @@ def test_a_subscriber_that_never_acknowledges_is_sent_only_a_window():
 
 
 def test_gaps_are_not_counted_as_delivered_when_the_log_forgets_ahead_of_them():
-    log = Log()
+    log = EventLog()
     owed = Backlog(record(log) for _ in range(10))
     owed.forfeit(lambda each: each.seq > 5)
     owed.drop_through(2)

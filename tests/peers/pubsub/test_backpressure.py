@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from ringway import BadInput, Missed, Unavailable
-from ringway.pubsub.patience import PATIENCE
-from ringway_overlay.world import open_background
+from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT
+from ringway_overlay.tasks import open_background
 
 from .scenarios import assert_accounts_for, drain, expect, on_swarm, send, trickle
 
@@ -59,7 +59,7 @@ async def test_a_laggard_is_skipped_after_one_wait_and_told_what_it_missed(
             nursery.start_soon(send, b, range(1000), "t.x", KB)
             began = trio.current_time()
             await expect(fast, range(1000))
-            assert PATIENCE <= trio.current_time() - began < PATIENCE + 5
+            assert SLOW_TIMEOUT <= trio.current_time() - began < SLOW_TIMEOUT + 5
         found += await drain(laggard)
     assert_accounts_for(found, 1000)
     assert found[-1] == 999
@@ -96,7 +96,7 @@ async def test_a_flush_fails_over_a_stalled_subscriber_who_still_loses_nothing(
     a, b = swarm.peers
     async with a.subscribe("t.x") as events:
         await send(b, range(120), size=KB)
-        with trio.fail_after(PATIENCE + 2), pytest.raises(Unavailable, match="not keeping up"):
+        with trio.fail_after(SLOW_TIMEOUT + 2), pytest.raises(Unavailable, match="not keeping up"):
             await b.flush()
         await trio.sleep(100)
         await expect(events, range(120))
@@ -116,7 +116,7 @@ async def test_a_laggard_is_told_exactly_what_it_missed_when_the_publisher_leave
             if pause:
                 nursery.start_soon(trickle, laggard, found, pause)
             await send(b, range(count), size=KB)
-            with trio.fail_after(PATIENCE + 2), pytest.raises(Unavailable):
+            with trio.fail_after(SLOW_TIMEOUT + 2), pytest.raises(Unavailable):
                 await swarm.leave(b)
         assert_accounts_for(found + await drain(laggard), count)
 

@@ -14,11 +14,11 @@ from ringway import BadInput, Denied, Error, TooLarge
 from ringway.inspection import Internals
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received
 from ringway.pubsub.protocol import Batch, Published
-from ringway.pubsub.unpacking import read_batch, read_for_program
+from ringway.pubsub.validation import read_batch, read_for_program
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link.stream import MAX_ITEMS
 from ringway_overlay.packing import pack
-from ringway_overlay.world import open_background
+from ringway_overlay.rpc.stream import MAX_ITEMS
+from ringway_overlay.tasks import open_background
 from tests.seeds import shifted
 
 from .scenarios import drain, on_swarm, send, take

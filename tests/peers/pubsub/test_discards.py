@@ -8,8 +8,8 @@ import trio
 
 from ringway import Missed, Unavailable
 from ringway.inspection import Internals
-from ringway.pubsub.publisher import BRIEF_FLUSH
-from ringway.running import run_peer
+from ringway.lifecycle import run_peer
+from ringway.pubsub.publish.publisher import BRIEF_FLUSH_TIMEOUT
 from tests.peers.pubsub.scenarios import drain, on_swarm, send
 
 
@@ -84,7 +84,7 @@ async def test_a_flush_that_cannot_succeed_neither_holds_up_nor_replaces_the_exc
         await program()
     assert (raised.value, error.__context__) == (error, None)
     waited = trio.current_time() - raised_at[0]
-    assert waited == pytest.approx(min(cancelled_after, BRIEF_FLUSH), abs=0.5)
+    assert waited == pytest.approx(min(cancelled_after, BRIEF_FLUSH_TIMEOUT), abs=0.5)
     assert discarded(caplog, "the peer closed") == [7]
 
 

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from ringway import Missed, Unavailable
-from ringway.pubsub.intake import Intake
-from ringway_overlay.world import open_background
+from ringway.pubsub.subscribe.receiver import Receiver
+from ringway_overlay.tasks import open_background
 
 from .scenarios import (
     LAPSE,
@@ -350,13 +350,13 @@ async def test_a_reader_that_is_waiting_when_its_peer_is_killed_is_woken(swarm):
 
 @on_swarm(4, aged=True)
 async def test_a_slow_answer_brings_no_event_from_before_the_subscription(swarm, monkeypatch):
-    run_feed, delays = Intake.run_feed, [8]
+    run_stream, delays = Receiver.run_stream, [8]
 
     async def run_feed_late(*arguments):
         await trio.sleep(delays.pop() if delays else 0)
-        await run_feed(*arguments)
+        await run_stream(*arguments)
 
-    monkeypatch.setattr(Intake, "run_feed", run_feed_late)
+    monkeypatch.setattr(Receiver, "run_stream", run_feed_late)
     publisher, reader = await swarm.client(), await swarm.client()
     await send(publisher, [0])
     swarm.partition([publisher])

@@ -5,7 +5,7 @@ import trio
 
 from ringway.directory import DIRECTORY_SERVICE
 from ringway.inspection import Internals
-from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.tasks import open_background, open_nursery
 
 from .scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
 
@@ -114,7 +114,7 @@ async def test_a_suspended_machine_learns_of_the_lapse_from_the_holders(swarm, p
     async with reader.subscribe(pattern) as events:
         await trio.sleep(1)
         for host in swarm.peers:
-            for shelf in Internals(host).service(DIRECTORY_SERVICE).holder._shelves.values():
+            for shelf in Internals(host).service(DIRECTORY_SERVICE).server._tables.values():
                 shelf.expire(trio.current_time() + 60)
         swarm.site(reader).time_suspended += 60 * (uptime == "goes on")
         assert await story(events) == [LAPSE]

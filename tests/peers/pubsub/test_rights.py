@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from ringway import Denied
-from ringway.directory import holder
+from ringway.directory import server
 from ringway.inspection import Internals
 from ringway.permissions import Permission
 from ringway.pubsub import PUB
@@ -25,14 +25,14 @@ def skip_own_checks(client):
 @pytest.fixture
 def careless_directory(monkeypatch):
     """Holders that list any lease, so that the other side's own checks are reached."""
-    register = holder.Holder._register
+    register = server.DirectoryServer._register
 
     def admit_anything(self, side, other, owner, request):
         with monkeypatch.context() as patch:
             patch.setattr(Permission, "require_pattern", lambda *_: None)
             return register(self, side, other, owner, request)
 
-    monkeypatch.setattr(holder.Holder, "_register", admit_anything)
+    monkeypatch.setattr(server.DirectoryServer, "_register", admit_anything)
 
 
 @on_swarm(2)

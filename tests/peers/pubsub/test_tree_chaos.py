@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from ringway import Missed, Unavailable
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 
 from .scenarios import on_swarm
 

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from ringway import Missed, Unavailable
-from ringway.pubsub.patience import PATIENCE
-from ringway_overlay.world import open_background
+from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT
+from ringway_overlay.tasks import open_background
 
 from .scenarios import (
     LAPSE,
@@ -178,7 +178,7 @@ async def test_a_laggard_under_a_relay_costs_one_wait_and_is_told_what_it_missed
             if trickles:
                 nursery.start_soon(trickle, laggard, found)
             nursery.start_soon(send, publisher, range(600), "t.x", KB)
-            with trio.fail_after(PATIENCE + 8):
+            with trio.fail_after(SLOW_TIMEOUT + 8):
                 await expect_all([fast] if alone else [fast, *others], range(600))
         found += await drain(laggard)
     assert any(isinstance(each, Missed) for each in found)
@@ -191,7 +191,10 @@ async def test_a_flush_fails_over_a_stalled_subscriber_under_a_relay(swarm, smal
     async with subscribed(readers) as (*others, stalled), trio.open_nursery() as nursery:
         nursery.start_soon(expect_all, others, range(120))
         await send(publisher, range(120), size=KB)
-        with trio.fail_after(PATIENCE + 3), pytest.raises(Unavailable, match=readers[-1].id.short):
+        with (
+            trio.fail_after(SLOW_TIMEOUT + 3),
+            pytest.raises(Unavailable, match=readers[-1].id.short),
+        ):
             await swarm.leave(publisher)
         assert_accounts_for(await drain(stalled), 120)
 
@@ -210,7 +213,7 @@ async def test_a_relay_that_crawls_is_replaced(swarm, world, small_buffers):
         )
         nursery.start_soon(trickle, subscriptions[readers.index(relay)], [], 0)
         nursery.start_soon(send, publisher, range(1, 800), "t.x", KB)
-        with trio.fail_after(3 * PATIENCE):
+        with trio.fail_after(3 * SLOW_TIMEOUT):
             await expect_all(without(subscriptions, readers, [relay]), range(800))
 
 

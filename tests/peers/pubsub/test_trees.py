@@ -14,10 +14,10 @@ from ringway.pubsub.protocol import (
     Interest,
     Join,
     Leave,
-    Offer,
     Origin,
-    Recruit,
+    RelayRequest,
     Report,
+    StreamOffer,
 )
 from ringway.testing import Trees, open_swarm
 from ringway_overlay.link import Contact
@@ -236,8 +236,8 @@ async def test_a_client_cannot_speak_for_another_publisher(swarm):
     (host,), client = swarm.peers, await swarm.client()
     to, origin = Contact(host.id, host.addresses), Origin(host.id, b"", "host")
     for method, request, answer in (
-        (FEED, Offer(0, origin), Accept),
-        (BRANCH, Recruit(origin), Report),
+        (FEED, StreamOffer(0, origin), Accept),
+        (BRANCH, RelayRequest(origin), Report),
     ):
         with (
             await Internals(client).rpc.open_stream(to, method, request) as stream,
@@ -307,8 +307,8 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
     (host, reader), client = swarm.peers, await swarm.client()
     to, at = (Contact(peer.id, peer.addresses) for peer in swarm.peers)
     async with reader.subscribe("t.x") as events:
-        (number,) = Internals(reader).pubsub.subscriber._intakes
-        with await Internals(client).rpc.open_stream(to, BRANCH, Recruit()) as stream:
+        (number,) = Internals(reader).pubsub.subscriber._receivers
+        with await Internals(client).rpc.open_stream(to, BRANCH, RelayRequest()) as stream:
             for n in range(60):
                 await stream.send(pack([Join(at, number, Interest("t.x"), 0, 0.0, None)]))
                 await trio.sleep(n % 6 * 0.002)
@@ -321,7 +321,7 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
 async def test_a_publisher_holds_one_place_at_a_relay(swarm):
     (host,), client = swarm.peers, await swarm.client()
     recruit = functools.partial(
-        Internals(client).rpc.open_stream, Contact(host.id, host.addresses), BRANCH, Recruit()
+        Internals(client).rpc.open_stream, Contact(host.id, host.addresses), BRANCH, RelayRequest()
     )
     with await recruit() as first:
         await first.receive(Report)

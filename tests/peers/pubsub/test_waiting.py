@@ -7,8 +7,8 @@ import pytest
 import trio
 
 from ringway import BadInput, Missed, Unavailable
-from ringway.pubsub.patience import PATIENCE
-from ringway_overlay.world import open_background
+from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT
+from ringway_overlay.tasks import open_background
 
 from .scenarios import (
     assert_accounts_for,
@@ -141,7 +141,7 @@ async def test_slow_wait_outlasts_any_stall(swarm, small_buffers, count):
     async with subscribed(readers[:count]) as (*fast, stalled), trio.open_nursery() as nursery:
         nursery.start_soon(publish)
         nursery.start_soon(expect_all, fast, range(400))
-        await trio.sleep(8 * PATIENCE)
+        await trio.sleep(8 * SLOW_TIMEOUT)
         await expect(stalled, range(400))
 
 
@@ -193,7 +193,7 @@ async def test_events_that_are_waited_for_survive_a_flood_of_those_that_are_not(
 
     async with a.subscribe("t.*") as events, trio.open_nursery() as nursery:
         nursery.start_soon(publish)
-        await trio.sleep(3 * PATIENCE)
+        await trio.sleep(3 * SLOW_TIMEOUT)
         found = await drain(events, quiet=5)
     assert [n for n in found if isinstance(n, int) and n >= 0] == list(range(10))
 

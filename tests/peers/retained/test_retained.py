@@ -4,7 +4,7 @@ import trio
 from ringway import BadInput, Denied, Unavailable
 from ringway.inspection import Internals
 from ringway.retained.protocol import shard_for
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from tests.peers.pubsub.scenarios import drain, every_overlay, on_swarm
 
 
@@ -19,7 +19,8 @@ async def kept(peer, pattern=">", where=None):
 def holders(swarm, token="t"):
     shard = shard_for(token)
     found = {
-        host.id: (host, Internals(host).store.service.site.shelf.get(shard)) for host in swarm.peers
+        host.id: (host, Internals(host).store.server.context.replicas.get(shard))
+        for host in swarm.peers
     }
     view = next(replica.view for _, replica in found.values() if replica)
     return [found[id][0] for id in view.members]
@@ -156,17 +157,17 @@ async def test_a_cancelled_retain_does_not_make_the_next_event_look_like_a_repea
 @on_swarm(8)
 async def test_after_a_partition_the_later_event_is_the_retained_one(swarm):
     await retain(swarm.peers[0], "t.x", 0)
-    steward, *followers = holders(swarm)
-    others = [host for host in swarm.peers if host not in (steward, *followers)]
-    swarm.partition([steward, *others[:2]])
+    primary, *followers = holders(swarm)
+    others = [host for host in swarm.peers if host not in (primary, *followers)]
+    swarm.partition([primary, *others[:2]])
     await trio.sleep(30)
     await retain(followers[0], "t.x", 1)
     await trio.sleep(5)
-    await retain(steward, "t.x", 2)
+    await retain(primary, "t.x", 2)
     swarm.heal()
     await swarm.settle()
     await trio.sleep(20)
-    assert [await kept(host) for host in (steward, *followers)] == [{"t.x": 2}] * 3
+    assert [await kept(host) for host in (primary, *followers)] == [{"t.x": 2}] * 3
 
 
 @on_swarm(3)

@@ -7,7 +7,7 @@ from ringway import BadInput, Denied, Unavailable
 from ringway.inspection import Internals
 from ringway.testing import open_swarm
 from ringway_overlay.access import SKEW_ALLOWANCE
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from tests.peers.pubsub.scenarios import drain, every_overlay, expect, on_swarm, send
 
 

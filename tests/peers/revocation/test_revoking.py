@@ -3,7 +3,7 @@ import trio
 
 from ringway import BadInput, Denied, TooLarge, Unavailable
 from ringway.inspection import Internals
-from ringway.revocation import REVOCATION_SERVICE, quota
+from ringway.revocation import REVOCATION_SERVICE, server
 from ringway.revocation.protocol import RETENTION, REVOKE
 from ringway_overlay.access import Revocation, Ticket
 from tests.peers.pubsub.scenarios import drain, every_overlay, expect, on_swarm, send
@@ -263,7 +263,7 @@ async def test_the_last_hosts_cannot_be_revoked(swarm):
 
 @on_swarm(2)
 async def test_a_quota_stops_a_client_but_never_those_above_it(swarm, monkeypatch):
-    monkeypatch.setattr(quota, "QUOTA", 3_000)
+    monkeypatch.setattr(server, "MAX_ACCOUNT_BYTES", 3_000)
     operator = swarm.peers[0]
     contractor = await swarm.client(top := operator.invite(QUAKES))
     scripts = [await swarm.client(contractor.invite(QUAKES)) for _ in range(2)]

@@ -4,7 +4,7 @@ import trio
 from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.revocation import REVOCATION_SERVICE
-from ringway_overlay.world.database import Memory
+from ringway_overlay.world.database import MemoryImage
 from ringway_overlay.world.disk import MemoryDisk
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import connection_of
@@ -73,7 +73,7 @@ async def test_revoking_again_mends_a_lost_database(swarm):
     await host.revoke(ticket := host.invite(QUAKES))
     await trio.sleep(1)
     await swarm.kill(host)
-    swarm.site(host).disk.memory = Memory()
+    swarm.site(host).disk.memory = MemoryImage()
     host = await swarm.restart(host)
     await is_kept_out(swarm, ticket)
     new = await swarm.add()
@@ -100,7 +100,7 @@ async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monk
     trees = [lambda _: (), geometry.children]
     monkeypatch.setattr(geometry, "children", lambda scope: trees.pop(0)(scope))
     monkeypatch.setattr(
-        Internals(operator).store.service.informing.monger.hot, "add", lambda _: None
+        Internals(operator).store.server.everywhere_sync.monger.hot, "add", lambda _: None
     )
     await operator.revoke(ticket)
     assert all(knows(host, ticket) for host in swarm.peers)
@@ -110,8 +110,8 @@ async def test_a_revocation_reaches_a_host_that_one_broadcast_misses(swarm, monk
 async def test_revoking_again_reaches_the_hosts_that_were_out_of_reach(swarm):
     operator = swarm.peers[0]
     for host in swarm.peers:
-        Internals(host).store.service.informing.rumours_only = True
-        Internals(host).router.reunions.on_announcing.clear()
+        Internals(host).store.server.everywhere_sync.rumours_only = True
+        Internals(host).router.merge_notices.on_announcing.clear()
     swarm.partition(swarm.peers[:2])
     await trio.sleep(20)
     await operator.revoke(ticket := operator.invite(QUAKES))

@@ -6,23 +6,23 @@ from ringway.inspection import Internals
 
 def fingerprint(peer):
     parts = {
-        "feeds": _members(Internals(peer).pubsub.publisher.audience.table),
+        "feeds": _recipients(Internals(peer).pubsub.publisher.subscribers.table),
         "inboxes": {
-            number: _inbox(each)
-            for number, each in Internals(peer).pubsub.subscriber._intakes.items()
+            number: _queue(each)
+            for number, each in Internals(peer).pubsub.subscriber._receivers.items()
         },
-        "store": {r.shard: (r.vector, r.view) for r in _shelf(peer)},
+        "store": {r.shard: (r.vector, r.view) for r in _replicas(peer)},
         "revocations": set(Internals(peer).trust.revoked),
     }
     if peer.addresses:
         router, shelves = (
             Internals(peer).router,
-            Internals(peer).service(DIRECTORY_SERVICE).holder._shelves,
+            Internals(peer).service(DIRECTORY_SERVICE).server._tables,
         )
         parts |= {
             "routing": (router.geometry.me, set(router.geometry.contacts())),
-            "leases": {(place, e.listing) for place, shelf in shelves.items() for e in shelf},
-            "relays": [_members(table) for table in Internals(peer).pubsub.relaying.tables],
+            "leases": {(place, e.listing) for place, replicas in shelves.items() for e in replicas},
+            "relays": [_recipients(table) for table in Internals(peer).pubsub.relay_server.tables],
         }
     return parts
 
@@ -31,15 +31,15 @@ def differences(before, after):
     return {part for part in before if before[part] != after[part]}
 
 
-def _members(table):
-    return {(member.key, member.selector, member.host) for member in table.members()}
+def _recipients(table):
+    return {(recipient.key, recipient.selector, recipient.host) for recipient in table.recipients()}
 
 
-def _inbox(intake):
-    positions = {run: each.received for run, each in intake._sources.items() if each.received}
-    return len(intake.inbox._items), intake.inbox.error, positions
+def _queue(receiver):
+    positions = {run: each.received for run, each in receiver._publishers.items() if each.received}
+    return len(receiver.queue._items), receiver.queue.error, positions
 
 
-def _shelf(peer):
+def _replicas(peer):
     store = Internals(peer).store
-    return store.service.site.shelf if store.service else store._copies._shelf
+    return store.server.context.replicas if store.server else store._copies._replicas

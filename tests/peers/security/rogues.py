@@ -11,8 +11,9 @@ from ringway_overlay import codec
 from ringway_overlay.access import HOST, Chain, Credentials, Trust
 from ringway_overlay.access.chain import Grant
 from ringway_overlay.identity import Identity
-from ringway_overlay.link import Contact, open_endpoint
+from ringway_overlay.link import Contact
 from ringway_overlay.packing import unpack
+from ringway_overlay.rpc import open_endpoint
 
 
 class Careless(Trust):

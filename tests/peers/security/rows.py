@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
-from ringway.calls.protocol import Knock, Start
+from ringway.calls.protocol import Reserve, StartCall
 from ringway.content import Selector
-from ringway.directory.protocol import Find, Inspect, Register, Withdraw, places_for
+from ringway.directory.protocol import Find, Inspect, Register, Withdraw, slots_for
 from ringway.inspection import Internals
 from ringway.mailbox import protocol as mail
 from ringway.pubsub.protocol import (
@@ -16,9 +16,9 @@ from ringway.pubsub.protocol import (
     Gap,
     Interest,
     Join,
-    Offer,
     Published,
-    Recruit,
+    RelayRequest,
+    StreamOffer,
     Taken,
 )
 from ringway.retained import protocol as retained
@@ -27,16 +27,16 @@ from ringway.store.gossip.protocol import Gossip, Inquiry, Rumour
 from ringway.store.hosting import protocol as hosting
 from ringway.store.names import shard_of
 from ringway.store.shard import WHOLE, Change, ShardId, Write
-from ringway.store.shard.copying import Pull
-from ringway.store.shard.records import Cursor
+from ringway.store.shard.records import PullCursor
+from ringway.store.shard.transfer import Pull
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, INSPECT
 from ringway_overlay.identity import Id
 from ringway_overlay.routing import geometry_names
 from ringway_overlay.routing import messages as routing
-from ringway_overlay.routing.can.updates import Update
+from ringway_overlay.routing.can.updates import ZoneUpdate
 from ringway_overlay.routing.chord.protocol import Notify
-from ringway_overlay.routing.pastry.messages import Probe
+from ringway_overlay.routing.pastry.messages import LeafProbe
 
 # In the scene, each target subscribes to `t.x`, advertises `t.>`, and serves `t`.
 # Both buckets have the key `k`.
@@ -44,13 +44,13 @@ from ringway_overlay.routing.pastry.messages import Probe
 EVERYWHERE, SHARDED = ShardId("b", WHOLE), ShardId("s", shard_of("k"))
 
 WRITER = b"a writer"
-(PLACE,) = places_for("t")
+(PLACE,) = slots_for("t")
 
 _KEY = Id.of(b"any key")
 _INTEREST = Interest.of(Selector.parse("t.x"))
 _EVENT = Published(1, "t.x", {"n": 1}, b"")
 _WRITE = Write(b"a rumour", 1, {}, (Change("k", b"rumoured"),))
-_PULL = Pull("b", [Cursor(WHOLE, {})])
+_PULL = Pull("b", [PullCursor(WHOLE, {})])
 
 
 @dataclass(frozen=True)
@@ -93,17 +93,17 @@ def scoped(method, request, right, *wrong, **details):
     return Row(method, request, rights, wrong_scopes=tuple(wrong_scopes), **details)
 
 
-def _terms(shard):
-    return store.Terms(shard, {}, None)
+def _target(shard):
+    return store.ShardTarget(shard, {}, None)
 
 
 def _dispatch(scene):
-    put = store.Put(_terms(SHARDED), (Change("k", b"dispatched"),))
-    return hosting.Dispatch(Internals(scene.peer).store.service.dispatches.memory, 0, put)
+    put = store.Put(_target(SHARDED), (Change("k", b"dispatched"),))
+    return hosting.FastWrite(Internals(scene.peer).store.server.fast_writes.dedup_id, 0, put)
 
 
 def _absent_host(scene):
-    Internals(scene.peer).store.service.site.census.count([_KEY])
+    Internals(scene.peer).store.server.context.known_hosts.count([_KEY])
     return _KEY
 
 
@@ -135,12 +135,12 @@ _GEOMETRIES = [
     for_hosts("kademlia.side", b""),
     for_hosts("kademlia.far", b""),
     for_hosts("kademlia.hello", changes=("routing",)),
-    for_hosts("pastry.probe", Probe([], []), changes=("routing",)),
+    for_hosts("pastry.probe", LeafProbe([], []), changes=("routing",)),
     for_hosts("pastry.obituary", lambda scene: [scene.bystander.id]),
     for_hosts("pastry.row", 0),
     for_hosts("pastry.hello"),
     for_hosts("can.known"),
-    for_hosts("can.update", lambda scene: Update(scene.bystander, 1, 1, [])),
+    for_hosts("can.update", lambda scene: ZoneUpdate(scene.bystander, 1, 1, [])),
     for_hosts("can.split", True, changes=("routing",)),
 ]
 
@@ -172,7 +172,7 @@ _PUBSUB = [
     scoped("attach", Attach(1, _INTEREST), "sub:t.x", "sub:t.y", changes=("feeds",)),
     scoped(
         "feed",
-        lambda scene: Offer(scene.subscription),
+        lambda scene: StreamOffer(scene.subscription),
         "pub:t.x",
         *_OTHER_EVENTS,
         then=lambda _: [_EVENT],
@@ -180,7 +180,7 @@ _PUBSUB = [
     ),
     scoped(
         "feed",
-        lambda scene: Offer(scene.subscription),
+        lambda scene: StreamOffer(scene.subscription),
         "pub:t.x",
         "pub:u.x",
         then=lambda _: [Gap(1, 1)],
@@ -189,7 +189,7 @@ _PUBSUB = [
     ),
     scoped(
         "branch",
-        Recruit(),
+        RelayRequest(),
         "pub:t.x",
         *_OTHER_EVENTS,
         then=lambda scene: [_join(scene), _EVENT],
@@ -197,7 +197,7 @@ _PUBSUB = [
     ),
     scoped(
         "branch",
-        Recruit(),
+        RelayRequest(),
         "pub:t.x",
         "pub:u.x",
         then=lambda scene: [_join(scene), Gap(1, 1)],
@@ -235,11 +235,11 @@ _CALLS = [
     scoped("server.find", Find(PLACE, codec.encode("t")), "call:t", "call:u"),
     scoped(
         "call",
-        lambda scene: Knock("t", scene.service),
+        lambda scene: Reserve("t", scene.service),
         "call:t",
         "call:u",
         "call:t where n > 1",
-        then=lambda _: Start(1),
+        then=lambda _: StartCall(1),
     ),
 ]
 
@@ -247,19 +247,19 @@ _STORE = [
     *(
         scoped(method, request, f"{kind}:{bucket}/k", *wrong, changes=changes, variant=bucket)
         for shard in (EVERYWHERE, SHARDED)
-        for bucket, terms in [(shard.bucket, _terms(shard))]
+        for bucket, target in [(shard.bucket, _target(shard))]
         for method, request, kind, changes in [
-            ("store.get", store.Get(terms, "k"), "read", ()),
-            ("store.scan", store.Scan(terms, "k"), "read", ()),
-            ("store.changes", store.Changes(terms, "k", {}), "read", ()),
-            ("store.peek", store.Peek(terms, "k"), "write", ()),
-            ("store.put", store.Put(terms, (Change("k", b"new"),)), "write", ("store",)),
+            ("store.get", store.Get(target, "k"), "read", ()),
+            ("store.scan", store.Scan(target, "k"), "read", ()),
+            ("store.changes", store.Changes(target, "k", {}), "read", ()),
+            ("store.peek", store.Peek(target, "k"), "write", ()),
+            ("store.put", store.Put(target, (Change("k", b"new"),)), "write", ("store",)),
         ]
         for wrong in [(f"{kind}:other/k", f"{kind}:{bucket}/kk")]
     ),
     scoped(
         "store.put",
-        store.Put(_terms(EVERYWHERE), (Change("k", b"new"), Change("l", b"new"))),
+        store.Put(_target(EVERYWHERE), (Change("k", b"new"), Change("l", b"new"))),
         "write:b/k + write:b/l",
         "write:b/k",
         changes=("store",),
@@ -274,7 +274,7 @@ _STORE = [
     ),
     scoped(
         "store.describe",
-        store.Describe("new", store.Settings(), create=True),
+        store.Describe("new", store.BucketSettings(), create=True),
         "write:new/k",
         "read:new/ + write:other/",
         why="The handler checks the right.",
@@ -283,17 +283,17 @@ _STORE = [
     ),
     scoped(
         "store.attend",
-        store.Attend("b", "k"),
+        store.OpenWatch("b", "k"),
         "read:b/k",
         "read:other/k",
         "read:b/kk",
         then=lambda _: store.NewWrites(WHOLE, {}),
     ),
     scoped("store.download", _PULL, "read:b/", "read:other/", "read:b/k"),
-    scoped("store.offer", store.Offer("b", {}), "read:b/", "read:other/", "read:b/k"),
+    scoped("store.offer", store.CopyOffer("b", {}), "read:b/", "read:other/", "read:b/k"),
     scoped(
         "store.offer",
-        store.Offer("b", {WRITER: 1}),
+        store.CopyOffer("b", {WRITER: 1}),
         "read:b/ + write:b/",
         "read:b/ + write:b/k",
         "read:b/k + write:b/",
@@ -307,16 +307,16 @@ _STORE = [
     for_hosts("store.upload", _PULL),
     for_hosts("store.pull", _PULL),
     for_hosts("store.sync", hosting.Sync(SHARDED, 0, _WRITE.vector, _WRITE), changes=("store",)),
-    for_hosts("store.glance", hosting.Glance(SHARDED, 3, "k", values=True)),
+    for_hosts("store.glance", hosting.FastRead(SHARDED, 3, "k", values=True)),
     for_hosts("store.dispatch", _dispatch, changes=("store",)),
-    for_hosts("store.compare", hosting.Compare(hosting.Scope.BULLETINS, b"")),
-    for_hosts("store.muster", hosting.Muster(SHARDED, hosting.Aim.MEND)),
-    for_hosts("store.prepare", hosting.Prepare(ShardId("s", 0), hold={}), changes=("store",)),
-    for_hosts("store.install", lambda scene: hosting.Install(SHARDED, scene.view, {})),
+    for_hosts("store.compare", hosting.Compare(hosting.SyncScope.BULLETINS, b"")),
+    for_hosts("store.muster", hosting.ChangeView(SHARDED, hosting.Purpose.MEND)),
+    for_hosts("store.prepare", hosting.PrepareView(ShardId("s", 0), hold={}), changes=("store",)),
+    for_hosts("store.install", lambda scene: hosting.InstallView(SHARDED, scene.view, {})),
     for_hosts("store.gossip", Gossip([Rumour("b", _WRITE)]), changes=("store",)),
     for_hosts("store.inquire", Inquiry("b", {})),
     for_hosts("store.meet"),
-    for_hosts("store.time", [hosting.Sample(SHARDED, next(iter(_WRITE.vector.items())))]),
+    for_hosts("store.time", [hosting.TtlSample(SHARDED, next(iter(_WRITE.vector.items())))]),
     for_hosts("store.bequeath"),
 ]
 
@@ -325,7 +325,7 @@ _OTHER_BOXES = "mailbox:other", "mailbox:m.>"
 
 
 def _turn(scene):
-    return mail.Turn(scene.mailbox, 1, {})
+    return mail.FetchTurn(scene.mailbox, 1, {})
 
 
 _MAILBOXES = [
@@ -364,7 +364,9 @@ _MAILBOXES = [
     ),
     scoped(
         "mailbox.settle",
-        lambda scene: mail.Settle(_turn(scene), [mail.Verdict(scene.place, mail.Kind.ACK)], False),
+        lambda scene: mail.Settle(
+            _turn(scene), [mail.LetterVerdict(scene.place, mail.VerdictKind.ACK)], False
+        ),
         "mailbox:m",
         *_OTHER_BOXES,
         changes=("store",),
@@ -373,7 +375,7 @@ _MAILBOXES = [
 ]
 
 _KEPT_SHARD = retained.shard_for(_KEPT.subject).number
-_SEARCH = retained.Search(_KEPT_SHARD, Interest("kept.*"))
+_SEARCH = retained.SearchRetained(_KEPT_SHARD, Interest("kept.*"))
 
 _RETAINED = [
     scoped(

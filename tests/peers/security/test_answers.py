@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from ringway import TooLarge, Unavailable
-from ringway.directory.protocol import Register, places_for
+from ringway.directory.protocol import Register, slots_for
 from ringway.inspection import Internals
 from ringway.pubsub.protocol import (
     ADVERTISEMENTS,
@@ -24,15 +24,15 @@ from ringway.pubsub.protocol import (
     Join,
     Published,
     Receipt,
-    Recruit,
+    RelayRequest,
 )
 from ringway.revocation.protocol import RETENTION, REVOKE
 from ringway.testing import open_swarm
 from ringway_overlay import codec
 from ringway_overlay.access import SKEW_ALLOWANCE, Revocation
 from ringway_overlay.link import Contact
-from ringway_overlay.link import stream as streams
 from ringway_overlay.packing import pack
+from ringway_overlay.rpc import stream as streams
 from tests.peers.pubsub.scenarios import drain, expect_all, on_swarm, send, subscribed
 
 from .rogues import contact_of, issued, open_rogue, signed, take_feed
@@ -85,9 +85,9 @@ FEED_ANSWERS = [
 @contextlib.asynccontextmanager
 async def attached_rogue(world, swarm, publisher, answer):
     async with open_rogue(world, issued(world, swarm, "sub:t.x")) as rogue:
-        rogue.calls.serve_stream(FEED, answer)
+        rogue.rpc.serve_stream(FEED, answer)
         with trio.move_on_after(0.3), contextlib.suppress(Unavailable):
-            await rogue.calls.call(contact_of(publisher), ATTACH, Attach(1, INTEREST))
+            await rogue.rpc.call(contact_of(publisher), ATTACH, Attach(1, INTEREST))
         yield rogue
 
 
@@ -116,10 +116,10 @@ async def test_no_answer_to_a_relay_costs_the_other_members_an_event(swarm, worl
                 fed_by.append(stream.remote.id)
                 await (answer if stream.remote.id == relay.id else take_feed)(stream, offer)
 
-            rogue.calls.serve_stream(FEED, behave_to_the_publisher)
+            rogue.rpc.serve_stream(FEED, behave_to_the_publisher)
             with trio.move_on_after(1):
                 for number in range(4):
-                    await rogue.calls.call(contact_of(publisher), ATTACH, Attach(number, INTEREST))
+                    await rogue.rpc.call(contact_of(publisher), ATTACH, Attach(number, INTEREST))
             await send(publisher, range(3))
             await expect_all(subscriptions, range(3))
             await trio.sleep(1)
@@ -135,7 +135,7 @@ async def test_no_answer_to_a_wait_for_delivery_raises_more_than_unavailable(swa
 
     await send(publisher, [0])
     async with attached_rogue(world, swarm, publisher, take_feed) as rogue:
-        rogue.calls.serve(TAKEN, refuse)
+        rogue.rpc.serve(TAKEN, refuse)
         with pytest.raises(Unavailable, match="not every event was delivered"):
             await publisher.publish("t.x", wait="delivered")
 
@@ -148,7 +148,7 @@ async def test_no_answer_to_a_wait_for_delivery_raises_more_than_unavailable(swa
 async def test_no_answer_of_a_publisher_keeps_a_subscription_from_the_others(swarm, world, answer):
     (host,), reader = swarm.peers, await swarm.client()
     async with open_rogue(world, issued(world, swarm, "pub:t.x")) as rogue:
-        rogue.calls.serve_stream(type(FEED)(ATTACH.name, Attach, right=ATTACH.right), answer)
+        rogue.rpc.serve_stream(type(FEED)(ATTACH.name, Attach, right=ATTACH.right), answer)
         await advertise(rogue, host, 1, INTEREST)
         async with reader.subscribe("t.x") as events:
             await send(host, range(3))
@@ -157,8 +157,8 @@ async def test_no_answer_of_a_publisher_keeps_a_subscription_from_the_others(swa
 
 
 async def advertise(rogue, holder, number, interest):
-    request = Register(*places_for("t"), number, codec.encode(interest))
-    await rogue.calls.call(contact_of(holder), ADVERTISEMENTS.register, request)
+    request = Register(*slots_for("t"), number, codec.encode(interest))
+    await rogue.rpc.call(contact_of(holder), ADVERTISEMENTS.register, request)
 
 
 @on_swarm(1)
@@ -169,7 +169,7 @@ async def test_a_join_cannot_bring_missed_to_a_subscription_outside_the_right(sw
         open_rogue(world, issued(world, swarm, "pub:u.x")) as rogue,
     ):
         join = Join(contact_of(reader), events._lease.number, Interest("u.x"), 0, None, None)
-        with await rogue.calls.open_stream(contact_of(relay), BRANCH, Recruit()) as stream:
+        with await rogue.rpc.open_stream(contact_of(relay), BRANCH, RelayRequest()) as stream:
             await stream.send(pack([join, Gap(1, None)]))
             assert await drain(events) == []
 
@@ -206,8 +206,8 @@ async def relay_to(address):
         (relay,), client = swarm.peers, await swarm.client()
         nobody = Contact(type(client.id).of(b"nobody"), (address,))
         batch = [Join(nobody, 1, INTEREST, 0, None, None), Published(1, "t.x", {}, b"")]
-        calls = client._endpoint.calls
-        with await calls.open_stream(contact_of(relay), BRANCH, Recruit()) as stream:
+        rpc = client._endpoint.rpc
+        with await rpc.open_stream(contact_of(relay), BRANCH, RelayRequest()) as stream:
             await stream.send(pack(batch))
             await stream.receive_bytes()
         assert (await client.lookup("a key")).owner == relay.id
@@ -221,5 +221,5 @@ async def test_revoking_what_has_expired_gives_a_client_no_way_round_its_quota(s
         for expires in now - RETENTION + 5, int(now - SKEW_ALLOWANCE - 1), now:
             target = signed(world, client, expires=expires).chain
             revocation = Revocation.sign(target, [client.identity])
-            await rogue.calls.call(contact_of(host), REVOKE, bytes(revocation))
+            await rogue.rpc.call(contact_of(host), REVOKE, bytes(revocation))
     assert list(Internals(host).trust.revoked) == [target.id]

@@ -3,7 +3,7 @@
 import pytest
 
 from ringway.testing import open_swarm
-from ringway_overlay.link import aead
+from ringway_overlay.link.transport import aead
 from ringway_overlay.world.udp import UdpPort
 
 WORDS = [

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from ringway import BadInput, Denied, invitations
+from ringway import BadInput, Denied
 from ringway.content import Pattern
+from ringway.network import invitations
 from ringway.peer import RIGHTS
 from ringway.permissions import Permission
 from ringway.pubsub import PUB, SUB
@@ -22,7 +23,7 @@ from ringway_overlay.access import (
     Credentials,
     Network,
 )
-from ringway_overlay.access.chain import Grant, _Signed
+from ringway_overlay.access.chain import Grant, _SignedGrant
 from ringway_overlay.identity import Identity
 
 ROOT, *KEYS = [Identity(bytes([n]) * 32) for n in range(8)]
@@ -77,7 +78,7 @@ def by_invite(issuer, key, allow, name, ttl):
 
 def by_hand(issuer, key, allow, name, ttl):
     body = codec.encode(Grant(key.key, name, tuple(allow), ttl and NOW + ttl))
-    link = _Signed(body, issuer.identity.sign(issuer.chain._statement(body)))
+    link = _SignedGrant(body, issuer.identity.sign(issuer.chain._statement(body)))
     return codec.encode([*issuer.chain._signed, link])
 
 

@@ -7,7 +7,8 @@ import pytest
 from ringway import Denied
 from ringway.inspection import Internals
 from ringway_overlay.access import HOST, MEMBER
-from ringway_overlay.link import Method, Refused
+from ringway_overlay.link import Refused
+from ringway_overlay.rpc import Method
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
 from .rows import ROWS, Row

@@ -15,7 +15,7 @@ from ringway.pubsub.protocol import (
     Interest,
     Join,
     Published,
-    Recruit,
+    RelayRequest,
 )
 from ringway_overlay import codec
 from ringway_overlay.packing import pack, unpack
@@ -60,10 +60,10 @@ async def test_a_relay_holds_a_member_to_its_own_right_whatever_a_join_says(
         open_rogue(world, issued(world, swarm, "pub:t.>")) as publisher,
         open_rogue(world, issued(world, swarm, RIGHT)) as reader,
     ):
-        reader.calls.serve_stream(FEED, recording(got, Accept(0, 0, None)))
+        reader.rpc.serve_stream(FEED, recording(got, Accept(0, 0, None)))
         join = Join(reader.reachable, 1, Interest(claimed), 0, None, None)
         events = [Published(n + 1, "t.x", {"n": n}, b"") for n in range(6)]
-        with await publisher.calls.open_stream(swarm.contacts()[0], BRANCH, Recruit()) as stream:
+        with await publisher.rpc.open_stream(swarm.contacts()[0], BRANCH, RelayRequest()) as stream:
             await stream.send(pack([join, *events[:4]]))
             await trio.sleep(1)
             await stream.send(pack(events[4:]))
@@ -76,8 +76,8 @@ async def test_a_subscriber_that_claims_to_be_old_gets_only_the_history_that_it_
     (publisher,), got = swarm.peers, []
     await send(publisher, range(6))
     async with open_rogue(world, issued(world, swarm, RIGHT)) as reader:
-        reader.calls.serve_stream(FEED, recording(got, Accept(0, 0, math.inf)))
-        await reader.calls.call(contact_of(publisher), ATTACH, Attach(1, Interest("t.x")))
+        reader.rpc.serve_stream(FEED, recording(got, Accept(0, 0, math.inf)))
+        await reader.rpc.call(contact_of(publisher), ATTACH, Attach(1, Interest("t.x")))
         await trio.sleep(1)
     assert got == [3, 4, 5]
 

@@ -5,6 +5,7 @@ import trio
 
 from ringway import Denied, Unavailable
 from ringway.inspection import Internals
+from ringway.lifecycle import run_peer
 from ringway.pubsub.protocol import (
     ATTACH,
     BRANCH,
@@ -12,12 +13,11 @@ from ringway.pubsub.protocol import (
     Attach,
     Interest,
     Join,
-    Offer,
     Origin,
     Published,
-    Recruit,
+    RelayRequest,
+    StreamOffer,
 )
-from ringway.running import run_peer
 from ringway_overlay.access import CLIENT, HOST
 from ringway_overlay.link import Refused
 from ringway_overlay.packing import pack
@@ -51,11 +51,11 @@ async def test_only_a_host_is_believed_about_whose_events_it_brings(swarm, world
     async def bring(rogue, origin):
         number = events._lease.number
         if way == "feed":
-            opening, batch = (contact_of(reader), FEED, Offer(number, origin)), [EVENT]
+            opening, batch = (contact_of(reader), FEED, StreamOffer(number, origin)), [EVENT]
         else:
             join = Join(contact_of(reader), number, INTEREST, 0, None, None)
-            opening, batch = (contact_of(relay), BRANCH, Recruit(origin)), [join, EVENT]
-        with await rogue.calls.open_stream(*opening) as stream:
+            opening, batch = (contact_of(relay), BRANCH, RelayRequest(origin)), [join, EVENT]
+        with await rogue.rpc.open_stream(*opening) as stream:
             await stream.send(pack(batch))
             await stream.receive_bytes()
             event = await events.receive()
@@ -91,11 +91,9 @@ async def test_a_client_that_is_named_as_a_relay_is_sent_nothing(swarm, world, o
         open_rogue(world, issued(world, swarm, "sub:t.x")) as accomplice,
         subscribed([await swarm.client() for _ in range(3)]) as subscriptions,
     ):
-        spy.calls.serve_stream(BRANCH, listen)
-        accomplice.calls.serve_stream(FEED, take_feed)
-        await accomplice.calls.call(
-            contact_of(publisher), ATTACH, Attach(1, INTEREST, spy.reachable)
-        )
+        spy.rpc.serve_stream(BRANCH, listen)
+        accomplice.rpc.serve_stream(FEED, take_feed)
+        await accomplice.rpc.call(contact_of(publisher), ATTACH, Attach(1, INTEREST, spy.reachable))
         await send(publisher, range(3))
         await expect_all(subscriptions, range(3))
         await trio.sleep(1)
@@ -110,7 +108,7 @@ async def test_a_client_that_announces_addresses_enters_no_table(swarm, world, o
     async with open_rogue(world, self_made, as_host=True) as rogue:
         for host in swarm.peers:
             with pytest.raises(Refused, match="the right 'host' is missing"):
-                await rogue.calls.call(contact_of(host), messages.HOSTS, None)
+                await rogue.rpc.call(contact_of(host), messages.HOSTS, None)
         assert tables(swarm) == {host.id for host in swarm.peers}
 
 
@@ -142,7 +140,7 @@ async def test_a_client_at_a_dead_hosts_address_is_not_taken_for_a_host(
     self_made = signed(world, issued(world, swarm, CLIENT), HOST)
     place = swarm.site(dead), address
     async with open_rogue(world, self_made, as_host=announces, at=place) as rogue:
-        rogue.calls.serve(messages.HOSTS, lambda *_: asked.append(1) or [rogue.reachable])
+        rogue.rpc.serve(messages.HOSTS, lambda *_: asked.append(1) or [rogue.reachable])
         newcomer = run_peer(world.boot(), issued(world, swarm, CLIENT), [address])
         with pytest.raises(Unavailable, match="no answer"):
             await newcomer.__aenter__()

@@ -14,9 +14,9 @@ import trio
 
 import ringway
 from ringway import BadInput, Denied
-from ringway.entrance import find_entrance
-from ringway.home import Home
 from ringway.inspection import Internals
+from ringway.network.choice import choose_network
+from ringway.network.home import Home
 from ringway_overlay.access import CLIENT, Credentials, Network, Ticket
 from ringway_overlay.identity import Id, Identity
 from ringway_tools.bench.protocol import Job
@@ -165,7 +165,7 @@ async def test_nothing_in_a_peers_life_puts_a_secret_in_a_log_or_a_repr(swarm, c
         await client.bucket("b").put("k", b"v")
         await trio.sleep(25)
         client.renew(tickets[1])
-        objects = reachable(swarm, find_entrance(tickets[1], None), Ticket.parse(tickets[0]))
+        objects = reachable(swarm, choose_network(tickets[1], None), Ticket.parse(tickets[0]))
         shown = "".join({repr(each) for each in objects})
         await operator.revoke(tickets[1])
         with pytest.raises(Denied) as denial:

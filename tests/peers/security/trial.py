@@ -9,24 +9,24 @@ from types import SimpleNamespace
 import trio
 
 from ringway import Error
-from ringway.directory import SETTLING
+from ringway.directory import SETTLING_TIME
 from ringway.inspection import Internals
 from ringway.mailbox.definition import shard_for
 from ringway.peer import RIGHTS
-from ringway.placement import Elsewhere
+from ringway.placement import Redirect
 from ringway.pubsub.protocol import BRANCH, FEED, Accept, Receipt, Report
 from ringway.retained.protocol import shard_for as kept_shard
 from ringway.revocation import REVOCATION_SERVICE
 from ringway.store.protocol import UPLOAD
 from ringway.store.shard import WHOLE
-from ringway.store.shard.copying import Pulled
 from ringway.store.shard.records import Item, Page
+from ringway.store.shard.transfer import Pulled
 from ringway.testing import open_swarm, simulate
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, INSPECT, SKEW_ALLOWANCE, Revocation
-from ringway_overlay.link import Method
 from ringway_overlay.packing import pack
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_names
+from ringway_overlay.rpc import Method
 from tests.seeds import shifted
 
 from . import rogues
@@ -83,11 +83,11 @@ class _Trial:
         await host.bucket("s").put("k", b"old")
         await client.bucket("b").get("k")
         self._mail = await _set_mail(host) if SERVICES[0] in rows else {}
-        shelf = Internals(host).store.service.site.shelf
-        self._stewards = {
+        replicas = Internals(host).store.server.context.replicas
+        self._primaries = {
             service: replica.view.holders[0]
             for service, shard in [("mailbox", shard_for("m")), ("retained", kept_shard("kept"))]
-            if (replica := shelf.get(shard))
+            if (replica := replicas.get(shard))
         }
         scenes = [await self._scene(host), await self._scene(client)]
         self._cases = [(r, s) for r in rows for s in scenes if r.method in served_by(s.peer)]
@@ -117,7 +117,7 @@ class _Trial:
                 if flaw in lapsing:
                     nursery.start_soon(rogue.ping, scene.contact)
         await Internals(self._operator).service(REVOCATION_SERVICE).revoke(doomed.chain)
-        await trio.sleep(_SOON + SETTLING)
+        await trio.sleep(_SOON + SETTLING_TIME)
         for attempt in attempts:
             await self._attempt(*attempt)
 
@@ -144,9 +144,9 @@ class _Trial:
             advertisement=out._offering.lease.number,
             service=service._post.lease.number,
             round_ends=out._offering.lease.changed.wait,
-            stewards=self._stewards if peer.addresses else {},
+            primaries=self._primaries if peer.addresses else {},
             bystander=Internals(self._operator).router.geometry.me,
-            view=Internals(self._operator).store.service.site.shelf.get(SHARDED).view,
+            view=Internals(self._operator).store.server.context.replicas.get(SHARDED).view,
             revocation=bytes(Revocation.sign(spare, [self._issuer.identity])),
         )
 
@@ -154,15 +154,15 @@ class _Trial:
         opening = open_rogue(self._world, credentials, as_host=as_host)
         rogue = await self._held.enter_async_context(opening)
         page = Page(WHOLE, {WRITER: 1}, [Item(WRITER, 1, "k", b"uploaded")])
-        rogue.calls.serve(UPLOAD, lambda *_: Pulled([page], 1))
-        rogue.calls.serve_stream(FEED, take_feed)
+        rogue.rpc.serve(UPLOAD, lambda *_: Pulled([page], 1))
+        rogue.rpc.serve_stream(FEED, take_feed)
         return rogue
 
     async def _attempt(self, row, scene, flaw, rogue):
         before, error = fingerprint(scene.peer), None
         with trio.fail_after(30), contextlib.ExitStack() as streams:
             try:
-                await _send(rogue.calls, row, scene, streams)
+                await _send(rogue.rpc, row, scene, streams)
             except Error as refusal:
                 error = refusal
             changed = differences(before, fingerprint(scene.peer))  # which upkeep may soon undo
@@ -188,15 +188,15 @@ def _all_but(row):
     return [kind for kind in KINDS if kind not in needed]
 
 
-async def _send(calls, row, scene, streams):
+async def _send(rpc, row, scene, streams):
     method = served_by(scene.peer)[row.method]
     request = row.request(scene) if callable(row.request) else row.request
-    target = scene.stewards.get(row.method.partition(".")[0], scene.contact)
+    target = scene.primaries.get(row.method.partition(".")[0], scene.contact)
     if isinstance(method, Method):
-        reply = await calls.call(target, method, request)
-        assert not isinstance(reply, Elsewhere), reply
+        reply = await rpc.call(target, method, request)
+        assert not isinstance(reply, Redirect), reply
         return
-    stream = streams.enter_context(await calls.open_stream(scene.contact, method, request))
+    stream = streams.enter_context(await rpc.open_stream(scene.contact, method, request))
     await stream.send((pack if method in (FEED, BRANCH) else codec.encode)(row.then(scene)))
     if method is FEED:
         await stream.receive(Accept)

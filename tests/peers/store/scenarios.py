@@ -20,13 +20,13 @@ def by_rank(swarm, key="k", bucket="b"):
     )
 
 
-def shelf_of(host):
-    return Internals(host).store.service.site.shelf
+def replicas_of(host):
+    return Internals(host).store.server.context.replicas
 
 
 def holders(swarm, key="k"):
     """The hosts that do."""
-    return [host for host in by_rank(swarm, key) if shelf_of(host).get(shard(key))]
+    return [host for host in by_rank(swarm, key) if replicas_of(host).get(shard(key))]
 
 
 async def value(peer, key="k", **options):
@@ -41,7 +41,7 @@ async def until_healthy(swarm, timeout=60):
 
 
 def connection_of(host):
-    return shelf_of(host).storage.database._connection
+    return replicas_of(host).storage.database._connection
 
 
 def fill_disk(host):

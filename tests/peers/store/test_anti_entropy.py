@@ -3,21 +3,21 @@
 import pytest
 import trio
 
-from ringway.store.shard import rows, shelf
+from ringway.store.shard import replica_set, rows
 from tests.peers.pubsub.scenarios import on_swarm
 
-from .scenarios import by_rank, shard, shelf_of, until_healthy, value
+from .scenarios import by_rank, replicas_of, shard, until_healthy, value
 
 
 @pytest.fixture
 def short_retention(monkeypatch):
-    monkeypatch.setattr(shelf, "RETENTION", 20.0)
+    monkeypatch.setattr(replica_set, "TOMBSTONE_RETENTION", 20.0)
 
 
 async def stored(host, key="k"):
     """The rows of a key's shard on one host's disk."""
     query = "SELECT key, value FROM versions WHERE shard = ? ORDER BY key"
-    replica = shelf_of(host).get(shard(key))
+    replica = replicas_of(host).get(shard(key))
     return await replica.run(lambda rows: rows.db.execute(query, [rows.shard]).fetchall())
 
 
@@ -36,7 +36,7 @@ async def test_a_holder_that_missed_a_write_gets_it_though_nobody_reads(swarm):
 async def test_a_read_repairs_its_quorum_before_it_returns(swarm):
     first, *others = by_rank(swarm)
     await first.bucket("b").put("k", b"old", write=3)
-    replica = shelf_of(first).get(shard("k"))
+    replica = replicas_of(first).get(shard("k"))
     dots = await replica.run(lambda rows: rows.dots("k"))
     await replica.write([rows.Change("k", b"partial", tuple(dots))])
     assert await value(first) == b"partial"
@@ -58,7 +58,7 @@ async def test_a_replica_that_returns_after_the_reaping_revives_nothing(
     await swarm.kill(away)
     await bucket.delete("{k}gone")
     await trio.sleep(40)
-    assert await shelf_of(first).storage.database.run(certificates) == 0
+    assert await replicas_of(first).storage.database.run(certificates) == 0
     if recreated:
         await bucket.put("{k}gone", b"new")
     away = await swarm.restart(away)
@@ -105,7 +105,7 @@ async def test_a_copy_in_many_pages_keeps_up_with_writes_and_leaves_nothing_stag
         await first.bucket("b").put(key, b"new")
     await until_healthy(swarm)
     assert await stored(second) == [(k, [b"new", b"old"][n % 2]) for n, k in enumerate(keys)]
-    staged = await shelf_of(second).storage.database.run(
+    staged = await replicas_of(second).storage.database.run(
         lambda db: db.execute("SELECT * FROM staged").fetchall()
     )
     assert not staged

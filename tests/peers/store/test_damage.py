@@ -11,21 +11,15 @@ import pytest
 import trio
 
 from ringway import BadInput, Unavailable
-from ringway.placement import View
-from ringway.store.shard import Change, ShardId, Shelf, pages, rows, schema
-from ringway.store.shard.records import Cursor
-from ringway.store.shard.rows import Budget
+from ringway.placement import ShardView
+from ringway.store.shard import Change, ReplicaSet, ShardId, pages, rows, schema
+from ringway.store.shard.records import PullCursor
+from ringway.store.shard.rows import PageBudget
 from ringway_overlay.world import DiskFailure
 from ringway_overlay.world.disk import FolderDisk
 from ringway_overlay.world.real import open_real_world
 from tests.peers.pubsub.scenarios import on_swarm
-from tests.peers.store.scenarios import (
-    connection_of,
-    holders,
-    shelf_of,
-    until_healthy,
-    value,
-)
+from tests.peers.store.scenarios import connection_of, holders, replicas_of, until_healthy, value
 from tests.seeds import shifted
 
 FORMAT_1 = Path(__file__).parents[1] / "format-1"
@@ -38,13 +32,13 @@ REFUSED = object()
 
 
 @contextlib.asynccontextmanager
-async def open_shelf(folder):
+async def open_replicas(folder):
     async with open_real_world(FolderDisk(folder)) as world:
         world.database.schemas = [schema.SCHEMA]
-        shelf = Shelf(world)
-        shelf.storage.now = lambda: NOW
-        await shelf.load()
-        yield shelf
+        replicas = ReplicaSet(world)
+        replicas.storage.now = lambda: NOW
+        await replicas.load()
+        yield replicas
 
 
 def write(writer, key, value, ttl, rows):
@@ -63,30 +57,32 @@ def populate(rng, rows):
 
 @pytest.fixture
 async def path(tmp_path):
-    async with open_shelf(tmp_path) as shelf:
+    async with open_replicas(tmp_path) as replicas:
         for n, shard in enumerate(SHARDS):
-            replica = await shelf.open(shard)
+            replica = await replicas.open(shard)
             await replica.run(functools.partial(populate, Random(shifted(n))))
-            await replica.save_view(View(n, 12345, (), 3))
+            await replica.save_view(ShardView(n, 12345, (), 3))
     return tmp_path / "store.db"
 
 
 QUESTIONS = [
     lambda rows: (rows.vector(), rows.reaped()),
-    lambda rows: [rows.find(key, Budget()) for key in [*KEYS, "absent"]],
-    lambda rows: rows.scan("account", None, Budget()),
+    lambda rows: [rows.find(key, PageBudget()) for key in [*KEYS, "absent"]],
+    lambda rows: rows.scan("account", None, PageBudget()),
     lambda rows: list(rows.live("", "")),
-    lambda rows: rows.changed({}, "account-1", Budget()),
-    lambda rows: pages.cut(rows, Cursor(0, {}), 0, Budget()),  # what another replica would copy
+    lambda rows: rows.changed({}, "account-1", PageBudget()),
+    lambda rows: pages.cut(
+        rows, PullCursor(0, {}), 0, PageBudget()
+    ),  # what another replica would copy
 ]
 
 
-async def answers(shelf):
+async def answers(replicas):
     found = {
-        "replicas": {replica.shard: (replica.view, replica.vector) for replica in shelf},
-        "notes": shelf.notes,
+        "replicas": {replica.shard: (replica.view, replica.vector) for replica in replicas},
+        "notes": replicas.notes,
     }
-    for replica in shelf:
+    for replica in replicas:
         for n, question in enumerate(QUESTIONS):
             try:
                 found[replica.shard, n] = await replica.run(question)
@@ -97,8 +93,8 @@ async def answers(shelf):
 
 async def answers_after_start(path):
     try:
-        async with open_shelf(path.parent) as shelf:
-            return await answers(shelf)
+        async with open_replicas(path.parent) as replicas:
+            return await answers(replicas)
     except BadInput:
         return {"replicas": REFUSED}
 
@@ -137,34 +133,36 @@ async def test_no_bit_that_flips_while_a_host_is_down_becomes_an_answer(path):
     assert FLIPS / 4 < refusals < FLIPS
 
 
-async def work_on(shelf):
+async def work_on(replicas):
     """Overwrite, delete, reap, drop and create, which all must build on nothing that is damaged."""
-    first, _, last = map(shelf.get, SHARDS)
+    first, _, last = map(replicas.get, SHARDS)
 
     def overwrite(rows):
         for n, key in enumerate(KEYS[::2]):
             write(n % 3, key, b"new" if n % 2 else None, None, rows)
 
     await first.run(overwrite)
-    await shelf.storage.database.run(lambda db: rows.reap(db, NOW + 1, 1000))
-    await shelf.drop(last, last.vector)
-    await shelf.open(ShardId("bank", 3))
+    await replicas.storage.database.run(lambda db: rows.reap(db, NOW + 1, 1000))
+    await replicas.drop(last, last.vector)
+    await replicas.open(ShardId("bank", 3))
 
 
 @pytest.mark.parametrize("writing", [False, True])
 async def test_no_bit_that_flips_while_a_host_runs_becomes_an_answer(path, writing):
     async def run_with(bit):
         path.write_bytes(sound)
-        async with open_shelf(path.parent) as shelf:
+        async with open_replicas(path.parent) as replicas:
             if bit is not None:
                 flip(path, bit)
-            await shelf.storage.database.run(lambda db: db.execute("PRAGMA shrink_memory").close())
+            await replicas.storage.database.run(
+                lambda db: db.execute("PRAGMA shrink_memory").close()
+            )
             try:
                 if writing:
-                    await work_on(shelf)
+                    await work_on(replicas)
             except DiskFailure:
                 return [{}, {}]
-            running = await answers(shelf)
+            running = await answers(replicas)
         return [running, await answers_after_start(path) if writing else {}]
 
     sound, refusals = path.read_bytes(), 0
@@ -182,7 +180,7 @@ async def test_a_file_that_is_cut_short_or_has_a_page_blanked_or_misplaced_gives
     for size in (0, 1, 100, 4096, len(sound) // 2, len(sound) - 4096):
         path.write_bytes(sound[:size])
         with pytest.raises(BadInput, match="damaged"):
-            async with open_shelf(path.parent):
+            async with open_replicas(path.parent):
                 pass
         assert path.read_bytes() == sound[:size]
     for at in range(0, len(sound), 4096):
@@ -193,8 +191,8 @@ async def test_a_file_that_is_cut_short_or_has_a_page_blanked_or_misplaced_gives
 
 async def test_a_page_that_kept_its_old_content_gives_no_wrong_answer(path):
     old = path.read_bytes()
-    async with open_shelf(path.parent) as shelf:
-        await work_on(shelf)
+    async with open_replicas(path.parent) as replicas:
+        await work_on(replicas)
     new, right, refusals = path.read_bytes(), await answers_after_start(path), 0
     for at in range(0, len(old), 4096):
         path.write_bytes(new[:at] + old[at : at + 4096] + new[at + 4096 :])
@@ -204,9 +202,9 @@ async def test_a_page_that_kept_its_old_content_gives_no_wrong_answer(path):
 
 async def test_no_bit_that_flips_in_the_log_of_a_crashed_host_loses_a_commit(path):
     log = path.with_name("store.db-wal")
-    async with open_shelf(path.parent) as shelf:
+    async with open_replicas(path.parent) as replicas:
         for key in KEYS[:2]:
-            await shelf.get(SHARDS[0]).run(functools.partial(write, 0, key, b"logged", None))
+            await replicas.get(SHARDS[0]).run(functools.partial(write, 0, key, b"logged", None))
         sound, logged = path.read_bytes(), log.read_bytes()
     right, rng, refusals = await answers_after_start(path), Random(shifted(3)), 0
     frames = range(32, len(logged), 24 + 4096)
@@ -224,8 +222,8 @@ async def test_no_bit_that_flips_in_the_log_of_a_crashed_host_loses_a_commit(pat
 async def test_a_commit_that_a_power_cut_tore_is_no_damage(path):
     """Any of the frames that were written since the last sync may be missing."""
     log, frame = path.with_name("store.db-wal"), 24 + 4096
-    async with open_shelf(path.parent) as shelf:
-        replica, question = shelf.get(SHARDS[0]), lambda rows: rows.values("k")
+    async with open_replicas(path.parent) as replicas:
+        replica, question = replicas.get(SHARDS[0]), lambda rows: rows.values("k")
         await replica.run(functools.partial(write, 0, "k", b"acknowledged", None))
         synced = log.stat().st_size - frame
         await replica.run(functools.partial(write, 0, "k", b"torn", None))
@@ -233,8 +231,8 @@ async def test_a_commit_that_a_power_cut_tore_is_no_damage(path):
     for at in range(synced, len(logged), frame):
         path.write_bytes(sound)
         log.write_bytes(logged[:at] + bytes(frame) + logged[at + frame :])
-        async with open_shelf(path.parent) as shelf:
-            assert await shelf.get(SHARDS[0]).run(question) == [(b"acknowledged", None)]
+        async with open_replicas(path.parent) as replicas:
+            assert await replicas.get(SHARDS[0]).run(question) == [(b"acknowledged", None)]
 
 
 def tables_of(path):
@@ -286,7 +284,7 @@ async def test_a_damaged_index_of_format_1_is_refused_and_not_migrated(old_path)
     flip(old_path, 8 * old_path.read_bytes().rindex(key))
     damaged = old_path.read_bytes()
     with pytest.raises(BadInput, match="damaged"):
-        async with open_shelf(old_path.parent):
+        async with open_replicas(old_path.parent):
             pass
     assert old_path.read_bytes() == damaged
 
@@ -341,8 +339,8 @@ async def test_a_new_host_does_not_copy_a_shard_with_versions_missing(swarm):
     lose_index_entries(damaged, "versions_by_dot")
     newcomer = await swarm.add()
     await trio.sleep(30)
-    assert shelf_of(damaged).storage.database.damage
-    assert not any(replica.vector for replica in shelf_of(newcomer))
+    assert replicas_of(damaged).storage.database.damage
+    assert not any(replica.vector for replica in replicas_of(newcomer))
     with pytest.raises(Unavailable):
         await value(damaged)
 
@@ -364,5 +362,5 @@ async def test_pages_that_are_damaged_while_they_wait_are_not_applied(swarm, dam
     monkeypatch.setattr(pages, "apply", apply_after_damage)
     newcomer = await swarm.add()
     await trio.sleep(10)
-    assert "wrong checksum" in shelf_of(newcomer).storage.database.damage
-    assert not any(each.vector for each in shelf_of(newcomer) if each.shard.bucket == "b")
+    assert "wrong checksum" in replicas_of(newcomer).storage.database.damage
+    assert not any(each.vector for each in replicas_of(newcomer) if each.shard.bucket == "b")

@@ -3,7 +3,7 @@ import trio
 
 from ringway import TooLarge, Unavailable
 from ringway.inspection import Internals
-from ringway.store.hosting import service
+from ringway.store.hosting import server
 from ringway.store.shard.rows import Rows
 from ringway_overlay.world import database
 from tests.peers.pubsub.scenarios import on_swarm
@@ -61,7 +61,7 @@ async def test_a_client_fills_at_most_half_of_the_room_with_a_bucket(
 
 @on_swarm(1)
 async def test_clients_create_only_so_many_buckets(swarm, monkeypatch):
-    monkeypatch.setattr(service, "MAX_BUCKETS", 2)
+    monkeypatch.setattr(server, "MAX_BUCKETS", 2)
     client = await swarm.client()
     for name in "aba":
         await client.bucket(name).put("k", b"v")
@@ -74,7 +74,7 @@ async def test_clients_create_only_so_many_buckets(swarm, monkeypatch):
 async def test_many_reads_of_a_large_value_take_turns(swarm, monkeypatch):
     host, client, held = swarm.peers[0], await swarm.client(), []
     await host.bucket("b").put("k", bytes(600_000))
-    turns = [Internals(each).store.service._large_reads for each in swarm.peers]
+    turns = [Internals(each).store.server._large_reads for each in swarm.peers]
     read = Rows.value
 
     def counting(rows, rowid):

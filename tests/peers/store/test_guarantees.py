@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.store.past import GUARANTEES
+from ringway.store.guarantees import GUARANTEES
 from ringway.testing import History
 from tests.peers.pubsub.scenarios import on_swarm
 

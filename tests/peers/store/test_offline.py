@@ -7,9 +7,9 @@ import trio
 
 import ringway
 from ringway import Denied, Unavailable
-from ringway.home import Home
-from ringway.store.offline import copy
-from ringway.store.shard import shelf
+from ringway.network.home import Home
+from ringway.store.offline import copies
+from ringway.store.shard import replica_set
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
 from .scenarios import value
@@ -139,7 +139,7 @@ async def test_concurrent_offline_writes_end_side_by_side(swarm):
 
 @on_swarm(1)
 async def test_a_client_that_returns_after_reaping_revives_nothing(swarm, monkeypatch):
-    monkeypatch.setattr(shelf, "RETENTION", 200)
+    monkeypatch.setattr(replica_set, "TOMBSTONE_RETENTION", 200)
     client, (host,) = await with_copy(swarm), swarm.peers
     await client.bucket("b").put("mine", b"v")
     swarm.partition([client])
@@ -169,7 +169,7 @@ async def test_a_client_that_may_write_only_part_writes_through_a_host(swarm):
 
 @on_swarm(1)
 async def test_a_bucket_with_too_many_writers_is_written_through_hosts(swarm, monkeypatch):
-    monkeypatch.setattr(copy, "_CROWDED", 1)
+    monkeypatch.setattr(copies, "_MAX_WRITERS_FOR_LOCAL_WRITES", 1)
     client = await with_copy(swarm)
     await client.bucket("b").put("k", b"w")
     assert len((await client.bucket("b").get("k")).dots) == 1

@@ -3,7 +3,7 @@ import trio
 
 from ringway import BadInput, Id, Unavailable
 from ringway.inspection import Internals
-from ringway.store.health import retirement
+from ringway.store.admin import retirement
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.store.scenarios import by_rank, fill_disk, holders, until_healthy, value
 
@@ -45,7 +45,7 @@ async def test_a_host_retires_a_dead_one_that_only_others_have_met(swarm):
 @on_swarm(20)
 async def test_a_network_too_large_to_remember_its_hosts_takes_any_id(swarm):
     await swarm.peers[0].retire(forgotten := Id.of(b"long gone"))
-    assert forgotten in Internals(swarm.peers[0]).store.service.catalog.retired
+    assert forgotten in Internals(swarm.peers[0]).store.server.catalog.retired
 
 
 @on_swarm(3, bandwidth=1_000_000)

@@ -5,7 +5,7 @@ from ringway import BadInput, Unavailable
 from ringway.testing import open_swarm
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm
 
-from .scenarios import by_rank, shelf_of
+from .scenarios import by_rank, replicas_of
 
 
 @every_overlay
@@ -99,4 +99,4 @@ async def test_writes_keep_their_order_under_clocks_that_are_a_day_out(swarm):
 @on_swarm(3)
 async def test_a_store_that_is_not_used_opens_no_database(swarm):
     await trio.sleep(30)
-    assert not any(shelf_of(host).storage.database.exists for host in swarm.peers)
+    assert not any(replicas_of(host).storage.database.exists for host in swarm.peers)

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ringway.store.shard import Change, Write, covers, pages, rows, schema
-from ringway.store.shard.records import Cursor
-from ringway.store.shard.rows import Budget, Rows
+from ringway.store.shard.records import PullCursor
+from ringway.store.shard.rows import PageBudget, Rows
 
 KEYS = "abc"
 replicas = st.integers(0, 2)
@@ -39,8 +39,8 @@ class Model:
     def page(self, source, to):
         """One step of a transfer, which other steps may come between."""
         have, staged = self.transfers.get((source, to), (self.replicas[to].vector(), []))
-        cursor = Cursor(0, have, staged[-1].bookmark if staged else None)
-        page = pages.cut(self.replicas[source], cursor, 0, Budget())
+        cursor = PullCursor(0, have, staged[-1].bookmark if staged else None)
+        page = pages.cut(self.replicas[source], cursor, 0, PageBudget())
         staged = [*staged, page] if page.continues else [page]
         self.transfers[source, to] = have, staged
         if not page.bookmark:

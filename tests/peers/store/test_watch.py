@@ -4,11 +4,11 @@ import pytest
 import trio
 
 from ringway import BadInput, Denied, TooLarge, Unavailable, open_peer
-from ringway.home import Home
 from ringway.inspection import Internals
+from ringway.network.home import Home
 from ringway.store.shard import rows
 from ringway.store.shard.records import MAX_VALUE
-from ringway.store.watching import feeds
+from ringway.store.watching import watch
 from tests.peers.pubsub.scenarios import datagrams_while_idle, every_overlay, on_swarm
 
 either_kind = pytest.mark.parametrize("everywhere", [False, True])
@@ -173,7 +173,7 @@ async def test_a_watch_ends_with_its_block_its_peer_or_its_ticket(swarm):
 
 @on_swarm(1)
 async def test_misuse_is_refused_with_its_cause(swarm, monkeypatch):
-    monkeypatch.setattr(feeds, "MAX_WATCHES", 1)
+    monkeypatch.setattr(watch, "MAX_WATCHES", 1)
     bucket = swarm.peers[0].bucket("b", replicas=2)
     with pytest.raises(BadInput, match="only inside"):
         await bucket.watch().receive()

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
-from ringway.store.shard import shelf
+from ringway.store.shard import replica_set
 from tests.peers.pubsub.scenarios import on_swarm
 
 from .scenarios import by_rank, holders, until_healthy
@@ -93,7 +93,7 @@ async def test_a_watch_says_so_rather_than_go_backwards(swarm):
 
 @on_swarm(1)
 async def test_only_a_watch_that_may_have_missed_a_deletion_says_so(swarm, monkeypatch):
-    monkeypatch.setattr(shelf, "RETENTION", 100)
+    monkeypatch.setattr(replica_set, "TOMBSTONE_RETENTION", 100)
     bucket = swarm.peers[0].bucket("b")
     await bucket.put("{t}gone", b"v")
     away, near = await swarm.client(), await swarm.client()

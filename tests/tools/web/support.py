@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import anyio.from_thread
 
 from ringway.testing import open_swarm
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from ringway_tools.web.access import Access
 from ringway_tools.web.app import serve_site
 from ringway_tools.web.server import open_server

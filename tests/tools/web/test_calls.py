@@ -58,7 +58,7 @@ def test_hanging_up_cancels_the_call(stage, site):
 
 
 def test_json_with_too_many_items_is_not_parsed_but_a_command_can_have_it(stage, site, monkeypatch):
-    monkeypatch.setattr("ringway.calls.values.MAX_ITEMS", 10)
+    monkeypatch.setattr("ringway.calls.protocol.MAX_ITEMS", 10)
     monkeypatch.setattr("ringway_tools.web.gateway.calls.MAX_ITEMS", 10)
     monkeypatch.delattr("ringway_tools.payloads.parse")
     host, body = stage.swarm.peers[0], str([1] * 10)

@@ -180,7 +180,7 @@ def test_too_many_items_are_refused_before_they_are_built(site, monkeypatch):
     monkeypatch.delattr("ringway_tools.web.gateway.events.as_received")
     event = b'{"subject": "a", "attributes": {"x": [' + b"{}," * 600_000 + b"{}]}}"
     site.ask("POST", "/v1/publish", event, status=413)
-    monkeypatch.delattr("ringway_tools.web.reading.parse_json")
+    monkeypatch.delattr("ringway_tools.web.parsing.parse_json")
     site.ask("POST", "/v1/publish", b"[" + b"1," * 1_000_000 + b"1]", status=413)
 
 

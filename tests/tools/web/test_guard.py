@@ -90,13 +90,13 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(site):
 
 
 def test_a_client_that_sends_it_all_the_same_gets_the_refusal(site, monkeypatch):
-    monkeypatch.setattr("ringway_tools.web.guard._LINGER", PATIENCE)
+    monkeypatch.setattr("ringway_tools.web.guard._DISCARD_BODY_TIMEOUT", PATIENCE)
     for body in (bytes(17 << 20), (bytes(1 << 20) for _ in range(18))):
         assert site.ask("PUT", "/v1/kv/b/k", body, status=413).json["error"] == "TooLarge"
 
 
 def test_a_body_that_stops_coming_is_given_up_on(site, monkeypatch):
-    monkeypatch.setattr("ringway_tools.web.line.STALL", 0.2)
+    monkeypatch.setattr("ringway_tools.web.connection.STALL_TIMEOUT", 0.2)
     with raw(site, head("PUT /v1/kv/b/k", "Content-Length: 9") + "half") as replies:
         assert replies.readline().split()[1] == b"408"
     monkeypatch.undo()
@@ -123,7 +123,7 @@ def test_a_bad_request_leaves_the_server_serving(site, request_):
 def test_a_client_that_stops_reading_is_dropped(stage, site, monkeypatch):
     with raw(site, head("GET /v1/subscribe?pattern=stalled")) as replies:
         assert replies.readline().split()[1] == b"200"
-        monkeypatch.setattr("ringway_tools.web.line.STALL", 0.2)
+        monkeypatch.setattr("ringway_tools.web.connection.STALL_TIMEOUT", 0.2)
         stage.run(lambda: site.peer.publish("stalled", {}, b"x" * (16 << 20), wait="received"))
         eventually(lambda: not stage.run(lambda: site.peer.statistics().subscriptions_tracked))
 

@@ -7,9 +7,9 @@ import trio
 
 from ringway.inspection import Internals
 from ringway_overlay.routing.messages import SNAPSHOT
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from ringway_tools.web.dashboard import observer as polling
-from ringway_tools.web.dashboard.attention import SPAN, Attention
+from ringway_tools.web.dashboard.on_demand import VIEWER_TIMEOUT, Viewers
 from tests.peers.pubsub.scenarios import on_swarm
 
 
@@ -17,11 +17,11 @@ from tests.peers.pubsub.scenarios import on_swarm
 async def observing(swarm):
     async def watch(seconds):
         for _ in range(seconds):
-            attention.renew()
+            viewers.renew()
             await trio.sleep(1)
 
-    attention = Attention()
-    observer = polling.Observer(await swarm.client(), attention)
+    viewers = Viewers()
+    observer = polling.Observer(await swarm.client(), viewers)
     async with open_background() as nursery:
         nursery.start_soon(observer.run)
         yield observer, watch
@@ -51,7 +51,7 @@ async def test_hosts_are_polled_evenly_within_the_pace_and_only_while_watched(sw
         await watch(10)
         assert 90 <= polls.total() <= 102
         assert max(polls.values()) - min(polls.values()) <= 1
-        await trio.sleep(SPAN + 1)
+        await trio.sleep(VIEWER_TIMEOUT + 1)
         polls.clear()
         await trio.sleep(10)
         assert not polls

@@ -12,17 +12,27 @@ from enum import IntEnum
 
 import trio
 
-from fuzz import cast, parts, round_trip
-from fuzz.puppet import LINK_ID, ROUND_TRIP, Puppet, greeting_of
+from fuzz import fixtures, parts, round_trip
+from fuzz.raw_peer import LINK_ID, ROUND_TRIP, RawPeer, greeting_of
 from ringway_overlay import codec
 from ringway_overlay.access import MEMBER, Credentials, Trust
 from ringway_overlay.errors import Error
-from ringway_overlay.link import Endpoint, Method, Remote, Stream, StreamMethod, open_endpoint
-from ringway_overlay.link.datagrams import MAC_SIZE, Kind
-from ringway_overlay.link.frames import Abort, Ack, Close, Credit, Data, Frame, Packet, Ping
-from ringway_overlay.link.trials import NONCE_SIZE, Challenge, Invitation
+from ringway_overlay.link import Remote
+from ringway_overlay.link.datagrams import MAC_SIZE, DatagramKind
+from ringway_overlay.link.nat.path_validation import NONCE_SIZE, PathChallenge, PunchRequest
+from ringway_overlay.link.transport.frames import (
+    Abort,
+    Ack,
+    Close,
+    Credit,
+    Frame,
+    Packet,
+    Ping,
+    StreamData,
+)
 from ringway_overlay.packing import pack
-from ringway_overlay.world import open_background
+from ringway_overlay.rpc import Endpoint, Method, Stream, StreamMethod, open_endpoint
+from ringway_overlay.tasks import open_background
 from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import SimulatedWorld
 
@@ -39,8 +49,8 @@ def _prefixed(*messages: bytes) -> bytes:
 _VERSES = [bytes(range(size)) for size in (1, 0, 40, 3, 100)]
 _POEM = _prefixed(_RECITE.name.encode(), codec.encode(b""), *_VERSES)
 _POEM_STREAM = 1000
-_HOST_GREETING = codec.encode(greeting_of(cast.ANOTHER_HOST))
-_CLIENT_GREETING = codec.encode(greeting_of(cast.A_CLIENT))
+_HOST_GREETING = codec.encode(greeting_of(fixtures.ANOTHER_HOST))
+_CLIENT_GREETING = codec.encode(greeting_of(fixtures.A_CLIENT))
 
 
 class Step(IntEnum):
@@ -64,12 +74,13 @@ class Step(IntEnum):
     FORWARDED = 15
     ROUND = 16  # a datagram that the victim is to forward to the puppet
     MOVE = 17
-    QUESTION = 18  # its plaintext
-    ANSWER = 19
+    REQUEST = 18  # its plaintext
+    REPLY = 19
 
 
-_ERRANDS = {
-    Step[name]: Kind[name] for name in ("PATH", "FORWARD", "FORWARDED", "QUESTION", "ANSWER")
+_PATH_KINDS = {
+    Step[name]: DatagramKind[name]
+    for name in ("PATH", "FORWARD", "FORWARDED", "QUESTION", "ANSWER")
 }
 
 
@@ -79,20 +90,22 @@ def run(data: bytes) -> None:
 
 
 async def _play(steps: list[tuple[Step, bytes]], world: SimulatedWorld) -> None:
-    async with _open(world, cast.A_HOST) as victim, open_background() as nursery:
-        victim.calls.serve(_ECHO, lambda _, request: request)
-        victim.calls.serve(_SLOW, _answer_slowly)
-        victim.calls.serve_stream(_MIRROR, _mirror)
-        victim.calls.serve_stream(_RECITE, _check_poem)
-        puppet = Puppet(world, cast.ANOTHER_HOST, victim.port.address)
+    async with _open(world, fixtures.A_HOST) as victim, open_background() as nursery:
+        victim.rpc.serve(_ECHO, lambda _, request: request)
+        victim.rpc.serve(_SLOW, _answer_slowly)
+        victim.rpc.serve_stream(_MIRROR, _mirror)
+        victim.rpc.serve_stream(_RECITE, _check_poem)
+        raw = RawPeer(world, fixtures.ANOTHER_HOST, victim.port.address)
         for step, payload in steps:
             if step in (Step.CALL, Step.UPLOAD):
-                nursery.start_soon(_use_link, victim, puppet, step, int.from_bytes(payload[:1]))
+                nursery.start_soon(_use_link, victim, raw, step, int.from_bytes(payload[:1]))
             else:
-                await _act(puppet, step, payload)
+                await _act(raw, step, payload)
             await trio.sleep(ROUND_TRIP)
-        async with _open(world, cast.delegate(cast.ROOT, cast.KEYS[5], ["host"])) as bystander:
-            assert await bystander.calls.call(victim.contact, _ECHO, b"alive") == b"alive"
+        async with _open(
+            world, fixtures.delegate(fixtures.ROOT, fixtures.KEYS[5], ["host"])
+        ) as bystander:
+            assert await bystander.rpc.call(victim.contact, _ECHO, b"alive") == b"alive"
 
 
 def _open(
@@ -102,39 +115,43 @@ def _open(
     return open_endpoint(process, Trust(credentials, process.wall_time), process.machine.ip)
 
 
-async def _act(puppet: Puppet, step: Step, payload: bytes) -> None:
-    is_sealed = step in (Step.PACKET, Step.REKEYED, Step.SLICE, Step.ROUND, *_ERRANDS)
-    if (is_sealed or step is Step.RESET) and not puppet.session:
-        await puppet.dial(_CLIENT_GREETING)
+async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
+    is_sealed = step in (Step.PACKET, Step.REKEYED, Step.SLICE, Step.ROUND, *_PATH_KINDS)
+    if (is_sealed or step is Step.RESET) and not raw.session:
+        await raw.dial(_CLIENT_GREETING)
     match step:
         case Step.RAW:
-            puppet.send(payload)
+            raw.send(payload)
         case Step.ADDRESSED:
-            puppet.send(payload[:1] + puppet.their_link_id + payload[1:])
+            raw.send(payload[:1] + raw.their_link_id + payload[1:])
         case Step.HELLO:
-            puppet.send_hello(payload)
+            raw.send_hello(payload)
         case Step.HALF_OPEN:
-            await puppet.dial(None)
+            await raw.dial(None)
         case Step.FINISH:
-            await puppet.dial(payload or _CLIENT_GREETING)
+            await raw.dial(payload or _CLIENT_GREETING)
         case Step.WELCOME:
-            await puppet.welcome(payload or _HOST_GREETING)
+            await raw.welcome(payload or _HOST_GREETING)
         case Step.PACKET if _spares_poem(payload):
-            puppet.send_packet(payload)
+            raw.send_packet(payload)
         case Step.REKEYED if payload and _spares_poem(payload[9:]):
-            puppet.send_packet(payload[9:], payload[0] % 16, int.from_bytes(payload[1:9]))
-        case Step.SLICE if puppet.session and len(payload) > 1:
+            raw.send_packet(payload[9:], payload[0] % 16, int.from_bytes(payload[1:9]))
+        case Step.SLICE if raw.session and len(payload) > 1:
             start = min(payload[0], len(_POEM))
-            stream, stop = _POEM_STREAM + puppet.session.first_stream, start + payload[1]
-            puppet.send_packet(_packet(Data(stream, start, _POEM[start:stop], stop >= len(_POEM))))
-        case _ if step in _ERRANDS:
-            puppet.send_packet(payload, kind=_ERRANDS[step])
+            stream, stop = _POEM_STREAM + raw.session.first_stream, start + payload[1]
+            raw.send_packet(
+                _packet(StreamData(stream, start, _POEM[start:stop], stop >= len(_POEM)))
+            )
+        case _ if step in _PATH_KINDS:
+            raw.send_packet(payload, kind=_PATH_KINDS[step])
         case Step.ROUND:
-            puppet.send_packet(bytes(cast.A_CLIENT.identity.id) + payload, kind=Kind.FORWARD)
+            raw.send_packet(
+                bytes(fixtures.A_CLIENT.identity.id) + payload, kind=DatagramKind.FORWARD
+            )
         case Step.MOVE:
-            puppet.move()
+            raw.move()
         case Step.RESET:
-            puppet.send_reset(payload)
+            raw.send_reset(payload)
         case Step.WAIT:
             await trio.sleep(int.from_bytes(payload[:1]) / 16)
 
@@ -142,15 +159,15 @@ async def _act(puppet: Puppet, step: Step, payload: bytes) -> None:
 def _spares_poem(plaintext: bytes) -> bool:
     packet = round_trip.unpack(plaintext, Packet)
     frames = [] if packet is round_trip.REFUSED else packet.frames
-    return not any(isinstance(f, Data) and f.stream // 2 == _POEM_STREAM // 2 for f in frames)
+    return not any(isinstance(f, StreamData) and f.stream // 2 == _POEM_STREAM // 2 for f in frames)
 
 
-async def _use_link(victim: Endpoint, puppet: Puppet, step: Step, size: int) -> None:
+async def _use_link(victim: Endpoint, raw: RawPeer, step: Step, size: int) -> None:
     with contextlib.suppress(Error):
         if step is Step.CALL:
-            await victim.calls.call(puppet.contact, _ECHO, bytes(100 * size))
+            await victim.rpc.call(raw.contact, _ECHO, bytes(100 * size))
             return
-        with await victim.calls.open_stream(puppet.contact, _MIRROR, b"") as stream:
+        with await victim.rpc.open_stream(raw.contact, _MIRROR, b"") as stream:
             await stream.send(bytes(1000 * size))
             await _mirror(stream, b"")
 
@@ -190,35 +207,49 @@ def seeds() -> Iterator[bytes]:
     call, accept, wait = (Step.CALL, b"\1"), (Step.WELCOME, b""), (Step.WAIT, b"\xc0")
     acks = [_sealed(Ack(stop, 1, (stop - 4, 1, 3))) for stop in (8, 16, 24, 40)]
     pieces = [bytes([index, 2]) + bytes(60) for index in (1, 0)]
-    challenge = Step.PATH, codec.encode(Challenge(bytes(NONCE_SIZE), "10.0.0.1:7400"))
+    challenge = Step.PATH, codec.encode(PathChallenge(bytes(NONCE_SIZE), "10.0.0.1:7400"))
     addresses = "10.0.0.2:7400", "127.0.0.1:1", "[ff02::1]:1", "a.name"
-    invitation = Step.PATH, codec.encode(Invitation(addresses, False, bytes(320)))
-    as_host, peer = (Step.FINISH, _HOST_GREETING), bytes(cast.KEYS[0].id)
+    invitation = Step.PATH, codec.encode(PunchRequest(addresses, False, bytes(320)))
+    as_host, peer = (Step.FINISH, _HOST_GREETING), bytes(fixtures.KEYS[0].id)
     scripts: list[list[parts.Part]] = [
-        [(Step.RAW, bytes([kind]) + bytes(36)) for kind in Kind],
-        [(Step.HELLO, LINK_ID + bytes(MAC_SIZE) + cast.KEYS[0].key), wait],
-        [(Step.HALF_OPEN, b""), *((Step.ADDRESSED, bytes([Kind.FINISH]) + p) for p in pieces)],
-        [(Step.HALF_OPEN, b""), (Step.ADDRESSED, bytes([Kind.PACKET]) + bytes(40))],
-        [call, *((Step.ADDRESSED, bytes([Kind.WELCOME]) + p) for p in pieces), wait],
-        [call, (Step.ADDRESSED, bytes([Kind.COOKIE]) + b"c" * MAC_SIZE), accept],
-        [call, (Step.WELCOME, _HOST_GREETING), _sealed(Ack(1, 0, (1,)), Data(0, 0, reply, True))],
+        [(Step.RAW, bytes([kind]) + bytes(36)) for kind in DatagramKind],
+        [(Step.HELLO, LINK_ID + bytes(MAC_SIZE) + fixtures.KEYS[0].key), wait],
+        [
+            (Step.HALF_OPEN, b""),
+            *((Step.ADDRESSED, bytes([DatagramKind.FINISH]) + p) for p in pieces),
+        ],
+        [(Step.HALF_OPEN, b""), (Step.ADDRESSED, bytes([DatagramKind.PACKET]) + bytes(40))],
+        [call, *((Step.ADDRESSED, bytes([DatagramKind.WELCOME]) + p) for p in pieces), wait],
+        [call, (Step.ADDRESSED, bytes([DatagramKind.COOKIE]) + b"c" * MAC_SIZE), accept],
+        [
+            call,
+            (Step.WELCOME, _HOST_GREETING),
+            _sealed(Ack(1, 0, (1,)), StreamData(0, 0, reply, True)),
+        ],
         [call, accept, _sealed(Abort(0, "denied", "why")), call, _sealed(Close("revoked", "00"))],
         [call, accept, (Step.RESET, bytes(8) + b"\x42\0\0\0"), accept, wait],
         [
             (Step.FINISH, _CLIENT_GREETING),
-            _sealed(Data(0, 0, echo, True)),
+            _sealed(StreamData(0, 0, echo, True)),
             _sealed(Ack(1, 0, (1,))),
         ],
         [(Step.FINISH, _HOST_GREETING), (Step.UPLOAD, b"\x50"), *acks, _sealed(Credit(1, 1 << 20))],
-        [_sealed(Data(0, 0, slow, True)), (Step.WAIT, b"\1"), *acks, wait],
-        [_sealed(Data(2, 9, mirror[9:]), Data(2, 0, mirror[:12])), _sealed(Abort(2, "abandoned"))],
+        [_sealed(StreamData(0, 0, slow, True)), (Step.WAIT, b"\1"), *acks, wait],
+        [
+            _sealed(StreamData(2, 9, mirror[9:]), StreamData(2, 0, mirror[:12])),
+            _sealed(Abort(2, "abandoned")),
+        ],
         [(Step.REKEYED, bytes([epoch]) + (9 - epoch).to_bytes(8) + ping) for epoch in (2, 1, 2)],
         [(Step.SLICE, bytes(cut)) for cut in ((150, 99), (30, 40), (60, 100), (0, 35))],
         [challenge, (Step.MOVE, b""), _sealed(Ping()), wait, invitation],
-        [(Step.ROUND, bytes([Kind.HELLO])), (Step.ROUND, bytes(99)), (Step.FORWARD, peer)],
-        [as_host, challenge, *((Step.FORWARDED, peer + bytes([kind]) * 40) for kind in Kind)],
-        [as_host, *((Step.QUESTION, pack(q)) for q in ((1, b"echo", b"hi"), (2, b"slow", 9)))],
-        [as_host, _sealed(Ping()), call, (Step.ANSWER, pack((0, b"hi"))), call, wait],
+        [(Step.ROUND, bytes([DatagramKind.HELLO])), (Step.ROUND, bytes(99)), (Step.FORWARD, peer)],
+        [
+            as_host,
+            challenge,
+            *((Step.FORWARDED, peer + bytes([kind]) * 40) for kind in DatagramKind),
+        ],
+        [as_host, *((Step.REQUEST, pack(q)) for q in ((1, b"echo", b"hi"), (2, b"slow", 9)))],
+        [as_host, _sealed(Ping()), call, (Step.REPLY, pack((0, b"hi"))), call, wait],
         [_sealed(Ping()), _sealed(Close("left")), _sealed(Ping())],
     ]
     return (parts.join(*script) for script in scripts)

@@ -19,7 +19,7 @@ from ringway_overlay.errors import BadInput
 
 _Event = tuple[str, Mapping[str, Any]]
 
-_MOST = 4  # of an input's selectors, subjects and attributes, as each meets all the others
+_MAX_OF_EACH = 4  # of an input's selectors, subjects and attributes, as each meets all the others
 # An index of few selectors just tries each.
 _BYSTANDERS = [Selector.parse("t.>", f"n > {n} AND s <> '{n}'") for n in range(17)]
 
@@ -57,9 +57,13 @@ def run(data: bytes) -> None:
                     _read_store_scope(text)
         except (BadSubject, BadFilter) as error:
             assert str(error).encode(), "an error can be shown, and sent"  # noqa: PT017
-    if selectors := selectors[:_MOST]:
+    if selectors := selectors[:_MAX_OF_EACH]:
         corners = [each.effective_filter.corner or {} for each in selectors]
-        events = list(itertools.product(["t.x", *subjects[:_MOST]], attributes[:_MOST] + corners))
+        events = list(
+            itertools.product(
+                ["t.x", *subjects[:_MAX_OF_EACH]], attributes[:_MAX_OF_EACH] + corners
+            )
+        )
         matched = {
             each: {n for n, e in enumerate(events) if each.matches(*e)} for each in selectors
         }

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from fuzz import cast, parts, readers, round_trip
+from fuzz import fixtures, parts, readers, round_trip
 from fuzz.catalogue import NESTED, PACKED, catalogue, kinds_of
 from fuzz.samples import sample
-from ringway.pubsub.unpacking import read_batch
-from ringway.store.admission import admit
+from ringway.pubsub.validation import read_batch
+from ringway.store.authorization import authorize
 from ringway_overlay import codec, packing
 from ringway_overlay.errors import BadInput, Denied, Malformed
 
@@ -32,7 +32,7 @@ def run(data: bytes) -> None:
         for method in _METHODS:
             if method.request is kind and method.name.startswith("store."):
                 with contextlib.suppress(BadInput, Denied):
-                    admit(cast.A_GUEST.chain, method, value)
+                    authorize(fixtures.A_GUEST.chain, method, value)
 
 
 def _read_batch(payload: bytes, kind: Any) -> object:

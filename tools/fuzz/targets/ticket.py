@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Iterator
 from enum import IntEnum
 
-from fuzz import cast, parts
+from fuzz import fixtures, parts
 from ringway.permissions import Permission
 from ringway.pubsub import PUB, SUB
 from ringway.store import READ, WRITE, rights
@@ -24,8 +24,8 @@ from ringway_overlay.world import parse_address
 
 _PREFIX = "ringway1."
 _CHECKSUM = 4
-_ROOT = cast.NETWORK.root
-_SIGNERS = {identity.key: identity for identity in cast.KEYS}
+_ROOT = fixtures.NETWORK.root
+_SIGNERS = {identity.key: identity for identity in fixtures.KEYS}
 _OVERLAYS = geometry_names()
 
 
@@ -65,7 +65,7 @@ def _read_ticket(text: str) -> None:
     assert Ticket.parse(ticket.encode()).encode() == ticket.encode()
     _use(ticket.chain)
     with contextlib.suppress(BadInput, Denied):
-        Credentials.redeem(ticket, *cast.KEYS).pass_to(cast.KEYS[-1])
+        Credentials.redeem(ticket, *fixtures.KEYS).pass_to(fixtures.KEYS[-1])
     with contextlib.suppress(BadInput):
         if ticket.network.overlay in _OVERLAYS:  # any other is looked for on the disk
             geometry_named(ticket.network.overlay).parameters_type.parse(ticket.network.parameters)
@@ -135,7 +135,10 @@ def _read_key_file(content: bytes) -> None:
 
 def seeds() -> Iterator[bytes]:
     contacts = ["10.0.0.1:7400", "[::1]:7400", "example.org"]
-    for issuer, audience in ((cast.ROOT, cast.KEYS[5]), (cast.A_GUEST, cast.KEYS[5].key)):
+    for issuer, audience in (
+        (fixtures.ROOT, fixtures.KEYS[5]),
+        (fixtures.A_GUEST, fixtures.KEYS[5].key),
+    ):
         ticket = issuer.invite(audience, ["sub:t.>"], name="é", contacts=contacts, serial=b"serial")
         text = ticket.encode()
         content = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")[:-_CHECKSUM]
@@ -145,4 +148,4 @@ def seeds() -> Iterator[bytes]:
         yield parts.join(*((Form.GRANT, codec.encode(each)) for each in ticket.chain.grants))
         yield parts.join((Form.REVOCATION, bytes(Revocation.sign(ticket.chain, [issuer.identity]))))
     yield parts.join((Form.GRANT, codec.encode(Grant(_ROOT, "", (HOST, "read:t/"), LAST_DATE))))
-    yield parts.join((Form.KEY_FILE, cast.KEYS[0].to_file()))
+    yield parts.join((Form.KEY_FILE, fixtures.KEYS[0].to_file()))

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 
-from fuzz import cast, parts
+from fuzz import fixtures, parts
 from ringway.store import tokens
-from ringway.store.past import GUARANTEES, Past
+from ringway.store.guarantees import GUARANTEES, SessionVectors
 from ringway.store.shard import WHOLE, ShardId
 from ringway_overlay.errors import BadInput
 
@@ -24,11 +24,12 @@ class Layer(IntEnum):
 def run(data: bytes) -> None:
     for layer, payload in parts.read(data, list(Layer)):
         try:
-            past = tokens.decode(wrap(layer, payload), cast.NETWORK.root, _ALL)
+            past = tokens.decode(wrap(layer, payload), fixtures.NETWORK.root, _ALL)
         except BadInput:
             continue
         assert (
-            tokens.decode(tokens.encode(past, cast.NETWORK.root), cast.NETWORK.root, _ALL) == past
+            tokens.decode(tokens.encode(past, fixtures.NETWORK.root), fixtures.NETWORK.root, _ALL)
+            == past
         )
         for shard in past.written | past.read:
             past.note_write(shard, past.before_reading(shard), past.before_writing(shard))
@@ -45,11 +46,11 @@ def seeds() -> Iterator[bytes]:
     vector = {b"writer 1": 7, b"writer 2": 1 << 40}
     written = {ShardId("a", 0): vector, ShardId("a", 255): {b"writer 3": 1}}
     for past in (
-        Past(_ALL),
-        Past(_ALL, written),
-        Past(_ALL, written, {ShardId("b", WHOLE): vector}),
+        SessionVectors(_ALL),
+        SessionVectors(_ALL, written),
+        SessionVectors(_ALL, written, {ShardId("b", WHOLE): vector}),
     ):
-        text = tokens.encode(past, cast.NETWORK.root)
+        text = tokens.encode(past, fixtures.NETWORK.root)
         deflated = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")
         yield parts.join((Layer.TEXT, text.encode()))
         yield parts.join((Layer.DEFLATED, deflated))

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from ringway.testing import Swarm, open_swarm
-from ringway.testing.stage import LoopbackStage
-from ringway_overlay.world import Database, open_background
+from ringway.testing.backends import LoopbackBackend
+from ringway_overlay.tasks import open_background
+from ringway_overlay.world import Database
 from ringway_overlay.world.database import FileDatabase
 from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.simulated import Machine
@@ -24,13 +25,13 @@ class _FileBackedDisk(MemoryDisk):
         return FileDatabase(self._database)
 
 
-class _DiskStage(LoopbackStage):
+class _FileBackedBackend(LoopbackBackend):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder = folder
 
-    def new_site(self) -> Machine:
-        site = super().new_site()
+    def new_machine(self) -> Machine:
+        site = super().new_machine()
         site.disk = _FileBackedDisk(Path(tempfile.mkdtemp(dir=self._folder), "store.db"))
         return site
 
@@ -43,7 +44,7 @@ async def open_hosts(size: int, overlay: str, folder: Path | None) -> AsyncItera
             yield swarm
         return
     async with open_background() as nursery:
-        swarm = Swarm(_DiskStage(folder), overlay, {}, None, nursery)
+        swarm = Swarm(_FileBackedBackend(folder), overlay, {}, None, nursery)
         try:
             await swarm.grow(size, _JOINS_AT_ONCE)
             yield swarm

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import trio
 
 from ringway import Error
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from ringway_tools.bench.protocol import Pipe
 
 # -P keeps the current folder's files from shadowing modules.

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 import trio
 
-from ringway_tools.bench.workloads import Workload
+from ringway_tools.bench.pubsub.workloads import Workload
 
 T = TypeVar("T")
 

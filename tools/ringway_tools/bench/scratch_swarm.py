@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Iterator
 
 from ringway import Error
-from ringway.home import Home, Profile
+from ringway.network.home import Home, Profile
 from ringway_tools.bench.hosts import scratch_folder
 from ringway_tools.swarm.choosing import swarm_to_start
 from ringway_tools.swarm.control import Control, open_control

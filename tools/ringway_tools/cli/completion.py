@@ -3,7 +3,7 @@
 import click
 from click.shell_completion import get_completion_class
 
-from ringway_tools.cli import terminal
+from ringway_tools.cli.common import terminal
 
 
 @click.command()

@@ -10,10 +10,10 @@ from rich.console import Console
 from ringway import Peer, Subscription
 from ringway.testing import Swarm, open_swarm
 from ringway_overlay.routing import DEFAULT_OVERLAY
-from ringway_tools.cli.running import run
-from ringway_tools.lab.numbers import mean
-from ringway_tools.lab.setup import Bench
-from ringway_tools.lab.tally import Tally
+from ringway_tools.cli.common.running import run
+from ringway_tools.lab.experiment import Environment
+from ringway_tools.lab.overlay.lookups import LookupTally
+from ringway_tools.lab.stats import mean
 
 _HOSTS, _CRASHES, _READINGS, _LOOKUPS = 32, 8, 500, 300
 _PATTERN, _WHERE = "sensors.*", "celsius > 39.5"
@@ -73,7 +73,7 @@ class _Tour:
             self._print(f"   [dim]#{event.seq:<5}[/] {event.subject:<16} [cyan]{celsius}")
 
     async def _count_hops(self, swarm: Swarm) -> None:
-        tally = Tally(Bench(swarm, None, self._random))
+        tally = LookupTally(Environment(swarm, None, self._random))
         for _ in range(_LOOKUPS):
             await tally.look_up(self._random.choice(swarm.peers))
         hops = [route.hops for route in tally.routes]

@@ -10,38 +10,38 @@ import sys
 import click
 
 from ringway_overlay.redaction import redact
-from ringway_tools.cli.logs import level_option, show_log, verbose_option
-from ringway_tools.cli.options import Target, network_options
-from ringway_tools.cli.status import INTERRUPTED, explain
-from ringway_tools.cli.terminal import say
-from ringway_tools.limits import NotOnWindows
+from ringway_tools.cli.common.exit_status import INTERRUPTED, explain
+from ringway_tools.cli.common.logs import level_option, show_log, verbose_option
+from ringway_tools.cli.common.options import Target, network_options
+from ringway_tools.cli.common.terminal import say
+from ringway_tools.system import NotOnWindows
 
 _MODULES = {
     "demo": "demo",
-    "swarm": "swarm",
-    "sub": "sub",
-    "pub": "pub",
-    "adverts": "adverts",
-    "retained": "retained",
-    "mailbox": "mailbox",
-    "kv": "kv",
-    "serve": "serve",
-    "call": "call",
-    "health": "health",
-    "retire": "retire",
-    "lookup": "overlay",
-    "table": "overlay",
-    "members": "overlay",
+    "swarm": "swarm.commands",
+    "sub": "events.sub",
+    "pub": "events.pub",
+    "adverts": "events.adverts",
+    "retained": "events.retained",
+    "mailbox": "mailbox.commands",
+    "kv": "kv.commands",
+    "serve": "calls.serve",
+    "call": "calls.call",
+    "health": "hosts.health",
+    "retire": "hosts.retire",
+    "lookup": "hosts.overlay",
+    "table": "hosts.overlay",
+    "members": "hosts.overlay",
     "web": "web",
-    "init": "networks",
-    "peer": "peer",
-    "invite": "invite",
-    "join": "join",
-    "id": "invite",
-    "cap": "cap",
-    "network": "networks",
-    "lab": "lab",
-    "bench": "bench",
+    "init": "networks.saved",
+    "peer": "hosts.peer",
+    "invite": "networks.invite",
+    "join": "networks.join",
+    "id": "networks.invite",
+    "cap": "networks.cap",
+    "network": "networks.saved",
+    "lab": "lab.commands",
+    "bench": "bench.commands",
     "completion": "completion",
 }
 _ON_NETWORKS_OF_THEIR_OWN = ("lab", "bench")

@@ -2,9 +2,9 @@
 
 import click
 
-from ringway_tools.cli.options import Target, network_options
-from ringway_tools.cli.running import run
-from ringway_tools.cli.web_options import access_options, open_site
+from ringway_tools.cli.common.options import Target, network_options
+from ringway_tools.cli.common.running import run
+from ringway_tools.cli.common.web_options import access_options, open_site
 from ringway_tools.web.access import DEFAULT_LISTEN, Access
 
 
@@ -16,7 +16,7 @@ def web(access: Access, target: Target) -> None:
 
     Whoever has the token can do all that this command's ticket allows.
     """
-    profile = target.entrance().profile
+    profile = target.chosen().profile
 
     async def main() -> None:
         async with open_site(access) as serve, target.open_peer() as peer:

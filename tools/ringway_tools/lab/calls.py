@@ -10,27 +10,27 @@ import trio
 from ringway import OutcomeUnknown, Peer, Unavailable
 from ringway.testing import Executions
 from ringway.testing.executions import FAULTS
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.referee import VIOLATIONS, Referee
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_tools.lab.checker import VIOLATIONS, Checker
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.view import HOSTS, Figure, Presentation
 from ringway_tools.rows import Row
 
 _SERVERS = 3
 
 NAMES = _ONCE, _AGAIN = "lab.once", "lab.again"
 _CALLERS = 4
-_PERIOD = 0.2  # between calls, on average
-_LONGEST_WORK = 2.0
+_MEAN_CALL_INTERVAL = 0.2  # between calls, on average
+_MAX_WORK_TIME = 2.0
 _CONCURRENCY = 4  # so few that calls queue after a crash
-_TIMEOUT = 120.0
+_CALL_TIMEOUT = 120.0
 
 
 @dataclass(frozen=True)
-class Calling(Experiment):
+class CallsUnderFaults(Experiment):
     """Hosts and clients serve an at-most-once name and an idempotent one. Clients call both."""
 
-    view = View(
+    view = Presentation(
         HOSTS,
         (
             Figure("once_succeeded", "At-most-once calls that succeeded", "share"),
@@ -46,33 +46,33 @@ class Calling(Experiment):
     crashes: int
     loss: float
 
-    async def measure(self, bench: Bench) -> Row:
-        executions, random = Executions(), bench.random
-        callers = [await bench.swarm.client() for _ in range(_CALLERS)]
+    async def measure(self, env: Environment) -> Row:
+        executions, random = Executions(), env.random
+        callers = [await env.swarm.client() for _ in range(_CALLERS)]
         async with open_background() as background:
-            fleet = _Fleet(bench, executions, background)
+            fleet = _Fleet(env, executions, background)
             for _ in range(_SERVERS):
                 await fleet.recruit()
-            if bench.world:
-                bench.world.conditions.loss = self.loss
+            if env.world:
+                env.world.conditions.loss = self.loss
             async with open_nursery() as nursery:
-                nursery.start_soon(fleet.suffer, self.crashes, self.calls * _PERIOD)
+                nursery.start_soon(fleet.suffer, self.crashes, self.calls * _MEAN_CALL_INTERVAL)
                 for number in range(self.calls):
                     name = _AGAIN if number % 2 else _ONCE
                     nursery.start_soon(_call, executions, random.choice(callers), name)
-                    await trio.sleep(random.expovariate(1 / _PERIOD))
+                    await trio.sleep(random.expovariate(1 / _MEAN_CALL_INTERVAL))
         return _figures(executions)
 
 
 async def _call(executions: Executions, caller: Peer, name: str) -> None:
-    await executions.call(caller, name, timeout=_TIMEOUT)
+    await executions.call(caller, name, timeout=_CALL_TIMEOUT)
 
 
 class _Fleet:
     """Each server that crashes is replaced. Hosts and clients take turns."""
 
-    def __init__(self, bench: Bench, executions: Executions, nursery: trio.Nursery) -> None:
-        self._swarm, self._random = bench.swarm, bench.random
+    def __init__(self, env: Environment, executions: Executions, nursery: trio.Nursery) -> None:
+        self._swarm, self._random = env.swarm, env.random
         self._executions = executions
         self._nursery = nursery
         self._serving: list[Peer] = []
@@ -106,7 +106,7 @@ async def serve(
     """Both names, until cancelled."""
 
     async def work() -> None:
-        await trio.sleep(random.uniform(0, _LONGEST_WORK))
+        await trio.sleep(random.uniform(0, _MAX_WORK_TIME))
 
     async with (
         executions.serve(peer, _ONCE, work, concurrency=_CONCURRENCY),
@@ -119,10 +119,10 @@ async def serve(
 def _figures(executions: Executions) -> Row:
     once, again = ([c for c in executions.calls if c.name == name] for name in (_ONCE, _AGAIN))
     kinds = Counter(kind for kind, _ in executions.faults())
-    referee = Referee()
-    referee.note_all(executions.faults())
+    checker = Checker()
+    checker.note_all(executions.faults())
     return {
-        "once_succeeded": referee.require_success(sum(call.succeeded for call in once), len(once)),
+        "once_succeeded": checker.require_success(sum(call.succeeded for call in once), len(once)),
         "unknown": sum(isinstance(call.error, OutcomeUnknown) for call in once),
         "idempotent_succeeded": round(sum(call.succeeded for call in again) / len(again), 4),
         "rerun": sum(call.runs > 1 for call in again),
@@ -130,5 +130,5 @@ def _figures(executions: Executions) -> Row:
             max(call.period.ended.time - call.period.began.time for call in again), 2
         ),
         **{kind: kinds[kind] for kind in FAULTS},
-        **referee.conclude(),
+        **checker.conclude(),
     }

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringway_tools.extras import require
-from ringway_tools.lab.results import Group, measured, plain
-from ringway_tools.lab.view import Axis, Curve, Figure, View
+from ringway_tools.lab.results import RunGroup, measured, plain
+from ringway_tools.lab.view import Axis, Curve, Figure, Presentation
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -25,7 +25,7 @@ _BARS_WIDTH = 0.8  # of all series together, where 1 is from tick to tick
 class _Series:
     name: str
     colour: str
-    groups: list[Group]  # along the axis
+    groups: list[RunGroup]  # along the axis
 
     def estimates(self, axis: Axis, figure: Figure) -> list[tuple[Any, float, float]]:
         """Each point's place on the axis, its mean and its margin."""
@@ -37,7 +37,7 @@ class _Series:
         ]
 
 
-def draw(groups: Sequence[Group], view: View, form: str) -> bytes:
+def draw(groups: Sequence[RunGroup], view: Presentation, form: str) -> bytes:
     """An image, in a format such as png or svg."""
     axis, series = view.axis, _into_series(groups, view.axis)
     figures = [figure for figure in measured(groups, view) if figure.plotted]
@@ -70,11 +70,11 @@ def draw(groups: Sequence[Group], view: View, form: str) -> bytes:
     return image.getvalue()
 
 
-def _into_series(groups: Sequence[Group], axis: Axis) -> list[_Series]:
+def _into_series(groups: Sequence[RunGroup], axis: Axis) -> list[_Series]:
     sizes_differ = axis.key != "peers" and len({group["peers"] for group in groups}) > 1
     if axis.scale != "bars":
         groups = sorted(groups, key=lambda group: group[axis.key])
-    named: dict[str, list[Group]] = defaultdict(list)
+    named: dict[str, list[RunGroup]] = defaultdict(list)
     for group in groups:
         named[group["overlay"] + f", {group['peers']:,}" * sizes_differ].append(group)
     return [

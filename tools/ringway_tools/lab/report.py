@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import msgspec
 
 from ringway_tools.lab.plot import draw
-from ringway_tools.lab.results import Group, as_table
-from ringway_tools.lab.view import View
+from ringway_tools.lab.results import RunGroup, as_table
+from ringway_tools.lab.view import Presentation
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 72rem; padding: 0 1rem }
@@ -20,7 +20,7 @@ pre { background: #f5f5f5; overflow-x: auto; padding: .8rem }
 """
 
 
-def render(groups: Sequence[Group], view: View, command: str) -> str:
+def render(groups: Sequence[RunGroup], view: Presentation, command: str) -> str:
     header, *lines = as_table(groups, view, in_words=True)
     rows = [_row("th", header), *(_row("td", line) for line in lines)]
     image = base64.b64encode(draw(groups, view, "svg")).decode()

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ringway_tools.lab.numbers import margin
-from ringway_tools.lab.view import Figure, View
+from ringway_tools.lab.stats import margin
+from ringway_tools.lab.view import Figure, Presentation
 from ringway_tools.rows import Row
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     runs: list[Row]
 
     def __getitem__(self, column: str) -> Any:
@@ -51,21 +51,23 @@ class Group:
         return text if spread is None else f"{text} ±{spread:{form}}"
 
 
-def grouped(runs: Sequence[Row]) -> list[Group]:
+def grouped(runs: Sequence[Row]) -> list[RunGroup]:
     """Runs that differ only by seed make one group, or else one for each of their `cases`."""
     by_seed = [
         [{key: run[key] for key in run if key != "cases"} | case for case in run.get("cases", [{}])]
         for run in runs
     ]
-    return [Group(list(same_case)) for same_case in zip(*by_seed, strict=True)]
+    return [RunGroup(list(same_case)) for same_case in zip(*by_seed, strict=True)]
 
 
-def measured(groups: Sequence[Group], view: View) -> list[Figure]:
+def measured(groups: Sequence[RunGroup], view: Presentation) -> list[Figure]:
     """The view's figures that these runs have: with no network, say, there is no latency."""
     return [figure for figure in view.figures if any(group.estimate(figure) for group in groups)]
 
 
-def as_table(groups: Sequence[Group], view: View, *, in_words: bool = False) -> list[list[str]]:
+def as_table(
+    groups: Sequence[RunGroup], view: Presentation, *, in_words: bool = False
+) -> list[list[str]]:
     """The first line is a header. Figures go by their keys, or else by their labels."""
     inputs = {"overlay": "Overlay", "peers": "Hosts"}
     inputs |= {axis.key: axis.label for axis in (view.axis, *view.columns)}
@@ -78,7 +80,7 @@ def as_table(groups: Sequence[Group], view: View, *, in_words: bool = False) -> 
     return [list(line) for line in zip(*table, strict=True)] if view.upright else table
 
 
-def write_csv(path: Path, groups: Sequence[Group]) -> None:
+def write_csv(path: Path, groups: Sequence[RunGroup]) -> None:
     runs = [run for group in groups for run in group.runs]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(name for run in runs for name in run)))

@@ -8,24 +8,24 @@ from ringway import Denied, Peer
 from ringway.inspection import Internals
 from ringway.testing import Swarm
 from ringway_overlay.access import Ticket
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.referee import Referee
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import HOSTS, Figure, View
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_tools.lab.checker import Checker
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.view import HOSTS, Figure, Presentation
 from ringway_tools.rows import Row
 
 _RIGHTS = ["sub:quakes.* where mag >= 5"]
 _PUBLISHERS = 4
-_PERIOD = 0.1  # between one publisher's events
-_PATIENCE = 60.0
-_LOOK = 0.01
+_PUBLISH_INTERVAL = 0.1  # between one publisher's events
+_SPREAD_TIMEOUT = 60.0
+_POLL_INTERVAL = 0.01
 
 
 @dataclass(frozen=True)
-class Revoking(Experiment):
+class RevocationSpread(Experiment):
     """Hosts and clients publish to a ticket's holder, and to those that it has delegated to."""
 
-    view = View(
+    view = Presentation(
         HOSTS,
         (
             Figure("denied_s", "Until the last subscription raised Denied (s)"),
@@ -39,8 +39,8 @@ class Revoking(Experiment):
     fail: float
     loss: float
 
-    async def measure(self, bench: Bench) -> Row:
-        swarm, random = bench.swarm, bench.random
+    async def measure(self, env: Environment) -> Row:
+        swarm, random = env.swarm, env.random
         operator, *others = random.sample(swarm.peers, len(swarm.peers))
         ticket = operator.invite(_RIGHTS, name="contractor", ttl=7 * 86_400)
         holder = await swarm.client(ticket)
@@ -66,29 +66,29 @@ class Revoking(Experiment):
             for publisher in publishers:
                 nursery.start_soon(_publish, publisher)
             await trio.sleep(2)
-            if bench.world:
-                bench.world.conditions.loss = self.loss
+            if env.world:
+                env.world.conditions.loss = self.loss
             await swarm.kill(*bystanders[: round(self.fail * len(swarm.peers))])
             began, grant = trio.current_time(), Ticket.parse(ticket).chain.id
             nursery.start_soon(operator.revoke, ticket)
             unaware, known = [*swarm.peers, *clients], began
-            with trio.move_on_after(_PATIENCE):
+            with trio.move_on_after(_SPREAD_TIMEOUT):
                 while unaware or len(denials) < len(readers):
-                    await trio.sleep(_LOOK)
+                    await trio.sleep(_POLL_INTERVAL)
                     known = trio.current_time() if unaware else known
                     unaware = [
                         peer for peer in unaware if grant not in Internals(peer).trust.revoked
                     ]
-        referee = Referee()
-        referee.note_all([("went_on", "a subscription")] * (len(readers) - len(denials)))
-        referee.note_all(("unheard", f"{peer!r} never heard of it") for peer in unaware)
+        checker = Checker()
+        checker.note_all([("went_on", "a subscription")] * (len(readers) - len(denials)))
+        checker.note_all(("unheard", f"{peer!r} never heard of it") for peer in unaware)
         admissions = await _outlasts_restarts(swarm, clients + readers, [ticket, *delegated[:1]])
-        referee.note_all(("admitted", each) for each in admissions)
+        checker.note_all(("admitted", each) for each in admissions)
         return {
-            "denied_s": round(max(denials, default=began + _PATIENCE) - began, 2),
+            "denied_s": round(max(denials, default=began + _SPREAD_TIMEOUT) - began, 2),
             "known_s": round(known - began, 2),
             "last_event_s": round(max(arrivals) - began, 2),
-            **referee.conclude(),
+            **checker.conclude(),
         }
 
 
@@ -100,7 +100,7 @@ def through(host: Peer, ticket: str) -> str:
 async def _publish(peer: Peer) -> None:
     while True:
         await peer.publish("quakes.us", {"mag": 6})
-        await trio.sleep(_PERIOD)
+        await trio.sleep(_PUBLISH_INTERVAL)
 
 
 async def _outlasts_restarts(swarm: Swarm, clients: list[Peer], tickets: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from ringway.testing import Swarm
 from ringway_tools.rows import Row
 
 
-class Meter:
+class TrafficMeter:
     """It counts from the moment when it is made."""
 
     def __init__(self, swarm: Swarm) -> None:

@@ -59,7 +59,7 @@ Painter = Callable[[Any, Sequence[Sequence[Row]]], None]
 
 
 @dataclass(frozen=True)
-class View:
+class Presentation:
     axis: Axis
     figures: tuple[Figure, ...]
     curves: tuple[Curve, ...] = ()

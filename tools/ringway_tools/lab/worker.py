@@ -9,9 +9,9 @@ import sys
 import threading
 
 from ringway import Error, Unavailable
-from ringway_tools.lab.experiments import Hops
-from ringway_tools.lab.setup import Experiment, Setup, run
-from ringway_tools.lab.static import run_static
+from ringway_tools.lab.experiment import Experiment, Setup, run
+from ringway_tools.lab.overlay.experiments import Hops
+from ringway_tools.lab.overlay.static import run_static
 from ringway_tools.rows import Row
 
 Job = tuple[Setup, Experiment]

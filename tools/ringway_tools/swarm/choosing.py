@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from ringway.home import Home, Profile
+from ringway.network.home import Home, Profile
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_named
 from ringway_tools.errors import NotFound

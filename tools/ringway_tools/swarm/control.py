@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import trio
 
-from ringway.entrance import find_entrance
-from ringway.home import Profile
+from ringway.network.choice import choose_network
+from ringway.network.home import Profile
 from ringway_overlay.errors import BadInput, Unavailable
-from ringway_overlay.link import Calls, Method, Unreachable
+from ringway_overlay.link import Unreachable
 from ringway_overlay.routing import geometry_named
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method, Rpc
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import Plan
 from ringway_tools.swarm.processes import find_workers
@@ -25,11 +26,11 @@ _CONVERGENCE_TIMEOUT = 120.0
 
 
 class Control:
-    def __init__(self, profile: Profile, calls: Calls) -> None:
+    def __init__(self, profile: Profile, rpc: Rpc) -> None:
         self.profile = profile
         self.plan = Plan.load(profile)
         self.network = profile.ticket().network
-        self._calls = calls
+        self._rpc = rpc
         self._workers = {index: card.contact for index, card in find_workers(profile).items()}
 
     async def running(self) -> list[Running]:
@@ -66,7 +67,7 @@ class Control:
             contacts = random.sample(live, min(3, len(live)))
             request = Start(number, self.plan.addresses[number], contacts)
             worker = self._workers[number % self.plan.processes]
-            address = (await self._calls.call(worker, protocol.START, request)).addresses[0]
+            address = (await self._rpc.call(worker, protocol.START, request)).addresses[0]
             self.plan.addresses[number] = address
             live.append(address)
             report(f"{len(live)} of {total} peers have joined")
@@ -111,7 +112,7 @@ class Control:
         replies: dict[int, Reply] = {}
 
         async def ask(index: int) -> None:
-            replies[index] = await self._calls.call(self._workers[index], method, request)
+            replies[index] = await self._rpc.call(self._workers[index], method, request)
 
         async with open_nursery() as nursery:
             for index in self._workers:
@@ -121,7 +122,7 @@ class Control:
 
 @contextlib.asynccontextmanager
 async def open_control(profile: Profile) -> AsyncIterator[Control]:
-    entrance = find_entrance(None, profile.name)
-    entrance.require_running()
-    async with protocol.open_control(entrance.credentials) as endpoint:
-        yield Control(profile, endpoint.calls)
+    chosen = choose_network(None, profile.name)
+    chosen.require_running()
+    async with protocol.open_control(chosen.credentials) as endpoint:
+        yield Control(profile, endpoint.rpc)

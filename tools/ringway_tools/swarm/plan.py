@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 
-from ringway.home import Profile, read_key
+from ringway.network.home import Profile, read_key
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import Id
 from ringway_overlay.world.disk import write_private

@@ -8,16 +8,16 @@ import sys
 
 import trio
 
-from ringway.home import Profile
+from ringway.network.home import Profile
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Malformed, Unavailable
 from ringway_overlay.world.disk import open_private
 from ringway_overlay.world.locks import InUse, claim
-from ringway_tools.limits import NotOnWindows
 from ringway_tools.swarm.plan import log_file, worker_folder
 from ringway_tools.swarm.protocol import CARD, Card
+from ringway_tools.system import NotOnWindows
 
-_POLL = 0.02
+_POLL_INTERVAL = 0.02
 _START_TIMEOUT = 60.0
 _STOP_TIMEOUT = 10.0
 _REAP_TIMEOUT = 2.0
@@ -91,7 +91,7 @@ class Child:
         while not (card := find_worker(self._profile, self._index)):
             if not self.alive or trio.current_time() > deadline:
                 raise Unavailable(f"a worker did not start: see {log_file(self._profile)}")
-            await trio.sleep(_POLL)
+            await trio.sleep(_POLL_INTERVAL)
         return card
 
     def detach(self) -> None:
@@ -121,11 +121,11 @@ async def stop_workers(profile: Profile) -> int:
             _signal(card.pid, how)
         with trio.move_on_after(_STOP_TIMEOUT):
             while profile.is_running():  # noqa: ASYNC110 - they are not our children
-                await trio.sleep(_POLL)
+                await trio.sleep(_POLL_INTERVAL)
     # A process lets go of its locks a moment before it is gone.
     with trio.move_on_after(_REAP_TIMEOUT):
         while any(_signal(pid, 0) for pid in pids):  # noqa: ASYNC110
-            await trio.sleep(_POLL)
+            await trio.sleep(_POLL_INTERVAL)
     return len(pids)
 
 

@@ -5,12 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from types import NoneType
 
-from ringway.home import new_identity
+from ringway.network.home import new_identity
 from ringway.store.shard import ShardId, Vector
 from ringway_overlay.access import HOST, Credentials, Trust
 from ringway_overlay.codec import Message
-from ringway_overlay.link import Contact, Endpoint, Method, open_endpoint
+from ringway_overlay.link import Contact
 from ringway_overlay.routing import Snapshot
+from ringway_overlay.rpc import Endpoint, Method, open_endpoint
 from ringway_overlay.world.real import open_real_world
 
 ANY_PORT = "127.0.0.1:0"

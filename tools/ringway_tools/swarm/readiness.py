@@ -14,16 +14,16 @@ from ringway.inspection import Internals
 from ringway.store.shard import WHOLE, ShardId, Vector, covers, joined
 from ringway_tools.swarm.protocol import Holdings
 
-_STANDSTILL = 30.0  # with no shard mended
-_LONGEST_WAIT = 300.0
-_PAUSE = 0.2
+_NO_PROGRESS_TIMEOUT = 30.0  # with no shard mended
+_TOTAL_TIMEOUT = 300.0
+_POLL_INTERVAL = 0.2
 
 
 def holdings_of(host: Peer) -> Holdings:
-    service = Internals(host).store.service
+    service = Internals(host).store.server
     assert service, "it is a host"
     # A crash can leave a copy that was opened and never used, on which no read depends.
-    replicas = [each for each in service.site.shelf if each.view or each.vector]
+    replicas = [each for each in service.context.replicas if each.view or each.vector]
     return Holdings(
         [each.shard for each in replicas if each.shard.number != WHOLE and not each.settled],
         {each.shard.bucket: each.vector for each in replicas if each.shard.number == WHOLE},
@@ -39,7 +39,7 @@ async def wait_for_store(
     # Fixed now, or else programs that are writing again would move it for ever.
     goal = _all_writes(await ask_hosts())
     fewest, since = math.inf, trio.current_time()
-    deadline = since + _LONGEST_WAIT
+    deadline = since + _TOTAL_TIMEOUT
     while True:
         if not (waiting := _behind(await ask_hosts(), goal)):
             buckets = (await client.health()).buckets
@@ -48,10 +48,10 @@ async def wait_for_store(
                 return _warning(waiting, "no copy is left")
         if len(waiting) < fewest:
             fewest, since = len(waiting), trio.current_time()
-        if trio.current_time() > min(since + _STANDSTILL, deadline):
+        if trio.current_time() > min(since + _NO_PROGRESS_TIMEOUT, deadline):
             return _warning(waiting, "the holders do not agree yet")
         report(f"waiting for shards: {len(waiting):,} to go")
-        await trio.sleep(_PAUSE)
+        await trio.sleep(_POLL_INTERVAL)
 
 
 def _all_writes(hosts: Sequence[Holdings]) -> dict[str, Vector]:

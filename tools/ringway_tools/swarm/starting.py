@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ringway import open_peer
-from ringway.home import Profile
+from ringway.network.home import Profile
 from ringway_tools.swarm.control import open_control
 from ringway_tools.swarm.plan import Plan, is_retired
 from ringway_tools.swarm.processes import Child, find_worker

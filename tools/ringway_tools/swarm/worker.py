@@ -12,35 +12,36 @@ from collections.abc import AsyncIterator
 
 import trio
 
-from ringway.entrance import Entrance, find_entrance
-from ringway.home import Profile, keep_key
 from ringway.inspection import Internals
-from ringway.running import run_peer
-from ringway.store.health import retirement
-from ringway.testing.runner import Runner
+from ringway.lifecycle import run_peer
+from ringway.network.choice import ChosenNetwork, choose_network
+from ringway.network.home import Profile, keep_key
+from ringway.store.admin import retirement
+from ringway.testing.runner import PeerRunner
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Error, Unavailable
 from ringway_overlay.link import Contact, Remote
-from ringway_overlay.world import World, open_background
+from ringway_overlay.tasks import open_background
+from ringway_overlay.world import World
 from ringway_overlay.world.disk import FolderDisk, write_private
 from ringway_overlay.world.locks import claim
 from ringway_overlay.world.real import open_real_world
 from ringway_tools.gauges import open_descriptors, resident_memory
-from ringway_tools.limits import NotOnWindows, allow_many_sockets
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import mark_retired, peer_folder, worker_folder
 from ringway_tools.swarm.protocol import ANY_PORT, CARD, Card, Holdings, Running, Start, Usage
 from ringway_tools.swarm.readiness import holdings_of
+from ringway_tools.system import NotOnWindows, allow_many_sockets
 
 _log = logging.getLogger("ringway.swarm")
 
 
 class Worker:
-    def __init__(self, entrance: Entrance, profile: Profile, nursery: trio.Nursery) -> None:
-        self._entrance = entrance
+    def __init__(self, chosen: ChosenNetwork, profile: Profile, nursery: trio.Nursery) -> None:
+        self._chosen = chosen
         self._profile = profile
         self._nursery = nursery
-        self._runners: dict[int, Runner] = {}
+        self._runners: dict[int, PeerRunner] = {}
         self._vigils: dict[int, trio.CancelScope] = {}  # each waits for its peer's retirement
         self._has_remains = False  # of stopped peers, which only a full collection frees
 
@@ -103,12 +104,12 @@ class Worker:
         for runner in self._runners.values():
             runner.cut()
 
-    def _take(self, number: int) -> Runner:
+    def _take(self, number: int) -> PeerRunner:
         self._has_remains = True
         self._vigils.pop(number).cancel()
         return self._runners.pop(number)
 
-    async def _see_off(self, number: int, runner: Runner, vigil: trio.CancelScope) -> None:
+    async def _see_off(self, number: int, runner: PeerRunner, vigil: trio.CancelScope) -> None:
         with vigil:
             await retirement(Internals(runner.peer).store)
         if vigil.cancel_called:
@@ -118,7 +119,7 @@ class Worker:
             mark_retired(self._profile, number)
         _log.info("retired peer %s", Internals(runner.peer).router.geometry.me)
 
-    async def _start_at(self, listen: str, request: Start) -> Runner:
+    async def _start_at(self, listen: str, request: Start) -> PeerRunner:
         folder = peer_folder(self._profile, request.number)
 
         @contextlib.asynccontextmanager
@@ -129,21 +130,21 @@ class Worker:
 
         open_peer = functools.partial(
             run_peer,
-            credentials=self._entrance.credentials.pass_to(keep_key(folder / "identity.key")),
+            credentials=self._chosen.credentials.pass_to(keep_key(folder / "identity.key")),
             contacts=request.contacts,
             listen=listen,
             founder=not request.contacts,
             returning=request.address is not None,
         )
-        return await Runner.start(self._nursery, open_world(), open_peer)
+        return await PeerRunner.start(self._nursery, open_world(), open_peer)
 
 
 async def main(name: str, index: int) -> None:
     """Run until SIGTERM, or until standard input closes before it has said "detach"."""
     if sys.platform == "win32":
         raise NotOnWindows("a swarm")
-    entrance = find_entrance(None, name)
-    profile = entrance.profile
+    chosen = choose_network(None, name)
+    profile = chosen.profile
     assert profile, "it was chosen by name"
     folder = worker_folder(profile, index)
 
@@ -154,17 +155,17 @@ async def main(name: str, index: int) -> None:
 
     with claim(folder), profile.running(), trio.open_signal_receiver(signal.SIGTERM) as signals:
         async with (
-            protocol.open_control(entrance.credentials) as control,
+            protocol.open_control(chosen.credentials) as control,
             open_background() as nursery,
         ):
-            worker = Worker(entrance, profile, nursery)
-            control.calls.serve(protocol.START, worker.start)
-            control.calls.serve(protocol.CRASH, worker.crash)
-            control.calls.serve(protocol.LEAVE, worker.leave)
-            control.calls.serve(protocol.REFRESH, worker.refresh)
-            control.calls.serve(protocol.LIST, worker.running)
-            control.calls.serve(protocol.HOLDINGS, worker.holdings)
-            control.calls.serve(protocol.USAGE, worker.usage)
+            worker = Worker(chosen, profile, nursery)
+            control.rpc.serve(protocol.START, worker.start)
+            control.rpc.serve(protocol.CRASH, worker.crash)
+            control.rpc.serve(protocol.LEAVE, worker.leave)
+            control.rpc.serve(protocol.REFRESH, worker.refresh)
+            control.rpc.serve(protocol.LIST, worker.running)
+            control.rpc.serve(protocol.HOLDINGS, worker.holdings)
+            control.rpc.serve(protocol.USAGE, worker.usage)
             write_private(folder / CARD, codec.encode(Card(os.getpid(), control.contact)))
             _log.info("worker %d is up", index)
             nursery.start_soon(follow_parent)

@@ -7,10 +7,10 @@ from starlette.applications import Starlette
 from starlette.routing import Route
 
 from ringway import Peer
-from ringway.home import Profile
-from ringway_overlay.world import open_nursery
+from ringway.network.home import Profile
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.web import gateway
-from ringway_tools.web.budget import Budget
+from ringway_tools.web.budget import MemoryBudget
 from ringway_tools.web.dashboard import Dashboard, page_routes
 from ringway_tools.web.guard import Guard
 from ringway_tools.web.metrics import Metrics
@@ -18,7 +18,7 @@ from ringway_tools.web.replies import ERROR_HANDLERS
 from ringway_tools.web.server import Server
 from ringway_tools.web.sse import Streams
 
-_FAREWELL = 1.0  # seconds, for streams to say that they end
+_STREAM_END_TIMEOUT = 1.0  # seconds, for streams to say that they end
 
 
 async def serve_site(server: Server, peer: Peer, swarm: Profile | None = None) -> None:
@@ -37,7 +37,7 @@ async def serve_site(server: Server, peer: Peer, swarm: Profile | None = None) -
         try:
             await dashboard.run()
         finally:
-            with trio.move_on_after(_FAREWELL, shield=True):
+            with trio.move_on_after(_STREAM_END_TIMEOUT, shield=True):
                 await streams.end()
             serving.cancel()
 
@@ -52,4 +52,4 @@ async def _serve(
 ) -> None:
     app = Starlette(routes=[*routes, metrics.route], exception_handlers=ERROR_HANDLERS)
     app.router.redirect_slashes = False
-    await server.serve(metrics.counting(Guard(Budget(app), server.access, public)))
+    await server.serve(metrics.counting(Guard(MemoryBudget(app), server.access, public)))

@@ -5,17 +5,17 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 MAX_HELD = 256 << 20
-_FREE = 64 << 10  # of each request, so that large ones cannot shut out small ones
-_SHARE = "ringway.share"
+_UNCHARGED_SIZE = 64 << 10  # of each request, so that large ones cannot shut out small ones
+_SCOPE_KEY = "ringway.share"
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, app: ASGIApp) -> None:
         self.held = 0
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        share = scope[_SHARE] = _Share(self)
+        share = scope[_SCOPE_KEY] = _Share(self)
         try:
             await self._app(scope, receive, send)
         finally:
@@ -23,7 +23,7 @@ class Budget:
 
 
 class _Share:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: MemoryBudget) -> None:
         self.charged = 0
         self._budget = budget
         self._size = 0
@@ -31,7 +31,7 @@ class _Share:
     def grow(self, size: int) -> None:
         """It refuses, since requests that each waited for more could all wait for ever."""
         self._size += size
-        more = max(0, self._size - _FREE) - self.charged
+        more = max(0, self._size - _UNCHARGED_SIZE) - self.charged
         if self._budget.held + more > MAX_HELD:
             message = "the server holds too many large requests: send this one again soon"
             raise HTTPException(429, message, {"Retry-After": "1"})
@@ -41,4 +41,4 @@ class _Share:
 
 def hold(request: Request, size: int) -> None:
     """Count so many bytes until the request has been answered."""
-    request.scope[_SHARE].grow(size)
+    request.scope[_SCOPE_KEY].grow(size)

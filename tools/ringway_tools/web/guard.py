@@ -15,7 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ringway import BadInput
-from ringway_overlay.world import open_background, parse_address
+from ringway_overlay.tasks import open_background
+from ringway_overlay.world import parse_address
 from ringway_overlay.world.address import is_loopback
 from ringway_tools.web.access import Access
 from ringway_tools.web.replies import refusal
@@ -33,7 +34,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_LINGER = 2.0
+_DISCARD_BODY_TIMEOUT = 2.0
 
 
 class Guard:
@@ -111,7 +112,7 @@ class _Exchange:
         async with open_background() as nursery:
             nursery.start_soon(self._discard_body)
             await self._send({**message, "more_body": True})
-            with trio.move_on_after(_LINGER):
+            with trio.move_on_after(_DISCARD_BODY_TIMEOUT):
                 await self._read_all.wait()
             await self._send({"type": "http.response.body"})
 

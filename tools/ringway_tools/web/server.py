@@ -20,10 +20,11 @@ from hypercorn.utils import wrap_app
 from starlette.types import ASGIApp
 
 from ringway import BadInput
-from ringway_overlay.world import format_address, open_background
+from ringway_overlay.tasks import open_background
+from ringway_overlay.world import format_address
 from ringway_overlay.world.address import is_wildcard
 from ringway_tools.web.access import Access
-from ringway_tools.web.line import Line
+from ringway_tools.web.connection import ClientConnection
 
 MAX_CONNECTIONS = 1024
 MAX_HEAD = 128 << 10  # of a request, which may carry a session's token
@@ -67,7 +68,7 @@ class Server:
         self._connections += 1
         try:
             async with open_background() as nursery:
-                line = Line(stream, nursery.cancel_scope)
+                line = ClientConnection(stream, nursery.cancel_scope)
                 nursery.start_soon(line.hold)
                 wrapped = wrap_app(cast(Framework, functools.partial(line.attend, app)), 0, "asgi")
                 state = ConnectionState({})

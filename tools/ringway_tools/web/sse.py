@@ -14,14 +14,14 @@ from starlette.types import Receive, Scope, Send
 
 from ringway import Error, Missed, Peer, Subscription, Unavailable
 from ringway.pubsub.events import UNKNOWN
-from ringway_overlay.world import Signal, open_background
+from ringway_overlay.tasks import Signal, open_background
 from ringway_tools.payloads import as_json
-from ringway_tools.web import reading
+from ringway_tools.web import parsing
 from ringway_tools.web.replies import explain
 
 MAX_STREAMS = 256
 
-_HEARTBEAT = 15.0  # keeps proxies from hanging up, and finds a client that has vanished
+_HEARTBEAT_INTERVAL = 15.0  # keeps proxies from hanging up, and finds a client that has vanished
 _RETRY_MS = 3000  # after a passing failure, before a client connects again
 _HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
 # JSON leaves these as they are, and some readers end a line at them.
@@ -44,16 +44,16 @@ def missed_frame(missed: Missed, message: str | None = None) -> str:
 
 
 def _ended_frame(error: Error | HTTPException) -> str:
-    retry = f"retry: {_RETRY_MS}\n" if isinstance(error, Unavailable | _Full) else ""
+    retry = f"retry: {_RETRY_MS}\n" if isinstance(error, Unavailable | _TooManyStreams) else ""
     return retry + frame(as_json(explain(error)[1]), "ended")
 
 
-class _Full(HTTPException):
+class _TooManyStreams(HTTPException):
     def __init__(self) -> None:
         super().__init__(429, f"the server has at most {MAX_STREAMS} streams open")
 
 
-class _Interest(reading.Form, frozen=True):
+class _SubscribeQuery(parsing.Form, frozen=True):
     pattern: str
     where: str | None = None
     retained: bool = False
@@ -71,7 +71,7 @@ class Streams:
         """Its reply starts once the subscription's promise holds, and is then pumped full."""
 
         async def subscribe(request: Request) -> Response:
-            wanted = reading.query(request, _Interest)
+            wanted = parsing.query(request, _SubscribeQuery)
             opening = functools.partial(
                 peer.subscribe, wanted.pattern, wanted.where, retained=wanted.retained
             )
@@ -90,7 +90,7 @@ class Streams:
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
         if self.open >= MAX_STREAMS:
-            raise _Full
+            raise _TooManyStreams
         self.open += 1
         try:
             yield
@@ -116,8 +116,8 @@ class _Stream(Response):
             try:
                 stack.enter_context(self._streams.place())
                 subscription = await stack.enter_async_context(self._subscribe())
-            except (Unavailable, _Full) as error:
-                if isinstance(error, _Full) and not self._is_event_source:
+            except (Unavailable, _TooManyStreams) as error:
+                if isinstance(error, _TooManyStreams) and not self._is_event_source:
                     raise
                 # A stream with no id may clear the client's, and hide the gap from the next one.
                 last = ("id: 0\n" if self._is_returning else "") + _ended_frame(error)
@@ -138,11 +138,11 @@ class _Stream(Response):
 
         async def beat() -> None:
             while True:
-                await trio.sleep(_HEARTBEAT)
+                await trio.sleep(_HEARTBEAT_INTERVAL)
                 await write(":\n\n")
 
         async def end_with_request() -> None:
-            await reading.wait_for_hang_up(receive)
+            await parsing.wait_for_hang_up(receive)
             nursery.cancel_scope.cancel()
 
         async def end_with_server() -> None:

@@ -11,7 +11,7 @@ import trio
 from ringway_tools.bench.kv.timing import IN_FLIGHT, key_of, milliseconds_since, timed, value_of
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Pipe
-from ringway_tools.lab.numbers import percentile
+from ringway_tools.lab.stats import percentile
 from ringway_tools.rows import Row
 
 PEERS = 64

@@ -7,9 +7,9 @@ stops that, so this takes the larger sizes out of the link's list.
 import runpy
 from unittest import mock
 
-from ringway_overlay.link import path
 from ringway_overlay.link.datagrams import BASE_SIZE
+from ringway_overlay.link.transport import mtu
 
 if __name__ == "__main__":
-    with mock.patch.object(path, "_SIZES", (BASE_SIZE,)):
-        runpy.run_module("ringway_tools.bench.sides", run_name="__main__")
+    with mock.patch.object(mtu, "_SIZES", (BASE_SIZE,)):
+        runpy.run_module("ringway_tools.bench.pubsub.sides", run_name="__main__")

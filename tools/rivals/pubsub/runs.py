@@ -8,12 +8,11 @@ from functools import partial
 import trio
 
 from ringway import Unavailable
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
 from ringway_tools.bench.processes import open_side
 from ringway_tools.bench.protocol import Report
-from ringway_tools.bench.pubsub import SIDES, exchange
-from ringway_tools.bench.score import score
-from ringway_tools.bench.workloads import Workload
+from ringway_tools.bench.pubsub.run import SIDES, exchange, score
+from ringway_tools.bench.pubsub.workloads import Workload
 from ringway_tools.rows import Row
 from rivals import LOOPBACK
 from rivals.libraries import BROKER, MODULES

@@ -12,54 +12,55 @@ import trio
 
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Error
-from ringway_overlay.link import Contact, Method
-from ringway_overlay.routing.can.table import ACQUAINTANCES, Table
-from ringway_overlay.routing.can.updates import Updates
+from ringway_overlay.link import Contact
+from ringway_overlay.routing.can.table import MAX_SPARES, ZoneTable
+from ringway_overlay.routing.can.updates import ZoneUpdates
 from ringway_overlay.routing.can.zones import position
 from ringway_overlay.routing.geometry import Overlay
-from ringway_overlay.world import Signal
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import Signal
 
 KNOWN = Method("can.known", NoneType, list[Contact], right=HOST, idempotent=True)
 
-_SETTLING = 2.0  # seconds after a join, by when the links to the neighbours are up
-_AUDITS, _AUDIT_PERIOD = 3, 8.0
+_DELAY_AFTER_JOIN = 2.0  # seconds after a join, by when the links to the neighbours are up
+_AUDITS_PER_TAKEOVER, _AUDIT_INTERVAL = 3, 8.0
 
 
-class Islands:
-    def __init__(self, table: Table, overlay: Overlay, updates: Updates) -> None:
+class IslandDetector:
+    def __init__(self, table: ZoneTable, overlay: Overlay, updates: ZoneUpdates) -> None:
         self._table = table
         self._overlay = overlay
         self._updates = updates
         self._audits = 0
         self._alerted = Signal()
-        overlay.serve(KNOWN, lambda *_: [*table.acquaintances.values(), *table.neighbours.values()])
+        overlay.serve(KNOWN, lambda *_: [*table.spares.values(), *table.neighbours.values()])
 
     def alert(self) -> None:
-        self._audits = _AUDITS
+        self._audits = _AUDITS_PER_TAKEOVER
         self._alerted.notify()
 
-    async def make_acquaintances(self) -> None:
+    async def learn_spares(self) -> None:
         table = self._table
         for neighbour in list(table.neighbours.values()):
-            if len(table.acquaintances) < ACQUAINTANCES:
+            if len(table.spares) < MAX_SPARES:
                 with contextlib.suppress(Error):
                     for host in await self._overlay.ask(neighbour, KNOWN, None):
                         if not self._overlay.is_dead(host.id):
                             table.remember(host)
 
     async def run(self) -> None:
-        await trio.sleep(_SETTLING)
-        await self.make_acquaintances()
+        await trio.sleep(_DELAY_AFTER_JOIN)
+        await self.learn_spares()
         while True:
             if not self._audits:
                 await self._alerted.wait()
-            await trio.sleep(_AUDIT_PERIOD)
+            await trio.sleep(_AUDIT_INTERVAL)
             self._audits -= 1
             await self._audit()
 
     async def _audit(self) -> None:
         """Ask one live acquaintance who owns our zone. Any answer but "you" names a rival."""
-        hosts = list(self._table.acquaintances.values())
+        hosts = list(self._table.spares.values())
         for host in self._overlay.random.sample(hosts, len(hosts)):
             with contextlib.suppress(Error):
                 owner = await self._overlay.owner(position(self._table.me), via=host)

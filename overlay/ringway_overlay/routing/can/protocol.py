@@ -8,15 +8,14 @@ from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.can import torus
-from ringway_overlay.routing.can.checker import check_torus
-from ringway_overlay.routing.can.ideal import IdealTorus
-from ringway_overlay.routing.can.islands import Islands
+from ringway_overlay.routing.can.converged import ConvergedTorus, check_torus
+from ringway_overlay.routing.can.islands import IslandDetector
 from ringway_overlay.routing.can.portrait import CanPortrait
-from ringway_overlay.routing.can.repair import Repair
-from ringway_overlay.routing.can.table import CanParameters, Table, roomiest
-from ringway_overlay.routing.can.updates import Update, Updates
+from ringway_overlay.routing.can.repair import ZoneRepair
+from ringway_overlay.routing.can.table import CanParameters, ZoneTable, roomiest
+from ringway_overlay.routing.can.updates import ZoneUpdate, ZoneUpdates
 from ringway_overlay.routing.can.zones import (
     EVERYTHING,
     divided,
@@ -26,20 +25,21 @@ from ringway_overlay.routing.can.zones import (
     zones_of,
 )
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import open_nursery
 
-_REFERRALS = 6  # that a newcomer follows, before it insists
+_MAX_REFERRALS = 6  # that a newcomer follows, before it insists
 
 
-class Answer(Message, frozen=True):
+class SplitReply(Message, frozen=True):
     """To a newcomer: its zone, or else a host with more to spare."""
 
-    grant: Update | None = None
+    grant: ZoneUpdate | None = None
     referral: Contact | None = None
 
 
 # "Make room for me." The request says whether the newcomer insists.
-SPLIT = Method("can.split", bool, Answer, right=HOST)
+SPLIT = Method("can.split", bool, SplitReply, right=HOST)
 
 
 class Can(Geometry[CanParameters]):
@@ -48,10 +48,10 @@ class Can(Geometry[CanParameters]):
 
     def __init__(self, me: Contact, parameters: CanParameters, overlay: Overlay) -> None:
         super().__init__(holding(me, [EVERYTHING], parameters.dimensions), parameters, overlay)
-        self._table = Table(self.me, parameters.dimensions)
-        self._updates = Updates(self._table, overlay, self._on_change)
-        self._islands = Islands(self._table, overlay, self._updates)
-        self._repair = Repair(self._table, overlay, self._updates, self._islands.alert)
+        self._table = ZoneTable(self.me, parameters.dimensions)
+        self._updates = ZoneUpdates(self._table, overlay, self._on_change)
+        self._islands = IslandDetector(self._table, overlay, self._updates)
+        self._repair = ZoneRepair(self._table, overlay, self._updates, self._islands.alert)
         self._donor = me  # the first host to ask for a zone, from `prepare` on
         overlay.serve(SPLIT, self._on_split)
 
@@ -85,7 +85,7 @@ class Can(Geometry[CanParameters]):
             yield child, codec.encode((origin, child.id))
 
     def heard(self, host: Contact) -> None:
-        if host.id not in self._table.acquaintances:
+        if host.id not in self._table.spares:
             self._table.remember(host)
 
     def lost(self, host: Contact) -> None:
@@ -103,7 +103,7 @@ class Can(Geometry[CanParameters]):
         donor: Contact | None = self._donor
         referrals = 0
         while donor:
-            answer = await self.overlay.ask(donor, SPLIT, referrals == _REFERRALS)
+            answer = await self.overlay.ask(donor, SPLIT, referrals == _MAX_REFERRALS)
             if answer.grant:
                 self._updates.absorb(answer.grant)
             donor, referrals = answer.referral, referrals + 1
@@ -118,7 +118,7 @@ class Can(Geometry[CanParameters]):
 
     async def refresh(self) -> None:
         """Neighbours need nothing: they tell each other of each change as it happens."""
-        await self._islands.make_acquaintances()
+        await self._islands.learn_spares()
 
     async def merge(self, stranger: Contact) -> None:
         """One overlap is enough: the hosts round it are introduced to their rivals, and so on."""
@@ -136,7 +136,7 @@ class Can(Geometry[CanParameters]):
     def converged(
         cls, hosts: Sequence[Contact], parameters: CanParameters, random: Random
     ) -> Converged:
-        return IdealTorus(hosts, parameters)
+        return ConvergedTorus(hosts, parameters)
 
     @classmethod
     def expected_hops(cls, size: int, parameters: CanParameters) -> float:
@@ -144,18 +144,18 @@ class Can(Geometry[CanParameters]):
         axes = min(parameters.dimensions, size.bit_length() - 1)
         return axes / 4 * float(size ** (1 / axes)) if axes else 0.0
 
-    def _on_split(self, newcomer: Contact, insists: bool) -> Answer:
+    def _on_split(self, newcomer: Contact, insists: bool) -> SplitReply:
         table = self._table
         if not table.zones:
             raise Unavailable("this host has no zone to split")
         self._updates.forget(newcomer.id)  # an earlier run of it may still be listed
         donor = roomiest(table.me, table.neighbours.values())
         if donor is not table.me and not insists:
-            return Answer(referral=donor)
+            return SplitReply(referral=donor)
         kept, given = divided(table.zones, newcomer.id)
-        grant = self._updates.part_with((given,), newcomer, kept)
+        grant = self._updates.hand_over((given,), newcomer, kept)
         self._updates.hear_of([holding(newcomer, [given], self.parameters.dimensions)])
-        return Answer(grant)
+        return SplitReply(grant)
 
     def _on_change(self) -> None:
         before, self.me = zones_of(self.me), self._table.me

@@ -2,32 +2,100 @@
 
 Each round acts on the table as it is, however it came to be so; news of a death only saves time. A
 mistake, such as taking over from a host that was just out of sight, is an overlap like any other.
+
+Looking for a live host in a part of the space that no known neighbour holds.
+
+This is the paper's expanding ring search, steered: those nearest the place are asked first. Unlike
+a lookup it may move away from its goal, and so finds its way round a hole.
 """
 
 import contextlib
+import heapq
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import trio
 
 from ringway_overlay.errors import Error
-from ringway_overlay.link import Contact
-from ringway_overlay.routing.can.search import search
-from ringway_overlay.routing.can.table import Table
-from ringway_overlay.routing.can.updates import Updates
-from ringway_overlay.routing.can.zones import Zone, sibling, without, zones_of
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, Unreachable
+from ringway_overlay.routing.can.table import ZoneTable
+from ringway_overlay.routing.can.torus import distance
+from ringway_overlay.routing.can.updates import ZoneUpdates
+from ringway_overlay.routing.can.zones import Zone, overlap, sibling, without, zones_of
 from ringway_overlay.routing.geometry import Overlay
-from ringway_overlay.routing.messages import OBITUARY
+from ringway_overlay.routing.messages import NEAREST, OBITUARY, Query
 from ringway_overlay.routing.pace import Pace
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 
-_HEAD_START = 0.5  # seconds in which an heir that knows already would have greeted us
-_SEARCHES = 3  # for missing neighbours, in one round
-_GRACE = 2.0  # seconds in which a gap's new holder should greet us, and spare us the search
+_SEARCH_ROUNDS, _HOSTS_PER_ROUND = 4, 4
+_CONTACTS_PER_QUERY = 6  # asked of each host
+_REFERRAL_TIMEOUT = 1.0  # seconds, for a host that could only tell us of others
 
 
-class Repair:
+@dataclass(frozen=True)
+class ZoneSearchResult:
+    hosts: list[Contact]  # all that were heard of, and have not proved dead
+    vacant: bool  # none of them is in the zone
+
+
+async def search(table: ZoneTable, overlay: Overlay, zone: Zone, spot: Zone) -> ZoneSearchResult:
+    """Ask around a spot, which is the path of a key, until a host answers from within the zone."""
+    near = Id(int(spot, 2))
+    known = table.spares | table.neighbours
+    asked: set[Id] = {table.me.id}
+    heard_of: dict[Id, Contact] = {}
+
+    def is_inside(host: Contact) -> bool:
+        return overlap((zone,), zones_of(host))
+
+    def occupants() -> list[Contact]:
+        return [host for host in known.values() if is_inside(host)]
+
+    async def ask(host: Contact) -> None:
+        asked.add(host.id)
+        with trio.move_on_after(math.inf if is_inside(host) else _REFERRAL_TIMEOUT):
+            try:
+                referral = await overlay.ask(host, NEAREST, Query(near, _CONTACTS_PER_QUERY))
+            except Unreachable:
+                del known[host.id]
+                heard_of.pop(host.id, None)
+            except Error:
+                return  # it lives, so it is still where we thought
+            else:
+                known[host.id] = heard_of[host.id] = referral.host
+                for other in referral.contacts:
+                    if other.id not in asked and not overlay.is_dead(other.id):
+                        known[other.id] = heard_of[other.id] = other
+
+    for _ in range(_SEARCH_ROUNDS):
+        fresh = (host for host in known.values() if host.id not in asked)
+        wave = heapq.nsmallest(
+            _HOSTS_PER_ROUND, fresh, key=lambda h: (not is_inside(h), distance(near, h))
+        )
+        async with open_nursery() as nursery:
+            for host in wave:
+                nursery.start_soon(ask, host)
+        if any(host.id in asked for host in occupants()):
+            break
+    return ZoneSearchResult(list(heard_of.values()), vacant=not occupants())
+
+
+_HEIR_ALERT_DELAY = 0.5  # seconds in which an heir that knows already would have greeted us
+_MAX_GAP_SEARCHES = 3  # for missing neighbours, in one round
+_GAP_SEARCH_DELAY = (
+    2.0  # seconds in which a gap's new holder should greet us, and spare us the search
+)
+
+
+class ZoneRepair:
     def __init__(
-        self, table: Table, overlay: Overlay, updates: Updates, on_takeover: Callable[[], None]
+        self,
+        table: ZoneTable,
+        overlay: Overlay,
+        updates: ZoneUpdates,
+        on_takeover: Callable[[], None],
     ) -> None:
         self.pace = Pace(overlay.random, gap=0.25, first=1.0, slowest=60.0)
         self._table = table
@@ -40,19 +108,19 @@ class Repair:
     def inherit(self, dead: Contact) -> None:
         """Take over at once what a dead host held, where that is the whole of a ward."""
         table = self._table
-        estate, will = self._updates.forget(dead.id)
-        for host in will:
+        left_behind, all_neighbours = self._updates.forget(dead.id)
+        for host in all_neighbours:
             if not self._overlay.is_dead(host.id):
                 table.remember(host)
-        for zone in estate:
-            self._take_over(zone, will, dead)
+        for zone in left_behind:
+            self._take_over(zone, all_neighbours, dead)
             self._unclaimed = dead, zone
 
     async def run(self) -> None:
         while True:
             await self.pace.wait()
             async with open_nursery() as nursery:
-                for ward in self._table.unmanned_wards():
+                for ward in self._table.unheld_wards():
                     nursery.start_soon(self._examine, ward)
                 for gap in self._lasting_gaps():
                     nursery.start_soon(self._fill, gap)
@@ -72,7 +140,7 @@ class Repair:
 
     def _take_over(self, zone: Zone, around: list[Contact], dead: Contact | None = None) -> None:
         table = self._table
-        if zone in table.unmanned_wards() and not table.is_occupied(zone):
+        if zone in table.unheld_wards() and not table.is_occupied(zone):
             self._updates.take_over(zone, dead)
             self._updates.hear_of(around, we_moved=True)
             self._on_takeover()
@@ -80,7 +148,7 @@ class Repair:
     async def _alert_heir(self, dead: Contact, zone: Zone) -> None:
         """A lookup may find a host dead long before the heir would."""
         table = self._table
-        await trio.sleep(_HEAD_START)
+        await trio.sleep(_HEIR_ALERT_DELAY)
         if table.is_occupied(zone):
             return
         post = table.torus.post(sibling(zone))
@@ -91,13 +159,15 @@ class Repair:
 
     def _lasting_gaps(self) -> list[Zone]:
         now = trio.current_time()
-        self._gaps = {gap: self._gaps.get(gap, now + _GRACE) for gap in self._table.gaps()}
-        oldest = sorted(self._gaps, key=self._gaps.__getitem__)[:_SEARCHES]
+        self._gaps = {
+            gap: self._gaps.get(gap, now + _GAP_SEARCH_DELAY) for gap in self._table.gaps()
+        }
+        oldest = sorted(self._gaps, key=self._gaps.__getitem__)[:_MAX_GAP_SEARCHES]
         return [gap for gap in oldest if self._gaps[gap] <= now]
 
     async def _fill(self, gap: Zone) -> None:
         findings = await search(self._table, self._overlay, gap, gap)
-        self._gaps[gap] = trio.current_time() + _GRACE
+        self._gaps[gap] = trio.current_time() + _GAP_SEARCH_DELAY
         self._updates.hear_of(findings.hosts, we_moved=True)
 
     async def _reassign(self) -> None:

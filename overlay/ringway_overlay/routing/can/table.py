@@ -26,20 +26,20 @@ from ringway_overlay.routing.can.zones import (
 )
 from ringway_overlay.routing.geometry import Parameters
 
-ACQUAINTANCES = 32
+MAX_SPARES = 32
 
 
 class CanParameters(Parameters, frozen=True, kw_only=True):
     dimensions: Dimensions = 5  # log2(1,000) / 2: the paper's choice for logarithmic paths
 
 
-class Table:
+class ZoneTable:
     def __init__(self, me: Contact, dimensions: int) -> None:
         self.me = me
         self.torus = torus_of(dimensions)
         self.neighbours: dict[Id, Contact] = {}  # their zones touch ours, or overlap them
         # Other hosts, the latest last: the way back for a host whose neighbours have all died.
-        self.acquaintances: dict[Id, Contact] = {}
+        self.spares: dict[Id, Contact] = {}
         self._tiling: Tiling | None = None
 
     @property
@@ -59,7 +59,7 @@ class Table:
         """File a host according to its zones, and say whether the neighbours changed."""
         before = self.neighbours.get(host.id)
         if self.touches(host):
-            self.acquaintances.pop(host.id, None)
+            self.spares.pop(host.id, None)
             self.neighbours[host.id] = host
         else:
             self.neighbours.pop(host.id, None)
@@ -70,15 +70,15 @@ class Table:
 
     def remember(self, host: Contact) -> None:
         if host.id != self.me.id and host.id not in self.neighbours:
-            self.acquaintances.pop(host.id, None)
-            self.acquaintances[host.id] = host
-            if len(self.acquaintances) > ACQUAINTANCES:
-                del self.acquaintances[next(iter(self.acquaintances))]
+            self.spares.pop(host.id, None)
+            self.spares[host.id] = host
+            if len(self.spares) > MAX_SPARES:
+                del self.spares[next(iter(self.spares))]
 
     def drop(self, host: Id) -> Contact | None:
         """Forget a host, and return it if it was a neighbour."""
         self._tiling = None
-        self.acquaintances.pop(host, None)
+        self.spares.pop(host, None)
         return self.neighbours.pop(host, None)
 
     # Routing
@@ -132,7 +132,7 @@ class Table:
         found = (self._known().holder(self.torus.post(ward)) for ward in self._wards())
         return [host for host in found if host and host is not self.me]
 
-    def unmanned_wards(self) -> list[Zone]:
+    def unheld_wards(self) -> list[Zone]:
         """Our wards that may be vacant: we know of nobody at their posts."""
         return [
             ward

@@ -18,41 +18,42 @@ from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
-from ringway_overlay.routing.can.agenda import Agenda
-from ringway_overlay.routing.can.table import Table
+from ringway_overlay.link import Contact
+from ringway_overlay.routing.can.schedule import UpdateSchedule
+from ringway_overlay.routing.can.table import ZoneTable
 from ringway_overlay.routing.can.zones import Zone, Zones, conceded, merged, overlap, zones_of
 from ringway_overlay.routing.geometry import Overlay
-from ringway_overlay.world import Signal, open_nursery
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import Signal, open_nursery
 
-_BY_ITSELF = 1.0  # seconds in which a host that has just moved should greet us unprompted
-_VERSIONS = 64  # hosts whose last word is remembered
-_RECENT = 10.0
+_ANNOUNCEMENT_WINDOW = 1.0  # seconds in which a host that has just moved should greet us unprompted
+_MAX_SELF_REPORTS = 64  # hosts whose last word is remembered
+_SELF_REPORT_LIFETIME = 10.0
 
 
-class Update(Message, frozen=True):
+class ZoneUpdate(Message, frozen=True):
     host: Contact
     run: int  # drawn at each start
     version: int  # of the zones, within a run: a request and a reply may cross
     nearby: list[Contact]  # those of its neighbours that touch the hearer
-    gift: Zones = ()  # given up by the sender, for the hearer to hold
-    will: list[Contact] | None = None  # all its neighbours, for an heir that lacks them
-    buried: Contact | None = None  # the dead host whose zone the sender has just taken over
+    handed_over: Zones = ()  # given up by the sender, for the hearer to hold
+    all_neighbours: list[Contact] | None = None  # all its neighbours, for an heir that lacks them
+    replaced: Contact | None = None  # the dead host whose zone the sender has just taken over
 
 
-UPDATE = Method("can.update", Update, Update, right=HOST, idempotent=True)
+UPDATE = Method("can.update", ZoneUpdate, ZoneUpdate, right=HOST, idempotent=True)
 
 
 @dataclass(slots=True)
-class _Dealings:
+class _NeighbourState:
     """What has passed between us and one neighbour."""
 
     confirmed: bool = False  # it has told us its zones itself
-    its_will: list[Contact] = field(default_factory=list)
-    our_will: list[Contact] = field(default_factory=list)
+    its_neighbours: list[Contact] = field(default_factory=list)
+    neighbours_sent: list[Contact] = field(default_factory=list)
 
 
-class _Word(NamedTuple):
+class _SelfReport(NamedTuple):
     """What a host last said of itself."""
 
     run: int
@@ -61,20 +62,20 @@ class _Word(NamedTuple):
     time: float
 
 
-class Updates:
+class ZoneUpdates:
     """Every change to the table passes through here, so that whoever must be told of it is."""
 
-    def __init__(self, table: Table, overlay: Overlay, on_change: Callable[[], None]) -> None:
+    def __init__(self, table: ZoneTable, overlay: Overlay, on_change: Callable[[], None]) -> None:
         self._table = table
         self._overlay = overlay
         self._on_change = on_change
         self._run = overlay.random.getrandbits(32)
         self._version = 0
-        self._words: dict[Id, _Word] = {}  # the latest heard last
-        self._dealings: dict[Id, _Dealings] = {}
-        self._agenda = Agenda(table)
+        self._reports: dict[Id, _SelfReport] = {}  # the latest heard last
+        self._states: dict[Id, _NeighbourState] = {}
+        self._schedule = UpdateSchedule(table)
         self._greeting: set[Id] = set()  # under way
-        self._buried: tuple[float, Contact | None] = 0, None  # with until when it is news
+        self._replaced: tuple[float, Contact | None] = 0, None  # with until when it is news
         self._woken = Signal()
         overlay.serve(UPDATE, self._on_update)
 
@@ -91,7 +92,7 @@ class Updates:
         """Naming the dead host spares each of its neighbours the seconds of finding out."""
         self.hold((*self._table.zones, zone))
         if dead:
-            self._buried = trio.current_time() + _BY_ITSELF, dead
+            self._replaced = trio.current_time() + _ANNOUNCEMENT_WINDOW, dead
 
     def hear_of(self, hosts: Iterable[Contact], *, we_moved: bool = False) -> None:
         """Take in hearsay. Of two new neighbours, it is the one that moved that greets."""
@@ -106,45 +107,45 @@ class Updates:
             if overlap(table.zones, zones_of(host)):
                 self._greet_in(0, host)  # even one that we buried: a partition may have healed
             elif host.id in table.neighbours or (doubted and table.touches(host)):
-                self._greet_in(0 if we_moved else _BY_ITSELF, host)
+                self._greet_in(0 if we_moved else _ANNOUNCEMENT_WINDOW, host)
 
     def forget(self, host: Id) -> tuple[Zones, list[Contact]]:
         """Return what a host leaves behind: the zones that it told us of, and its neighbours."""
-        dealings = self._dealings.get(host)
-        self._agenda.strike(host, trio.current_time())
+        state = self._states.get(host)
+        self._schedule.strike(host, trio.current_time())
         if neighbour := self._table.drop(host):
             self._note_change()
-        if neighbour and dealings and dealings.confirmed:
-            return zones_of(neighbour), dealings.its_will
+        if neighbour and state and state.confirmed:
+            return zones_of(neighbour), state.its_neighbours
         return (), []
 
-    def absorb(self, update: Update) -> None:
+    def absorb(self, update: ZoneUpdate) -> None:
         table, host = self._table, update.host
-        zones = table.zones + update.gift
+        zones = table.zones + update.handed_over
         if self._note_version(update):
             self.hold(conceded(zones, zones_of(host), senior=table.me.id < host.id))
             self._believe(update)
         else:
             self.hold(zones)
-        if update.buried and update.buried.id in table.neighbours:
-            self._overlay.mourn(update.buried)
-        self.hear_of(update.nearby, we_moved=bool(update.gift))
+        if update.replaced and update.replaced.id in table.neighbours:
+            self._overlay.mourn(update.replaced)
+        self.hear_of(update.nearby, we_moved=bool(update.handed_over))
 
-    def part_with(self, gift: Zones, to: Contact, keeping: Zones) -> Update:
+    def hand_over(self, handed_over: Zones, to: Contact, keeping: Zones) -> ZoneUpdate:
         """Let go first. Should the gift be lost, it leaves a hole, which is repaired as any is."""
-        nearby = self._nearby(to, gift)
+        nearby = self._nearby(to, handed_over)
         self.hold(keeping)
-        self._agenda.strike(to.id, trio.current_time())
-        return Update(self._table.me, self._run, self._version, nearby, gift)
+        self._schedule.strike(to.id, trio.current_time())
+        return ZoneUpdate(self._table.me, self._run, self._version, nearby, handed_over)
 
-    async def give(self, gift: Zones, to: Contact, keeping: Zones) -> None:
-        await self._exchange(to, self.part_with(gift, to, keeping))
+    async def give(self, handed_over: Zones, to: Contact, keeping: Zones) -> None:
+        await self._exchange(to, self.hand_over(handed_over, to, keeping))
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
             while True:
                 now, soonest = trio.current_time(), math.inf
-                for when, host in self._agenda:
+                for when, host in self._schedule:
                     if when > now:
                         soonest = min(soonest, when)
                     elif host.id not in self._greeting:
@@ -154,70 +155,83 @@ class Updates:
 
     async def _greet(self, host: Contact) -> None:
         host = self._table.neighbours.get(host.id, host)
-        self._agenda.strike(host.id, trio.current_time())
+        self._schedule.strike(host.id, trio.current_time())
         with contextlib.suppress(Error):
             await self._exchange(host, self._compose(host, self._nearby(host)))
         self._greeting.remove(host.id)
         self._woken.notify()
 
-    async def _exchange(self, host: Contact, ours: Update) -> None:
+    async def _exchange(self, host: Contact, ours: ZoneUpdate) -> None:
         theirs = await self._overlay.ask(host, UPDATE, ours)
         self.absorb(theirs)
         if self._version != ours.version:
             self._greet_in(0, theirs.host)
 
-    def _on_update(self, _: Contact, theirs: Update) -> Update:
+    def _on_update(self, _: Contact, theirs: ZoneUpdate) -> ZoneUpdate:
         nearby = self._nearby(theirs.host)  # first: with half a zone, we may lose some of them
         self.absorb(theirs)
-        self._agenda.strike(theirs.host.id, trio.current_time())
+        self._schedule.strike(theirs.host.id, trio.current_time())
         return self._compose(theirs.host, nearby)
 
-    def _compose(self, to: Contact, nearby: list[Contact]) -> Update:
-        table, will = self._table, None
+    def _compose(self, to: Contact, nearby: list[Contact]) -> ZoneUpdate:
+        table, all_neighbours = self._table, None
         neighbours = list(table.neighbours.values())
-        if to in table.heirs() and self._dealings[to.id].our_will != neighbours:
-            will = self._dealings[to.id].our_will = neighbours
-        until, dead = self._buried
-        buried = dead if trio.current_time() < until else None
-        return Update(table.me, self._run, self._version, nearby, will=will, buried=buried)
+        if to in table.heirs() and self._states[to.id].neighbours_sent != neighbours:
+            all_neighbours = self._states[to.id].neighbours_sent = neighbours
+        until, dead = self._replaced
+        replaced = dead if trio.current_time() < until else None
+        return ZoneUpdate(
+            table.me,
+            self._run,
+            self._version,
+            nearby,
+            all_neighbours=all_neighbours,
+            replaced=replaced,
+        )
 
-    def _nearby(self, to: Contact, gift: Zones = ()) -> list[Contact]:
-        return [host for host in self._table.touching(zones_of(to) + gift) if host.id != to.id]
+    def _nearby(self, to: Contact, handed_over: Zones = ()) -> list[Contact]:
+        return [
+            host for host in self._table.touching(zones_of(to) + handed_over) if host.id != to.id
+        ]
 
-    def _believe(self, update: Update) -> None:
+    def _believe(self, update: ZoneUpdate) -> None:
         table, host = self._table, update.host
         if changed := table.put(host):
             self._note_change()
-        if dealings := self._dealings.get(host.id):
-            if changed or not dealings.confirmed:
+        if state := self._states.get(host.id):
+            if changed or not state.confirmed:
                 # Each of these is dead, or has moved, or must learn from us that it has a rival.
                 for other in table.overlapping(zones_of(host)):
                     if other.id != host.id:
                         self._greet_in(0, other)
-            dealings.confirmed = True
-            dealings.its_will = update.will or dealings.its_will
+            state.confirmed = True
+            state.its_neighbours = update.all_neighbours or state.its_neighbours
 
-    def _note_version(self, update: Update) -> bool:
+    def _note_version(self, update: ZoneUpdate) -> bool:
         """Say whether it is the newest, even of a host that has just ceased to be a neighbour."""
-        word = _Word(update.run, update.version, update.host, trio.current_time())
-        last = self._words.pop(update.host.id, word)
-        newest = last.run != word.run or last.version <= word.version
-        self._words[update.host.id] = word if newest else last
-        if len(self._words) > _VERSIONS:
-            del self._words[next(iter(self._words))]
+        report = _SelfReport(update.run, update.version, update.host, trio.current_time())
+        last = self._reports.pop(update.host.id, report)
+        newest = last.run != report.run or last.version <= report.version
+        self._reports[update.host.id] = report if newest else last
+        if len(self._reports) > _MAX_SELF_REPORTS:
+            del self._reports[next(iter(self._reports))]
         return newest
 
     def _is_contradicted(self, hearsay: Contact) -> bool:
-        word = self._words.get(hearsay.id)
-        return bool(word and word.host != hearsay and word.time > trio.current_time() - _RECENT)
+        report = self._reports.get(hearsay.id)
+        return bool(
+            report
+            and report.host != hearsay
+            and report.time > trio.current_time() - _SELF_REPORT_LIFETIME
+        )
 
     def _greet_in(self, seconds: float, host: Contact) -> None:
-        self._agenda.add(host, trio.current_time() + seconds)
+        self._schedule.add(host, trio.current_time() + seconds)
         self._woken.notify()
 
     def _note_change(self) -> None:
-        known = self._dealings
-        self._dealings = {id: known.get(id) or _Dealings() for id in self._table.neighbours}
-        self._agenda.note_change(trio.current_time())
+        known = self._states
+        self._states = {id: known.get(id) or _NeighbourState() for id in self._table.neighbours}
+        self._schedule.note_change(trio.current_time())
         self._woken.notify()
         self._on_change()

@@ -19,16 +19,16 @@ from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import SPACE, Id
-from ringway_overlay.link import Contact, Method, Unreachable
-from ringway_overlay.routing.abbreviation import Abbreviated, abbreviate, expand, fingerprints
-from ringway_overlay.routing.chord.checker import check_ring
-from ringway_overlay.routing.chord.ideal import IdealRing
+from ringway_overlay.link import Contact, Unreachable
+from ringway_overlay.routing.chord.converged import ConvergedRing, check_ring
 from ringway_overlay.routing.chord.portrait import ChordPortrait
 from ringway_overlay.routing.chord.table import ChordParameters, Ring
 from ringway_overlay.routing.circle import clockwise, divide_arc, within
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
+from ringway_overlay.routing.messages import Abbreviated, abbreviate, expand, fingerprints
 from ringway_overlay.routing.pace import Pace
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import open_nursery
 
 
 class Lists(Message, frozen=True):
@@ -152,7 +152,7 @@ class Chord(Geometry[ChordParameters]):
     def converged(
         cls, hosts: Sequence[Contact], parameters: ChordParameters, random: Random
     ) -> Converged:
-        return IdealRing(hosts, parameters)
+        return ConvergedRing(hosts, parameters)
 
     @classmethod
     def expected_hops(cls, size: int, parameters: ChordParameters) -> float:

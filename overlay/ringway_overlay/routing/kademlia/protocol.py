@@ -19,16 +19,15 @@ from ringway_overlay import codec
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import BITS, Id
-from ringway_overlay.link import Contact, Method
-from ringway_overlay.routing.abbreviation import Abbreviated, abbreviate, expand, fingerprints
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
-from ringway_overlay.routing.kademlia.checker import check_buckets
-from ringway_overlay.routing.kademlia.ideal import IdealBuckets
+from ringway_overlay.routing.kademlia.converged import ConvergedBuckets, check_buckets
 from ringway_overlay.routing.kademlia.portrait import KademliaPortrait
 from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters, bucket_of
-from ringway_overlay.routing.messages import OBITUARY
+from ringway_overlay.routing.messages import OBITUARY, Abbreviated, abbreviate, expand, fingerprints
 from ringway_overlay.routing.pace import Pace
-from ringway_overlay.world import open_nursery
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import open_nursery
 
 # These three take the fingerprints of the hosts that the caller expects.
 NEAR_ME = Method("kademlia.near", bytes, Abbreviated, right=HOST, idempotent=True)
@@ -158,7 +157,7 @@ class Kademlia(Geometry[KademliaParameters]):
     def converged(
         cls, hosts: Sequence[Contact], parameters: KademliaParameters, random: Random
     ) -> Converged:
-        return IdealBuckets(hosts, parameters, random)
+        return ConvergedBuckets(hosts, parameters, random)
 
     @classmethod
     def expected_hops(cls, size: int, parameters: KademliaParameters) -> float:

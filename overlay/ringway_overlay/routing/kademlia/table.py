@@ -15,7 +15,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link.contact import Contact
 from ringway_overlay.routing.geometry import Parameters
 
-_REPLACEMENTS = 8
+_MAX_REPLACEMENTS = 8
 
 
 class KademliaParameters(Parameters, frozen=True, kw_only=True):
@@ -92,7 +92,7 @@ class Buckets:
                 cache = self._replacements.setdefault(index, {})
                 cache.pop(host.id, None)
                 cache[host.id] = host
-                if len(cache) > _REPLACEMENTS:
+                if len(cache) > _MAX_REPLACEMENTS:
                     del cache[next(iter(cache))]
                 return False
         if heard is not None:

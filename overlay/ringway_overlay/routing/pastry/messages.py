@@ -5,8 +5,9 @@ from types import NoneType
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Method
-from ringway_overlay.routing.pastry.prefixes import Entry
+from ringway_overlay.link import Contact
+from ringway_overlay.routing.pastry.prefixes import RowEntry
+from ringway_overlay.rpc import Method
 
 
 def tag(host: Contact) -> int:
@@ -14,7 +15,7 @@ def tag(host: Contact) -> int:
     return host.id % (1 << 64)
 
 
-class Probe(Message, frozen=True):
+class LeafProbe(Message, frozen=True):
     known: list[int]  # the tags of the hosts that the caller has, or awaits, as leaves
     failed: list[Id]  # the leaves that it has lately lost
 
@@ -26,7 +27,7 @@ class Corrections(Message, frozen=True):
     surplus: list[int]  # tags
 
 
-PROBE = Method("pastry.probe", Probe, Corrections, right=HOST, idempotent=True)
+PROBE = Method("pastry.probe", LeafProbe, Corrections, right=HOST, idempotent=True)
 OBITUARY = Method("pastry.obituary", list[Id], NoneType, right=HOST, idempotent=True)
-ROW = Method("pastry.row", int, list[Entry], right=HOST, idempotent=True)
+ROW = Method("pastry.row", int, list[RowEntry], right=HOST, idempotent=True)
 HELLO = Method("pastry.hello", NoneType, NoneType, right=HOST, idempotent=True)

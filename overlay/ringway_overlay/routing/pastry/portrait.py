@@ -3,7 +3,7 @@
 from ringway_overlay.identity import SPACE
 from ringway_overlay.link.contact import Contact
 from ringway_overlay.routing.circle import clockwise
-from ringway_overlay.routing.pastry.checker import LEAF_SECTIONS
+from ringway_overlay.routing.pastry.converged import LEAF_SECTIONS
 from ringway_overlay.routing.pastry.table import PastryParameters
 from ringway_overlay.routing.portrait import Portrait, leading_bits
 

@@ -15,24 +15,24 @@ def shared_digits(one: Id, other: Id, b: int) -> int:
     return (BITS - (one ^ other).bit_length()) // b
 
 
-class Entry(Message, frozen=True):
+class RowEntry(Message, frozen=True):
     host: Contact
     round_trip: float = math.inf  # in seconds: a guess, unless measured
     measured: bool = False
 
-    def seen_from(self, round_trip: float) -> "Entry":
+    def seen_from(self, round_trip: float) -> "RowEntry":
         """What another's entry says to a host at this round trip from that other.
 
         The truth lies between the difference of the two and their sum. A right angle is halfway.
         """
-        return Entry(self.host, math.hypot(round_trip, self.round_trip))
+        return RowEntry(self.host, math.hypot(round_trip, self.round_trip))
 
 
 class PrefixTable:
     def __init__(self, me: Id, b: int) -> None:
         self._me = me
         self._b = b
-        self._entries: dict[tuple[int, int], Entry] = {}  # by row and column
+        self._entries: dict[tuple[int, int], RowEntry] = {}  # by row and column
 
     def __contains__(self, host: Id) -> bool:
         entry = self.entry_for(host)
@@ -44,22 +44,22 @@ class PrefixTable:
     def row_of(self, position: Id) -> int:
         return shared_digits(self._me, position, self._b)
 
-    def entry_for(self, position: Id) -> Entry | None:
+    def entry_for(self, position: Id) -> RowEntry | None:
         """The entry that shares one more digit with a position than we do."""
         return self._entries.get(self._slot(position))
 
-    def rows(self) -> dict[int, list[Entry]]:
-        rows: dict[int, list[Entry]] = {}
+    def rows(self) -> dict[int, list[RowEntry]]:
+        rows: dict[int, list[RowEntry]] = {}
         for (row, _), entry in sorted(self._entries.items()):
             rows.setdefault(row, []).append(entry)
         return rows
 
-    def nearest_sharing(self, digits: int) -> list[Entry]:
+    def nearest_sharing(self, digits: int) -> list[RowEntry]:
         """The measured hosts whose row of this number would do as ours, nearest first."""
         entries = (e for (row, _), e in self._entries.items() if row >= digits and e.measured)
         return sorted(entries, key=lambda entry: entry.round_trip)
 
-    def offer(self, entry: Entry) -> bool:
+    def offer(self, entry: RowEntry) -> bool:
         """Take an entry if it is the best for its slot, and say whether its host is new here.
 
         Hearsay can fill a slot or replace other hearsay, but never displaces a measured host.
@@ -79,7 +79,7 @@ class PrefixTable:
         self._entries[slot] = entry
         return True
 
-    def promise(self, rival: Entry) -> float:
+    def promise(self, rival: RowEntry) -> float:
         """The seconds that a host may save over the one in its slot: none, if not worth trying."""
         present = self.entry_for(rival.host.id)
         if not present or present.host.id == rival.host.id or rival.host.id == self._me:

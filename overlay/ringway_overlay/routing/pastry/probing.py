@@ -16,15 +16,15 @@ from ringway_overlay.link import Contact, Unreachable
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.routing.pastry.leaves import SIDES, LeafSet
-from ringway_overlay.routing.pastry.messages import OBITUARY, PROBE, Corrections, Probe, tag
-from ringway_overlay.routing.pastry.table import State
-from ringway_overlay.world import Signal, open_background, open_nursery
+from ringway_overlay.routing.pastry.messages import OBITUARY, PROBE, Corrections, LeafProbe, tag
+from ringway_overlay.routing.pastry.table import PastryState
+from ringway_overlay.tasks import Signal, open_background, open_nursery
 
-_PATIENCE = 1.0  # for the outer leaves of a join: a guess at several round trips
+_OUTER_LEAVES_TIMEOUT = 1.0  # for the outer leaves of a join: a guess at several round trips
 
 
 class Prober:
-    def __init__(self, state: State, overlay: Overlay) -> None:
+    def __init__(self, state: PastryState, overlay: Overlay) -> None:
         self._state = state
         self._leaves = state.leaves
         self._overlay = overlay
@@ -48,7 +48,7 @@ class Prober:
         """Probe until every leaf has answered or, if some are slow, the adjacent ones have."""
         async with open_background() as nursery:
             nursery.start_soon(self._send_probes)
-            with trio.move_on_after(_PATIENCE):
+            with trio.move_on_after(_OUTER_LEAVES_TIMEOUT):
                 while self._pending():
                     await self._changed.wait()
             while any(host.id in self._pending() for host in self._expected().adjacent()):
@@ -117,7 +117,7 @@ class Prober:
                 await self._changed.wait()
 
     async def _exchange(self, host: Contact) -> None:
-        probe = Probe([tag(each) for each in self._expected()], self._recent_failures())
+        probe = LeafProbe([tag(each) for each in self._expected()], self._recent_failures())
         try:
             corrections = await self._overlay.ask(host, PROBE, probe)
         except Unreachable:
@@ -136,7 +136,7 @@ class Prober:
             self._bridges &= self._pending().keys()
             self._changed.notify()
 
-    def _on_probe(self, sender: Contact, probe: Probe) -> Corrections:
+    def _on_probe(self, sender: Contact, probe: LeafProbe) -> Corrections:
         # The view is taken first, since the sender may push out the very host that it needs.
         hosts = (*self._pending().values(), *self._state.hosts())
         living = (host for host in hosts if host.id not in probe.failed)

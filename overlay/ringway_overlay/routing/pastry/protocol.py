@@ -8,14 +8,17 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.circle import divide_arc
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
-from ringway_overlay.routing.pastry.checker import LEAF_SECTIONS, check_leaf_sets
-from ringway_overlay.routing.pastry.ideal import IdealPrefixes
+from ringway_overlay.routing.pastry.converged import (
+    LEAF_SECTIONS,
+    ConvergedPrefixes,
+    check_leaf_sets,
+)
 from ringway_overlay.routing.pastry.leaves import distance
 from ringway_overlay.routing.pastry.portrait import PastryPortrait
 from ringway_overlay.routing.pastry.probing import Prober
-from ringway_overlay.routing.pastry.table import PastryParameters, State
+from ringway_overlay.routing.pastry.table import PastryParameters, PastryState
 from ringway_overlay.routing.pastry.tuning import Tuner
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 
 
 class Pastry(Geometry[PastryParameters]):
@@ -24,7 +27,7 @@ class Pastry(Geometry[PastryParameters]):
 
     def __init__(self, me: Contact, parameters: PastryParameters, overlay: Overlay) -> None:
         super().__init__(me, parameters, overlay)
-        self._state = State(me.id, parameters)
+        self._state = PastryState(me.id, parameters)
         self._prober = Prober(self._state, overlay)
         self._tuner = Tuner(self._state, overlay)
 
@@ -92,7 +95,7 @@ class Pastry(Geometry[PastryParameters]):
     def converged(
         cls, hosts: Sequence[Contact], parameters: PastryParameters, random: Random
     ) -> Converged:
-        return IdealPrefixes(hosts, parameters, random)
+        return ConvergedPrefixes(hosts, parameters, random)
 
     @classmethod
     def expected_hops(cls, size: int, parameters: PastryParameters) -> float:

@@ -18,7 +18,7 @@ class PastryParameters(Parameters, frozen=True, kw_only=True):
     leaves: Annotated[int, Meta(ge=4, le=128, multiple_of=2)] = 16
 
 
-class State:
+class PastryState:
     def __init__(self, me: Id, parameters: PastryParameters) -> None:
         self.me = me
         self.leaves = LeafSet(me, parameters.leaves)

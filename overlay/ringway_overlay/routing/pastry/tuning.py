@@ -15,9 +15,9 @@ from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.routing.pastry.messages import HELLO, ROW
-from ringway_overlay.routing.pastry.prefixes import Entry
-from ringway_overlay.routing.pastry.table import State
-from ringway_overlay.world import open_nursery
+from ringway_overlay.routing.pastry.prefixes import RowEntry
+from ringway_overlay.routing.pastry.table import PastryState
+from ringway_overlay.tasks import open_nursery
 
 # Tuned on a plane, for short routes at the price of few handshakes.
 _INFORMANTS = 6  # for each row
@@ -27,7 +27,7 @@ _CHECKS_AFTER_LOSS = 4
 
 
 class Tuner:
-    def __init__(self, state: State, overlay: Overlay) -> None:
+    def __init__(self, state: PastryState, overlay: Overlay) -> None:
         self._state = state
         self._table = state.prefixes
         self._overlay = overlay
@@ -38,7 +38,7 @@ class Tuner:
 
     def heard(self, host: Contact) -> None:
         """Whoever we talk to competes for its slot, since the link has measured it anyway."""
-        self._table.offer(Entry(host, self._overlay.round_trip(host.id), measured=True))
+        self._table.offer(RowEntry(host, self._overlay.round_trip(host.id), measured=True))
 
     def lost(self, host: Id) -> None:
         if self._table.remove(host):
@@ -91,10 +91,10 @@ class Tuner:
 
     async def _try(self, host: Contact) -> None:
         round_trip = await self._overlay.measure(host)
-        if round_trip < math.inf and self._table.offer(Entry(host, round_trip, measured=True)):
+        if round_trip < math.inf and self._table.offer(RowEntry(host, round_trip, measured=True)):
             self._overlay.tell(host, HELLO, None)  # if it is near us, we are near it
 
-    def _offers_for(self, row: int) -> list[Entry]:
+    def _offers_for(self, row: int) -> list[RowEntry]:
         """Our deeper rows hold our rivals for the caller's slot, so the nearest of those go too."""
         return [*self._table.rows().get(row, ()), *self._table.nearest_sharing(row + 1)[:_NEARBY]]
 

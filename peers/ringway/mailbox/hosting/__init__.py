@@ -2,8 +2,8 @@
 
 office     admits each request, and takes it to the registry or to a postbox
 registry   the definitions, which every host has; quota
-postboxes  those of which this host is the steward, and their upkeep
-postbox    one mailbox at its steward: each request as one write
+postboxes  those of which this host is the primary, and their upkeep
+postbox    one mailbox at its primary: each request as one write
 intake     deposits that wait to share a write
 sorting    what each of those writes is
 ledger     a mailbox's rows in its shard

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ringway.mailbox.protocol import Full, Stored
 from ringway.pubsub.protocol import Origin
-from ringway.pubsub.vetting import BATCH_BYTES
+from ringway.pubsub.validation import BATCH_BYTES
 
 _AT_ONCE = 256
 
@@ -19,7 +19,7 @@ class Consignment:
     outcome: Stored | Full | None = None
 
 
-class Intake:
+class DepositQueue:
     def __init__(self) -> None:
         self._waiting: list[Consignment] = []
 

@@ -8,7 +8,7 @@ Under the prefix `NAME SERIAL ` there are:
     x         how many events have expired
 
 A parcel goes when all its events are done with, so a backlog costs a row for each parcel and not
-for each event. Where two stewards have written a row, the greater of their values holds.
+for each event. Where two primaries have written a row, the greater of their values holds.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ringway.mailbox.definition import MAX_DELIVERIES, Ref
-from ringway.mailbox.hosting.marks import Mark
+from ringway.mailbox.hosting.marks import DepositMark
 from ringway.mailbox.protocol import DEAD, QUEUE, Place, lane_of
 from ringway.store.hosting import AGEING, age_of
 from ringway.store.shard import Change
@@ -73,9 +73,9 @@ def prefix_of(mailbox: Ref) -> str:
     return f"{mailbox.name} {mailbox.serial} "
 
 
-class Ledger:
+class MailboxLedger:
     def __init__(self, rows: Rows, mailbox: Ref, totals: Totals, tag: int) -> None:
-        """The `tag` keeps new parcels apart from another steward's."""
+        """The `tag` keeps new parcels apart from another primary's."""
         self.totals = replace(totals)  # as they will be
         self._rows = rows
         self._prefix = prefix_of(mailbox)
@@ -90,7 +90,7 @@ class Ledger:
         rows = self._rows.live(prefix + start, prefix + lane_of(start))
         for key, group in itertools.groupby(rows, lambda row: row[0][skip:].removesuffix("+")):
             (first, size, ttl), *others = group
-            if first.endswith("+"):  # one steward wrote it as another deleted its parcel
+            if first.endswith("+"):  # one primary wrote it as another deleted its parcel
                 self._write(f"{key}+", None)
             else:
                 yield Label(key, size, age_of(ttl), is_opened=bool(others))
@@ -148,17 +148,17 @@ class Ledger:
         self.totals.count(lane_of(label.key), label.events - done)
         self.totals.size += label.size
         self.totals.position = max(self.totals.position, int(label.key[1:13], 16) + 1)
-        if done == label.events:  # between two stewards
+        if done == label.events:  # between two primaries
             self._altered[label.key] = label
 
-    def marks(self, run: str) -> list[Mark]:
-        return [codec.decode(value, Mark) for value in self._values(_MARKS + run)]
+    def marks(self, run: str) -> list[DepositMark]:
+        return [codec.decode(value, DepositMark) for value in self._values(_MARKS + run)]
 
-    def set_mark(self, run: str, mark: Mark) -> None:
+    def set_mark(self, run: str, mark: DepositMark) -> None:
         self._write(_MARKS + run, codec.encode(mark), _MARK_LASTS)
 
     def contested_runs(self) -> list[str]:
-        """Those that two stewards have marked, neither knowing of the other."""
+        """Those that two primaries have marked, neither knowing of the other."""
         prefix = self._prefix + _MARKS
         keys = (key for key, *_ in self._rows.live("", prefix))
         return [key.removeprefix(prefix) for key, after in itertools.pairwise(keys) if key == after]

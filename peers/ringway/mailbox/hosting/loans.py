@@ -1,6 +1,6 @@
 """Which reader has which events, and until when. Pure.
 
-Only the steward knows this, and only in memory. Its successor finds every event waiting that is not
+Only the primary knows this, and only in memory. Its successor finds every event waiting that is not
 acknowledged.
 """
 
@@ -20,7 +20,7 @@ _GRAIN = 0.05  # finding the loans that are due takes a scan, so that is made no
 
 
 class Loan(NamedTuple):
-    reader: ReaderKey | None  # None for one that was put off, or that another steward lent
+    reader: ReaderKey | None  # None for one that was put off, or that another primary lent
     until: float
     fetch: int = 0  # the number of the reader's fetch that made it
 

@@ -11,7 +11,7 @@ from ringway.mailbox.hosting.intake import Consignment
 from ringway.mailbox.hosting.loans import ReaderKey
 from ringway.mailbox.hosting.postbox import Postbox
 from ringway.mailbox.hosting.postboxes import Postboxes
-from ringway.mailbox.hosting.registry import Entry, Registry
+from ringway.mailbox.hosting.registry import Registry, RegistryEntry
 from ringway.mailbox.protocol import (
     HOLD,
     MAILBOX,
@@ -19,12 +19,12 @@ from ringway.mailbox.protocol import (
     Addresses,
     Define,
     Deposit,
-    Done,
     Enquiry,
     Fetch,
     Fetched,
     Full,
     Gone,
+    MailboxDone,
     Names,
     Opened,
     Settle,
@@ -33,17 +33,17 @@ from ringway.mailbox.protocol import (
     lane_of,
 )
 from ringway.permissions import Permission
-from ringway.placement import Elsewhere
-from ringway.pubsub import PUB, SUB, tariff
+from ringway.placement import Redirect
+from ringway.pubsub import PUB, SUB, quotas
 from ringway.pubsub.protocol import Origin
-from ringway.pubsub.vetting import vet
+from ringway.pubsub.validation import validate_events
 from ringway.service import HostContext
-from ringway.store.desk import Redirect
-from ringway.store.hosting import Service
-from ringway.store.hosting.stewardship import COST_OF_A_WRITE
+from ringway.store.handlers import Redirected
+from ringway.store.hosting import StoreServer
+from ringway.store.hosting.primary import COST_OF_A_WRITE
 from ringway_overlay.errors import Denied, Error, Malformed
 from ringway_overlay.link import Contact, Remote
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 
 _FEW_READERS = 16  # among more, nobody counts on their order
 _ANSWER_WITHIN = 3.0
@@ -54,7 +54,7 @@ _COST_PER_EVENT = 2e-6
 
 
 class PostOffice:
-    def __init__(self, context: HostContext, service: Service) -> None:
+    def __init__(self, context: HostContext, service: StoreServer) -> None:
         self._context = context
         self._budgets = context.budgets
         self._registry = Registry(service, context.trust)
@@ -70,20 +70,20 @@ class PostOffice:
         context.rpc.serve(protocol.SETTLE, service.when_ready(self._on_settle))
         context.start(self._postboxes.keep_tidy)
 
-    async def _on_define(self, caller: Remote, request: Define) -> Done:
+    async def _on_define(self, caller: Remote, request: Define) -> MailboxDone:
         self._admit(
-            caller, request.name, _COST_OF_DEFINING + tariff.reading_cost_of(request.interest)
+            caller, request.name, _COST_OF_DEFINING + quotas.reading_cost_of(request.interest)
         )
         selector = request.interest.selector()
         (permission := self._permission(caller, SUB)).require_pattern(selector.pattern)
         await self._registry.define(
             request, caller.chain.as_issued(), permission.limiting(selector)
         )
-        return Done()
+        return MailboxDone()
 
-    async def _on_remove(self, caller: Remote, name: str) -> Done | Gone:
+    async def _on_remove(self, caller: Remote, name: str) -> MailboxDone | Gone:
         self._admit(caller, name, _COST_OF_DEFINING)
-        return Done() if await self._registry.remove(name) else Gone()
+        return MailboxDone() if await self._registry.remove(name) else Gone()
 
     async def _on_names(self, caller: Remote, _: None) -> Names:
         await self._registry.refresh(ask_others=True)
@@ -95,7 +95,7 @@ class PostOffice:
         if not request.last_resort:
             await self._registry.catch_up()
             if self._context.router.cut_off:
-                raise Redirect(Elsewhere("this host has lost contact with all the others"))
+                raise Redirected(Redirect("this host has lost contact with all the others"))
         await self._registry.refresh()
         digest, entries = self._registry.listing()
         if digest == request.digest:
@@ -109,9 +109,9 @@ class PostOffice:
         deadline, events = trio.current_time() + HOLD, None
         while entry := await self._entry(request.mailbox):
             events = events or self._check(caller, entry, request.items)
-            postbox, seat = await self._postboxes.seated(entry, request.after)
+            postbox, primary = await self._postboxes.as_primary(entry, request.after)
             reply = await postbox.deposit(
-                seat, Consignment(Origin.of(caller), events, request.previous)
+                primary, Consignment(Origin.of(caller), events, request.previous)
             )
             if isinstance(reply, Full) and self._registry.suspension(entry):
                 break  # whoever has lost the right to subscribe must not hold publishers up
@@ -123,9 +123,9 @@ class PostOffice:
     async def _on_status(self, caller: Remote, name: str) -> Status | Gone:
         if not (entry := await self._named(caller, name)):
             return Gone()
-        postbox, seat = await self._postboxes.seated(entry)
-        await seat.confirm()
-        oldest, expired = await postbox.inspect(seat)
+        postbox, primary = await self._postboxes.as_primary(entry)
+        await primary.confirm()
+        oldest, expired = await postbox.inspect(primary)
         totals, lent = (
             postbox.totals,
             sum(lane_of(key) == QUEUE for key, _ in postbox.loans.by_place),
@@ -147,9 +147,9 @@ class PostOffice:
         if not (entry := await self._named(caller, name)):
             return Gone()
         self._require_entitled(caller, entry)
-        postbox, seat = await self._postboxes.seated(entry)
+        postbox, primary = await self._postboxes.as_primary(entry)
         await self._call_the_roll(postbox)
-        return Opened(entry.definition.ref, seat.steward)
+        return Opened(entry.definition.ref, primary.primary)
 
     async def _call_the_roll(self, postbox: Postbox) -> None:
         """If a new reader follows one that has crashed, it gets that one's events first."""
@@ -170,30 +170,32 @@ class PostOffice:
         deadline = trio.current_time() + HOLD
         is_new = (
             self._context.me.id not in request.turn.received
-        )  # it was opened at another steward
+        )  # it was opened at another primary
         while entry := await self._entry(request.turn.mailbox):
             self._require_entitled(caller, entry)
-            postbox, seat = await self._postboxes.seated(entry)
+            postbox, primary = await self._postboxes.as_primary(entry)
             if is_new:
                 await self._call_the_roll(postbox)
                 is_new = False
-            fetched = await postbox.fetch(seat, caller.contact, request)
+            fetched = await postbox.fetch(primary, caller.contact, request)
             if count := sum(len(parcel.events) for parcel in fetched.parcels):
                 self._budgets.spend(caller.chain.tenant, count * _COST_PER_EVENT)
                 return fetched
             if (now := trio.current_time()) >= deadline:
-                await seat.confirm()  # or a steward that was cut off would say for ever "no events"
+                await (
+                    primary.confirm()
+                )  # or a primary that was cut off would say for ever "no events"
                 return fetched
             await postbox.has_events.wait_at_most(min(deadline, postbox.loans.next_due) - now)
         return Gone()
 
-    async def _on_settle(self, caller: Remote, request: Settle) -> Done | Gone:
+    async def _on_settle(self, caller: Remote, request: Settle) -> MailboxDone | Gone:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
         if not (entry := await self._entry(request.turn.mailbox)):
             return Gone()
-        postbox, seat = await self._postboxes.seated(entry)
-        await postbox.settle(seat, caller.contact, request)
-        return Done()
+        postbox, primary = await self._postboxes.as_primary(entry)
+        await postbox.settle(primary, caller.contact, request)
+        return MailboxDone()
 
     def _permission(self, caller: Remote, kind: str) -> Permission:
         return Permission.shown(caller.chain, kind, self._budgets)
@@ -202,7 +204,7 @@ class PostOffice:
         self._permission(caller, MAILBOX).require_name(check_name(name))
         self._budgets.spend(caller.chain.tenant, cost)
 
-    def _require_entitled(self, reader: Remote, entry: Entry) -> None:
+    def _require_entitled(self, reader: Remote, entry: RegistryEntry) -> None:
         """A suspended mailbox is shown only to those who could subscribe to all that it takes."""
         if suspension := self._registry.suspension(entry):
             own, selector = self._permission(reader, SUB), entry.intent.selector
@@ -210,21 +212,23 @@ class PostOffice:
             if is_narrower or not own.allows_pattern(selector.pattern):
                 raise Denied(suspension)
 
-    def _check(self, caller: Remote, entry: Entry, items: list[bytes]) -> list[tuple[int, bytes]]:
-        events = vet(items, caller, self._budgets)
+    def _check(
+        self, caller: Remote, entry: RegistryEntry, items: list[bytes]
+    ) -> list[tuple[int, bytes]]:
+        events = validate_events(items, caller, self._budgets)
         self._budgets.spend(caller.chain.tenant, COST_OF_A_WRITE)
         if not all(entry.intent.takes(each.subject, each.attributes) for each in events):
             raise Malformed("the event does not match the mailbox")
         return [(event.seq, item) for event, item in zip(events, items, strict=True)]
 
-    async def _named(self, caller: Remote, name: str) -> Entry | None:
+    async def _named(self, caller: Remote, name: str) -> RegistryEntry | None:
         self._admit(caller, name, COST_OF_A_WRITE)
         await self._registry.refresh()
         if not self._registry.live(name):
             await self._registry.refresh(ask_others=True)
         return self._registry.live(name)
 
-    async def _entry(self, mailbox: Ref) -> Entry | None:
+    async def _entry(self, mailbox: Ref) -> RegistryEntry | None:
         """None only if we know of its end: it may well be that we have yet to hear of it."""
         for ask_others in (False, True):
             await self._registry.refresh(ask_others=ask_others)
@@ -232,4 +236,4 @@ class PostOffice:
             if entry and entry.definition.ref.serial >= mailbox.serial:
                 is_live = entry.definition.ref == mailbox and not entry.definition.removed
                 return entry if is_live else None
-        raise Redirect(Elsewhere(f"no host in reach has heard of the mailbox {mailbox.name}"))
+        raise Redirected(Redirect(f"no host in reach has heard of the mailbox {mailbox.name}"))

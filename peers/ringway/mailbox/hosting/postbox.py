@@ -1,4 +1,4 @@
-"""One mailbox at its steward, which takes one step at a time: a read, and then at most one write.
+"""One mailbox at its primary, which takes one step at a time: a read, and then at most one write.
 
 What is kept here beside the loans is only derived from the shard. It is worked out again whenever
 another host's writes have arrived, and changes in step with our own disk.
@@ -15,8 +15,8 @@ import trio
 
 from ringway.mailbox.definition import Limits, Ref
 from ringway.mailbox.hosting import sorting
-from ringway.mailbox.hosting.intake import Consignment, Intake
-from ringway.mailbox.hosting.ledger import Ledger, Totals
+from ringway.mailbox.hosting.intake import Consignment, DepositQueue
+from ringway.mailbox.hosting.ledger import MailboxLedger, Totals
 from ringway.mailbox.hosting.loans import Loan, Loans, ReaderKey
 from ringway.mailbox.protocol import (
     DEAD,
@@ -25,24 +25,24 @@ from ringway.mailbox.protocol import (
     QUEUE,
     Fetch,
     Fetched,
+    FetchTurn,
     Full,
-    Kind,
     Lent,
+    LetterVerdict,
     Place,
     Settle,
     Stored,
-    Turn,
-    Verdict,
+    VerdictKind,
     lane_of,
 )
-from ringway.pubsub.vetting import MAX_EVENTS
-from ringway.store.desk import redirecting
-from ringway.store.hosting import Seat
+from ringway.pubsub.validation import MAX_EVENTS
+from ringway.store.handlers import redirecting
+from ringway.store.hosting import PrimaryShard
 from ringway.store.shard import Change, Vector
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.link import Contact
-from ringway_overlay.world import Signal
+from ringway_overlay.tasks import Signal
 
 T = TypeVar("T")
 
@@ -57,27 +57,27 @@ class Postbox:
         self.totals = Totals()
         self.has_events, self.has_room = Signal(), Signal()
         self._random = random
-        self._intake = Intake()
+        self._intake = DepositQueue()
         self._turn = trio.Lock()
-        self._term: Hashable = None
+        self._foreign_writes: Hashable = None
         self._heads = {lane: lane for lane in LANES}  # no parcel is before these keys
         self._cursors = dict(self._heads)  # and no event waits before these
         self._may_have_spent = True  # events, that are out of deliveries
 
-    async def deposit(self, seat: Seat, consignment: Consignment) -> Stored | Full:
+    async def deposit(self, primary: PrimaryShard, consignment: Consignment) -> Stored | Full:
         with self._intake.holding(consignment):
             async with self._turn:
                 if not consignment.outcome:  # or else an earlier one's write took it along
-                    await self._tidy(seat)
-                    await self._store(seat, self._intake.along_with(consignment))
+                    await self._tidy(primary)
+                    await self._store(primary, self._intake.along_with(consignment))
         assert consignment.outcome, "it was in some write"
         return consignment.outcome
 
-    async def fetch(self, seat: Seat, caller: Contact, request: Fetch) -> Fetched:
+    async def fetch(self, primary: PrimaryShard, caller: Contact, request: Fetch) -> Fetched:
         reader, loans, lane = (caller.id, request.turn.reader), self.loans, request.lane
         ahead = min(self.limits.ack_timeout / 4, LONGEST_AHEAD)
 
-        def lend(ledger: Ledger) -> tuple[list[Lent], str]:
+        def lend(ledger: MailboxLedger) -> tuple[list[Lent], str]:
             return sorting.lend(ledger, self.limits, self._cursors[lane], loans.by_place, request)
 
         def note(outcome: tuple[list[Lent], str]) -> None:
@@ -88,31 +88,31 @@ class Postbox:
                 for index, *_ in parcel.events:
                     loans.lend((parcel.parcel, index), loan, caller)
 
-        async with self._tidied(seat):
+        async with self._tidied(primary):
             if reader in loans.departed or loans.since(reader, request.number):  # it is an old one
-                return Fetched(seat.steward, [], ahead)
-            if lost := self._never_received(seat, reader, request.turn):
-                await self._settle(seat, [], lost)
+                return Fetched(primary.primary, [], ahead)
+            if lost := self._never_received(primary, reader, request.turn):
+                await self._settle(primary, [], lost)
             is_drained = self._cursors[lane] >= sorting.end_of(lane, self.totals)
             if is_drained or len(loans.by_place) + request.most > MAX_LOANS:
-                return Fetched(seat.steward, [], ahead)
-            (parcels, _), _ = await self._step(seat, lend, note)
-        return Fetched(seat.steward, parcels, ahead)
+                return Fetched(primary.primary, [], ahead)
+            (parcels, _), _ = await self._step(primary, lend, note)
+        return Fetched(primary.primary, parcels, ahead)
 
-    async def settle(self, seat: Seat, caller: Contact, request: Settle) -> None:
+    async def settle(self, primary: PrimaryShard, caller: Contact, request: Settle) -> None:
         reader, loans, verdicts = (caller.id, request.turn.reader), self.loans, request.verdicts
-        async with self._tidied(seat):
-            acknowledged = [each.place for each in verdicts if each.kind == Kind.ACK]
+        async with self._tidied(primary):
+            acknowledged = [each.place for each in verdicts if each.kind == VerdictKind.ACK]
             unseen = {
                 v.place
                 for v in verdicts
-                if v.kind == Kind.UNSEEN and loans.is_with(v.place, reader)
+                if v.kind == VerdictKind.UNSEEN and loans.is_with(v.place, reader)
             }
             unseen.update(
-                self._never_received(seat, reader, request.turn) if request.leaving else ()
+                self._never_received(primary, reader, request.turn) if request.leaving else ()
             )
-            if not await self._settle(seat, acknowledged, sorted(unseen)) and acknowledged:
-                await seat.confirm()  # they were done with, but perhaps only on our own disk
+            if not await self._settle(primary, acknowledged, sorted(unseen)) and acknowledged:
+                await primary.confirm()  # they were done with, but perhaps only on our own disk
             for verdict in verdicts:
                 if loans.is_with(verdict.place, reader) or loans.is_unclaimed(verdict.place):
                     self._reschedule(verdict)
@@ -125,53 +125,55 @@ class Postbox:
         async with self._turn:
             self._take_back(self.loans.of(reader))
 
-    async def inspect(self, seat: Seat) -> tuple[float | None, int]:
+    async def inspect(self, primary: PrimaryShard) -> tuple[float | None, int]:
         """Bring the totals up to date. Return the backlog's age, and how many events expired."""
-        async with self._tidied(seat):
-            oldest = await self._expire(seat, QUEUE)
-            expired, _ = await self._step(seat, Ledger.expired)
+        async with self._tidied(primary):
+            oldest = await self._expire(primary, QUEUE)
+            expired, _ = await self._step(primary, MailboxLedger.expired)
         return oldest, expired
 
-    async def tidy(self, seat: Seat) -> None:
+    async def tidy(self, primary: PrimaryShard) -> None:
         async with self._turn:
-            await self._tidy(seat)
+            await self._tidy(primary)
 
     @contextlib.asynccontextmanager
-    async def _tidied(self, seat: Seat) -> AsyncIterator[None]:
+    async def _tidied(self, primary: PrimaryShard) -> AsyncIterator[None]:
         async with self._turn:
-            await self._tidy(seat)
+            await self._tidy(primary)
             yield
 
-    async def _tidy(self, seat: Seat) -> None:
-        if self._term != (term := seat.term):
-            await self._take_stock(seat)
-            self._term = term
+    async def _tidy(self, primary: PrimaryShard) -> None:
+        if self._foreign_writes != (foreign_writes := primary.foreign_writes):
+            await self._take_stock(primary)
+            self._foreign_writes = foreign_writes
         self._take_back(self.loans.due(trio.current_time()))
         if self.limits.max_age < math.inf:
             for lane in LANES:
-                await self._expire(seat, lane)
+                await self._expire(primary, lane)
         while self._may_have_spent:
-            await self._step(seat, self._bury, self._note_burial)
+            await self._step(primary, self._bury, self._note_burial)
 
-    async def _store(self, seat: Seat, batch: list[Consignment]) -> None:
-        def store(ledger: Ledger) -> list[int | None]:
-            return [sorting.store(ledger, self.limits, each, seat.epoch) for each in batch]
+    async def _store(self, primary: PrimaryShard, batch: list[Consignment]) -> None:
+        def store(ledger: MailboxLedger) -> list[int | None]:
+            return [sorting.store(ledger, self.limits, each, primary.epoch) for each in batch]
 
         try:
             with redirecting():
-                await seat.check_room([Change("", i) for each in batch for _, i in each.events])
+                await primary.check_room([Change("", i) for each in batch for _, i in each.events])
         except TooLarge:
             batch[0].outcome = Full("the host that holds it has no room")
             return
-        lasts, vector = await self._step(seat, store, lambda _: self.has_events.notify())
+        lasts, vector = await self._step(primary, store, lambda _: self.has_events.notify())
         if not vector and any(lasts):  # they are repeats, whose first write may lack its quorum
-            vector = seat.replica.vector
-            await seat.confirm()
+            vector = primary.replica.vector
+            await primary.confirm()
         for each, last in zip(batch, lasts, strict=True):
             each.outcome = self._full() if last is None else Stored(last, vector)
 
-    def _never_received(self, seat: Seat, reader: ReaderKey, turn: Turn) -> list[Place]:
-        return self.loans.since(reader, turn.received.get(seat.steward, 0))
+    def _never_received(
+        self, primary: PrimaryShard, reader: ReaderKey, turn: FetchTurn
+    ) -> list[Place]:
+        return self.loans.since(reader, turn.received.get(primary.primary, 0))
 
     def _full(self) -> Full:
         totals, limits = self.totals, self.limits
@@ -180,30 +182,30 @@ class Postbox:
         dead = f", with {totals.dead:,} among the dead letters" if totals.dead else ""
         return Full(f"it has reached its max_events of {limits.max_events:,}{dead}")
 
-    async def _take_stock(self, seat: Seat) -> None:
-        self._take_back(list(self.loans.by_place))  # readers may have dealt with another steward
-        self._term, self.totals = None, Totals(position=self.totals.position)
+    async def _take_stock(self, primary: PrimaryShard) -> None:
+        self._take_back(list(self.loans.by_place))  # readers may have dealt with another primary
+        self._foreign_writes, self.totals = None, Totals(position=self.totals.position)
         for lane in LANES:
             self._heads[lane] = self._cursors[lane] = lane
             start: str | None = lane
             while start:
                 work = functools.partial(sorting.take_stock, limits=self.limits, start=start)
-                (start, spent), _ = await self._step(seat, work)
+                (start, spent), _ = await self._step(primary, work)
                 for place in spent:  # their readers may still be at work
                     self.loans.lend(
                         place, Loan(None, trio.current_time() + self.limits.ack_timeout)
                     )
-        await self._step(seat, sorting.drop_repeats)
+        await self._step(primary, sorting.drop_repeats)
         self.has_room.notify()
 
-    async def _expire(self, seat: Seat, lane: str) -> float | None:
+    async def _expire(self, primary: PrimaryShard, lane: str) -> float | None:
         while True:
             work = functools.partial(sorting.expire, limits=self.limits, start=self._heads[lane])
-            (self._heads[lane], age), _ = await self._step(seat, work)
+            (self._heads[lane], age), _ = await self._step(primary, work)
             if age is None or age <= self.limits.max_age:
                 return age
 
-    def _bury(self, ledger: Ledger) -> str | None:
+    def _bury(self, ledger: MailboxLedger) -> str | None:
         return sorting.bury(ledger, self.limits, self._cursors[QUEUE], self.loans.by_place)
 
     def _note_burial(self, grave: str | None) -> None:
@@ -213,7 +215,9 @@ class Postbox:
             self._cursors[DEAD] = min(self._cursors[DEAD], grave)
             self.has_events.notify()
 
-    async def _settle(self, seat: Seat, acknowledged: list[Place], unseen: list[Place]) -> Vector:
+    async def _settle(
+        self, primary: PrimaryShard, acknowledged: list[Place], unseen: list[Place]
+    ) -> Vector:
         def note(_: None) -> None:
             for place in acknowledged:
                 self.loans.end(place)
@@ -222,15 +226,15 @@ class Postbox:
             self._take_back(unseen)
 
         work = functools.partial(sorting.settle, acknowledged=acknowledged, unseen=unseen)
-        return (await self._step(seat, work, note))[1]
+        return (await self._step(primary, work, note))[1]
 
-    def _reschedule(self, verdict: Verdict) -> None:
-        if verdict.kind == Kind.EXTEND:
+    def _reschedule(self, verdict: LetterVerdict) -> None:
+        if verdict.kind == VerdictKind.EXTEND:
             self.loans.extend(verdict.place, trio.current_time() + self.limits.ack_timeout)
-        elif verdict.kind == Kind.RETRY and verdict.delay:
+        elif verdict.kind == VerdictKind.RETRY and verdict.delay:
             self.loans.lend(verdict.place, Loan(None, trio.current_time() + verdict.delay))
             self.has_events.notify()  # for those who wait to see when it is due
-        elif verdict.kind == Kind.RETRY:
+        elif verdict.kind == VerdictKind.RETRY:
             self._take_back([verdict.place])
 
     def _take_back(self, places: Iterable[Place]) -> None:
@@ -242,12 +246,15 @@ class Postbox:
             self.has_events.notify()
 
     async def _step(
-        self, seat: Seat, work: Callable[[Ledger], T], note: Callable[[T], None] | None = None
+        self,
+        primary: PrimaryShard,
+        work: Callable[[MailboxLedger], T],
+        note: Callable[[T], None] | None = None,
     ) -> tuple[T, Vector]:
         """Return what the work did, and its write's vector. `note` is called as that commits."""
 
         def draft(rows: Rows) -> tuple[T, list[Change], Totals]:
-            ledger = Ledger(rows, self.mailbox, self.totals, tag)
+            ledger = MailboxLedger(rows, self.mailbox, self.totals, tag)
             return work(ledger), ledger.conclude(), ledger.totals
 
         def on_commit() -> None:
@@ -259,9 +266,11 @@ class Postbox:
 
         tag = self._random.getrandbits(32)
         with redirecting():
-            result, changes, totals = await seat.replica.run(draft)
-        if self._term:  # a copy may have gone ahead of the draft, and left our cursors stale
-            seat.require_term(self._term)
+            result, changes, totals = await primary.replica.run(draft)
+        if (
+            self._foreign_writes
+        ):  # a copy may have gone ahead of the draft, and left our cursors stale
+            primary.require_no_foreign_writes(self._foreign_writes)
         if not changes:
             on_commit()
-        return result, await seat.write(changes, on_commit) if changes else {}
+        return result, await primary.write(changes, on_commit) if changes else {}

@@ -1,6 +1,6 @@
 """Which mailboxes there are: a bulletin with a definition for each name.
 
-A removed one leaves a marker, by which stewards know to turn its events away and to delete them.
+A removed one leaves a marker, by which primaries know to turn its events away and to delete them.
 """
 
 import contextlib
@@ -18,12 +18,13 @@ from ringway.mailbox.definition import Address, Definition, Intent, Limits
 from ringway.mailbox.protocol import NOTICE, Define
 from ringway.permissions import Limiting
 from ringway.pubsub.protocol import Interest
-from ringway.store.desk import redirecting
-from ringway.store.hosting import Bulletin, Flights, Posting, Service
+from ringway.store.handlers import redirecting
+from ringway.store.hosting import Bulletin, Posting, StoreServer
 from ringway_overlay import codec
 from ringway_overlay.access import Chain, Trust
 from ringway_overlay.errors import BadInput, Denied, TooLarge, Unavailable
-from ringway_overlay.link import Quota
+from ringway_overlay.limits import Quota
+from ringway_overlay.tasks import SingleFlight
 
 FORMAT = 1
 
@@ -37,7 +38,7 @@ _MARKER_LASTS = 3 * _WEEK
 
 
 @dataclass
-class Entry:
+class RegistryEntry:
     definition: Definition
     creator: Chain
     learned: float = field(default_factory=trio.current_time)
@@ -57,23 +58,23 @@ class Entry:
 
 
 class Registry:
-    def __init__(self, service: Service, trust: Trust) -> None:
-        self.entries: dict[str, Entry] = {}
+    def __init__(self, service: StoreServer, trust: Trust) -> None:
+        self.entries: dict[str, RegistryEntry] = {}
         self.in_use = trio.Event()
         self._service = service
         self._trust = trust
-        self._bulletin = Bulletin(service.site, "mailboxes", self._learn)
-        self._bulletin.on_news = service.informing.monger.repeat
+        self._bulletin = Bulletin(service.context, "mailboxes", self._learn)
+        self._bulletin.on_news = service.everywhere_sync.monger.repeat
         self._turns = weakref.WeakValueDictionary[str, trio.Lock]()
-        self._listing: tuple[bytes, list[Entry]] | None = None
+        self._listing: tuple[bytes, list[RegistryEntry]] | None = None
         self._compared = -math.inf
-        self._comparing: Flights[None, None] = Flights(service.site.start)
+        self._comparing: SingleFlight[None, None] = SingleFlight(service.context.start)
 
-    def live(self, name: str) -> Entry | None:
+    def live(self, name: str) -> RegistryEntry | None:
         entry = self.entries.get(name)
         return entry if entry and not entry.definition.removed else None
 
-    def suspension(self, entry: Entry) -> str | None:
+    def suspension(self, entry: RegistryEntry) -> str | None:
         """It goes on taking events, so that a renewal that comes late loses none."""
         try:
             self._trust.check(entry.creator)
@@ -85,7 +86,7 @@ class Registry:
             )
         return None
 
-    def listing(self) -> tuple[bytes, list[Entry]]:
+    def listing(self) -> tuple[bytes, list[RegistryEntry]]:
         """Those that are not removed, and their digest."""
         if not self._listing:
             entries = list(filter(None, map(self.live, sorted(self.entries))))
@@ -152,11 +153,11 @@ class Registry:
             generation = max(generation, former.definition.ref.generation + 1)
         address = Address.of(request.name, generation, request.interest, limiting)
         definition = Definition(FORMAT, address, bytes(creator), Limits().but(request.limits))
-        self._check_room(Entry(definition, creator))
+        self._check_room(RegistryEntry(definition, creator))
         return definition
 
     def _amended(
-        self, entry: Entry, request: Define, creator: Chain, limiting: Limiting
+        self, entry: RegistryEntry, request: Define, creator: Chain, limiting: Limiting
     ) -> Definition:
         _require_same(entry, request.interest, limiting)
         present = entry.definition
@@ -164,10 +165,10 @@ class Registry:
         lasts_longer = (creator.expires or math.inf) > (entry.creator.expires or math.inf)
         if lasts_longer or self.suspension(entry):
             wanted = replace(wanted, creator=bytes(creator))
-            self._check_room(Entry(wanted, creator))
+            self._check_room(RegistryEntry(wanted, creator))
         return present if wanted == present else replace(wanted, revision=present.revision + 1)
 
-    def _check_room(self, new: Entry) -> None:
+    def _check_room(self, new: RegistryEntry) -> None:
         definitions, markers = Quota(SHARE, TOTAL), Quota(MAX_MARKERS, 10 * MAX_MARKERS)
         for name, entry in list(self.entries.items()):
             if not entry.definition.removed:
@@ -195,12 +196,12 @@ class Registry:
             definition, known = codec.decode(value, Definition), self.entries.get(name)
             if not known or definition.rank > known.definition.rank:
                 creator = Chain.verify(self._trust.chain.root, definition.creator)
-                self.entries[name] = Entry(definition, creator)
+                self.entries[name] = RegistryEntry(definition, creator)
                 self._listing = None
                 self.in_use.set()
 
 
-def _require_same(entry: Entry, interest: Interest, limiting: Limiting) -> None:
+def _require_same(entry: RegistryEntry, interest: Interest, limiting: Limiting) -> None:
     address = entry.definition.address
     ours, theirs = entry.intent.selector, interest.selector()
     if ours != theirs and not (ours.covers(theirs) and theirs.covers(ours)):

@@ -1,4 +1,4 @@
-"""What a steward does with a mailbox's events, each as one draft on its ledger.
+"""What a primary does with a mailbox's events, each as one draft on its ledger.
 
 None has any other effect, as a transaction may be run twice.
 """
@@ -9,15 +9,17 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from ringway.mailbox.definition import Limits
 from ringway.mailbox.hosting import marks
 from ringway.mailbox.hosting.intake import Consignment
-from ringway.mailbox.hosting.ledger import DONE, Label, Ledger, Parcel, Totals, grave_of
+from ringway.mailbox.hosting.ledger import DONE, Label, MailboxLedger, Parcel, Totals, grave_of
 from ringway.mailbox.protocol import QUEUE, Fetch, Lent, Place, lane_of
-from ringway.pubsub.vetting import BATCH_BYTES
+from ringway.pubsub.validation import BATCH_BYTES
 
 _AT_ONCE = 1024  # parcels that one write deletes
 _COUNTED_AT_ONCE = 8192
 
 
-def store(ledger: Ledger, limits: Limits, consignment: Consignment, epoch: int) -> int | None:
+def store(
+    ledger: MailboxLedger, limits: Limits, consignment: Consignment, epoch: int
+) -> int | None:
     """As many as are new and fit. Return the last seq that it now has, or None if it is full."""
     origin, totals = consignment.origin, ledger.totals
     known = ledger.marks(run := f"{origin.id.hex()}{origin.incarnation.hex()}")
@@ -35,7 +37,7 @@ def store(ledger: Ledger, limits: Limits, consignment: Consignment, epoch: int) 
     return last if last >= consignment.events[0][0] else None
 
 
-def drop_repeats(ledger: Ledger) -> None:
+def drop_repeats(ledger: MailboxLedger) -> None:
     for run in ledger.contested_runs():
         for label in filter(None, map(ledger.label, marks.repeated(ledger.marks(run)))):
             for index in range(label.events):
@@ -43,7 +45,7 @@ def drop_repeats(ledger: Ledger) -> None:
 
 
 def lend(
-    ledger: Ledger, limits: Limits, start: str, lent: Container[Place], request: Fetch
+    ledger: MailboxLedger, limits: Limits, start: str, lent: Container[Place], request: Fetch
 ) -> tuple[list[Lent], str]:
     """The first events that wait, and the key before which none then does."""
     parcels, size, count = list[Lent](), 0, 0
@@ -64,7 +66,7 @@ def lend(
     return parcels, end_of(lane_of(start), ledger.totals)
 
 
-def settle(ledger: Ledger, acknowledged: Sequence[Place], unseen: Iterable[Place]) -> None:
+def settle(ledger: MailboxLedger, acknowledged: Sequence[Place], unseen: Iterable[Place]) -> None:
     for label, index in _labelled(ledger, unseen):
         ledger.count_delivery(label, index, -1)
     late = {place for place in acknowledged if lane_of(place[0]) == QUEUE}
@@ -76,13 +78,13 @@ def settle(ledger: Ledger, acknowledged: Sequence[Place], unseen: Iterable[Place
         ledger.finish(label, index)
 
 
-def bury(ledger: Ledger, limits: Limits, start: str, lent: Container[Place]) -> str | None:
+def bury(ledger: MailboxLedger, limits: Limits, start: str, lent: Container[Place]) -> str | None:
     """Make dead letters of the first events that are out of deliveries. Return the first's key."""
     for label in itertools.takewhile(lambda each: each.is_opened, ledger.labels(start)):
         if spent := _spent(ledger, limits, label, lent):
             parcel = ledger.parcel(label)
             for place in spent:
-                if not ledger.label(grave := grave_of(place)):  # or another steward has done so
+                if not ledger.label(grave := grave_of(place)):  # or another primary has done so
                     alone = Parcel(parcel.publisher, parcel.sender, [parcel.items[place[1]]])
                     ledger.put(grave, alone, label.age)
                 ledger.finish(label, place[1])
@@ -90,7 +92,7 @@ def bury(ledger: Ledger, limits: Limits, start: str, lent: Container[Place]) -> 
     return None
 
 
-def expire(ledger: Ledger, limits: Limits, start: str) -> tuple[str, float | None]:
+def expire(ledger: MailboxLedger, limits: Limits, start: str) -> tuple[str, float | None]:
     """Drop some of a lane's oldest parcels. Return the key and age of the first that is left."""
     before = ledger.totals.queued + ledger.totals.dead
     first: tuple[str, float | None] = end_of(lane_of(start), ledger.totals), None
@@ -105,7 +107,7 @@ def expire(ledger: Ledger, limits: Limits, start: str) -> tuple[str, float | Non
     return first
 
 
-def take_stock(ledger: Ledger, limits: Limits, start: str) -> tuple[str | None, list[Place]]:
+def take_stock(ledger: MailboxLedger, limits: Limits, start: str) -> tuple[str | None, list[Place]]:
     """Count some of a lane's parcels.
 
     Return the key to go on from, if there are more, and the events that have had a last delivery.
@@ -130,12 +132,14 @@ def _goes_alone(deliveries: int, limits: Limits, request: Fetch) -> bool:
     return is_last and (deliveries > 0 or request.is_ahead)
 
 
-def _spent(ledger: Ledger, limits: Limits, label: Label, lent: Container[Place]) -> list[Place]:
+def _spent(
+    ledger: MailboxLedger, limits: Limits, label: Label, lent: Container[Place]
+) -> list[Place]:
     waiting = ledger.waiting(label, lent)
     return [(label.key, index) for index, count in waiting if count >= limits.max_deliveries]
 
 
-def _labelled(ledger: Ledger, places: Iterable[Place]) -> Iterator[tuple[Label, int]]:
+def _labelled(ledger: MailboxLedger, places: Iterable[Place]) -> Iterator[tuple[Label, int]]:
     """Those that are still there."""
     for key, group in itertools.groupby(sorted(places), lambda place: place[0]):
         if label := ledger.label(key):

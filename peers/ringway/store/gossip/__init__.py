@@ -9,10 +9,9 @@ telling         monger
 hearing         intake, inquiry
 """
 
-from ringway.store.gossip.inquiry import Inquiries
-from ringway.store.gossip.intake import Intake
-from ringway.store.gossip.manner import Direction, Manner
-from ringway.store.gossip.monger import Monger
+from ringway.store.gossip.hot_rumours import Direction, RumourPolicy
+from ringway.store.gossip.mongering import RumourApplier, RumourMonger
 from ringway.store.gossip.partners import Partners
+from ringway.store.gossip.pull import OnDemandPull
 
-__all__ = ["Direction", "Inquiries", "Intake", "Manner", "Monger", "Partners"]
+__all__ = ["Direction", "OnDemandPull", "Partners", "RumourApplier", "RumourMonger", "RumourPolicy"]

@@ -15,27 +15,28 @@ import trio
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import BITS, Id
-from ringway_overlay.link import Calls, Contact, Method
+from ringway_overlay.link import Contact
 from ringway_overlay.routing import HostRouter
 from ringway_overlay.routing.messages import HOSTS
+from ringway_overlay.rpc import Method, Rpc
 
 INTRODUCTIONS = 8  # that a host makes. It receives as many, on average
-CIRCLE = 2 * INTRODUCTIONS
-MAX_ACQUAINTANCES = 3 * INTRODUCTIONS
+USUAL_PARTNERS = 2 * INTRODUCTIONS
+MAX_PARTNERS = 3 * INTRODUCTIONS
 
 MEET = Method("store.meet", NoneType, NoneType, right=HOST, idempotent=True)
 
-_PAUSE = 1.0  # between introductions
-_REVIEW = 10.0
+_INTRODUCTION_INTERVAL = 1.0  # between introductions
+_REVIEW_INTERVAL = 10.0
 
 
 class Partners:
-    def __init__(self, calls: Calls, router: HostRouter) -> None:
+    def __init__(self, rpc: Rpc, router: HostRouter) -> None:
         self._router = router
         self._acquaintances: dict[Id, Contact] = {}  # oldest first
         self._owed = INTRODUCTIONS
         self._rota: list[Id] = []
-        calls.serve(MEET, lambda host, _: self._add(host.contact))
+        rpc.serve(MEET, lambda host, _: self._add(host.contact))
 
     @property
     def settled(self) -> bool:
@@ -47,7 +48,7 @@ class Partners:
         router = self._router
         known = {host.id: host for host in router.geometry.contacts()} | self._acquaintances
         known.pop(router.geometry.me.id, None)
-        if len(known) > CIRCLE and len(self._acquaintances) >= INTRODUCTIONS:
+        if len(known) > USUAL_PARTNERS and len(self._acquaintances) >= INTRODUCTIONS:
             known = self._acquaintances
         return [host for host in known.values() if not router.is_dead(host.id)]
 
@@ -67,13 +68,16 @@ class Partners:
             self._rota.append(host)
 
     def lose(self, host: Id) -> None:
-        if self._acquaintances.pop(host, None) and len(self._acquaintances) < CIRCLE:
+        if self._acquaintances.pop(host, None) and len(self._acquaintances) < USUAL_PARTNERS:
             self._owe_one()
 
     async def keep_acquainted(self) -> NoReturn:
         router, neighbours = self._router, self._neighbours()
         while True:
-            await trio.sleep((_PAUSE if self._owed else _REVIEW) * router.random.uniform(0.5, 1.5))
+            await trio.sleep(
+                (_INTRODUCTION_INTERVAL if self._owed else _REVIEW_INTERVAL)
+                * router.random.uniform(0.5, 1.5)
+            )
             for id in list(filter(router.is_dead, self._acquaintances)):
                 self.lose(id)
             # The network has grown, or a partition has healed, across which nobody knows anybody.
@@ -98,7 +102,7 @@ class Partners:
     def _add(self, host: Contact) -> None:
         self._acquaintances.pop(host.id, None)
         self._acquaintances[host.id] = host
-        if len(self._acquaintances) > MAX_ACQUAINTANCES:
+        if len(self._acquaintances) > MAX_PARTNERS:
             del self._acquaintances[next(iter(self._acquaintances))]
 
     def _owe_one(self) -> None:

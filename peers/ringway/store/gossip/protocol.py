@@ -3,26 +3,28 @@
 from collections.abc import Iterator
 from typing import Self
 
-from ringway.store.shard import WHOLE, Replica, ShardId, Shelf, Vector, Write
-from ringway.store.shard.records import Name
+from ringway.store.shard import WHOLE, Replica, ReplicaSet, ShardId, Vector, Write
+from ringway.store.shard.records import BucketName
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
-from ringway_overlay.link import MAX_MESSAGE, Method
+from ringway_overlay.rpc import MAX_MESSAGE, Method
 
-MAX_CARRIED = 1024  # bytes of keys and values. Most tellings are in vain, so each must be cheap
+MAX_INLINE_WRITE = (
+    1024  # bytes of keys and values. Most tellings are in vain, so each must be cheap
+)
 
 
 class Rumour(Message, frozen=True):
     """A small write itself, or else a bare claim, on which a hearer that is behind pulls."""
 
-    bucket: Name
+    bucket: BucketName
     write: Write | None = None
     claim: Vector = {}  # noqa: RUF012 - msgspec copies it
 
     @classmethod
     def of(cls, bucket: str, write: Write) -> Self:
         # A time to live would grow by the rumour's age, and a pull tells what is left of it.
-        if size_of(write) > MAX_CARRIED or any(each.ttl is not None for each in write.changes):
+        if size_of(write) > MAX_INLINE_WRITE or any(each.ttl is not None for each in write.changes):
             return cls(bucket, claim=write.vector)
         return cls(bucket, write)
 
@@ -34,11 +36,11 @@ class Rumour(Message, frozen=True):
 
 class Gossip(Message, frozen=True):
     rumours: list[Rumour]
-    have: dict[Name, Vector] | None = None  # asks for the hot rumours that these do not cover
+    have: dict[BucketName, Vector] | None = None  # asks for the hot rumours that these do not cover
     mailed: int | None = None  # a digest of the hosts that all got this, the sender included
 
 
-class Response(Message, frozen=True):
+class GossipReply(Message, frozen=True):
     needed: list[bool]  # for each rumour: it was news, and is on disk now
     rumours: list[Rumour]
     leaving: bool
@@ -47,7 +49,7 @@ class Response(Message, frozen=True):
 class Inquiry(Message, frozen=True):
     """Answered with the entries of the other's vector that ours does not cover."""
 
-    bucket: Name
+    bucket: BucketName
     have: Vector
 
 
@@ -55,13 +57,13 @@ def size_of(write: Write) -> int:
     return sum(len(each.key) + len(each.value or b"") for each in write.changes)
 
 
-def whole_replicas(shelf: Shelf) -> Iterator[Replica]:
-    return (replica for replica in shelf if replica.shard.number == WHOLE and replica.vector)
+def whole_replicas(replicas: ReplicaSet) -> Iterator[Replica]:
+    return (replica for replica in replicas if replica.shard.number == WHOLE and replica.vector)
 
 
 def shard_of(bucket: str) -> ShardId:
     return ShardId(bucket, WHOLE)
 
 
-GOSSIP = Method("store.gossip", Gossip, Response, right=HOST, idempotent=True, limit=MAX_MESSAGE)
+GOSSIP = Method("store.gossip", Gossip, GossipReply, right=HOST, idempotent=True, limit=MAX_MESSAGE)
 INQUIRE = Method("store.inquire", Inquiry, Vector, right=HOST, idempotent=True, limit=MAX_MESSAGE)

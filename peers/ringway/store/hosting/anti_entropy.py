@@ -9,54 +9,54 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ringway.store.hosting.bulletin import is_bulletin
-from ringway.store.hosting.protocol import COMPARE, PULL, Compare, Compared, Scope
-from ringway.store.hosting.site import Site
+from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.protocol import COMPARE, PULL, Compare, Compared, SyncScope
 from ringway.store.shard import WHOLE, Replica, ShardId, covers
-from ringway.store.shard.copying import Pull, Pulled
+from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Remote
 
-_VIEW, _VECTOR = 2, 5  # bytes of each in a shard's summary, which follow its number
-_SUMMARY = 1 + _VIEW + _VECTOR
+_VIEW_SIZE, _VECTOR_SIZE = 2, 5  # bytes of each in a shard's summary, which follow its number
+_SUMMARY_SIZE = 1 + _VIEW_SIZE + _VECTOR_SIZE
 
 
 class AntiEntropy:
-    def __init__(self, site: Site) -> None:
-        self.informed: set[Scope] = set()
+    def __init__(self, context: StoreContext) -> None:
+        self.informed: set[SyncScope] = set()
         self.on_other_view: list[Callable[[ShardId], None]] = []  # a holder is not in ours
-        self._site = site
-        site.calls.serve(COMPARE, self._on_compare)
-        site.calls.serve(PULL, self._on_pull)
+        self._context = context
+        context.rpc.serve(COMPARE, self._on_compare)
+        context.rpc.serve(PULL, self._on_pull)
 
     async def exchange(
-        self, host: Contact, scope: Scope, on_overdue: OnOverdue | None = None
+        self, host: Contact, scope: SyncScope, on_overdue: OnOverdue | None = None
     ) -> bool:
         """Return whether the other host is informed."""
         request = Compare(scope, _digest(self._replicas(scope, host.id)))
-        reply = await self._site.call(host, COMPARE, request, on_overdue)
+        reply = await self._context.call(host, COMPARE, request, on_overdue)
         if reply.summaries is not None:
             for replicas in await self._differing(scope, host.id, reply.summaries):
-                await self._site.copier.pull(host, replicas, mutual=True)
+                await self._context.copier.pull(host, replicas, mutual=True)
         return reply.informed
 
     async def _differing(
-        self, scope: Scope, host: Id, summaries: dict[str, bytes]
+        self, scope: SyncScope, host: Id, summaries: dict[str, bytes]
     ) -> list[list[Replica]]:
-        shelf, shared = self._site.shelf, scope is Scope.SHARED
+        replicas, shared = self._context.replicas, scope is SyncScope.SHARED
         ours = {replica.shard: _summary(replica) for replica in self._replicas(scope, host)}
         theirs = {
-            ShardId(bucket, packed[at] if shared else WHOLE): packed[at : at + _SUMMARY]
+            ShardId(bucket, packed[at] if shared else WHOLE): packed[at : at + _SUMMARY_SIZE]
             for bucket, packed in summaries.items()
-            for at in range(0, len(packed), _SUMMARY)
+            for at in range(0, len(packed), _SUMMARY_SIZE)
         }
         by_bucket = defaultdict(list)
         for shard in sorted(ours | theirs):
             our, their = ours.get(shard, b""), theirs.get(shard, b"")
-            if shared and our[:-_VECTOR] != their[:-_VECTOR]:
+            if shared and our[:-_VECTOR_SIZE] != their[:-_VECTOR_SIZE]:
                 for callback in self.on_other_view:
                     callback(shard)
             elif our != their and (
-                replica := shelf.get(shard) if shared else await shelf.open(shard)
+                replica := replicas.get(shard) if shared else await replicas.open(shard)
             ):
                 by_bucket[shard.bucket].append(replica)
         return list(by_bucket.values())
@@ -71,30 +71,32 @@ class AntiEntropy:
         return Compared(informed, dict(summaries))
 
     async def _on_pull(self, host: Remote, request: Pull) -> Pulled:
-        shelf, behind = self._site.shelf, []
+        replicas, behind = self._context.replicas, []
         for cursor in request.cursors if request.mutual else ():
             shard = ShardId(request.bucket, cursor.number)
-            replica = await shelf.open(shard) if shard.number == WHOLE else shelf.get(shard)
+            replica = await replicas.open(shard) if shard.number == WHOLE else replicas.get(shard)
             if replica and not covers(replica.vector, cursor.have):
                 behind.append(replica)
         if behind:
-            await self._site.copier.pull(host.contact, behind)
-        return await self._site.copier.serve(request)
+            await self._context.copier.pull(host.contact, behind)
+        return await self._context.copier.serve(request)
 
-    def _replicas(self, scope: Scope, other: Id) -> list[Replica]:
-        shelf = self._site.shelf
+    def _replicas(self, scope: SyncScope, other: Id) -> list[Replica]:
+        replicas = self._context.replicas
         match scope:
-            case Scope.BULLETINS:
-                return [each for each in shelf if is_bulletin(each.shard) and each.vector]
-            case Scope.EVERYWHERE:
-                return [each for each in shelf if each.shard.number == WHOLE and each.vector]
-            case Scope.SHARED:
-                return [r for r in shelf if r.settled and r.view and other in r.view.members]
+            case SyncScope.BULLETINS:
+                return [each for each in replicas if is_bulletin(each.shard) and each.vector]
+            case SyncScope.EVERYWHERE:
+                return [each for each in replicas if each.shard.number == WHOLE and each.vector]
+            case SyncScope.SHARED:
+                return [r for r in replicas if r.settled and r.view and other in r.view.members]
 
 
 def _summary(replica: Replica) -> bytes:
     view = (replica.view.id if replica.view else 0).to_bytes(8)
-    return bytes([replica.shard.number % WHOLE]) + view[-_VIEW:] + replica.digest[:_VECTOR]
+    return (
+        bytes([replica.shard.number % WHOLE]) + view[-_VIEW_SIZE:] + replica.digest[:_VECTOR_SIZE]
+    )
 
 
 def _digest(replicas: list[Replica]) -> bytes:

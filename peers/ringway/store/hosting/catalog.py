@@ -6,35 +6,37 @@ broadcast before anything relies on it, so that no host takes a shard that was w
 
 from collections import defaultdict
 
-from ringway.placement import gather, majority
-from ringway.store.desk import beyond_all
+from ringway.placement import ask_quorum, majority
+from ringway.store.handlers import quorum_too_large
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.bulletin import Bulletin, Posting
-from ringway.store.hosting.flights import Flights
-from ringway.store.hosting.protocol import Scope
-from ringway.store.hosting.site import Site
-from ringway.store.protocol import Settings
+from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.protocol import SyncScope
+from ringway.store.protocol import BucketSettings
 from ringway.store.shard import Change, ShardId
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
+from ringway_overlay.tasks.single_flight import SingleFlight
 
-_AT_ONCE = 256
+_MAX_FACTS_PER_POST = 256
 
 
 class Catalog:
-    def __init__(self, site: Site, anti_entropy: AntiEntropy) -> None:
-        self.buckets: dict[str, list[Settings]] = {}  # several, if they were created concurrently
+    def __init__(self, context: StoreContext, anti_entropy: AntiEntropy) -> None:
+        self.buckets: dict[
+            str, list[BucketSettings]
+        ] = {}  # several, if they were created concurrently
         self.written: dict[str, set[int]] = defaultdict(set)
         self.retired: set[Id] = set()
-        self._site = site
+        self._context = context
         self._anti_entropy = anti_entropy
         # One pass will do, as a host that lacks a fact asks a quorum before it denies it.
-        self._bulletin = Bulletin(site, "catalog", self._learn_all, passes=1)
+        self._bulletin = Bulletin(context, "catalog", self._learn_all, passes=1)
         self._unannounced: dict[str, None] = {}
-        self._flights: Flights[None, None] = Flights(site.start)
+        self._flights: SingleFlight[None, None] = SingleFlight(context.start)
 
-    def settings(self, bucket: str, wanted: Settings | None = None) -> Settings | None:
+    def settings(self, bucket: str, wanted: BucketSettings | None = None) -> BucketSettings | None:
         """Those of a bucket that exists. Of two sharded ones, the more copies hold."""
         recorded = self.buckets.get(bucket, [])
         if wanted and recorded and wanted not in recorded:
@@ -59,7 +61,7 @@ class Catalog:
     def is_written(self, shard: ShardId) -> bool:
         return shard.number in self.written.get(shard.bucket, ())
 
-    async def create(self, bucket: str, settings: Settings) -> None:
+    async def create(self, bucket: str, settings: BucketSettings) -> None:
         await self._record(f"bucket/{bucket}/{settings}")
 
     async def mark_written(self, shard: ShardId) -> None:
@@ -78,18 +80,18 @@ class Catalog:
         self, near: Id | None = None, copies: int = 3, quorum: int | None = None
     ) -> None:
         """Hear from a quorum near a key, or near us. Only then is a fact that we lack false."""
-        site, geometry = self._site, self._site.router.geometry
-        key = site.me.id if near is None else near
+        context, geometry = self._context, self._context.router.geometry
+        key = context.me.id if near is None else near
 
         async def ask(host: Contact, on_overdue: OnOverdue) -> bool:
-            return await self._anti_entropy.exchange(host, Scope.BULLETINS, on_overdue)
+            return await self._anti_entropy.exchange(host, SyncScope.BULLETINS, on_overdue)
 
         others = sorted(geometry.neighbours(), key=lambda host: geometry.distance(key, host))
-        site.census.count(host.id for host in others)
-        needed = quorum or majority(min(copies, site.census.size))
-        if quorum and quorum > site.census.size:
-            raise beyond_all(needed, site.census.size)
-        heard = await gather(others, needed - 1, ask, site.start)
+        context.known_hosts.count(host.id for host in others)
+        needed = quorum or majority(min(copies, context.known_hosts.size))
+        if quorum and quorum > context.known_hosts.size:
+            raise quorum_too_large(needed, context.known_hosts.size)
+        heard = await ask_quorum(others, needed - 1, ask, context.start)
         await self.refresh()
         if not heard:
             raise Unavailable(f"fewer than {needed} hosts are in reach")
@@ -101,7 +103,7 @@ class Catalog:
             await self._flights.join(None, self._announce)
 
     async def _announce(self) -> None:
-        facts = list(self._unannounced)[:_AT_ONCE]
+        facts = list(self._unannounced)[:_MAX_FACTS_PER_POST]
         await self._bulletin.post([Change(fact, b"") for fact in facts])
         for fact in facts:
             del self._unannounced[fact]
@@ -113,7 +115,7 @@ class Catalog:
             self._learn(kind, name, detail)
 
     def _learn(self, kind: str, name: str, detail: str) -> None:
-        if kind == "bucket" and (settings := Settings.parse(detail)) not in self.buckets.get(
+        if kind == "bucket" and (settings := BucketSettings.parse(detail)) not in self.buckets.get(
             name, []
         ):
             self.buckets.setdefault(name, []).append(settings)
@@ -121,4 +123,4 @@ class Catalog:
             self.written[name].add(int(detail))
         elif kind == "retired":
             self.retired.add(Id(name, 16))
-            self._site.census.strike(self.retired)
+            self._context.known_hosts.exclude(self.retired)

@@ -10,42 +10,44 @@ import trio
 
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.catalog import Catalog
-from ringway.store.hosting.handover import GRACE
-from ringway.store.hosting.holding import Holding
-from ringway.store.hosting.protocol import Scope
-from ringway.store.hosting.site import Site
-from ringway.store.hosting.survey import rank
+from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.protocol import SyncScope
+from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER, ViewChangeParticipant, rank
 from ringway.store.shard import WHOLE, Replica, ShardId
 from ringway_overlay.errors import Unavailable
-from ringway_overlay.link import Closed, Contact
-from ringway_overlay.world import open_nursery
+from ringway_overlay.link import Contact
+from ringway_overlay.tasks import EndpointClosed, open_nursery
 
-_TICK = 1.0
-_EXCHANGE_PERIOD = 2.0  # with one fellow holder after another
-_AUDIT_PERIOD = 10.0  # of one shard after another, for changes that no neighbour shows
-_STAGGER = 1.0  # by rank, so that mostly the first holder alone asks
-_LONGEST_PAUSE = 30.0
-_AT_ONCE = 32
+_CHECK_INTERVAL = 1.0
+_EXCHANGE_INTERVAL = 2.0  # with one fellow holder after another
+_AUDIT_INTERVAL = 10.0  # of one shard after another, for changes that no neighbour shows
+_DELAY_PER_RANK = 1.0  # by rank, so that mostly the first holder alone asks
+_MAX_RETRY_DELAY = 30.0
+_MAX_VIEW_CHANGES = 32
 
 
-class Repair:
+class ShardRepair:
     def __init__(
-        self, site: Site, catalog: Catalog, holding: Holding, anti_entropy: AntiEntropy
+        self,
+        context: StoreContext,
+        catalog: Catalog,
+        views: ViewChangeParticipant,
+        anti_entropy: AntiEntropy,
     ) -> None:
-        self._site = site
+        self._context = context
         self._catalog = catalog
-        self._holding = holding
+        self._views = views
         self._anti_entropy = anti_entropy
         self._mending: dict[ShardId, trio.Event] = {}  # set by each further doubt
-        self._limiter = trio.CapacityLimiter(_AT_ONCE)
-        anti_entropy.on_other_view.append(self.doubt)
+        self._limiter = trio.CapacityLimiter(_MAX_VIEW_CHANGES)
+        anti_entropy.on_other_view.append(self.suspect)
 
-    def doubt(self, shard: ShardId) -> None:
+    def suspect(self, shard: ShardId) -> None:
         if shard in self._mending:
             self._mending[shard].set()
-        elif replica := self._site.shelf.get(shard):
-            with contextlib.suppress(Closed):
-                self._site.start(functools.partial(self._mend, replica))
+        elif replica := self._context.replicas.get(shard):
+            with contextlib.suppress(EndpointClosed):
+                self._context.start(functools.partial(self._mend, replica))
                 self._mending[shard] = trio.Event()
 
     async def run(self) -> None:
@@ -60,113 +62,117 @@ class Repair:
         async def give(shard: ShardId) -> None:
             async with self._limiter:
                 with contextlib.suppress(Unavailable):
-                    await self._holding.muster(shard)
+                    await self._views.change_view(shard)
 
-        self._site.leaving = True
-        neighbours = {host.id for host in self._site.router.geometry.neighbours()}
+        self._context.leaving = True
+        neighbours = {host.id for host in self._context.router.geometry.neighbours()}
         async with open_nursery() as nursery:
-            for fellow in self._fellows():
-                nursery.start_soon(self._exchange, fellow)
+            for holder in self._others():
+                nursery.start_soon(self._exchange, holder)
             for replica in self._sharded():
                 if neighbours.difference(replica.view.members if replica.view else ()):
                     nursery.start_soon(give, replica.shard)
 
     async def _keep_watch(self) -> NoReturn:
-        site, known, retired = self._site, set[Contact](), 0
+        context, known, retired = self._context, set[Contact](), 0
         while True:
             with contextlib.suppress(Unavailable):
                 await self._catalog.refresh()
-            if self._catalog.retired and not site.census.others:
-                site.router.stranded = False  # there is nobody left to be cut off from
-            neighbours = site.router.geometry.neighbours()
+            if self._catalog.retired and not context.known_hosts.others:
+                context.router.stranded = False  # there is nobody left to be cut off from
+            neighbours = context.router.geometry.neighbours()
             newcomers, known = [host for host in neighbours if host not in known], {*neighbours}
             news = newcomers or retired < len(self._catalog.retired)
             retired = len(self._catalog.retired)
             for replica in self._sharded():
                 is_due = news or replica.shard not in self._mending
                 if is_due and self._is_stale(replica, newcomers):
-                    self.doubt(replica.shard)
-            await trio.sleep(_TICK)
+                    self.suspect(replica.shard)
+            await trio.sleep(_CHECK_INTERVAL)
 
     async def _keep_exchanging(self) -> NoReturn:
         while True:
-            await self._rest(_EXCHANGE_PERIOD)
-            for fellow in self._fellows():
-                await self._exchange(fellow)
-                await self._rest(_EXCHANGE_PERIOD)
+            await self._rest(_EXCHANGE_INTERVAL)
+            for holder in self._others():
+                await self._exchange(holder)
+                await self._rest(_EXCHANGE_INTERVAL)
 
     async def _keep_auditing(self) -> None:
         for turn in itertools.count():
-            await self._rest(_AUDIT_PERIOD)
+            await self._rest(_AUDIT_INTERVAL)
             led = [replica for replica in self._sharded() if self._rank_in(replica) == 0]
             if led and not await self._is_well_placed(replica := led[turn % len(led)]):
-                self.doubt(replica.shard)
+                self.suspect(replica.shard)
 
     async def _rest(self, period: float) -> None:
         """Hosts start their stores in the same instant, and must not stay in step."""
-        await trio.sleep(period * self._site.router.random.uniform(0.5, 1.5))
+        await trio.sleep(period * self._context.router.random.uniform(0.5, 1.5))
 
     async def _is_well_placed(self, replica: Replica) -> bool:
         """Whether a lookup names the members of its view, and that wants for nothing."""
         shard, view = replica.shard, replica.view
         with contextlib.suppress(Unavailable):
             copies = self._catalog.copies(shard.bucket)
-            if view and not view.blind and view.size == min(copies, self._site.census.size):
-                ranking = await rank(self._site, shard, copies, self._catalog.retired)
+            if (
+                view
+                and not view.incomplete
+                and view.size == min(copies, self._context.known_hosts.size)
+            ):
+                ranking = await rank(self._context, shard, copies, self._catalog.retired)
                 return {host.id for host in ranking} == {*view.members}
         return False
 
-    async def _exchange(self, fellow: Contact) -> None:
+    async def _exchange(self, holder: Contact) -> None:
         with contextlib.suppress(Unavailable):  # if it has died, the overlay now knows
-            await self._anti_entropy.exchange(fellow, Scope.SHARED)
+            await self._anti_entropy.exchange(holder, SyncScope.SHARED)
 
     async def _mend(self, replica: Replica) -> None:
         shard, view, began = replica.shard, replica.view, trio.current_time()
         try:
-            await trio.sleep(_STAGGER * self._rank_in(replica))
+            await trio.sleep(_DELAY_PER_RANK * self._rank_in(replica))
             while not replica.dropped:
                 again = self._mending[shard] = trio.Event()
                 async with self._limiter:
-                    neighbours = self._site.router.geometry.neighbours()
+                    neighbours = self._context.router.geometry.neighbours()
                     if replica.view != view and not self._is_stale(replica, neighbours):
                         return  # another has seen to it
                     with contextlib.suppress(Unavailable):
-                        view = await self._holding.muster(shard)
+                        view = await self._views.change_view(shard)
                         if replica.settled and not again.is_set():
                             return
-                overdue = max(0.0, trio.current_time() - began - 2 * GRACE)
-                await trio.sleep(_TICK)
-                with trio.move_on_after(min(overdue, _LONGEST_PAUSE)):
+                overdue = max(0.0, trio.current_time() - began - 2 * UNCLEAN_VIEW_CHANGE_AFTER)
+                await trio.sleep(_CHECK_INTERVAL)
+                with trio.move_on_after(min(overdue, _MAX_RETRY_DELAY)):
                     await again.wait()
         finally:
             del self._mending[shard]
 
     def _is_stale(self, replica: Replica, candidates: Sequence[Contact]) -> bool:
-        site, view, retired = self._site, replica.view, self._catalog.retired
+        context, view, retired = self._context, replica.view, self._catalog.retired
         if not (view and replica.settled):
             return True
         members = view.members
-        if any(host in retired or site.router.is_dead(host) for host in members):
+        if any(host in retired or context.router.is_dead(host) for host in members):
             return True
         copies = max([len(members), *self._catalog.replica_counts(replica.shard.bucket)])
-        if view.size > site.census.size and retired:
+        if view.size > context.known_hosts.size and retired:
             return True
         outsiders = [h for h in candidates if h.id not in members and h.id not in retired]
         if not outsiders or len(members) < copies:
             return bool(outsiders)
-        distance = functools.partial(site.router.geometry.distance, replica.shard.position)
+        distance = functools.partial(context.router.geometry.distance, replica.shard.position)
         return min(map(distance, outsiders)) < max(map(distance, view.holders))
 
     def _rank_in(self, replica: Replica) -> int:
-        router, members = self._site.router, replica.view.members if replica.view else []
+        router, members = self._context.router, replica.view.members if replica.view else []
         alive = [host for host in members if not router.is_dead(host)]
-        return alive.index(me) if (me := self._site.me.id) in alive else 1
+        return alive.index(me) if (me := self._context.me.id) in alive else 1
 
     def _sharded(self) -> list[Replica]:
-        return [replica for replica in self._site.shelf if replica.shard.number != WHOLE]
+        return [replica for replica in self._context.replicas if replica.shard.number != WHOLE]
 
-    def _fellows(self) -> list[Contact]:
+    def _others(self) -> list[Contact]:
         views = (replica.view for replica in self._sharded() if replica.view)
         holders = {holder.id: holder for view in views for holder in view.holders}
-        router, me = self._site.router, self._site.me.id
+        router, me = self._context.router, self._context.me.id
         return [host for id, host in holders.items() if id != me and not router.is_dead(id)]

@@ -9,32 +9,33 @@ import weakref
 
 import trio
 
-from ringway.store.hosting.allowance import Allowance
+from ringway.store.hosting.disk_quota import DiskQuota
 from ringway.store.names import check_key
 from ringway.store.protocol import MAX_WRITERS, UPLOAD
-from ringway.store.shard import Copier, Replica, Shelf, Vector, covers, joined
-from ringway.store.shard.copying import Pull, Pulled
+from ringway.store.shard import Copier, Replica, ReplicaSet, Vector, covers, joined
 from ringway.store.shard.records import Page
+from ringway.store.shard.transfer import Pull, Pulled
 from ringway.store.shard.vectors import beyond
 from ringway_overlay.errors import Malformed, TooLarge
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Calls, Contact
+from ringway_overlay.link import Contact
+from ringway_overlay.rpc import Rpc
 
 _MAX_COUNTER = 2**48  # beyond any true count, and so far below the largest that a writer can go on
 _MAX_SIBLINGS = 1000
 
 
 class Uploads:
-    def __init__(self, calls: Calls, shelf: Shelf, allowance: Allowance) -> None:
-        self._calls = calls
-        self._allowance = allowance
-        self._copier = Copier(shelf, self._fetch)
+    def __init__(self, rpc: Rpc, replicas: ReplicaSet, quota: DiskQuota) -> None:
+        self._rpc = rpc
+        self._quota = quota
+        self._copier = Copier(replicas, self._fetch)
         self._turns = weakref.WeakValueDictionary[Id, trio.Lock]()
-        self._inspectors: dict[Id, _Inspector] = {}
+        self._inspectors: dict[Id, _UploadValidator] = {}
 
     async def take(self, replica: Replica, client: Contact, goal: Vector) -> None:
         async with self._turns.setdefault(client.id, trio.Lock()):
-            self._inspectors[client.id] = _Inspector(replica)
+            self._inspectors[client.id] = _UploadValidator(replica)
             try:
                 await self._copier.catch_up(replica, client, goal)
             except sqlite3.IntegrityError:
@@ -43,16 +44,16 @@ class Uploads:
                 del self._inspectors[client.id]
 
     async def _fetch(self, client: Contact, pull: Pull) -> Pulled:
-        pulled = await self._calls.call(client, UPLOAD, pull)
+        pulled = await self._rpc.call(client, UPLOAD, pull)
         if len(pulled.pages) > 1:
             raise Malformed("the upload has pages that were not asked for")
         for page in pulled.pages:
             self._inspectors[client.id].check(page)
-            await self._allowance.take(pull.bucket, page.items)
+            await self._quota.take(pull.bucket, page.items)
         return pulled
 
 
-class _Inspector:
+class _UploadValidator:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._claimed: Vector = {}  # by the page before

@@ -4,7 +4,6 @@ A copy is a replica like any host's, and travels in the same pages. The client t
 vector, the host pulls what it lacks and answers with its own, and the client pulls in turn.
 """
 
-from ringway.store.offline.copies import Copies, has_copies
-from ringway.store.offline.copy import Copy
+from ringway.store.offline.copies import OfflineCopies, OfflineCopy, has_copies
 
-__all__ = ["Copies", "Copy", "has_copies"]
+__all__ = ["OfflineCopies", "OfflineCopy", "has_copies"]

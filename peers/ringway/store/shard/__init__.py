@@ -6,10 +6,10 @@ It keeps only versions that nothing has replaced. So a dot that a replica's vect
 it does not have, is dead, and two replicas with equal vectors are equal.
 """
 
-from ringway.store.shard.copying import Copier
 from ringway.store.shard.records import WHOLE, Change, Found, ShardId, Version, Write, needed_by
 from ringway.store.shard.replica import Replica
-from ringway.store.shard.shelf import Shelf
+from ringway.store.shard.replica_set import ReplicaSet
+from ringway.store.shard.transfer import Copier
 from ringway.store.shard.vectors import Dot, Vector, covers, joined, vector_of
 
 __all__ = [
@@ -19,8 +19,8 @@ __all__ = [
     "Dot",
     "Found",
     "Replica",
+    "ReplicaSet",
     "ShardId",
-    "Shelf",
     "Vector",
     "Version",
     "Write",

@@ -15,12 +15,12 @@ import trio
 from ringway.store.shard import schema
 from ringway_overlay.world import DiskFailure, World
 
-TOLERANCE = 2.0  # of a difference that is not worth mending
+CLOCK_TOLERANCE = 2.0  # of a difference that is not worth mending
 
-_LOOK = 10.0
+_SAVE_INTERVAL = 10.0
 
 
-class Clock:
+class ExpiryClock:
     def __init__(self, world: World) -> None:
         self._world = world
         self._elapsed = trio.lowlevel.current_clock().current_time  # which a thread may call
@@ -43,7 +43,7 @@ class Clock:
 
         def save(db: Connection) -> bool:
             query = "SELECT 1 FROM versions WHERE dies > ? AND dies <= ? AND value NOT NULL"
-            moved = abs(lead - self._saved_lead) > TOLERANCE
+            moved = abs(lead - self._saved_lead) > CLOCK_TOLERANCE
             if due := moved or bool(db.execute(query, [self._saved_time, now]).fetchone()):
                 schema.note(db, time=now, lead=lead)
             return due
@@ -54,4 +54,4 @@ class Clock:
             with contextlib.suppress(DiskFailure):
                 if await self._world.database.run(save):
                     self._saved_time, self._saved_lead = now, lead
-            await trio.sleep(_LOOK)
+            await trio.sleep(_SAVE_INTERVAL)

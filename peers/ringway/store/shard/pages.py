@@ -11,17 +11,17 @@ of all that still lives. It drops the rest of what the sender's vector covers, a
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ringway.store.shard.records import MAX_TTL, Bookmark, Cursor, Item, Page, Sweep
-from ringway.store.shard.rows import Budget, Rows
+from ringway.store.shard.records import MAX_TTL, Bookmark, Item, Page, PullCursor, Sweep
+from ringway.store.shard.rows import PageBudget, Rows
 from ringway.store.shard.vectors import Vector, beyond, covers
 
 
-def cut(rows: Rows, cursor: Cursor, generation: int, budget: Budget) -> Page:
+def cut(rows: Rows, cursor: PullCursor, generation: int, budget: PageBudget) -> Page:
     vector, reaped, bookmark = rows.vector(), rows.reaped(), cursor.bookmark
     if not bookmark or bookmark.generation != generation or _is_overtaken(bookmark, reaped):
         sweeping = not covers(cursor.have, reaped)
         bookmark = Bookmark({} if sweeping else cursor.have, sweeping, generation)
-    draft = _Draft(rows, cursor.have, budget, dict(bookmark.position))
+    draft = _PageBuilder(rows, cursor.have, budget, dict(bookmark.position))
     done = all(draft.add_writer(*entry) for entry in beyond(vector, bookmark.position).items())
     return Page(
         cursor.number,
@@ -52,10 +52,10 @@ def _is_overtaken(bookmark: Bookmark, reaped: Vector) -> bool:
 
 
 @dataclass
-class _Draft:
+class _PageBuilder:
     rows: Rows
     have: Vector
-    budget: Budget
+    budget: PageBudget
     position: Vector
     items: list[Item] = field(default_factory=list)
     live: dict[bytes, list[int]] = field(default_factory=dict)

@@ -17,8 +17,8 @@ MAX_KEY = 1024  # bytes
 MAX_VALUE = 16 << 20
 MAX_TTL = 100 * 365 * 86_400
 
-Name = Annotated[str, Meta(min_length=1, max_length=64)]
-Number = Annotated[int, Meta(ge=0, le=WHOLE)]
+BucketName = Annotated[str, Meta(min_length=1, max_length=64)]
+ShardNumber = Annotated[int, Meta(ge=0, le=WHOLE)]
 Key = Annotated[str, Meta(max_length=MAX_KEY)]
 # With room for the largest event, whose data alone may be as large as a value.
 Value = Annotated[bytes, Meta(max_length=MAX_VALUE + (640 << 10))]
@@ -27,8 +27,8 @@ Ttl = Annotated[float, Meta(ge=0, le=MAX_TTL)]
 
 
 class ShardId(NamedTuple):
-    bucket: Name
-    number: Number
+    bucket: BucketName
+    number: ShardNumber
 
     @property
     def position(self) -> Id:
@@ -122,8 +122,8 @@ class Bookmark(Message, frozen=True):
     generation: int  # of the sender's replica
 
 
-class Cursor(Message, frozen=True):
-    number: Number
+class PullCursor(Message, frozen=True):
+    number: ShardNumber
     have: Vector
     bookmark: Bookmark | None = None  # from the page before
 
@@ -131,7 +131,7 @@ class Cursor(Message, frozen=True):
 class Page(Message, frozen=True):
     """Part of what one replica has beyond another. The parts are applied together."""
 
-    number: Number
+    number: ShardNumber
     vector: Vector  # the sender's
     items: list[Item]
     bookmark: Bookmark | None = None  # unless it is the last

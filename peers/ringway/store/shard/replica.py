@@ -9,13 +9,14 @@ from typing import TypeVar
 
 import trio
 
-from ringway.placement import View
+from ringway.placement import ShardView
 from ringway.store.shard.records import Change, ShardId, Write, needed_by
 from ringway.store.shard.rows import Rows
 from ringway.store.shard.vectors import Vector, beyond, covers, joined
 from ringway_overlay import codec
 from ringway_overlay.errors import Unavailable
-from ringway_overlay.world import Database, Signal
+from ringway_overlay.tasks import Signal
+from ringway_overlay.world import Database
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ class Replica:
         self.shard = shard
         self.row = row
         self.vector: Vector = {}  # as committed
-        self.view: View | None = None
+        self.view: ShardView | None = None
         self.settled = False  # it has been in that view without a break, and so acknowledges in it
         self.next_view: int | None = None  # the id of the one that is being formed
         # It changes if versions vanish other than by writes and by reaping.
@@ -105,7 +106,7 @@ class Replica:
         if self.run_now(lambda rows: rows.apply(write), writes=True):
             self.advance(write.vector)
 
-    async def save_view(self, view: View) -> None:
+    async def save_view(self, view: ShardView) -> None:
         update = "UPDATE shards SET view = ? WHERE id = ?"
         await self.run(lambda rows: rows.db.execute(update, [codec.encode(view), self.row]).close())
         self.view = view

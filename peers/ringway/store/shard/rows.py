@@ -21,9 +21,11 @@ MAX_VERSIONS = 100  # of one key, side by side
 PAGE_BYTES = 512 << 10
 ROW_OVERHEAD = 256  # so that a page has at most 2,048 rows, and takes little time
 
-_SMALL = 1024  # a value of so few bytes is read with its row, whether or not it is wanted
+_MAX_INLINE_VALUE = (
+    1024  # a value of so few bytes is read with its row, whether or not it is wanted
+)
 
-_ERASE_AT_ONCE = 1000  # rows that are held in memory while a shard is erased
+_ERASE_BATCH = 1000  # rows that are held in memory while a shard is erased
 
 
 class Row(NamedTuple):
@@ -49,7 +51,7 @@ class Row(NamedTuple):
 
 def _versions(index: str, condition: str, order: str) -> MirroredQuery:
     select = "SELECT key, writer, counter, dies, length(value), checksum, rowid"
-    small_value = f"CASE WHEN length(value) <= {_SMALL} THEN value END"
+    small_value = f"CASE WHEN length(value) <= {_MAX_INLINE_VALUE} THEN value END"
     where = f"WHERE shard = ? AND {condition} ORDER BY {order}"
     return MirroredQuery(
         f"{select}, {small_value} FROM versions INDEXED BY {index} {where}",
@@ -75,7 +77,7 @@ _WRITER = _writers("shard = ? AND writer = ?")
 _ALL_WRITERS = _writers("shard = ?")
 
 
-class Budget:
+class PageBudget:
     """The room in one message. Unless it is `strict`, its first value may exceed all of it."""
 
     def __init__(self, *, values: bool = True, strict: bool = False) -> None:
@@ -130,10 +132,10 @@ class Rows:
     def dots(self, key: str) -> list[Dot]:
         return [row.dot for row in self.of_key(key)]
 
-    def find(self, key: str, budget: Budget, have: Collection[Dot] = ()) -> Found:
+    def find(self, key: str, budget: PageBudget, have: Collection[Dot] = ()) -> Found:
         return Found(key, tuple([self._version(row, budget, have) for row in self.of_key(key)]))
 
-    def scan(self, prefix: str, after: str | None, budget: Budget) -> list[Found]:
+    def scan(self, prefix: str, after: str | None, budget: PageBudget) -> list[Found]:
         """Keys in order, dead ones too, until the budget is spent."""
         start = prefix if after is None else max(prefix, f"{after}\0")
         rows = self._select(_KEY_RANGE, start, _end_of(prefix))
@@ -158,7 +160,7 @@ class Rows:
     def replacing(self, key: str, value: bytes | None, ttl: float | None = None) -> Change:
         return Change(key, value, tuple(self.dots(key)), ttl)
 
-    def changed(self, since: Vector, prefix: str, budget: Budget) -> tuple[list[Found], Vector]:
+    def changed(self, since: Vector, prefix: str, budget: PageBudget) -> tuple[list[Found], Vector]:
         """Keys that were written after a vector, and the vector that this brings a reader to."""
         found: dict[str, Found] = {}
         position = dict(since)
@@ -214,7 +216,7 @@ class Rows:
 
     def erase(self) -> None:
         """Delete the whole shard."""
-        while rows := list(itertools.islice(self._select(_ALL_DOTS), _ERASE_AT_ONCE)):
+        while rows := list(itertools.islice(self._select(_ALL_DOTS), _ERASE_BATCH)):
             self.delete(rows)
         for writer in self.vector():
             query = "DELETE FROM writers WHERE shard = ? AND writer = ?"
@@ -258,7 +260,7 @@ class Rows:
             self.insert((writer, counter), change.key, change.value, change.ttl)
         self.advance({writer: first + len(changes) - 1})
 
-    def _version(self, row: Row, budget: Budget, have: Collection[Dot]) -> Version:
+    def _version(self, row: Row, budget: PageBudget, have: Collection[Dot]) -> Version:
         budget.take_row(row.key)
         if not row.is_live(self.now):
             return Version(row.dot, live=False)

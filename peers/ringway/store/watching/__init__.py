@@ -5,8 +5,7 @@ feed reads what lies beyond its cursor, as a get would, and then has the holder 
 lookout for more. A holder only ever says "read again": whatever befalls it, nothing is lost.
 """
 
-from ringway.store.watching.feeds import Feeds
-from ringway.store.watching.handoff import Handoff
-from ringway.store.watching.watch import Watch
+from ringway.store.watching.channel import WatchChannel
+from ringway.store.watching.watch import CursorSet, Watch
 
-__all__ = ["Feeds", "Handoff", "Watch"]
+__all__ = ["CursorSet", "Watch", "WatchChannel"]

@@ -1,20 +1,146 @@
-"""A watch, as a program holds it."""
+"""All the feeds of one watch: those that it starts with, and one for each shard written later.
 
-from collections.abc import Callable
+A watch, as a program holds it.
+"""
+
+import functools
+from collections.abc import Callable, Collection
 from types import TracebackType
 from typing import Generic, Self
 
 import trio
 
+from ringway.store import rights
+from ringway.store.client import StoreClient
 from ringway.store.entry import Entry
-from ringway.store.shard import Found
+from ringway.store.names import shard_of, tag_of
+from ringway.store.notifications import ChangeNotifier
+from ringway.store.operations import SHARDS_AT_ONCE, Operations
+from ringway.store.protocol import DESCRIBE, READ, BucketSettings, Describe, NewShards
+from ringway.store.shard import WHOLE, Found, ShardId, Vector
+from ringway.store.shard.records import SHARDS
 from ringway.store.typed import V
-from ringway.store.watching.feeds import Feeds
-from ringway.store.watching.handoff import Handoff
-from ringway_overlay.errors import BadInput
+from ringway.store.watching.channel import WatchChannel
+from ringway.store.watching.cursor import ShardCursor, WatchRequests
+from ringway_overlay.errors import BadInput, Error, TooLarge, Unavailable
+from ringway_overlay.tasks import EndpointClosed, jittered, open_nursery
+
+MAX_WATCHES = 256  # each takes one of a link's streams
+
+_RETRY_DELAY = 0.5
 
 
-class _Closed(BadInput):
+class CursorSet:
+    def __init__(
+        self,
+        store: StoreClient,
+        operations: Operations,
+        channel: WatchChannel,
+        prefix: str,
+        quorum: int | None,
+        *,
+        current: bool,
+    ) -> None:
+        self._store = store
+        self._operations = operations
+        self._channel = channel
+        self._prefix = prefix
+        self._quorum = quorum
+        self._current = current
+        self._turns = trio.CapacityLimiter(SHARDS_AT_ONCE)
+        self._notifier = ChangeNotifier(
+            store.hosts.rpc, store.hosts.random, operations.bucket, prefix
+        )
+        self._cursors: dict[int, ShardCursor] = {}
+
+    async def start(self, scope: trio.CancelScope) -> None:
+        """Return once no later write can be missed. They run until the scope is cancelled."""
+        store, operations = self._store, self._operations
+        await trio.lowlevel.checkpoint()
+        rights.require(store.chain, READ, operations.bucket, self._prefix)
+        if settings := await operations.existing():
+            async with open_nursery() as nursery:
+                for shard in await operations.shards_with(self._prefix, settings):
+                    nursery.start_soon(self._add_from_now, shard, settings)
+        if store.watches >= MAX_WATCHES:
+            raise TooLarge(f"a peer has at most {MAX_WATCHES} watches")
+        store.start(functools.partial(self._run, scope, settings))
+        store.watches += 1
+
+    async def _run(self, scope: trio.CancelScope, settings: BucketSettings | None) -> None:
+        try:
+            with scope:
+                async with open_nursery() as nursery:
+                    nursery.start_soon(self._keep_checking_right)
+                    await self._replay()
+                    nursery.start_soon(self._notifier.run)
+                    for _, cursor in sorted(self._cursors.items()):
+                        nursery.start_soon(cursor.follow)
+                    await self._discover(settings, nursery)
+        except Error as error:
+            self._channel.end(error)
+        except trio.Cancelled:
+            self._channel.end(EndpointClosed())
+            raise
+        finally:
+            self._store.watches -= 1
+
+    async def _keep_checking_right(self) -> None:
+        """No host would end a watch of a client's own copy."""
+        while True:
+            rights.require(self._store.chain, READ, self._operations.bucket, self._prefix)
+            await self._store.trust_changed.wait()
+
+    async def _replay(self) -> None:
+        async with open_nursery() as nursery:
+            for _, cursor in sorted(self._cursors.items()) if self._current else ():
+                nursery.start_soon(cursor.replay)
+
+    async def _discover(self, settings: BucketSettings | None, nursery: trio.Nursery) -> None:
+        """Follow each shard from its first write, until there can be no more."""
+        store, bucket, wanted = self._store, self._operations.bucket, self._operations.wanted
+        while not (settings and self._cursors.keys() >= {*self._possible(settings)}):
+            try:
+                description, host = await store.ask(DESCRIBE, Describe(bucket, wanted))
+                if description.settings and not settings:
+                    settings = await store.settings(bucket, wanted, create=False)
+            except EndpointClosed:
+                raise
+            except Unavailable:
+                await trio.sleep(jittered(store.hosts.random, _RETRY_DELAY))
+                continue
+            known = []
+            if settings:
+                known = [WHOLE, *description.written]
+                for number in known:
+                    if number in self._possible(settings) and number not in self._cursors:
+                        cursor = self._add(ShardId(bucket, number), settings, {})
+                        nursery.start_soon(cursor.follow)
+            if not (settings and settings.everywhere):
+                await self._notifier.wait(host, NewShards(known))
+
+    def _possible(self, settings: BucketSettings) -> Collection[int]:
+        if settings.everywhere:
+            return [WHOLE]
+        return [shard_of(self._prefix)] if tag_of(self._prefix) else range(SHARDS)
+
+    async def _add_from_now(self, shard: ShardId, settings: BucketSettings) -> None:
+        async with self._turns:
+            self._add(shard, settings, await self._source(settings).start(shard))
+
+    def _add(self, shard: ShardId, settings: BucketSettings, start: Vector) -> ShardCursor:
+        cursor = ShardCursor(self._source(settings), self._channel, self._turns, shard, start)
+        self._cursors[shard.number] = cursor
+        return cursor
+
+    def _source(self, settings: BucketSettings) -> WatchRequests:
+        store, operations = self._store, self._operations
+        return WatchRequests(
+            store, operations, self._notifier, settings, self._prefix, self._quorum
+        )
+
+
+class _WatchClosed(BadInput):
     pass
 
 
@@ -25,10 +151,10 @@ class Watch(Generic[V]):
     """
 
     def __init__(
-        self, feeds: Feeds, handoff: Handoff, entry_of: Callable[[Found], Entry[V]]
+        self, cursors: CursorSet, channel: WatchChannel, entry_of: Callable[[Found], Entry[V]]
     ) -> None:
-        self._feeds = feeds
-        self._handoff = handoff
+        self._cursors = cursors
+        self._channel = channel
         self._entry_of = entry_of
         self._scope: trio.CancelScope | None = None
 
@@ -37,9 +163,9 @@ class Watch(Generic[V]):
             raise BadInput("a watch can be entered only once")
         self._scope = trio.CancelScope()
         try:
-            await self._feeds.start(self._scope)
+            await self._cursors.start(self._scope)
         except BaseException:
-            self._handoff.end(_Closed("the watch was never entered"))
+            self._channel.end(_WatchClosed("the watch was never entered"))
             raise
         return self
 
@@ -48,13 +174,13 @@ class Watch(Generic[V]):
     ) -> None:
         assert self._scope, "entered before"
         self._scope.cancel()
-        self._handoff.end(_Closed("the watch is closed"))
+        self._channel.end(_WatchClosed("the watch is closed"))
 
     async def receive(self) -> Entry[V]:
         """The next key that was written or deleted. Cancelling the wait loses nothing."""
         if not self._scope:
             raise BadInput("a watch can be read only inside its `async with` block")
-        return self._entry_of(await self._handoff.take())
+        return self._entry_of(await self._channel.take())
 
     def __aiter__(self) -> Self:
         return self
@@ -62,5 +188,5 @@ class Watch(Generic[V]):
     async def __anext__(self) -> Entry[V]:
         try:
             return await self.receive()
-        except _Closed:
+        except _WatchClosed:
             raise StopAsyncIteration from None

@@ -1,7 +1,5 @@
 """Checking the delivery promise, from what callers saw and nothing else."""
 
-from ringway.testing.deliveries.record import Party
-from ringway.testing.deliveries.recorder import Deliveries
-from ringway.testing.deliveries.verdict import FAULTS, Verdict
+from ringway.testing.deliveries.checker import FAULTS, Deliveries, Participant, Verdict
 
-__all__ = ["FAULTS", "Deliveries", "Party", "Verdict"]
+__all__ = ["FAULTS", "Deliveries", "Participant", "Verdict"]

@@ -8,9 +8,9 @@ from types import EllipsisType
 from typing import Any, Literal
 
 from ringway.store import Bucket, Entry
-from ringway.testing.history.record import Read, Record, Write
-from ringway.testing.history.verdict import Verdict, judge
-from ringway.testing.moments import Span, during, now
+from ringway.testing.history.checker import HistoryVerdict, judge
+from ringway.testing.history.operations import OperationHistory, RecordedRead, RecordedWrite
+from ringway.testing.timeline import Span, during, now
 
 Replacing = Entry | EllipsisType | None  # `...` for all that the quorum sees
 
@@ -19,10 +19,10 @@ class History:
     """Use buckets through `recording`, say what befalls the network, and ask for a `verdict`."""
 
     def __init__(self) -> None:
-        self.record = Record()
+        self.record = OperationHistory()
         # For whoever tracks which disks hold a write. A delete that finds nothing is never stored.
-        self.on_writing: list[Callable[[Write], None]] = []
-        self.on_stored: list[Callable[[Write], None]] = []
+        self.on_writing: list[Callable[[RecordedWrite], None]] = []
+        self.on_stored: list[Callable[[RecordedWrite], None]] = []
 
     def recording(
         self, bucket: Bucket, *, everywhere: bool = False, session: str | None = None
@@ -37,7 +37,7 @@ class History:
         """Around a time when a read may miss what was acknowledged, such as a partition."""
         return during(Span(), self.record.disturbances)
 
-    def wiping(self, destroyed: Iterable[Write] = ()) -> None:
+    def wiping(self, destroyed: Iterable[RecordedWrite] = ()) -> None:
         """A disk is lost, and with it the last copy of these writes. No other may go missing."""
         self.record.wipes.append(wiped := now())
         for write in destroyed:
@@ -47,7 +47,7 @@ class History:
         """Nothing more is written. Reads from now on must agree, and reflect every write."""
         self.record.healed = now()
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> HistoryVerdict:
         return judge(self.record)
 
 
@@ -82,20 +82,24 @@ class RecordedBucket:
         with self._writing(key, None, replacing) as write:
             write.idle = not await self.bucket.delete(key, **_options(replacing))
         if write.idle and replacing is ...:
-            read = Read(call="delete", succeeded=True, ended=write.ended, **self._about(key))
+            read = RecordedRead(
+                call="delete", succeeded=True, ended=write.ended, **self._about(key)
+            )
             read.began, operations = write.began, self.history.record.operations
             operations[operations.index(write)] = read
         return not write.idle
 
     @contextlib.contextmanager
-    def _reading(self, call: Literal["get", "list"], key: str) -> Iterator[Read]:
-        with self._running(read := Read(call=call, **self._about(key))):
+    def _reading(self, call: Literal["get", "list"], key: str) -> Iterator[RecordedRead]:
+        with self._running(read := RecordedRead(call=call, **self._about(key))):
             yield read
 
     @contextlib.contextmanager
-    def _writing(self, key: str, value: bytes | None, replacing: Replacing) -> Iterator[Write]:
+    def _writing(
+        self, key: str, value: bytes | None, replacing: Replacing
+    ) -> Iterator[RecordedWrite]:
         values = None if replacing is ... else tuple(replacing.values if replacing else ())
-        write = Write(value=value, replacing=values, **self._about(key))
+        write = RecordedWrite(value=value, replacing=values, **self._about(key))
         for callback in self.history.on_writing:
             callback(write)
         with self._running(write):
@@ -104,7 +108,7 @@ class RecordedBucket:
             callback(write)
 
     @contextlib.contextmanager
-    def _running(self, operation: Read | Write) -> Iterator[None]:
+    def _running(self, operation: RecordedRead | RecordedWrite) -> Iterator[None]:
         with during(operation, self.history.record.operations):
             yield
             operation.succeeded = True

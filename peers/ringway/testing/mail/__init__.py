@@ -1,6 +1,5 @@
 """Checking the promises of mailboxes, from what callers saw and nothing else."""
 
-from ringway.testing.mail.recorder import Mail, RecordedMailbox
-from ringway.testing.mail.verdict import FAULTS, Verdict
+from ringway.testing.mail.checker import FAULTS, Mail, MailVerdict, RecordedMailbox
 
-__all__ = ["FAULTS", "Mail", "RecordedMailbox", "Verdict"]
+__all__ = ["FAULTS", "Mail", "MailVerdict", "RecordedMailbox"]

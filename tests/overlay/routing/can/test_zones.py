@@ -12,7 +12,7 @@ from ringway_overlay.errors import BadInput, Malformed
 from ringway_overlay.identity import BITS, Id
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.can import Can
-from ringway_overlay.routing.can.table import CanParameters, Table
+from ringway_overlay.routing.can.table import CanParameters, ZoneTable
 from ringway_overlay.routing.can.tiling import Tiling
 from ringway_overlay.routing.can.torus import torus_of
 from ringway_overlay.routing.can.zones import (
@@ -48,7 +48,7 @@ def host(zone, dimensions=2):
 
 
 def tables_of(hosts, dimensions):
-    tables = {each.id: Table(each, dimensions) for each in hosts}
+    tables = {each.id: ZoneTable(each, dimensions) for each in hosts}
     for one, other in itertools.permutations(hosts, 2):
         tables[one.id].put(other)
     return tables
@@ -103,7 +103,7 @@ def test_heirs_fill_any_holes_without_contest_and_reassignment_ends(tables, rand
     hosts = [each.me for each in random.sample(list(tables.values()), 1 + len(tables) // 3)]
     while volume(held := [zone for each in hosts for zone in zones_of(each)]) < 1:
         claims = {
-            table.me: [ward for ward in table.unmanned_wards() if not overlap(held, (ward,))]
+            table.me: [ward for ward in table.unheld_wards() if not overlap(held, (ward,))]
             for table in tables_of(hosts, dimensions).values()
         }
         claimed = [ward for wards in claims.values() for ward in wards]

@@ -10,8 +10,8 @@ from ringway_overlay.link import Contact
 from ringway_overlay.routing.circle import Circle
 from ringway_overlay.routing.pastry import Pastry
 from ringway_overlay.routing.pastry.leaves import SIDES, LeafSet, distance
-from ringway_overlay.routing.pastry.prefixes import Entry, PrefixTable
-from ringway_overlay.routing.pastry.table import PastryParameters, State
+from ringway_overlay.routing.pastry.prefixes import PrefixTable, RowEntry
+from ringway_overlay.routing.pastry.table import PastryParameters, PastryState
 from tests.seeds import shifted
 
 briefly = settings(max_examples=50)
@@ -103,21 +103,21 @@ def test_a_host_claims_a_key_only_if_it_knows_no_closer_live_one(hosts, shape, k
 
 
 def test_a_lookup_that_a_leaf_set_sent_across_a_boundary_is_not_sent_back():
-    state = State(at("802"), PastryParameters(leaves=4))
+    state = PastryState(at("802"), PastryParameters(leaves=4))
     state.leaves = LeafSet(state.me, 4, map(host, ["800", "801", "803", "804"]))
-    state.prefixes.offer(Entry(host("7f0")))
+    state.prefixes.offer(RowEntry(host("7f0")))
     assert next(state.next_hops(at("7ff"), None, ())) == host("7f0")
     assert list(state.next_hops(at("7ff"), at("7f0"), ())) == [host("800"), host("801")]
 
 
 def test_a_slot_keeps_its_nearest_host_and_hearsay_displaces_no_measurement():
     table = PrefixTable(at("0"), b=4)
-    assert table.offer(Entry(host("a1"), 0.05))
-    assert table.offer(Entry(host("a2"), 0.04, measured=True))
-    assert not table.offer(Entry(host("a3"), 0.01))
-    assert table.promise(Entry(host("a3"), 0.01)) > table.promise(Entry(host("a3"), 0.2)) == 0
-    assert not table.offer(Entry(host("a3"), 0.06, measured=True))
-    assert table.offer(Entry(host("a4"), 0.02, measured=True))
+    assert table.offer(RowEntry(host("a1"), 0.05))
+    assert table.offer(RowEntry(host("a2"), 0.04, measured=True))
+    assert not table.offer(RowEntry(host("a3"), 0.01))
+    assert table.promise(RowEntry(host("a3"), 0.01)) > table.promise(RowEntry(host("a3"), 0.2)) == 0
+    assert not table.offer(RowEntry(host("a3"), 0.06, measured=True))
+    assert table.offer(RowEntry(host("a4"), 0.02, measured=True))
     assert list(table) == [host("a4")]
 
 

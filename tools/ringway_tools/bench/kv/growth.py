@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ringway import Peer, Unavailable
 from ringway.inspection import Internals
-from ringway.placement import Elsewhere
+from ringway.placement import Redirect
 from ringway.store.names import shard_of
-from ringway.store.protocol import PUT, Put, Terms
+from ringway.store.protocol import PUT, Put, ShardTarget
 from ringway.store.shard import Change, ShardId
 from ringway_overlay.routing import DEFAULT_OVERLAY
-from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.hosts import open_hosts
 from ringway_tools.bench.kv.timing import BUCKET, key_of, timed, value_of
+from ringway_tools.errors import Misdelivered
 from ringway_tools.gauges import peak_memory, size_of
 from ringway_tools.rows import Row
 
@@ -59,12 +59,12 @@ async def measure(
 
 async def _fill(host: Peer, numbers: range) -> None:
     """Through the host's own write path, with one write for each shard."""
-    service = Internals(host).store.service
+    service = Internals(host).store.server
     assert service, "it is a host"
     batches: dict[int, list[Change]] = defaultdict(list)
     for key in map(key_of, numbers):
         batches[shard_of(key)].append(Change(key, value_of(key)))
     for number, changes in batches.items():
-        request = Put(Terms(ShardId(BUCKET, number), {}, None), tuple(changes))
-        if isinstance(answer := await service.answer(PUT, request), Elsewhere):
+        request = Put(ShardTarget(ShardId(BUCKET, number), {}, None), tuple(changes))
+        if isinstance(answer := await service.answer(PUT, request), Redirect):
             raise Unavailable(answer.reason)

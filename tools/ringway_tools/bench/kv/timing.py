@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from ringway_tools.lab.numbers import percentile
+from ringway_tools.lab.stats import percentile
 from ringway_tools.rows import Row
 
 BUCKET = "bench"

@@ -13,7 +13,7 @@ import trio
 from ringway import Bucket, Unavailable
 from ringway.store.names import shard_of
 from ringway.testing import Swarm
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.bench.hosts import open_hosts
 from ringway_tools.bench.kv.timing import (
     BUCKET,
@@ -23,10 +23,10 @@ from ringway_tools.bench.kv.timing import (
     timed,
     value_of,
 )
-from ringway_tools.lab.numbers import percentile
+from ringway_tools.lab.stats import percentile
 from ringway_tools.rows import Row
 
-_IDLING = 2.0
+_IDLE_SAMPLE_TIME = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _warming_keys(keys: Sequence[str]) -> list[str]:
 async def _idle_cost() -> float:
     """Upkeep goes by the clock, so on a busy machine it weighs more on each operation."""
     cpu, began = time.process_time(), trio.current_time()
-    await trio.sleep(_IDLING)
+    await trio.sleep(_IDLE_SAMPLE_TIME)
     return round(1e3 * (time.process_time() - cpu) / (trio.current_time() - began), 1)
 
 

@@ -8,17 +8,17 @@ import trio
 
 from ringway import Peer, Unavailable
 from ringway_overlay.routing import DEFAULT_OVERLAY
-from ringway_tools.bench.errors import Misdelivered
 from ringway_tools.bench.hosts import open_hosts
 from ringway_tools.bench.mailbox import side
 from ringway_tools.bench.mailbox.side import NAME, Job, Phase, Report
 from ringway_tools.bench.processes import open_side
+from ringway_tools.errors import Misdelivered
 from ringway_tools.gauges import peak_memory, size_of
 from ringway_tools.rows import Row
 
 _HOSTS = 3
 _MANY_PUBLISHERS = 16
-_ROOM_FOR_EACH = 1024  # bytes
+_QUOTA_PER_EVENT = 1024  # bytes
 
 
 def plan(events: int, singly: int) -> list[Phase]:
@@ -35,7 +35,7 @@ async def measure(phases: list[Phase], folder: Path, report: Callable[[str], Non
     """A row for each phase. The hosts are in this process, and each phase has one of its own."""
     rows = []
     async with open_hosts(_HOSTS, DEFAULT_OVERLAY, folder) as swarm:
-        host, room = swarm.peers[0], max(phase.events for phase in phases) * _ROOM_FOR_EACH
+        host, room = swarm.peers[0], max(phase.events for phase in phases) * _QUOTA_PER_EVENT
         await host.create_mailbox(NAME, NAME, max_bytes=room)
         for number, phase in enumerate(phases, 1):
             report(f"{number} of {len(phases)}: {phase.action}ing {phase.events:,} events")

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 import ringway
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Pipe
 from ringway_tools.gauges import peak_memory

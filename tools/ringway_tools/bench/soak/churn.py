@@ -16,27 +16,27 @@ from ringway_tools.swarm.protocol import Running
 
 PROCESSES = ("steady", "churning")
 
-_LONGEST_ABSENCE = 20.0  # so that some are back before stand-ins take over, and some after
-_REST = 10.0  # for the views of each shard to become one again
-_POLL = 0.1
+_MAX_DOWNTIME = 20.0  # so that some are back before stand-ins take over, and some after
+_RECOVERY_TIME = 10.0  # for the views of each shard to become one again
+_POLL_INTERVAL = 0.1
 
 
 class Churn:
-    def __init__(self, control: Control, operator: Peer, random: Random, haste: float) -> None:
+    def __init__(self, control: Control, operator: Peer, random: Random, speedup: float) -> None:
         """Absences and rests are `haste` times shorter than usual."""
         self.counts: Counter[str] = Counter()
         self.absence = trio.Lock()  # held while a host is away
         self._control = control
         self._operator = operator
         self._random = random
-        self._haste = haste
+        self._speedup = speedup
 
     async def run_until(self, end: float) -> None:
         """Each kind happens once a round. The first round is finished, however long it takes."""
         kinds = {"crashed": self._crash, "left": self._leave, "replaced": self._replace}
         while True:
             for kind in self._random.sample(list(kinds), len(kinds)):
-                await trio.sleep(_REST / self._haste)
+                await trio.sleep(_RECOVERY_TIME / self._speedup)
                 if trio.current_time() > end and kind in self.counts:
                     return
                 async with self.absence:
@@ -63,9 +63,9 @@ class Churn:
         profile = self._control.profile
         await self._operator.retire(host.snapshot.host.id)
         while not is_retired(profile, host.number):  # noqa: ASYNC110 - it is another process
-            await trio.sleep(_POLL)
+            await trio.sleep(_POLL_INTERVAL)
         shutil.rmtree(peer_folder(profile, host.number))
         self._control.plan.addresses[host.number] = None
 
     async def _stay_away(self) -> None:
-        await trio.sleep(self._random.uniform(0, _LONGEST_ABSENCE) / self._haste)
+        await trio.sleep(self._random.uniform(0, _MAX_DOWNTIME) / self._speedup)

@@ -9,23 +9,23 @@ import trio
 
 from ringway import Peer
 from ringway.testing.history import RecordedBucket
-from ringway_overlay.world import open_nursery
-from ringway_tools.bench.soak.referee import Referee
+from ringway_overlay.tasks import open_nursery
+from ringway_tools.bench.soak.checker import SoakChecker
 
 _MAILBOX = "orders"
 _SERVICES = {"once": False, "again": True}  # whether each is idempotent
 _KEYS, _SETTINGS = 256, 8  # in a sharded bucket, and in an `everywhere` one
 _EVENT_SIZE = 128
-_PRICES, _WANTED = 100, 25  # so a subscriber gets a quarter of the events
+_PRICES, _PRICES_WANTED = 100, 25  # so a subscriber gets a quarter of the events
 _CALL_TIMEOUT = 60.0
 _DRAIN_TIMEOUT = 60.0
-_PAUSE = 0.2
+_POLL_INTERVAL = 0.2
 
 
 class Load:
-    def __init__(self, referee: Referee, random: Random) -> None:
-        self._referee = referee
-        self._mail = referee.mail
+    def __init__(self, checker: SoakChecker, random: Random) -> None:
+        self._checker = checker
+        self._mail = checker.mail
         self._random = random
         self._keys = itertools.cycle(f"key{number}" for number in range(_KEYS))
         self._serials = itertools.count()
@@ -64,16 +64,16 @@ class Load:
 
     async def finish(self, users: Sequence[Peer]) -> None:
         """With all hosts up and in agreement, collect all that was promised."""
-        referee = self._referee
+        checker = self._checker
         for peer in users:
             if not await self._mail.flush(peer):
-                referee.faults.append(f"unavailable: the last flush of {peer.id.short}")
-        with referee.insist("the mailbox's status"), trio.move_on_after(_DRAIN_TIMEOUT):
+                checker.faults.append(f"unavailable: the last flush of {peer.id.short}")
+        with checker.insist("the mailbox's status"), trio.move_on_after(_DRAIN_TIMEOUT):
             while (await self._mail.status(users[0], _MAILBOX)).backlog:  # noqa: ASYNC110
-                await trio.sleep(_PAUSE)
-        for key, history in referee.histories.items():
+                await trio.sleep(_POLL_INTERVAL)
+        for key, history in checker.histories.items():
             history.healed()
-            with referee.insist(f"the last get of {key}"):
+            with checker.insist(f"the last get of {key}"):
                 await self._bucket_of(self._random.choice(users), key).get(key)
 
     async def publish_price(self, peer: Peer) -> None:
@@ -90,8 +90,8 @@ class Load:
     async def subscribe(
         self, peer: Peer, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        low = self._random.randrange(_PRICES - _WANTED + 1)
-        where = f"price >= {low} AND price < {low + _WANTED}"
+        low = self._random.randrange(_PRICES - _PRICES_WANTED + 1)
+        where = f"price >= {low} AND price < {low + _PRICES_WANTED}"
         await self._mail.read(peer, "prices.*", where, task_status=task_status)
 
     async def put(self, peer: Peer) -> None:
@@ -104,41 +104,41 @@ class Load:
 
     async def call(self, peer: Peer) -> None:
         name = self._random.choice(list(_SERVICES))
-        await self._referee.executions.call(peer, name, timeout=_CALL_TIMEOUT)
+        await self._checker.executions.call(peer, name, timeout=_CALL_TIMEOUT)
 
     async def serve(
         self, peer: Peer, name: str, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        serve = functools.partial(self._referee.executions.serve, idempotent=_SERVICES[name])
+        serve = functools.partial(self._checker.executions.serve, idempotent=_SERVICES[name])
         async with serve(peer, name, trio.lowlevel.checkpoint):
             task_status.started()
             await trio.sleep_forever()
 
     async def _stay_subscribed(self, peer: Peer, task_status: trio.TaskStatus[None]) -> None:
         await self.subscribe(peer, task_status)
-        self._referee.faults.append(f"unavailable: the subscription of {peer.id.short} failed")
+        self._checker.faults.append(f"unavailable: the subscription of {peer.id.short} failed")
 
     async def _get(self, peer: Peer, key: str) -> None:
-        with self._referee.attempt("get"):
+        with self._checker.attempt("get"):
             await self._bucket_of(peer, key).get(key)
 
     async def _put_setting(self, peer: Peer) -> None:
         await self._put(peer, f"setting{self._random.randrange(_SETTINGS)}")
 
     async def _put(self, peer: Peer, key: str) -> None:
-        with self._referee.attempt("put"):
+        with self._checker.attempt("put"):
             await self._bucket_of(peer, key).put(key)
 
     def _bucket_of(self, peer: Peer, key: str) -> RecordedBucket:
         everywhere = key.startswith("setting")
         bucket = peer.bucket("settings" if everywhere else "data", everywhere=everywhere)
-        return self._referee.history_of(key).recording(bucket, everywhere=everywhere)
+        return self._checker.history_of(key).recording(bucket, everywhere=everywhere)
 
     async def _work_through_mailbox(self, peer: Peer) -> None:
         while True:
-            with self._referee.attempt("reading the mailbox"):
+            with self._checker.attempt("reading the mailbox"):
                 async with self._mail.reading(peer, _MAILBOX) as box:
                     while True:
                         await box.ack(await box.receive())
                         await box.flush()
-            await trio.sleep(_PAUSE)
+            await trio.sleep(_POLL_INTERVAL)

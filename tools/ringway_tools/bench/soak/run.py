@@ -8,14 +8,13 @@ from random import Random
 import trio
 
 from ringway import Peer, open_peer
-from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.tasks import open_background, open_nursery
 from ringway_tools.bench.scratch_swarm import open_scratch_swarm, tracebacks
-from ringway_tools.bench.soak import levels
+from ringway_tools.bench.soak import leaks
+from ringway_tools.bench.soak.checker import SoakChecker
 from ringway_tools.bench.soak.churn import PROCESSES, Churn
-from ringway_tools.bench.soak.clients import start_client
 from ringway_tools.bench.soak.load import Load
-from ringway_tools.bench.soak.referee import Referee
-from ringway_tools.bench.soak.visitors import Visitors
+from ringway_tools.bench.soak.visitors import Visitors, start_client
 from ringway_tools.rows import Row
 from ringway_tools.swarm.control import Control
 from ringway_tools.swarm.protocol import Usage
@@ -26,27 +25,29 @@ Report = Callable[[str], None]
 _HOSTS_PER_SUBSCRIBER = 3  # so that 64 hosts have too many for a publisher to feed with no relay
 _USERS, _WORKERS = 3, 2
 _SAMPLES = 90
-_UNHURRIED = 120.0  # seconds: in a shorter run, hosts and visitors come and go sooner
-_MOST_HASTE = 20.0
-_GRACE = 600.0  # past its end, after which a run has hung
-_SHOWN = 10
+_FULL_PACE_DURATION = 120.0  # seconds: in a shorter run, hosts and visitors come and go sooner
+_MAX_SPEEDUP = 20.0
+_OVERRUN_TIMEOUT = 600.0  # past its end, after which a run has hung
+_FAULTS_SHOWN = 10
 
 
 async def soak_swarm(overlay: str, peers: int, duration: float, seed: int, report: Report) -> Row:
-    haste = min(max(1, _UNHURRIED / duration), _MOST_HASTE)
-    with contextlib.closing(Referee(is_calm=haste == 1)) as referee:
+    speedup = min(max(1, _FULL_PACE_DURATION / duration), _MAX_SPEEDUP)
+    with contextlib.closing(SoakChecker(is_calm=speedup == 1)) as checker:
         async with open_scratch_swarm(peers, overlay, len(PROCESSES)) as control:
             await control.start(range(peers), report)
             async with open_peer(network=control.profile.name) as operator:
-                run = _Run(control, operator, referee, duration, haste, Random(seed), report)
-                with trio.move_on_after(duration + _GRACE) as limit:
+                run = _Run(control, operator, checker, duration, speedup, Random(seed), report)
+                with trio.move_on_after(duration + _OVERRUN_TIMEOUT) as limit:
                     await run.conduct(peers // _HOSTS_PER_SUBSCRIBER)
             if limit.cancelled_caught:
-                referee.faults.append(f"hung: the run was not over {_GRACE:g} s after its end")
-            referee.faults += tracebacks(control.profile)
+                checker.faults.append(
+                    f"hung: the run was not over {_OVERRUN_TIMEOUT:g} s after its end"
+                )
+            checker.faults += tracebacks(control.profile)
     report("judging")
-    checked, gauges, errors = referee.conclude(), run.gauges(), referee.errors()
-    faults = [_describe(each) for each in gauges if each["level"] is False] + referee.faults
+    checked, gauges, errors = checker.conclude(), run.gauges(), checker.errors()
+    faults = [_describe(each) for each in gauges if each["level"] is False] + checker.faults
     return {
         "overlay": overlay,
         "peers": peers,
@@ -58,9 +59,9 @@ async def soak_swarm(overlay: str, peers: int, duration: float, seed: int, repor
         "cores": run.cores,
         "gauges": gauges,
         "failed": errors.total(),
-        "errors": dict(errors.most_common(_SHOWN)),
+        "errors": dict(errors.most_common(_FAULTS_SHOWN)),
         "violations": len(faults),
-        "faults": faults[:_SHOWN],
+        "faults": faults[:_FAULTS_SHOWN],
     }
 
 
@@ -69,19 +70,19 @@ class _Run:
         self,
         control: Control,
         operator: Peer,
-        referee: Referee,
+        checker: SoakChecker,
         duration: float,
-        haste: float,
+        speedup: float,
         random: Random,
         report: Report,
     ) -> None:
-        self._load = Load(referee, Random(random.random()))
-        self.churn = Churn(control, operator, random, haste)
-        self.visitors = Visitors(self._load, referee, operator, haste)
+        self._load = Load(checker, Random(random.random()))
+        self.churn = Churn(control, operator, random, speedup)
+        self.visitors = Visitors(self._load, checker, operator, speedup)
         self.cores = 0.0  # that were busy on average, with the hosts and with their clients
         self._control = control
         self._operator = operator
-        self._referee = referee
+        self._checker = checker
         self._duration = duration
         self._report = report
         self._samples: list[list[Usage]] = []
@@ -98,20 +99,20 @@ class _Run:
                 nursery.start_soon(self._sample_until, end)
                 nursery.start_soon(self._load.run_until, end, users)
                 nursery.start_soon(self.visitors.run_until, end)
-                with self._referee.insist("churn"):
+                with self._checker.insist("churn"):
                     await self.churn.run_until(end)
             if warning := await wait_for_store(
                 self._control.holdings, self._operator, self._report
             ):
-                self._referee.faults.append(f"unequal: {warning}")
+                self._checker.faults.append(f"unequal: {warning}")
             await self._load.finish(users)
 
     def gauges(self) -> list[Row]:
         return [
             {"process": process}
-            | levels.judge(gauge, [getattr(each, gauge) for each in samples], self._duration)
+            | leaks.judge(gauge, [getattr(each, gauge) for each in samples], self._duration)
             for process, samples in zip(PROCESSES, zip(*self._samples, strict=True), strict=True)
-            for gauge in levels.TOLERANCES
+            for gauge in leaks.TOLERANCES
         ]
 
     async def _sample_until(self, end: float) -> None:

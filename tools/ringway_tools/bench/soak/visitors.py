@@ -1,5 +1,9 @@
-"""Clients that come, run one errand, stay a moment, and then leave or crash."""
+"""Clients that come, run one errand, stay a moment, and then leave or crash.
 
+Starting clients that can also crash, each as a tenant of its own.
+"""
+
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -7,56 +11,68 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from ringway import Peer
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.bench.soak.clients import start_client
+from ringway.lifecycle import run_peer
+from ringway.network.choice import choose_network
+from ringway.network.home import new_identity
+from ringway.testing.runner import PeerRunner
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_overlay.world.real import open_real_world
+from ringway_tools.bench.soak.checker import SoakChecker
 from ringway_tools.bench.soak.load import Load
-from ringway_tools.bench.soak.referee import Referee
 
-_GAP = 3.0  # between arrivals
-_STAY = 4.0
-_CRASHING = 4  # one in so many: it shares no factor with the number of errands
-_EVENTS = 5
 
-Errand = Callable[[Peer], Awaitable[None]]
+async def start_client(inviter: Peer, nursery: trio.Nursery) -> PeerRunner:
+    chosen = choose_network(inviter.invite(allow=["client"], name="soak"), None)
+    credentials = chosen.credentials.pass_to(new_identity())
+    open_peer = functools.partial(run_peer, credentials=credentials, contacts=chosen.contacts)
+    return await PeerRunner.start(nursery, open_real_world(), open_peer)
+
+
+_ARRIVAL_INTERVAL = 3.0  # between arrivals
+_VISIT_TIME = 4.0
+_CRASH_EVERY = 4  # one in so many: it shares no factor with the number of errands
+_EVENTS_PER_VISIT = 5
+
+Action = Callable[[Peer], Awaitable[None]]
 
 
 class Visitors:
-    def __init__(self, load: Load, referee: Referee, inviter: Peer, haste: float) -> None:
+    def __init__(self, load: Load, checker: SoakChecker, inviter: Peer, speedup: float) -> None:
         """They come and go `haste` times sooner than usual."""
         self.counts: Counter[str] = Counter()
         self._load = load
-        self._referee = referee
+        self._checker = checker
         self._inviter = inviter
-        self._haste = haste
+        self._speedup = speedup
 
     async def run_until(self, end: float) -> None:
         load = self._load
-        errands = itertools.cycle((load.get, load.subscribe, self._publish, load.call, load.put))
+        actions = itertools.cycle((load.get, load.subscribe, self._publish, load.call, load.put))
         async with open_nursery() as nursery:
-            for number, errand in enumerate(errands, 1):
-                nursery.start_soon(self._visit, errand, number % _CRASHING == 0)
-                await trio.sleep(_GAP / self._haste)
+            for number, action in enumerate(actions, 1):
+                nursery.start_soon(self._visit, action, number % _CRASH_EVERY == 0)
+                await trio.sleep(_ARRIVAL_INTERVAL / self._speedup)
                 if trio.current_time() > end:
                     return
 
-    async def _visit(self, errand: Errand, crashes: bool) -> None:
-        with self._referee.attempt("a visit"):
+    async def _visit(self, action: Action, crashes: bool) -> None:
+        with self._checker.attempt("a visit"):
             async with open_nursery() as life:
                 runner = await start_client(self._inviter, life)
                 async with open_background() as subscription:
-                    if errand == self._load.subscribe:  # which lasts until it is cancelled
-                        await subscription.start(errand, runner.peer)
+                    if action == self._load.subscribe:  # which lasts until it is cancelled
+                        await subscription.start(action, runner.peer)
                     else:
-                        await errand(runner.peer)
-                    await trio.sleep(_STAY / self._haste)
-                    self._referee.mail.crashing(runner.peer)  # either way, it is owed no more
+                        await action(runner.peer)
+                    await trio.sleep(_VISIT_TIME / self._speedup)
+                    self._checker.mail.crashing(runner.peer)  # either way, it is owed no more
                     if crashes:
                         runner.cut()
                 await (runner.crash() if crashes else runner.leave())
             self.counts["crashed" if crashes else "left"] += 1
 
     async def _publish(self, peer: Peer) -> None:
-        for _ in range(_EVENTS):
+        for _ in range(_EVENTS_PER_VISIT):
             await self._load.publish_price(peer)
         await self._load.publish_order(peer)
         await self._load.flush(peer)

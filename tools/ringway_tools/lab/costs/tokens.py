@@ -6,12 +6,12 @@ import trio
 
 from ringway import Bucket, Unavailable
 from ringway.testing import Swarm
-from ringway_overlay.world import open_nursery
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, View
+from ringway_overlay.tasks import open_nursery
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.view import Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
-_AT_ONCE = 16
+_CONCURRENT_WRITERS = 16
 _READ_EVERY = 10
 
 
@@ -19,7 +19,7 @@ _READ_EVERY = 10
 class Tokens(Experiment):
     """Each write has a key of its own, and every tenth is read back."""
 
-    view = View(
+    view = Presentation(
         Axis("writes", "Writes"),
         (
             Figure("token_bytes", "The last token (bytes)", "count"),
@@ -32,8 +32,8 @@ class Tokens(Experiment):
     clients: int
     restarts: int
 
-    async def measure(self, bench: Bench) -> Row:
-        swarm, token, sizes, retries = bench.swarm, None, [], []
+    async def measure(self, env: Environment) -> Row:
+        swarm, token, sizes, retries = env.swarm, None, [], []
         restart_at = {self.clients * (n + 1) // (self.restarts + 1) for n in range(self.restarts)}
 
         async def work(bucket: Bucket, numbers: range) -> None:
@@ -54,8 +54,10 @@ class Tokens(Experiment):
             client = await swarm.client()
             session, share = client.session(token), range(turn, self.writes, self.clients)
             async with open_nursery() as nursery:
-                for lane in range(_AT_ONCE):
-                    nursery.start_soon(work, session.bucket("lab"), share[lane::_AT_ONCE])
+                for lane in range(_CONCURRENT_WRITERS):
+                    nursery.start_soon(
+                        work, session.bucket("lab"), share[lane::_CONCURRENT_WRITERS]
+                    )
             sizes.append(len(token := session.token()))
             await swarm.leave(client)
         return {

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import trio
 
-from ringway.directory import SETTLING
-from ringway_overlay.world import open_background
+from ringway.directory import SETTLING_TIME
+from ringway_overlay.tasks import open_background
+from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.flood import calls, handshakes, pubsub
 from ringway_tools.lab.flood.gauges import Stopwatch, memory_of
 from ringway_tools.lab.flood.honest import OPERATIONS, Outcomes, open_honest
 from ringway_tools.lab.flood.rogue import Rogue
-from ringway_tools.lab.numbers import percentile
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.lab.stats import percentile
+from ringway_tools.lab.view import Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
 _OVER_LIMITS = {
@@ -29,14 +29,14 @@ _OVER_LIMITS = {
     "relays": pubsub.name_strangers,
     "feeds": pubsub.feed_a_stalled_subscription,
 }
-KINDS = ("handshakes", *_OVER_LIMITS)
+FLOOD_KINDS = ("handshakes", *_OVER_LIMITS)
 
 _MTU = 16_384  # as on loopback, so that bytes take few datagrams to simulate
 
 
 @dataclass(frozen=True)
 class Flood(Experiment):
-    view = View(
+    view = Presentation(
         Axis("kind", "Flood", "bars"),
         (
             Figure("times_limit", "Times the limit", "count", plotted=False),
@@ -56,11 +56,11 @@ class Flood(Experiment):
     times: float
     duration: float
 
-    async def measure(self, bench: Bench) -> Row:
-        swarm, world, host = bench.swarm, bench.world, bench.swarm.peers[0]
+    async def measure(self, env: Environment) -> Row:
+        swarm, world, host = env.swarm, env.world, env.swarm.peers[0]
         assert world, "floods run only in the simulator"
         world.conditions.mtu = _MTU
-        await trio.sleep(SETTLING)
+        await trio.sleep(SETTLING_TIME)
         async with open_honest(swarm, host) as honest, open_background() as nursery:
             rogue = Rogue(world, swarm, nursery, self.times, self.duration)
             quiet = await honest.work(self.duration)

@@ -11,7 +11,7 @@ import trio
 from ringway import Peer
 from ringway.inspection import Internals
 from ringway.testing import SimulatedWorld
-from ringway_overlay.link.switchboard import Datagrams
+from ringway_overlay.link.demux import Datagrams
 from ringway_overlay.world.timers import Timers
 
 _SHARED = (type, types.ModuleType, types.CodeType, SimulatedWorld, Timers, trio.lowlevel.Task)
@@ -74,7 +74,7 @@ class Stopwatch(trio.abc.Instrument):
 
     def _receive(self, batch: Datagrams) -> None:
         self._start()
-        self._endpoint.switchboard.receive(batch)
+        self._endpoint.demux.receive(batch)
         self._stop()
 
     def _start(self) -> None:

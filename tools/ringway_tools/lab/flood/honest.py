@@ -11,15 +11,15 @@ import trio
 
 from ringway import Error, Peer, Subscription, Unavailable
 from ringway.testing import Swarm
-from ringway_overlay.world import open_background, open_nursery
+from ringway_overlay.tasks import open_background, open_nursery
 
 OPERATIONS = ("connect", "publish", "subscribe", "store")
 STALLED = "lab.stalled"  # the host subscribes to it, and never reads
 LARGE_KEY, LARGE_VALUE = "large", 1 << 20
 
 _CLIENTS = 4
-_PERIOD = 0.2  # between two operations of a kind
-_DEADLINE = 5.0
+_OPERATION_INTERVAL = 0.2  # between two operations of a kind
+_OPERATION_TIMEOUT = 5.0
 
 _Operation = Callable[[Peer, int], Awaitable[None]]
 
@@ -30,7 +30,7 @@ class Outcomes:
     errors: list[str] = field(default_factory=list)
 
 
-class Honest:
+class HonestClients:
     def __init__(self, swarm: Swarm, host: Peer, clients: list[Peer]) -> None:
         self._swarm = swarm
         self._host = host
@@ -44,7 +44,7 @@ class Honest:
         async def run(name: str, operation: _Operation, client: Peer) -> None:
             began = trio.current_time()
             try:
-                with trio.fail_after(_DEADLINE):
+                with trio.fail_after(_OPERATION_TIMEOUT):
                     await operation(client, next(self._numbers))
                 outcomes.seconds[name].append(trio.current_time() - began)
             except (Error, trio.TooSlowError) as error:
@@ -52,11 +52,11 @@ class Honest:
 
         operations = self._connect, self._publish, self._subscribe, self._store
         async with open_nursery() as nursery:
-            for turn in range(math.ceil(duration / _PERIOD)):
+            for turn in range(math.ceil(duration / _OPERATION_INTERVAL)):
                 client = self._clients[turn % len(self._clients)]
                 for name, operation in zip(OPERATIONS, operations, strict=True):
                     nursery.start_soon(run, name, operation, client)
-                await trio.sleep(_PERIOD)
+                await trio.sleep(_OPERATION_INTERVAL)
         return outcomes
 
     async def _connect(self, _: Peer, number: int) -> None:
@@ -80,12 +80,12 @@ class Honest:
 
 
 @contextlib.asynccontextmanager
-async def open_honest(swarm: Swarm, host: Peer) -> AsyncIterator[Honest]:
+async def open_honest(swarm: Swarm, host: Peer) -> AsyncIterator[HonestClients]:
     async def read(events: Subscription) -> None:
         while True:
             await events.receive()
 
-    honest = Honest(swarm, host, [await swarm.client() for _ in range(_CLIENTS)])
+    honest = HonestClients(swarm, host, [await swarm.client() for _ in range(_CLIENTS)])
     await host.bucket("lab").put(LARGE_KEY, bytes(LARGE_VALUE))
     async with (
         host.subscribe(STALLED),
@@ -93,5 +93,5 @@ async def open_honest(swarm: Swarm, host: Peer) -> AsyncIterator[Honest]:
         open_background() as nursery,
     ):
         nursery.start_soon(read, events)
-        await honest.work(_CLIENTS * _PERIOD)  # so that each has advertised
+        await honest.work(_CLIENTS * _OPERATION_INTERVAL)  # so that each has advertised
         yield honest

@@ -1,6 +1,10 @@
-"""A client with one ticket and any number of keys, which heeds no refusal."""
+"""A client with one ticket and any number of keys, which heeds no refusal.
+
+The two ways in which a rogue spreads requests over its keys.
+"""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterable
@@ -9,16 +13,20 @@ import trio
 
 from ringway import Error
 from ringway.testing import SimulatedWorld, Swarm
+from ringway_overlay import codec
 from ringway_overlay.access import CLIENT, Credentials, Ticket, Trust
 from ringway_overlay.identity import KEY_SIZE, Identity
-from ringway_overlay.link import Contact, Endpoint
-from ringway_overlay.link.frames import Data
+from ringway_overlay.link import Contact
 from ringway_overlay.link.link import Link
+from ringway_overlay.link.transport.frames import StreamData
+from ringway_overlay.rpc import Endpoint
+from ringway_overlay.rpc.methods import AnyMethod
+from ringway_overlay.tasks import open_nursery
 
 MACHINES = 64
 
 _TICK = 0.05
-_PACKET = 1100  # bytes of requests
+_PACKET_SIZE = 1100  # bytes of requests
 _FRAME_OVERHEAD = 10
 
 
@@ -58,8 +66,8 @@ class Rogue:
             credentials = credentials.pass_to(Identity(self.world.random.randbytes(KEY_SIZE)))
         return credentials
 
-    def lines(self, count: int = MACHINES) -> list["Line"]:
-        return [Line(self.new_endpoint(), self.host) for _ in range(count)]
+    def lines(self, count: int = MACHINES) -> list["RogueLink"]:
+        return [RogueLink(self.new_endpoint(), self.host) for _ in range(count)]
 
     def start(self, task: Callable[[], Awaitable[object]]) -> None:
         async def run() -> None:
@@ -82,7 +90,7 @@ class Rogue:
             await trio.sleep_until(began + tick * _TICK)
 
 
-class Line:
+class RogueLink:
     """A link that is made again whenever it is lost."""
 
     def __init__(self, endpoint: Endpoint, host: Contact) -> None:
@@ -104,27 +112,62 @@ class Line:
         """Open a stream with each, past all flow and congestion control."""
         if not (link := self._link) or link.error:
             return
-        batches: list[list[Data]] = [[]]
+        batches: list[list[StreamData]] = [[]]
         size = 0
         for opening in openings:
-            if size > _PACKET:
+            if size > _PACKET_SIZE:
                 batches.append([])
                 size = 0
-            batches[-1].append(Data(next(self._streams), 0, opening, last))
+            batches[-1].append(StreamData(next(self._streams), 0, opening, last))
             size += len(opening) + _FRAME_OVERHEAD
         for batch in filter(None, batches):
-            self.endpoint.transmit(
-                link.connection.seal([*batch], trio.current_time()), link.address
-            )
+            self.endpoint.transmit(link.connection.seal([*batch], trio.current_time()), link.path)
 
     async def pour(self, data: bytes) -> None:
         """Open a stream, send these bytes as its credit allows, and read nothing."""
         link = await self.endpoint.connect(self.host)
         channel, sent = link.open_channel(), 0
         while sent < len(data) and not (channel.error or link.error):
-            if sent < (credit := min(channel.outbox.credit, len(data))):
-                channel.outbox.unsent += data[sent:credit]
+            if sent < (credit := min(channel.send_buffer.credit, len(data))):
+                channel.send_buffer.unsent += data[sent:credit]
                 sent = credit
                 link.streams.schedule(channel)
                 link.flush()
             await trio.sleep(4 * _TICK)
+
+
+def opening(method: AnyMethod, request: object) -> bytes:
+    return framed(method.name.encode(), codec.encode(request))
+
+
+async def blast(
+    rogue: Rogue,
+    lines: list[RogueLink],
+    limit: float,
+    make: Callable[[int], bytes],
+    last: bool = True,
+) -> None:
+    """Many small requests."""
+
+    def act(numbers: range) -> None:
+        for index, line in enumerate(lines):
+            mine = numbers[(index - numbers.start) % len(lines) :: len(lines)]
+            line.blast(map(make, mine), last=last)
+
+    async with open_nursery() as nursery:
+        for line in lines:
+            nursery.start_soon(line.endpoint.connect, rogue.host)
+            rogue.start(line.keep_up)
+    await rogue.exceed(limit, act)
+
+
+async def pour(
+    rogue: Rogue, lines: list[RogueLink], limit: float, make: Callable[[int], bytes]
+) -> None:
+    """Fewer and larger ones."""
+
+    def act(numbers: range) -> None:
+        for number in numbers:
+            rogue.start(functools.partial(lines[number % len(lines)].pour, make(number)))
+
+    await rogue.exceed(limit, act)

@@ -7,17 +7,17 @@ import trio
 
 from ringway import Peer, Unavailable
 from ringway.inspection import Internals
-from ringway.store.gossip import Manner
-from ringway.store.hosting import Service
+from ringway.store.gossip import RumourPolicy
+from ringway.store.hosting import StoreServer
 from ringway.store.shard import WHOLE, Replica, ShardId, Write, covers
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.setup import Bench
-from ringway_tools.lab.traffic import Meter
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_tools.lab.experiment import Environment
+from ringway_tools.lab.traffic import TrafficMeter
 
 _BUCKET = "rumours"
 _VALUE = bytes(100)
-_PATIENCE = 300.0
-_GLANCE = 0.1
+_SPREAD_TIMEOUT = 300.0
+_POLL_INTERVAL = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class Outbreak:
 
 
 class Population:
-    def __init__(self, bench: Bench) -> None:
-        self._swarm, self._random = bench.swarm, bench.random
-        self._services = {host: _service_of(host) for host in bench.swarm.peers}
-        self._mongers = [each.informing.monger for each in self._services.values()]
+    def __init__(self, env: Environment) -> None:
+        self._swarm, self._random = env.swarm, env.random
+        self._services = {host: _service_of(host) for host in env.swarm.peers}
+        self._mongers = [each.everywhere_sync.monger for each in self._services.values()]
         self._replicas: list[Replica] = []
         self._written: list[Write] = []
 
@@ -43,29 +43,29 @@ class Population:
         """Create the bucket, and wait until every host has found its partners."""
         await self._swarm.peers[0].bucket(_BUCKET, everywhere=True).put("key", _VALUE)
         for service in self._services.values():
-            self._replicas.append(await service.site.shelf.open(ShardId(_BUCKET, WHOLE)))
+            self._replicas.append(await service.context.replicas.open(ShardId(_BUCKET, WHOLE)))
             service.everywhere.on_write.append(lambda _, write: self._written.append(write))
-        partners = [service.informing.partners for service in self._services.values()]
+        partners = [service.everywhere_sync.partners for service in self._services.values()]
         await _until(lambda: all(each.settled for each in partners), "finding partners")
         await _until(lambda: len({each.digest for each in self._replicas}) == 1, "the first write")
 
-    def adopt(self, manner: Manner, *, anti_entropy: bool) -> None:
+    def adopt(self, policy: RumourPolicy, *, anti_entropy: bool) -> None:
         for service in self._services.values():
-            service.informing.monger.adopt(manner)
-            service.informing.rumours_only = not anti_entropy
+            service.everywhere_sync.monger.adopt(policy)
+            service.everywhere_sync.rumours_only = not anti_entropy
 
     async def outbreak(self, *, until_all: bool = False) -> Outbreak:
         """Write at a random host, and watch until nobody is interested, or until all have it."""
         source = self._random.choice(self._swarm.peers)
         hosts, delays = len(self._services), list[float]()
         tellings, calls = self._counts()
-        meter = Meter(self._swarm)
+        meter = TrafficMeter(self._swarm)
         await source.bucket(_BUCKET).put("key", _VALUE)
         began, write = trio.current_time(), self._written.pop()
 
-        async def watch(service: Service, replica: Replica) -> None:
+        async def watch(service: StoreServer, replica: Replica) -> None:
             while not covers(replica.vector, write.vector):
-                await service.site.shelf.changed.wait()
+                await service.context.replicas.changed.wait()
             delays.append(trio.current_time() - began)
 
         def is_over() -> bool:
@@ -100,15 +100,15 @@ class Population:
         return sum(each.tellings for each in mongers), sum(each.calls_made for each in mongers)
 
 
-def _service_of(host: Peer) -> Service:
-    service = Internals(host).store.service
+def _service_of(host: Peer) -> StoreServer:
+    service = Internals(host).store.server
     assert service, "every host has one"
     return service
 
 
 async def _until(condition: Callable[[], bool], what: str) -> None:
-    deadline = trio.current_time() + _PATIENCE
+    deadline = trio.current_time() + _SPREAD_TIMEOUT
     while not condition():
         if trio.current_time() > deadline:
-            raise Unavailable(f"{what} has taken more than {_PATIENCE:.0f} s")
-        await trio.sleep(_GLANCE)
+            raise Unavailable(f"{what} has taken more than {_SPREAD_TIMEOUT:.0f} s")
+        await trio.sleep(_POLL_INTERVAL)

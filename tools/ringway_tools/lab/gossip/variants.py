@@ -7,16 +7,16 @@ from typing import get_args
 
 import trio
 
-from ringway.store.gossip import Direction, Manner
+from ringway.store.gossip import Direction, RumourPolicy
+from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.gossip import panels
 from ringway_tools.lab.gossip.epidemic import Outbreak, Population
-from ringway_tools.lab.numbers import mean
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Figure, View
+from ringway_tools.lab.stats import mean
+from ringway_tools.lab.view import Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
 VARIANTS = {
-    f"{direction}{'-blind' * blind}-{'coin' if coin else 'counter'}": Manner(
+    f"{direction}{'-blind' * blind}-{'coin' if coin else 'counter'}": RumourPolicy(
         direction, coin, blind, eager=False
     )
     for direction in get_args(Direction)
@@ -32,7 +32,7 @@ _SHORTEST_ROUND = 0.05
 
 @dataclass(frozen=True)
 class Gossip(Experiment):
-    view = View(
+    view = Presentation(
         Axis("variant", "Variant", "bars"),
         (
             Figure("residue", "Residue", "share", plotted=False),
@@ -51,27 +51,27 @@ class Gossip(Experiment):
     k: Sequence[int]
     rumours: int
 
-    async def measure(self, bench: Bench) -> Row:
-        hosts = len(bench.swarm.peers)
-        period = _SIMULATED_ROUND if bench.world else max(_SHORTEST_ROUND, _REAL_ROUND * hosts)
-        population = Population(bench)
+    async def measure(self, env: Environment) -> Row:
+        hosts = len(env.swarm.peers)
+        period = _SIMULATED_ROUND if env.world else max(_SHORTEST_ROUND, _REAL_ROUND * hosts)
+        population = Population(env)
         await population.acquaint()
         cases = []
         for name in self.variant:
             for k in self.k:
-                manner = replace(VARIANTS[name], k=k, period=period)
-                alone = await self._repeat(population, manner, anti_entropy=False)
+                policy = replace(VARIANTS[name], k=k, period=period)
+                alone = await self._repeat(population, policy, anti_entropy=False)
                 cases.append({"variant": name, "k": k} | _costs(alone) | _in_rounds(alone, period))
-        default = Manner()
+        default = RumourPolicy()
         alone = await self._repeat(population, default, anti_entropy=False)
         helped = await self._repeat(population, default, anti_entropy=True)
         case = {"variant": panels.DEFAULT, "k": default.k} | _costs(alone)
         return {"cases": [*cases, case | _in_seconds(alone, helped)]}
 
     async def _repeat(
-        self, population: Population, manner: Manner, *, anti_entropy: bool
+        self, population: Population, policy: RumourPolicy, *, anti_entropy: bool
     ) -> list[Outbreak]:
-        population.adopt(manner, anti_entropy=anti_entropy)
+        population.adopt(policy, anti_entropy=anti_entropy)
         outbreaks = []
         for _ in range(self.rumours):
             await trio.sleep(_SIMULATED_ROUND)  # until every host's last round has ended

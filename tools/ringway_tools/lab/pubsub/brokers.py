@@ -24,10 +24,11 @@ from ringway.inspection import Internals
 from ringway.testing import Trees
 from ringway_overlay import codec
 from ringway_overlay.access import HOST
-from ringway_overlay.link import Contact, Method, Remote, Stream, StreamMethod
-from ringway_overlay.world import open_nursery
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.rpc import Method, Stream, StreamMethod
+from ringway_overlay.tasks import open_nursery
 
-_POLL = 0.05
+_POLL_INTERVAL = 0.05
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,16 @@ class Broker:
         self.id = host.id
         self._host = host
         self._everyone = everyone
-        self._calls = Internals(host).rpc
+        self._rpc = Internals(host).rpc
         self._edges: dict[Id, _Edge] = {}
         self._readers: list[tuple[Selector, trio.MemorySendChannel[Event]]] = []
         self._published = self._sent = self._received = 0
-        self._calls.serve(_SUBSCRIBE, self._on_subscribe)
-        self._calls.serve_stream(_EVENTS, self._on_events)
+        self._rpc.serve(_SUBSCRIBE, self._on_subscribe)
+        self._rpc.serve_stream(_EVENTS, self._on_events)
 
     async def connect(self, to: "Broker", filters_out: bool, filters_in: bool) -> None:
         contact = Internals(to._host).router.geometry.me
-        stream = await self._calls.open_stream(contact, _EVENTS, None)
+        stream = await self._rpc.open_stream(contact, _EVENTS, None)
         self._edges[to.id] = _Edge(contact, stream, filters_out, filters_in)
 
     @contextlib.asynccontextmanager
@@ -108,7 +109,7 @@ class Broker:
     async def flush(self) -> None:
         """Wait until no event is under way. This is global knowledge, and sends nothing."""
         while sum(each._sent - each._received for each in self._everyone):  # noqa: ASYNC110
-            await trio.sleep(_POLL)
+            await trio.sleep(_POLL_INTERVAL)
 
     def statistics(self) -> Statistics:
         held = sum(len(edge.wanted) for edge in self._edges.values())
@@ -121,7 +122,7 @@ class Broker:
             for neighbour, edge in self._edges.items():
                 if neighbour != came_from and edge.filters_in and selector not in edge.asked:
                     edge.asked.add(selector)
-                    nursery.start_soon(self._calls.call, edge.neighbour, _SUBSCRIBE, str(selector))
+                    nursery.start_soon(self._rpc.call, edge.neighbour, _SUBSCRIBE, str(selector))
 
     async def _on_subscribe(self, by: Remote, scope: str) -> None:
         selector = Selector.parse_scope(scope)

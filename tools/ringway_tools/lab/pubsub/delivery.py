@@ -13,13 +13,13 @@ import trio
 
 from ringway import Peer
 from ringway.content import Selector
-from ringway_overlay.world import open_background
-from ringway_tools.lab.numbers import percentile
-from ringway_tools.lab.ordeal.cast import insist_on
-from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
+from ringway_overlay.tasks import open_background
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.nemesis.nodes import retry_join
+from ringway_tools.lab.pubsub.checker import CHECKS, PubsubChecker, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import Source, draw_interest, median_audience
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.traffic import Meter
+from ringway_tools.lab.stats import percentile
+from ringway_tools.lab.traffic import TrafficMeter
 from ringway_tools.lab.view import (
     BYTES_PER_PEER,
     DATAGRAMS_PER_PEER,
@@ -29,14 +29,14 @@ from ringway_tools.lab.view import (
     Curve,
     Figure,
     Points,
-    View,
+    Presentation,
 )
 from ringway_tools.rows import Row
 
 _FLUSH_PERIOD = 15.0  # a flush says what is owed to a peer that crashes later
 _RANKS = (*range(5, 100, 5), 98, 99, 100)
 
-_Part = Callable[[Peer], Awaitable[None]]
+_Role = Callable[[Peer], Awaitable[None]]
 
 
 def _latency_by_rank(runs: Sequence[Row]) -> Points:
@@ -46,7 +46,7 @@ def _latency_by_rank(runs: Sequence[Row]) -> Points:
 
 @dataclass(frozen=True)
 class Delivery(Experiment):
-    view = View(
+    view = Presentation(
         Axis("median_session", "Median session (s)", "bars"),
         (
             Figure("crashes", "Crashes", "count", plotted=False),
@@ -71,14 +71,14 @@ class Delivery(Experiment):
     median_session: float
     duration: float
 
-    async def measure(self, bench: Bench) -> Row:
-        if bench.world:
-            bench.world.conditions.loss = self.loss
-        sources = [Source.draw(bench.random) for _ in range(self.publishers)]
-        interests = [draw_interest(bench.random) for _ in range(self.subscribers)]
-        clients, hosts, cast = self.subscribers // 2, bench.swarm.peers, _Cast(self, bench)
-        bench.random.shuffle(hosts)
-        meter = Meter(bench.swarm)
+    async def measure(self, env: Environment) -> Row:
+        if env.world:
+            env.world.conditions.loss = self.loss
+        sources = [Source.draw(env.random) for _ in range(self.publishers)]
+        interests = [draw_interest(env.random) for _ in range(self.subscribers)]
+        clients, hosts, cast = self.subscribers // 2, env.swarm.peers, _Roles(self, env)
+        env.random.shuffle(hosts)
+        meter = TrafficMeter(env.swarm)
         async with open_background() as nursery:
             for source in sources:
                 nursery.start_soon(cast.seat, functools.partial(cast.publish, source), hosts.pop())
@@ -89,7 +89,7 @@ class Delivery(Experiment):
                 nursery.start_soon(cast.seat, cast.stand_by, host)
             await trio.sleep(self.duration)
             traffic = meter.rates(clients)
-            verdict, checks = await cast.referee.conclude(cast.publishers)
+            verdict, checks = await cast.checker.conclude(cast.publishers)
         ms = sorted(in_ms(verdict.timings))
         return {
             "crashes": cast.crashes,
@@ -101,20 +101,20 @@ class Delivery(Experiment):
         }
 
 
-class _Cast:
-    def __init__(self, delivery: Delivery, bench: Bench) -> None:
-        self.referee = Referee(strict=False)
+class _Roles:
+    def __init__(self, delivery: Delivery, env: Environment) -> None:
+        self.checker = PubsubChecker(strict=False)
         self.publishers: list[Peer] = []  # those that are up
         self.crashes = 0
         self._delivery = delivery
-        self._deliveries = self.referee.deliveries
-        self._swarm, self._random = bench.swarm, bench.random
+        self._deliveries = self.checker.deliveries
+        self._swarm, self._random = env.swarm, env.random
         self._end = trio.current_time() + delivery.duration
 
-    async def seat(self, part: _Part, host: Peer | None) -> None:
+    async def seat(self, part: _Role, host: Peer | None) -> None:
         """Keep a part played, starting with this host, or else by clients."""
         join = self._swarm.add if host else self._swarm.client
-        peer = host or await insist_on(join)
+        peer = host or await retry_join(join)
         while True:
             async with open_background() as session:
                 session.start_soon(part, peer)
@@ -123,7 +123,7 @@ class _Cast:
                 self.crashes += 1
                 self._deliveries.crashing(peer)
                 await self._swarm.kill(peer)
-            peer = await insist_on(join)
+            peer = await retry_join(join)
 
     async def publish(self, source: Source, peer: Peer) -> None:
         self.publishers.append(peer)
@@ -143,7 +143,7 @@ class _Cast:
     async def _keep_flushing(self, peer: Peer) -> None:
         while True:
             await trio.sleep(self._random.uniform(0.5, 1.5) * _FLUSH_PERIOD)
-            await self.referee.flush(peer)
+            await self.checker.flush(peer)
 
     async def _live_out_session(self, peer: Peer) -> None:
         """Return when the peer is to crash, which is never once the run's time is up."""

@@ -13,17 +13,17 @@ from dataclasses import dataclass
 import trio
 
 from ringway import Advertisement, Peer
-from ringway_overlay.world import open_background, open_nursery
-from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.pubsub.checker import CHECKS, PubsubChecker, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import EVENT_SIZE
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.view import Axis, Curve, Figure, Points, View
+from ringway_tools.lab.view import Axis, Curve, Figure, Points, Presentation
 from ringway_tools.rows import Row
 
 _SUBJECT = "quakes.north"
 _SUBSCRIBING_A_SECOND = 200
 _LONE_EVENTS = 2  # before the stream, and again after it
-_LARGE = 16 << 10  # so that a peer's other traffic is small beside one copy
+_LARGE_EVENT_SIZE = 16 << 10  # so that a peer's other traffic is small beside one copy
 
 
 def _timeline(runs: Sequence[Row]) -> Points:
@@ -32,7 +32,7 @@ def _timeline(runs: Sequence[Row]) -> Points:
 
 @dataclass(frozen=True)
 class Fanout(Experiment):
-    view = View(
+    view = Presentation(
         Axis("peers", "Hosts", "bars"),
         (
             Figure("relays", "Relays", "count"),
@@ -62,12 +62,12 @@ class Fanout(Experiment):
     rate: float
     duration: float
 
-    async def measure(self, bench: Bench) -> Row:
+    async def measure(self, env: Environment) -> Row:
         async with open_background() as nursery:
-            stage = _Stage(bench, self.fail)
+            stage = _Scenario(env, self.fail)
             await stage.assemble(nursery)
             before = [await stage.play(1) for _ in range(_LONE_EVENTS)]
-            large = await stage.play(1, size=_LARGE)
+            large = await stage.play(1, size=_LARGE_EVENT_SIZE)
 
             began, count = trio.current_time(), math.ceil(self.duration * self.rate)
             stream = await stage.play(count, self.rate, crash_after=count // 2)
@@ -76,14 +76,14 @@ class Fanout(Experiment):
 
             ended = trio.current_time()
             repair = await stage.play(1, crash_after=0)
-            verdict, checks = await stage.referee.conclude([])
+            verdict, checks = await stage.checker.conclude([])
         first, second = stage.waves
         streamed = [each for each in verdict.timings if began <= each.published < mended]
         later = [each for each in verdict.timings if mended <= each.published < ended]
         return {
             "relays": large.relays,
             "most_copies": max(each.most_copies for each in [*before, large]),
-            "most_copies_by_bytes": round(large.most_bytes / _LARGE, 2),
+            "most_copies_by_bytes": round(large.most_bytes / _LARGE_EVENT_SIZE, 2),
             "repair_most_copies": repair.most_copies,
             "stream_copies": round(stream.most_copies / count, 2),
             "after_most_copies": max(each.most_copies for each in after),
@@ -101,7 +101,7 @@ class Fanout(Experiment):
 
 
 @dataclass(frozen=True)
-class _Effort:
+class _Cost:
     """What some events took, from the first `publish` until `flush` returned."""
 
     most_copies: int  # that one peer sent
@@ -117,13 +117,13 @@ class _Wave:
     relays: int  # among them: hosts that had relayed an event
 
 
-class _Stage:
-    def __init__(self, bench: Bench, fail: float) -> None:
-        self.referee = Referee(strict=True)
+class _Scenario:
+    def __init__(self, env: Environment, fail: float) -> None:
+        self.checker = PubsubChecker(strict=True)
         self.waves: list[_Wave] = []
-        self._deliveries = self.referee.deliveries
-        self._swarm, self._random = bench.swarm, bench.random
-        self._publisher = bench.random.choice(bench.swarm.peers)
+        self._deliveries = self.checker.deliveries
+        self._swarm, self._random = env.swarm, env.random
+        self._publisher = env.random.choice(env.swarm.peers)
         self._outlet: Advertisement | None = None
         self._fail = fail
 
@@ -136,7 +136,7 @@ class _Stage:
 
     async def play(
         self, count: int, rate: float = 1, *, size: int = EVENT_SIZE, crash_after: int | None = None
-    ) -> _Effort:
+    ) -> _Cost:
         """Publish so many events, and flush. A wave of crashes may follow one, counted from 0."""
         began, before = trio.current_time(), {host: host.statistics() for host in self._swarm.peers}
         for number in range(count):
@@ -146,9 +146,9 @@ class _Stage:
             )
             if number == crash_after:
                 await self._crash()
-        flush_time = await self.referee.flush(self._publisher)
+        flush_time = await self.checker.flush(self._publisher)
         spent = [(old, host.statistics()) for host, old in before.items()]
-        return _Effort(
+        return _Cost(
             max(new.events_sent - old.events_sent for old, new in spent),
             max(new.bytes_sent - old.bytes_sent for old, new in spent),
             sum(new.events_relayed > old.events_relayed for old, new in spent),

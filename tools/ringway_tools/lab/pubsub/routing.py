@@ -13,23 +13,23 @@ import trio
 from ringway import Peer, Statistics
 from ringway.content import Selector
 from ringway.testing import Deliveries, Trees
-from ringway_overlay.world import open_background
+from ringway_overlay.tasks import open_background
+from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.pubsub.brokers import BASELINES, Broker, start_brokers
-from ringway_tools.lab.pubsub.referee import CHECKS, Referee, in_ms, latencies
+from ringway_tools.lab.pubsub.checker import CHECKS, PubsubChecker, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import Source, draw_interest, median_audience
-from ringway_tools.lab.setup import Bench, Experiment
-from ringway_tools.lab.traffic import Meter
-from ringway_tools.lab.view import P50_MS, P99_MS, Axis, Figure, View
+from ringway_tools.lab.traffic import TrafficMeter
+from ringway_tools.lab.view import P50_MS, P99_MS, Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
 STRATEGIES = (*BASELINES, "adverts", "covering")
 
-_TAIL = 1.0  # of the last window, for the last events to arrive
+_DRAIN_TIME = 1.0  # of the last window, for the last events to arrive
 
 
 @dataclass(frozen=True)
 class Routing(Experiment):
-    view = View(
+    view = Presentation(
         Axis("strategy", "Strategy", "bars"),
         (
             Figure("copies", "Copies of events sent", "count"),
@@ -62,34 +62,34 @@ class Routing(Experiment):
     def trees(self) -> Trees:
         return Trees(covering=self.strategy != "adverts")
 
-    async def measure(self, bench: Bench) -> Row:
-        swarm, random, referee = bench.swarm, bench.random, Referee(strict=True)
+    async def measure(self, env: Environment) -> Row:
+        swarm, random, checker = env.swarm, env.random, PubsubChecker(strict=True)
         # The first host has no part, so that it can be a server and nothing else.
         cast = random.sample(range(1, len(swarm.peers)), self.publishers + self.subscribers)
         sources = {cast.pop(): Source.draw(random) for _ in range(self.publishers)}
         interests = {place: draw_interest(random) for place in cast}
 
-        meter = Meter(swarm)
+        meter = TrafficMeter(swarm)
         await trio.sleep(self.warmup)
         idle_datagrams, idle_bytes = meter.sent()
 
         async with open_background() as nursery:
-            meter, start = Meter(swarm), trio.current_time() + self.warmup
+            meter, start = TrafficMeter(swarm), trio.current_time() + self.warmup
             nodes, end = await self._deploy(swarm.peers), start + self.duration
             for place, source in sources.items():
                 nursery.start_soon(
-                    source.play, referee.deliveries, nodes[place], self.rate, start, end
+                    source.play, checker.deliveries, nodes[place], self.rate, start, end
                 )
             for place, interest in interests.items():
                 delay = random.uniform(0, self.warmup / 2)
-                nursery.start_soon(_read_after, delay, referee.deliveries, nodes[place], interest)
+                nursery.start_soon(_read_after, delay, checker.deliveries, nodes[place], interest)
             await trio.sleep_until(start)
             setup_datagrams, setup_bytes = meter.sent()
 
             before = [node.statistics() for node in nodes]
-            await trio.sleep_until(end + _TAIL)
+            await trio.sleep_until(end + _DRAIN_TIME)
             after = [node.statistics() for node in nodes]
-            verdict, checks = await referee.conclude(nodes[place] for place in sources)
+            verdict, checks = await checker.conclude(nodes[place] for place in sources)
         return {
             "median_audience": median_audience(list(sources.values()), list(interests.values())),
             "idle_datagrams_s": round(idle_datagrams / self.warmup, 1),

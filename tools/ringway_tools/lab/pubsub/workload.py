@@ -12,15 +12,15 @@ import trio
 from ringway import Peer
 from ringway.content import Selector
 from ringway.testing import Deliveries
-from ringway_tools.lab.numbers import percentile
 from ringway_tools.lab.pubsub.brokers import Broker
+from ringway_tools.lab.stats import percentile
 
 EVENT_SIZE = 100  # bytes of data
 
 _TOPICS = ("quakes", "storms", "floods", "fires")
 _REGIONS = ("north", "south", "east", "west")
 _LEVELS = 100
-_STEP = 10  # between the bounds that filters use
+_BOUND_STEP = 10  # between the bounds that filters use
 
 # Each form, with how many in a hundred take it.
 _PATTERNS = {"{topic}.>": 35, "{topic}.*": 20, "{topic}.{region}": 35, "*.{region}": 7, ">": 3}
@@ -35,7 +35,7 @@ def _by_zipf(random: Random, ranked: Sequence[str]) -> str:
 def draw_interest(random: Random) -> Selector:
     (pattern,) = random.choices(list(_PATTERNS), list(_PATTERNS.values()))
     (where,) = random.choices(list(_FILTERS), list(_FILTERS.values()))
-    low, high = sorted(random.sample(range(0, _LEVELS + 1, _STEP), 2))
+    low, high = sorted(random.sample(range(0, _LEVELS + 1, _BOUND_STEP), 2))
     return Selector.parse(
         pattern.format(topic=_by_zipf(random, _TOPICS), region=_by_zipf(random, _REGIONS)),
         where.format(low=low, high=high) or None,

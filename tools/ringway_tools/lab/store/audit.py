@@ -7,14 +7,13 @@ import trio
 from ringway import Peer
 from ringway.testing import History, Swarm
 from ringway.testing.history import FAULTS
-from ringway_tools.lab.referee import SUCCEEDED, VIOLATIONS, Referee
-from ringway_tools.lab.store.convergence import copies_on, differences
-from ringway_tools.lab.store.tables import has_abandoned_download
+from ringway_tools.lab.checker import SUCCEEDED, VIOLATIONS, Checker
+from ringway_tools.lab.store.replicas import copies_on, differences, has_abandoned_download
 from ringway_tools.lab.view import Figure
 from ringway_tools.rows import Row
 
-_LONGEST_HEALING = 180.0
-_PAUSE = 1.0
+_CONVERGENCE_TIMEOUT = 180.0
+_POLL_INTERVAL = 1.0
 
 CHECKS = (
     SUCCEEDED,
@@ -25,11 +24,11 @@ CHECKS = (
 )
 
 
-class Audit:
-    def __init__(self, swarm: Swarm, referee: Referee) -> None:
+class StoreChecker:
+    def __init__(self, swarm: Swarm, checker: Checker) -> None:
         self.history = History()
         self._swarm = swarm
-        self._referee = referee
+        self._checker = checker
         self._figures: Row = {}
 
     def count_succeeded(self) -> int:
@@ -41,10 +40,10 @@ class Audit:
         hosts = [*map(swarm.site, swarm.peers)]
         others = [swarm.site(each) for each in clients if not has_abandoned_download(swarm, each)]
         while wrong := swarm.violations() or list(differences(hosts, others)):
-            if trio.current_time() > began + _LONGEST_HEALING:
-                self._referee.note_all(("unequal", each) for each in wrong)
+            if trio.current_time() > began + _CONVERGENCE_TIMEOUT:
+                self._checker.note_all(("unequal", each) for each in wrong)
                 break
-            await trio.sleep(_PAUSE)
+            await trio.sleep(_POLL_INTERVAL)
         self.history.healed()
         self._figures = {
             "converged_s": round(trio.current_time() - began, 1),
@@ -53,7 +52,7 @@ class Audit:
 
     def judge(self) -> Row:
         verdict = self.history.verdict()
-        self._referee.note_all(verdict.faults)
+        self._checker.note_all(verdict.faults)
         return self._figures | {
             "fresh_reads": verdict.fresh_reads,
             "excused": len(verdict.excused),

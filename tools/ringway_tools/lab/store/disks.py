@@ -12,10 +12,10 @@ from ringway.placement import majority
 from ringway.store.shard import Dot, ShardId, Vector, joined
 from ringway.store.shard.vectors import beyond
 from ringway.testing import History
-from ringway.testing.history import Write
+from ringway.testing.history import RecordedWrite
 from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.simulated import Machine
-from ringway_tools.lab.store.tables import COPIES, Copy, copy_on, shard_for
+from ringway_tools.lab.store.replicas import COPIES, StoredCopy, copy_on, shard_for
 
 
 @dataclass
@@ -24,15 +24,15 @@ class _Trace:
     holders: list[Machine]
 
 
-class Disks:
+class DiskTracker:
     def __init__(self, history: History, machines: Sequence[Machine], hosts: int) -> None:
         self.faults: list[tuple[str, str]] = []
         self._history = history
         self._machines = machines
         self._quorum = majority(min(COPIES, hosts))
-        self._earlier: dict[Write, Vector] = {}  # all that any disk had seen when it began
-        self._traces: dict[Write, _Trace] = {}
-        self._owners: dict[tuple[ShardId, Dot], Write] = {}
+        self._earlier: dict[RecordedWrite, Vector] = {}  # all that any disk had seen when it began
+        self._traces: dict[RecordedWrite, _Trace] = {}
+        self._owners: dict[tuple[ShardId, Dot], RecordedWrite] = {}
         history.on_writing.append(self._on_writing)
         history.on_stored.append(self._on_stored)
 
@@ -47,10 +47,10 @@ class Disks:
                     destroyed.append(write)
         self._history.wiping(destroyed)
 
-    def _on_writing(self, write: Write) -> None:
+    def _on_writing(self, write: RecordedWrite) -> None:
         self._earlier[write] = functools.reduce(joined, (c.vector for c in self._copies(write)))
 
-    def _on_stored(self, write: Write) -> None:
+    def _on_stored(self, write: RecordedWrite) -> None:
         earlier, copies = self._earlier.pop(write), self._copies(write)
         rows = {dot: row for copy in copies for dot, row in copy.rows.items()}
         new = {d: r for d, r in rows.items() if r.key == write.key and d[1] > earlier.get(d[0], 0)}
@@ -69,14 +69,14 @@ class Disks:
         else:
             write.destroyed = write.ended
 
-    def _claim(self, write: Write, dot: Dot) -> None:
+    def _claim(self, write: RecordedWrite, dot: Dot) -> None:
         """Whoever knows of one of two writes with the same dot takes the other for seen."""
         if (first := self._owners.setdefault((shard_for(write), dot), write)) is not write:
             self.faults.append(("reused_dot", f"{write} has the dot of the {first}"))
 
-    def _copies(self, write: Write) -> list[Copy]:
+    def _copies(self, write: RecordedWrite) -> list[StoredCopy]:
         return [copy_on(machine, shard_for(write)) for machine in self._machines]
 
-    def _holders(self, write: Write, dots: list[Dot]) -> list[Machine]:
+    def _holders(self, write: RecordedWrite, dots: list[Dot]) -> list[Machine]:
         shard = shard_for(write)
         return [each for each in self._machines if any(map(copy_on(each, shard).has_seen, dots))]

@@ -1,6 +1,8 @@
 """Users who put, get, delete and list at the same time, and wander from peer to peer.
 
 A few keys are fought over. Others are written once, so that no later write can hide their loss.
+
+The store's part in an ordeal.
 """
 
 import functools
@@ -13,9 +15,15 @@ from random import Random
 import trio
 
 from ringway import Bucket, Entry, Peer
-from ringway.testing.history import History, RecordedBucket, Write
-from ringway_overlay.world import Signal
-from ringway_tools.lab.ordeal.scene import Scene, at_once
+from ringway.store.shard import replica_set
+from ringway.testing.history import History, RecordedBucket, RecordedWrite
+from ringway_overlay.tasks import Signal, open_nursery
+from ringway_overlay.world.simulated import Machine
+from ringway_tools.lab.nemesis.run import NemesisTest, concurrently
+from ringway_tools.lab.store.audit import StoreChecker
+from ringway_tools.lab.store.disks import DiskTracker
+from ringway_tools.lab.store.replicas import holders_of, shard_for
+from ringway_tools.rows import Row
 
 BUCKETS = {"sharded": False, "everywhere": True}  # whether each is `everywhere`
 
@@ -33,13 +41,13 @@ _CALLS = {"get": 30, "list": 10, "put": 17, "put beside": 5, "put once": 13, "de
 _CALLS |= {"put replacing": 12, "delete replacing": 6}
 _CALLS_OF_A_RESIDENT = {"get": 15, "put": 50, "put once": 35}
 
-_MOVING = 0.4  # the chance of it, before each operation
-_WAITING_FOR_RESTART = 6.0
-_STAYING_ON_KEY = 0.4
-_HURRYING = 0.5  # on to the next operation, while the last is still spreading
-_GIVING_UP = 0.03
-_GIVING_UP_WITHIN = 0.3
-_MEAN_PAUSE = 1.5
+_MOVE_CHANCE = 0.4  # the chance of it, before each operation
+_AWAIT_RESTART_TIMEOUT = 6.0
+_SAME_KEY_CHANCE = 0.4
+_NO_THINK_CHANCE = 0.5  # on to the next operation, while the last is still spreading
+_CANCEL_CHANCE = 0.03
+_MAX_TIME_TO_CANCEL = 0.3
+_MEAN_THINK_TIME = 1.5
 
 
 @dataclass
@@ -53,29 +61,31 @@ class _User:
     entries: list[Entry] = field(default_factory=list)  # as it last read them, however long ago
 
 
-class Workload:
-    def __init__(self, scene: Scene, history: History, shards: int) -> None:
+class _Users:
+    def __init__(self, test: NemesisTest, history: History, shards: int) -> None:
         sharded = tuple(itertools.chain(*_SHARDED_KEYS[:shards]))
         self._keys = {"sharded": sharded, "everywhere": _EVERYWHERE_KEYS}
         self._tags = _TAGS[:shards]
-        self._scene = scene
+        self._test = test
         self._history = history
-        self._random = scene.random
+        self._random = test.random
         self._once = itertools.count()
         names = [*_SESSIONS, *[None] * _WITHOUT_SESSION]
-        self._users = [_User(name, scene.random.choice(scene.cast.peers)) for name in names]
+        self._users = [_User(name, test.random.choice(test.nodes.peers)) for name in names]
         self._users.append(
-            _User(None, scene.random.choice(scene.cast.hosts), True, bucket="everywhere")
+            _User(None, test.random.choice(test.nodes.hosts), True, bucket="everywhere")
         )
         self._calling: Peer | None = None
-        self._writing: tuple[Peer, Write] | None = None
+        self._writing: tuple[Peer, RecordedWrite] | None = None
         self._began_writing = Signal()
         history.on_writing.append(self._on_writing)
 
     async def run(self) -> None:
-        await at_once(functools.partial(self._play, user) for user in self._users)
+        await concurrently(functools.partial(self._play, user) for user in self._users)
 
-    async def next_write(self, is_wanted: Callable[[Peer, Write], bool]) -> tuple[Peer, Write]:
+    async def next_write(
+        self, is_wanted: Callable[[Peer, RecordedWrite], bool]
+    ) -> tuple[Peer, RecordedWrite]:
         """Return as one begins."""
         await self._began_writing.wait()
         while not (self._writing and is_wanted(*self._writing)):
@@ -86,50 +96,52 @@ class Workload:
         """Have each session read everything. One that knows of a wiped write may be refused."""
 
         async def read_all(user: _User) -> None:
-            session = self._random.choice(self._scene.cast.peers).session(user.token)
+            session = self._random.choice(self._test.nodes.peers).session(user.token)
             for name, everywhere in BUCKETS.items():
                 with around(f"the last list of {name} by {user.session}"):
                     await self._recording(user, session.bucket(name, everywhere=everywhere)).list()
 
-        referee = self._scene.referee
-        around = referee.attempt if self._history.record.wipes else referee.insist
-        await at_once(functools.partial(read_all, user) for user in self._users if user.session)
+        checker = self._test.checker
+        around = checker.attempt if self._history.record.wipes else checker.insist
+        await concurrently(
+            functools.partial(read_all, user) for user in self._users if user.session
+        )
 
     async def _play(self, user: _User) -> None:
-        scene, random = self._scene, self._random
-        while scene.agenda.take():
+        test, random = self._test, self._random
+        while test.generator.take():
             await self._take_seat(user)
-            if random.random() > _STAYING_ON_KEY:
+            if random.random() > _SAME_KEY_CHANCE:
                 user.bucket = user.bucket if user.is_resident else _draw(random, _BUCKET_SHARES)
                 user.key = random.choice(self._keys[user.bucket])
-            with scene.referee.attempt("a call on a bucket"):
-                await scene.swarm.run(user.peer, functools.partial(self._operate, user))
-            if random.random() > _HURRYING:
-                await scene.agenda.rest(_MEAN_PAUSE)
+            with test.checker.attempt("a call on a bucket"):
+                await test.swarm.run(user.peer, functools.partial(self._operate, user))
+            if random.random() > _NO_THINK_CHANCE:
+                await test.generator.think(_MEAN_THINK_TIME)
 
     async def _take_seat(self, user: _User) -> None:
         """One whose machine has crashed may wait a little for it, and bring its session back."""
-        cast = self._scene.cast
-        if user.is_resident or self._random.random() > _MOVING:
-            with trio.move_on_after(_WAITING_FOR_RESTART):
-                user.peer = await cast.living(user.peer)
+        nodes = self._test.nodes
+        if user.is_resident or self._random.random() > _MOVE_CHANCE:
+            with trio.move_on_after(_AWAIT_RESTART_TIMEOUT):
+                user.peer = await nodes.living(user.peer)
                 return
-        user.peer = await cast.anyone(self._random)
+        user.peer = await nodes.anyone(self._random)
 
     async def _operate(self, user: _User, peer: Peer) -> None:
         random, self._calling = self._random, peer
         session = peer.session(user.token) if user.session else None
         bucket = (session or peer).bucket(user.bucket, everywhere=BUCKETS[user.bucket])
-        patience = (
-            random.uniform(0, _GIVING_UP_WITHIN) if random.random() < _GIVING_UP else math.inf
+        timeout = (
+            random.uniform(0, _MAX_TIME_TO_CANCEL) if random.random() < _CANCEL_CHANCE else math.inf
         )
         try:
-            with trio.move_on_after(patience):
+            with trio.move_on_after(timeout):
                 await self._call(user, self._recording(user, bucket))
         finally:
             user.token = session.token() if session else None
 
-    def _on_writing(self, write: Write) -> None:
+    def _on_writing(self, write: RecordedWrite) -> None:
         """It comes before the operation first waits. A tiny run may end with no user's write."""
         if self._calling:
             self._writing = self._calling, write
@@ -168,3 +180,85 @@ class Workload:
 
 def _draw(random: Random, shares: dict[str, int]) -> str:
     return random.choices(list(shares), list(shares.values()))[0]
+
+
+_TOMBSTONE_RETENTION = (
+    10.0  # shorter than a partition or a crash, so that replicas miss certificates
+)
+_AWAIT_WRITE_TIMEOUT = 5.0
+
+
+class StoreWorkload:
+    def __init__(self, test: NemesisTest, shards: int = SHARDS) -> None:
+        swarm, nodes = test.swarm, test.nodes
+        self._test = test
+        self._audit = StoreChecker(swarm, test.checker)
+        self._history = history = self._audit.history
+        self._disks = DiskTracker(history, [*map(swarm.site, nodes.peers)], len(nodes.hosts))
+        self._workload = _Users(test, history, shards)
+        self._wiped: list[Machine] = []
+        self._succeeded, self._during_faults = 0, 0.0
+        test.anomalies.on_disturbance.append(history.disturbance)
+        test.faults.on_wipe += [self._disks.wipe, self._wiped.append]
+
+    async def start(self) -> None:
+        await self._test.background.start(_reap_early)
+
+    async def play(self) -> None:
+        await self._workload.run()
+
+    async def aim(self) -> list[Peer]:
+        """The holders of a shard, as a write to it begins."""
+        with trio.move_on_after(_AWAIT_WRITE_TIMEOUT):
+            _, write = await self._workload.next_write(lambda _, write: not write.everywhere)
+            return holders_of(self._test.swarm, shard_for(write))
+        return []
+
+    async def aim_at_only_copy(self) -> list[Peer]:
+        """A host, as it begins a write that it will acknowledge from its own disk alone."""
+        with trio.move_on_after(_AWAIT_WRITE_TIMEOUT):
+            hosts = self._test.nodes.hosts
+            host, _ = await self._workload.next_write(lambda by, w: w.everywhere and by in hosts)
+            return [host]
+        return []
+
+    async def finish(self) -> None:
+        nodes, operations = self._test.nodes, self._history.record.operations
+        spans = [span for _, span in self._test.faults.struck]
+        overlapping = sum(any(map(each.overlaps, spans)) for each in operations)
+        self._during_faults = round(overlapping / max(1, len(operations)), 4)
+        self._succeeded = self._audit.count_succeeded()
+        wiped = [host for host in nodes.hosts if self._test.swarm.site(host) in self._wiped]
+        await concurrently(functools.partial(self._write_again, host) for host in wiped)
+        await self._audit.await_convergence(nodes.clients)
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._workload.look_back)
+            for name, everywhere in BUCKETS.items():
+                # Any reader of a sharded bucket asks the same holders.
+                for peer in nodes.peers if everywhere else nodes.hosts[:2]:
+                    nursery.start_soon(self._read_all, peer, name)
+
+    def judge(self) -> tuple[int, Row]:
+        figures = {"during_faults": self._during_faults} | self._audit.judge()
+        self._test.checker.note_all(self._disks.faults)
+        return self._succeeded, figures
+
+    async def _write_again(self, wiped: Peer) -> None:
+        """It has forgotten what it wrote, and must not take up where its empty disk leaves off."""
+        bucket = wiped.bucket("everywhere", everywhere=True)
+        with self._test.checker.insist("a wiped host's last put"):
+            await self._history.recording(bucket, everywhere=True).put(wiped.id.short)
+
+    async def _read_all(self, peer: Peer, name: str) -> None:
+        bucket = peer.bucket(name, everywhere=BUCKETS[name])
+        with self._test.checker.insist(f"the last list of {name}"):
+            await self._history.recording(bucket, everywhere=BUCKETS[name]).list()
+
+
+async def _reap_early(task_status: trio.TaskStatus[None]) -> None:
+    usual, replica_set.TOMBSTONE_RETENTION = replica_set.TOMBSTONE_RETENTION, _TOMBSTONE_RETENTION
+    try:
+        task_status.started()
+        await trio.sleep_forever()
+    finally:
+        replica_set.TOMBSTONE_RETENTION = usual

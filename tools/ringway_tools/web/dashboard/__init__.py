@@ -6,14 +6,14 @@ Hosts are polled by one `Observer`, however many browsers watch, and only while 
 from starlette.routing import Route
 
 from ringway import Peer
-from ringway.home import Profile
-from ringway_overlay.world import open_nursery
-from ringway_tools.web.dashboard.attention import Attention
+from ringway.network.home import Profile
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.web.dashboard.charts import Charts
 from ringway_tools.web.dashboard.controls import Controls
-from ringway_tools.web.dashboard.glimpses import glimpses_route
 from ringway_tools.web.dashboard.interests import Interests
+from ringway_tools.web.dashboard.live_events import live_events_route
 from ringway_tools.web.dashboard.observer import Observer
+from ringway_tools.web.dashboard.on_demand import Viewers
 from ringway_tools.web.dashboard.overlay import OverlayView
 from ringway_tools.web.dashboard.page import page_routes
 from ringway_tools.web.dashboard.storage import Storage
@@ -24,13 +24,13 @@ __all__ = ["Dashboard", "page_routes"]
 
 class Dashboard:
     def __init__(self, peer: Peer, streams: Streams, swarm: Profile | None) -> None:
-        attention = Attention()
-        self._observer = observer = Observer(peer, attention)
-        self._charts = Charts(peer, observer, attention)
+        viewers = Viewers()
+        self._observer = observer = Observer(peer, viewers)
+        self._charts = Charts(peer, observer, viewers)
         self.routes: list[Route] = [
-            *OverlayView(peer, observer, self._charts, attention, is_swarm=bool(swarm)).routes,
+            *OverlayView(peer, observer, self._charts, viewers, is_swarm=bool(swarm)).routes,
             *Interests(peer, observer).routes,
-            glimpses_route(peer, streams),
+            live_events_route(peer, streams),
             *Storage(peer).routes,
             *(Controls(swarm, observer).routes if swarm else ()),
         ]

@@ -12,21 +12,21 @@ from ringway.inspection import Internals
 from ringway_overlay.identity import BITS
 from ringway_overlay.link import Contact
 from ringway_overlay.routing.messages import LOOKUP
-from ringway_overlay.world import open_nursery
-from ringway_tools.web.dashboard.attention import Attention
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.web.dashboard.observer import Observer
+from ringway_tools.web.dashboard.on_demand import Viewers
 
 LOOKUPS_A_SECOND = 4
 
-_MOMENTS = 120  # a second apart
-_SMOOTHING = 3  # moments
-_NEARLY_ALL = 0.95
-_LOOKUPS = 400
-_PATIENCE = 2.0
+_SAMPLES_KEPT = 120  # a second apart
+_SMOOTHING_SAMPLES = 3  # moments
+_MIN_REPORTING_SHARE = 0.95
+_LOOKUPS_KEPT = 400
+_LOOKUP_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
-class _Moment:
+class _TrafficSample:
     time: float
     bytes: float  # each by the second, of all hosts together
     datagrams: float
@@ -35,13 +35,13 @@ class _Moment:
 
 
 class Charts:
-    def __init__(self, peer: Peer, observer: Observer, attention: Attention) -> None:
+    def __init__(self, peer: Peer, observer: Observer, viewers: Viewers) -> None:
         self._peer = peer
         self._observer = observer
-        self._attention = attention
-        self._readings: deque[tuple[float, Statistics]] = deque(maxlen=_SMOOTHING + 1)
-        self._moments: deque[_Moment] = deque(maxlen=_MOMENTS)
-        self._hops: deque[int | None] = deque(maxlen=_LOOKUPS)  # none for a lookup that failed
+        self._viewers = viewers
+        self._readings: deque[tuple[float, Statistics]] = deque(maxlen=_SMOOTHING_SAMPLES + 1)
+        self._moments: deque[_TrafficSample] = deque(maxlen=_SAMPLES_KEPT)
+        self._hops: deque[int | None] = deque(maxlen=_LOOKUPS_KEPT)  # none for a lookup that failed
 
     def figures(self) -> dict[str, object]:
         now, hops = trio.current_time(), Counter(self._hops)
@@ -62,30 +62,30 @@ class Charts:
         async with open_nursery() as nursery:
             while True:
                 for _ in range(LOOKUPS_A_SECOND):
-                    await self._attention.pause(1 / LOOKUPS_A_SECOND)
+                    await self._viewers.pause(1 / LOOKUPS_A_SECOND)
                     nursery.start_soon(self._sample_lookup)
                 self._note_moment()
 
     async def _sample_lookup(self) -> None:
         live, hops = self._observer.live, None
         start = random.choice(live).contact if live else None
-        with contextlib.suppress(Error), trio.move_on_after(_PATIENCE):
+        with contextlib.suppress(Error), trio.move_on_after(_LOOKUP_TIMEOUT):
             hops = (await self.trace(Id(random.getrandbits(BITS)), start)).hops
         self._hops.append(hops)
 
     def _note_moment(self) -> None:
         """Not before nearly all hosts have a rate: a few, such as relays, may send the most."""
-        live, own, since = self._observer.live, self._own_rates(), self._attention.since
+        live, own, since = self._observer.live, self._own_rates(), self._viewers.since
         rates = [host.rates for host in live if host.rates and host.counted >= since]
-        if own and rates and len(rates) >= _NEARLY_ALL * len(live):
+        if own and rates and len(rates) >= _MIN_REPORTING_SHARE * len(live):
             sent, datagrams, events = (
                 round(sum(each.get(name, 0) for each in rates), 1)
                 for name in ("bytes_sent", "datagrams_sent", "events_sent")
             )
-            self._moments.append(_Moment(trio.current_time(), sent, datagrams, events, own))
+            self._moments.append(_TrafficSample(trio.current_time(), sent, datagrams, events, own))
 
     def _own_rates(self) -> dict[str, float] | None:
-        if self._readings and self._readings[-1][0] < self._attention.since:
+        if self._readings and self._readings[-1][0] < self._viewers.since:
             self._readings.clear()
         self._readings.append((trio.current_time(), self._peer.statistics()))
         (then, first), (now, last) = self._readings[0], self._readings[-1]

@@ -9,22 +9,22 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ringway import BadInput
-from ringway.home import Profile
+from ringway.network.home import Profile
 from ringway_tools.arguments import find_host
 from ringway_tools.swarm.control import open_control
 from ringway_tools.swarm.plan import changing
 from ringway_tools.web.dashboard.observer import Observer
-from ringway_tools.web.reading import Form, query
+from ringway_tools.web.parsing import Form, query
 from ringway_tools.web.replies import reply
 
 MAX_AT_ONCE = 100
 
 
-class _Some(Form, frozen=True):
+class _AddQuery(Form, frozen=True):
     count: Annotated[int, Meta(ge=1, le=MAX_AT_ONCE)] = 1
 
 
-class _Victims(_Some, frozen=True):
+class _KillQuery(_AddQuery, frozen=True):
     host: str | None = None  # or else so many, at random
 
 
@@ -38,14 +38,14 @@ class Controls:
         ]
 
     async def add(self, request: Request) -> Response:
-        count = query(request, _Some).count
+        count = query(request, _AddQuery).count
         with changing(self._swarm):
             async with open_control(self._swarm) as control:
                 await control.add(count, lambda _: None)
         return reply({"added": count})
 
     async def kill(self, request: Request) -> Response:
-        asked = query(request, _Victims)
+        asked = query(request, _KillQuery)
         async with open_control(self._swarm) as control:
             live = {peer.snapshot.host: peer for peer in await control.running()}
             if (1 if asked.host else asked.count) >= len(live):
@@ -55,5 +55,5 @@ class Controls:
                 [find_host(asked.host, hosts)] if asked.host else random.sample(hosts, asked.count)
             )
             await control.crash([live[host] for host in victims])
-        self._observer.mourn(host.id for host in victims)
+        self._observer.mark_dead(host.id for host in victims)
         return reply({"killed": [host.id.hex() for host in victims]})

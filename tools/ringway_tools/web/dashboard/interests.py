@@ -14,47 +14,49 @@ from ringway.inspection import Internals
 from ringway.pubsub.inspection import TREE
 from ringway.pubsub.protocol import ADVERTISEMENTS
 from ringway_overlay.link import Contact
-from ringway_overlay.world import open_nursery
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.errors import NotFound
-from ringway_tools.web.dashboard.attention import Recent
-from ringway_tools.web.dashboard.glimpses import excerpt
+from ringway_tools.web.dashboard.live_events import excerpt
 from ringway_tools.web.dashboard.observer import Observer
-from ringway_tools.web.reading import Form, query
+from ringway_tools.web.dashboard.on_demand import Cached
+from ringway_tools.web.parsing import Form, query
 from ringway_tools.web.replies import reply
 
-_FRESH = 2.0
+_CACHE_LIFETIME = 2.0
 _MAX_ROWS = 500
 _MAX_RELAYS = 100  # that are asked for one tree
-_PATIENCE = 3.0
+_TREE_TIMEOUT = 3.0
 
 
-class _Search(Form, frozen=True):
+class _SearchQuery(Form, frozen=True):
     text: str = ""
 
 
 @dataclass
-class _Node:
+class _TreeNode:
     peer: str | None
     relays: bool = True
     attached: bool = True
     subscriptions: int = 0
     filters: list[str] = field(default_factory=list)
-    children: list["_Node"] | None = None  # none for a subscriber, or a relay that did not answer
+    children: list["_TreeNode"] | None = (
+        None  # none for a subscriber, or a relay that did not answer
+    )
 
 
 class Interests:
     def __init__(self, peer: Peer, observer: Observer) -> None:
         self._peer = peer
         self._observer = observer
-        self._adverts = Recent(peer.adverts, _FRESH)
-        self._publishers = Recent(self._find_publishers, _FRESH)
+        self._adverts = Cached(peer.adverts, _CACHE_LIFETIME)
+        self._publishers = Cached(self._find_publishers, _CACHE_LIFETIME)
         self.routes = [
             Route("/api/interests", self.interests),
             Route("/api/trees/{publisher}", self.tree),
         ]
 
     async def interests(self, request: Request) -> Response:
-        text, adverts = query(request, _Search).text.casefold(), await self._adverts.get()
+        text, adverts = query(request, _SearchQuery).text.casefold(), await self._adverts.get()
         rows = [
             {
                 "kind": each.kind,
@@ -78,13 +80,13 @@ class Interests:
             raise NotFound("that peer advertises nothing now")
         asked = {publisher.id}
 
-        async def grow(node: _Node, sender: Contact) -> None:
-            with contextlib.suppress(Error), trio.move_on_after(_PATIENCE):
+        async def grow(node: _TreeNode, sender: Contact) -> None:
+            with contextlib.suppress(Error), trio.move_on_after(_TREE_TIMEOUT):
                 level = await Internals(self._peer).rpc.call(sender, TREE, publisher.id)
                 node.subscriptions, node.children = level.subscriptions, []
                 for edge in level.edges:
                     peer = edge.peer.hex() if edge.peer else None
-                    child = _Node(
+                    child = _TreeNode(
                         peer, edge.relays, edge.attached, edge.subscriptions, edge.filters
                     )
                     node.children.append(child)
@@ -99,10 +101,10 @@ class Interests:
             return hosts[relay].contact
 
         async with open_nursery() as nursery:
-            await grow(root := _Node(publisher.id.hex()), publisher)
+            await grow(root := _TreeNode(publisher.id.hex()), publisher)
         names = {each.peer.hex(): each.name for each in await self._adverts.get()}
         return reply({"root": root, "names": names})
 
     async def _find_publishers(self) -> dict[str, Contact]:
-        holdings = await Internals(self._peer).service(DIRECTORY_SERVICE).census(ADVERTISEMENTS)
+        holdings = await Internals(self._peer).service(DIRECTORY_SERVICE).list_all(ADVERTISEMENTS)
         return {each.listing.owner.id.hex(): each.listing.owner for each in holdings}

@@ -13,37 +13,37 @@ from ringway_overlay.link import Contact
 from ringway_overlay.routing import Snapshot, geometry_named
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_tools.arguments import find_host
-from ringway_tools.web import reading
-from ringway_tools.web.dashboard.attention import Attention, Recent
+from ringway_tools.web import parsing
 from ringway_tools.web.dashboard.charts import Charts
-from ringway_tools.web.dashboard.observer import Observer, Sighting
-from ringway_tools.web.reading import Form
+from ringway_tools.web.dashboard.observer import ObservedHost, Observer
+from ringway_tools.web.dashboard.on_demand import Cached, Viewers
+from ringway_tools.web.parsing import Form
 from ringway_tools.web.replies import reply
 
-_FRESH = 0.5
+_CACHE_LIFETIME = 0.5
 _FAULTS_SHOWN = 3
-_FEW = 64  # of so many hosts, lines to neighbours are drawn too
+_MAX_HOSTS_WITH_NEIGHBOUR_LINES = 64  # of so many hosts, lines to neighbours are drawn too
 
 
-class _Lookup(Form, frozen=True):
+class _LookupQuery(Form, frozen=True):
     key: str
     start: str | None = None
 
 
 class OverlayView:
     def __init__(
-        self, peer: Peer, observer: Observer, charts: Charts, attention: Attention, is_swarm: bool
+        self, peer: Peer, observer: Observer, charts: Charts, viewers: Viewers, is_swarm: bool
     ) -> None:
         self._trust = Internals(peer).trust
         self._observer = observer
         self._charts = charts
-        self._attention = attention
+        self._viewers = viewers
         self._is_swarm = is_swarm
         self._network = network = self._trust.credentials.network
         self._geometry = geometry = geometry_named(network.overlay)
         self._parameters = geometry.parameters_type.parse(network.parameters)
         self._portrait = geometry.portrait_type(self._parameters)
-        self._picture = Recent(self._draw, _FRESH)
+        self._picture = Cached(self._draw, _CACHE_LIFETIME)
         self._checked = -1  # the edition that has these faults
         self._faults: list[str] = []
         self.routes = [
@@ -69,11 +69,11 @@ class OverlayView:
 
     async def overlay(self, _: Request) -> Response:
         self._trust.require()
-        self._attention.renew()
+        self._viewers.renew()
         return reply(await self._picture.get())
 
     async def table(self, request: Request) -> Response:
-        self._observer.favour(host := self._find(request.path_params["host"]))
+        self._observer.prioritize(host := self._find(request.path_params["host"]))
         return reply(
             {
                 "id": host.contact.id.hex(),
@@ -87,7 +87,7 @@ class OverlayView:
         )
 
     async def lookup(self, request: Request) -> Response:
-        asked = reading.query(request, _Lookup)
+        asked = parsing.query(request, _LookupQuery)
         start, began = self._find(asked.start).contact if asked.start else None, trio.current_time()
         with trio.move_on_after(LOOKUP_TIMEOUT):
             route = await self._charts.trace(Id.of(asked.key.encode()), start)
@@ -95,7 +95,7 @@ class OverlayView:
             return reply({"key": route.key.hex(), "path": path, "seconds": seconds})
         raise Unavailable("the lookup did not end in time")
 
-    def _find(self, name: str) -> Sighting:
+    def _find(self, name: str) -> ObservedHost:
         hosts = self._observer.hosts
         return hosts[find_host(name, [host.contact for host in hosts.values()]).id]
 
@@ -126,12 +126,16 @@ class OverlayView:
             )
             self._checked = edition
 
-    def _host(self, host: Sighting, places: dict[Id, int], silent: set[Id]) -> dict[str, Any]:
+    def _host(self, host: ObservedHost, places: dict[Id, int], silent: set[Id]) -> dict[str, Any]:
         """Other hosts are named by their place in the list. Only rings show everyone's lines."""
         portrait = self._portrait
         on_ring = portrait.layout in ("ring", "prefixes")
         sections = host.table.sections if host.table and on_ring else {}
-        drawn = (name for name in sections if len(places) <= _FEW or not portrait.is_near(name))
+        drawn = (
+            name
+            for name in sections
+            if len(places) <= _MAX_HOSTS_WITH_NEIGHBOUR_LINES or not portrait.is_near(name)
+        )
         linked = {contact.id for name in drawn for contact in sections[name]}
         return {
             "id": host.contact.id.hex(),

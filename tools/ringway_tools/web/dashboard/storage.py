@@ -9,18 +9,18 @@ from ringway.inspection import Internals
 from ringway.store.names import BUILT_IN
 from ringway.store.protocol import OVERVIEW
 from ringway_tools.backlogs import read_backlogs
-from ringway_tools.web.dashboard.attention import Recent
-from ringway_tools.web.dashboard.glimpses import preview
-from ringway_tools.web.reading import Form, query
+from ringway_tools.web.dashboard.live_events import preview
+from ringway_tools.web.dashboard.on_demand import Cached
+from ringway_tools.web.parsing import Form, query
 from ringway_tools.web.replies import reply
 
-_PAGE = 100
+_PAGE_SIZE = 100
 _VALUES_SHOWN = 8
 _MAX_MAILBOXES = 200
-_FRESH = 1.5
+_CACHE_LIFETIME = 1.5
 
 
-class _Page(Form, frozen=True):
+class _PageQuery(Form, frozen=True):
     bucket: str
     prefix: str = ""
     after: str = ""
@@ -29,7 +29,7 @@ class _Page(Form, frozen=True):
 class Storage:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
-        self._backlogs = Recent(self._read_backlogs, _FRESH)
+        self._backlogs = Cached(self._read_backlogs, _CACHE_LIFETIME)
         self.routes = [
             Route("/api/buckets", self.buckets),
             Route("/api/entries", self.entries),
@@ -41,11 +41,11 @@ class Storage:
         return reply(sorted(name for name in overview.buckets if name not in BUILT_IN))
 
     async def entries(self, request: Request) -> Response:
-        page = query(request, _Page)
+        page = query(request, _PageQuery)
         entries = await self._peer.bucket(page.bucket).list(page.prefix)
         rest = [entry for entry in entries if entry.key > page.after]
-        rows = [_row(entry) for entry in rest[:_PAGE]]
-        return reply({"count": len(entries), "rows": rows, "more": len(rest) > _PAGE})
+        rows = [_row(entry) for entry in rest[:_PAGE_SIZE]]
+        return reply({"count": len(entries), "rows": rows, "more": len(rest) > _PAGE_SIZE})
 
     async def mailboxes(self, _: Request) -> Response:
         return reply(await self._backlogs.get())

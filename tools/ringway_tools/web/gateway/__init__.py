@@ -3,11 +3,11 @@
 from starlette.routing import Route
 
 from ringway import Peer
-from ringway_tools.web.gateway.calls import Calls
-from ringway_tools.web.gateway.events import Events
-from ringway_tools.web.gateway.kv import Kv
+from ringway_tools.web.gateway.calls import CallRoutes
+from ringway_tools.web.gateway.events import EventRoutes
+from ringway_tools.web.gateway.kv import KvRoutes
 from ringway_tools.web.sse import Streams
 
 
 def routes(peer: Peer, streams: Streams) -> list[Route]:
-    return [*Events(peer, streams).routes, *Kv(peer).routes, *Calls(peer).routes]
+    return [*EventRoutes(peer, streams).routes, *KvRoutes(peer).routes, *CallRoutes(peer).routes]

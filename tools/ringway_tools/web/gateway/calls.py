@@ -7,33 +7,33 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ringway import BadInput, Peer
-from ringway.calls import MAX_VALUE, Typed
-from ringway.calls.values import MAX_ITEMS
-from ringway_overlay.world import open_background
+from ringway.calls import MAX_VALUE, TypedInput
+from ringway.calls.protocol import MAX_ITEMS
+from ringway_overlay.tasks import open_background
 from ringway_tools import payloads
-from ringway_tools.reports import reply_fields
-from ringway_tools.web import budget, reading
-from ringway_tools.web.reading import Form
+from ringway_tools.json_fields import reply_fields
+from ringway_tools.web import budget, parsing
+from ringway_tools.web.parsing import Form
 from ringway_tools.web.replies import reply
 
 
-class _Terms(Form, frozen=True):
+class _CallQuery(Form, frozen=True):
     timeout: str | None = None
 
 
-class Calls:
+class CallRoutes:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self.routes = [Route("/v1/call/{name:path}", self.call, methods=["POST"])]
 
     async def call(self, request: Request) -> Response:
         async def end_with_request() -> None:
-            await reading.wait_for_hang_up(request.receive)
+            await parsing.wait_for_hang_up(request.receive)
             raise HTTPException(408, "the client hung up, which cancels its call")
 
-        if (timeout := reading.seconds("timeout", reading.query(request, _Terms).timeout)) == 0:
+        if (timeout := parsing.seconds("timeout", parsing.query(request, _CallQuery).timeout)) == 0:
             raise BadInput("bad query: `timeout` is more than zero")
-        value = _as_request(request, await reading.body(request, MAX_VALUE))
+        value = _as_request(request, await parsing.body(request, MAX_VALUE))
         async with open_background() as nursery:
             nursery.start_soon(end_with_request)
             answer = await self._peer.call(request.path_params["name"], value, timeout=timeout)
@@ -45,15 +45,15 @@ def _as_request(request: Request, content: bytes) -> object:
     if kind == "application/octet-stream":
         return content
     if not content:
-        return Typed(content, None)
+        return TypedInput(content, None)
     if not payloads.is_json(content):
         if kind == "application/json":
-            reading.parse_json(content, msgspec.Raw)  # which says what is wrong
-        return Typed(content, payloads.as_text(content))
+            parsing.parse_json(content, msgspec.Raw)  # which says what is wrong
+        return TypedInput(content, payloads.as_text(content))
     items = payloads.count_items(content)
-    budget.hold(request, min(items, MAX_ITEMS) * reading.ITEM_SIZE)
+    budget.hold(request, min(items, MAX_ITEMS) * parsing.ITEM_SIZE)
     if items > MAX_ITEMS:
         # A command can still have the bytes. For a handler, this stand-in is refused as too large.
-        return Typed(content, [None] * MAX_ITEMS)
-    parse = reading.parse_json if kind == "application/json" else payloads.parse
-    return Typed(content, parse(content))
+        return TypedInput(content, [None] * MAX_ITEMS)
+    parse = parsing.parse_json if kind == "application/json" else payloads.parse
+    return TypedInput(content, parse(content))

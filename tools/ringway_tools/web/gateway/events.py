@@ -18,10 +18,10 @@ from ringway.permissions import Permission
 from ringway.pubsub import PUB, Wait, check_wait
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received, pack_event
 from ringway.pubsub.protocol import LAST_SEQ
+from ringway_tools.json_fields import event_fields
 from ringway_tools.payloads import as_json, count_items, is_json, without_bom
-from ringway_tools.reports import event_fields
-from ringway_tools.web import budget, reading
-from ringway_tools.web.reading import Form
+from ringway_tools.web import budget, parsing
+from ringway_tools.web.parsing import Form
 from ringway_tools.web.replies import reply
 from ringway_tools.web.sse import Streams, Write, frame, missed_frame
 
@@ -32,12 +32,12 @@ MAX_ITEMS = 1_000_000  # of JSON, in all of them
 _LINE = re.compile(rb"\S[^\n]*")
 
 
-class _Manner(Form, frozen=True):
+class _PublishQuery(Form, frozen=True):
     wait: str = "received"
     retain: bool = False
 
 
-class _Draft(Form, frozen=True):
+class _EventBody(Form, frozen=True):
     subject: str
     attributes: msgspec.Raw = msgspec.Raw(b"null")
     data: msgspec.Raw = msgspec.Raw(b"null")
@@ -55,12 +55,12 @@ class _Draft(Form, frozen=True):
             raise TooLarge(f"an event's attributes are at most {MAX_ATTRIBUTES:,} bytes")
         if not json.startswith((b"{", b"null")):
             raise BadInput("an event's attributes are an object")
-        return as_received(reading.parse_json(json))
+        return as_received(parsing.parse_json(json))
 
     def _data(self) -> bytes:
         if not (json := bytes(self.data)).startswith((b'"', b"null")):
             raise BadInput("an event's data is a string: other JSON goes in its attributes")
-        text: str | None = reading.parse_json(json)
+        text: str | None = parsing.parse_json(json)
         if self.data_base64 is None:
             return (text or "").encode()
         if text is not None:
@@ -72,7 +72,7 @@ class _Draft(Form, frozen=True):
             raise BadInput("data_base64 is standard base64, with + and / and padding") from None
 
 
-class Events:
+class EventRoutes:
     def __init__(self, peer: Peer, streams: Streams) -> None:
         self._peer = peer
         self.routes = [
@@ -82,14 +82,14 @@ class Events:
 
     async def publish(self, request: Request) -> Response:
         """All events are checked first, so that a refused request can be mended and sent again."""
-        manner = reading.query(request, _Manner)
+        manner = parsing.query(request, _PublishQuery)
         check_wait(wait := cast(Wait, manner.wait))
         permission = Permission.of(Internals(self._peer).trust.require(), PUB)
-        events, drafts = [], await _read_drafts(request)
+        events, drafts = [], await _read_events(request)
         for index, draft in enumerate(drafts):
             await trio.lowlevel.checkpoint()
             try:
-                events.append(reading.parse_json(draft, _Draft).checked(permission))
+                events.append(parsing.parse_json(draft, _EventBody).checked(permission))
             except Error as error:
                 if len(drafts) > 1:
                     error.add_note(f"in the event at index {index}")
@@ -98,13 +98,13 @@ class Events:
         return reply({"published": len(events)})
 
 
-async def _read_drafts(request: Request) -> list[bytes]:
+async def _read_events(request: Request) -> list[bytes]:
     """Each event's JSON. What would be too much is refused before any of it is built."""
-    if not (content := without_bom(await reading.body(request, MAX_BODY)).lstrip()):
+    if not (content := without_bom(await parsing.body(request, MAX_BODY)).lstrip()):
         raise BadInput("the body is empty: it is an event in JSON, an array of them, or one a line")
     if (items := count_items(content)) > MAX_ITEMS:
         raise TooLarge(f"a request has at most {MAX_ITEMS:,} JSON values and names, not {items:,}")
-    budget.hold(request, items * reading.ITEM_SIZE)
+    budget.hold(request, items * parsing.ITEM_SIZE)
     if len(drafts := _split(content)) > MAX_EVENTS:
         raise TooLarge(f"a request has at most {MAX_EVENTS:,} events")
     return drafts
@@ -113,7 +113,7 @@ async def _read_drafts(request: Request) -> list[bytes]:
 def _split(content: bytes) -> list[bytes]:
     """It stops at one too many."""
     if content.startswith(b"["):
-        return list(map(bytes, reading.parse_json(content, list[msgspec.Raw])[: MAX_EVENTS + 1]))
+        return list(map(bytes, parsing.parse_json(content, list[msgspec.Raw])[: MAX_EVENTS + 1]))
     lines = [found[0] for found in itertools.islice(_LINE.finditer(content), MAX_EVENTS + 1)]
     return lines if len(lines) > 1 and is_json(lines[0]) else [content]
 

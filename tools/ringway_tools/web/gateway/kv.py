@@ -15,9 +15,9 @@ from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_VALUE
 from ringway_overlay import codec
 from ringway_tools.errors import NoSuchKey
-from ringway_tools.reports import entry_fields
-from ringway_tools.web import reading
-from ringway_tools.web.reading import Form
+from ringway_tools.json_fields import entry_fields
+from ringway_tools.web import parsing
+from ringway_tools.web.parsing import Form
 from ringway_tools.web.replies import refusal, reply
 
 SESSION, VERSION, REPLACING, TTL = (
@@ -35,26 +35,26 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-class _Get(Form, frozen=True):
+class _GetQuery(Form, frozen=True):
     read: int | None = None
 
 
-class _List(_Get, frozen=True):
+class _ListQuery(_GetQuery, frozen=True):
     prefix: str = ""
     values: bool = False
 
 
-class _Delete(Form, frozen=True):
+class _DeleteQuery(Form, frozen=True):
     write: int | None = None
 
 
-class _Put(_Delete, frozen=True):
+class _PutQuery(_DeleteQuery, frozen=True):
     ttl: str | None = None
     replicas: int | None = None
     everywhere: bool | None = None
 
 
-class Kv:
+class KvRoutes:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         operations = {"GET": _get, "PUT": _put, "DELETE": _delete}
@@ -80,7 +80,9 @@ class Kv:
 
 async def _get(request: Request, source: Peer | Session) -> Response:
     bucket, key = _bucket_and_key(request)
-    if not (entry := await source.bucket(bucket).get(key, read=reading.query(request, _Get).read)):
+    if not (
+        entry := await source.bucket(bucket).get(key, read=parsing.query(request, _GetQuery).read)
+    ):
         raise NoSuchKey(bucket, key)
     headers = {VERSION: _version_of(entry)}
     if entry.ttl is not None:
@@ -94,25 +96,25 @@ async def _get(request: Request, source: Peer | Session) -> Response:
 
 
 async def _put(request: Request, source: Peer | Session) -> Response:
-    (name, key), asked = _bucket_and_key(request), reading.query(request, _Put)
+    (name, key), asked = _bucket_and_key(request), parsing.query(request, _PutQuery)
     if "content-range" in request.headers:  # RFC 9110, 14.5: a part must not become the value
         raise BadInput("Content-Range is not supported: a PUT replaces the whole value")
     bucket = source.bucket(name, replicas=asked.replicas, everywhere=asked.everywhere)
-    ttl = reading.seconds("ttl", asked.ttl)
-    replacing, value = _replacing(request), await reading.body(request, MAX_VALUE)
+    ttl = parsing.seconds("ttl", asked.ttl)
+    replacing, value = _replacing(request), await parsing.body(request, MAX_VALUE)
     await bucket.put(key, value, ttl=ttl, write=asked.write, **replacing)
     return Response(status_code=204)
 
 
 async def _delete(request: Request, source: Peer | Session) -> Response:
-    (bucket, key), asked = _bucket_and_key(request), reading.query(request, _Delete)
+    (bucket, key), asked = _bucket_and_key(request), parsing.query(request, _DeleteQuery)
     if not await source.bucket(bucket).delete(key, write=asked.write, **_replacing(request)):
         raise NoSuchKey(bucket, key)
     return Response(status_code=204)
 
 
 async def _list(request: Request, source: Peer | Session) -> Response:
-    asked = reading.query(request, _List)
+    asked = parsing.query(request, _ListQuery)
     entries = await source.bucket(_bucket_of(request)).list(asked.prefix, read=asked.read)
     if asked.values:
         return reply({"entries": [{**entry_fields(e), "version": _version_of(e)} for e in entries]})

@@ -1,0 +1,175 @@
+"""Sorts the datagrams that arrive to links and handshakes."""
+
+from collections.abc import Iterable, Sequence
+
+import trio
+
+from ringway_overlay.errors import Denied, Malformed
+from ringway_overlay.link import stateless_reset
+from ringway_overlay.link.cache import LinkCache
+from ringway_overlay.link.datagrams import BODY, DatagramKind
+from ringway_overlay.link.errors import Unreachable, reason_for
+from ringway_overlay.link.handshake.initiator import Dialer
+from ringway_overlay.link.handshake.payload import Authenticator
+from ringway_overlay.link.handshake.responder import Responder
+from ringway_overlay.link.link import Link, LinkOwner
+from ringway_overlay.link.nat.dial_back import DialBack
+from ringway_overlay.link.nat.forwarding import Forwarder
+from ringway_overlay.link.nat.hole_punch import HolePuncher
+from ringway_overlay.link.nat.migration import Migration
+from ringway_overlay.link.nat.path_validation import (
+    ChallengeEcho,
+    PathChallenge,
+    PunchRequest,
+    read_probe,
+)
+from ringway_overlay.link.paths import ForwardedPath, NetworkPath
+from ringway_overlay.link.traffic import count_error
+from ringway_overlay.link.transport import cipher
+
+Datagrams = Sequence[tuple[bytes, NetworkPath]]
+
+_PACKET = int(DatagramKind.PACKET)
+_WRAPPERS = frozenset({DatagramKind.FORWARD, DatagramKind.FORWARDED})
+_SEALED = _WRAPPERS | {_PACKET, DatagramKind.PATH, DatagramKind.REQUEST, DatagramKind.REPLY}
+
+
+class Demultiplexer:
+    def __init__(
+        self,
+        owner: LinkOwner,
+        links: LinkCache,
+        responder: Responder,
+        dialer: Dialer,
+        authenticator: Authenticator,
+        forwarder: Forwarder,
+        migration: Migration,
+        dial_back: DialBack,
+    ) -> None:
+        self.closed = False
+        self.last_forgot = trio.current_time()  # a new process has just forgotten every link
+        self._links = links
+        self._responder = responder
+        self._dialer = dialer
+        self._authenticator = authenticator
+        self._forwarder = forwarder
+        self._migration = migration
+        self._puncher = HolePuncher(owner, authenticator, migration, forwarder)
+        self._dial_back = dial_back
+        self._owner = owner
+        self._traffic = owner.traffic
+        self._unwrapped: list[tuple[bytes, NetworkPath]] = []
+
+    def receive(self, batch: Datagrams) -> None:
+        self._traffic.datagrams_received += len(batch)
+        for datagram, _ in batch:
+            self._traffic.bytes_received += len(datagram)
+        self.sort(batch)
+
+    def sort(self, batch: Datagrams) -> None:
+        self._sort(batch)
+        if self._unwrapped:
+            unwrapped, self._unwrapped = self._unwrapped, []
+            for link in self._sort(unwrapped):
+                self._puncher.on_forwarded(link)
+
+    def _sort(self, batch: Datagrams) -> Iterable[Link]:
+        now = trio.current_time()
+        touched: dict[Link, bool] = {}  # and whether by a packet
+        for datagram, source in batch:
+            try:
+                link = self._links.by_link_id.get(datagram[1:BODY])
+                if not link or datagram[0] not in _SEALED:
+                    if not self.closed:
+                        self._on_other(datagram, source, now)
+                elif (meter := link.streams.meter) and now < meter.muted_until:
+                    self._traffic.throttled += 1
+                else:
+                    touched[link] = datagram[0] == _PACKET or touched.get(link, False)
+                    self._on_sealed(link, datagram, source, now)
+            except (Malformed, Denied) as error:
+                count_error(self._traffic, error)
+        for link, may_have_more_to_send in touched.items():
+            if may_have_more_to_send:
+                link.flush()
+        return touched
+
+    def _on_sealed(self, link: Link, datagram: bytes, source: NetworkPath, now: float) -> None:
+        kind = datagram[0]
+        if kind in _WRAPPERS and isinstance(source, ForwardedPath):
+            raise Malformed("a datagram is forwarded only once")
+        plaintext = link.connection.open(datagram)
+        if plaintext is None:
+            self._traffic.replayed += 1
+            return
+        if link.has_expired():
+            return
+        try:
+            if kind == _PACKET:
+                link.receive(plaintext, now)
+            else:
+                link.connection.last_heard = now
+                self._on_unreliable(link, kind, plaintext, source)
+        except Malformed as error:
+            link.close(
+                reason_for(error), str(error), Unreachable(f"{link.remote.contact}: {error}")
+            )
+            raise
+        if source != link.path and not link.error:
+            self._migration.on_stray(link, source)
+
+    def _on_unreliable(self, link: Link, kind: int, content: bytes, source: NetworkPath) -> None:
+        """What is sealed like a packet, but is no part of the link's streams."""
+        if kind == DatagramKind.REQUEST:
+            self._owner.on_request(link, content)
+        elif kind == DatagramKind.REPLY:
+            self._owner.on_reply(link, content)
+        elif kind == DatagramKind.FORWARD:
+            self._forwarder.on_forward(link, content)
+        elif kind == DatagramKind.FORWARDED:
+            self._unwrapped.append(self._forwarder.on_forwarded(link, content))
+        else:
+            match probe := read_probe(content):
+                case PathChallenge():
+                    self._migration.on_challenge(link, probe, source)
+                case ChallengeEcho():
+                    self._migration.on_echo(link, probe)
+                case PunchRequest():
+                    self._puncher.on_punch_request(link, probe)
+
+    def _on_other(self, datagram: bytes, source: NetworkPath, now: float) -> None:
+        match datagram[0] if datagram else None:
+            case DatagramKind.HELLO:
+                self._responder.on_hello(datagram, source)
+            case DatagramKind.RESET if len(datagram) == stateless_reset.SIZE:
+                self._on_reset(datagram, now)
+            case DatagramKind.DIAL_BACK if self._dial_back.take(datagram):
+                pass
+            case _ if not self._authenticator.is_link_id(datagram[1:BODY]):
+                raise Malformed("a datagram from a stranger")
+            case DatagramKind.COOKIE:
+                self._dialer.on_cookie(datagram, source)
+            case DatagramKind.WELCOME:
+                self._dialer.on_welcome(datagram, source)
+            case DatagramKind.FINISH:
+                self._responder.on_finish(datagram)
+            case kind if kind in _SEALED and len(datagram) >= cipher.OVERHEAD:
+                self._on_stray_packet(datagram, source, now)
+            case _:
+                raise Malformed("a datagram of no known form")
+
+    def _on_stray_packet(self, packet: bytes, source: NetworkPath, now: float) -> None:
+        link_id = packet[1:BODY]
+        if link_id in self._responder:
+            self._responder.hold(packet)
+        elif link_id not in self._dialer:  # that RESET could be kept, to end the link once it is up
+            notice = stateless_reset.StatelessReset(
+                cipher.counter_of(packet), now - self.last_forgot
+            )
+            self._owner.transmit(notice.seal(self._authenticator.reset_token(link_id)), source)
+
+    def _on_reset(self, datagram: bytes, now: float) -> None:
+        if link := self._links.by_reset_handle.get(datagram[1:BODY]):
+            link.on_reset(datagram, now)
+            # A second link to that peer is likely as stale, and a retry would pick it.
+            self._links.release(link.remote.id)

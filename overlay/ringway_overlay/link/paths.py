@@ -1,0 +1,37 @@
+"""The two ways to a peer: straight to an address, or round by a host that forwards."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ringway_overlay.errors import BadInput
+from ringway_overlay.identity import KEY_SIZE, Id
+from ringway_overlay.link.contact import Via
+from ringway_overlay.link.transport import cipher
+from ringway_overlay.world.address import Address, format_address, parse_address
+
+
+class ForwardedPath(NamedTuple):
+    via: Via
+    peer: Id
+
+
+NetworkPath = Address | ForwardedPath
+
+
+def overhead_of(path: NetworkPath) -> int:
+    """The bytes by which a datagram grows on this way."""
+    return cipher.OVERHEAD + KEY_SIZE if isinstance(path, ForwardedPath) else 0
+
+
+def describe(path: NetworkPath) -> str:
+    if isinstance(path, ForwardedPath):
+        return f"{path.peer.short} through host {path.via.id.short}"
+    return format_address(path)
+
+
+def parse_valid(addresses: Iterable[str]) -> Iterator[Address]:
+    """Those of another peer's addresses that are addresses at all."""
+    for address in addresses:
+        with contextlib.suppress(BadInput):
+            yield parse_address(address)

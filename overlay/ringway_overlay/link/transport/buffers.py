@@ -1,0 +1,149 @@
+"""The two halves of a stream: length-prefixed messages, cut into frames and put together again."""
+
+from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.limits.stream_memory import INITIAL_CREDIT, WINDOW
+from ringway_overlay.link.transport.frames import StreamData
+from ringway_overlay.link.transport.range_set import RangeSet
+
+_PREFIX_SIZE = 4
+_MAX_GAPS = 8192
+_PIECE_OVERHEAD = 128  # roughly what Python spends on one that came early
+
+
+class SendBuffer:
+    __slots__ = (
+        "_ended",
+        "_in_flight",
+        "_lost",
+        "_offset",
+        "_stream",
+        "closed",
+        "credit",
+        "unsent",
+    )
+
+    def __init__(self, stream: int) -> None:
+        self.unsent = bytearray()
+        self.credit = INITIAL_CREDIT
+        self.closed = False  # nothing more will be written
+        self._stream = stream
+        self._offset = 0
+        self._ended = False  # the last frame has been cut
+        self._in_flight = 0
+        self._lost: list[StreamData] = []
+
+    def write(self, message: bytes) -> None:
+        self.unsent += len(message).to_bytes(_PREFIX_SIZE)
+        self.unsent += message
+
+    @property
+    def ready(self) -> bool:
+        if self._lost:
+            return True
+        return self._offset < self.credit if self.unsent else self.closed and not self._ended
+
+    @property
+    def delivered(self) -> bool:
+        return self._ended and not self._in_flight and not self._lost
+
+    def take(self, room: int) -> StreamData:
+        """Cut the next frame of a ready outbox."""
+        self._in_flight += 1
+        if self._lost:
+            frame = self._lost.pop(0)
+            if len(frame.data) <= room:
+                return frame
+            rest = StreamData(self._stream, frame.offset + room, frame.data[room:], frame.last)
+            self._lost.insert(0, rest)
+            return StreamData(self._stream, frame.offset, frame.data[:room])
+        offset = self._offset
+        data = bytes(self.unsent[: min(room, self.credit - offset)])
+        del self.unsent[: len(data)]
+        self._offset += len(data)
+        self._ended = self.closed and not self.unsent
+        return StreamData(self._stream, offset, data, self._ended)
+
+    def on_acked(self) -> None:
+        self._in_flight -= 1
+
+    def on_lost(self, frame: StreamData) -> None:
+        self._in_flight -= 1
+        self._lost.append(frame)
+
+
+class ReceiveBuffer:
+    """It holds only bytes that have arrived, so an offset far ahead costs no memory."""
+
+    __slots__ = ("_arrived", "_buffer", "_early", "_end", "_read", "credit", "held")
+
+    def __init__(self) -> None:
+        self.credit = INITIAL_CREDIT
+        self.held = 0  # bytes of memory
+        self._buffer = bytearray()  # from `_read` up to the first gap
+        self._early: dict[int, bytes] = {}  # pieces past that gap, by offset
+        self._read = 0
+        self._arrived = RangeSet()
+        self._end: int | None = None
+
+    def add(self, frame: StreamData) -> None:
+        start, data = frame.offset, frame.data
+        stop = start + len(data)
+        if stop > self.credit:
+            raise Malformed("the stream overran its credit")
+        if frame.last:
+            self._end = stop
+        if start == self._read + len(self._buffer) and not self._early:
+            self._buffer += data
+            self.held += len(data)
+            self._arrived.add(start, stop)
+            return
+        if len(self._arrived) > _MAX_GAPS:
+            raise Malformed("the stream has too many gaps")
+        for low, high in self._arrived.missing(start, stop):
+            self._early[low] = data[low - start : high - start]
+            self.held += high - low + _PIECE_OVERHEAD
+        self._arrived.add(start, stop)
+        while piece := self._early.pop(self._read + len(self._buffer), None):
+            self._buffer += piece
+            self.held -= _PIECE_OVERHEAD
+
+    @property
+    def full(self) -> bool:
+        """Whether the sender can go no further until something is read."""
+        return self._arrived.prefix == self.credit
+
+    @property
+    def complete(self) -> bool:
+        """Whether every byte has arrived, read or not."""
+        return self._end is not None and self._arrived.prefix >= self._end
+
+    def peek(self) -> tuple[int, bool]:
+        """The size of the next message, or 0 while that is unknown; and whether it is whole."""
+        size = (
+            int.from_bytes(self._buffer[:_PREFIX_SIZE]) if len(self._buffer) >= _PREFIX_SIZE else 0
+        )
+        return size, len(self._buffer) >= _PREFIX_SIZE + size
+
+    def read(self, limit: int, window: int = WINDOW) -> bytes | None:
+        """Take the next message if it is whole. Reading is what extends the credit."""
+        if len(self._buffer) < _PREFIX_SIZE:
+            self._expect_more()
+            return None
+        size = int.from_bytes(self._buffer[:_PREFIX_SIZE])
+        if size > limit:
+            raise TooLarge(f"a message of {size:,} bytes is over the limit of {limit:,}")
+        stop = self._read + _PREFIX_SIZE + size
+        if self._end is None and 2 * stop > INITIAL_CREDIT and stop + window // 2 > self.credit:
+            self.credit = stop + window
+        if len(self._buffer) < _PREFIX_SIZE + size:
+            self._expect_more()
+            return None
+        message = bytes(self._buffer[_PREFIX_SIZE : _PREFIX_SIZE + size])
+        del self._buffer[: _PREFIX_SIZE + size]
+        self._read = stop
+        self.held -= _PREFIX_SIZE + size
+        return message
+
+    def _expect_more(self) -> None:
+        if self._buffer and self.complete:
+            raise Malformed("the stream ended in the middle of a message")

@@ -1,0 +1,85 @@
+"""Sealing packets: explicit counters, a replay window, and keys that move on."""
+
+import struct
+
+from ringway_overlay.errors import Malformed
+from ringway_overlay.link.datagrams import DatagramKind
+from ringway_overlay.link.transport import aead
+from ringway_overlay.link.transport.range_set import RangeSet
+
+REKEY_AFTER_SECONDS = 120.0  # as in WireGuard
+REKEY_AFTER_PACKETS = 1 << 20
+
+_HEADER = struct.Struct("!B8sBQ")
+_COUNTER_LIMIT = 2**62
+_MAX_EPOCHS_AHEAD = 8
+_WINDOW_RANGES = 64
+
+OVERHEAD = _HEADER.size + aead.TAG_SIZE
+
+
+def counter_of(packet: bytes) -> int:
+    counter: int = _HEADER.unpack_from(packet)[3]
+    return counter
+
+
+class Sealer:
+    __slots__ = ("_epoch", "_epoch_began", "_key", "_link_id", "counter")
+
+    def __init__(self, key: bytes, link_id: bytes, now: float) -> None:
+        self._key = key
+        self._link_id = link_id
+        self._epoch = 0
+        self._epoch_began = now
+        self.counter = 0  # of the next packet; it runs on across epochs
+
+    def seal(self, plaintext: bytes, now: float, kind: DatagramKind = DatagramKind.PACKET) -> bytes:
+        counter = self.counter
+        self.counter += 1
+        if self.counter % REKEY_AFTER_PACKETS == 0 or now > self._epoch_began + REKEY_AFTER_SECONDS:
+            self._key = aead.rekey(self._key)
+            self._epoch = (self._epoch + 1) % 256
+            self._epoch_began = now
+        header = _HEADER.pack(kind, self._link_id, self._epoch, counter)
+        return header + aead.encrypt(self._key, counter, header, plaintext)
+
+
+class Opener:
+    """No state moves before a packet has proved authentic."""
+
+    __slots__ = ("_epoch", "_floor", "_key", "_previous_key", "received")
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._previous_key = b""
+        self._epoch = 0
+        self._floor = 0  # counters below it are too old to tell from replays
+        self.received = RangeSet()
+
+    def open(self, datagram: bytes) -> bytes | None:
+        """Return the plaintext, or None for a replay."""
+        if len(datagram) < OVERHEAD:
+            raise Malformed("the packet is cut short")
+        _, _, epoch, counter = _HEADER.unpack_from(datagram)
+        if counter >= _COUNTER_LIMIT:
+            raise Malformed("the packet's counter is too high to acknowledge")
+        if counter < self._floor or counter in self.received:
+            return None
+        header, sealed = datagram[: _HEADER.size], datagram[_HEADER.size :]
+        ahead = (epoch - self._epoch) % 256
+        if ahead == 0:
+            plaintext = aead.decrypt(self._key, counter, header, sealed)
+        elif ahead == 255 and self._previous_key:
+            plaintext = aead.decrypt(self._previous_key, counter, header, sealed)
+        elif ahead <= _MAX_EPOCHS_AHEAD:
+            previous = key = self._key
+            for _ in range(ahead):
+                previous, key = key, aead.rekey(key)
+            plaintext = aead.decrypt(key, counter, header, sealed)
+            self._previous_key, self._key, self._epoch = previous, key, epoch
+        else:
+            raise Malformed("the packet's key epoch is out of reach")
+        self.received.add(counter, counter + 1)
+        if len(self.received) > _WINDOW_RANGES:
+            self._floor = self.received.drop_lowest()
+        return plaintext

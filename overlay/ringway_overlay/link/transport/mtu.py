@@ -1,0 +1,79 @@
+"""How large a datagram the path carries, found by probing as in RFC 8899.
+
+Only a link that fills its datagrams probes, so the overlay's many quiet links never pay for it.
+"""
+
+from ringway_overlay.link.datagrams import BASE_SIZE
+from ringway_overlay.link.transport.frames import Ack
+from ringway_overlay.link.transport.recovery import SentPacket
+
+# UDP payloads that fit a typical tunnel, Ethernet, jumbo frames, and loopback on macOS and Linux.
+_SIZES = (BASE_SIZE, 1350, 1452, 8952, 16_300, 65_000)
+_FULL_BEFORE_PROBING = 8
+_MAX_PROBES = 3
+_FIRST_BACKOFF, _MAX_BACKOFF = 2.0, 600.0
+
+
+class MtuDiscovery:
+    __slots__ = (
+        "_failures",
+        "_full",
+        "_large_acked",
+        "_large_lost",
+        "_pause",
+        "_probe",
+        "_resume",
+        "overhead",
+        "size",
+    )
+
+    def __init__(self, overhead: int = 0) -> None:
+        self.overhead = overhead  # that a detour adds: all sizes here include it
+        self.size = BASE_SIZE
+        self._full = 0  # datagrams that were nearly full
+        self._probe: tuple[int, int] | None = None  # the packet number and size in flight
+        self._failures = 0
+        self._resume = 0.0
+        self._pause = _FIRST_BACKOFF
+        self._large_acked = -1  # the last packet above the base size that arrived
+        self._large_lost = 0  # how many have vanished since
+
+    def on_sent(self, size: int) -> None:
+        self._full += 4 * size > 3 * self.size
+
+    def start_probe(self, number: int, now: float) -> int | None:
+        """The size that the packet with this number should try, if a probe is due."""
+        if self._full < _FULL_BEFORE_PROBING or self._probe or now < self._resume:
+            return None
+        self._full = 0
+        if self.size == _SIZES[-1]:
+            return None
+        self._probe = number, _SIZES[_SIZES.index(self.size) + 1]
+        return self._probe[1]
+
+    def on_ack(self, ack: Ack, acked: list[SentPacket], now: float) -> None:
+        if self.size > BASE_SIZE:
+            for packet in acked:
+                if packet.size > BASE_SIZE:
+                    self._large_acked, self._large_lost = packet.number, 0
+        if not self._probe:
+            return
+        number, size = self._probe
+        if ack.covers(number):
+            self.size, self._probe, self._failures = size, None, 0
+        elif ack.stop > number + _MAX_PROBES:
+            self._probe = None
+            self._failures += 1
+            if self._failures == _MAX_PROBES:
+                self._rest(now)
+
+    def on_lost(self, lost: list[SentPacket], now: float) -> None:
+        self._large_lost += sum(p.size > BASE_SIZE and p.number > self._large_acked for p in lost)
+        if self._large_lost >= _MAX_PROBES and self.size > BASE_SIZE:
+            self.size, self._probe, self._large_lost = BASE_SIZE, None, 0
+            self._rest(now)
+
+    def _rest(self, now: float) -> None:
+        self._failures = 0
+        self._resume = now + self._pause
+        self._pause = min(2 * self._pause, _MAX_BACKOFF)

@@ -1,0 +1,176 @@
+"""Round trips, loss detection and NewReno congestion control, after RFC 9002.
+
+One departure: the probe timeout stops doubling at a second, so that a lossy link gets enough
+tries before it is given up.
+"""
+
+import math
+from dataclasses import dataclass
+
+from ringway_overlay.link.datagrams import BASE_SIZE
+from ringway_overlay.link.transport.frames import Ack, StreamFrame
+
+MAX_ACK_DELAY = 0.025
+MAX_BACKOFF = 1.0
+
+_GRANULARITY = 0.005
+_PACKET_THRESHOLD = 3
+_TIME_THRESHOLD = 9 / 8
+_INITIAL_WINDOW = 10 * BASE_SIZE
+_PERSISTENT_TIMEOUTS = 3
+
+
+class RoundTrip:
+    __slots__ = ("_variation", "latest", "minimum", "smoothed")
+
+    def __init__(self, guess: float) -> None:
+        self.latest = self.smoothed = guess
+        self._variation = guess / 2
+        self.minimum = math.inf
+
+    def add(self, sample: float, ack_delay: float = 0.0) -> None:
+        first = self.minimum == math.inf
+        self.latest = sample
+        self.minimum = min(self.minimum, sample)
+        sample = max(self.minimum, sample - min(ack_delay, MAX_ACK_DELAY))
+        if first:
+            self.smoothed, self._variation = sample, sample / 2
+        else:
+            self._variation += (abs(self.smoothed - sample) - self._variation) / 4
+            self.smoothed += (sample - self.smoothed) / 8
+
+    def timeout(self, failures: int = 0) -> float:
+        first = self.smoothed + max(4 * self._variation, _GRANULARITY) + MAX_ACK_DELAY
+        return max(first, min(first * (1 << min(failures, 8)), MAX_BACKOFF))
+
+
+@dataclass(slots=True)
+class SentPacket:
+    number: int
+    time: float
+    size: int
+    frames: list[StreamFrame]
+    is_timed: bool = True
+
+
+class Recovery:
+    __slots__ = (
+        "_in_flight",
+        "_largest_acked",
+        "_last_sent",
+        "_loss_time",
+        "_recovery_began",
+        "_sent",
+        "_threshold",
+        "_window",
+        "round_trip",
+        "timeouts",
+    )
+
+    def __init__(self, round_trip: RoundTrip) -> None:
+        self.round_trip = round_trip
+        self.timeouts = 0  # in a row, with nothing acknowledged between
+        self._sent: dict[int, SentPacket] = {}
+        self._in_flight = 0
+        self._last_sent = 0.0
+        self._largest_acked = -1
+        self._loss_time = math.inf
+        self._window: float = _INITIAL_WINDOW
+        self._threshold = math.inf
+        self._recovery_began = -math.inf
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._sent)
+
+    @property
+    def has_room(self) -> bool:
+        return self._in_flight < self._window
+
+    def deadline(self) -> float:
+        if not self._sent:
+            return math.inf
+        if self._loss_time < math.inf:
+            return self._loss_time
+        return self._last_sent + self.round_trip.timeout(self.timeouts)
+
+    def on_sent(self, packet: SentPacket) -> None:
+        # New packets do not put the timeout off, or a trickle of them would hide a dead peer.
+        if not self._sent:
+            self._last_sent = packet.time
+        self._sent[packet.number] = packet
+        self._in_flight += packet.size
+
+    def on_ack(self, ack: Ack, now: float, mtu: int) -> tuple[list[SentPacket], list[SentPacket]]:
+        """Return the packets that are newly acknowledged, and those now taken for lost."""
+        acked = []
+        for number, packet in self._sent.items():
+            if number >= ack.stop:
+                break
+            if ack.covers(number):
+                acked.append(packet)
+        self._largest_acked = max(self._largest_acked, ack.stop - 1)
+        if not acked:
+            return [], []
+        if acked[-1].number == ack.stop - 1 and acked[-1].is_timed:
+            self.round_trip.add(now - acked[-1].time, ack.delay_ms / 1000)
+        self.timeouts = 0
+        self._last_sent = now
+        window_was_used = 2 * self._in_flight >= self._window
+        for packet in acked:
+            self._forget(packet)
+            if window_was_used and packet.time > self._recovery_began:
+                slow_start = self._window < self._threshold
+                self._window += packet.size if slow_start else mtu * packet.size / self._window
+        return acked, self._detect_losses(now, mtu)
+
+    def on_deadline(self, now: float, mtu: int) -> list[SentPacket] | None:
+        """Return the packets now taken for lost, or None if it is time to probe."""
+        if self._loss_time < math.inf:
+            return self._detect_losses(now, mtu)
+        self.timeouts += 1
+        self._last_sent = now
+        if self.timeouts == _PERSISTENT_TIMEOUTS:
+            self._window = 2 * mtu
+        return None
+
+    def take_oldest_frames(self) -> list[StreamFrame]:
+        """Frames for a probe to carry again. Their packet stays in flight, now empty."""
+        for packet in self._sent.values():
+            if packet.frames:
+                frames, packet.frames = packet.frames, []
+                return frames
+        return []
+
+    def stop_timing(self) -> None:
+        """The peer may be holding what is in flight, so its acknowledgement will time no trip."""
+        for packet in self._sent.values():
+            packet.is_timed = False
+
+    def unacknowledged(self) -> list[SentPacket]:
+        return list(self._sent.values())
+
+    def _detect_losses(self, now: float, mtu: int) -> list[SentPacket]:
+        self._loss_time = math.inf
+        trip = self.round_trip
+        timeout = max(_TIME_THRESHOLD * max(trip.latest, trip.smoothed), _GRANULARITY)
+        lost = []
+        for number, packet in self._sent.items():
+            if number > self._largest_acked:
+                break
+            if number + _PACKET_THRESHOLD > self._largest_acked and packet.time + timeout > now:
+                self._loss_time = packet.time + timeout
+                break
+            lost.append(packet)
+        for packet in lost:
+            self._forget(packet)
+        if lost and lost[-1].time > self._recovery_began:
+            self._recovery_began = now
+            self._window = self._threshold = max(self._window / 2, 2 * mtu)
+        return lost
+
+    def _forget(self, packet: SentPacket) -> None:
+        del self._sent[packet.number]
+        self._in_flight -= packet.size
+        if not self._sent:
+            self._sent.clear()  # which frees its table: most links are idle

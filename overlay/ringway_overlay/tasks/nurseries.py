@@ -1,0 +1,39 @@
+"""Small tools for Trio code that every layer uses."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from ringway_overlay.errors import Error
+
+
+@asynccontextmanager
+async def open_nursery() -> AsyncIterator[trio.Nursery]:
+    """A nursery that a lone exception leaves as itself, as does the first of several of ours."""
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+    except BaseExceptionGroup as group:
+        # A cancellation that is dropped here comes back at the next checkpoint.
+        errors = [each for each in group.exceptions if not isinstance(each, trio.Cancelled)]
+        if len(errors) > 1 and not all(isinstance(each, Error) for each in errors):
+            raise
+        error = (errors or group.exceptions)[0]
+    else:
+        return
+    # Raised outside the `except`, so that the group does not become its context.
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context
+        del error, errors, context  # its traceback has this frame, and a cycle would keep them all
+
+
+@asynccontextmanager
+async def open_background() -> AsyncIterator[trio.Nursery]:
+    """A nursery like that, whose tasks are cancelled at the end of the block."""
+    async with open_nursery() as nursery:
+        yield nursery
+        nursery.cancel_scope.cancel()

@@ -1,0 +1,138 @@
+"""Waiting, and running handlers, on a program's asyncio loop."""
+
+import asyncio
+import contextlib
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import trio
+
+from ringway.bridge.calls import RunningHandler, snapshot
+from ringway.bridge.portal import Portal
+from ringway.bridge.steps import Latch, Steps, failure_in
+from ringway.calls.handlers import as_handler
+from ringway_overlay.errors import BadInput, Unavailable
+
+T = TypeVar("T")
+
+POLL_INTERVAL = (
+    0.2  # for what nothing announces: an interrupt, or a loop that has stopped or closed
+)
+
+_waits = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int]()
+
+
+def require_loop() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise BadInput("ringway.asyncio is for asyncio: under Trio, use ringway itself") from None
+
+
+def failure_on_loop(error: BaseException | None) -> BaseException | None:
+    """When one task calls `sys.exit`, `asyncio.run` cancels the others while it handles that."""
+    cause = error
+    while isinstance(cause, asyncio.CancelledError):
+        cause = cause.__context__
+    return None if isinstance(cause, SystemExit) else failure_in(error)
+
+
+async def wait_on(steps: Steps[T]) -> T:
+    try:
+        latch = next(steps)
+        while True:
+            try:
+                await (asyncio.sleep(0) if latch.is_set else _wait(latch))
+            except asyncio.CancelledError as cancellation:
+                latch = steps.throw(cancellation)
+            else:
+                latch = next(steps)
+    except StopIteration as end:
+        result: T = end.value
+    except BaseException:
+        steps.close()
+        raise
+    return result
+
+
+async def _wait(latch: Latch) -> None:
+    loop, woken = asyncio.get_running_loop(), asyncio.Event()
+    with latch.waking(lambda: _post(loop, woken.set)), _waking_regularly(loop):
+        if not latch.is_set:
+            await woken.wait()
+
+
+@contextlib.contextmanager
+def _waking_regularly(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """A Jupyter kernel acts on an interrupt only once something else wakes its loop."""
+
+    def stir() -> None:
+        if _waits[loop]:
+            loop.call_later(POLL_INTERVAL, stir)
+        else:
+            del _waits[loop]
+
+    if loop not in _waits:
+        loop.call_later(POLL_INTERVAL, stir)
+    _waits[loop] = _waits.get(loop, 0) + 1
+    try:
+        yield
+    finally:
+        _waits[loop] -= 1
+
+
+def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    with contextlib.suppress(RuntimeError):  # the loop is closed, and its tasks are gone
+        loop.call_soon_threadsafe(callback)
+
+
+class AsyncioHandler:
+    """Runs each call as a task of the program's loop, and cancels that with the call."""
+
+    def __init__(self, portal: Portal, served: object) -> None:
+        self._portal = portal
+        self._handler = as_handler(served)
+        self._loop = asyncio.get_running_loop()
+
+    @property
+    def has_lost_its_loop(self) -> bool:
+        return self._loop.is_closed()
+
+    async def __call__(self, request: object) -> object:
+        handling, done = RunningHandler(self), trio.Event()
+        task: asyncio.Task[tuple[object] | BaseException]
+
+        def begin() -> None:
+            nonlocal task
+            task = self._loop.create_task(self._handle(request, handling))
+            task.add_done_callback(lambda _: self._portal.post(done.set))
+
+        self._loop.call_soon_threadsafe(begin)  # in a copy of this task's context
+        try:
+            await done.wait()
+        except trio.Cancelled:
+            _post(self._loop, lambda: task.cancel())
+            while self._loop.is_running() and not (done.is_set() or self._portal.is_aborted):
+                with trio.move_on_after(
+                    POLL_INTERVAL, shield=True
+                ):  # it holds its slot until it ends
+                    await done.wait()
+            raise
+        if task.cancelled():
+            raise Unavailable("the handler's task was cancelled")
+        if isinstance(outcome := task.result(), BaseException):
+            raise outcome
+        return outcome[0]
+
+    async def _handle(
+        self, request: object, handling: RunningHandler
+    ) -> tuple[object] | BaseException:
+        try:
+            reply = self._handler(request)
+            return (snapshot(await reply if inspect.isawaitable(reply) else reply, "reply"),)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - the caller is told
+            return error
+        finally:
+            handling.end()

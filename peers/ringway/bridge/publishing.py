@@ -1,0 +1,294 @@
+"""The queue by which encoded events cross to the peer's thread.
+
+It takes only those that the peer could publish without waiting. That thread can therefore empty it
+in one go, ahead of any later job: to the program, an event that is queued is in the log.
+
+Publishing from the program's threads, by the batch.
+
+An event is checked and encoded by the thread that publishes it, and put in the chute only if the
+peer could take it without waiting. Otherwise a job first waits until that is so, or raises what
+`publish` would.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from itertools import count, repeat
+from typing import Any
+
+import msgspec
+
+from ringway.bridge.lock_free import LockFreeQueue
+from ringway.bridge.portal import CoalescedWakeup, Portal
+from ringway.bridge.steps import Latch, Steps
+from ringway.pubsub import Publisher, Wait, check_wait
+from ringway.pubsub.events import Attributes, Data, pack_event
+from ringway.pubsub.log import RECORD_OVERHEAD
+from ringway.pubsub.protocol import Published
+from ringway.pubsub.publish.batch import (
+    MIN_COLUMN_EVENTS,
+    Events,
+    batches,
+    pack_leading,
+    retain_all,
+)
+from ringway.pubsub.publish.flush import AwaitedEvents
+from ringway.pubsub.publish.leases import AdvertisementLease
+from ringway.pubsub.publish.publisher import EventCheck
+from ringway.pubsub.publish.queue import EventColumns
+from ringway_overlay.access import Trust
+from ringway_overlay.errors import Error
+from ringway_overlay.packing import pack, unpack
+
+CAPACITY = 256 << 10  # by which the log may run over, with one more event for each caller
+
+# The seq that the item was packed with, the event as `Columns` has it, and who waits for it.
+_Queued = tuple[int, AdvertisementLease, bytes, str, dict[str, Any], AwaitedEvents | None]
+
+
+class _QueueGeneration:
+    """The offerings that take events at once, and the events that were put on those terms."""
+
+    def __init__(self) -> None:
+        self.ads: dict[EventCheck, tuple[AdvertisementLease, ...]] = {}
+        self.queue = LockFreeQueue[_Queued]()
+
+
+class OutgoingQueue:
+    def __init__(self, portal: Portal, publisher: Publisher) -> None:
+        self.room = 0
+        self.ready = _QueueGeneration()
+        self._publisher = publisher
+        self._first_seq = 1
+        self._on_queued = CoalescedWakeup(portal, self.empty)
+
+    @property
+    def next_seq(self) -> int:
+        """A guess. An event that gets another is packed again."""
+        return self._first_seq + len(self.ready.queue.waiting)
+
+    def put(
+        self,
+        ready: _QueueGeneration,
+        ad: AdvertisementLease,
+        subject: str,
+        attributes: dict[str, Any],
+        data: Data,
+        awaited: AwaitedEvents | None,
+    ) -> bool:
+        item = pack_event(seq := self.next_seq, subject, attributes, data)
+        queued = seq, ad, item, subject, attributes, awaited
+        return self._add(ready, [queued], len(item) + RECORD_OVERHEAD, -math.inf)
+
+    def put_all(
+        self,
+        ready: _QueueGeneration,
+        run: EventColumns,
+        seq: int,
+        room: int,
+        awaited: AwaitedEvents | None,
+    ) -> bool:
+        """It was packed from that seq on, and is refused if it was packed for more room."""
+        copies = map(dict.copy, run.attributes)
+        queued = zip(count(seq), run.ads, run.items, run.subjects, copies, repeat(awaited))
+        weight = sum(map(len, run.items)) + len(run.items) * RECORD_OVERHEAD
+        return self._add(ready, list(queued), weight, room)
+
+    def _add(
+        self, ready: _QueueGeneration, events: Sequence[_Queued], weight: int, least_room: float
+    ) -> bool:
+        if self.room < least_room:
+            return False
+        try:
+            self.room -= weight
+            return ready.queue.put(events)
+        finally:
+            self._on_queued.notify()
+
+    # The rest runs on the peer's thread.
+
+    def start_over(self) -> None:
+        """Publish what is queued, and refuse whatever else was prepared on the present terms."""
+        ended, self.ready = self.ready, _QueueGeneration()
+        self._publish(ended.queue.close())
+
+    def empty(self) -> None:
+        self._on_queued.arm()
+        self._publish(self.ready.queue.take())
+
+    def _publish(self, queue: list[_Queued]) -> None:
+        publisher = self._publisher
+        first_seq = publisher.queue.last_seq + 1
+        self._first_seq = first_seq + len(queue)
+        items = []
+        for seq, (guess, _, item, _, _, awaited) in enumerate(queue, first_seq):
+            items.append(item if guess == seq else _renumbered(item, seq))
+            if awaited:
+                awaited.add(seq, items[-1])
+        if queue:
+            _, ads, _, subjects, attributes, _ = zip(*queue, strict=True)
+            publisher.queue.put_all(EventColumns(ads, items, subjects, attributes))
+        self.room = CAPACITY if publisher.has_room else 0
+
+
+def _renumbered(item: bytes, seq: int) -> bytes:
+    return pack(msgspec.structs.replace(unpack(item, Published), seq=seq))
+
+
+YIELD_EVERY = 256  # events, for a program whose other tasks wait meanwhile
+
+_NO_WAIT = Latch()
+_NO_WAIT.set()
+
+
+class _NeedsPeerThread(Error):
+    """Only the peer's thread can find or make the offering for this event."""
+
+
+class ThreadPublisher:
+    def __init__(self, portal: Portal, publisher: Publisher, trust: Trust) -> None:
+        self._portal = portal
+        self._publisher = publisher
+        self._queue = OutgoingQueue(portal, publisher)
+        self._pauses = 0
+        trust.on_change.append(self._queue.start_over)
+
+    def offer(
+        self,
+        cover: EventCheck,
+        subject: str,
+        attributes: Attributes | None,
+        data: Data,
+        awaited: AwaitedEvents | None = None,
+    ) -> bool:
+        """Publish an event if that takes no waiting."""
+        queue = self._queue
+        if queue.room <= 0 or self._portal.is_forked:
+            return False
+        try:
+            ad, checked = self._cover(ready := queue.ready, cover, subject, attributes)
+        except _NeedsPeerThread:
+            return False
+        return queue.put(ready, ad, subject, checked, data, awaited)
+
+    def publish_many(
+        self, cover: EventCheck, events: Events, wait: Wait, retain: bool
+    ) -> Steps[None]:
+        """The program's iterable is read by the program's thread."""
+        check_wait(wait)
+        awaited = None if wait == "buffered" else AwaitedEvents()
+        if retain:
+            for batch in batches(lambda *event: (None, self._publisher.check(*event)), events):
+                copies = [each[1:] for each in batch]
+                yield from self._portal.run(functools.partial(self._retain, cover, copies, awaited))
+        elif isinstance(events, list | tuple) and len(events) >= MIN_COLUMN_EVENTS:
+            yield from self._publish_in_runs(cover, events, awaited)
+        else:
+            yield from self._publish_each(cover, events, awaited)
+        if awaited:
+            yield from self._portal.run(lambda: self._publisher.wait_for(wait, awaited))
+
+    def _publish_in_runs(
+        self, cover: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
+    ) -> Steps[None]:
+        """The first of each run goes alone, as it may have to wait for room or for its offering."""
+        at = 0
+        while run := events[at : at + YIELD_EVERY]:
+            yield from self._publish_each(cover, run[:1], awaited)
+            if done := self._offer_leading(cover, run[1:], awaited):
+                at += 1 + done
+            else:
+                yield from self._publish_each(cover, run[1:], awaited)
+                at += len(run)
+            yield _NO_WAIT
+
+    def _publish_each(
+        self, cover: EventCheck, events: Events, awaited: AwaitedEvents | None
+    ) -> Steps[None]:
+        for count, (subject, attributes, data) in enumerate(events, 1):
+            if not count % YIELD_EVERY:
+                yield _NO_WAIT
+            if not self.offer(cover, subject, attributes, data, awaited):
+                yield from self._wait_and_put(cover, subject, attributes, data, awaited)
+
+    def _offer_leading(
+        self, cover: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
+    ) -> int:
+        """Publish the first so many events, or none, without waiting."""
+        queue = self._queue
+        ready, seq, room = queue.ready, queue.next_seq, queue.room
+        covering = functools.partial(self._cover, ready, cover)
+        run = pack_leading(self._publisher.permission, covering, events, seq, room)
+        return len(run.items) if run and queue.put_all(ready, run, seq, room, awaited) else 0
+
+    def _cover(
+        self,
+        ready: _QueueGeneration,
+        cover: EventCheck,
+        subject: str,
+        attributes: Attributes | None,
+    ) -> tuple[AdvertisementLease, dict[str, Any]]:
+        """Stands in for `cover`, which only the peer's thread may call."""
+        checked = self._publisher.check(subject, attributes)
+        for ad in ready.ads.get(cover, ()):
+            if ad.is_stored and ad.selector.matches(subject, checked):
+                return ad, checked
+        raise _NeedsPeerThread
+
+    def _wait_and_put(
+        self,
+        cover: EventCheck,
+        subject: str,
+        attributes: Attributes | None,
+        data: Data,
+        awaited: AwaitedEvents | None,
+    ) -> Steps[None]:
+        checked = self._publisher.check(subject, attributes)
+        admit = functools.partial(self._admit, cover, subject, checked, data, awaited)
+        while grant := (yield from self._portal.run(admit)):
+            if self._queue.put(*grant, subject, checked, data, awaited):
+                return
+
+    # The rest runs on the peer's thread.
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """The chute stays empty, and each event is published by a job of its own."""
+        self._queue.start_over()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+
+    def close(self) -> None:
+        self._queue.start_over()
+        self._pauses += 1
+
+    async def _admit(
+        self,
+        cover: EventCheck,
+        subject: str,
+        attributes: dict[str, Any],
+        data: Data,
+        awaited: AwaitedEvents | None,
+    ) -> tuple[_QueueGeneration, AdvertisementLease] | None:
+        """Return once the event may be put, or with None once it is published."""
+        ad, ready = cover(subject, attributes)[0], self._queue.ready
+        if self._pauses:
+            item = await self._publisher.publish(ad, subject, attributes, data)
+            if awaited:
+                awaited.add(self._publisher.queue.last_seq, item)
+            return None
+        await self._publisher.wait_until_ready(ad, subject, attributes)
+        if ad not in (known := ready.ads.get(cover, ())):
+            ready.ads[cover] = (ad, *(each for each in known if each.is_stored))
+        self._queue.empty()
+        return ready, ad
+
+    async def _retain(
+        self, cover: EventCheck, events: Events, awaited: AwaitedEvents | None
+    ) -> None:
+        with self.paused():  # they have their seqs while they are being stored
+            await retain_all(self._publisher, cover, events, awaited)

@@ -1,0 +1,208 @@
+"""Where the peer's thread leaves what has arrived, for the program's threads to take.
+
+A subscription's events, shown to the program's threads as they arrive.
+
+They also stay in the inbox, unread, until the program has taken them. So its bound, the publisher's
+patience and `wait="delivered"` all go by what the program has done, and not by what it could see.
+
+Trays that are filled only while the program asks, as that of a watch must be.
+
+An entry counts as read in its session once it is fetched, so none is fetched ahead.
+"""
+
+import abc
+import contextlib
+import dataclasses
+from collections import deque
+from collections.abc import Sequence
+from itertools import compress, count, islice, repeat
+from typing import Any, Generic, TypeVar, cast
+
+import trio
+
+from ringway.bridge.portal import CoalescedWakeup, Portal
+from ringway.bridge.steps import Latch, Steps
+from ringway.pubsub import Event, Subscription
+from ringway.pubsub.subscribe.subscription import Ended, inbox_of
+from ringway.store import Bucket, Entry, Watch
+from ringway.store.typed import V
+from ringway_overlay.errors import Error, Unavailable, afresh
+
+T = TypeVar("T")
+
+
+class IncomingQueue(abc.ABC, Generic[T]):
+    """A reader takes, and refills for as long as there is nothing. Only the refill can wait.
+
+    Items are put back if Ctrl-C comes before they have been returned.
+    """
+
+    least_wait = 0.0  # seconds that it takes to learn whether anything is there
+
+    def __init__(self, portal: Portal) -> None:
+        self._portal = portal
+        self._items: list[T | Error] = []  # the next is last
+        # Each step pops an item, or raises IndexError. Ctrl-C can come between a call of `pop` and
+        # the use of its result, but not between an iterator's step and the use of its item.
+        self._popping = map(list.pop, repeat(self._items))
+        self._on_taken: CoalescedWakeup | None = None
+
+    @abc.abstractmethod
+    def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
+        """At the end, this raises `StopAsyncIteration` if `iterating`, and otherwise an error."""
+
+    def take(self) -> T | None:
+        """The next item, if there is one. An error is raised in its place."""
+        if self._portal.is_forked:
+            return None
+        item = None
+        try:
+            if (item := self._pop()) is None:
+                return None
+            if self._on_taken:
+                self._on_taken.notify()
+            if not isinstance(item, Error):
+                return item
+        except BaseException:
+            if item is not None:
+                self._items.append(item)
+            raise
+        raise item
+
+    def take_many(self, most: int | None = None) -> list[T] | None:
+        """Those that come before any error, which the next call raises."""
+        if self._portal.is_forked:
+            return None
+        leading, taken = self._leading(most), list[T | Error]()
+        try:
+            with contextlib.suppress(IndexError):
+                taken += islice(self._popping, len(leading))
+            if taken != leading:  # another reader was quicker, so errors may be among them
+                events: list[T | Error] = [each for each in taken if not isinstance(each, Error)]
+                self._items += [each for each in reversed(taken) if isinstance(each, Error)]
+                taken = events
+            if taken:
+                if self._on_taken:
+                    self._on_taken.notify()
+                return cast(list[T], taken)
+        except BaseException:
+            self._items += taken[::-1]
+            raise
+        return None if (first := self.take()) is None else [first]
+
+    def _add(self, news: Sequence[T | Error]) -> None:
+        self._items[:0] = news[::-1]
+
+    def _pop(self) -> T | Error | None:
+        if self._items:
+            try:
+                for item in self._popping:
+                    return item
+            except IndexError:  # another reader was quicker
+                pass
+        return None
+
+    def _leading(self, most: int | None) -> list[T | Error]:
+        leading = self._items[-(most or 0) :][::-1]
+        errors_at = compress(count(), map(isinstance, leading, repeat(Error)))
+        return leading[: next(errors_at, None)]
+
+
+class IncomingEvents(IncomingQueue[Event]):
+    def __init__(self, portal: Portal, subscription: Subscription) -> None:
+        super().__init__(portal)
+        self._subscription = subscription
+        self._shown = 0  # items, ever
+        self._error: Error | None = None
+        self._arrived = Latch()
+        self._on_taken: CoalescedWakeup = CoalescedWakeup(portal, self._update)
+
+    def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
+        self._portal.require_usable()
+        inbox_of(self._subscription)
+        # In the reverse of the order in which `_update` writes them, so that no news is overlooked.
+        arrived, error = self._arrived, self._error
+        if self._items:
+            return
+        if iterating and isinstance(error, Ended):
+            raise StopAsyncIteration
+        if error:
+            raise afresh(error)
+        yield arrived
+
+    def connect(self) -> None:
+        """On the peer's thread, once the subscription has been entered, or has failed to be."""
+        inbox_of(self._subscription).on_change = self._update
+        self._update()
+
+    def _update(self) -> None:
+        inbox = inbox_of(self._subscription)
+        news = inbox.peek(self._shown)
+        self._add(news)
+        self._shown += len(news)
+        if inbox.is_awaited:  # or else the count can wait for the next arrival
+            self._on_taken.arm()
+        inbox.take_until(self._shown - len(self._items))
+        self._error = inbox.error
+        if news or inbox.error:
+            arrived, self._arrived = self._arrived, Latch()
+            arrived.set()
+
+
+class OnDemandQueue(IncomingQueue[T]):
+    least_wait = 0.02
+
+    def __init__(self, portal: Portal) -> None:
+        super().__init__(portal)
+        self._turn = trio.Lock()  # or a reader could wait on, beside what another has left
+
+    def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
+        async def work() -> None:
+            async with self._turn:
+                if self._items:
+                    return
+                try:
+                    news: list[T | Error] = [*await self._fetch(most, iterating)]
+                except Unavailable as error:  # it may be the only word of a loss
+                    news = [error]
+                self._add(news)
+
+        return self._portal.run(work)
+
+    def clear(self) -> list[T]:
+        return [item for item in iter(self._pop, None) if not isinstance(item, Error)]
+
+    @abc.abstractmethod
+    async def _fetch(self, most: int | None, iterating: bool) -> list[T]: ...
+
+
+class IncomingEntries(OnDemandQueue[Entry[V]]):
+    def __init__(self, portal: Portal, watch: Watch[V], in_session: Bucket[Any] | None) -> None:
+        super().__init__(portal)
+        self._watch = watch
+        self._in_session = in_session
+        self._unclaimed: deque[Entry[V]] = deque()  # by their readers, whose session has gone on
+
+    def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
+        try:
+            yield from super().refill(iterating=iterating)
+        except (Error, GeneratorExit, TimeoutError):  # after a timeout, the reader takes once more
+            raise
+        except BaseException:
+            if self._in_session and (left := self._pop()) is not None:
+                if isinstance(left, Entry):
+                    self._unclaimed.append(left)
+                else:
+                    self._items.append(left)
+            raise
+
+    def clear(self) -> list[Entry[V]]:
+        self._in_session = None
+        return super().clear()
+
+    async def _fetch(self, most: int | None, iterating: bool) -> list[Entry[V]]:
+        if self._in_session and self._unclaimed:
+            present = await self._in_session.get(self._unclaimed[0].key)
+            old = self._unclaimed.popleft()
+            return [present or dataclasses.replace(old, values=[], ttl=None)]
+        return [await (anext(self._watch) if iterating else self._watch.receive())]

@@ -1,0 +1,136 @@
+"""A caller's side of one stream to one server."""
+
+import contextlib
+import math
+from collections.abc import Callable
+
+import trio
+
+from ringway.calls.errors import RemoteError
+from ringway.calls.protocol import (
+    CALL_STREAM,
+    HEARTBEAT_INTERVAL,
+    MAX_CONTROL_SIZE,
+    SERVE,
+    Admission,
+    Declined,
+    Expired,
+    Progress,
+    Queued,
+    Raised,
+    Reserve,
+    Reserved,
+    Returned,
+    StartCall,
+    Value,
+)
+from ringway.calls.server_list import KnownServer
+from ringway.permissions import Permission
+from ringway.values import from_wire
+from ringway_overlay import codec
+from ringway_overlay.limits import Busy
+from ringway_overlay.link import Left
+from ringway_overlay.link.errors import Reset
+from ringway_overlay.rpc import Rpc, Stream
+
+Outcome = tuple[object] | RemoteError | Declined | Expired  # the reply, or why there is none
+
+_SILENCE_TIMEOUT = 3 * HEARTBEAT_INTERVAL
+
+
+class CallAttempt:
+    def __init__(self, rpc: Rpc, name: str, server: KnownServer, number: int) -> None:
+        self.server = server
+        self.began = trio.current_time()
+        self.has_answered = False
+        self.ready: Reserved | None = None
+        self._rpc, self._name, self._number = rpc, name, number
+        self._others = 0  # calls of other callers that were running then
+        self._stream: Stream | None = None
+        self._held = contextlib.ExitStack()
+
+    @property
+    def load(self) -> tuple[float, int]:
+        """The share of its slots that run, and then how many are kept for others."""
+        assert self.ready, "only a server that is ready has told"
+        running = self._others + len(self.server.attempts)
+        return running / self.ready.concurrency, self.ready.expected
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(self.load)
+
+    async def knock(self, on_queued: Callable[[], None]) -> None:
+        """Return once the server is `ready`, or has ended."""
+        server = self.server
+        try:
+            stream = await self._open(None)
+            answer = await stream.expect(Admission, MAX_CONTROL_SIZE)
+            self.has_answered = True
+            if isinstance(answer, Queued):
+                server.was_idle = False
+                on_queued()
+                answer = await stream.expect(Admission, MAX_CONTROL_SIZE)
+        except Left:
+            answer = Declined()
+        if isinstance(answer, Reserved):
+            self.ready, self._others = answer, max(0, answer.running - len(server.attempts))
+            server.was_idle, server.failed_at = self.is_idle, -math.inf
+        else:
+            server.has_ended = True
+
+    def choose(self) -> None:
+        """It counts at once, for calls that are choosing in the same instant."""
+        self.server.attempts.add(self)
+        self._held.callback(self.server.attempts.remove, self)
+
+    def start(self, request: bytes) -> bool:
+        """Send the request with the deadline that is in force, unless the stream has failed."""
+        assert self._stream, "knocked before"
+        if self._stream.error:
+            return False
+        left = max(0.0, trio.current_effective_deadline() - trio.current_time())
+        start = StartCall(self._number, left if left < math.inf else None)
+        self._stream.send_nowait(codec.encode(start), request)
+        return True
+
+    async def outcome(self, on_silence: Callable[[], None]) -> Outcome:
+        """If it raises, nobody knows whether the call ran."""
+        assert self._stream, "started before"
+        try:
+            return await _follow(self._stream, on_silence)
+        except Busy:  # the server's link had no room for the request
+            return Declined()
+        except Reset:
+            pass
+        while True:
+            with contextlib.suppress(Reset):
+                return await _follow(await self._open(self._number), on_silence)
+            await trio.sleep(HEARTBEAT_INTERVAL)
+
+    def close(self) -> None:
+        self._held.close()
+
+    async def _open(self, resume: int | None) -> Stream:
+        rpc, listing = self._rpc, self.server.listing
+        knock = Reserve(self._name, listing.number, resume)
+        stream = self._stream = await rpc.open_stream(listing.owner, CALL_STREAM, knock)
+        self._held.enter_context(stream)
+        Permission.shown(stream.remote.chain, SERVE, rpc.budgets).require_name(self._name)
+        return stream
+
+
+async def _follow(stream: Stream, on_silence: Callable[[], None]) -> Outcome:
+    has_returned = False
+    while True:
+        with trio.move_on_after(HEARTBEAT_INTERVAL):
+            if has_returned:
+                return (from_wire(await stream.expect(Value)),)
+            match progress := await stream.expect(Progress, MAX_CONTROL_SIZE):
+                case Declined() | Expired():
+                    return progress
+                case Raised(type_name, message):
+                    return RemoteError(type_name, message)
+            has_returned = isinstance(progress, Returned)
+        if trio.current_time() > stream.last_heard + _SILENCE_TIMEOUT:
+            on_silence()

@@ -1,0 +1,255 @@
+"""Putting one question to the hosts that hold a place, and gathering their replies.
+
+Reading one place round after round, and knowing when no live lease can have been missed.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import trio
+
+from ringway.directory import quorum
+from ringway.directory.protocol import (
+    DIRECTORY_TIMEOUT,
+    HOLDERS,
+    RENEWAL_INTERVAL,
+    SETTLING_TIME,
+    HolderStatus,
+    key_of,
+)
+from ringway.directory.quorum import Completeness
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.limits import Busy
+from ringway_overlay.link import Contact, OnOverdue
+from ringway_overlay.routing import Router
+from ringway_overlay.rpc import Rpc
+from ringway_overlay.tasks import EndpointClosed, Signal, open_background
+
+_MIN_REPLY_WAIT = 0.25
+_MIN_LOOKUP_INTERVAL = 0.25  # holders that were found so lately would only be found again
+
+
+class _HasStatus(Protocol):
+    @property
+    def status(self) -> HolderStatus: ...
+
+
+Reply = TypeVar("Reply", bound=_HasStatus)
+AskHolder = Callable[[Contact, OnOverdue], Awaitable[Reply]]
+
+
+class _CachedHolders(NamedTuple):
+    holders: list[Contact]
+    as_of: float  # when they were found, or last named no other
+
+
+class ClockReading(NamedTuple):
+    """A time by both clocks: while a machine is suspended, only its uptime goes on."""
+
+    monotonic: float
+    uptime: float
+
+
+@dataclass
+class DirectoryContext:
+    """What all of a peer's dealings with the directory share."""
+
+    rpc: Rpc
+    router: Router
+    nursery: trio.Nursery
+    wall_time: Callable[[], float]
+    uptime: Callable[[], float]
+    known: dict[int, _CachedHolders] = field(default_factory=dict)  # by place
+
+    def check_open(self) -> None:
+        if self.nursery.cancel_scope.cancel_called:
+            raise EndpointClosed()
+
+    def now(self) -> ClockReading:
+        return ClockReading(trio.current_time(), self.uptime())
+
+    def time_since(self, then: ClockReading) -> float:
+        return max(trio.current_time() - then.monotonic, self.uptime() - then.uptime)
+
+
+class HolderQuery(Generic[Reply]):
+    def __init__(self, context: DirectoryContext, slot: int, request: AskHolder[Reply]) -> None:
+        self.busy: Busy | None = None  # what a holder last said, if it was that
+        self._context = context
+        self._slot = slot
+        self._request = request
+
+    async def ask_first(self, width: int) -> tuple[list[Id], dict[Id, Reply]]:
+        """Ask the hosts that rank first. The last known holders do, if they name no other.
+
+        Only lately known ones: a partition may since have left the others in another overlay.
+        """
+        slot, known, began = self._slot, self._context.known, trio.current_time()
+        holders, as_of = known.get(slot, _CachedHolders([], -math.inf))
+        if width == HOLDERS and began < as_of + SETTLING_TIME:
+            replies = await self._ask(holders)
+            contenders = {
+                contender for reply in replies.values() for contender in reply.status.contenders
+            }
+            if len(replies) == len(holders):
+                if is_undisputed := contenders <= replies.keys():
+                    known[slot] = _CachedHolders(holders, began)
+                # Where lookups outlast a reading's use, only the round after one can settle.
+                if is_undisputed or began < as_of + _MIN_LOOKUP_INTERVAL:
+                    return [holder.id for holder in holders], replies
+        async with open_background() as nursery:
+            nursery.start_soon(self._keep_asking, holders)
+            holders = await self._context.router.holders(key_of(slot), width)
+        replies = await self._ask(holders)
+        if not any(reply.status.cut_off for reply in replies.values()):
+            known[slot] = _CachedHolders(holders[:HOLDERS], trio.current_time())
+        return [holder.id for holder in holders], replies
+
+    async def is_cut_off(self, replies: dict[Id, Reply]) -> bool:
+        """A host on its own is its own directory, where nobody else may be looking.
+
+        It cannot tell whether the others live. A client of it can, by asking them.
+        """
+        router = self._context.router
+        if router.cut_off or not all(reply.status.cut_off for reply in replies.values()):
+            return router.cut_off
+        return bool(await self._ask([h for h in router.known_hosts() if h.id not in replies]))
+
+    async def _keep_asking(self, holders: list[Contact]) -> None:
+        """A slow lookup must not cost a lease the holders that remain, or that have restarted."""
+        while True:
+            await trio.sleep(RENEWAL_INTERVAL / 2)
+            await self._ask(holders)
+
+    async def _ask(self, holders: list[Contact]) -> dict[Id, Reply]:
+        """Gather replies, by rank, but stop waiting for a holder once it is overdue."""
+        replies: dict[Id, Reply] = {}
+        refusals: list[Error] = []
+        awaited = {holder.id: False for holder in holders}  # and whether it is overdue
+        changed = Signal()
+
+        async def ask(holder: Contact) -> None:
+            def on_overdue() -> None:
+                awaited[holder.id] = True
+                changed.notify()
+
+            try:
+                replies[holder.id] = await self._request(holder, on_overdue)
+            except Busy as error:
+                self.busy = error
+            except Unavailable:
+                pass
+            except Error as refusal:
+                refusals.append(refusal)
+            finally:
+                del awaited[holder.id]
+                changed.notify()
+
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._context.check_open()
+        for holder in holders:
+            # Not cancelled with the round: a far holder's handshake must get to finish.
+            self._context.nursery.start_soon(ask, holder)
+        enough = trio.current_time() + _MIN_REPLY_WAIT
+        while not all(awaited.values()):
+            await changed.wait()
+        while awaited and trio.current_time() < enough:
+            await changed.wait_at_most(enough - trio.current_time())
+        if 2 * len(refusals) > len(holders):
+            raise refusals[0]
+        return {holder.id: replies[holder.id] for holder in holders if holder.id in replies}
+
+
+_WIDTHS = (HOLDERS, 12, 48)  # how many hosts to ask, while they are all newcomers
+_WIDENING_TIMEOUT = SETTLING_TIME - 1  # while the narrower reading is still fresh
+_RETRY_INTERVAL = 0.5
+
+
+class QuorumReader(Generic[Reply]):
+    def __init__(self, context: DirectoryContext, slot: int, request: AskHolder[Reply]) -> None:
+        self.as_of = -math.inf  # when the last round that reached a majority began
+        self.complete = False  # whether that round alone must have found every live lease
+        self.merging = False  # whether it found that a partition is ending
+        self._query = HolderQuery(context, slot, request)
+        self._router = context.router
+        self._wall_time = context.wall_time
+        self._as_of_by_wall = -math.inf
+        self._began = -math.inf
+        self._settled = False
+        self._settles_at = math.inf  # even if no reading is complete
+        self._last_cut_off = -math.inf
+
+    @property
+    def settled(self) -> bool:
+        """Whether each live lease has been found, or else will find us before it relies on that."""
+        return self._settled and self._is_fresh() and not self._router.cut_off
+
+    async def ask(self) -> list[Reply]:
+        """One round's replies, by rank. They are from a majority of the holders, or it raises."""
+        self._began = began = trio.current_time()
+        began_by_wall = self._wall_time()
+        self._settled = self.settled  # once stale, it has to be earned again
+        if not self._is_fresh():
+            self._settles_at = math.inf
+        with trio.CancelScope() as widening:
+            for width in _WIDTHS:
+                ranked, replies = await self._query.ask_first(width)
+                statuses = {host: reply.status for host, reply in replies.items()}
+                reading = quorum.assess(ranked, statuses, all_hosts=len(ranked) < width)
+                if reading is not Completeness.TOO_NARROW or self._settled:
+                    break
+                widening.deadline = began + _WIDENING_TIMEOUT
+        if not quorum.has_majority(ranked, statuses):
+            raise self._query.busy or Unavailable("too few of the directory's holders answered")
+        self._query.busy = None
+        if await self._query.is_cut_off(replies):
+            self._last_cut_off = trio.current_time()
+            self._settled, self._settles_at = False, math.inf
+            raise Unavailable("the only host in reach has lost contact with all the others")
+        # Routing takes a moment to heal, and until then may name the wrong holders.
+        self.complete = (
+            reading is Completeness.COMPLETE and began > self._last_cut_off + SETTLING_TIME
+        )
+        self.merging = quorum.is_merging(statuses)
+        renewed_by = trio.current_time() + quorum.time_to_renew(ranked, statuses)
+        self._settles_at = min(self._settles_at, renewed_by)
+        self._settled |= self.complete or began > self._settles_at
+        self.as_of, self._as_of_by_wall = began, began_by_wall
+        return list(replies.values())
+
+    async def pause(self, error: Exception | None) -> None:
+        """Until the next round, which comes sooner if it may do better than the last."""
+        hurried = isinstance(error, Unavailable) or not (error or self._settled)
+        await trio.sleep_until(self._began + (_RETRY_INTERVAL if hurried else RENEWAL_INTERVAL))
+
+    def _is_fresh(self) -> bool:
+        """By both clocks: while a machine is suspended, only the wall clock goes on."""
+        age = max(trio.current_time() - self.as_of, self._wall_time() - self._as_of_by_wall)
+        return age < SETTLING_TIME
+
+
+async def read_in_full(
+    context: DirectoryContext,
+    slot: int,
+    request: AskHolder[Reply],
+    on_doubtful: Callable[[list[Reply]], None] = lambda _: None,
+) -> list[Reply]:
+    """Replies from enough of a place's holders that every live lease is in one of them."""
+    reader = QuorumReader(context, slot, request)
+    setback: Unavailable | None = None
+    with trio.move_on_after(DIRECTORY_TIMEOUT):
+        while True:
+            try:
+                replies, setback = await reader.ask(), None
+                if reader.settled:
+                    return replies
+                on_doubtful(replies)
+            except EndpointClosed:
+                raise
+            except Unavailable as error:
+                setback = error
+            await reader.pause(setback)
+    raise Unavailable(f"the directory cannot be read in full{f': {setback}' if setback else ''}")

@@ -1,0 +1,227 @@
+"""A host's part in the directory: keeping leases, and matching them with the other side's."""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import trio
+
+from ringway.directory.protocol import (
+    HOLDERS,
+    LEASE_TTL,
+    SETTLING_TIME,
+    Find,
+    FindReply,
+    HolderStatus,
+    Inspect,
+    InspectReply,
+    LeaseKind,
+    Listing,
+    NamedListing,
+    Register,
+    RegisterReply,
+    SearchableKind,
+    Withdraw,
+    key_of,
+)
+from ringway.directory.table import LeaseRecord, LeaseTable
+from ringway_overlay.access import Chain, Trust
+from ringway_overlay.errors import TooLarge
+from ringway_overlay.identity import Id
+from ringway_overlay.limits.lease_memory import (
+    MemoryCharge,
+    SharedMemoryQuota,
+    content_weight,
+    reading_cost,
+)
+from ringway_overlay.link import Remote
+from ringway_overlay.routing import HostRouter
+from ringway_overlay.rpc import Rpc
+
+T = TypeVar("T")
+
+_COST_PER_TEST, _COST_PER_TESTED_BYTE, _MAX_TESTED_BYTES = 2e-6, 0.03e-6, 1024
+_COST_PER_INSPECTED_LEASE = 5e-6
+_COST_PER_LEASE = 200e-6
+# A match is a feed, and only the first few are likely to be this host's to open or to relay.
+_COST_PER_MATCH, _MAX_CHARGED_MATCHES = 100e-6, 5
+
+# Far more than a listing's memory, so that a tenant's leases make at most 2 MiB of a reply.
+_WEIGHT_PER_LISTED_BYTE = 32
+_USUAL_HOST_SIZE, _USUAL_LISTING_SIZE = 32, 128  # bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class LeasePolicy(Generic[T]):
+    """What a service's leases mean."""
+
+    admit: Callable[[str, Chain, bytes], T]  # reads content, unless the chain lacks the right to it
+    meet: Callable[[T, T], bool]
+    weigh: Callable[[T], int] = lambda _: 0  # what it takes of a share, beyond its length
+
+
+class DirectoryServer:
+    """Each service brings its own sides. A tenant has one share for all of them."""
+
+    def __init__(self, rpc: Rpc, router: HostRouter, trust: Trust) -> None:
+        self._rpc = rpc
+        self._budgets = rpc.budgets
+        self._memory_quota = SharedMemoryQuota()
+        self._router = router
+        self._trust = trust
+        self._policies: dict[LeaseKind, LeasePolicy[Any]] = {}
+        self._tables: dict[tuple[LeaseKind | None, int], LeaseTable[Any]] = defaultdict(
+            lambda: LeaseTable(router.random.getrandbits(48), self._memory_quota)
+        )
+        rpc.on_left.append(self._withdraw_all)
+
+    def serve_pair(self, one: LeaseKind, other: LeaseKind, policy: LeasePolicy[T]) -> None:
+        self._keep(one, other, policy)
+        self._keep(other, one, policy)
+
+    def serve_searchable(self, kind: SearchableKind, policy: LeasePolicy[T]) -> None:
+        self._keep(kind, None, policy)  # whose shelves stay empty
+        self._rpc.serve(kind.find, functools.partial(self._find, kind))
+
+    @property
+    def leases(self) -> int:
+        return sum(len(self._table(kind, slot)) for kind, slot in self._tables)
+
+    def _keep(self, kind: LeaseKind, other: LeaseKind | None, policy: LeasePolicy[T]) -> None:
+        self._policies[kind] = policy
+        self._rpc.serve(kind.register, functools.partial(self._register, kind, other))
+        self._rpc.serve(kind.withdraw, functools.partial(self._withdraw, kind))
+        self._rpc.serve(kind.inspect, functools.partial(self._inspect, kind))
+
+    def _register(
+        self, kind: LeaseKind, other: LeaseKind | None, owner: Remote, request: Register
+    ) -> RegisterReply:
+        ours, theirs = self._table(kind, request.slot), self._table(other, request.slot)
+        listing, tenant = _listing(owner, request), owner.chain.tenant
+        before = ours.get(listing.key)
+        if before and before.listing.content != listing.content:
+            before = None
+        if before and before.owner is owner:  # a renewal over the same link: the same rights
+            meaning, charge = before.meaning, before.charge
+            if charge and listing != before.listing:
+                listing, charge = self._amend(before, charge, listing)
+        else:
+            meaning, charge = self._accept(kind, owner, listing, before)
+        expires = trio.current_time() + LEASE_TTL
+        stored_at = before.stored_at if before else ours.version
+        ours.put(LeaseRecord(listing, meaning, owner, expires, charge, theirs.version, stored_at))
+        # A change is paid for by its maker, and not by those who then read of it in the journal.
+        passes = 2 if not before else (listing != before.listing) + (request.seen != before.told)
+        cost = _COST_PER_TEST + _COST_PER_TESTED_BYTE * min(len(listing.content), _MAX_TESTED_BYTES)
+        self._budgets.spend(tenant, passes * len(theirs) * cost)
+        update = theirs.read(request.seen, functools.partial(self._policies[kind].meet, meaning))
+        if not before:
+            self._budgets.spend(
+                tenant, min(len(update.listings), _MAX_CHARGED_MATCHES) * _COST_PER_MATCH
+            )
+        return RegisterReply(self._status(request.slot), update, stored_at)
+
+    def _accept(
+        self, kind: LeaseKind, owner: Remote, listing: Listing, before: LeaseRecord[T] | None
+    ) -> tuple[T, MemoryCharge | None]:
+        """A new lease waits while its tenant is out of time, which leaves that for renewals."""
+        content, tenant, policy = listing.content, owner.chain.tenant, self._policies[kind]
+        if not tenant:
+            return policy.admit(kind.right, owner.chain, content), None
+        if not before:
+            self._budgets.require(tenant)
+            self._budgets.spend(tenant, _COST_PER_LEASE)
+        if not self._memory_quota.has(tenant, content):
+            self._budgets.spend(tenant, reading_cost(len(content)))
+        meaning = policy.admit(kind.right, owner.chain, content)
+        shared = content_weight(len(content)) + policy.weigh(meaning)
+        charge = MemoryCharge(tenant, content, shared, _weight(listing))
+        if not (before and before.charge == charge) and not self._has_room_for(charge):
+            raise TooLarge(
+                "this ticket's leases have filled their share of a directory holder: "
+                "use fewer subscriptions, advertisements and services, or shorter filters"
+            )
+        return meaning, charge
+
+    def _amend(
+        self, before: LeaseRecord[T], charge: MemoryCharge, listing: Listing
+    ) -> tuple[Listing, MemoryCharge]:
+        """A new patron is noted only if it can be paid for. The lease is renewed anyway."""
+        amended = dataclasses.replace(charge, own=_weight(listing))
+        fits = amended.own <= charge.own or self._memory_quota.fits(amended)
+        if fits and self._budgets.has_time(charge.tenant):
+            return listing, amended
+        return before.listing, charge
+
+    def _has_room_for(self, charge: MemoryCharge) -> bool:
+        if not self._memory_quota.fits(charge):
+            for table in self._tables.values():
+                table.expire(trio.current_time())
+        return self._memory_quota.fits(charge)
+
+    def _find(self, kind: SearchableKind, seeker: Remote, request: Find) -> FindReply:
+        policy, table = self._policies[kind], self._table(kind, request.slot)
+        wanted = policy.admit(kind.find.right, seeker.chain, request.content)
+        self._budgets.spend(seeker.chain.tenant, len(table) * _COST_PER_TEST)
+        listings = [entry.listing for entry in table if policy.meet(wanted, entry.meaning)]
+        lost = [] if listings else self._lost_rivals(request.slot)
+        return FindReply(self._status(request.slot), listings, lost)
+
+    def _lost_rivals(self, slot: int) -> list[Id]:
+        contenders = self._router.neighbourhood.contenders(key_of(slot), HOLDERS, LEASE_TTL)
+        return [contender for contender in contenders if self._router.is_dead(contender)]
+
+    def _inspect(self, kind: LeaseKind, caller: Remote, request: Inspect) -> InspectReply:
+        table = self._table(kind, request.slot)
+        self._budgets.spend(caller.chain.tenant, len(table) * _COST_PER_INSPECTED_LEASE)
+        listings = [NamedListing(entry.listing, entry.owner.chain.name) for entry in table]
+        return InspectReply(self._status(request.slot), listings)
+
+    def _withdraw(self, kind: LeaseKind, owner: Remote, request: Withdraw) -> None:
+        self._table(kind, request.slot).remove((owner.id, request.number))
+
+    def _withdraw_all(self, owner: Remote) -> None:
+        for table in self._tables.values():
+            table.remove_all(owner)
+
+    def _table(self, kind: LeaseKind | None, slot: int) -> LeaseTable[Any]:
+        table = self._tables[kind, slot]
+        table.expire(trio.current_time())
+        return table
+
+    def _status(self, slot: int) -> HolderStatus:
+        router, trust = self._router, self._trust
+        contenders = router.neighbourhood.contenders(key_of(slot), HOLDERS, SETTLING_TIME)
+        warm = router.serving_since is not None and (
+            trio.current_time()
+            > max(router.serving_since, trust.admits_clients_from) + SETTLING_TIME
+        )
+        restarted, refuses_clients = router.resumed and not warm, not trust.admits_clients
+        return HolderStatus(
+            contenders,
+            warm,
+            restarted,
+            router.cut_off,
+            refuses_clients,
+            router.merge_notices.under_way,
+        )
+
+
+def _listing(owner: Remote, request: Register) -> Listing:
+    attached_host = None
+    if not owner.is_host and request.attached_host and request.attached_host.id != owner.id:
+        attached_host = request.attached_host.plain()
+    number, content = request.number, request.content
+    return Listing(
+        owner.contact.plain(), number, content, owner.is_host, attached_host, owner.chain.tenant
+    )
+
+
+def _weight(listing: Listing) -> int:
+    attached_host = (
+        len("".join(listing.attached_host.addresses).encode()) if listing.attached_host else 0
+    )
+    size = _USUAL_LISTING_SIZE + max(attached_host, _USUAL_HOST_SIZE) + len(listing.content)
+    return _WEIGHT_PER_LISTED_BYTE * size

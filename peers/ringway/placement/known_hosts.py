@@ -1,0 +1,68 @@
+"""How many hosts a network has, as far as the size of a majority goes.
+
+A host cannot tell the others' crash from its own isolation, so those that it has ever seen count
+until they are retired. It needs to remember only as many as anything has copies.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+import msgspec
+
+from ringway_overlay.errors import BadInput
+from ringway_overlay.identity import Id
+from ringway_overlay.world import Disk
+
+MAX_COPIES = 16
+
+_FILE = "census.json"
+
+
+class _KnownHostsFile(msgspec.Struct, frozen=True, kw_only=True):
+    version: Literal[1] = 1
+    hosts: tuple[str, ...]
+
+
+class KnownHosts:
+    def __init__(self, me: Id, disk: Disk) -> None:
+        self.others: list[Id] = []
+        self._me = me
+        self._disk = disk
+        self._retired: Collection[Id] = ()
+        self._saved: list[Id] = []
+
+    @property
+    def size(self) -> int:
+        return len(self.others) + (self._me not in self._retired)
+
+    @property
+    def is_saved(self) -> bool:
+        return self.others == self._saved
+
+    def count(self, hosts: Iterable[Id]) -> None:
+        if len(self.others) < MAX_COPIES:
+            known = dict.fromkeys([*self.others, *hosts])
+            self.others = [h for h in known if h != self._me and h not in self._retired]
+            del self.others[MAX_COPIES:]
+
+    def exclude(self, retired: Collection[Id]) -> None:
+        self._retired = retired
+        self.others = [host for host in self.others if host not in retired]
+
+    async def load(self) -> None:
+        if content := await self._disk.read(_FILE):
+            try:
+                saved = msgspec.json.decode(content, type=_KnownHostsFile)
+                self._saved = [Id(host, 16) for host in saved.hosts]
+            except ValueError as error:
+                raise BadInput(
+                    f"{_FILE} in the state folder of host {self._me.short} is damaged, or from a "
+                    f"newer version ({error}). Without it, the host counts only hosts that it meets"
+                ) from None
+            self.count(self._saved)
+
+    async def save(self) -> None:
+        others = list(self.others)
+        saved = _KnownHostsFile(hosts=tuple(host.hex() for host in others))
+        await self._disk.write(_FILE, msgspec.json.encode(saved))
+        self._saved = others

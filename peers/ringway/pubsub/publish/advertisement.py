@@ -1,0 +1,125 @@
+"""Advertisements: those that a program makes, and those that `peer.publish` makes for it."""
+
+from types import TracebackType
+from typing import Any, Self, get_args
+
+from ringway.content import Pattern, Selector
+from ringway.pubsub.events import Attributes, Data
+from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT, TIMEOUT_BY_POLICY, Slow
+from ringway.pubsub.publish.batch import Events, publish_all
+from ringway.pubsub.publish.flush import Wait
+from ringway.pubsub.publish.leases import AdvertisementLease
+from ringway.pubsub.publish.publisher import EventCheck, Publisher
+from ringway.service import is_ordinary
+from ringway_overlay.errors import BadInput
+
+_MAX_IMPLICIT = 16  # advertisements that name a first token; after these, one covers everything
+
+
+class Advertisement:
+    """A promise to publish only events that match. Leaving its `async with` flushes."""
+
+    def __init__(self, publisher: Publisher, selector: Selector, slow: Slow) -> None:
+        if slow not in get_args(Slow):
+            raise BadInput(f"slow is 'wait', 'skip' or None, not {slow!r}")
+        self._publisher = publisher
+        self._selector = selector
+        self._patience = TIMEOUT_BY_POLICY[slow]
+        self._ad: AdvertisementLease | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._ad:
+            raise BadInput("this advertisement is already entered")
+        ad = self._publisher.advertise(self._selector, self._patience)
+        try:
+            await ad.wait_until_stored()
+        except BaseException:
+            self._publisher.withdraw(ad)
+            raise
+        self._ad = ad
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        ad, self._ad = self._ad, None
+        assert ad, "entered before"
+        try:
+            if isinstance(error, SystemExit | None):
+                await self._publisher.flush()
+            elif is_ordinary(error):
+                await self._publisher.flush_briefly()
+        finally:
+            self._publisher.withdraw(ad)
+
+    async def publish(
+        self,
+        subject: str,
+        attributes: Attributes | None = None,
+        data: Data = b"",
+        *,
+        wait: Wait = "buffered",
+        retain: bool = False,
+    ) -> None:
+        if wait == "buffered" and not retain:
+            ad, checked = self._cover(subject, attributes)
+            await self._publisher.publish(ad, subject, checked, data)
+        else:
+            await self.publish_many([(subject, attributes, data)], wait=wait, retain=retain)
+
+    async def publish_many(
+        self, events: Events, *, wait: Wait = "buffered", retain: bool = False
+    ) -> None:
+        """Publish in order. If one event is refused, those before it have been published."""
+        await publish_all(self._publisher, self._cover, events, wait, retain)
+
+    def _cover(
+        self, subject: str, attributes: Attributes | None
+    ) -> tuple[AdvertisementLease, dict[str, Any]]:
+        if not self._ad:
+            raise BadInput("an advertisement can publish only inside its `async with` block")
+        checked = self._publisher.check(subject, attributes)
+        if not self._selector.matches(subject, checked):
+            raise BadInput(f"this event on {subject} is outside the advertisement {self._selector}")
+        return self._ad, checked
+
+
+class ImplicitAdvertisements:
+    """Advertises as widely as a subject's first token, within the peer's rights."""
+
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
+        self._ads: list[AdvertisementLease] = []
+        self._latest: AdvertisementLease | None = None  # likely to cover the next event too
+
+    async def publish(self, subject: str, attributes: Attributes | None, data: Data) -> None:
+        ad, checked = self._cover(subject, attributes)
+        await self._publisher.publish(ad, subject, checked, data)
+
+    async def publish_many(self, events: Events, wait: Wait, retain: bool) -> None:
+        await publish_all(self._publisher, self._cover, events, wait, retain)
+
+    def _cover(
+        self, subject: str, attributes: Attributes | None
+    ) -> tuple[AdvertisementLease, dict[str, Any]]:
+        checked, ad = self._publisher.check(subject, attributes), self._latest
+        if not ad or ad.refusal or not ad.selector.pattern.matches(subject):
+            ad = self._latest = self._covering(subject)
+        return ad, checked
+
+    def _covering(self, subject: str) -> AdvertisementLease:
+        # A renewal closes those that it does not allow.
+        self._ads = [each for each in self._ads if not each.lease.is_closed]
+        for ad in self._ads:
+            if ad.selector.pattern.matches(subject):
+                return ad
+        head, dot, _ = subject.partition(".")
+        wide = ">" if len(self._ads) >= _MAX_IMPLICIT else f"{head}.>" if dot else head
+        pattern = self._publisher.permission.narrow(Pattern.parse(wide), subject)
+        self._ads.append(self._publisher.advertise(Selector.parse(pattern.text), SLOW_TIMEOUT))
+        return self._ads[-1]
+
+
+def cover_of(source: Advertisement | ImplicitAdvertisements) -> EventCheck:
+    """How it checks an event and finds its offering, for a publisher in another thread."""
+    return source._cover

@@ -1,0 +1,208 @@
+"""A publisher's advertisements, through which it finds its audience."""
+
+import math
+from dataclasses import dataclass
+
+import trio
+
+from ringway.content import Selector
+from ringway.directory import Directory, Lease, slots_for
+from ringway.permissions import Permission
+from ringway.pubsub import quotas
+from ringway.pubsub.fanout.recipient import Recipient
+from ringway.pubsub.log import EventLog
+from ringway.pubsub.protocol import ADVERTISEMENTS, ATTACH, SUB, Attach, Interest
+from ringway.pubsub.publish.subscribers import SubscriberSet
+from ringway_overlay import codec
+from ringway_overlay.errors import Denied, Error
+from ringway_overlay.limits import Busy, MemoryCharge, Quota
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.rpc import Rpc
+
+_LOG_RETENTION = (
+    60.0  # seconds for which events are kept, room allowing, for a subscriber that returns
+)
+
+MAX_ATTACHING = 256  # calls of one tenant that wait for their feeds
+
+
+@dataclass(eq=False)
+class AdvertisementLease:
+    selector: Selector
+    lease: Lease
+    patience: float  # of its events, with a subscriber that is behind
+    known_until: float  # all subscriptions from before this time have been found
+    first_seq: int | None = None  # of the events published under it
+    last_published: float = -math.inf
+    refusal: Error | None = None  # by the directory, in the last round
+    withdrawn: bool = False  # its lease lasts for as long as its events need it
+    is_stored: bool = False  # in the directory, where no round has refused it since
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether its events may be owed to a subscription that has not been found yet."""
+        return self.last_published >= self.known_until and not self.lease.settled
+
+    async def wait_until_stored(self) -> None:
+        await self.lease.wait_until_stored()
+        self.is_stored = True
+
+    def note(self, first_seq: int, last_time: float) -> None:
+        self.first_seq = self.first_seq or first_seq
+        self.last_published = last_time
+
+
+class AdvertisementLeases:
+    def __init__(
+        self, rpc: Rpc, directory: Directory, subscribers: SubscriberSet, log: EventLog
+    ) -> None:
+        self._directory = directory
+        self._subscribers = subscribers
+        self._log = log
+        self._budgets = rpc.budgets
+        self._memory_quota = subscribers.node.sender.memory_quota
+        self._attaching = Quota(MAX_ATTACHING, 4 * MAX_ATTACHING)
+        self._ads: list[AdvertisementLease] = []
+        rpc.serve(ATTACH, self._on_attach)
+
+    def add(self, selector: Selector, patience: float) -> AdvertisementLease:
+        slots, content = slots_for(selector.pattern.head), codec.encode(Interest.of(selector))
+        lease = self._directory.lease(ADVERTISEMENTS, slots, content, lambda: self._review(ad))
+        ad = AdvertisementLease(selector, lease, patience, trio.current_time())
+        self._ads.append(ad)
+        return ad
+
+    def withdraw(self, ad: AdvertisementLease) -> None:
+        ad.withdrawn = True
+        self._tidy()
+
+    def renew(self, permission: Permission) -> bool:
+        """Go on under another capability. Return whether somebody's events are lost by that.
+
+        An advertisement that it does not allow leaves its events to those parts of it that it does.
+        """
+        for ad in list(self._ads):
+            ad.refusal = None
+            ad.lease.forget_refusal()
+            try:
+                permission.require_pattern(pattern := ad.selector.pattern)
+            except Denied as denial:
+                ad.refusal = denial
+                ad.lease.close()
+                self._ads.remove(ad)
+                for part in permission.parts_of(pattern):
+                    heir = self.add(Selector.parse(part.text, ad.selector.where), 0)
+                    heir.known_until, heir.first_seq = ad.known_until, ad.first_seq
+                    heir.last_published, heir.withdrawn = ad.last_published, True
+        behind = (m for o in self._subscribers.table.outlets if o.backlog for m in o.recipients)
+        is_lossy = not all(self._overlapping(recipient.selector) for recipient in behind)
+        self._subscribers.dismiss(lambda recipient: not self._overlapping(recipient.selector))
+        return is_lossy
+
+    def in_doubt(self) -> list[AdvertisementLease]:
+        return [each for each in self._ads if each.in_doubt]
+
+    def doubtful_from(self) -> float:
+        """The time from which events may be owed to subscribers that have not been found yet."""
+        return min((each.known_until for each in self.in_doubt()), default=math.inf)
+
+    def _overlapping(self, selector: Selector) -> list[AdvertisementLease]:
+        return [each for each in self._ads if each.selector.may_overlap(selector)]
+
+    def _review(self, ad: AdvertisementLease) -> None:
+        """Act on a round of an advertisement's lease.
+
+        A subscription that the directory lists has been promised its events, so it is admitted
+        even past its tenant's share. The directory has a share of its own.
+        """
+        lease, over_share = ad.lease, set()
+        for key, listing in lease.news.items():
+            if not listing:
+                continue
+            if key not in self._subscribers:
+                interest, tenant = codec.decode(listing.content, Interest), listing.tenant
+                selector = interest.selector()
+                charge = quotas.member_rent(tenant, interest, selector) if tenant else None
+                if charge and not self._memory_quota.fits(charge):
+                    over_share.add(charge.tenant)
+                self._admit(listing.owner, listing.number, selector, charge, ad.known_until)
+            self._subscribers.follow(key, listing.owner)
+            self._subscribers.name_host(key, listing.host)
+        if over_share:
+            self._subscribers.shed(over_share, self._is_gone)
+        self._subscribers.balance()
+        ad.refusal = lease.refusal
+        ad.is_stored &= not lease.refusal
+        if lease.settled:
+            ad.known_until = lease.as_of
+        self._tidy()
+
+    async def _on_attach(self, subscriber: Remote, request: Attach) -> None:
+        """Answer once the feed is open: a subscription that is entered then has an exact start."""
+        tenant, budgets = subscriber.chain.tenant, self._budgets
+        if tenant:
+            if not self._attaching.allows(tenant, 1):
+                raise Busy("too many of this ticket's subscriptions are being attached at once")
+            budgets.require(tenant)
+            cost = quotas.recipient_cost(self._memory_quota, tenant, request.interest)
+            balancing = 2 * len(self._subscribers.table.feeds) * quotas.DOWNSTREAM_COST
+            budgets.spend(tenant, cost + balancing)
+        selector, key = request.interest.selector(), (subscriber.id, request.subscription)
+        Permission.shown(subscriber.chain, SUB, budgets).require_pattern(selector.pattern)
+        if key not in self._subscribers:
+            charge = quotas.member_rent(tenant, request.interest, selector) if tenant else None
+            if charge and not self._memory_quota.fits(
+                charge
+            ):  # it waits until the directory has listed it
+                raise Busy("this ticket's subscriptions have their whole share of the publisher")
+            self._admit(subscriber.contact, request.subscription, selector, charge, math.inf)
+            host = subscriber.contact if subscriber.is_host else request.attached_host
+            self._subscribers.name_host(key, host and host.plain())
+            self._subscribers.balance()
+        with self._attaching.counting(tenant):
+            await self._subscribers.wait_until_attached(key)
+        self._subscribers.balance()  # if the directory was first to name it, it was kept apart
+
+    def _admit(
+        self,
+        subscriber: Contact,
+        number: int,
+        selector: Selector,
+        charge: MemoryCharge | None,
+        since: float,
+    ) -> None:
+        if ads := self._overlapping(selector):
+            last_seq, last_time = self._log.last_seq, max(o.last_published for o in ads)
+            # Earlier events were published under advertisements that are no concern of its.
+            earliest = min((o.first_seq - 1 for o in ads if o.first_seq), default=last_seq)
+            recipient = Recipient(
+                subscriber, number, selector, last_seq, last_time, earliest=earliest
+            )
+            recipient.charge, recipient.admitted = charge, trio.current_time()
+            self._subscribers.add(recipient, since=since)
+
+    def _tidy(self) -> None:
+        for ad in list(self._ads):
+            if ad.withdrawn and not self._is_needed(ad):
+                ad.lease.close()
+                self._ads.remove(ad)
+                self._subscribers.dismiss(
+                    lambda recipient: not self._overlapping(recipient.selector)
+                )
+        self._subscribers.prune(self._is_gone)
+        self._subscribers.trim(
+            before=min(self.doubtful_from(), trio.current_time() - _LOG_RETENTION)
+        )
+
+    def _is_needed(self, ad: AdvertisementLease) -> bool:
+        """To find who is owed its events, or to tell whether one who is owed some still lives."""
+        outlets = self._subscribers.table.outlets
+        behind = (m for o in outlets for m in o.recipients if o.backlog or m.unreported != 0)
+        return ad.in_doubt or any(self._overlapping(m.selector) == [ad] for m in behind)
+
+    def _is_gone(self, recipient: Recipient, since: float) -> bool:
+        """Whether the directory, asked since then, is sure that it has no lease."""
+        leases = (each.lease for each in self._overlapping(recipient.selector))
+        return not any(
+            each.lists(recipient.key) or each.as_of <= since or not each.settled for each in leases
+        )

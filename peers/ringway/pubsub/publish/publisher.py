@@ -1,0 +1,310 @@
+"""A peer's publishing: one log and one order for all of its advertisements."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import trio
+
+from ringway.content import Selector, check_subject
+from ringway.directory import Directory
+from ringway.permissions import Permission
+from ringway.pubsub.events import Attributes, Data, as_received, as_stored, pack_event
+from ringway.pubsub.fanout.downstream import Sender
+from ringway.pubsub.hooks import DurableSink, StoreRetained
+from ringway.pubsub.log import EventLog, EventRecord
+from ringway.pubsub.protocol import PUB
+from ringway.pubsub.publish.discards import Discards
+from ringway.pubsub.publish.flush import AwaitedEvents, Completion, Wait
+from ringway.pubsub.publish.leases import AdvertisementLease, AdvertisementLeases
+from ringway.pubsub.publish.queue import EventColumns, PublishQueue
+from ringway.pubsub.publish.subscribers import SubscriberSet
+from ringway_overlay.access import Trust
+from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
+from ringway_overlay.routing import Router
+from ringway_overlay.tasks import EndpointClosed, YieldBudget
+
+BRIEF_FLUSH_TIMEOUT = 5.0  # seconds for which a program that has failed still waits for its events
+
+_TIME_SLICE = 0.005  # seconds: as long as Python lets a thread run
+_YIELD_CHECK_EVERY = YieldBudget.LAP
+_POLL_INTERVAL = 0.25
+
+# Checks an event, and gives the advertisement that covers it, and its attributes as they travel.
+EventCheck = Callable[[str, Attributes | None], tuple[AdvertisementLease, dict[str, Any]]]
+
+
+class CheckedEvent(NamedTuple):
+    """An event that has been checked, and the advertisement that covers it."""
+
+    ad: AdvertisementLease
+    subject: str
+    attributes: dict[str, Any]
+    data: Data
+
+
+class Publisher:
+    def __init__(
+        self,
+        sender: Sender,
+        router: Router,
+        directory: Directory,
+        trust: Trust,
+        mail: DurableSink,
+        retain: StoreRetained,
+    ) -> None:
+        self.permission = Permission.of(trust.chain, PUB)
+        self.log = EventLog()
+        self.discards = Discards()
+        self.subscribers = SubscriberSet(sender, self.log, self.discards)
+        self.ads = AdvertisementLeases(sender.rpc, directory, self.subscribers, self.log)
+        self.queue = PublishQueue(self.log, self.subscribers, mail)
+        self.yield_budget = YieldBudget(_TIME_SLICE)
+        self._router = router
+        self._trust = trust
+        self._mail = mail
+        self._retain = retain
+        self._has_forfeited = False  # events, in a renewal, of which no flush has told
+        self._flushed = 0  # the last seq that a flush has accounted for
+        self._addressed = 0  # the last seq whose subscribers are known to have all been found
+        self._brief_flush = 0, 0.0  # the last seq that the latest one was for, and its deadline
+        self._turn = trio.Lock()  # to wait for room, or to retain: tasks keep their order
+        self._is_retaining = False  # and so the next seqs are taken
+        self._closed = False
+        trust.on_change.append(self.subscribers.changed.notify)
+        mail.on_change.append(self.subscribers.changed.notify)
+        mail.on_discard.append(self.discards.add)
+        trust.on_renewal.append(self._renew)
+
+    @property
+    def has_room(self) -> bool:
+        return not (self.log.full or self._mail.is_backed_up)
+
+    def advertise(self, selector: Selector, patience: float) -> AdvertisementLease:
+        self._trust.require()
+        self.permission.require_pattern(selector.pattern)
+        return self.ads.add(selector, patience)
+
+    def withdraw(self, ad: AdvertisementLease) -> None:
+        self.queue.empty()
+        self.ads.withdraw(ad)
+
+    def check(self, subject: str, attributes: Attributes | None) -> dict[str, Any]:
+        """Refuse an event that may not be published, or return its attributes as they travel."""
+        check_subject(subject)
+        received = as_received(attributes)
+        if not self.permission.unlimited:
+            self.permission.require_event(subject, received)
+        return received
+
+    async def publish(
+        self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any], data: Data
+    ) -> bytes:
+        """Publish a checked event, and return its item. If cancelled, it was not published."""
+        queue = self.queue
+        if queue.last_seq % _YIELD_CHECK_EVERY:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await self.yield_budget.checkpoint()
+        if not self.is_ready(ad):
+            await self.wait_until_ready(ad, subject, attributes)
+        item = pack_event(queue.last_seq + 1, subject, attributes, data)
+        queue.put(ad, item, subject, attributes)
+        return item
+
+    def is_ready(self, ad: AdvertisementLease) -> bool:
+        """Whether an event of it can be queued now: `wait_until_ready` would do nothing."""
+        return ad.is_stored and not (
+            self.log.full
+            or self._mail.is_backed_up
+            or self._is_retaining
+            or self._closed
+            or self._trust.lapse
+            or ad.refusal
+            or ad.withdrawn
+        )
+
+    async def wait_until_ready(
+        self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any]
+    ) -> None:
+        """Until a checked event can be sent. This yields to the scheduler only if it must wait."""
+        if not ad.is_stored:
+            await ad.wait_until_stored()
+        if self._mail.is_backed_up:
+            await self._wait_for_mailboxes(subject, attributes)
+        if self.log.full or self._is_retaining:
+            began = trio.current_time()
+            async with self._turn:
+                await self._wait_for_room(began)
+        self._check_ad(ad)
+
+    async def publish_retained(self, drafts: Sequence[CheckedEvent]) -> list[bytes]:
+        """Store them, and then publish them. If it raises, they may be stored even so."""
+        for draft in drafts:
+            if not draft.ad.is_stored:
+                await draft.ad.wait_until_stored()
+            await self._wait_for_mailboxes(draft.subject, draft.attributes)
+        queue, began = self.queue, trio.current_time()
+        async with self._turn:
+            await self._wait_for_room(began)
+            for draft in drafts:
+                self._check_ad(draft.ad)
+            items = [pack_event(seq, *d[1:]) for seq, d in enumerate(drafts, queue.last_seq + 1)]
+            ads, subjects, attributes, _ = zip(*drafts, strict=True)
+            self._is_retaining = True
+            try:
+                await self._retain(list(zip(subjects, map(as_stored, items), strict=True)))
+                for draft in drafts:
+                    self._check_ad(draft.ad)
+            except BaseException:
+                queue.skip(len(items))  # or a subscriber would take another event for a repeat
+                raise
+            finally:
+                self._is_retaining = False
+            queue.put_all(EventColumns(ads, items, subjects, attributes))
+            return items
+
+    async def wait_for(self, wait: Wait, events: AwaitedEvents) -> None:
+        self.queue.empty()
+        if events.last_seq:
+            await self._complete(wait, events.last_seq, events)
+
+    async def flush(self, wait: Wait = "received") -> None:
+        await trio.lowlevel.checkpoint()
+        self.queue.empty()
+        seq = self.log.last_seq
+        if wait != "buffered" and seq > (0 if wait == "delivered" else self._flushed):
+            await self._complete(wait, seq, None)
+            if wait != "sent":
+                self._flushed = max(self._flushed, seq)
+
+    async def finish(self) -> None:
+        """Flush for the last time, and tell any subscriber that is left behind."""
+        try:
+            await self.flush()
+        except Error:
+            await self.subscribers.say_farewell()
+            raise
+
+    async def flush_briefly(self) -> None:
+        """For a block that an exception is leaving, which nothing here may replace.
+
+        Losses are left for the next `flush` to report. Nested blocks share one deadline.
+        """
+        self.queue.empty()
+        if (seq := self.log.last_seq) > self._brief_flush[0]:
+            self._brief_flush = seq, trio.current_time() + BRIEF_FLUSH_TIMEOUT
+        # A cancellation that is dropped here comes back at the next checkpoint.
+        with contextlib.suppress(Error, trio.Cancelled), trio.move_on_at(self._brief_flush[1]):
+            await self._wait_while_pending(
+                Completion(self.subscribers, "received", seq, None), 0, seq
+            )
+
+    async def finish_briefly(self) -> None:
+        await self.flush_briefly()
+        if any(outlet.backlog for outlet in self.subscribers.table.outlets):
+            with contextlib.suppress(trio.Cancelled):
+                await self.subscribers.say_farewell()
+
+    def close(self) -> None:
+        self._closed = True
+        self.subscribers.changed.notify()
+        in_doubt = self.log.tail(after=self._addressed, since=self.ads.doubtful_from())
+        owed = self._owed().keys() | {record.seq for record in in_doubt}
+        self.discards.add(
+            len(owed) + self.queue.last_seq - self.log.last_seq,
+            "the peer closed before every subscriber and mailbox had confirmed delivery",
+        )
+        self.discards.report()
+
+    def _owed(self) -> dict[int, EventRecord]:
+        """By seq, the events that a subscriber or a mailbox has yet to acknowledge."""
+        queues = (
+            *(outlet.backlog for outlet in self.subscribers.table.outlets),
+            self._mail.unstored(),
+        )
+        return {record.seq: record for queue in queues for record in queue if not record.gap}
+
+    def _check_ad(self, ad: AdvertisementLease) -> None:
+        self._check_open()
+        if ad.refusal:
+            raise afresh(ad.refusal)
+        if ad.withdrawn:
+            raise BadInput("the advertisement's `async with` block has ended")
+
+    async def _complete(self, wait: Wait, seq: int, only: AwaitedEvents | None) -> None:
+        self._check_open()
+        if self._has_forfeited and not only:
+            self._has_forfeited = False
+            raise Denied("not every event was delivered: the renewed capability allows too little")
+        completion = Completion(self.subscribers, wait, seq, only)
+        span = only.first_seq if only else 0, seq
+        await self._wait_while_pending(completion, *span)
+        try:
+            self._mail.raise_for_unstored(*span)
+            completion.raise_for_losses()
+            if wait == "delivered":
+                await completion.wait_until_taken()
+        except Unavailable:
+            self._trust.require()  # which is the cause, if it has lapsed
+            raise
+
+    async def _wait_while_pending(self, completion: Completion, first: int, last: int) -> None:
+        while (
+            self.ads.in_doubt()
+            or completion.is_pending()
+            or self._mail.is_pending(first, last, completion.began)
+        ):
+            await self._wait_for_change(completion.began)
+        self._addressed = max(self._addressed, last)
+
+    async def _wait_for_room(self, began: float) -> None:
+        while True:
+            self.queue.empty()
+            self.subscribers.trim(below_offset=self.log.low_water, before=self.ads.doubtful_from())
+            if not self.log.full:
+                return
+            paused = trio.current_time()
+            await self._wait_for_change(began)
+            self.subscribers.skip_laggards(trio.current_time() - paused)
+
+    async def _wait_for_mailboxes(self, subject: str, attributes: dict[str, Any]) -> None:
+        began = trio.current_time()
+        while self._mail.is_backed_up and self._mail.must_wait(subject, attributes, began):
+            await self._wait_for_change(began)
+
+    async def _wait_for_change(self, waiting_since: float) -> None:
+        """Raise where waiting is no use."""
+        self._check_open()
+        if self._router.cut_off:
+            raise Unavailable("this host has lost contact with all the others")
+        for ad in self.ads.in_doubt():
+            ad.lease.check(waiting_since)
+        await self.subscribers.changed.wait_at_most(_POLL_INTERVAL)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise EndpointClosed()
+        if self._trust.lapse:
+            raise Denied(self._trust.lapse)
+
+    def _renew(self) -> None:
+        if self._closed:
+            return
+        self.queue.empty()
+        last_seq = self.log.last_seq
+        self.permission = permission = Permission.of(self._trust.chain, PUB)
+
+        def is_forfeit(record: EventRecord) -> bool:
+            if record.seq > last_seq:
+                return False
+            return not permission.allows((event := record.decode()).subject, event.attributes)
+
+        if not permission.unlimited:
+            forfeited = sum(map(is_forfeit, self._owed().values()))
+            self.discards.add(forfeited, "the renewed capability allows too little")
+        self.subscribers.node.is_forfeit = None if permission.unlimited else is_forfeit
+        self._has_forfeited |= self.ads.renew(permission)
+        self._has_forfeited |= not permission.unlimited and self._mail.forfeit(is_forfeit)
+        for feed in self.subscribers.table.feeds.values():
+            feed.refusal = None

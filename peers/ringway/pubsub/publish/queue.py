@@ -1,0 +1,104 @@
+"""Events between `publish` and the log, which they enter together since that is far cheaper.
+
+An event that comes alone is sent at once, as is the start of a burst. The rest wait until the
+program next yields. To all that reads the log they are yet to be published, so `Publisher` empties
+this before it flushes, withdraws or renews.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import trio
+
+from ringway.pubsub.hooks import DurableSink
+from ringway.pubsub.log import RECORD_OVERHEAD, EventLog, RecordBatch
+from ringway.pubsub.publish.leases import AdvertisementLease
+from ringway.pubsub.publish.subscribers import SubscriberSet
+
+_CAPACITY = 256 << 10
+_MAX_BURST_GAP = 0.001  # seconds between events, from which each is taken to come alone
+
+_PATIENCE = attrgetter("patience")
+
+
+class EventColumns(NamedTuple):
+    """Checked events, whose items are packed with the next seqs."""
+
+    ads: Sequence[AdvertisementLease]
+    items: Sequence[bytes]
+    subjects: Sequence[str]
+    attributes: Sequence[dict[str, Any]]
+
+
+class PublishQueue:
+    def __init__(self, log: EventLog, subscribers: SubscriberSet, mail: DurableSink) -> None:
+        self.last_seq = 0
+        self._log = log
+        self._subscribers = subscribers
+        self._mail = mail
+        self._now = trio.lowlevel.current_clock().current_time  # twice as quick as Trio's own
+        self._events: list[tuple[float, AdvertisementLease, bytes, str, dict[str, Any]]] = []
+        self._room = 0
+        self._is_in_burst = False  # a task will empty the queue once the program yields
+        self._expects_burst_until = -math.inf
+
+    def put(
+        self, ad: AdvertisementLease, item: bytes, subject: str, attributes: dict[str, Any]
+    ) -> None:
+        """The item is packed with the next seq, and the attributes will not change."""
+        self.last_seq += 1
+        if self._is_in_burst:
+            self._events.append((self._now(), ad, item, subject, attributes))
+            self._room -= len(item) + RECORD_OVERHEAD
+            if self._room <= 0:
+                self.empty()
+            return
+        record = self._log.append(item, self._now(), ad.patience)
+        ad.note(record.seq, record.time)
+        run = RecordBatch([record], (subject,), (attributes,))
+        self._subscribers.offer(run, at_once=True)
+        self._mail.offer(run)
+        if record.time < self._expects_burst_until:
+            self._begin_burst()
+        else:  # a task would cost more than the event did
+            self._expects_burst_until = self._now() + _MAX_BURST_GAP
+
+    def put_all(self, events: EventColumns) -> None:
+        if len(events.items) == 1 and not self._is_in_burst:
+            self.put(*next(zip(*events, strict=True)))
+            return
+        self.empty()
+        self.last_seq += len(events.items)
+        self._enter(events, repeat(self._now()))
+
+    def skip(self, count: int) -> None:
+        self.empty()
+        self.last_seq += count
+        self._log.skip(count)
+
+    def empty(self) -> None:
+        if self._events:
+            (times, *columns), self._events = zip(*self._events, strict=True), []
+            self._enter(EventColumns(*columns), times)
+
+    def _enter(self, events: EventColumns, times: Iterable[float]) -> None:
+        records = self._log.extend(events.items, times, map(_PATIENCE, events.ads))
+        self._room = min(_CAPACITY, self._log.room)
+        for ad in dict.fromkeys(events.ads):
+            ad.note(records[events.ads.index(ad)].seq, records[-1].time)
+        run = RecordBatch(records, events.subjects, events.attributes)
+        self._subscribers.offer(run, at_once=False)
+        self._mail.offer(run)
+
+    def _begin_burst(self) -> None:
+        async def end(first_seq: int) -> None:
+            self.empty()
+            self._is_in_burst = False
+            was_burst = self.last_seq > first_seq
+            self._expects_burst_until = math.inf if was_burst else self._now() + _MAX_BURST_GAP
+
+        self._is_in_burst, self._room = True, min(_CAPACITY, self._log.room)
+        self._subscribers.node.sender.start(end, self.last_seq)

@@ -1,0 +1,148 @@
+"""The bounded queue between a subscription's feeds and the program that reads it."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import trio
+
+from ringway.pubsub.events import Event, Missed
+from ringway_overlay.errors import Error, afresh
+from ringway_overlay.identity import Id
+from ringway_overlay.tasks import Signal, YieldBudget
+
+CAPACITY = 4 << 20
+OVERFLOW = 64 << 20  # each feed may add one batch past the capacity, but all together only this
+
+# Roughly what Python spends on an event, and on each value in its attributes.
+_EVENT_OVERHEAD = 300
+VALUE_OVERHEAD = 100
+_TIME_SLICE = (
+    0.001  # seconds: a peer may have many readers, and its links must not wait for them all
+)
+_YIELD_CHECK_EVERY = YieldBudget.LAP
+
+
+class SubscriptionQueue:
+    def __init__(self) -> None:
+        self.taken = 0
+        self.error: Error | None = None
+        self.on_change: Callable[[], None] = lambda: None  # for a reader in another thread
+        self._items: deque[Event | Missed] = deque()
+        self._batches: deque[tuple[int, int]] = deque()  # `taken` at its end, and its weight
+        self._weight = 0
+        self._is_held = False
+        self._arrived = Signal()
+        self._goals: dict[int, trio.Event] = {}  # set when `taken` reaches each
+        self._drained = Signal()
+        self._yield_budget = YieldBudget(_TIME_SLICE)
+
+    @property
+    def full(self) -> bool:
+        return self._weight >= CAPACITY or self._is_held
+
+    @property
+    def overflowing(self) -> bool:
+        return self._weight >= CAPACITY + OVERFLOW
+
+    @property
+    def unread(self) -> int:
+        return len(self._items)
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a publisher is waiting for events to be taken."""
+        return self.full or bool(self._goals)
+
+    async def wait_for_room(self, timeout: float) -> bool:
+        if self.full:
+            with trio.move_on_after(timeout):
+                while self.full:
+                    await self._drained.wait()
+        return not self.full
+
+    async def wait_until_taken(self, publisher: Id, seq: int) -> None:
+        """Until none of a publisher's events up to a seq is unread, or the subscription ends."""
+        unread = len(self._items)
+        for item in reversed(self._items):
+            if isinstance(item, Event) and item.publisher == publisher and item.seq <= seq:
+                break
+            unread -= 1
+        if unread and not self.error:
+            goal = self._goals.setdefault(self.taken + unread, trio.Event())
+            self.on_change()
+            await goal.wait()
+
+    def add(self, items: Sequence[Event | Missed], size: int = 0) -> None:
+        weight = size + _EVENT_OVERHEAD * len(items)
+        self._items.extend(items)
+        self._batches.append((self.taken + len(self._items), weight))
+        self._weight += weight
+        self._arrived.notify()
+        self.on_change()
+
+    def hold(self) -> None:
+        """Have feeds wait, as if it were full, until it is told what to `start_with`."""
+        self._is_held = True
+
+    def start_with(self, events: Sequence[Event]) -> None:
+        """They take no room, so that however many they are, live events flow in behind them."""
+        self._items.extendleft(reversed(events))
+        self._batches = deque((end + len(events), weight) for end, weight in self._batches)
+        self._is_held = False
+        self._drained.notify()
+
+    def end(self, error: Error) -> None:
+        """Raise this to readers, once they have taken all that came before."""
+        self.error = self.error or error
+        while self._goals:
+            self._goals.popitem()[1].set()
+        self._arrived.notify()
+        self.on_change()
+
+    async def take(self) -> Event:
+        if self.taken % _YIELD_CHECK_EVERY:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await self._yield_budget.checkpoint()
+        while not self._items:
+            if self.error:
+                raise afresh(self.error)
+            await self._arrived.wait()
+        item = self._items.popleft()
+        self._count_taken(1)
+        if isinstance(item, Missed):
+            raise item
+        return item
+
+    async def take_all(self) -> list[Event]:
+        """Every event that is waiting, up to a `Missed`, which the next call raises."""
+        await trio.lowlevel.checkpoint()
+        events, items = [await self.take()], self._items
+        while items and isinstance(event := items[0], Event):
+            events.append(event)
+            items.popleft()
+        self._count_taken(len(events) - 1)
+        return events
+
+    def peek(self, start: int) -> list[Event | Missed]:
+        """The items after the first so many that ever came. They stay unread."""
+        count = self.taken + len(self._items) - start
+        return list(islice(reversed(self._items), count))[::-1]
+
+    def take_until(self, end: int) -> None:
+        """Count the first so many items that ever came as taken."""
+        if (count := end - self.taken) > 0:
+            for _ in range(count):
+                self._items.popleft()
+            self._count_taken(count)
+
+    def _count_taken(self, count: int) -> None:
+        self.taken += count
+        if self._goals:
+            for goal in range(self.taken - count + 1, self.taken + 1):
+                if goal in self._goals:
+                    self._goals.pop(goal).set()
+        while self._batches and self._batches[0][0] <= self.taken:
+            self._weight -= self._batches.popleft()[1]
+            self._drained.notify()

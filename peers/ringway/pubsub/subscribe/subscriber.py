@@ -1,0 +1,129 @@
+"""A peer's subscribing: it hands each publisher's calls to the subscription that they name."""
+
+import trio
+
+from ringway.directory import SETTLING_TIME, Directory, Lease
+from ringway.permissions import Permission
+from ringway.pubsub.protocol import (
+    ATTACH,
+    FAREWELL,
+    FEED,
+    PUB,
+    SUB,
+    TAKEN,
+    Attach,
+    Farewell,
+    Interest,
+    Origin,
+    StreamOffer,
+    Taken,
+)
+from ringway.pubsub.subscribe.receiver import Receiver
+from ringway_overlay.access import Trust
+from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
+from ringway_overlay.link import Contact, Left, Remote
+from ringway_overlay.routing import Router
+from ringway_overlay.rpc import Rpc, Stream
+from ringway_overlay.tasks import EndpointClosed, jittered
+
+# One publisher may feed them all, and its link must keep some streams free for calls.
+MAX_SUBSCRIPTIONS = 1000
+
+_RETRY_INTERVAL = 0.25
+_COST_PER_UNREAD = 0.1e-6
+
+
+class Subscriber:
+    def __init__(self, rpc: Rpc, router: Router, directory: Directory, trust: Trust) -> None:
+        self.directory = directory
+        self.trust = trust
+        self._rpc = rpc
+        self._router = router
+        self._receivers: dict[int, Receiver] = {}  # by the number of the subscription's lease
+        self._leases: dict[int, Lease] = {}
+        self._accepted_before = 0  # by subscriptions that have ended
+        rpc.serve_stream(FEED, self._on_feed)
+        rpc.serve(TAKEN, self._on_taken)
+        rpc.serve(FAREWELL, self._on_farewell)
+        rpc.on_left.append(self._on_left)
+        trust.on_change.append(self._on_trust_change)
+
+    @property
+    def permission(self) -> Permission:
+        return Permission.of(self.trust.require(), SUB)
+
+    @property
+    def events_received(self) -> int:
+        return self._accepted_before + sum(each.accepted for each in self._receivers.values())
+
+    def check_room(self) -> None:
+        if len(self._receivers) >= MAX_SUBSCRIPTIONS:
+            raise TooLarge(f"a peer has at most {MAX_SUBSCRIPTIONS:,} subscriptions")
+
+    def add(self, lease: Lease, receiver: Receiver) -> None:
+        self._receivers[lease.number], self._leases[lease.number] = receiver, lease
+
+    def remove(self, number: int, error: Error) -> None:
+        if receiver := self._receivers.pop(number, None):
+            self._leases.pop(number).close()
+            self._accepted_before += receiver.accepted
+            receiver.close(error)
+
+    def close(self) -> None:
+        for number in list(self._receivers):
+            self.remove(number, EndpointClosed())
+
+    async def attach(self, publisher: Contact, number: int, interest: Interest) -> None:
+        """Return once the publisher feeds a subscription, has no use for it, or has left."""
+        while True:
+            request = Attach(number, interest, self._router.attached_host())
+            try:
+                return await self._rpc.call(publisher, ATTACH, request)
+            except (Left, Denied, BadInput):
+                return None
+            except Unavailable:
+                await trio.sleep(jittered(self._router.random, _RETRY_INTERVAL))
+
+    async def _on_feed(self, stream: Stream, offer: StreamOffer) -> None:
+        origin = Origin.of(stream.remote, offer.origin)
+        await self._wait_out_lapse(offer.subscription)
+        receiver = self._receiver_for(stream.remote, offer.subscription)
+        if receiver and offer.pattern in (None, receiver.pattern.text):
+            await receiver.run_stream(stream, origin, self._permission_of(stream.remote))
+
+    async def _wait_out_lapse(self, number: int) -> None:
+        """A publisher can find a restored lease before we know of it, and `Missed` must go first.
+
+        The wait is bounded, since a feed must also be able to reopen while the directory is away.
+        """
+        if (lease := self._leases.get(number)) and lease.may_have_lapsed:
+            with trio.move_on_after(SETTLING_TIME):
+                while lease.may_have_lapsed and not lease.is_closed:
+                    await lease.changed.wait()
+
+    async def _on_taken(self, publisher: Remote, request: Taken) -> None:
+        if receiver := self._receiver_for(publisher, request.subscription):
+            cost = receiver.queue.unread * _COST_PER_UNREAD
+            self._rpc.budgets.spend(publisher.chain.tenant, cost)
+            await receiver.queue.wait_until_taken(publisher.id, request.seq)
+
+    def _on_farewell(self, publisher: Remote, farewell: Farewell) -> None:
+        if receiver := self._receiver_for(publisher, farewell.subscription):
+            receiver.on_farewell(Origin.of(publisher), publisher.chain.tenant, farewell)
+
+    def _receiver_for(self, publisher: Remote, number: int) -> Receiver | None:
+        if receiver := self._receivers.get(number):
+            self._permission_of(publisher).require_overlap(receiver.pattern)
+        return receiver
+
+    def _permission_of(self, publisher: Remote) -> Permission:
+        return Permission.shown(publisher.chain, PUB, self._rpc.budgets)
+
+    def _on_trust_change(self) -> None:
+        if lapse := self.trust.lapse:
+            for number in list(self._receivers):
+                self.remove(number, Denied(lapse))
+
+    def _on_left(self, publisher: Remote) -> None:
+        for receiver in self._receivers.values():
+            receiver.on_left(Origin.of(publisher))

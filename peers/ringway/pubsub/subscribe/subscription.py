@@ -1,0 +1,132 @@
+"""A subscription, as a program holds it."""
+
+from types import TracebackType
+from typing import Self
+
+import trio
+
+from ringway.content import Selector
+from ringway.directory import Lease, slots_for
+from ringway.pubsub.events import Event
+from ringway.pubsub.hooks import ReadRetained
+from ringway.pubsub.protocol import SUBSCRIPTIONS, Interest
+from ringway.pubsub.subscribe.queue import SubscriptionQueue
+from ringway.pubsub.subscribe.receiver import Receiver
+from ringway.pubsub.subscribe.subscriber import Subscriber
+from ringway_overlay import codec
+from ringway_overlay.errors import BadInput, Error
+from ringway_overlay.link import Contact
+from ringway_overlay.tasks import EndpointClosed, open_nursery
+
+
+class Ended(BadInput):
+    """Its own program has closed the subscription, which ends an iteration."""
+
+
+class Subscription:
+    """Once its `async with` is entered, each matching event published afterwards arrives once.
+
+    `Missed` reports lost events in their place, and reading can go on after it. It also
+    reports each lapse of the subscription's lease, in which a publisher may have come and gone.
+    """
+
+    def __init__(
+        self, subscriber: Subscriber, selector: Selector, read_retained: ReadRetained | None
+    ) -> None:
+        """It starts with the retained events that it can `recall`."""
+        self._read_retained = read_retained
+        self._subscriber = subscriber
+        self._selector = selector
+        self._queue = SubscriptionQueue()
+        self._receiver = Receiver(selector, self._queue)
+        self._lease: Lease | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._lease:
+            raise BadInput("a subscription can be entered only once")
+        subscriber, pattern = self._subscriber, self._selector.pattern
+        subscriber.permission.require_pattern(pattern)
+        subscriber.check_room()
+        content = codec.encode(Interest.of(self._selector))
+        slots = slots_for(pattern.head)
+        self._lease = subscriber.directory.lease(SUBSCRIPTIONS, slots, content, self._on_round)
+        self._receiver.called = trio.current_time()
+        subscriber.add(self._lease, self._receiver)
+        if self._read_retained:
+            self._queue.hold()
+        try:
+            await self._lease.wait_until_stored()
+            # After that long, any publisher that does not know of us knows that it cannot flush.
+            with trio.move_on_after(self._lease.time_to_be_found):
+                await self._attach_to_publishers(self._lease)
+            self._lease.check(trio.current_time())
+            self._receiver.entered = trio.current_time()
+            if self._read_retained:
+                self._receiver.start_with(await self._read_retained(self._selector))
+        except BaseException as error:
+            self._end(Ended("the subscription was never entered"))
+            if isinstance(error, EndpointClosed):
+                subscriber.trust.require()  # which is what closed it, if it has lapsed
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._end(Ended("the subscription is closed"))
+
+    async def receive(self) -> Event:
+        """The next event. Cancelling the wait loses nothing."""
+        self._require_entered()
+        return await self._queue.take()
+
+    async def receive_many(self) -> list[Event]:
+        """All events that are waiting: at least one."""
+        self._require_entered()
+        return await self._queue.take_all()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            return await self.receive()
+        except Ended:
+            raise StopAsyncIteration from None
+
+    def _require_entered(self) -> None:
+        if not self._lease:
+            raise BadInput("a subscription can be read only inside its `async with` block")
+
+    async def _attach_to_publishers(self, lease: Lease) -> None:
+        request = lease.number, Interest.of(self._selector)
+        told: set[Contact] = set()  # not by id: a restarted client has a new address
+        async with open_nursery() as nursery:
+            while True:
+                for listing in lease.matches.values():
+                    if listing.owner not in told:
+                        told.add(listing.owner)
+                        nursery.start_soon(self._subscriber.attach, listing.owner, *request)
+                if lease.settled:
+                    return
+                await lease.changed.wait()
+
+    def _on_round(self) -> None:
+        lease = self._lease
+        assert lease, "rounds begin after the lease is made"
+        if refusal := lease.refusal:
+            self._end(refusal)
+        if lease.lapse:
+            self._receiver.on_lapse(lease.lapse.began)
+        if lease.settled:
+            self._receiver.settle_doubts()
+
+    def _end(self, error: Error) -> None:
+        assert self._lease, "entered before"
+        self._subscriber.remove(self._lease.number, error)
+
+
+def inbox_of(subscription: Subscription) -> SubscriptionQueue:
+    """For a reader in another thread. Raises unless the subscription has been entered."""
+    subscription._require_entered()
+    return subscription._queue

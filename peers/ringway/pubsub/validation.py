@@ -1,0 +1,91 @@
+"""Checking the encoded events that a publisher, which may be a client, brings to a host.
+
+Reading a batch, whose sender may be a client: within bounds, and with only plain attributes.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
+
+from ringway.content import check_subject
+from ringway.permissions import Permission
+from ringway.pubsub.events import MAX_ATTRIBUTES, check_attributes, check_data
+from ringway.pubsub.protocol import PUB, Batch, Gap, Published
+from ringway.values import unwrap
+from ringway_overlay import codec
+from ringway_overlay.errors import Malformed, TooLarge
+from ringway_overlay.limits import CpuBudgets
+from ringway_overlay.limits.stream_memory import SMALL_MESSAGE
+from ringway_overlay.link import Remote
+from ringway_overlay.packing import count_plain, unpack
+from ringway_overlay.rpc.stream import MAX_ITEMS
+
+MAX_EVENTS = 1024  # that are stored in one write
+BATCH_BYTES = 256 << 10  # of those, unless there is only one
+
+_COST_PER_EVENT, _COST_PER_BYTE = 5e-6, 0.02e-6  # seconds
+
+
+def validate_events(
+    items: Sequence[bytes], publisher: Remote, budgets: CpuBudgets
+) -> list[Published]:
+    size, tenant = sum(map(len, items)), publisher.chain.tenant
+    if len(items) > 1 and size > BATCH_BYTES:
+        raise Malformed(f"a batch of several events has at most {BATCH_BYTES:,} bytes")
+    budgets.spend(tenant, len(items) * _COST_PER_EVENT + min(size, MAX_ATTRIBUTES) * _COST_PER_BYTE)
+    if size > MAX_ATTRIBUTES and codec.count_items(items[0], MAX_ATTRIBUTES) == MAX_ATTRIBUTES:
+        raise TooLarge("the event has too many attributes")
+    permission, events = Permission.shown(publisher.chain, PUB, budgets), []
+    for item in items:
+        (event,) = codec.decode(codec.join([item]), tuple[Published])  # as deep as in any batch
+        check_subject(event.subject)
+        check_data(event.data)
+        check_attributes(len(item) - len(event.data))
+        permission.require_event(event.subject, event.attributes)
+        events.append(event)
+    return events
+
+
+Item = TypeVar("Item")
+
+Charge = Callable[[int], None]
+
+
+class _FlatEvent(Published, frozen=True, tag=0):
+    """The usual event. With no `Any` in it, the decoder checks all of it."""
+
+    attributes: dict[str, str | int | float | bool | None]
+
+
+_FlatBatch = list[_FlatEvent | Gap]
+
+
+def read_batch(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
+    """Its items, ready to be packed again. A large one is paid for."""
+    return cast("list[Item]", _read_flat(message)) or _read_any(message, kind, charge_for)
+
+
+def read_for_program(message: bytes, charge_for: Charge) -> tuple[Batch, int]:
+    """Its items as a subscriber gets them, and how many values their attributes hold."""
+    if flat := _read_flat(message):
+        count = sum([len(item.attributes) for item in flat if isinstance(item, _FlatEvent)])
+        return cast("Batch", flat), count
+    batch = _read_any(message, Batch, charge_for)
+    return batch, unwrap(item.attributes for item in batch if isinstance(item, Published))
+
+
+def _read_flat(message: bytes) -> _FlatBatch | None:
+    if len(message) <= SMALL_MESSAGE:
+        with contextlib.suppress(Malformed):
+            return unpack(message, _FlatBatch)
+    return None
+
+
+def _read_any(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
+    counted = min(len(message), MAX_ITEMS)  # at most, should it be refused
+    try:
+        counted = count_plain(message, MAX_ITEMS)
+    finally:
+        if len(message) > SMALL_MESSAGE:
+            charge_for(counted)
+    return unpack(message, kind)

@@ -1,0 +1,211 @@
+"""How much of every host's disk one client's revocations may take. Pure.
+
+A client can make any number of keys, so an account is not a key's. It is shared by all who stand at
+one depth below one tenant's grant, and so nobody can use up the account of an issuer above.
+
+A host's part in revocation: recording it, enforcing it, and telling its clients.
+"""
+
+import contextlib
+import itertools
+import logging
+import math
+from collections import defaultdict
+from typing import NoReturn
+
+import trio
+
+from ringway.placement import Redirect
+from ringway.revocation.client import RevocationClient
+from ringway.revocation.protocol import (
+    EXPIRED,
+    IN_USE,
+    LONG_POLL_TIMEOUT,
+    RETENTION,
+    REVOKE,
+    REVOKED,
+    RevocationCursor,
+    RevocationPage,
+)
+from ringway.service import HostContext
+from ringway.store.hosting import Bulletin, Posting, StoreServer
+from ringway.store.hosting.bulletin import BROADCAST_TIMEOUT
+from ringway.store.shard import Change
+from ringway.store.shard.records import MAX_TTL
+from ringway_overlay.access import SKEW_ALLOWANCE, GrantId, Revocation
+from ringway_overlay.errors import Denied, Error, TooLarge, Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Remote
+from ringway_overlay.routing.hedging import first_answer
+from ringway_overlay.tasks import Signal, SingleFlight, jittered
+from ringway_overlay.world import DiskFailure
+
+MAX_ACCOUNT_BYTES = 512 << 10  # bytes
+
+_Account = tuple[GrantId, int]
+
+
+class RevocationQuota:
+    def __init__(self) -> None:
+        self._charges: dict[_Account, dict[GrantId, tuple[int, int | None]]] = defaultdict(dict)
+
+    def charge(self, revocation: Revocation) -> None:
+        if account := _account_of(revocation):
+            target = revocation.target
+            self._charges[account][target.id] = len(bytes(revocation)), target.expires
+
+    def check(self, revocation: Revocation, wall_time: float) -> None:
+        if not (account := _account_of(revocation)):
+            return
+        self._charges[account].pop(revocation.target.id, None)
+        charges = self._charges[account] = {
+            id: (size, expires)
+            for id, (size, expires) in self._charges[account].items()
+            if expires is None or wall_time < expires + RETENTION
+        }
+        if sum(size for size, _ in charges.values()) + len(bytes(revocation)) > MAX_ACCOUNT_BYTES:
+            raise TooLarge(
+                f"this issuer's revocations have filled their {MAX_ACCOUNT_BYTES >> 10} KiB: ask one above it "
+                "to revoke, and give tickets a ttl so that their revocations end with them"
+            )
+
+
+def _account_of(revocation: Revocation) -> _Account | None:
+    """Hosts and the root key have no limit."""
+    signer = revocation.signer
+    return (signer.tenant, len(signer.grants)) if signer.tenant else None
+
+
+_PAGE_SIZE = 4096
+_MAX_LISTED_BYTES = 4 << 20  # bytes of chains
+_RETRY_INTERVAL = 1.0
+_NEIGHBOURS_AT_ONCE = 3
+_COST_OF_A_REMINDER = 0.1  # seconds, since it takes every host's time
+
+_log = logging.getLogger("ringway")
+
+
+class RevocationServer:
+    def __init__(
+        self, context: HostContext, service: StoreServer, revoker: RevocationClient
+    ) -> None:
+        self._revoker = revoker
+        self._endpoint = context.endpoint
+        self._budgets = context.budgets
+        self._trust = context.trust
+        self._service = service
+        self._router = context.router
+        self._bulletin = Bulletin(service.context, "revocations", self._learn)
+        self._bulletin.on_news = service.everywhere_sync.monger.repeat
+        self._posting: SingleFlight[GrantId | None, None] = SingleFlight(service.context.start)
+        self._quotas = RevocationQuota()
+        # As against only remembered, or heard of. Each has the time by which its broadcast is over.
+        self._posted: dict[GrantId, float] = {}
+        self._verified: set[Id] = set()  # a broadcast entry comes again from our replica
+        self._epoch = self._router.random.getrandbits(48)
+        self._changed = Signal.among(self._trust.on_change)
+        context.rpc.serve(REVOKE, self._on_revoke)
+        context.rpc.serve(REVOKED, self._on_follow)
+        context.rpc.serve(IN_USE, self._on_list)
+
+    async def run(self) -> NoReturn:
+        await self._open_to_clients()
+        while True:
+            await self._service.context.replicas.storage.database.failed.wait()
+            await self._ask_around()
+            await trio.sleep(LONG_POLL_TIMEOUT)
+
+    async def _ask_around(self) -> None:
+        """A disk that cannot take the bulletin must not keep us from enforcing it."""
+        with contextlib.suppress(Error):
+            neighbours = self._router.geometry.neighbours
+            await first_answer(neighbours, self._revoker.learn_from, at_once=_NEIGHBOURS_AT_ONCE)
+
+    async def _open_to_clients(self) -> None:
+        """Only once we know whom to refuse."""
+        router, everywhere_sync = self._router, self._service.everywhere_sync
+        await everywhere_sync.wait_for_bulletins()
+        if not everywhere_sync.has_copied_bulletins and not router.newcomer:
+            with trio.move_on_after(_RETRY_INTERVAL):
+                await self._ask_around()
+        elif not everywhere_sync.has_copied_bulletins:
+            _log.warning(
+                "this host has no state, and none of the hosts that it knows of answers. It admits "
+                "no client until one does, as it cannot know which capabilities are revoked. "
+                "If they are gone for good, restart it from the same state folder"
+            )
+            while not await everywhere_sync.copy_bulletins():
+                await router.neighbourhood.changed.wait_at_most(
+                    jittered(router.random, _RETRY_INTERVAL)
+                )
+        while not self._trust.admits_clients:
+            try:
+                await self._bulletin.refresh()
+                self._trust.admits_clients_from = trio.current_time()
+            except Unavailable:
+                await trio.sleep(jittered(router.random, _RETRY_INTERVAL))
+
+    def _learn(self, entries: list[Posting]) -> None:
+        revoked = {}
+        for _, value in entries:
+            if (digest := Id.of(value)) in self._verified:
+                continue
+            with contextlib.suppress(Denied):
+                revocation = Revocation.verify(self._trust.chain.root, value)
+                self._verified.add(digest)
+                self._quotas.charge(revocation)
+                revoked[revocation.target.id] = revocation.target.expires
+        for grant in revoked:
+            self._posted.setdefault(grant, trio.current_time() + BROADCAST_TIMEOUT)
+        for grant in sorted(revoked.keys() - self._trust.revoked.keys()):
+            _log.info("the capability %s is revoked", grant.hex())
+        self._trust.revoke(revoked)
+
+    async def _on_revoke(self, caller: Remote, signed: bytes) -> Redirect | None:
+        """The signature is its authority, whoever brings it."""
+        revocation, now = Revocation.verify(self._trust.chain.root, signed), self._trust.wall_time()
+        target = revocation.target
+        ttl = None if target.expires is None else min(target.expires + RETENTION - now, MAX_TTL)
+        # A client's must stay in its quota for long, as every peer keeps the id until it restarts.
+        if target.has_expired(
+            now if revocation.signer.tenant else now - RETENTION + SKEW_ALLOWANCE
+        ):
+            return EXPIRED
+        if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
+            await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
+            self._budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
+            await self._posting.join(None, self._bulletin.remind)  # we may have been cut off then
+        else:
+            self._quotas.check(revocation, now)
+            self._quotas.charge(revocation)
+            change = Change(target.id.hex(), bytes(revocation), ttl=ttl)
+            try:
+                await self._posting.join(target.id, lambda: self._bulletin.post([change]))
+            except DiskFailure as failure:
+                self._trust.revoke({target.id: target.expires})
+                return Redirect(str(failure), tuple(self._router.known_hosts()), final=True)
+            self._posted[target.id] = -math.inf
+        if self._router.cut_off:
+            return Redirect("only a host that has lost contact with all the others has it so far")
+        return None
+
+    async def _on_follow(self, _: Remote, cursor: RevocationCursor | None) -> RevocationPage:
+        revoked, position = self._trust.revoked, 0
+        if cursor and cursor.epoch == self._epoch:
+            position = min(cursor.position, len(revoked))
+            if position == len(revoked):
+                await self._changed.wait_at_most(LONG_POLL_TIMEOUT)
+        page = dict(itertools.islice(revoked.items(), position, position + _PAGE_SIZE))
+        position += len(page)
+        return RevocationPage(
+            page, RevocationCursor(self._epoch, position), more=position < len(revoked)
+        )
+
+    def _on_list(self, *_: object) -> list[bytes]:
+        shown = [self._trust.chain, *(remote.chain for remote in self._endpoint.remotes())]
+        chains = (chain.invitations() for chain in shown)
+        encoded = list({each[-1].id: bytes(each[-1]) for each in chains if each}.values())
+        sizes = itertools.accumulate(map(len, encoded))
+        return [
+            chain for chain, size in zip(encoded, sizes, strict=True) if size <= _MAX_LISTED_BYTES
+        ]

@@ -1,0 +1,78 @@
+"""The store as an operator sees it."""
+
+from dataclasses import dataclass
+
+import trio
+
+from ringway.store.client import StoreClient
+from ringway.store.names import BUILT_IN, check_bucket
+from ringway.store.protocol import HEALTH, OVERVIEW, RECOVER, RETIRE, BucketHealth
+from ringway_overlay.errors import BadInput, Unavailable
+from ringway_overlay.identity import BITS, Id
+
+_NO_PROGRESS_TIMEOUT = 60.0  # with no shard mended, after which a retirement stops waiting
+_POLL_INTERVAL = 1.0
+
+
+@dataclass(frozen=True)
+class Health:
+    buckets: list[BucketHealth]
+    absent: list[Id]  # hosts that are gone, and count toward majorities until they are retired
+
+    @property
+    def lacking(self) -> int:
+        return sum(len(bucket.lacking) for bucket in self.buckets)
+
+    @property
+    def ok(self) -> bool:
+        return not self.lacking
+
+
+async def health(store: StoreClient) -> Health:
+    overview, _ = await store.ask(OVERVIEW, None)
+    buckets = [(await store.ask(HEALTH, name))[0] for name in overview.buckets]
+    return Health(buckets, overview.absent)
+
+
+async def recover(store: StoreClient, bucket: str) -> int:
+    recovered, _ = await store.ask(RECOVER, bucket if bucket in BUILT_IN else check_bucket(bucket))
+    return len(recovered.shards)
+
+
+async def retire(store: StoreClient, host: Id) -> None:
+    if not isinstance(host, Id):
+        raise BadInput(f"a host is named by its id, not by {type(host).__name__}")
+    if not 0 <= host < 1 << BITS:
+        raise BadInput(f"no host has the id {host}: an id is 64 hex digits")
+    await store.ask(RETIRE, host)
+    fewest, since = None, trio.current_time()
+    while not (found := await health(store)).ok:
+        if fewest is None or found.lacking < fewest:
+            fewest, since = found.lacking, trio.current_time()
+        lost = [each.name for each in found.buckets if each.lost]
+        if lost and all(each.lacking == each.lost for each in found.buckets):
+            raise Unavailable(
+                f"{host.short} is retired, but shards of {', '.join(lost)} have no copy in reach: "
+                "start a host that has one, or give them up with `ringway kv recover`"
+            )
+        if not lost and not await _can_improve(store, found, host):
+            return
+        if trio.current_time() > since + _NO_PROGRESS_TIMEOUT:
+            absent = "".join(f"; {each.short} is absent" for each in found.absent)
+            raise Unavailable(
+                f"{host.short} is retired, but {found.lacking} shards lack copies{absent}"
+            )
+        await trio.sleep(_POLL_INTERVAL)
+
+
+async def retirement(store: StoreClient) -> None:
+    """Return once this host has been retired, and holds nothing that others need."""
+    assert store.server, "only hosts retire"
+    await store.server.retiring.wait_until_done()
+
+
+async def _can_improve(store: StoreClient, found: Health, retired: Id) -> bool:
+    """Not if that host is gone, and other absent ones leave nowhere for further copies."""
+    overview, _ = await store.ask(OVERVIEW, None)
+    room = any(each.lacking and each.copies <= overview.present for each in found.buckets)
+    return room or retired in overview.retiring

@@ -1,0 +1,78 @@
+"""Which requests a chain may make. A caller checks for an early answer, and its host in earnest."""
+
+from typing import Any
+
+from ringway.store import protocol, rights
+from ringway.store.names import (
+    BUILT_IN,
+    check_bucket,
+    check_key,
+    check_prefix,
+    check_value,
+    shard_of,
+)
+from ringway.store.protocol import (
+    READ,
+    WRITE,
+    Changes,
+    CopyOffer,
+    Describe,
+    Get,
+    OpenWatch,
+    Peek,
+    Put,
+    Scan,
+)
+from ringway.store.shard import WHOLE, ShardId
+from ringway.store.shard.transfer import Pull
+from ringway_overlay.access import HOST, Chain
+from ringway_overlay.errors import Denied, Malformed
+from ringway_overlay.rpc import Method, StreamMethod
+
+
+def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], request: object) -> None:
+    match request:
+        case Get(target, key) | Peek(target, key):
+            _authorize_key(chain, method.right, target.shard, key)
+        case Put(target, changes):
+            for change in changes:
+                check_value(change.value or b"")
+                _authorize_key(chain, WRITE, target.shard, change.key)
+        case Scan(target, prefix) | Changes(target, prefix):
+            _authorize_prefix(chain, READ, target.shard.bucket, prefix)
+        case OpenWatch(bucket, prefix):
+            _authorize_prefix(chain, READ, bucket, prefix)
+        case CopyOffer(bucket, vector):
+            for kind in (READ, WRITE) if vector else (READ,):
+                _authorize_prefix(chain, kind, bucket, "")
+        case Pull(bucket, cursors):
+            _authorize_prefix(chain, READ, bucket, "")
+            if [cursor.number for cursor in cursors] != [WHOLE]:
+                raise Malformed("a client copies only `everywhere` buckets")
+        case Describe(bucket, _, create):
+            check_bucket(bucket)
+            kinds = [WRITE] if create else [READ, WRITE]
+            if not any(rights.allows_some(chain, kind, bucket) for kind in kinds):
+                raise rights.denial(chain, kinds[0], bucket, "")
+        case str(bucket) if method is protocol.RECOVER:
+            if bucket in BUILT_IN and not chain.allows(HOST):
+                raise Denied(f"the right {HOST!r} is missing")
+            rights.require(chain, WRITE, bucket, "")
+        case _ if method is protocol.RETIRE and not chain.allows(HOST):
+            raise Denied(f"the right {HOST!r} is missing")
+        case _ if not chain.allows(method.right):
+            raise Denied(f"the right {method.right!r} is missing")
+
+
+def _authorize_prefix(chain: Chain, kind: str, bucket: str, prefix: str) -> None:
+    check_bucket(bucket)
+    check_prefix(prefix)
+    rights.require(chain, kind, bucket, prefix)
+
+
+def _authorize_key(chain: Chain, kind: str, shard: ShardId, key: str) -> None:
+    check_bucket(shard.bucket)
+    check_key(key)
+    if shard.number not in (WHOLE, shard_of(key)):
+        raise Malformed(f"the key does not belong to {shard}")
+    rights.require(chain, kind, shard.bucket, key)

@@ -1,0 +1,231 @@
+"""Bringing our replicas up to what another host has told us.
+
+A host's rounds of telling rumours, and its answers to those who tell or ask.
+"""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import trio
+
+from ringway.store.gossip.hot_rumours import HotRumour, HotRumours, RumourPolicy
+from ringway.store.gossip.partners import USUAL_PARTNERS, Partners
+from ringway.store.gossip.protocol import (
+    GOSSIP,
+    Gossip,
+    GossipReply,
+    Rumour,
+    shard_of,
+    size_of,
+    whole_replicas,
+)
+from ringway.store.shard import Copier, Replica, ReplicaSet, Vector, Write, covers, joined
+from ringway.store.shard.vectors import beyond
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
+from ringway_overlay.routing import HostRouter
+from ringway_overlay.rpc import Rpc
+from ringway_overlay.tasks import Signal, open_nursery
+
+
+class RumourApplier:
+    def __init__(self, replicas: ReplicaSet, copier: Copier) -> None:
+        self._replicas = replicas
+        self._copier = copier
+        # One pull of a bucket at a time, or each host that told us would send us a large value.
+        self._turns: dict[str, trio.Lock] = defaultdict(trio.Lock)
+
+    def lacks(self, rumour: Rumour) -> bool:
+        replica = self._replicas.get(shard_of(rumour.bucket))
+        return not replica or not covers(replica.vector, rumour.vector)
+
+    async def take(self, teller: Contact, rumours: Sequence[Rumour]) -> list[Rumour]:
+        """Commit all that the rumours speak of, and return what was news."""
+        news = []
+        for bucket in dict.fromkeys(rumour.bucket for rumour in rumours):
+            if lacking := [each for each in rumours if each.bucket == bucket and self.lacks(each)]:
+                news += await self._take(
+                    teller, await self._replicas.open(shard_of(bucket)), lacking
+                )
+        return news
+
+    async def _take(self, teller: Contact, replica: Replica, rumours: list[Rumour]) -> list[Rumour]:
+        news, goal, carried = [], Vector(), Vector()
+        for rumour in rumours:
+            goal = joined(goal, rumour.vector)
+            if rumour.write:
+                await replica.apply(rumour.write)
+                news.append(rumour)
+                carried = joined(carried, rumour.vector)
+        # A pull may bring more than was spoken of. That is news too: when its own rumour comes, we
+        # shall seem to know it, and would never pass it on.
+        if pulled := beyond(await self._pull(teller, replica, goal), carried):
+            news.append(Rumour(replica.shard.bucket, claim=pulled))
+        return news
+
+    async def _pull(self, teller: Contact, replica: Replica, goal: Vector) -> Vector:
+        """Return the entries of our vector that advanced."""
+        if covers(replica.vector, goal):
+            return {}
+        async with self._turns[replica.shard.bucket]:
+            before = replica.vector
+            if not await self._copier.catch_up(replica, teller, goal):
+                raise Unavailable(f"host {teller} no longer has what it told of {replica.shard}")
+            return beyond(replica.vector, before)
+
+
+MAX_DIRECT_MAIL_SIZE = (
+    64 << 10
+)  # bytes. All partners would pull a larger write from its source at once
+MAX_CALLS = 64  # under way, not counting those that are overdue
+
+
+class RumourMonger:
+    def __init__(
+        self,
+        rpc: Rpc,
+        router: HostRouter,
+        replicas: ReplicaSet,
+        partners: Partners,
+        applier: RumourApplier,
+    ) -> None:
+        self.policy = RumourPolicy()
+        self.hot = HotRumours(router.random)
+        self.tellings = 0  # of one rumour to one host, in vain or not
+        self.calls_made = 0  # each has any number of rumours, and a poll may have none
+        self._router = router
+        self._replicas = replicas
+        self._partners = partners
+        self._applier = applier
+        self._awaited = 0
+        self._leaving = False
+        self._changed = Signal()
+        rpc.serve(GOSSIP, self._on_gossip)
+
+    def adopt(self, policy: RumourPolicy) -> None:
+        self.policy = policy
+        self._changed.notify()
+
+    def spread(self, replica: Replica, write: Write | None) -> None:
+        """Start a rumour of a write, or else of all that the replica has."""
+        bucket = replica.shard.bucket
+        rumour = Rumour.of(bucket, write) if write else Rumour(bucket, claim=replica.vector)
+        large = write is not None and size_of(write) > MAX_DIRECT_MAIL_SIZE
+        self.hot.add(rumour, unmailed=self.policy.eager and not large)
+        self._changed.notify()
+
+    def repeat(self, replica: Replica, write: Write) -> None:
+        """Make a rumour of a write that is being broadcast, for the hosts that this misses."""
+        self.hot.add(Rumour.of(replica.shard.bucket, write))
+        self._changed.notify()
+
+    async def hear(self, teller: Contact, rumours: Sequence[Rumour]) -> None:
+        for rumour in await self._applier.take(teller, rumours):
+            self.hot.add(rumour)
+            self._partners.defer(teller.id)
+            self._changed.notify()
+
+    async def hand_off(self, host: Contact, on_overdue: OnOverdue) -> bool:
+        """Have a host take and spread all that it lacks of ours, and say if it stays to do so."""
+        self._leaving = True
+        claims = [Rumour(bucket, claim=vector) for bucket, vector in self._vectors().items()]
+        return not (await self._call(host, Gossip(claims), on_overdue)).leaving
+
+    async def run(self) -> None:
+        async with open_nursery() as nursery:
+            while True:
+                rested = not self._has_round()
+                while not self._has_round():
+                    await self._changed.wait()
+                if rested and not self.policy.eager:
+                    await trio.sleep(self.policy.period)
+                self.hot.judge_polls(self.policy)
+                self._start_round(nursery)
+                await trio.sleep(self.policy.period)
+
+    def _has_round(self) -> bool:
+        return self._awaited < MAX_CALLS and (self.policy.pulls or bool(self.hot.due()))
+
+    def _start_round(self, nursery: trio.Nursery) -> None:
+        def start(host: Contact, told: list[HotRumour], gossip: Gossip) -> None:
+            self._awaited += 1
+            for hot in told:
+                hot.under_way += 1
+            nursery.start_soon(self._converse, host, told, gossip)
+
+        due = self.hot.due() if self.policy.pushes else []
+        mail, rest = [hot for hot in due if hot.unmailed], [hot for hot in due if not hot.unmailed]
+        if not self._partners.all():
+            self.hot.clear()  # whoever comes later catches up
+            return
+        if mail:
+            hosts = self._partners.next(USUAL_PARTNERS)
+            for host in hosts:
+                start(host, mail, Gossip(_rumours(mail), mailed=self._digest(hosts)))
+            for hot in mail:
+                hot.unmailed = False
+        if rest or self.policy.pulls:
+            have = self._vectors() if self.policy.pulls else None
+            start(self._partners.next()[0], rest, Gossip(_rumours(rest), have))
+
+    async def _converse(self, host: Contact, told: list[HotRumour], gossip: Gossip) -> None:
+        @functools.cache  # so that it happens once
+        def stop_waiting() -> None:
+            self._awaited -= 1
+            for hot in told:
+                hot.under_way -= 1
+            self._changed.notify()
+
+        self.tellings += len(told)
+        try:
+            response = await self._call(host, gossip, on_overdue=stop_waiting)
+        except Error:
+            for hot in told:
+                self.hot.failed(hot)
+        else:
+            for hot, needed in zip(told, response.needed, strict=False):
+                self.hot.told(hot, self.policy, needed=needed)
+            with contextlib.suppress(Error):
+                await self.hear(host, response.rumours)
+        stop_waiting()
+
+    async def _call(self, host: Contact, gossip: Gossip, on_overdue: OnOverdue) -> GossipReply:
+        self.calls_made += 1
+        try:
+            return await self._router.call(host, GOSSIP, gossip, on_overdue)
+        except Unreachable:
+            self._partners.lose(host.id)
+            raise
+
+    async def _on_gossip(self, caller: Remote, gossip: Gossip) -> GossipReply:
+        needed = [self._applier.lacks(rumour) for rumour in gossip.rumours]
+        offered = [] if gossip.have is None else self._offer(gossip.have)
+        if gossip.mailed is not None and gossip.mailed == self._digest(self._partners.all()):
+            await self._applier.take(caller.contact, gossip.rumours)  # all whom we could tell know
+        else:
+            await self.hear(caller.contact, gossip.rumours)
+        return GossipReply(needed, offered, self._leaving)
+
+    def _offer(self, have: dict[str, Vector]) -> list[Rumour]:
+        """Answer a poll, which is a telling of each hot rumour, and brings its own feedback."""
+        offered = []
+        for hot in self.hot:
+            self.tellings += 1
+            hot.polls += 1
+            if not covers(have.get(hot.rumour.bucket, {}), hot.rumour.vector):
+                hot.wanted = True
+                offered.append(hot.rumour)
+        return offered
+
+    def _vectors(self) -> dict[str, Vector]:
+        return {replica.shard.bucket: replica.vector for replica in whole_replicas(self._replicas)}
+
+    def _digest(self, others: Iterable[Contact]) -> int:
+        """Of us and them. Ids are hashes already, so a sum will do."""
+        return sum(host.id for host in [self._router.geometry.me, *others]) % 2**62
+
+
+def _rumours(told: Iterable[HotRumour]) -> list[Rumour]:
+    return [hot.rumour for hot in told]

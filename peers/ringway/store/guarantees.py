@@ -1,0 +1,55 @@
+"""What a session has written and read, and what its guarantees then ask of a replica. Pure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from ringway.store.shard import ShardId, Vector, joined
+from ringway.store.shard.vectors import beyond
+from ringway_overlay.errors import BadInput
+
+Guarantee = Literal[
+    "read_your_writes", "monotonic_reads", "monotonic_writes", "writes_follow_reads"
+]
+GUARANTEES: tuple[Guarantee, ...] = get_args(Guarantee)
+
+
+def parse_guarantees(names: Iterable[str]) -> frozenset[str]:
+    if not isinstance(names, Iterable):
+        raise BadInput(f"guarantees are a list of names, not {type(names).__name__}")
+    chosen = [names] if isinstance(names, str) else list(names)
+    for name in chosen:
+        if not isinstance(name, str) or name.replace("-", "_") not in GUARANTEES:
+            raise BadInput(f"{name!r} is no guarantee: there are {', '.join(GUARANTEES)}")
+    return frozenset(name.replace("-", "_") for name in chosen)
+
+
+@dataclass
+class SessionVectors:
+    guarantees: frozenset[str]
+    written: dict[ShardId, Vector] = field(default_factory=dict)
+    read: dict[ShardId, Vector] = field(default_factory=dict)
+
+    def before_reading(self, shard: ShardId) -> Vector:
+        return self._needs(shard, written="read_your_writes", read="monotonic_reads")
+
+    def before_writing(self, shard: ShardId) -> Vector:
+        return self._needs(shard, written="monotonic_writes", read="writes_follow_reads")
+
+    def shards_needed(self, bucket: str, *, writing: bool = False) -> list[ShardId]:
+        """Those of a bucket's shards in which an operation must come after something."""
+        needs = self.before_writing if writing else self.before_reading
+        return [s for s in self.written | self.read if s.bucket == bucket and needs(s)]
+
+    def note_read(self, shard: ShardId, seen: Vector) -> None:
+        if seen:
+            self.read[shard] = joined(self.read.get(shard, {}), seen)
+
+    def note_write(self, shard: ShardId, vector: Vector, after: Vector) -> None:
+        """No replica has a write without those that it came `after`, so it can stand for them."""
+        if vector:
+            self.written[shard] = joined(beyond(self.written.get(shard, {}), after), vector)
+
+    def _needs(self, shard: ShardId, *, written: Guarantee, read: Guarantee) -> Vector:
+        ours = self.written.get(shard, {}) if written in self.guarantees else {}
+        return joined(ours, self.read.get(shard, {})) if read in self.guarantees else ours

@@ -1,0 +1,205 @@
+"""Turning requests into reads and writes of a replica, whichever way that is kept up to date."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+import trio
+
+from ringway.placement import Redirect
+from ringway.store import protocol
+from ringway.store.protocol import (
+    Changed,
+    Changes,
+    Done,
+    Get,
+    Got,
+    Peek,
+    Put,
+    Scan,
+    Scanned,
+    ShardTarget,
+    Stalled,
+)
+from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, covers, joined
+from ringway.store.shard.rows import PageBudget, Rows
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.rpc import Method
+from ringway_overlay.tasks import EndpointClosed
+from ringway_overlay.world import DiskFailure
+
+
+class _Seen(Protocol):
+    @property
+    def seen(self) -> Vector: ...
+
+
+Seen = TypeVar("Seen", bound=_Seen)
+
+_MAX_LARGE_READS = 8  # reads of a value that is larger than a page
+
+
+class Redirected(Unavailable):
+    """Nothing has been done, so the caller may safely try another host."""
+
+    def __init__(self, answer: Redirect) -> None:
+        super().__init__(answer)
+        self.answer = answer
+
+    def __str__(self) -> str:
+        return self.answer.reason
+
+
+class ReplicaBehind(Redirected):
+    """Hosts were asked, and none has the caller's past."""
+
+
+@contextlib.contextmanager
+def redirecting() -> Iterator[None]:
+    """Around steps that leave no write behind if they fail."""
+    try:
+        yield
+    except Redirected:
+        raise
+    except EndpointClosed:
+        raise Redirected(Redirect("the host is stopping")) from None
+    except Unavailable as error:
+        raise Redirected(Redirect(str(error), final=isinstance(error, DiskFailure))) from None
+
+
+def behind(shard: ShardId) -> ReplicaBehind:
+    offline = "Writes made offline arrive once their state folder is used again. "
+    return ReplicaBehind(
+        Redirect(
+            f"no host in reach has all of {shard} that this caller has written or read. "
+            f"{offline if shard.number == WHOLE else ''}If those writes are gone for good, "
+            "start a new session, as with `ringway kv session reset`"
+        )
+    )
+
+
+def lost(shard: ShardId) -> Redirected:
+    reason = (
+        f"every copy of {shard} is out of reach. Start a host that has one, or give up what it "
+        f"held with `ringway kv recover {shard.bucket}`"
+    )
+    return Redirected(Redirect(reason, final=True))
+
+
+def stopped_midway() -> Unavailable:
+    return Unavailable("its host stopped, but the write may still take effect")
+
+
+def quorum_too_large(quorum: int, hosts: int) -> Redirected:
+    reason = f"a quorum of {quorum} is more than the {hosts} hosts that there are"
+    return Redirected(Redirect(reason, final=True))
+
+
+class ReplicaAccess(Protocol):
+    async def read(
+        self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
+    ) -> tuple[Seen | None, bool]:
+        """What `look` saw, or None if the shard was never written; and whether that may be partial.
+
+        It raises only `Redirected`.
+        """
+
+    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
+        """After any error but `Redirected`, the write may yet take effect."""
+
+
+class RequestHandlers:
+    def __init__(self, access_to: Callable[[ShardId], Awaitable[ReplicaAccess]]) -> None:
+        self.handlers: dict[Method[Any, Any], Callable[[Any], Awaitable[Any]]] = {
+            protocol.GET: self.get,
+            protocol.PEEK: self.peek,
+            protocol.SCAN: self.scan,
+            protocol.CHANGES: self.changes,
+            protocol.PUT: self.put,
+        }
+        self.large_reads = trio.CapacityLimiter(_MAX_LARGE_READS)
+        self._access_to = access_to
+
+    async def get(self, request: Get) -> Got:
+        got = await self._get(request, strict=True)
+        due = [each for each in got.found.versions if each.live and each.dot not in request.have]
+        if due and all(each.value is None for each in due):
+            async with self.large_reads:
+                return await self._get(request, strict=False)
+        return got
+
+    async def _get(self, request: Get, *, strict: bool) -> Got:
+        def look(rows: Rows) -> Got:
+            return look_up(rows, request.key, PageBudget(strict=strict), request.have)
+
+        access = await self._access_to(request.target.shard)
+        got, partial = await access.read(request.target, look)
+        got = got or Got(Found(request.key, ()), {})
+        if partial and not got.found.live:
+            raise lost(request.target.shard)
+        return got
+
+    async def peek(self, request: Peek) -> Got:
+        target = request.target
+        access = await self._access_to(target.shard)
+        got, partial = await access.read(
+            target,
+            lambda rows: look_up(rows, request.key, PageBudget(values=False)),
+            to_write=not request.deleting,
+        )
+        if partial and request.deleting:  # what it cannot see would come back
+            raise lost(target.shard)
+        return got or Got(Found(request.key, ()), {})
+
+    async def scan(self, request: Scan) -> Scanned:
+        def look(rows: Rows) -> Scanned:
+            found = rows.scan(request.prefix, request.after, budget := PageBudget(strict=True))
+            seen = rows.reaped()
+            for each in found:
+                seen = joined(seen, each.vector)
+            live = [each for each in found if each.live]
+            return Scanned(live, seen, found[-1].key if budget.spent else None)
+
+        access = await self._access_to(request.target.shard)
+        scanned, partial = await access.read(request.target, look)
+        if partial:
+            raise lost(request.target.shard)
+        return scanned or Scanned([], {})
+
+    async def changes(self, request: Changes) -> Changed | Stalled:
+        shard = request.target.shard
+        access = await self._access_to(shard)
+        try:
+            changed, partial = await access.read(request.target, lambda r: _changed(r, request))
+            if partial:
+                raise lost(shard)
+        except Redirected as redirect:
+            if request.since is not None and isinstance(redirect, ReplicaBehind):
+                return Stalled(
+                    f"no host in reach has all of {shard} that the watch, or its session, has "
+                    "seen. If those writes are gone for good, start anew"
+                )
+            if request.since is not None and redirect.answer.final:
+                return Stalled(redirect.answer.reason)
+            raise
+        return changed or Changed([], request.since or {}, {}, {})
+
+    async def put(self, request: Put) -> Done:
+        access = await self._access_to(request.target.shard)
+        return Done(await access.write(request.target, request.changes))
+
+
+def _changed(rows: Rows, request: Changes) -> Changed:
+    vector = rows.vector()
+    if request.since is None:
+        return Changed([], vector, vector, {})
+    budget = PageBudget(strict=True)  # a watcher holds many pages at once
+    found, position = rows.changed(request.since, request.prefix, budget)
+    # A key with a version beyond this page comes with that version.
+    found = [each for each in found if covers(position, each.vector)]
+    return Changed(found, position, vector, rows.reaped(), more=not covers(position, vector))
+
+
+def look_up(rows: Rows, key: str, budget: PageBudget, have: Collection[Dot] = ()) -> Got:
+    found = rows.find(key, budget, have)
+    return Got(found, joined(found.vector, rows.reaped()))

@@ -1,0 +1,307 @@
+"""Between the holders of a shard: learning where the others stand, and bringing them up to date.
+
+Coordinating a read or a write of a sharded bucket, at one of the shard's holders.
+"""
+
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+
+import trio
+
+from ringway.placement import Redirect, ShardView, ask_quorum, majority
+from ringway.store.handlers import (
+    Redirected,
+    Seen,
+    behind,
+    quorum_too_large,
+    redirecting,
+    stopped_midway,
+)
+from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.protocol import SYNC, Purpose, Sync, SyncReply
+from ringway.store.hosting.view_change import ViewChangeParticipant
+from ringway.store.protocol import ShardTarget
+from ringway.store.shard import Change, Replica, ShardId, Vector, Write, covers, needed_by
+from ringway.store.shard.rows import Rows
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
+from ringway_overlay.rpc import NoReply, PendingReply
+from ringway_overlay.tasks import EndpointClosed, jittered
+
+_PROMPT_REPLY_WAIT = 0.005  # beyond a round trip: an answer that takes longer is waiting for a disk
+_RECENT_WINDOW = 2.0
+_PROBE_TIMEOUT = 5.0
+
+
+class OtherHolders:
+    def __init__(self, context: StoreContext, suspect: Callable[[ShardId], None]) -> None:
+        self._context = context
+        self._suspect = suspect
+        self._troubles: dict[Id, str] = {}  # with which holders last failed, though they answered
+        context.rpc.serve(SYNC, self._on_sync)
+
+    def of(self, view: ShardView) -> list[Contact]:
+        """The nearest first. Those that are known to be dead are left out."""
+        router, me = self._context.router, self._context.me.id
+        alive = [h for h in view.holders if h.id != me and not router.is_dead(h.id)]
+        return sorted(alive, key=lambda holder: router.round_trip(holder.id))
+
+    def trouble(self, replica: Replica) -> str:
+        """To end the text of an error with."""
+        members = replica.view.members if replica.view else []
+        return "".join(self._troubles.get(holder, "") for holder in members)
+
+    async def are_in_touch(self, shard: ShardId, view: ShardView, needed: int) -> bool:
+        """Whether so many have lately been heard from, or else answer now."""
+        context, since = self._context, trio.current_time() - _RECENT_WINDOW
+
+        async def answers(holder: Contact, on_overdue: OnOverdue) -> bool:
+            return await self.sync(Sync(shard, view.id, {}), holder, on_overdue) is not None
+
+        heard = [
+            h for h in view.members if h != context.me.id and context.router.last_heard(h) > since
+        ]
+        if len(heard) >= needed:
+            return True
+        with trio.move_on_after(_PROBE_TIMEOUT):
+            return await ask_quorum(self.of(view), needed, answers, context.start)
+        return False
+
+    async def sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> SyncReply | None:
+        """None unless it answers from within the view."""
+        position = None
+        try:
+            position = await self._context.call(holder, SYNC, request, on_overdue)
+        except Unreachable:
+            self._troubles.pop(holder.id, None)
+        except Unavailable as error:
+            self._troubles[holder.id] = f"; host {holder} said: {error}"
+        if position and request.needs:
+            self._troubles.pop(holder.id, None)
+        if position and position.in_view:
+            return position
+        self._suspect(request.shard)
+        return None
+
+    async def update(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> bool:
+        return _is_met(request, await self.sync(request, holder, on_overdue))
+
+    async def update_all(self, request: Sync, holders: list[Contact], needed: int) -> bool:
+        """Whether so many take it. Only holders that are slow to answer get a task each."""
+        context = self._context
+        asked = {holder.id: context.rpc.ask(holder.id, SYNC, request) for holder in holders}
+
+        async def has_answered(holder: Contact) -> bool:
+            met = await _confirms(asked[holder.id], request)
+            if met:
+                self._troubles.pop(holder.id, None)
+            return met
+
+        async def insist(holder: Contact, on_overdue: OnOverdue) -> bool:
+            return await has_answered(holder) or await self.update(request, holder, on_overdue)
+
+        rest = list(holders)
+        if holders and all(asked.values()):
+            with trio.move_on_after(context.router.round_trip(holders[0].id) + _PROMPT_REPLY_WAIT):
+                while rest and (needed > 0 or _is_in(asked[rest[0].id])):
+                    if not await has_answered(rest[0]):
+                        break
+                    needed, rest = needed - 1, rest[1:]
+        if not rest:
+            return needed <= 0
+        return await ask_quorum(rest, needed, insist, context.start, ask_all=True)
+
+    def _on_sync(self, coordinator: Remote, request: Sync) -> SyncReply | Awaitable[SyncReply]:
+        async def once_taken(replica: Replica) -> SyncReply:
+            if request.write:
+                await replica.apply(request.write)
+            await self._context.copier.catch_up(replica, coordinator.contact, request.needs)
+            return SyncReply(replica.is_settled_in(request.view), replica.vector)
+
+        if not (replica := self._context.replicas.get(request.shard)):
+            return SyncReply(in_view=False, vector={})
+        if request.write:
+            replica.try_to_apply(request.write)
+        if covers(replica.vector, request.needs):
+            return SyncReply(replica.is_settled_in(request.view), replica.vector)
+        return once_taken(replica)
+
+
+def _is_met(request: Sync, position: SyncReply | None) -> bool:
+    return position is not None and position.in_view and covers(position.vector, request.needs)
+
+
+def _is_in(asked: PendingReply[SyncReply] | None) -> bool:
+    return asked is not None and asked.answer is not None
+
+
+async def _confirms(asked: PendingReply[SyncReply] | None, request: Sync) -> bool:
+    """Whatever else comes of the question, a call is to find out why."""
+    with contextlib.suppress(NoReply, Error):
+        return asked is not None and _is_met(request, await asked.reply())
+    return False
+
+
+_VIEW_CHANGE_WAIT = 5.0  # for which a caller waits here, before it is sent elsewhere
+_REPLICATION_TIMEOUT = 15.0  # for which a write that is on our disk is offered to others
+_RETRY_DELAY = 0.25
+
+
+class Coordinator:
+    def __init__(
+        self,
+        context: StoreContext,
+        catalog: Catalog,
+        views: ViewChangeParticipant,
+        suspect: Callable[[ShardId], None],
+    ) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._views = views
+        self._suspect = suspect
+        self._others = OtherHolders(context, suspect)
+
+    async def read(
+        self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
+    ) -> tuple[Seen | None, bool]:
+        shard, catalog = target.shard, self._catalog
+        with redirecting():
+            replica = self._context.replicas.get(shard)
+            if replica and replica.settled and (result := await self._read(replica, target, look)):
+                return result
+            if not (replica or to_write or target.needs or catalog.is_written(shard)):
+                await catalog.confirm(shard.position, catalog.copies(shard.bucket), target.quorum)
+                if not catalog.is_written(shard):
+                    return None, False
+            if not (
+                replica := await self.replica_in_view(
+                    target, Purpose.WRITE if to_write else Purpose.REPAIR
+                )
+            ):
+                return None, False
+            if result := await self._read(replica, target, look):
+                return result
+            raise Unavailable(f"too few holders of {shard} answered{self._others.trouble(replica)}")
+
+    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
+        """A glance shows only that its caller reaches a quorum, and a commit cannot be undone."""
+        replica = self._context.replicas.get(target.shard)
+        if replica and replica.settled and (view := replica.view) and _is_possible(target, view):
+            needed = (target.quorum or majority(view.size)) - 1
+            with redirecting():
+                if not await self._others.are_in_touch(target.shard, view, needed):
+                    raise Unavailable(f"too few holders of {target.shard} answered")
+        return await self.commit(target, changes)
+
+    async def commit(
+        self,
+        target: ShardTarget,
+        changes: Sequence[Change],
+        on_commit: Callable[[], None] | None = None,
+    ) -> Vector:
+        with redirecting():
+            replica = self._context.replicas.get(target.shard)
+            if not (replica and replica.settled and _is_possible(target, replica.view)):
+                replica = await self.replica_in_view(target, Purpose.WRITE)
+            assert replica, "there is a view now"
+            await self.catch_up(replica, needed_by(changes, target.needs))
+            await self._catalog.mark_written(target.shard)
+            write = await replica.write(changes)
+        if on_commit:
+            on_commit()
+        try:
+            await self._confirm(replica, write, target.quorum)
+        except EndpointClosed:
+            raise stopped_midway() from None
+        return write.vector
+
+    async def replica_in_view(self, target: ShardTarget, purpose: Purpose) -> Replica | None:
+        """Our replica, once it is in a fresh view. None if the shard was never written."""
+        shard, context = target.shard, self._context
+        try:
+            with trio.move_on_after(_VIEW_CHANGE_WAIT) as patience:
+                view = await self._views.change_view(shard, purpose)
+            if patience.cancelled_caught:
+                raise Unavailable(f"{shard} is being copied to its new holders")
+        except Unavailable:
+            replica = context.replicas.get(shard)
+            if target.quorum == 1 and replica and replica.view:  # the caller asks for no more
+                return replica
+            raise
+        if not view:
+            if target.needs:
+                raise behind(shard)
+            return None
+        if context.me.id not in view.members or not (replica := context.replicas.get(shard)):
+            raise Redirected(Redirect(f"{shard} has moved", view.holders))
+        if not _is_possible(target, view):
+            raise quorum_too_large(target.quorum or 0, view.size)
+        return replica
+
+    async def _read(
+        self, replica: Replica, target: ShardTarget, look: Callable[[Rows], Seen]
+    ) -> tuple[Seen, bool] | None:
+        """Learn what a quorum has, look, and make sure that a quorum has what was seen."""
+        if not (view := replica.view) or not (replica.settled or target.quorum == 1):
+            return None
+        others, needed = self._others.of(view), (target.quorum or majority(view.size)) - 1
+        vectors: dict[Id, Vector] = {}
+
+        async def learn(holder: Contact, on_overdue: OnOverdue) -> bool:
+            if position := await self._others.sync(
+                Sync(target.shard, view.id, {}), holder, on_overdue
+            ):
+                vectors[holder.id] = position.vector
+                return await self._context.copier.catch_up(replica, holder, position.vector)
+            return False
+
+        if not await ask_quorum(others, needed, learn, self._context.start):
+            return None
+        await self.catch_up(replica, target.needs)
+        result = await replica.run(look)
+        stale = [h for h in others if h.id not in vectors or not covers(vectors[h.id], result.seen)]
+        stale.sort(key=lambda holder: holder.id not in vectors)
+        repair = functools.partial(self._others.update, Sync(target.shard, view.id, result.seen))
+        if not await ask_quorum(
+            stale, needed - (len(others) - len(stale)), repair, self._context.start
+        ):
+            return None
+        return result, view.incomplete
+
+    async def _confirm(self, replica: Replica, write: Write, quorum: int | None) -> None:
+        """Follow the shard into later views if need be: they start from a copy of our replica."""
+        view, deadline = replica.view, trio.current_time() + _REPLICATION_TIMEOUT
+        assert view, "it was in one when it wrote"
+        while True:
+            ours = replica.is_settled_in(view.id) or quorum == 1
+            needed = (quorum or majority(view.size)) - ours
+            request = Sync(replica.shard, view.id, write.vector, write)
+            if await self._others.update_all(request, self._others.of(view), needed):
+                return
+            if trio.current_time() > deadline:
+                raise Unavailable(
+                    f"the write did not reach a quorum of {replica.shard}, "
+                    f"but may still take effect{self._others.trouble(replica)}"
+                )
+            former = view
+            with contextlib.suppress(Unavailable), trio.move_on_after(_VIEW_CHANGE_WAIT):
+                view = await self._views.change_view(replica.shard) or view
+            if view == former:
+                await trio.sleep(jittered(self._context.router.random, _RETRY_DELAY))
+
+    async def catch_up(self, replica: Replica, needs: Vector) -> None:
+        async def pull(holder: Contact, _: OnOverdue) -> bool:
+            return await self._context.copier.catch_up(replica, holder, needs)
+
+        if not covers(replica.vector, needs):
+            others = self._others.of(replica.view) if replica.view else []
+            if not await ask_quorum(others, 1, pull, self._context.start, ask_all=True):
+                self._suspect(replica.shard)
+                raise behind(replica.shard)
+
+
+def _is_possible(target: ShardTarget, view: ShardView | None) -> bool:
+    return view is not None and (target.quorum or 0) <= view.size

@@ -1,0 +1,157 @@
+"""Built-in sharded buckets, for services whose writes depend on what they have just read.
+
+Of a shard's holders only its primary writes: the first in its view. So there is one writer at a
+time, but for a moment as the view changes, and on each side of a partition. What two primaries wrote
+is kept side by side, like any concurrent writes, for the service to merge.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ringway.placement import Redirect
+from ringway.store.handlers import Redirected, lost, redirecting
+from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.coordinator import Coordinator
+from ringway.store.hosting.disk_quota import DiskQuota
+from ringway.store.hosting.protocol import Purpose
+from ringway.store.protocol import BucketSettings, ShardTarget
+from ringway.store.shard import Change, Replica, ShardId, Vector
+from ringway.store.shard.records import MAX_TTL
+from ringway.store.shard.rows import Rows
+from ringway_overlay.identity import Id
+
+T = TypeVar("T")
+
+# As a value's ttl, this makes its age known: replicas pass on the time that is left, never a date.
+AGEING = MAX_TTL
+
+COST_OF_A_WRITE = 200e-6  # seconds that a tenant is charged
+
+
+def age_of(ttl: float | None) -> float:
+    return max(0.0, AGEING - (ttl or AGEING))
+
+
+@dataclass
+class _Looked(Generic[T]):
+    result: T
+    seen: Vector
+
+
+@dataclass
+class PrimaryShard:
+    """A primary's hold on its shard."""
+
+    replica: Replica
+    primary: Id
+    _coordinator: Coordinator
+    _quota: DiskQuota
+
+    @property
+    def is_held(self) -> bool:
+        view = self.replica.view
+        return self.replica.settled and view is not None and view.holders[0].id == self.primary
+
+    @property
+    def foreign_writes(self) -> Hashable:
+        """It changes when another host's writes arrive: what is known of the shard is then old."""
+        replica = self.replica
+        others = (entry for entry in replica.vector.items() if entry[0] != replica.writer)
+        return replica.row, frozenset(others)
+
+    @property
+    def epoch(self) -> int:
+        assert self.replica.view, "a steward is in one"
+        return self.replica.view.epoch
+
+    async def write(
+        self, changes: Sequence[Change], on_commit: Callable[[], None] | None = None
+    ) -> Vector:
+        """Return once a quorum has these, and all before. Our own disk has them at `on_commit`.
+
+        If that fails, or another primary may have acted meanwhile, the caller is sent elsewhere.
+        So its request must be safe to repeat.
+        """
+        if not self.is_held:
+            raise self._displaced()
+        foreign_writes = self.foreign_writes
+        with redirecting():
+            vector = await self._coordinator.commit(self._target, changes, on_commit)
+        if not self.is_held:
+            raise self._displaced()
+        self.require_no_foreign_writes(foreign_writes)
+        return vector
+
+    def require_no_foreign_writes(self, foreign_writes: Hashable) -> None:
+        """Send the caller round again if another host's writes have arrived since then."""
+        if self.foreign_writes != foreign_writes:
+            raise self._displaced()
+
+    async def confirm(self) -> None:
+        """Return once a quorum has all that we have, and we all that it has."""
+        await self._coordinator.read(self._target, lambda rows: _Looked(None, rows.vector()))
+
+    async def check_room(self, changes: Sequence[Change]) -> None:
+        await self._quota.take(self.replica.shard.bucket, changes)
+
+    def _displaced(self) -> Redirected:
+        holders = view.holders if (view := self.replica.view) else ()
+        return Redirected(Redirect(f"{self.replica.shard} has had another steward", holders))
+
+    @property
+    def _target(self) -> ShardTarget:
+        return ShardTarget(self.replica.shard, {}, None)
+
+
+class Primaries:
+    def __init__(
+        self, context: StoreContext, catalog: Catalog, coordinator: Coordinator, quota: DiskQuota
+    ) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._coordinator = coordinator
+        self._quota = quota
+
+    def held(self, shard: ShardId) -> PrimaryShard | None:
+        """Our seat, if we have it as things stand."""
+        replica = self._context.replicas.get(shard)
+        if not (replica and replica.view) or replica.view.incomplete:
+            return None
+        primary = PrimaryShard(replica, self._context.me.id, self._coordinator, self._quota)
+        return primary if primary.is_held else None
+
+    async def acquire(self, shard: ShardId, needs: Vector | None = None) -> PrimaryShard:
+        """Raises `Redirected`, unless we are the primary once the view is up to date."""
+        with redirecting():
+            if not self.held(shard):
+                if shard.bucket not in self._catalog.buckets:
+                    await self._catalog.create(shard.bucket, BucketSettings())
+                purpose = Purpose.REPAIR if self._catalog.is_written(shard) else Purpose.WRITE
+                await self._coordinator.replica_in_view(ShardTarget(shard, {}, None), purpose)
+            if not (primary := self.held(shard)):
+                view = replica.view if (replica := self._context.replicas.get(shard)) else None
+                if view and view.incomplete:
+                    raise lost(shard)
+                holders = view.holders if view else ()
+                raise Redirected(Redirect(f"the first holder of {shard} does not answer", holders))
+            await self._coordinator.catch_up(primary.replica, needs or {})
+        return primary
+
+    async def read(self, shard: ShardId, look: Callable[[Rows], T]) -> T | None:
+        """At a quorum, which any holder may ask. None if the shard was never written."""
+        if shard.bucket not in self._catalog.buckets and not await self.written(shard.bucket):
+            return None
+        looked, partial = await self._coordinator.read(
+            ShardTarget(shard, {}, None), lambda rows: _Looked(look(rows), rows.vector())
+        )
+        if partial:
+            raise lost(shard)
+        return looked.result if looked else None
+
+    async def written(self, bucket: str) -> list[int]:
+        """The shards that ever were, as far as a majority of some holders knows."""
+        with redirecting():
+            await self._catalog.confirm()
+        return sorted(self._catalog.written.get(bucket, ()))

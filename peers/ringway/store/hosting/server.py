@@ -1,0 +1,244 @@
+"""A host's store: its parts wired together, and the requests that it answers."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, NoReturn
+
+import trio
+
+from ringway.placement import KnownHosts, Redirect
+from ringway.service import HostContext
+from ringway.store import protocol
+from ringway.store.authorization import authorize
+from ringway.store.everywhere import EverywhereAccess
+from ringway.store.handlers import Redirected, ReplicaAccess, RequestHandlers, redirecting
+from ringway.store.hosting.admin import AdminHandlers, Retirement
+from ringway.store.hosting.anti_entropy import AntiEntropy
+from ringway.store.hosting.catalog import Catalog
+from ringway.store.hosting.clock_check import check_clock, time_left
+from ringway.store.hosting.context import Reply, Request, StoreContext, call_host
+from ringway.store.hosting.coordinator import Coordinator
+from ringway.store.hosting.disk_quota import MAX_BUCKETS, DiskQuota
+from ringway.store.hosting.everywhere_sync import EverywhereSync
+from ringway.store.hosting.fast_path import FastReads, FastWrites
+from ringway.store.hosting.primary import Primaries
+from ringway.store.hosting.protocol import PULL, TIME_LEFT, SyncScope
+from ringway.store.hosting.repair import ShardRepair
+from ringway.store.hosting.uploads import Uploads
+from ringway.store.hosting.view_change import ViewChangeParticipant
+from ringway.store.hosting.watch_server import WatchServer
+from ringway.store.protocol import (
+    BucketSettings,
+    CopyOffer,
+    Describe,
+    Description,
+    Done,
+    OpenWatch,
+    Put,
+)
+from ringway.store.shard import WHOLE, Copier, ReplicaSet, ShardId, covers
+from ringway.store.shard.transfer import Pull, Pulled
+from ringway_overlay.access import GrantId
+from ringway_overlay.errors import TooLarge
+from ringway_overlay.link import Contact, Remote
+from ringway_overlay.routing import HostRouter
+from ringway_overlay.rpc import Method, Stream
+from ringway_overlay.tasks import open_background, open_nursery
+from ringway_overlay.world import DiskFailure
+
+_MAX_TENANT_REQUESTS = (
+    256  # of one tenant's requests: each may hold a page while it waits for a quorum
+)
+_SAVE_INTERVAL = 1.0
+_HANDOVER_TIMEOUT = 10.0
+_INITIAL_COPY_WAIT = 2.0  # for which a caller waits here, before it is sent elsewhere
+
+
+class StoreServer:
+    def __init__(self, context: StoreContext) -> None:
+        self.context = context
+        self._quota = DiskQuota(context.replicas)
+        self._uploads = Uploads(context.rpc, context.replicas, self._quota)
+        self.anti_entropy = AntiEntropy(context)
+        self.catalog = Catalog(context, self.anti_entropy)
+        self.everywhere_sync = EverywhereSync(context, self.catalog, self.anti_entropy)
+        views = ViewChangeParticipant(context, self.catalog)
+        self.repair = ShardRepair(context, self.catalog, views, self.anti_entropy)
+        self.coordinator = Coordinator(context, self.catalog, views, self.repair.suspect)
+        self.fast_writes = FastWrites(context, functools.partial(self._on_request, protocol.PUT))
+        self.fast_reads = FastReads(context, self.catalog, self.fast_writes)
+        self.primaries = Primaries(context, self.catalog, self.coordinator, self._quota)
+        self.everywhere = EverywhereAccess(context.replicas, self.everywhere_sync.pull)
+        self.everywhere.on_write.append(self.everywhere_sync.spread)
+        self.retiring = Retirement(context, self.catalog, self.everywhere_sync)
+        desk, care = RequestHandlers(self._access_to), AdminHandlers(context, self.catalog, views)
+        self._large_reads = desk.large_reads
+        self._turns = weakref.WeakValueDictionary[GrantId, trio.Semaphore]()
+        self._handlers: dict[Method[Any, Any], Callable[[Any], Awaitable[Any]]] = {
+            **desk.handlers,
+            protocol.DESCRIBE: self._describe,
+            protocol.OVERVIEW: care.overview,
+            protocol.HEALTH: care.health,
+            protocol.RECOVER: care.recover,
+            protocol.RETIRE: self.retiring.retire,
+        }
+        for method in self._handlers:
+            context.rpc.serve(method, functools.partial(self._on_request, method))
+        context.rpc.serve(TIME_LEFT, lambda _, samples: time_left(context.replicas, samples))
+        context.rpc.serve(protocol.OFFER, self._on_offer)
+        context.rpc.serve(protocol.DOWNLOAD, self._on_download)
+        context.rpc.serve_stream(protocol.WATCH, self._on_watch)
+
+    def when_ready(
+        self, handler: Callable[[Remote, Request], Awaitable[Reply]]
+    ) -> Callable[[Remote, Request], Awaitable[Reply | Redirect]]:
+        """For a handler that keeps its data here: it waits for the store, and may `Redirected`."""
+        return lambda by, request: self._once_informed(functools.partial(handler, by), request)
+
+    def answers(self, method: Method[Any, Any]) -> bool:
+        return method in self._handlers
+
+    async def answer(self, method: Method[Any, Any], request: object) -> Any:
+        """Our own programs call this directly."""
+        return await self._once_informed(self._handlers[method], request)
+
+    async def hand_over(self) -> None:
+        if self.context.replicas.in_use.is_set():
+            with trio.move_on_after(_HANDOVER_TIMEOUT):
+                async with open_nursery() as nursery:
+                    nursery.start_soon(self.everywhere_sync.hand_over)
+                    nursery.start_soon(self.repair.hand_over)
+
+    async def _once_informed(
+        self, handler: Callable[[Any], Awaitable[Any]], request: object
+    ) -> Any:
+        try:
+            if not (informed := self.everywhere_sync.informed[SyncScope.BULLETINS]).is_set():
+                await informed.wait()
+            with redirecting():
+                await self.catalog.refresh()
+            return await handler(request)
+        except Redirected as redirect:
+            return redirect.answer
+
+    async def _on_request(self, method: Method[Any, Any], caller: Remote, request: object) -> Any:
+        authorize(caller.chain, method, request)
+        if not (tenant := caller.chain.tenant):
+            return await self.answer(method, request)
+        async with self._turns.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS)):
+            await self._check_room(request)
+            return await self.answer(method, request)
+
+    async def _check_room(self, request: object) -> None:
+        buckets = self.catalog.buckets
+        match request:
+            case Put(target, changes) if self.context.replicas.in_use.is_set():
+                with contextlib.suppress(DiskFailure):  # which the write will meet, and explain
+                    await self._quota.take(target.shard.bucket, changes)
+            case Describe(bucket, _, True) if bucket not in buckets and len(buckets) >= MAX_BUCKETS:
+                raise TooLarge(f"clients create at most {MAX_BUCKETS:,} buckets in a network")
+
+    async def _on_watch(self, stream: Stream, request: OpenWatch) -> None:
+        authorize(stream.remote.chain, protocol.WATCH, request)
+        await WatchServer(self.context, self.catalog, stream, request).run()
+
+    async def _on_download(self, client: Remote, request: Pull) -> Pulled:
+        authorize(client.chain, protocol.DOWNLOAD, request)
+        async with self._large_reads:
+            return await self.context.copier.serve(request)
+
+    async def _on_offer(self, client: Remote, request: CopyOffer) -> Any:
+        authorize(client.chain, protocol.OFFER, request)
+        return await self._once_informed(functools.partial(self._accept, client.contact), request)
+
+    async def _accept(self, client: Contact, offer: CopyOffer) -> Done:
+        await self._access_to(shard := ShardId(offer.bucket, WHOLE))  # if there is such a bucket
+        with redirecting():
+            replica = await self.context.replicas.open(shard)
+            if not covers(replica.vector, offer.vector):
+                await self._uploads.take(replica, client, offer.vector)
+                self.everywhere_sync.spread(replica)
+        return Done(replica.vector)
+
+    async def _describe(self, request: Describe) -> Description:
+        catalog, bucket = self.catalog, request.bucket
+        with redirecting():
+            if request.fresh or bucket not in catalog.buckets:
+                settings = (
+                    catalog.settings(bucket, request.wanted) or request.wanted or BucketSettings()
+                )
+                if settings.replicas or not request.create:
+                    position = ShardId(bucket, WHOLE).position
+                    await catalog.confirm(position, min(settings.replicas or 3, 3))
+                if request.create and bucket not in catalog.buckets:
+                    await catalog.create(bucket, settings)
+        written = sorted(catalog.written.get(bucket, ()))
+        return Description(catalog.settings(bucket, request.wanted), written)
+
+    async def _access_to(self, shard: ShardId) -> ReplicaAccess:
+        catalog, whole = self.catalog, shard.number == WHOLE
+
+        def is_known() -> bool:
+            return any(each.everywhere == whole for each in catalog.buckets.get(shard.bucket, ()))
+
+        if not is_known():
+            with redirecting():
+                await catalog.confirm(shard.position)
+            if not is_known():
+                raise Redirected(Redirect(f"no host in reach has heard of {shard}"))
+        if not whole:
+            return self.coordinator
+        if not (informed := self.everywhere_sync.informed[SyncScope.EVERYWHERE]).is_set():
+            with trio.move_on_after(_INITIAL_COPY_WAIT):
+                await informed.wait()
+            if not informed.is_set():
+                raise Redirected(
+                    Redirect(f"the hosts in reach are new, and have yet to copy {shard}")
+                )
+        return self.everywhere
+
+
+async def _track_hosts(router: HostRouter, known_hosts: KnownHosts) -> NoReturn:
+    while True:
+        known_hosts.count(host.id for host in router.geometry.neighbours())
+        if known_hosts.is_saved:
+            await router.neighbourhood.changed.wait()
+        else:
+            with contextlib.suppress(OSError):  # a full disk; writes to the store will say so
+                await known_hosts.save()
+            await trio.sleep(_SAVE_INTERVAL)
+
+
+async def _maintain_replicas(replicas: ReplicaSet, repair: ShardRepair) -> None:
+    await replicas.in_use.wait()
+    async with open_nursery() as nursery:
+        nursery.start_soon(replicas.keep_reaping)
+        nursery.start_soon(replicas.withdraw_once_damaged)
+        nursery.start_soon(replicas.clock.keep_saved)
+        nursery.start_soon(repair.run)
+
+
+@contextlib.asynccontextmanager
+async def open_server(
+    context: HostContext, replicas: ReplicaSet, known_hosts: KnownHosts
+) -> AsyncIterator[StoreServer]:
+    router, hints = context.router, context.locator.hints
+    assert hints, "a host's locator has them"
+    await check_clock(replicas, router)
+    copier = Copier(replicas, lambda host, pull: call_host(router, host, PULL, pull))
+    async with open_background() as nursery:
+        server = StoreServer(
+            StoreContext(context.rpc, router, replicas, copier, known_hosts, hints, nursery)
+        )
+        nursery.start_soon(_track_hosts, router, known_hosts)
+        nursery.start_soon(_maintain_replicas, replicas, server.repair)
+        nursery.start_soon(server.everywhere_sync.run)
+        try:
+            yield server
+            await server.hand_over()
+        finally:
+            nursery.cancel_scope.cancel()
+            for informed in server.everywhere_sync.informed.values():
+                informed.set()  # those who wait go on to find the store closed

@@ -1,0 +1,151 @@
+"""Keeping a client's copy in step with whichever host is in reach."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import trio
+
+from ringway.placement import REQUEST_TIMEOUT, ShardView
+from ringway.store.host_client import HostClient
+from ringway.store.notifications import ChangeNotifier
+from ringway.store.protocol import OFFER, CopyOffer, NewWrites
+from ringway.store.shard import WHOLE, Copier, Replica, ReplicaSet, Vector, covers, joined
+from ringway_overlay.errors import Error, Unavailable, afresh
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact
+from ringway_overlay.tasks import Signal, jittered, open_nursery
+from ringway_overlay.world import DiskFailure
+
+_SYNC_WAIT = 2.0  # for which a program waits for a host that seems to be in reach
+_FLUSH_TIMEOUT, _OFFLINE_FLUSH_TIMEOUT = 10.0, 1.0
+_RETRY_DELAY, _REFUSED_RETRY_DELAY = 0.5, 5.0
+
+
+def is_complete(replica: Replica) -> bool:
+    """A copy's view names the host that first filled it. An empty vector could mean either."""
+    return replica.shard.number == WHOLE and replica.view is not None
+
+
+class OfflineSync:
+    def __init__(
+        self,
+        hosts: HostClient,
+        replicas: ReplicaSet,
+        copier: Copier,
+        replica: Replica,
+        setbacks: Signal,
+        *,
+        uploads: bool,
+        in_touch: bool,
+    ) -> None:
+        self.uploads = uploads
+        self.in_touch = in_touch
+        self._hosts = hosts
+        self._changed = replicas.changed
+        self._copier = copier
+        self._replica = replica
+        self._setbacks = setbacks
+        self._notifier = ChangeNotifier(hosts.rpc, hosts.random, replica.shard.bucket, "")
+        self._written = replica.vector if uploads else {}  # an earlier run may have left some
+        self._at_hosts: Vector = {}
+        self._upload_due = math.inf
+        self._followed: tuple[Id, trio.CancelScope] | None = None
+        self._refusal: Error | None = None
+        self._renewed = Signal()
+        self._fresh_by = trio.current_time() + (
+            _SYNC_WAIT if is_complete(replica) else REQUEST_TIMEOUT
+        )
+
+    async def run(self) -> None:
+        async with open_nursery() as nursery:
+            nursery.start_soon(self._notifier.run)
+            nursery.start_soon(self._repeat, self._download)
+            nursery.start_soon(self._repeat, self._upload)
+
+    def renew(self, *, uploads: bool) -> None:
+        self.uploads, self._refusal = uploads, None
+        self._renewed.notify()
+
+    def note_write(self, vector: Vector) -> None:
+        self._written = joined(self._written, vector)
+        self._upload_due = min(self._upload_due, trio.current_time() + _SYNC_WAIT)
+        self._changed.notify()
+
+    async def wait_until_fresh(self) -> None:
+        """Give the first download of this run a chance."""
+        await self._wait(lambda: self._fresh_by == -math.inf, self._fresh_by)
+
+    async def wait_until_shared(self, write: Vector) -> None:
+        """Until both the copy and a host have a write. Once one upload is late, none waits."""
+        deadline = min(self._upload_due, trio.current_time() + _SYNC_WAIT)
+        await self._wait(
+            lambda: covers(self._at_hosts, write) and covers(self._replica.vector, write), deadline
+        )
+        if self._refusal and not covers(self._at_hosts, write) and self.uploads:
+            raise afresh(self._refusal)
+
+    async def finish(self) -> None:
+        """What no host takes in time stays on disk, for the next run."""
+        began = trio.current_time()
+        while not (self.is_uploaded() or self._refusal):
+            patience = _FLUSH_TIMEOUT if self.in_touch else _OFFLINE_FLUSH_TIMEOUT
+            if (left := began + patience - trio.current_time()) <= 0:
+                return
+            await self._changed.wait_at_most(left)
+        if self._refusal and not self.is_uploaded():
+            raise afresh(self._refusal)
+
+    async def _download(self) -> None:
+        replica = self._replica
+        vector, host = await self._offer()
+        self._followed = host.id, (until_moved := trio.CancelScope())
+        await self._copier.catch_up(replica, host, vector)
+        if not is_complete(replica):
+            await replica.save_view(ShardView(0, 0, (host,), 1))
+        self._fresh_by = -math.inf
+        self._changed.notify()
+        with until_moved:
+            await self._notifier.wait(host, NewWrites(WHOLE, replica.vector))
+
+    async def _upload(self) -> None:
+        while self.is_uploaded():
+            await self._changed.wait()
+        _, host = await self._offer()
+        # We follow the host that has our writes, and so learn if it dies before it passes them on.
+        if self._followed and self._followed[0] != host.id:
+            self._followed[1].cancel()
+
+    async def _offer(self) -> tuple[Vector, Contact]:
+        """Have a host take what it lacks, and return where it then stands."""
+        request = CopyOffer(
+            self._replica.shard.bucket, self._replica.vector if self.uploads else {}
+        )
+        done, host = await self._hosts.ask(
+            OFFER, request, deadline=trio.current_time() + _RETRY_DELAY
+        )
+        self._at_hosts = joined(self._at_hosts, done.vector)
+        self._upload_due = math.inf if self.is_uploaded() else trio.current_time() + _SYNC_WAIT
+        self.in_touch, self._refusal = True, None
+        self._changed.notify()
+        return done.vector, host
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]]) -> NoReturn:
+        while True:
+            try:
+                await step()
+            except Error as error:
+                self.in_touch = False
+                self._refusal = None if isinstance(error, Unavailable) else error
+                self._changed.notify()
+                self._setbacks.notify()
+                lasting = self._refusal or isinstance(error, DiskFailure)
+                pause = _REFUSED_RETRY_DELAY if lasting else _RETRY_DELAY
+                await self._renewed.wait_at_most(jittered(self._hosts.random, pause))
+
+    async def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
+        while self.in_touch and not is_done() and (left := deadline - trio.current_time()) > 0:
+            await self._changed.wait_at_most(left)
+
+    def is_uploaded(self) -> bool:
+        return covers(self._at_hosts, self._written)

@@ -1,0 +1,129 @@
+"""All the replicas that one peer has."""
+
+import contextlib
+from collections.abc import Iterator
+from sqlite3 import Connection
+from typing import NoReturn
+
+import trio
+
+from ringway.placement import ShardView
+from ringway.store.shard import rows, schema
+from ringway.store.shard.clock import ExpiryClock
+from ringway.store.shard.records import ShardId
+from ringway.store.shard.replica import Replica, Storage
+from ringway.store.shard.vectors import WRITER_SIZE, Vector, covers
+from ringway_overlay import codec
+from ringway_overlay.world import DiskFailure, World
+from ringway_overlay.world.integrity import MirroredQuery
+
+TOMBSTONE_RETENTION = (
+    3600.0  # of a death certificate. A shorter one costs more sweeps, but revives nothing
+)
+
+_REAP_BATCH = 1000
+
+_ID_OF_SHARD = MirroredQuery(
+    "SELECT id FROM shards INDEXED BY sqlite_autoindex_shards_1 WHERE bucket = ? AND number = ?",
+    "SELECT id FROM shards INDEXED BY shards_mirror WHERE bucket = ? AND number = ?",
+)
+
+
+class ReplicaSet:
+    def __init__(self, world: World) -> None:
+        self.clock = ExpiryClock(world)
+        self.notes: dict[str, float] = {}  # as they were at the start
+        self.storage = Storage(world.database, self.clock.now)
+        self.changed = self.storage.changed
+        self.in_use = trio.Event()  # until then, the store costs a peer nothing
+        self._world = world
+        self._replicas: dict[ShardId, Replica] = {}
+        # New at each start, so that a wiped or restored disk never repeats a dot.
+        self._writer = self.new_name()
+        self._dropped: set[ShardId] = set()
+
+    def __iter__(self) -> Iterator[Replica]:
+        return iter(list(self._replicas.values()))
+
+    def get(self, shard: ShardId) -> Replica | None:
+        return self._replicas.get(shard)
+
+    def new_name(self) -> bytes:
+        """Which no other peer has had, nor this one before it restarted."""
+        return self._world.secret(WRITER_SIZE)
+
+    async def load(self) -> None:
+        database = self.storage.database
+        if not database.exists:
+            return
+        shards, self.notes = await database.load(lambda db: (_read_shards(db), _read_notes(db)))
+        for row, shard, view, vector in shards:
+            replica = self._add(shard, row)
+            replica.view, replica.vector = view, vector
+        self.clock.resume(self.notes)
+
+    async def open(self, shard: ShardId) -> Replica:
+        """Our replica of a shard: an empty one, if we have none."""
+
+        def create(db: Connection) -> int:
+            db.execute("INSERT OR IGNORE INTO shards (bucket, number) VALUES (?, ?)", shard)
+            ((row,),) = _ID_OF_SHARD.rows(db, shard)
+            return int(row)
+
+        if replica := self.get(shard):
+            return replica
+        row = await self.storage.database.run(create)
+        return self.get(shard) or self._add(shard, row)
+
+    async def drop(self, replica: Replica, safe_elsewhere: Vector) -> None:
+        """Let go of a replica, unless it has, or is about to have, more than that."""
+        if replica.busy or replica.dropped or not covers(safe_elsewhere, replica.vector):
+            return
+        replica.dropped, replica.settled = True, False
+        try:
+            await self.storage.database.run(lambda db: replica.rows(db).erase())
+        except BaseException:
+            replica.dropped = False
+            raise
+        del self._replicas[replica.shard]
+        self._dropped.add(replica.shard)
+        self.changed.notify()
+
+    async def keep_reaping(self) -> NoReturn:
+        storage = self.storage
+        while True:
+            await trio.sleep(TOMBSTONE_RETENTION / 10)
+            with contextlib.suppress(DiskFailure):
+                while await storage.database.run(
+                    lambda db: rows.reap(db, storage.now() - TOMBSTONE_RETENTION, _REAP_BATCH)
+                ):
+                    pass
+
+    async def withdraw_once_damaged(self) -> None:
+        """Take every replica out of its view, so that the other holders form one without it."""
+        database = self.storage.database
+        while not database.damage:
+            await database.failed.wait()
+        for replica in self:
+            replica.settled = False
+        self.changed.notify()
+
+    def _add(self, shard: ShardId, row: int) -> Replica:
+        # A copy that comes back may lack our last writes to it, whose dots must not be used again.
+        writer = self.new_name() if shard in self._dropped else self._writer
+        replica = self._replicas[shard] = Replica(self.storage, shard, row, writer)
+        self.in_use.set()
+        return replica
+
+
+def _read_notes(db: Connection) -> dict[str, float]:
+    return dict(db.execute("SELECT name, value FROM notes"))
+
+
+def _read_shards(db: Connection) -> list[tuple[int, ShardId, ShardView | None, Vector]]:
+    schema.prepare(db)
+    shards = db.execute("SELECT id, bucket, number, view FROM shards").fetchall()
+    return [
+        (id, ShardId(*shard), view and codec.decode(view, ShardView), rows.Rows(db, id, 0).vector())
+        for id, *shard, view in shards
+    ]

@@ -1,0 +1,86 @@
+"""Where a watch's feeds meet its reader. A feed waits until its offer is taken."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import trio
+
+from ringway.store.guarantees import SessionVectors
+from ringway.store.shard import Found, ShardId, Vector, covers
+from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.tasks import Signal
+
+
+@dataclass
+class _PendingEntry:
+    shard: ShardId
+    found: Found
+    as_of: Vector
+    lacks: Vector | None = None
+    answered: trio.Event = field(default_factory=trio.Event)
+
+
+class WatchChannel:
+    def __init__(self, session: SessionVectors | None) -> None:
+        self._session = session
+        self._offers: deque[_PendingEntry] = deque()
+        self._obstacles: dict[ShardId, str] = {}
+        self._lapse: str | None = None
+        self._end: Error | None = None
+        self._changed = Signal()
+
+    async def offer(self, shard: ShardId, found: Found, as_of: Vector) -> Vector | None:
+        """Return None once it is taken. If the reader's session has moved past it, say how far."""
+        self._offers.append(offer := _PendingEntry(shard, found, as_of))
+        self._changed.notify()
+        await offer.answered.wait()
+        return offer.lacks
+
+    def report_obstacle(self, shard: ShardId, reason: str) -> None:
+        self._obstacles[shard] = reason
+        self._changed.notify()
+
+    def withdraw_obstacle(self, shard: ShardId) -> None:
+        """A reader that has not heard of it yet need never know."""
+        self._obstacles.pop(shard, None)
+
+    def report_lapse(self, shard: ShardId) -> None:
+        self._lapse = (
+            f"the watch may have missed deletions in {shard}: it was out of touch, or unread, for "
+            "longer than they are remembered. List the keys to see which are left"
+        )
+        self._changed.notify()
+
+    def end(self, error: Error) -> None:
+        self._end = error
+        self._changed.notify()
+
+    async def take(self) -> Found:
+        await trio.lowlevel.checkpoint()
+        # Fixed when first needed, or a session that never stops writing could starve its watch.
+        needs: dict[ShardId, Vector] = {}
+        while True:
+            self._raise_any_error()
+            if not self._offers:
+                await self._changed.wait()
+                continue
+            offer = self._offers.popleft()
+            offer.answered.set()
+            if not (session := self._session):
+                return offer.found
+            if covers(
+                offer.as_of, needs.setdefault(offer.shard, session.before_reading(offer.shard))
+            ):
+                session.note_read(offer.shard, offer.found.vector)
+                return offer.found
+            offer.lacks = needs[offer.shard]
+
+    def _raise_any_error(self) -> None:
+        if self._end:
+            raise self._end.with_traceback(None)
+        if lapse := self._lapse:
+            self._lapse = None
+            raise Unavailable(lapse)
+        if obstacles := list(self._obstacles.values()):
+            self._obstacles.clear()
+            raise Unavailable(obstacles[0])

@@ -1,0 +1,129 @@
+"""Seeded runs of all services under faults, and bugs planted for them to find."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from ringway import BadInput, Peer, Subscription, Unavailable
+from ringway_overlay.routing import geometry_names
+from ringway_tools.lab import checker
+from ringway_tools.lab.experiment import Setup, run
+from ringway_tools.lab.faults.experiment import AllServices
+from ringway_tools.lab.store import audit
+from ringway_tools.lab.store.workload import _Users
+from tests.seeds import seeds_to_search, shifted
+from tests.tools.lab import planted
+from tests.tools.lab.test_store import lab
+
+FIRST_SEED = shifted(1)
+WITH_A_SHORT_QUORUM = """
+import pytest
+from ringway_tools.cli import main
+from tests.tools.lab.planted import short_quorum
+
+short_quorum(pytest.MonkeyPatch())
+main()
+"""
+
+
+def trial(seed=FIRST_SEED, overlay="kademlia", peers=4, **options):
+    return run(Setup("sim", overlay, {}, peers, seed), AllServices(**options))
+
+
+@pytest.mark.parametrize(("seed", "overlay"), list(enumerate(geometry_names(), start=1)))
+def test_every_promise_holds_through_five_faults(seed, overlay):
+    row = trial(shifted(seed), overlay, peers=12)
+    assert (row["faults"], len(row["struck"])) == ([], 5)
+    assert min(row[key] for key in ("during_faults", "delivered", "owed", "calls", "refusals")) > 0
+
+
+@pytest.mark.parametrize(
+    ("overlay", "kinds"), [("chord", "one-way"), ("pastry", "pause"), ("can", "skew")]
+)
+def test_they_hold_through_the_rarer_faults(monkeypatch, overlay, kinds):
+    monkeypatch.setattr(checker, "MIN_SUCCESS_SHARE", 0.3)  # among so few, a fault stops more
+    assert trial(overlay=overlay, operations=70, strikes=1, kinds=kinds)["faults"] == []
+
+
+@pytest.mark.parametrize(
+    ("bug", "violation", "options"),
+    [
+        (planted.skipped_sync, "lost", {"operations": 60, "strikes": 1, "kinds": "blackout"}),
+        (
+            planted.reused_writer_id,
+            "reused_dot",
+            {"operations": 70, "strikes": 4, "kinds": "wipe"},
+        ),
+        (planted.dropped_catch_up, "lost", {"operations": 60, "strikes": 1, "kinds": "restart"}),
+        (planted.short_quorum, "short_quorum", {"operations": 30, "strikes": 0}),
+        (planted.ignored_revocation, "admitted", {"operations": 10, "strikes": 0}),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, bug, violation, options):
+    """Any change to the peers shifts every draw, so no one seed is relied on."""
+    monkeypatch.setattr(audit, "_CONVERGENCE_TIMEOUT", 5)
+    with monkeypatch.context() as planting:
+        bug(planting)
+        seed = next(s for s in seeds_to_search() if violation in trial(s, **options)["by_kind"])
+    assert violation not in trial(seed, **options)["by_kind"]
+
+
+def test_a_run_in_which_nobody_can_subscribe_fails(monkeypatch):
+    async def refuse(_):
+        await trio.sleep(20)
+        raise Unavailable("no")
+
+    monkeypatch.setattr(Subscription, "__aenter__", refuse)
+    monkeypatch.setattr(checker, "_HANG_TIMEOUT", 30)
+    faults = trial(operations=10, strikes=0)["faults"]
+    assert any(fault.startswith("hung: subscribing") for fault in faults)
+
+
+def test_a_run_in_which_too_little_succeeds_fails(monkeypatch):
+    async def refuse(*_):
+        raise Unavailable("no")
+
+    monkeypatch.setattr(_Users, "_call", refuse)
+    monkeypatch.setattr(checker, "MIN_SUCCESS_SHARE", 0.99)
+    (fault,) = trial(operations=40, strikes=0)["faults"]
+    assert "of the operations succeeded" in fault
+
+
+def test_a_peer_that_raises_is_a_violation(monkeypatch):
+    monkeypatch.setattr(Peer, "invite", lambda *_: 1 / 0)
+    (fault,) = trial(operations=100, strikes=0)["faults"]
+    assert "ZeroDivisionError" in fault
+
+
+def test_a_failure_prints_the_command_that_replays_it_in_another_process(monkeypatch, capfd):
+    planted.short_quorum(monkeypatch)
+    command = "ringway lab faults --peers 4 --operations 40 --strikes 1 --kinds restart"
+    for seed in seeds_to_search():
+        status = lab(f"{command} --seed {seed}").exit_code
+        out, err = capfd.readouterr()
+        if status:
+            break
+    assert status == 5
+    _, *arguments = shlex.split(err.partition("To replay it: ")[2])
+    again = subprocess.run(
+        [sys.executable, "-c", WITH_A_SHORT_QUORUM, *arguments],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+    )
+    assert (again.returncode, again.stdout, again.stderr) == (5, out, err)
+
+
+def test_an_unknown_kind_of_fault_is_refused():
+    with pytest.raises(BadInput, match="no kind of fault 'flood'"):
+        lab("ringway lab faults --kinds crash,flood")
+
+
+def test_a_run_too_small_for_any_user_to_write_is_no_violation():
+    assert not trial(peers=5, operations=1)["faults"]

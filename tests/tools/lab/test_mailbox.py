@@ -1,0 +1,46 @@
+"""Seeded runs of the experiment on mailboxes, a bug planted for it to find, and the benchmark."""
+
+import json
+
+import pytest
+
+from ringway import BadInput
+from ringway.mailbox.hosting.ledger import MailboxLedger
+from ringway_tools.lab import mailbox
+from ringway_tools.lab.experiment import Setup, run
+from ringway_tools.lab.mailbox import MailboxUnderFaults
+from tests.seeds import shifted
+from tests.tools.lab.test_store import lab
+
+
+def test_no_flushed_event_is_lost_though_holders_crash(monkeypatch):
+    monkeypatch.setattr(mailbox, "_KINDS", ["crash", "restart"])
+    row = run(
+        Setup("sim", "kademlia", {}, 4, seed=shifted(1)), MailboxUnderFaults(events=60, strikes=3)
+    )
+    assert (row["faults"], len(row["struck"])) == ([], 3)
+    assert min(row["owed"], row["holders_crashed"]) > 0
+
+
+def test_with_no_faults_no_event_is_delivered_twice():
+    row = run(
+        Setup("sim", "chord", {}, 3, seed=shifted(1)), MailboxUnderFaults(events=40, strikes=0)
+    )
+    assert (row["faults"], row["repeats"], row["succeeded"]) == ([], 0, 1)
+
+
+def test_a_mailbox_that_drops_events_fails_the_command(monkeypatch, capfd):
+    monkeypatch.setattr(MailboxLedger, "append", lambda *_: None)
+    assert lab("ringway lab mailbox --peers 3 --events 10 --strikes 0").exit_code == 5
+    assert "lost: in s" in capfd.readouterr().err
+
+
+def test_too_few_hosts_are_refused():
+    with pytest.raises(BadInput, match="needs --peers 3"):
+        lab("ringway lab mailbox --peers 2")
+
+
+def test_the_benchmark_fills_and_drains_twice(capfd):
+    assert lab("ringway bench mailbox --events 30 --singly 0 --json").exit_code == 0
+    rows = [*map(json.loads, capfd.readouterr().out.splitlines())]
+    assert [(r["phase"], len(r["by_tenth"])) for r in rows] == [("fill", 10), ("drain", 10)] * 2

@@ -1,0 +1,15 @@
+"""`ringway bench`."""
+
+import click
+
+from ringway_tools.cli.bench.kv import kv
+from ringway_tools.cli.bench.mailbox import mailbox
+from ringway_tools.cli.bench.match import match
+from ringway_tools.cli.bench.memory import memory
+from ringway_tools.cli.bench.pubsub import pubsub
+from ringway_tools.cli.bench.soak import soak
+
+
+@click.group(commands=[kv, mailbox, match, memory, pubsub, soak])
+def bench() -> None:
+    """Measure speed, memory and endurance on this machine."""

@@ -1,0 +1,1 @@
+"""The commands for remote calls: `call` and `serve`."""

@@ -1,0 +1,44 @@
+"""Exit statuses, and which error gives which."""
+
+import errno
+
+from ringway import BadInput, Denied, Error, Missed, NoSuchMailbox, Unavailable
+from ringway_tools.errors import Misdelivered, NotFound
+
+NOT_FOUND = FAILED = 1  # the latter, of a remote handler
+BAD_INPUT = 2
+UNREACHABLE = 3
+DENIED = 4
+MISSED = 5
+CONFLICT = 6
+INTERRUPTED = 130
+
+# A service manager restarts on UNREACHABLE and never on BAD_INPUT, and these may pass.
+_TRANSIENT_ERRNOS = {
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+}
+
+_STATUSES: dict[type[Error], int] = {
+    NotFound: NOT_FOUND,
+    NoSuchMailbox: NOT_FOUND,
+    BadInput: BAD_INPUT,
+    Unavailable: UNREACHABLE,
+    Denied: DENIED,
+    Missed: MISSED,
+    Misdelivered: MISSED,
+}
+
+
+def explain(error: Exception) -> tuple[int, str] | None:
+    """The status and the message for anything that a user can cause."""
+    message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    if isinstance(error, OSError):
+        cause = error.strerror or message
+        status = UNREACHABLE if error.errno in _TRANSIENT_ERRNOS else BAD_INPUT
+        return status, f"{error.filename}: {cause}" if error.filename else cause
+    return next(((n, message) for kind, n in _STATUSES.items() if isinstance(error, kind)), None)

@@ -1,0 +1,1 @@
+"""The commands for live and retained events: `pub`, `sub`, `adverts` and `retained`."""

@@ -1,0 +1,267 @@
+"""`ringway pub`.
+
+Attributes that are given on the command line, as NAME=VALUE.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any, BinaryIO, Literal, NoReturn, get_args
+
+import click
+import trio
+
+from ringway import Advertisement, BadInput, Denied, Peer, Unavailable
+from ringway_tools.cli.common import terminal
+from ringway_tools.cli.common.options import Target, json_option, network_options, positive
+from ringway_tools.cli.common.running import run
+from ringway_tools.cli.events.files import read_events
+from ringway_tools.cli.events.files.options import Format, JsonPath, Layout, Options
+from ringway_tools.cli.events.files.text import Batch
+from ringway_tools.cli.events.subject_template import SubjectTemplate
+
+
+def parse_pairs(pairs: tuple[str, ...]) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise BadInput(f"{pair!r} is not NAME=VALUE; a payload goes in --data")
+        # Filters read `a.b` as a path, so it must make one.
+        *parents, last = name.split(".")
+        mapping: Any = attributes
+        for parent in parents:
+            mapping = mapping.setdefault(parent, {}) if isinstance(mapping, dict) else None
+        if not isinstance(mapping, dict) or last in mapping:
+            raise BadInput(f"the attribute {name!r} is given twice")
+        mapping[last] = parse_value(text)
+    return attributes
+
+
+def overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`at.depth=3` leaves the rest of `at` as it was."""
+    both = [k for k in over if isinstance(over[k], dict) and isinstance(under.get(k), dict)]
+    return under | over | {name: overlaid(under[name], over[name]) for name in both}
+
+
+def parse_value(text: str) -> Any:
+    def not_json(constant: str) -> NoReturn:
+        raise ValueError(constant)
+
+    try:
+        return json.loads(text, parse_constant=not_json)
+    except (ValueError, RecursionError):
+        return text
+
+
+_MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, after a pause
+
+
+def _encoding(name: str) -> str:
+    try:
+        "\n".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding, like cp1252 or utf-16") from None
+    return name
+
+
+def _delimiter(text: str) -> str:
+    if text in ("tab", "\\t"):
+        return "\t"
+    if len(text) != 1 or text in '"\r\n ':
+        raise ValueError(f"{text!r} is not one character, like ';', or the word tab")
+    return text
+
+
+@click.command()
+@click.argument("subject")
+@click.argument("pairs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.option("--data", default="", metavar="TEXT", help="An opaque payload, unseen by filters.")
+@click.option(
+    "--file",
+    type=click.File("rb"),
+    metavar="F|-",
+    help="JSON Lines, JSON, GeoJSON, CSV or TSV: an event for each object, feature or row.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(get_args(Format)),
+    help="Of the file [default: by its name and its start]",
+)
+@click.option("--encoding", type=_encoding, default="utf-8", metavar="E", help="Of the file.")
+@click.option(
+    "--at", type=JsonPath.parse, metavar="PATH", help="The array in a JSON file, as in data.items."
+)
+@click.option("--delimiter", type=_delimiter, metavar="C", help="Between a table's cells.")
+@click.option(
+    "--header", type=click.IntRange(1), metavar="LINE", help="The line that names the columns."
+)
+@click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="Send this column as text.")
+@click.option("--rate", type=positive, metavar="R", help="At most so many events a second.")
+@click.option(
+    "--retain", is_flag=True, help="Keep each subject's last event for later subscribers."
+)
+@click.option(
+    "--wait",
+    type=click.Choice(["received", "delivered"]),
+    default="received",
+    show_default=True,
+    help="End once the subscribers' peers have the events, or once their programs took them.",
+)
+@click.option(
+    "--slow",
+    type=click.Choice(["wait", "skip"]),
+    help="Wait for a subscriber that falls far behind, or skip it [default: wait 10 s, then skip]",
+)
+@json_option
+@network_options
+def pub(
+    subject: str,
+    pairs: tuple[str, ...],
+    data: str,
+    file: BinaryIO | None,
+    format: Format | None,
+    encoding: str,
+    at: JsonPath | None,
+    delimiter: str | None,
+    header: int | None,
+    decimal: str | None,
+    text: tuple[str, ...],
+    rate: float | None,
+    retain: bool,
+    wait: Literal["received", "delivered"],
+    slow: Literal["wait", "skip"] | None,
+    json: bool,
+    target: Target,
+) -> None:
+    """Publish an event on SUBJECT, or one for each object or row of a file.
+
+    A VALUE is JSON where it parses as JSON, and text otherwise. {name} in SUBJECT is filled from
+    each event's attributes. The command ends once subscribers and mailboxes have its events.
+    """
+    template, fixed = SubjectTemplate(subject), parse_pairs(pairs)
+    if isinstance(parse_value(data), dict | list):
+        _note("filters cannot see into --data; give attributes as NAME=VALUE")
+    options = Options(format, encoding, at, Layout(delimiter, header, decimal, text))
+    if not file:
+        if options != Options():
+            raise BadInput("--format, --at and the options for tables need --file")
+        template.fill(fixed)
+
+    async def main() -> None:
+        async with (
+            target.open_peer() as peer,
+            peer.advertise(template.pattern, slow=slow) if slow else nullcontext(peer) as outlet,
+        ):
+            sender = _Sender(peer, outlet, template, fixed, os.fsencode(data), rate, retain)
+            try:
+                await (sender.send_file(file, options) if file else sender.send([{}]))
+                await peer.flush(wait=wait)
+            except trio.Cancelled:
+                terminal.say(f"interrupted: {_totals(peer)}")
+                raise
+            except Unavailable as error:
+                error.add_note(f"so far: {_totals(peer)}")
+                raise
+        if json:
+            terminal.show_json(_totals_as_fields(peer))
+        else:
+            terminal.say(_totals(peer))
+
+    run(main)
+
+
+class _Sender:
+    def __init__(
+        self,
+        peer: Peer,
+        outlet: Peer | Advertisement,
+        template: SubjectTemplate,
+        fixed: dict[str, Any],
+        data: bytes,
+        rate: float | None,
+        retain: bool,
+    ) -> None:
+        self._peer = peer
+        self._outlet = outlet
+        self._template = template
+        self._fixed = fixed
+        self._data = data
+        self._rate = rate
+        self._retain = retain
+        self._next = 0.0  # when the rate allows another event
+
+    async def send(self, objects: Iterable[dict[str, Any]]) -> None:
+        filled = (overlaid(attributes, self._fixed) for attributes in objects)
+        events = ((self._template.fill(each), each, self._data) for each in filled)
+        if not self._rate:
+            return await self._outlet.publish_many(events, retain=self._retain)
+        for event in events:
+            await trio.sleep_until(self._next)
+            await self._outlet.publish(*event, retain=self._retain)
+            now = trio.current_time()
+            self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self._rate
+        return None
+
+    async def send_file(self, file: BinaryIO, options: Options) -> None:
+        batches = read_events(file, options, _note)
+
+        def read() -> Batch | None:
+            return next(batches, None)
+
+        quiet = nullcontext(lambda _: None)
+        try:
+            with quiet if file.isatty() else terminal.progress("publishing") as update:
+                while batch := await trio.to_thread.run_sync(read, abandon_on_cancel=True):
+                    await self._send_lines(batch)
+                    update(f"published {self._published()}")
+        except (BadInput, Denied) as error:
+            await self._peer.flush()
+            error.add_note(f"{self._published()} went out before that")
+            raise
+
+    async def _send_lines(self, lines: Batch) -> None:
+        at = 0  # the line that is being sent. The reader's own errors name theirs
+
+        def objects() -> Iterator[dict[str, Any]]:
+            nonlocal at
+            for line, attributes in lines:
+                at = line
+                yield attributes
+                at = 0
+
+        try:
+            await self.send(objects())
+        except (BadInput, Denied) as error:
+            kind = Denied if isinstance(error, Denied) else BadInput
+            raise kind(f"line {at}: {error}" if at else str(error)) from None
+
+    def _published(self) -> str:
+        return terminal.count(self._peer.statistics().events_published, "event")
+
+
+def _note(message: str) -> None:
+    terminal.say(f"note: {message}")
+
+
+def _totals(peer: Peer) -> str:
+    totals = peer.statistics()
+    mailboxes = terminal.count(totals.mailboxes_reached, "mailbox", "mailboxes")
+    return (
+        f"published {terminal.count(totals.events_published, 'event')}; delivered "
+        f"{totals.events_delivered:,} to {terminal.count(totals.subscribers_reached, 'subscriber')}"
+        f"{f'; stored {totals.events_stored:,} in {mailboxes}' if totals.events_stored else ''}"
+    )
+
+
+def _totals_as_fields(peer: Peer) -> dict[str, int]:
+    totals = peer.statistics()
+    return {
+        "published": totals.events_published,
+        "delivered": totals.events_delivered,
+        "subscribers": totals.subscribers_reached,
+        "stored": totals.events_stored,
+        "mailboxes": totals.mailboxes_reached,
+    }

@@ -1,0 +1,1 @@
+"""Running hosts and inspecting them: `peer`, `health`, `retire`, `lookup`, `table`, `members`."""

@@ -1,0 +1,83 @@
+"""`ringway health`."""
+
+from collections.abc import Iterator
+
+import click
+
+from ringway import Health, Peer
+from ringway.store import BucketHealth
+from ringway.store.shard import WHOLE
+from ringway_tools.cli.common import terminal
+from ringway_tools.cli.common.exit_status import UNREACHABLE
+from ringway_tools.cli.common.options import Target, json_option, network_options
+
+_HEADER = ("BUCKET", "REPLICAS", "SHARDS", "COPIES", "LACKING", "LOST")
+
+
+@click.command()
+@json_option
+@network_options
+def health(json: bool, target: Target) -> int:
+    """Check that every shard has all its copies.
+
+    The exit status is 3 while any lacks some.
+    """
+    with terminal.progress("asking the holders of each shard"):
+        found = target.with_peer(Peer.health)
+    if json:
+        terminal.show_json(_fields(found))
+    else:
+        if found.buckets:
+            terminal.show_table(_HEADER, (row for each in found.buckets for row in _rows(each)))
+        terminal.show(*(f"absent: host {host}" for host in found.absent))
+    terminal.say("\n".join(_advice(found)))
+    return 0 if found.ok else UNREACHABLE
+
+
+def _rows(bucket: BucketHealth) -> Iterator[tuple[object, ...]]:
+    behind = bucket.lacking.count(WHOLE)
+    if bucket.everywhere:
+        yield bucket.name, "everywhere", "-", "-", behind, "-"
+    if bucket.replicas:
+        lacking, lost = len(bucket.lacking) - behind, len(bucket.lost)
+        yield bucket.name, bucket.replicas, bucket.shards, bucket.copies, lacking, lost
+
+
+def _fields(found: Health) -> dict[str, object]:
+    buckets = [
+        {
+            "name": each.name,
+            "replicas": each.replicas,
+            "everywhere": each.everywhere,
+            "shards": each.shards,
+            "copies": each.copies,
+            "lacking": len(each.lacking),
+            "lost": len(each.lost),
+        }
+        for each in found.buckets
+    ]
+    absent = [host.hex() for host in found.absent]
+    return {"ok": found.ok, "lacking": found.lacking, "absent": absent, "buckets": buckets}
+
+
+def _advice(found: Health) -> Iterator[str]:
+    if found.ok:
+        yield "ok: every shard has all its copies" if found.buckets else "ok: there are no buckets"
+    else:
+        yield f"copies are missing for {terminal.count(found.lacking, 'shard')}"
+    if found.lacking > sum(len(each.lost) for each in found.buckets):
+        yield "hosts make new copies by themselves, if enough of them are up and have room"
+    for each in found.buckets:
+        if each.lost:
+            yield (
+                f"no copy is in reach for {terminal.count(len(each.lost), 'shard')} of "
+                f"{each.name}: start a host that has one, or give up what they held with "
+                f"`ringway kv recover {each.name}`"
+            )
+        if each.replicas and each.copies < each.replicas:
+            yield f"{each.name} asks for {each.replicas} copies: add hosts for it to have them"
+    if found.absent:
+        yield (
+            "an absent host still counts toward majorities: start it again or, if it is gone for "
+            f"good, retire it, as with `ringway retire {found.absent[0].short}`"
+        )

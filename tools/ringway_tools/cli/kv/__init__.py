@@ -1,0 +1,1 @@
+"""`ringway kv`: the replicated store, in a session that lasts from one command to the next."""

@@ -1,0 +1,1 @@
+"""`ringway lab`: options and output only. The experiments are in `ringway_tools.lab`."""

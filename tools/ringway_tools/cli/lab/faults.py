@@ -1,0 +1,118 @@
+"""`ringway lab faults`.
+
+`ringway lab mailbox`.
+
+`ringway lab calls`.
+
+`ringway lab revocation`.
+
+`ringway lab flood`.
+"""
+
+import click
+
+from ringway import BadInput
+from ringway_tools.cli.common.options import fraction, period, several
+from ringway_tools.cli.lab.options import lab_options, require_copies, strikes_option
+from ringway_tools.lab.calls import CallsUnderFaults
+from ringway_tools.lab.experiment import Experiment, Setup
+from ringway_tools.lab.faults.experiment import FAULT_KINDS, AllServices
+from ringway_tools.lab.flood.experiment import FLOOD_KINDS, Flood
+from ringway_tools.lab.mailbox import MailboxUnderFaults
+from ringway_tools.lab.revocation import RevocationSpread
+
+
+@click.command()
+@lab_options("sim", peers=12)
+@click.option(
+    "--operations",
+    type=click.IntRange(1, 10_000),
+    default=AllServices.operations,
+    metavar="N",
+    help="Of all services together.",
+)
+@strikes_option
+@click.option(
+    "--kinds",
+    type=several(str),
+    default=AllServices.kinds,
+    metavar="K[,K...]",
+    show_default=False,
+    help=f"Of {', '.join(FAULT_KINDS)}.  [default: all]",
+)
+def faults(setup: Setup, operations: int, strikes: int, kinds: list[str]) -> list[AllServices]:
+    """Check pub/sub, buckets, mailboxes, calls and revocation together, under faults."""
+    require_copies(setup)
+    if unknown := [kind for kind in kinds if kind not in FAULT_KINDS]:
+        raise BadInput(
+            f"there is no kind of fault {unknown[0]!r}; there are {', '.join(FAULT_KINDS)}"
+        )
+    return [AllServices(operations, strikes, ",".join(kinds))]
+
+
+@click.command()
+@lab_options("sim", "udp", peers=12)
+@click.option("--events", type=click.IntRange(1, 10_000), default=300, metavar="N")
+@strikes_option
+def mailbox(setup: Setup, events: int, strikes: int) -> list[Experiment]:
+    """Check the promises of mailboxes under faults.
+
+    Faults are drawn from loss, partitions, crashes and restarts of hosts, and crashes of readers.
+    On UDP there is no loss.
+    """
+    require_copies(setup)
+    return [MailboxUnderFaults(events, strikes)]
+
+
+_DEFAULT_CALL_LOSS = 0.2
+
+
+@click.command()
+@lab_options("sim", "udp", peers=12)
+@click.option("--calls", type=click.IntRange(2, 100_000), default=300, metavar="N")
+@click.option("--crashes", type=click.IntRange(0, 1000), default=5, metavar="N", help="Of servers.")
+@click.option(
+    "--loss", type=fraction, metavar="F", help=f"In simulation.  [default: {_DEFAULT_CALL_LOSS}]"
+)
+def calls(setup: Setup, calls: int, crashes: int, loss: float | None) -> list[CallsUnderFaults]:
+    """Check that no at-most-once call runs twice, and that every idempotent one succeeds."""
+    if loss and setup.on != "sim":
+        raise BadInput("only the simulator loses datagrams: leave out --loss, or use --on sim")
+    return [
+        CallsUnderFaults(
+            calls, crashes, _DEFAULT_CALL_LOSS * (setup.on == "sim") if loss is None else loss
+        )
+    ]
+
+
+@click.command()
+@lab_options("sim", "udp", peers=200)
+@click.option("--delegates", type=click.IntRange(0, 1000), default=20, metavar="N")
+@click.option("--fail", type=fraction, default="0", metavar="F", help="Crash so many just before.")
+@click.option(
+    "--loss", type=fraction, default="0", metavar="F", help="From then on, in simulation."
+)
+def revocation(setup: Setup, delegates: int, fail: float, loss: float) -> list[RevocationSpread]:
+    """Time how soon a revocation ends live subscriptions, and check that it outlasts restarts."""
+    if loss and setup.on != "sim":
+        raise BadInput("only the simulator loses datagrams: leave out --loss, or use --on sim")
+    return [RevocationSpread(delegates, fail, loss)]
+
+
+def _kind(text: str) -> str:
+    if text not in FLOOD_KINDS:
+        raise ValueError(f"{text} is not one of {', '.join(FLOOD_KINDS)}")
+    return text
+
+
+@click.command()
+@lab_options("sim", peers=1)
+@click.option("--kind", type=several(_kind), default=",".join(FLOOD_KINDS), metavar="K[,K...]")
+@click.option("--handshakes", type=click.IntRange(1, 10_000_000), default=100_000, metavar="N")
+@click.option(
+    "--times", type=click.FloatRange(0.01, 1000), default=100, metavar="X", help="The limit."
+)
+@click.option("--duration", type=period, default="5s", metavar="T")
+def flood(_: Setup, kind: list[str], handshakes: int, times: float, duration: float) -> list[Flood]:
+    """Flood one simulated host, and measure how it serves honest clients meanwhile."""
+    return [Flood(each, handshakes, times, duration) for each in kind]

@@ -1,0 +1,1 @@
+"""`ringway mailbox`: creating, inspecting and reading mailboxes."""

@@ -1,0 +1,1 @@
+"""`ringway swarm`: options and output only. `ringway_tools.swarm` runs the processes."""

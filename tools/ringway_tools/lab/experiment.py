@@ -1,0 +1,95 @@
+"""One run of an experiment: what it is given, the world that it runs in, and its row of results."""
+
+import dataclasses
+import gc
+import traceback
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from importlib import metadata
+from random import Random
+from typing import ClassVar
+
+import trio
+
+from ringway.testing import SimulatedWorld, Swarm, Trees, open_swarm, simulate
+from ringway_overlay.world.simulated import TICK
+from ringway_tools.lab.view import Presentation
+from ringway_tools.rows import Row
+from ringway_tools.system import allow_many_sockets
+
+LATENCY = 0.05  # the mean one-way delay in simulation, as in the Chord paper
+
+# A swarm's objects live long, and at Python's default the collector takes a sixth of the time.
+_COLLECT_EVERY = 100_000
+
+_FRAMES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Setup:
+    on: str
+    overlay: str
+    parameters: dict[str, int | str]
+    peers: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A converged swarm. On UDP the seed picks the workload, but never keys or identities."""
+
+    swarm: Swarm
+    world: SimulatedWorld | None
+    random: Random
+
+
+@dataclass(frozen=True)
+class Experiment(ABC):
+    """Its fields become columns of the results.
+
+    One that checks a promise reports `violations`, a count, and `faults`, the first few in words.
+    Its fields are named as its command's options, so that a run that fails can be replayed.
+    One that tries several things on one swarm reports `cases`, each of which becomes a row.
+    """
+
+    view: ClassVar[Presentation]
+    tick: ClassVar[float] = TICK  # one that times nothing can afford a longer one
+    blames_peers: ClassVar[bool] = False  # for an exception, which is then a violation too
+
+    @property
+    def trees(self) -> Trees:
+        return Trees()
+
+    def conditions(self, seed: int) -> dict[str, float]:
+        return {"latency": LATENCY}
+
+    @abstractmethod
+    async def measure(self, env: Environment) -> Row: ...
+
+
+def run(setup: Setup, experiment: Experiment) -> Row:
+    async def main(world: SimulatedWorld | None) -> Row:
+        async with open_swarm(
+            setup.peers, setup.overlay, world=world, trees=experiment.trees, **setup.parameters
+        ) as swarm:
+            return await experiment.measure(Environment(swarm, world, Random(setup.seed)))
+
+    gc.set_threshold(_COLLECT_EVERY)
+    try:
+        if setup.on == "sim":
+            conditions = experiment.conditions(setup.seed)
+            figures = simulate(main, seed=setup.seed, tick=experiment.tick, **conditions)
+        else:
+            allow_many_sockets()
+            figures = trio.run(main, None)
+    except Exception as error:
+        if not experiment.blames_peers:
+            raise
+        trace = "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN)).rstrip()
+        figures = {"violations": 1, "by_kind": {"raised": 1}, "faults": [f"raised: {trace}"]}
+    return labelled(setup, experiment, figures)
+
+
+def labelled(setup: Setup, experiment: Experiment, figures: Row) -> Row:
+    inputs = dataclasses.asdict(setup) | dataclasses.asdict(experiment)
+    return {"version": metadata.version("ringway")} | inputs | figures

@@ -1,0 +1,70 @@
+"""The part of remote calls in an ordeal: any peer calls, and two hosts and a client serve."""
+
+import functools
+
+import trio
+
+from ringway import Peer, Unavailable
+from ringway.testing import Executions
+from ringway_tools.lab.calls import NAMES, serve
+from ringway_tools.lab.nemesis.run import NemesisTest, concurrently
+from ringway_tools.rows import Row
+
+_SERVING_HOSTS = 2
+_CALLERS = 4
+_MEAN_THINK_TIME = 0.7
+_MOVE_CHANCE = 0.1  # the chance of it, before each call
+_CALL_TIMEOUT = 100.0
+_RETRY_INTERVAL = 0.5
+
+
+class CallWorkload:
+    def __init__(self, test: NemesisTest) -> None:
+        self.servers = [
+            *test.random.sample(test.nodes.hosts, _SERVING_HOSTS),
+            test.nodes.clients[-2],
+        ]
+        self._test = test
+        self._executions = Executions()
+        self._succeeded = 0
+        test.nodes.on_crash.append(self._executions.stopped)
+        test.anomalies.on_outage.append(self._executions.outage)
+
+    async def start(self) -> None:
+        for peer in self.servers:
+            self._test.background.start_soon(self._test.nodes.keep_running, peer, self._serve)
+
+    async def play(self) -> None:
+        await concurrently([self._keep_calling] * _CALLERS)
+        self._succeeded = sum(call.succeeded for call in self._executions.calls)
+
+    async def finish(self) -> None:
+        async def call(name: str) -> None:
+            if not await self._executions.call(test.nodes.clients[0], name, timeout=_CALL_TIMEOUT):
+                test.checker.note("unavailable", f"the last call to {name}")
+
+        test = self._test
+        await concurrently(functools.partial(call, name) for name in NAMES)
+
+    def judge(self) -> tuple[int, Row]:
+        self._test.checker.note_all(self._executions.faults())
+        return self._succeeded, {"calls": len(self._executions.calls)}
+
+    async def _serve(self, peer: Peer) -> None:
+        try:
+            await serve(self._executions, self._test.random, peer)
+        except Unavailable:
+            await trio.sleep(_RETRY_INTERVAL)
+
+    async def _keep_calling(self) -> None:
+        test, random = self._test, self._test.random
+        peer = await test.nodes.anyone(random)
+        while test.generator.take():
+            if random.random() < _MOVE_CHANCE or not test.nodes.is_up(peer):
+                peer = await test.nodes.anyone(random)
+            call = functools.partial(
+                self._executions.call, name=random.choice(NAMES), timeout=_CALL_TIMEOUT
+            )
+            with test.checker.attempt("a call"):
+                await test.swarm.run(peer, call)
+            await test.generator.think(_MEAN_THINK_TIME)

@@ -1,6 +1,0 @@
-"""The experiment that checks the promises of mailboxes.
-
-the experiment   ordeal
-its parts        part; publishers, readers
-looking inside   targets
-"""

@@ -1,0 +1,132 @@
+"""What the checkers are told of a fault: no more than the promises leave open, and no longer."""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+
+import trio
+
+from ringway import Id, Peer
+from ringway.directory.protocol import RENEWAL_INTERVAL
+from ringway.inspection import Internals
+from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER
+from ringway.testing import Swarm
+from ringway_tools.lab.nemesis.nodes import Nodes
+
+_VIEW_MERGE_TIME = 10.0  # after routing has converged, for the views of each shard to become one
+_POLL_INTERVAL = 0.25
+
+
+class AllowedAnomalies:
+    def __init__(self, swarm: Swarm, nodes: Nodes, nursery: trio.Nursery) -> None:
+        """Each lasts beyond its block, in the nursery, until the hosts have regrouped."""
+        # While quorums need not intersect, and while some peers may be out of touch with the rest.
+        self.on_disturbance: list[Callable[[], AbstractContextManager[None]]] = []
+        self.on_outage: list[Callable[[list[Peer]], AbstractContextManager[None]]] = []
+        self._swarm = swarm
+        self._nodes = nodes
+        self._nursery = nursery
+        self.absent = 0  # hosts that are down or paused, or have only just come back
+
+    @property
+    def are_over(self) -> bool:
+        return not self._nursery.child_tasks
+
+    @contextlib.contextmanager
+    def split(self, cut_off: list[Peer]) -> Iterator[None]:
+        with self.outage(cut_off), self._with_aftermath() as (_, aftermath):
+            self._disturb(aftermath)
+            yield
+            for peer in self._nodes.everyone:
+                if not peer.addresses:  # until the overlays have merged, it may attach to either
+                    self._cut_off([peer], aftermath)
+
+    @contextlib.contextmanager
+    def outage(self, cut_off: list[Peer]) -> Iterator[None]:
+        with self._with_aftermath() as (_, aftermath):
+            self._cut_off(cut_off, aftermath)
+            yield
+
+    @contextlib.contextmanager
+    def absence(self, peers: list[Peer]) -> Iterator[None]:
+        """With two holders away, the third waits for them a while, and then goes on without."""
+
+        async def watch() -> None:
+            with watching:
+                await self._watch(aftermath, UNCLEAN_VIEW_CHANGE_AFTER if hosts > 1 else math.inf)
+
+        def count(hosts: int) -> None:
+            self.absent += hosts
+
+        hosts, watching = sum(bool(peer.addresses) for peer in peers), trio.CancelScope()
+        with self._with_aftermath() as (unsettled, aftermath):
+            if hosts and self.absent:  # it may have been waiting already
+                self._disturb(aftermath)
+            if hosts:
+                self._nursery.start_soon(watch)
+            unsettled.callback(watching.cancel)
+            count(hosts)
+            aftermath.callback(count, -hosts)
+            yield
+
+    async def _watch(self, aftermath: ExitStack, grace: float) -> None:
+        """Hosts that restart may each find only some of the others, which is a partition too."""
+        due, whole_at = trio.current_time() + grace, trio.current_time()
+        is_disturbed = False
+        while trio.current_time() < whole_at + RENEWAL_INTERVAL:
+            await trio.sleep(_POLL_INTERVAL)
+            sides = _overlays(self._swarm)
+            if all(len(overlays) == 1 for overlays in sides):
+                whole_at = trio.current_time()
+            has_rivals = any(sum(len(each) > 1 for each in overlays) > 1 for overlays in sides)
+            if not is_disturbed and (has_rivals or trio.current_time() >= due):
+                is_disturbed = True
+                self._disturb(aftermath)
+        self._disturb(aftermath)
+        for peer in self._nodes.everyone:  # a client may be on any side
+            self._cut_off([peer], aftermath)
+
+    def _cut_off(self, peers: list[Peer], stack: ExitStack) -> None:
+        for callback in self.on_outage:
+            stack.enter_context(callback(peers))
+
+    def _disturb(self, stack: ExitStack) -> None:
+        for callback in self.on_disturbance:
+            stack.enter_context(callback())
+
+    @contextlib.contextmanager
+    def _with_aftermath(self) -> Iterator[tuple[ExitStack, ExitStack]]:
+        """One stack lasts until routing has converged, and the other until views have merged."""
+
+        async def close_later() -> None:
+            with aftermath:
+                with unsettled:
+                    await self._swarm.settle(timeout=math.inf)
+                await trio.sleep(_VIEW_MERGE_TIME)
+
+        unsettled, aftermath = ExitStack(), ExitStack()
+        yield unsettled, aftermath
+        self._nursery.start_soon(close_later)
+
+
+def _overlays(swarm: Swarm) -> list[list[set[Id]]]:
+    """For each side of the network, its groups of hosts that have each other in their tables."""
+    sides = defaultdict[object, dict[Id, Peer]](dict)
+    for host in swarm.peers:
+        if not (machine := swarm.site(host)).paused:
+            sides[machine.side, frozenset(machine.unheard_by)][host.id] = host
+    return [_groups(hosts) for hosts in sides.values()]
+
+
+def _groups(hosts: dict[Id, Peer]) -> list[set[Id]]:
+    groups: list[set[Id]] = []
+    for id, host in hosts.items():
+        known = {
+            id,
+            *(each.id for each in Internals(host).router.geometry.contacts()),
+        } & hosts.keys()
+        apart = [group for group in groups if group.isdisjoint(known)]
+        groups = [*apart, known.union(*(group for group in groups if group not in apart))]
+    return groups

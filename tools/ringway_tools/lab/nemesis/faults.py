@@ -1,0 +1,172 @@
+"""What goes wrong during a run. Each fault strikes, lasts a while, and heals."""
+
+import contextlib
+import itertools
+from collections.abc import Awaitable, Callable, Iterator
+
+import trio
+
+from ringway import Peer
+from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER
+from ringway.testing.timeline import Span, now
+from ringway_overlay.tasks import open_nursery
+from ringway_overlay.world.simulated import Machine
+from ringway_tools.lab.experiment import Environment
+from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
+from ringway_tools.lab.nemesis.nodes import Nodes
+
+ONLY_SIMULATED = ("loss", "skew")
+
+# Each is drawn between these bounds.
+_LOSS_RATE = (0.05, 0.2)
+_LOSS_DURATION = (5.0, 20.0)
+_ABSENCE_DURATION = (
+    UNCLEAN_VIEW_CHANGE_AFTER + 4,
+    UNCLEAN_VIEW_CHANGE_AFTER + 22,
+)  # so that stand-ins take over
+_PAUSE_DURATION = (1.0, UNCLEAN_VIEW_CHANGE_AFTER + 12)  # from barely noticed to given up for dead
+_RESTART_DURATION = (0.0, 3.0)
+_SILENCE_BEFORE_WIPE = (0.0, 2.0)
+
+_SKEWS = (-86_400, -60, 60, 86_400)
+_CLIENT_VICTIM_CHANCE = 1 / 3
+
+Fault = Callable[[list[Peer]], Awaitable[None]]  # it takes these hosts before any others
+
+
+class Nemesis:
+    def __init__(self, env: Environment, nodes: Nodes, anomalies: AllowedAnomalies) -> None:
+        self.struck: list[tuple[str, Span]] = []
+        self.kinds: dict[str, Fault] = {
+            "crash": lambda aimed: self.take_down(self._victims(2, aimed), _ABSENCE_DURATION),
+            "restart": lambda aimed: self.take_down(self._victims(3, aimed), _RESTART_DURATION),
+            "blackout": lambda _: self.take_down(nodes.hosts, _RESTART_DURATION),
+            "wipe": self._wipe,
+            "pause": self._pause,
+            "partition": self._partition,
+            "one-way": self._one_way,
+            "loss": self._lose,
+            "skew": self._skew,
+        }
+        self.on_wipe: list[Callable[[Machine], None]] = []
+        self.may_wipe: Callable[[Machine], bool] = lambda _: True
+        self._swarm, self._world, self._random = env.swarm, env.world, env.random
+        self._nodes = nodes
+        self._anomalies = anomalies
+        self._losses: list[float] = []
+        self._blocks: list[tuple[list[Peer], list[Peer]]] = []
+        self._sides = itertools.count()
+
+    @property
+    def timeline(self) -> list[str]:
+        return [f"{kind}@{s.began.time:.1f}-{s.ended.time:.1f}" for kind, s in self.struck]
+
+    async def strike(self, kind: str, aimed: list[Peer]) -> None:
+        """Return once it has healed."""
+        self.struck.append((kind, span := Span()))
+        await self.kinds[kind](aimed)
+        span.ended = now()
+
+    async def take_down(
+        self, peers: list[Peer], lasts: tuple[float, float], *, wipe: bool = False
+    ) -> None:
+        async def bring_back(peer: Peer) -> None:
+            await self._last(lasts)
+            machine = self._swarm.site(peer)
+            is_wiped = wipe and self.may_wipe(machine)
+            for callback in self.on_wipe if is_wiped else ():
+                callback(machine)
+            await self._nodes.restart(peer, wipe=is_wiped)
+
+        with self._anomalies.absence(peers):
+            await self._nodes.kill(peers)
+            async with open_nursery() as nursery:
+                for peer in peers:
+                    nursery.start_soon(bring_back, peer)
+
+    async def _wipe(self, aimed: list[Peer]) -> None:
+        """It falls silent first, so that its last writes are on no other disk."""
+        (host,) = self._victims(1, aimed)
+        with self._blocking([host], self._nodes.everyone):
+            await self._last(_SILENCE_BEFORE_WIPE)
+        await self.take_down([await self._nodes.living(host)], _RESTART_DURATION, wipe=True)
+
+    async def _skew(self, aimed: list[Peer]) -> None:
+        """For good. The store reads the wall clock only as it starts, so one host restarts."""
+        hosts = self._victims(3, aimed)
+        for peer in hosts + self._some_clients():
+            self._swarm.site(peer).clock_skew = self._random.choice(_SKEWS)
+        await self.take_down(hosts[:1], _RESTART_DURATION)
+
+    async def _pause(self, aimed: list[Peer]) -> None:
+        swarm, peers = self._swarm, self._victims(2, aimed) + self._some_clients()
+        peers = [peer for peer in peers if not swarm.site(peer).paused]
+        with self._anomalies.absence(peers), contextlib.ExitStack() as outages:
+            for peer in peers:
+                outages.enter_context(self._anomalies.outage([peer]))
+                swarm.pause(peer)
+            await self._last(_PAUSE_DURATION)
+            for peer in filter(self._nodes.is_up, peers):
+                swarm.resume(peer)
+
+    async def _partition(self, aimed: list[Peer]) -> None:
+        """Each has a bit of a machine's side to itself, so that they can overlap."""
+        with self._anomalies.split(peers := self._minority(aimed)):
+            machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
+            for machine in machines:
+                machine.side |= bit
+            await self._last(_ABSENCE_DURATION)
+            for machine in machines:
+                machine.side &= ~bit
+
+    async def _one_way(self, aimed: list[Peer]) -> None:
+        with self._anomalies.split(peers := self._minority(aimed)):
+            others = [peer for peer in self._nodes.everyone if peer not in peers]
+            with self._blocking(*self._random.sample([peers, others], 2)):
+                await self._last(_ABSENCE_DURATION)
+
+    async def _lose(self, _: list[Peer]) -> None:
+        """As many datagrams again are doubled, and as many are late."""
+
+        def apply() -> None:
+            assert self._world, "only simulated datagrams are lost"
+            network = self._world.conditions
+            network.loss = network.duplication = network.reordering = max(self._losses, default=0)
+
+        self._losses.append(loss := self._random.uniform(*_LOSS_RATE))
+        apply()
+        await self._last(_LOSS_DURATION)
+        self._losses.remove(loss)
+        apply()
+
+    @contextlib.contextmanager
+    def _blocking(self, senders: list[Peer], receivers: list[Peer]) -> Iterator[None]:
+        self._blocks.append((senders, receivers))
+        self._swarm.block(senders, receivers)
+        yield
+        self._blocks.remove((senders, receivers))
+        for peer in senders:
+            self._swarm.site(peer).unheard_by.clear()
+        for block in self._blocks:
+            self._swarm.block(*block)
+
+    async def _last(self, bounds: tuple[float, float]) -> None:
+        """Mostly not for long, since peers' retries make these the dearest seconds of a run."""
+        await trio.sleep(self._random.triangular(*bounds, mode=bounds[0]))
+
+    def _minority(self, aimed: list[Peer]) -> list[Peer]:
+        return self._victims(len(self._nodes.hosts) // 2, aimed) + self._some_clients()
+
+    def _victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
+        """Hosts, but never the last that is up."""
+        hosts = self._nodes.hosts
+        count = min(self._random.randint(1, most), len(hosts) - 1)
+        ranked = [*(peer for peer in aimed if peer in hosts), *self._random.sample(hosts, count)]
+        return [*dict.fromkeys(ranked)][:count]
+
+    def _some_clients(self) -> list[Peer]:
+        return [
+            client
+            for client in self._nodes.clients
+            if self._random.random() < _CLIENT_VICTIM_CHANCE
+        ]

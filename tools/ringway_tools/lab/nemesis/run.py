@@ -1,0 +1,160 @@
+"""One ordeal: users work through faults, everything heals, and the checkers judge.
+
+The operations of a run, of which every user takes the next until none is left.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from random import Random
+from typing import Protocol
+
+import trio
+
+from ringway import Peer
+from ringway_overlay.tasks import Signal, open_background, open_nursery
+from ringway_tools.lab.checker import Checker, until
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
+from ringway_tools.lab.nemesis.faults import ONLY_SIMULATED, Nemesis
+from ringway_tools.lab.nemesis.nodes import Nodes
+from ringway_tools.rows import Row
+
+
+class OperationGenerator:
+    def __init__(self, operations: int, think_factor: float, random: Random) -> None:
+        """With more `leisure`, users rest so many times longer."""
+        self.operations = operations
+        self.begun = 0
+        self._think_factor = think_factor
+        self._random = random
+        self._progress = Signal()
+
+    def take(self) -> bool:
+        """Return whether one was left."""
+        if self.is_over:
+            return False
+        self.begun += 1
+        self._progress.notify()
+        return True
+
+    @property
+    def is_over(self) -> bool:
+        return self.begun == self.operations
+
+    async def reach(self, share: float) -> None:
+        """Wait until so much of the work has begun."""
+        while self.begun < share * self.operations:
+            await self._progress.wait()
+
+    async def think(self, mean: float) -> None:
+        with trio.move_on_after(self._think_factor * self._random.expovariate(1 / mean)):
+            await self.reach(1)
+
+
+_FAULT_WINDOW = (0.05, 0.8)  # the part of the operations in which faults begin
+_CONVERGENCE_TIMEOUT = 100.0
+
+# Given a kind of fault, it waits for a telling moment, and names the hosts to strike first.
+Aim = Callable[[str], Awaitable[list[Peer]]]
+
+
+class NemesisExperiment(Experiment):
+    """An experiment that plays a scene."""
+
+    tick = 0.01
+    blames_peers = True
+
+    def conditions(self, seed: int) -> dict[str, float]:
+        """Where a sync takes no time, as with state in memory, writes take a shorter path."""
+        return super().conditions(seed) | ({} if seed % 4 else {"sync_time": 0.0})
+
+
+class Workload(Protocol):
+    """One service's users, and its checker."""
+
+    async def start(self) -> None:
+        """Before any operation or fault. What is to go on runs in the scene's `background`."""
+
+    async def play(self) -> None:
+        """Take operations from the agenda until it is over."""
+
+    async def finish(self) -> None:
+        """All has healed, so the last operations have no excuse."""
+
+    def judge(self) -> tuple[int, Row]:
+        """Tell the referee of violations. Return how many operations succeeded, and figures."""
+
+
+class NemesisTest:
+    def __init__(
+        self,
+        env: Environment,
+        nodes: Nodes,
+        generator: OperationGenerator,
+        background: trio.Nursery,
+        aftermaths: trio.Nursery,
+    ) -> None:
+        self.swarm, self.random = env.swarm, env.random
+        self.nodes = nodes
+        self.generator = generator
+        self.background = background
+        self.anomalies = AllowedAnomalies(env.swarm, nodes, aftermaths)
+        self.faults = Nemesis(env, nodes, self.anomalies)
+        self.checker = Checker()
+        self.recovered: dict[str, Callable[[], bool]] = {}  # what must hold before parts `finish`
+        self._is_simulated = env.world is not None
+
+    async def run(
+        self, parts: Sequence[Workload], strikes: int, kinds: Sequence[str], aim: Aim | None = None
+    ) -> Row:
+        random, checker = self.random, self.checker
+        kinds = [kind for kind in kinds if self._is_simulated or kind not in ONLY_SIMULATED]
+
+        async def strike() -> None:
+            kind = random.choice(kinds)
+            await self.generator.reach(random.uniform(*_FAULT_WINDOW))
+            aimed = await aim(kind) if aim else []
+            await until(lambda: len(self.nodes.hosts) > 1)  # or it would strike nobody
+            await self.faults.strike(kind, aimed)
+
+        await concurrently(part.start for part in parts)
+        await concurrently([*(part.play for part in parts), *[strike] * strikes])
+        await self._await_regrouping()
+        await concurrently(part.finish for part in parts)
+        succeeded, figures = zip(*(part.judge() for part in parts), strict=True)
+        return {
+            "struck": self.faults.timeline,
+            "succeeded": checker.require_success(sum(succeeded), self.generator.operations),
+            **{name: value for row in figures for name, value in row.items()},
+            "excused": sum(row.get("excused", 0) for row in figures),
+            **checker.conclude(),
+        }
+
+    async def _await_regrouping(self) -> None:
+        with self.checker.insist("regrouping"):
+            await self.swarm.settle(_CONVERGENCE_TIMEOUT)
+            await until(lambda: self.anomalies.are_over)
+        for what, condition in self.recovered.items():
+            with self.checker.insist(what):
+                await until(condition)
+
+
+@contextlib.asynccontextmanager
+async def open_nemesis_test(
+    env: Environment, clients: int, operations: int, think_factor: float = 1
+) -> AsyncIterator[NemesisTest]:
+    nodes = Nodes(env.swarm, [await env.swarm.client() for _ in range(clients)])
+    async with open_background() as background, open_background() as aftermaths:
+        yield NemesisTest(
+            env,
+            nodes,
+            OperationGenerator(operations, think_factor, env.random),
+            background,
+            aftermaths,
+        )
+
+
+async def concurrently(steps: Iterable[Callable[[], Awaitable[object]]]) -> None:
+    async with open_nursery() as nursery:
+        for step in steps:
+            nursery.start_soon(step)

@@ -1,0 +1,1 @@
+"""Experiments on routing: hop counts, mass failure, partitions, churn and idle cost."""

@@ -1,0 +1,168 @@
+"""Judging lookups by global knowledge, and summing them up.
+
+The figures of lookups, with what theory and the papers expect of them.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections import Counter, deque
+from collections.abc import Sequence
+
+import trio
+
+from ringway import Id, Peer, Route, Unavailable
+from ringway.inspection import Internals
+from ringway_overlay.identity import BITS
+from ringway_overlay.link import Contact
+from ringway_overlay.routing import geometry_named
+from ringway_overlay.routing.lookups import LookupCost
+from ringway_tools.lab.experiment import Environment
+from ringway_tools.lab.stats import mean, percentile
+from ringway_tools.lab.traffic import TrafficMeter
+from ringway_tools.lab.view import Axis, Curve, Figure, Points, Reference
+from ringway_tools.rows import Row
+
+
+class LookupTally:
+    """A lookup is correct if it names a host that was the key's live, joined owner at some moment
+    while it ran: at its start, at its end, or at a `note_membership` between."""
+
+    def __init__(self, env: Environment, limit: float = math.inf) -> None:
+        self.traffic = TrafficMeter(env.swarm)
+        self.routes: list[Route] = []  # of the correct ones, as are the times and the costs
+        self._seconds: list[float] = []
+        self._costs: list[LookupCost] = []
+        self._meters: dict[Id, LookupCost] = {}  # of the lookups under way
+        self._failed = self._wrong = 0
+        self._env = env
+        self._swarm = env.swarm
+        self._limit = limit
+        self._moments: deque[tuple[float, list[Contact]]] = deque()
+        self.meter(*env.swarm.peers)
+
+    def meter(self, *hosts: Peer) -> None:
+        """Count what these hosts spend on our lookups."""
+        for host in hosts:
+            Internals(host).router.lookups.meters = self._meters
+
+    def note_membership(self) -> None:
+        now = trio.current_time()
+        self._moments.append((now, self._swarm.contacts()))
+        while self._moments[0][0] < now - self._limit:
+            self._moments.popleft()
+
+    async def look_up(self, origin: Peer) -> None:
+        key, route = Id(self._env.random.getrandbits(BITS)), None
+        began, at_start = trio.current_time(), self._swarm.contacts()
+        cost = self._meters[key] = LookupCost()
+        try:
+            with trio.move_on_after(self._limit), contextlib.suppress(Unavailable):
+                route = await origin.lookup(key)
+        finally:
+            del self._meters[key]
+        took = trio.current_time() - began
+        between = (hosts for time, hosts in self._moments if time >= began)
+        moments = itertools.chain([self._swarm.contacts(), at_start], between)
+        if route is None:
+            self._failed += 1
+        elif any(self._swarm.owner(key, hosts) == route.owner for hosts in moments):
+            self.routes.append(route)
+            self._seconds.append(took)
+            self._costs.append(cost)
+        else:
+            self._wrong += 1
+
+    def summary(self) -> Row:
+        routes, ms = self.routes, [1000 * each for each in self._seconds]
+        return {
+            **count_hops([route.hops for route in routes], self._failed, self._wrong),
+            "p50_ms": percentile(ms, 50),
+            "p99_ms": percentile(ms, 99),
+            "stretch": self._stretch(),
+            "mean_timeouts": mean([cost.timeouts for cost in self._costs]),
+            "messages_per_lookup": mean([2 * cost.requests for cost in self._costs]),
+            **describe_tables(self._swarm.peers),
+        }
+
+    def _stretch(self) -> float | None:
+        """How much longer the routes are, all together, than the direct paths."""
+        world, site = self._env.world, self._swarm.site
+        if not world:
+            return None
+
+        def length(path: Sequence[Id]) -> float:
+            return sum(world.delay(a, b) for a, b in itertools.pairwise(map(site, path)))
+
+        direct = sum(length([route.path[0], route.owner]) for route in self.routes)
+        return (
+            round(sum(length(route.path) for route in self.routes) / direct, 4) if direct else None
+        )
+
+
+def count_hops(hops: Sequence[int], failed: int, wrong: int) -> Row:
+    lookups, counts = len(hops) + failed + wrong, Counter(hops)
+    return {
+        "lookups": lookups,
+        "failed": failed,
+        "wrong": wrong,
+        "correct": len(hops) / lookups if lookups else None,
+        "mean_hops": mean(hops),
+        "p99_hops": percentile(hops, 99),
+        "hop_counts": [counts[number] for number in range(max(hops, default=-1) + 1)],
+    }
+
+
+def describe_tables(hosts: Sequence[Peer]) -> Row:
+    geometries = [Internals(host).router.geometry for host in hosts]
+    shares = [len(hosts) * share for each in geometries if (share := each.share()) is not None]
+    return {
+        "mean_table": mean([sum(1 for _ in each.contacts()) for each in geometries]),
+        "largest_share": percentile(shares, 100),  # of the keys, where 1 is a fair share
+    }
+
+
+# Stoica et al., "Chord", section V: 1,000 hosts with 20 successors, and no repair.
+_CHORD_FAILED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_CHORD_HOPS = (3.84, 4.03, 4.22, 4.44, 4.69, 5.09)
+_CHORD_TIMEOUTS = (0.0, 0.60, 1.17, 2.02, 3.23, 5.10)
+
+
+def _chord_paper(values: Sequence[float], runs: Sequence[Row], _: Axis) -> Reference | None:
+    run = runs[0]
+    setting = run["overlay"], run["peers"], run["parameters"].get("successors"), run.get("repair")
+    if setting != ("chord", 1000, 20, False):
+        return None
+    return Reference("Chord paper", list(zip(_CHORD_FAILED, values, strict=True)), ":")
+
+
+def _expected_hops(runs: Sequence[Row], axis: Axis) -> Reference | None:
+    if published := _chord_paper(_CHORD_HOPS, runs, axis):
+        return published
+    geometry = geometry_named(runs[0]["overlay"])
+    parameters = geometry.parameters_type.parse(runs[0]["parameters"])
+    points = []
+    for run in runs:
+        alive = max(1, round(run["peers"] * (1 - run.get("fail", 0))))
+        if (hops := geometry.expected_hops(alive, parameters)) is None:
+            return None
+        points.append((run[axis.key], hops))
+    return Reference("theory", points, "--_")
+
+
+def _hop_shares(runs: Sequence[Row]) -> Points:
+    each_run = itertools.zip_longest(*(run["hop_counts"] for run in runs), fillvalue=0)
+    counts = [sum(column) for column in each_run]
+    return [(hops, 100 * count / sum(counts)) for hops, count in enumerate(counts)]
+
+
+CORRECT = Figure("correct", "Lookups correct (%)", "score")
+MEAN_HOPS = Figure("mean_hops", "Mean hops", reference=_expected_hops)
+P99_HOPS = Figure("p99_hops", "Hops, 99th percentile")
+STRETCH = Figure("stretch", "Route length / direct length")
+MEAN_TIMEOUTS = Figure(
+    "mean_timeouts", "Timeouts a lookup", reference=functools.partial(_chord_paper, _CHORD_TIMEOUTS)
+)
+CONVERGED = Figure("converged_s", "Time to converge (s)")
+HOP_SHARES = Curve("Hops", "Lookups (%)", _hop_shares)

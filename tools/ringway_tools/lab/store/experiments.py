@@ -1,0 +1,105 @@
+"""The store's promises, while users work on through loss, partitions, crashes and wiped disks.
+
+Every host crashes in turn and a new one joins, while the keys are read all along.
+"""
+
+from dataclasses import dataclass
+
+import trio
+
+from ringway import Peer
+from ringway.testing.history import RecordedBucket
+from ringway_overlay.tasks import open_nursery
+from ringway_tools.lab.checker import Checker
+from ringway_tools.lab.experiment import Environment, Experiment
+from ringway_tools.lab.nemesis.run import NemesisExperiment, open_nemesis_test
+from ringway_tools.lab.store.audit import CHECKS, StoreChecker
+from ringway_tools.lab.store.workload import StoreWorkload
+from ringway_tools.lab.view import HOSTS, Figure, Presentation
+from ringway_tools.rows import Row
+
+_CLIENTS = 3
+_KINDS = ("partition", "crash", "restart", "wipe", "loss", "skew")
+
+
+@dataclass(frozen=True)
+class StoreUnderFaults(NemesisExperiment):
+    view = Presentation(
+        HOSTS,
+        (
+            Figure("during_faults", "Operations during a fault", "share", plotted=False),
+            Figure("shards_reaped", "Shards with reaped certificates", "count", plotted=False),
+            *CHECKS,
+        ),
+        upright=True,
+    )
+
+    operations: int
+    strikes: int
+
+    async def measure(self, env: Environment) -> Row:
+        async with open_nemesis_test(env, _CLIENTS, self.operations) as test:
+            return await test.run([StoreWorkload(test)], self.strikes, _KINDS)
+
+
+_GETS_A_SECOND = 2.0
+_WRITERS = 16
+
+
+@dataclass(frozen=True)
+class Replacement(Experiment):
+    """Nothing is overwritten and nothing is excused, so any get that misses its key is a fault."""
+
+    view = Presentation(
+        HOSTS, (Figure("gets", "Gets", "count", plotted=False), *CHECKS), upright=True
+    )
+
+    replace_every: float
+    keys: int
+
+    async def measure(self, env: Environment) -> Row:
+        swarm, random, checker = env.swarm, env.random, Checker()
+        audit = StoreChecker(swarm, checker)
+        keys = [f"k{number}" for number in range(self.keys)]
+        unwritten, client = iter(keys), await swarm.client()
+        doomed = random.sample(swarm.peers, len(swarm.peers))
+        gets = round(_GETS_A_SECOND * self.replace_every)  # from one crash to the next
+
+        def bucket_on(peer: Peer) -> RecordedBucket:
+            return audit.history.recording(peer.bucket("b"))
+
+        async def write() -> None:
+            for key in unwritten:
+                with checker.insist("a put"):
+                    await bucket_on(client).put(key)
+
+        async def read() -> None:
+            with checker.attempt("a get"):
+                await bucket_on(random.choice([client, *swarm.peers])).get(random.choice(keys))
+
+        async def replace(host: Peer) -> None:
+            await swarm.kill(host)
+            with checker.insist("joining"):
+                await swarm.add()
+
+        async with open_nursery() as nursery:
+            for _ in range(_WRITERS):
+                nursery.start_soon(write)
+        async with open_nursery() as nursery:
+            for host in doomed:
+                nursery.start_soon(replace, host)
+                for _ in range(gets):
+                    nursery.start_soon(read)
+                    await trio.sleep(self.replace_every / gets)
+        await audit.await_convergence([client])
+        succeeded = checker.require_success(
+            audit.count_succeeded(), len(audit.history.record.operations)
+        )
+        with checker.insist("the last list"):
+            await bucket_on(client).list()
+        return {
+            "gets": gets * len(doomed),
+            "succeeded": succeeded,
+            **audit.judge(),
+            **checker.conclude(),
+        }

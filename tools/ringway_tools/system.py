@@ -1,0 +1,26 @@
+"""What the system allows the tools: room for many peers in one process, and POSIX processes."""
+
+import sys
+
+from ringway_overlay.errors import BadInput
+
+_WANTED_DESCRIPTORS = 10_240  # the most that macOS grants
+
+
+class NotOnWindows(BadInput):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} needs POSIX processes and signals: on Windows, run it under WSL")
+
+
+def allow_many_sockets() -> None:
+    if sys.platform != "win32":  # which has no such limit
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = (
+            _WANTED_DESCRIPTORS
+            if hard == resource.RLIM_INFINITY
+            else min(hard, _WANTED_DESCRIPTORS)
+        )
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

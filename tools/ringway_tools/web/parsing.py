@@ -1,0 +1,82 @@
+"""Reading a request's query and body, strictly and within limits."""
+
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import msgspec
+import trio
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.types import Receive
+
+from ringway import BadInput, TooLarge
+from ringway_tools.arguments import duration
+from ringway_tools.payloads import without_bom
+from ringway_tools.web import budget, connection
+
+T = TypeVar("T", bound="Form")
+
+ITEM_SIZE = 80  # bytes of memory, for a value or a name that has been parsed
+
+
+class Form(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A query or a JSON object. A misspelt `where` must not mean "everything"."""
+
+
+def query(request: Request, form: type[T]) -> T:
+    given = request.query_params
+    if len(given.multi_items()) > len(given):
+        raise BadInput("bad query: a parameter is given twice")
+    try:
+        asked = msgspec.convert(dict(given), form, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"bad query: {_plainly(error)}") from None
+    nulls = {name: text for name, text in given.items() if getattr(asked, name) is None}
+    for name in nulls:  # msgspec reads the word as if nothing had been given
+        if str not in get_args(get_type_hints(form)[name]):
+            raise BadInput(f"bad query: `{name}` cannot be null, but can be left out")
+    return msgspec.structs.replace(asked, **nulls)
+
+
+def seconds(name: str, text: str | None) -> float | None:
+    try:
+        return None if text is None else duration(text)
+    except ValueError as error:
+        raise BadInput(f"bad query: `{name}`: {_plainly(error)}") from None
+
+
+async def body(request: Request, most: int) -> bytes:
+    too_large = TooLarge(f"the body of this request is at most {most:,} bytes")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise HTTPException(415, "a body cannot have a Content-Encoding")
+    content = bytearray()
+    with trio.move_on_after(connection.STALL_TIMEOUT) as patience:
+        while True:
+            message = await request.receive()
+            if message["type"] != "http.request":
+                break
+            budget.hold(request, len(piece := message.get("body", b"")))
+            content += piece
+            if len(content) > most:
+                raise too_large
+            if not message.get("more_body"):
+                return bytes(content)
+            patience.relative_deadline = connection.STALL_TIMEOUT
+    raise HTTPException(408, "the rest of the body did not come")
+
+
+async def wait_for_hang_up(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def parse_json(content: bytes, form: Any = Any) -> Any:
+    try:
+        return msgspec.json.decode(without_bom(content), type=form)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise BadInput(f"bad body: {_plainly(error)}") from None
+
+
+def _plainly(error: Exception) -> str:
+    return str(error).replace("`$.", "`").replace("`$", "`")[:300]
