@@ -10,7 +10,7 @@ from selenium.common import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
-from tests.end_to_end.conftest import PATIENCE
+from tests.end_to_end.conftest import TIMEOUT
 
 _FLAGS = [
     "--headless",
@@ -32,7 +32,7 @@ class Page:
         self.driver = driver
 
     def until(self, condition):
-        wait = WebDriverWait(self.driver, PATIENCE, 0.15, [StaleElementReferenceException])
+        wait = WebDriverWait(self.driver, TIMEOUT, 0.15, [StaleElementReferenceException])
         return wait.until(lambda _: condition())
 
     def all(self, selector, property="textContent"):

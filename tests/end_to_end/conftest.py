@@ -12,7 +12,7 @@ from ringway_tools.cli.root import run_command
 from tests.seeds import with_seed
 
 COMMAND = str(Path(sys.executable).parent / "ringway")
-PATIENCE = 90
+TIMEOUT = 90
 
 
 def objects(done):
@@ -36,7 +36,7 @@ class Machine:
             env=self.environment,
             input=input,
             capture_output=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         done.stdout, done.stderr = (
             done.stdout if binary else done.stdout.decode(),
@@ -67,7 +67,7 @@ class Machine:
 
     def subscribe(self, pattern, *options, count):
         """Return a function that waits for the events."""
-        limits = ("--count", count, "--timeout", PATIENCE)
+        limits = ("--count", count, "--timeout", TIMEOUT)
         process = self.start("sub", pattern, "--json", *limits, *options, until="subscribed")
 
         def events():

@@ -9,7 +9,7 @@ import subprocess
 import threading
 from pathlib import Path
 
-from tests.end_to_end.conftest import COMMAND, PATIENCE
+from tests.end_to_end.conftest import COMMAND, TIMEOUT
 from tests.manual import assert_shows, snippets
 
 _LASTING = re.compile(r"# in another terminal|^curl -sN")
@@ -53,7 +53,7 @@ class Reader:
         if _NEEDS_NO_PROCESS.fullmatch(command) and not fails:
             done = self._inline(self._machine, *shlex.split(command, comments=True)[1:])
             return done.stderr + done.stdout
-        done = subprocess.run(command, timeout=PATIENCE, **self._shell)
+        done = subprocess.run(command, timeout=TIMEOUT, **self._shell)
         assert bool(done.returncode) == fails, (command, done.stdout)
         return done.stdout
 
@@ -73,7 +73,7 @@ class Reader:
 
 def _next_line(process):
     """Or nothing, if it stays silent."""
-    watchdog = threading.Timer(PATIENCE, process.kill)
+    watchdog = threading.Timer(TIMEOUT, process.kill)
     watchdog.start()
     try:
         return process.stdout.readline()

@@ -8,7 +8,7 @@ import trio
 import ringway
 from ringway_tools.cli.common import terminal
 
-from .conftest import PATIENCE
+from .conftest import TIMEOUT
 
 # Does what its request says. `hang` starts a child, and tells its id.
 SCRIPT = """
@@ -73,7 +73,7 @@ async def test_python_calls_a_command_and_cancelling_ends_all_its_processes(serv
             nursery.start_soon(peer.call, "tool", "hang")
             child = int(await trio.to_thread.run_sync(server.stderr.readline))
             nursery.cancel_scope.cancel()
-        with trio.fail_after(PATIENCE):
+        with trio.fail_after(TIMEOUT):
             while not has_ended(child):  # noqa: ASYNC110 - nothing tells of it
                 await trio.sleep(0.02)
 
@@ -108,5 +108,5 @@ def test_sigterm_lets_a_call_finish(in_swarm, tmp_path):
     server.send_signal(signal.SIGTERM)
     assert server.stderr.readline().startswith("finishing")
     fifo.write_text("done")
-    assert caller.communicate(timeout=PATIENCE) == ("done", "")
-    assert (caller.returncode, server.wait(PATIENCE)) == (0, 0)
+    assert caller.communicate(timeout=TIMEOUT) == ("done", "")
+    assert (caller.returncode, server.wait(TIMEOUT)) == (0, 0)

@@ -11,7 +11,7 @@ from selenium.webdriver import Keys
 from ringway.testing import Trees
 from ringway_overlay.routing.registry import register
 from tests.end_to_end.browser import open_browser
-from tests.tools.web.support import MARKUP, TOKEN, Site, open_stage
+from tests.tools.web.support import MARKUP, TOKEN, Site, open_harness
 
 SCRIPT = "</script><script>alert(1)</script>"
 # A section of each geometry's table, and a shape that its picture has once a host is chosen.
@@ -38,11 +38,11 @@ def page(browser):
 
 
 @pytest.fixture(scope="module")
-def stage():
+def harness():
     """On a geometry that the dashboard has never heard of, with relays from a fan-out of two."""
     mesh = runpy.run_path(Path(__file__).parents[2] / "docs/examples/mesh/ringway_mesh.py")
-    with open_stage(5, register(mesh["Mesh"]), trees=Trees(fan_out=2)) as stage:
-        yield stage
+    with open_harness(5, register(mesh["Mesh"]), trees=Trees(fan_out=2)) as harness:
+        yield harness
 
 
 @pytest.mark.parametrize("overlay", LOOKS)
@@ -92,20 +92,22 @@ def test_a_swarm_is_drawn_traced_watched_and_seen_to_heal(page, cli, inline, ove
     page.until(lambda: page.all("#chart-bytes .curve") and page.all("#chart-hops .column"))
 
 
-def test_every_view_shows_users_text_as_text(page, stage):
-    publisher, where = stage.client(["pub:t.>"], name=MARKUP), f"a <> '{SCRIPT}'"
-    hosts = stage.swarm.peers
+def test_every_view_shows_users_text_as_text(page, harness):
+    publisher, where = harness.client(["pub:t.>"], name=MARKUP), f"a <> '{SCRIPT}'"
+    hosts = harness.swarm.peers
     with contextlib.ExitStack() as stack:
-        stack.enter_context(stage.within(publisher.advertise("t.>")))
-        stack.enter_context(stage.within(hosts[0].serve("a.service", repr)))
+        stack.enter_context(harness.within(publisher.advertise("t.>")))
+        stack.enter_context(harness.within(hosts[0].serve("a.service", repr)))
         for host in hosts:
-            stack.enter_context(stage.within(host.subscribe("t.>", where)))
-        stage.run(hosts[0].create_mailbox, "box", "u.>", where)
-        stage.run(hosts[0].publish, "u.a", {"a": "b"})
+            stack.enter_context(harness.within(host.subscribe("t.>", where)))
+        harness.run(hosts[0].create_mailbox, "box", "u.>", where)
+        harness.run(hosts[0].publish, "u.a", {"a": "b"})
         for value in (SCRIPT, MARKUP):
-            stage.run(lambda v=value: hosts[0].bucket("b").put(MARKUP, v.encode(), replacing=None))
+            harness.run(
+                lambda v=value: hosts[0].bucket("b").put(MARKUP, v.encode(), replacing=None)
+            )
 
-        page.driver.get(f"{stage.site(stage.client()).url}/#token={TOKEN}")
+        page.driver.get(f"{harness.site(harness.client()).url}/#token={TOKEN}")
         page.click("a[href='#interests']")
         for text in (MARKUP, where, "a.service"):
             page.shows("#interests td", text)
@@ -124,15 +126,15 @@ def test_every_view_shows_users_text_as_text(page, stage):
     page.shows("#events .trouble", MARKUP)
 
 
-def test_it_asks_for_a_token_and_works_by_keyboard_in_the_dark_and_on_a_phone(page, stage):
-    page.driver.get(stage.site(stage.client()).url)
+def test_it_asks_for_a_token_and_works_by_keyboard_in_the_dark_and_on_a_phone(page, harness):
+    page.driver.get(harness.site(harness.client()).url)
     page.fill("#login input", "a-token-that-is-wrong" + Keys.ENTER)
     page.shows("#login .trouble", "does not accept")
     page.fill("#login input", TOKEN + Keys.ENTER)
     page.shows("#status", "5 hosts · converged")
     assert len(page.all("#picture .links")) == 5
 
-    _, second, *_ = sorted(host.id.hex() for host in stage.swarm.peers)
+    _, second, *_ = sorted(host.id.hex() for host in harness.swarm.peers)
     page.press("#picture", Keys.RIGHT + Keys.RIGHT)
     page.shows("#host h2", second[:6])
     page.press("#picture", Keys.ESCAPE)
@@ -149,12 +151,12 @@ def test_it_asks_for_a_token_and_works_by_keyboard_in_the_dark_and_on_a_phone(pa
     page.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
-def test_without_inspect_it_says_so_and_still_traces_lookups(page, stage):
-    page.driver.get(f"{stage.site(stage.client(['sub:t.>'])).url}/#token={TOKEN}")
+def test_without_inspect_it_says_so_and_still_traces_lookups(page, harness):
+    page.driver.get(f"{harness.site(harness.client(['sub:t.>'])).url}/#token={TOKEN}")
     page.shows("#blind:not([hidden])", "lacks the right inspect")
     page.fill("#lookup input", "key" + Keys.ENTER)
     page.shows(
-        "#trace li:last-child", stage.run(stage.swarm.peers[0].lookup, "key").owner.short[:6]
+        "#trace li:last-child", harness.run(harness.swarm.peers[0].lookup, "key").owner.short[:6]
     )
     page.click("a[href='#interests']")
     page.shows("#interests .trouble", "inspect")

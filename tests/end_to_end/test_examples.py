@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.end_to_end.conftest import PATIENCE
+from tests.end_to_end.conftest import TIMEOUT
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 OUTPUTS = {
@@ -21,6 +21,6 @@ def test_an_example_runs_on_the_current_network(in_swarm, name):
         env=in_swarm.environment,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
     assert (done.stdout, done.stderr) == (OUTPUTS[name], "")

@@ -9,7 +9,7 @@ import pytest
 
 import ringway.asyncio
 import ringway.sync
-from tests.end_to_end.conftest import PATIENCE
+from tests.end_to_end.conftest import TIMEOUT
 from tests.end_to_end.reader import Reader
 from tests.manual import page, snippets
 
@@ -78,7 +78,7 @@ def test_an_asyncio_program_and_a_script_work_together_through_fork_ctrl_c_and_e
 
     async def main():
         async with (
-            asyncio.timeout(PATIENCE),
+            asyncio.timeout(TIMEOUT),
             ringway.asyncio.open_peer() as peer,
             peer.serve("sum", sum),
             peer.subscribe("to.asyncio") as events,

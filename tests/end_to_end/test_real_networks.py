@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.end_to_end.conftest import PATIENCE, Machine
+from tests.end_to_end.conftest import TIMEOUT, Machine
 from tests.end_to_end.namespaces import Internet, needs_namespaces
 
 pytestmark = needs_namespaces
@@ -58,7 +58,7 @@ def fleet(shared_fleet):
 
 def exchange(reader, publisher, after_the_first=lambda: None):
     subject = reader.home.name  # a goodbye may be lost, and a stale lease would slow the next test
-    limits = "--count", 1 + EVENTS, "--timeout", PATIENCE
+    limits = "--count", 1 + EVENTS, "--timeout", TIMEOUT
     sub = reader.start("sub", subject, "--json", *limits, until="subscribed")
     pub = publisher.start("pub", subject, "--file", "-", until=None, stdin=subprocess.PIPE)
     first, *rest = (json.dumps({"n": n, "pad": "x" * SIZE * bool(n)}) for n in range(1 + EVENTS))
@@ -73,7 +73,7 @@ def exchange(reader, publisher, after_the_first=lambda: None):
 
 
 def wait_for_holes(*homes):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not all(home.bytes_let_in("from_others") for home in homes):
         assert time.monotonic() < deadline, "no hole was punched"
         time.sleep(0.05)

@@ -11,7 +11,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import ringway_tools.web
-from tests.end_to_end.conftest import PATIENCE
+from tests.end_to_end.conftest import TIMEOUT
 from tests.end_to_end.reader import Reader
 from tests.manual import ROOT, page
 from tests.tools.web.support import TOKEN, Site
@@ -36,7 +36,7 @@ def test_a_signal_ends_it_with_streams_open_and_one_of_them_stuck(in_swarm, how)
     with site.subscribe("idle"), site.subscribe("stuck"):
         site.ask("POST", "/v1/publish", {"subject": "stuck", "data": "x" * (12 << 20)})
         web.send_signal(how)
-        assert web.wait(PATIENCE) == 128 + how
+        assert web.wait(TIMEOUT) == 128 + how
     assert web.stderr.read() == ""
 
 

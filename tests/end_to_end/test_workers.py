@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 import ringway.sync
-from tests.end_to_end.conftest import PATIENCE
+from tests.end_to_end.conftest import TIMEOUT
 
 PROGRAM = """
 import multiprocessing, os, signal, sys, threading, time
@@ -95,7 +95,7 @@ def run(in_swarm, monkeypatch, tmp_path):
         with ringway.sync.open_peer() as peer:
             peer.create_mailbox(name, name)
             command = [sys.executable, script, method, ending, name]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+            done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
             assert (done.returncode, done.stderr) == (0, "")
             assert peer.mailbox(name).status().backlog == 200
         return done.stdout

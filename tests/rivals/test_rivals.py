@@ -92,7 +92,7 @@ def test_subscribers_filter_for_themselves_and_a_dropped_event_is_counted(drops,
 
     source.send_all(send)
     source.linger()
-    tally.wait(patience=0)
+    tally.wait(timeout=0)
     result = score(workload, source.report, tally.report)
     assert (result["lost"], result["extra"]) == (drops, 0)
 

@@ -1,4 +1,4 @@
-"""A member of the simulated network that does the cryptography properly, round any content."""
+"""A member of the simulated network that encrypts properly, but sends any content."""
 
 import struct
 from collections.abc import Sequence
@@ -55,6 +55,8 @@ class _Session:
 
 
 class RawPeer:
+    """Speaks the link's wire format by hand, so that fuzzed bytes get past the cipher."""
+
     def __init__(self, world: SimulatedWorld, credentials: Credentials, victim: Address) -> None:
         self.session: _Session | None = None
         self.their_link_id = bytes(len(LINK_ID))
@@ -109,9 +111,7 @@ class RawPeer:
             handshake, payload = handshake.read(welcome)
             self.their_link_id = codec.decode(payload, HandshakePayload).link_id
             if greeting is not None:
-                self.send(
-                    *fragment(DatagramKind.FINISH, self.their_link_id, handshake.write(greeting))
-                )
+                self._send_in_pieces(DatagramKind.FINISH, handshake.write(greeting))
                 self._begin(handshake, first_stream=0)
 
     async def welcome(self, greeting: bytes) -> None:
@@ -121,15 +121,16 @@ class RawPeer:
             handshake = self._handshake(self.their_link_id, initiator=False)
             handshake, _ = handshake.read(hellos[-1][BODY + MAC_SIZE : -MAC_SIZE])
             self.heard.clear()
-            self.send(
-                *fragment(DatagramKind.WELCOME, self.their_link_id, handshake.write(greeting))
-            )
+            self._send_in_pieces(DatagramKind.WELCOME, handshake.write(greeting))
             await trio.sleep(ROUND_TRIP)
             if finish := self._assemble(DatagramKind.FINISH, LINK_ID):
                 try:
                     self._begin(handshake.read(finish)[0], first_stream=1)
                 except Malformed:
                     return  # it repeats the FINISH of an earlier handshake
+
+    def _send_in_pieces(self, kind: DatagramKind, message: bytes) -> None:
+        self.send(*fragment(kind, self.their_link_id, message))
 
     def _handshake(self, link_id: bytes, *, initiator: bool) -> noise.Handshake:
         prologue = b"ringway" + self._network + link_id

@@ -18,7 +18,7 @@ _BY_NAME: dict[str, list[object]] = {
     "addresses": [("10.0.0.1:7400", "[::1]:7400"), ("example.org",)],
     "attributes": [{"n": 2, "m": {"m": [1, 0.5, "t", b"", None]}}],
     "content": [codec.encode(Interest("t.*", "n > 1"))],
-    "gift": [*_ZONES],
+    "handed_over": [*_ZONES],
     "pattern": ["t.>"],
     "scope": [codec.encode((Id(0), Id(SPACE - 1))), codec.encode((_IDS[0], BITS))],
     "state": [b"", *(codec.encode((2, zones)) for zones in _ZONES)],

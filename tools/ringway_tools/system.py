@@ -4,7 +4,7 @@ import sys
 
 from ringway_overlay.errors import BadInput
 
-_WANTED_DESCRIPTORS = 10_240  # the most that macOS grants
+_MAX_OPEN_FILES = 10_240  # the most that macOS grants
 
 
 class NotOnWindows(BadInput):
@@ -17,10 +17,6 @@ def allow_many_sockets() -> None:
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = (
-            _WANTED_DESCRIPTORS
-            if hard == resource.RLIM_INFINITY
-            else min(hard, _WANTED_DESCRIPTORS)
-        )
+        wanted = _MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MAX_OPEN_FILES)
         if soft != resource.RLIM_INFINITY and soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

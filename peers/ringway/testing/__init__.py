@@ -1,4 +1,10 @@
-"""Swarms for tests: the real peer code, on loopback or in a seeded simulation."""
+"""Testing programs, and Ringway itself, on swarms of real peers.
+
+`open_swarm` starts the deployed peer code on loopback UDP or in a seeded simulation, and can crash,
+pause and partition peers. A checker makes calls for a test, records what they returned and when,
+and then judges that history: `Deliveries` for pub/sub, `Mail` for mailboxes, `History` for the
+store, and `Executions` for remote calls. No checker looks inside a peer.
+"""
 
 from ringway.pubsub import Trees
 from ringway.testing.conformance import check_geometry

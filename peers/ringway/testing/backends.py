@@ -14,6 +14,8 @@ from ringway_overlay.world.simulated import Machine, SimulatedWorld
 
 
 class SwarmBackend(Protocol):
+    """What a `Swarm` needs of the network under it: machines, partitions and randomness."""
+
     random: Random
 
     def secret(self, size: int) -> bytes: ...
@@ -34,6 +36,8 @@ class SwarmBackend(Protocol):
 
 
 class SimulatedBackend:
+    """Machines of a `SimulatedWorld`. Keys come from its seed, so that a run replays."""
+
     def __init__(self, world: SimulatedWorld) -> None:
         self.random = world.random
         self._world = world
@@ -83,6 +87,8 @@ class _LoopbackPort:
 
 
 class LoopbackBackend:
+    """Real UDP ports on 127.0.0.1. A partition is made by dropping datagrams at the sender."""
+
     def __init__(self) -> None:
         self.random = Random()
         self.sites: dict[Address, Machine] = {}
@@ -99,20 +105,20 @@ class LoopbackBackend:
         raise BadInput("NATs and changes of address need a simulated world: pass world=")
 
     def resume(self, site: Machine) -> None:
-        """Its timers and its sockets were waiting in its own tasks."""
+        """Nothing else is needed, as the peer's timers and sockets wait in its own tasks."""
         site.paused = False
 
     def boot(self, site: Machine) -> contextlib.AbstractAsyncContextManager[World]:
         backend = self
 
-        class StagedWorld(RealWorld):
+        class LoopbackWorld(RealWorld):
             def bind(self, listen: Address | None, receiver: Receiver) -> Port:
                 return _LoopbackPort(super().bind(listen or (site.ip, 0), receiver), site, backend)
 
             def report_bug(self, error: Exception) -> None:
                 raise error
 
-        return open_real_world(site.disk, StagedWorld)
+        return open_real_world(site.disk, LoopbackWorld)
 
     def partition(self, sites: Iterable[Machine]) -> None:
         self._sides += 1

@@ -18,14 +18,14 @@ from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import SimulatedWorld
 
 _ACTIONS = ("join", "leave", "crash", "restart", "partition")
-_MAX_INITIAL_HOSTS = 12  # at the start
+_MAX_INITIAL_HOSTS = 12
 _MAX_STEPS = 5
 _PARTITION_SECONDS = (1, 8, 45)  # unnoticed, half repaired, and past every timeout
 _CONVERGENCE_TIMEOUT = 120
 _HOLDERS_CHECKED = 3
 
 
-class _ChurnStep(NamedTuple):
+class _Churn(NamedTuple):
     action: str
     hosts: int  # how many at once, where there are enough
     then_check: bool  # or else the next step comes before this one is repaired
@@ -51,9 +51,7 @@ def check_geometry(
         raise
 
     overlay = geometry if isinstance(geometry, str) else register(geometry)
-    step = some.builds(
-        _ChurnStep, some.sampled_from(_ACTIONS), some.integers(1, 6), some.booleans()
-    )
+    step = some.builds(_Churn, some.sampled_from(_ACTIONS), some.integers(1, 6), some.booleans())
 
     @hypothesis.settings(
         max_examples=examples,
@@ -69,7 +67,7 @@ def check_geometry(
         size=some.integers(1, _MAX_INITIAL_HOSTS),
         steps=some.lists(step, min_size=1, max_size=_MAX_STEPS),
     )
-    def conforms(seed: int, size: int, steps: list[_ChurnStep]) -> None:
+    def conforms(seed: int, size: int, steps: list[_Churn]) -> None:
         simulate(functools.partial(_play, overlay, settings, size, steps), seed=seed)
 
     conforms()
@@ -79,7 +77,7 @@ async def _play(
     overlay: str,
     settings: dict[str, Any],
     size: int,
-    steps: Sequence[_ChurnStep],
+    steps: Sequence[_Churn],
     world: SimulatedWorld,
 ) -> None:
     async with open_swarm(size, overlay, world=world, **settings) as swarm:
@@ -91,7 +89,7 @@ async def _play(
                 await _check_broadcast(swarm, world.random.choice(swarm.peers))
 
 
-async def _take(step: _ChurnStep, swarm: Swarm, world: SimulatedWorld) -> None:
+async def _take(step: _Churn, swarm: Swarm, world: SimulatedWorld) -> None:
     hosts = swarm.peers
     chosen = world.random.sample(hosts, min(step.hosts, len(hosts) // 2))
     async with open_nursery() as together:

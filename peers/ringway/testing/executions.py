@@ -79,7 +79,7 @@ class Executions:
         return call.succeeded
 
     def stopped(self, peer: Peer) -> None:
-        """It has crashed, left, or lost its capability."""
+        """Note that a peer has crashed, left, or lost its capability."""
         self._stopped.setdefault(peer, trio.current_time())
 
     def outage(self, cut_off: Iterable[Peer]) -> contextlib.AbstractContextManager[None]:
@@ -87,7 +87,7 @@ class Executions:
         return during(Outage(frozenset(peer.id for peer in cut_off)), self._outages)
 
     def faults(self) -> list[tuple[str, str]]:
-        """Each with its kind, which is one of `FAULTS`."""
+        """Each fault's kind, which is one of `FAULTS`, and its description."""
         return [
             (
                 kind,
@@ -109,6 +109,7 @@ class Executions:
             yield "failed", f"raised {call.error!r}"
 
     def _had_every_chance(self, call: RecordedCall) -> bool:
+        """Whether the caller, and some server, were up and in touch throughout the call."""
         began, ended = call.period.began.time, call.period.ended.time
         cut_off = {id for o in self._outages if o.overlaps(call.period) for id in o.cut_off}
         if call.caller.id in cut_off or self._stopped.get(call.caller, math.inf) <= ended:

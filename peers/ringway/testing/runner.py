@@ -17,6 +17,8 @@ OpenPeer = Callable[[World], contextlib.AbstractAsyncContextManager[Peer]]
 
 
 class PeerRunner:
+    """Owns one peer's tasks and world, as a process would, so that they stop or pause as one."""
+
     peer: Peer
     _task: trio.lowlevel.Task
     _programs: trio.Nursery
@@ -37,7 +39,7 @@ class PeerRunner:
         return runner
 
     async def run(self, program: Callable[[], Awaitable[object]]) -> None:
-        """As if in the peer's process, so that it is paused with it, and ends with it."""
+        """Run a program as if in the peer's process: it pauses and ends with the peer."""
         scope, ended, errors = trio.CancelScope(), trio.Event(), list[Exception]()
 
         async def beside_peer() -> None:

@@ -29,6 +29,8 @@ _CONTACTS_PER_PEER = 3
 
 @dataclass
 class _SwarmPeer:
+    """What outlasts a peer's crash, so that the peer can restart."""
+
     site: Machine
     credentials: Credentials
     listen: str | None  # None for a client
@@ -37,6 +39,12 @@ class _SwarmPeer:
 
 
 class Swarm:
+    """A whole network in one process, with its own root key. `open_swarm` makes one.
+
+    A swarm starts hosts and clients, injects faults, and knows the truth that peers only
+    approximate, such as who owns a key and whether routing has converged.
+    """
+
     def __init__(
         self,
         backend: SwarmBackend,
@@ -65,9 +73,7 @@ class Swarm:
         """Start a new host, with a ticket if one is given, and return once it has joined."""
         site = self._new_machine(nat)
         credentials = self._admit(HOST) if ticket is None else self._redeem(Ticket.parse(ticket))
-        return await self._start(
-            _SwarmPeer(site, credentials, f"{site.ip}:0", self._pick_contacts())
-        )
+        return await self._start(_SwarmPeer(site, credentials, f"{site.ip}:0", self._some_hosts()))
 
     async def client(self, ticket: str | None = None, *, nat: Nat | None = None) -> Peer:
         """Start a client with a ticket's rights, or else with every right but a host's.
@@ -75,7 +81,7 @@ class Swarm:
         It has a disk, as with `open_peer(state=...)`, and so keeps copies of `everywhere` buckets.
         """
         if ticket is None:
-            credentials, contacts = self._admit(CLIENT), self._pick_contacts()
+            credentials, contacts = self._admit(CLIENT), self._some_hosts()
         else:
             parsed = Ticket.parse(ticket)
             credentials, contacts = self._redeem(parsed), list(parsed.contacts)
@@ -106,7 +112,7 @@ class Swarm:
             await self.kill(peer)
         if wipe:
             member.site.disk = MemoryDisk()
-            member.contacts = self._pick_contacts()
+            member.contacts = self._some_hosts()
         return await self._start(member)
 
     def partition(self, peers: Iterable[Peer]) -> None:
@@ -233,7 +239,7 @@ class Swarm:
         self._hosts.pop(peer.id, None)
         return runner
 
-    def _pick_contacts(self) -> list[str]:
+    def _some_hosts(self) -> list[str]:
         hosts = self._backend.random.sample(self.peers, min(_CONTACTS_PER_PEER, len(self._hosts)))
         return [host.addresses[0] for host in hosts]
 

@@ -1,4 +1,4 @@
-"""When things happened, in one order for all the checkers."""
+"""Moments and spans of time, in one total order that all the checkers share."""
 
 import contextlib
 import itertools
@@ -37,7 +37,7 @@ class Span:
 
 @dataclass(eq=False)
 class Outage(Span):
-    """While some peers may be out of touch with the others."""
+    """A span in which the peers in `cut_off` may be out of touch with the others."""
 
     cut_off: frozenset[Id]
 

@@ -34,8 +34,8 @@ def test_calls_keep_their_promises_under_loss_and_crashes():
 @pytest.mark.parametrize(
     ("fault", "where", "name", "bug"),
     [
-        ("twice", executor, "Ready", claiming(True)),
-        ("failed", executor, "Ready", claiming(False)),
+        ("twice", executor, "Reserved", claiming(True)),
+        ("failed", executor, "Reserved", claiming(False)),
         ("phantom", Call, "_failure", lambda *_: NoServer()),
     ],
 )

@@ -1,4 +1,4 @@
-"""What the experiments under faults share: it must blame the peers only for their own faults."""
+"""The nemesis and its checkers must blame the peers only for their own faults."""
 
 import contextlib
 
@@ -62,7 +62,7 @@ async def test_revoke_must_reach_every_host_unless_several_have_just_been_away(
         Environment(swarm, world, world.random), clients=0, operations=2
     ) as test:
         with test.anomalies.absence(swarm.peers[:absent]):
-            await RevocationWorkload(test).play()
+            await RevocationWorkload(test).run()
     assert ("unheard" in test.checker.conclude()["by_kind"]) == is_blamed
 
 
@@ -78,9 +78,9 @@ async def test_a_second_wipe_spares_the_last_copy_of_a_shard_though_it_is_empty(
         Environment(swarm, world, world.random), clients=0, operations=0
     ) as test:
         experiment._spare_last_copies(test)
-        for callback in test.faults.on_wipe:
+        for callback in test.nemesis.on_wipe:
             callback(second)
-        assert test.faults.may_wipe(first) == (copies == 2)
+        assert test.nemesis.may_wipe(first) == (copies == 2)
 
 
 @on_swarm(2)

@@ -31,7 +31,7 @@ def lab(command):
     return CliRunner().invoke(ringway, with_seed(arguments), catch_exceptions=False)
 
 
-def test_the_promises_hold_through_five_faults_while_certificates_are_reaped():
+def test_the_promises_hold_through_five_faults_while_tombstones_are_reaped():
     row = run(
         Setup("sim", "kademlia", {}, 12, seed=shifted(1)),
         StoreUnderFaults(operations=300, strikes=5),

@@ -1,17 +1,17 @@
 import pytest
 
-from .support import open_stage
+from .support import open_harness
 
 
 @pytest.fixture(scope="package")
-def stage():
-    with open_stage(3) as stage:
-        yield stage
+def harness():
+    with open_harness(3) as harness:
+        yield harness
 
 
 @pytest.fixture(scope="package")
-def site(stage):
-    return stage.site(stage.client(), names=["Proxy.example"])
+def site(harness):
+    return harness.site(harness.client(), names=["Proxy.example"])
 
 
 @pytest.fixture(autouse=True)

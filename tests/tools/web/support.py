@@ -16,11 +16,11 @@ from ringway_tools.web.server import open_server
 
 TOKEN = "a-token-for-the-tests"
 MARKUP = "<img src=x onerror=alert(1)>"
-PATIENCE = 90
+TIMEOUT = 90
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -32,7 +32,7 @@ class Site:
         self.url, self.peer, self.token = url, peer, token
 
     def connect(self):
-        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=PATIENCE)
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=TIMEOUT)
 
     @contextlib.contextmanager
     def open(self, method, path, body=None, headers=(), **query):
@@ -78,7 +78,7 @@ def _frames(response):
                 fields = {}
 
 
-class Stage:
+class Harness:
     def __init__(self, portal, stack, swarm):
         self.swarm, self.run, self.start = swarm, portal.call, portal.start_task_soon
         self._portal, self._stack = portal, stack
@@ -104,10 +104,10 @@ class Stage:
 
 
 @contextlib.contextmanager
-def open_stage(*arguments, **options):
+def open_harness(*arguments, **options):
     with (
         anyio.from_thread.start_blocking_portal("trio") as portal,
         portal.wrap_async_context_manager(open_swarm(*arguments, **options)) as swarm,
         contextlib.ExitStack() as stack,
     ):
-        yield Stage(portal, stack, swarm)
+        yield Harness(portal, stack, swarm)

@@ -72,9 +72,9 @@ def test_bad_bodies_and_queries_are_refused(site):
     site.ask("GET", "/v1/publish", status=405)
 
 
-def test_a_slow_client_is_told_exactly_what_it_missed(stage, site):
+def test_a_slow_client_is_told_exactly_what_it_missed(harness, site):
     total, data = 120, b"x" * (1 << 20)
-    host = stage.swarm.peers[0]
+    host = harness.swarm.peers[0]
 
     async def flood():
         async with host.advertise("flood", slow="skip") as out:
@@ -83,7 +83,7 @@ def test_a_slow_client_is_told_exactly_what_it_missed(stage, site):
 
     flooded, got, missed = [], 0, 0
     with site.subscribe("flood") as frames:
-        stage.start(flood)
+        harness.start(flood)
         eventually(lambda: flooded)
         while got + missed < total:
             name, value = next(frames)
@@ -131,9 +131,9 @@ def test_the_dashboards_stream_counts_what_it_does_not_show(site):
     assert len(last["events"]) <= 50
 
 
-def test_the_gateway_does_no_more_than_its_ticket_allows(stage):
+def test_the_gateway_does_no_more_than_its_ticket_allows(harness):
     rights = ["pub:mine.> where n > 0", "sub:mine.>", "read:config/open/"]
-    site = stage.site(stage.client(rights))
+    site = harness.site(harness.client(rights))
     allowed = {"subject": "mine.a", "attributes": {"n": 1}}
     for request in [
         ("POST", "/v1/publish", [allowed, {"subject": "theirs.a"}]),
@@ -150,7 +150,7 @@ def test_the_gateway_does_no_more_than_its_ticket_allows(stage):
     with site.subscribe("mine.>") as frames:
         site.ask("POST", "/v1/publish", allowed)
         assert next(frames)[1]["seq"] == 1
-        stage.run(stage.swarm.peers[0].revoke, site.peer.ticket)
+        harness.run(harness.swarm.peers[0].revoke, site.peer.ticket)
         name, value = next(frames)
         assert (name, value["error"], list(frames)) == ("ended", "Denied", [])
     site.ask("POST", "/v1/publish", allowed, status=403)
@@ -184,12 +184,12 @@ def test_too_many_items_are_refused_before_they_are_built(site, monkeypatch):
     site.ask("POST", "/v1/publish", b"[" + b"1," * 1_000_000 + b"1]", status=413)
 
 
-def test_a_stream_says_that_its_server_is_stopping(stage, site):
+def test_a_stream_says_that_its_server_is_stopping(harness, site):
     async def serve(server, peer):
         with scope:
             await serve_site(server, peer)
 
     scope = trio.CancelScope()
-    with stage.site(site.peer, serve).subscribe("last") as frames:
-        stage.run(scope.cancel)
+    with harness.site(site.peer, serve).subscribe("last") as frames:
+        harness.run(scope.cancel)
         assert [(name, value["error"]) for name, value in frames] == [("ended", "Unavailable")]

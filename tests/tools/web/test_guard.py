@@ -10,7 +10,7 @@ from ringway import BadInput
 from ringway_tools.web import budget
 from ringway_tools.web.access import Access
 
-from .support import MARKUP, PATIENCE, TOKEN, eventually
+from .support import MARKUP, TIMEOUT, TOKEN, eventually
 
 PRIVATE = [
     "GET /metrics",
@@ -27,7 +27,7 @@ PRIVATE = [
 def raw(site, request, half_close=False):
     host, port = site.url.removeprefix("http://").split(":")
     with (
-        socket.create_connection((host, int(port)), PATIENCE) as line,
+        socket.create_connection((host, int(port)), TIMEOUT) as line,
         line.makefile("rb") as replies,
     ):
         line.sendall(request.encode())
@@ -90,7 +90,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(site):
 
 
 def test_a_client_that_sends_it_all_the_same_gets_the_refusal(site, monkeypatch):
-    monkeypatch.setattr("ringway_tools.web.guard._DISCARD_BODY_TIMEOUT", PATIENCE)
+    monkeypatch.setattr("ringway_tools.web.guard._DISCARD_BODY_TIMEOUT", TIMEOUT)
     for body in (bytes(17 << 20), (bytes(1 << 20) for _ in range(18))):
         assert site.ask("PUT", "/v1/kv/b/k", body, status=413).json["error"] == "TooLarge"
 
@@ -120,12 +120,12 @@ def test_a_bad_request_leaves_the_server_serving(site, request_):
     site.ask("GET", "/metrics")
 
 
-def test_a_client_that_stops_reading_is_dropped(stage, site, monkeypatch):
+def test_a_client_that_stops_reading_is_dropped(harness, site, monkeypatch):
     with raw(site, head("GET /v1/subscribe?pattern=stalled")) as replies:
         assert replies.readline().split()[1] == b"200"
         monkeypatch.setattr("ringway_tools.web.connection.STALL_TIMEOUT", 0.2)
-        stage.run(lambda: site.peer.publish("stalled", {}, b"x" * (16 << 20), wait="received"))
-        eventually(lambda: not stage.run(lambda: site.peer.statistics().subscriptions_tracked))
+        harness.run(lambda: site.peer.publish("stalled", {}, b"x" * (16 << 20), wait="received"))
+        eventually(lambda: not harness.run(lambda: site.peer.statistics().subscriptions_tracked))
 
 
 def test_an_offer_of_http2_is_passed_over(site):
@@ -144,7 +144,7 @@ def test_a_client_that_closes_its_half_is_answered_if_its_request_is_whole(site)
     assert site.ask("GET", "/v1/kv/b/shut").body == b"whole"
 
 
-def test_bodies_share_a_budget_that_small_ones_do_not_need(stage, site, monkeypatch):
+def test_bodies_share_a_budget_that_small_ones_do_not_need(harness, site, monkeypatch):
     def status_of(size):
         with site.open("PUT", "/v1/kv/b/shared", bytes(size)) as response:
             return response.status
@@ -155,7 +155,7 @@ def test_bodies_share_a_budget_that_small_ones_do_not_need(stage, site, monkeypa
 
     monkeypatch.setattr(budget, "MAX_HELD", 200_000)
     began, call = [], head("POST /v1/call/hold", "Content-Length: 250000") + "x" * 250_000
-    with stage.within(stage.swarm.peers[0].serve("hold", linger)), raw(site, call):
+    with harness.within(harness.swarm.peers[0].serve("hold", linger)), raw(site, call):
         eventually(lambda: began)
         assert (status_of(100_000), status_of(1000)) == (429, 204)
     eventually(lambda: status_of(250_000) == 204)

@@ -11,13 +11,13 @@ from .support import MARKUP
 SESSION, VERSION, REPLACING = "Ringway-Session", "Ringway-Version", "Ringway-Replacing"
 
 
-def test_any_key_and_value_come_back_as_they_were(stage, site):
+def test_any_key_and_value_come_back_as_they_were(harness, site):
     keys = ["a", "a\n", "a\r\nSet-Cookie: x", "a/", "/a", "a//b", "a%2Fb", "é?#+ ", "x.html"]
     for key in keys:
         site.ask("PUT", f"/v1/kv/odd/{quote(key)}", f"{MARKUP}{key}".encode() + b"\xff", status=204)
     for key in keys:
         got = site.ask("GET", f"/v1/kv/odd/{quote(key)}", headers={"Accept": "text/html"})
-        assert got.body == stage.run(site.peer.bucket("odd").get, key).value
+        assert got.body == harness.run(site.peer.bucket("odd").get, key).value
         assert got.body == f"{MARKUP}{key}".encode() + b"\xff"
         assert got.headers["Content-Type"] == "application/octet-stream"
         assert got.headers["Content-Disposition"] == "attachment"
@@ -47,12 +47,12 @@ def test_a_write_that_replaces_what_it_read_keeps_a_concurrent_one(site):
     assert site.ask("GET", path).body == b"both"
 
 
-def test_a_session_carries_on_in_python_and_through_an_error(stage, site):
+def test_a_session_carries_on_in_python_and_through_an_error(harness, site):
     wrote = site.ask("PUT", "/v1/kv/past/k", b"1", headers={SESSION: "new"}, status=204)
-    token, other = wrote.headers[SESSION], stage.swarm.peers[1]
+    token, other = wrote.headers[SESSION], harness.swarm.peers[1]
     assert token != other.session().token()
     session = other.session(token)
-    assert isinstance(stage.run(session.bucket("past").get, "k"), Entry)
+    assert isinstance(harness.run(session.bucket("past").get, "k"), Entry)
     absent = site.ask("GET", "/v1/kv/past/k2", headers={SESSION: session.token()}, status=404)
     assert absent.headers[SESSION] != other.session().token()
     assert SESSION not in site.ask("GET", "/v1/kv/past/k").headers

@@ -13,8 +13,8 @@ def scrape(site):
     return {family.name: family.samples for family in families}
 
 
-def test_a_host_serves_all_its_statistics_and_nothing_else(stage):
-    site = stage.site(stage.swarm.peers[0], serve_metrics)
+def test_a_host_serves_all_its_statistics_and_nothing_else(harness):
+    site = harness.site(harness.swarm.peers[0], serve_metrics)
     metrics = scrape(site)
     assert {f"ringway_{field.name}" for field in dataclasses.fields(Statistics)} <= set(metrics)
     assert metrics["ringway_bytes_sent"][0].value > 0
@@ -24,9 +24,9 @@ def test_a_host_serves_all_its_statistics_and_nothing_else(stage):
         site.ask("GET", path, status=404)
 
 
-def test_a_name_stays_a_label_and_a_path_makes_none(stage):
+def test_a_name_stays_a_label_and_a_path_makes_none(harness):
     name = 'a"} 1 \\ <b>'
-    site = stage.site(stage.client(["read:b/"], name=name, ttl=1000))
+    site = harness.site(harness.client(["read:b/"], name=name, ttl=1000))
     site.ask("GET", "/v1/kv/b/key", status=404)
     site.ask("GET", "/nowhere", status=404)
     metrics = scrape(site)

@@ -39,22 +39,22 @@ from ringway_overlay.world.simulated import SimulatedWorld
 _ECHO = Method("echo", bytes, bytes, right=MEMBER, repeatable=True)
 _SLOW = Method("slow", int, bytes, right=MEMBER, idempotent=True, repeatable=True)
 _MIRROR = StreamMethod("mirror", bytes, right=MEMBER)
-_RECITE = StreamMethod("recite, which only slices may name", bytes, right=MEMBER)
+_SLICED = StreamMethod("recite, which only slices may name", bytes, right=MEMBER)
 
 
 def _prefixed(*messages: bytes) -> bytes:
     return b"".join(len(each).to_bytes(4) + each for each in messages)
 
 
-_VERSES = [bytes(range(size)) for size in (1, 0, 40, 3, 100)]
-_POEM = _prefixed(_RECITE.name.encode(), codec.encode(b""), *_VERSES)
-_POEM_STREAM = 1000
+_SLICED_MESSAGES = [bytes(range(size)) for size in (1, 0, 40, 3, 100)]
+_SLICE_DATA = _prefixed(_SLICED.name.encode(), codec.encode(b""), *_SLICED_MESSAGES)
+_SLICED_STREAM = 1000
 _HOST_GREETING = codec.encode(greeting_of(fixtures.ANOTHER_HOST))
 _CLIENT_GREETING = codec.encode(greeting_of(fixtures.A_CLIENT))
 
 
 class Step(IntEnum):
-    """What the puppet does with a part's payload."""
+    """What the raw peer does with a part's payload."""
 
     RAW = 0
     ADDRESSED = 1  # a kind, and what follows the victim's link id
@@ -64,7 +64,7 @@ class Step(IntEnum):
     WELCOME = 5  # the same, or a host's, for a victim that is dialling
     PACKET = 6  # its plaintext
     REKEYED = 7  # an epoch, a counter and the plaintext
-    SLICE = 8  # where in the poem it starts, and its length
+    SLICE = 8  # where in `_SLICE_DATA` it starts, and its length
     RESET = 9  # a counter and an age
     CALL = 10  # the victim calls, with so many hundred bytes
     UPLOAD = 11  # the victim sends so many thousand bytes on a stream
@@ -72,15 +72,14 @@ class Step(IntEnum):
     PATH = 13  # its plaintext
     FORWARD = 14  # the same
     FORWARDED = 15
-    ROUND = 16  # a datagram that the victim is to forward to the puppet
+    ROUND = 16  # a datagram that the victim is to forward to the raw peer
     MOVE = 17
     REQUEST = 18  # its plaintext
     REPLY = 19
 
 
 _PATH_KINDS = {
-    Step[name]: DatagramKind[name]
-    for name in ("PATH", "FORWARD", "FORWARDED", "QUESTION", "ANSWER")
+    Step[name]: DatagramKind[name] for name in ("PATH", "FORWARD", "FORWARDED", "REQUEST", "REPLY")
 }
 
 
@@ -94,7 +93,7 @@ async def _play(steps: list[tuple[Step, bytes]], world: SimulatedWorld) -> None:
         victim.rpc.serve(_ECHO, lambda _, request: request)
         victim.rpc.serve(_SLOW, _answer_slowly)
         victim.rpc.serve_stream(_MIRROR, _mirror)
-        victim.rpc.serve_stream(_RECITE, _check_poem)
+        victim.rpc.serve_stream(_SLICED, _check_slices)
         raw = RawPeer(world, fixtures.ANOTHER_HOST, victim.port.address)
         for step, payload in steps:
             if step in (Step.CALL, Step.UPLOAD):
@@ -132,16 +131,15 @@ async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
             await raw.dial(payload or _CLIENT_GREETING)
         case Step.WELCOME:
             await raw.welcome(payload or _HOST_GREETING)
-        case Step.PACKET if _spares_poem(payload):
+        case Step.PACKET if _spares_sliced_stream(payload):
             raw.send_packet(payload)
-        case Step.REKEYED if payload and _spares_poem(payload[9:]):
+        case Step.REKEYED if payload and _spares_sliced_stream(payload[9:]):
             raw.send_packet(payload[9:], payload[0] % 16, int.from_bytes(payload[1:9]))
         case Step.SLICE if raw.session and len(payload) > 1:
-            start = min(payload[0], len(_POEM))
-            stream, stop = _POEM_STREAM + raw.session.first_stream, start + payload[1]
-            raw.send_packet(
-                _packet(StreamData(stream, start, _POEM[start:stop], stop >= len(_POEM)))
-            )
+            start = min(payload[0], len(_SLICE_DATA))
+            stream, stop = _SLICED_STREAM + raw.session.first_stream, start + payload[1]
+            frame = StreamData(stream, start, _SLICE_DATA[start:stop], stop >= len(_SLICE_DATA))
+            raw.send_packet(_packet(frame))
         case _ if step in _PATH_KINDS:
             raw.send_packet(payload, kind=_PATH_KINDS[step])
         case Step.ROUND:
@@ -156,10 +154,12 @@ async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
             await trio.sleep(int.from_bytes(payload[:1]) / 16)
 
 
-def _spares_poem(plaintext: bytes) -> bool:
+def _spares_sliced_stream(plaintext: bytes) -> bool:
     packet = round_trip.unpack(plaintext, Packet)
     frames = [] if packet is round_trip.REFUSED else packet.frames
-    return not any(isinstance(f, StreamData) and f.stream // 2 == _POEM_STREAM // 2 for f in frames)
+    return not any(
+        isinstance(f, StreamData) and f.stream // 2 == _SLICED_STREAM // 2 for f in frames
+    )
 
 
 async def _use_link(victim: Endpoint, raw: RawPeer, step: Step, size: int) -> None:
@@ -183,13 +183,13 @@ async def _mirror(stream: Stream, _: bytes) -> None:
             await stream.send(message)
 
 
-async def _check_poem(stream: Stream, _: bytes) -> None:
+async def _check_slices(stream: Stream, _: bytes) -> None:
     heard = []
     with contextlib.suppress(trio.EndOfChannel):
         while True:
             heard.append(await stream.receive_bytes())
-            assert heard == _VERSES[: len(heard)]
-    assert heard == _VERSES
+            assert heard == _SLICED_MESSAGES[: len(heard)]
+    assert heard == _SLICED_MESSAGES
 
 
 def _packet(*frames: Frame) -> bytes:

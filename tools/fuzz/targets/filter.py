@@ -19,7 +19,7 @@ from ringway_overlay.errors import BadInput
 
 _Event = tuple[str, Mapping[str, Any]]
 
-_MAX_OF_EACH = 4  # of an input's selectors, subjects and attributes, as each meets all the others
+_MAX_EACH = 4  # of an input's selectors, subjects and attributes, as each meets all the others
 # An index of few selectors just tries each.
 _BYSTANDERS = [Selector.parse("t.>", f"n > {n} AND s <> '{n}'") for n in range(17)]
 
@@ -57,13 +57,10 @@ def run(data: bytes) -> None:
                     _read_store_scope(text)
         except (BadSubject, BadFilter) as error:
             assert str(error).encode(), "an error can be shown, and sent"  # noqa: PT017
-    if selectors := selectors[:_MAX_OF_EACH]:
+    if selectors := selectors[:_MAX_EACH]:
         corners = [each.effective_filter.corner or {} for each in selectors]
-        events = list(
-            itertools.product(
-                ["t.x", *subjects[:_MAX_OF_EACH]], attributes[:_MAX_OF_EACH] + corners
-            )
-        )
+        subjects, attributes = ["t.x", *subjects[:_MAX_EACH]], attributes[:_MAX_EACH] + corners
+        events = list(itertools.product(subjects, attributes))
         matched = {
             each: {n for n, e in enumerate(events) if each.matches(*e)} for each in selectors
         }

@@ -12,6 +12,7 @@ from ringway.store.shard import WHOLE, ShardId
 from ringway_overlay.errors import BadInput
 
 _PREFIX = "ringway-session-1:"
+_ROOT = fixtures.NETWORK.root
 _ALL = frozenset(GUARANTEES)
 
 
@@ -24,13 +25,10 @@ class Layer(IntEnum):
 def run(data: bytes) -> None:
     for layer, payload in parts.read(data, list(Layer)):
         try:
-            past = tokens.decode(wrap(layer, payload), fixtures.NETWORK.root, _ALL)
+            past = tokens.decode(wrap(layer, payload), _ROOT, _ALL)
         except BadInput:
             continue
-        assert (
-            tokens.decode(tokens.encode(past, fixtures.NETWORK.root), fixtures.NETWORK.root, _ALL)
-            == past
-        )
+        assert tokens.decode(tokens.encode(past, _ROOT), _ROOT, _ALL) == past
         for shard in past.written | past.read:
             past.note_write(shard, past.before_reading(shard), past.before_writing(shard))
 
@@ -50,7 +48,7 @@ def seeds() -> Iterator[bytes]:
         SessionVectors(_ALL, written),
         SessionVectors(_ALL, written, {ShardId("b", WHOLE): vector}),
     ):
-        text = tokens.encode(past, fixtures.NETWORK.root)
+        text = tokens.encode(past, _ROOT)
         deflated = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")
         yield parts.join((Layer.TEXT, text.encode()))
         yield parts.join((Layer.DEFLATED, deflated))

@@ -39,6 +39,8 @@ class Report(msgspec.Struct):
 
 
 class Pipe:
+    """One end of the pair of pipes between a benchmark and a side."""
+
     def __init__(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
         self._incoming, self._outgoing = incoming, outgoing
 

@@ -1,11 +1,15 @@
-"""The command line."""
+"""The command line.
+
+`root` maps each command's name to its module, and imports that module only when the command runs.
+So that commands start quickly, no `__init__` below this one imports another command.
+"""
 
 import os
 import sys
 
 
 def main() -> None:
-    """Light on imports, so that Ctrl-C is caught from the first moment."""
+    """Imports come late, so that Ctrl-C is caught from the first moment."""
     try:
         _fill_closed_streams()
         from ringway_tools.cli.root import run_command
@@ -16,7 +20,7 @@ def main() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Or else the next file that is opened would take a closed stream's number, and its text."""
+    """Otherwise the next file to be opened would take a closed stream's descriptor and output."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - for the life of the process

@@ -20,7 +20,7 @@ _SERVERS = 3
 
 NAMES = _ONCE, _AGAIN = "lab.once", "lab.again"
 _CALLERS = 4
-_MEAN_CALL_INTERVAL = 0.2  # between calls, on average
+_CALL_INTERVAL = 0.2  # on average
 _MAX_WORK_TIME = 2.0
 _CONCURRENCY = 4  # so few that calls queue after a crash
 _CALL_TIMEOUT = 120.0
@@ -52,15 +52,15 @@ class CallsUnderFaults(Experiment):
         async with open_background() as background:
             fleet = _Fleet(env, executions, background)
             for _ in range(_SERVERS):
-                await fleet.recruit()
+                await fleet.add_server()
             if env.world:
                 env.world.conditions.loss = self.loss
             async with open_nursery() as nursery:
-                nursery.start_soon(fleet.suffer, self.crashes, self.calls * _MEAN_CALL_INTERVAL)
+                nursery.start_soon(fleet.crash_servers, self.crashes, self.calls * _CALL_INTERVAL)
                 for number in range(self.calls):
                     name = _AGAIN if number % 2 else _ONCE
                     nursery.start_soon(_call, executions, random.choice(callers), name)
-                    await trio.sleep(random.expovariate(1 / _MEAN_CALL_INTERVAL))
+                    await trio.sleep(random.expovariate(1 / _CALL_INTERVAL))
         return _figures(executions)
 
 
@@ -69,32 +69,32 @@ async def _call(executions: Executions, caller: Peer, name: str) -> None:
 
 
 class _Fleet:
-    """Each server that crashes is replaced. Hosts and clients take turns."""
+    """The servers. Each that crashes is replaced, by a host and by a client in turn."""
 
     def __init__(self, env: Environment, executions: Executions, nursery: trio.Nursery) -> None:
         self._swarm, self._random = env.swarm, env.random
         self._executions = executions
         self._nursery = nursery
         self._serving: list[Peer] = []
-        self._recruited = 0
+        self._added = 0
 
-    async def recruit(self) -> None:
-        self._recruited += 1
+    async def add_server(self) -> None:
+        self._added += 1
         while True:
             with contextlib.suppress(Unavailable):  # joining can fail under heavy loss
-                peer = await (self._swarm.add() if self._recruited % 2 else self._swarm.client())
+                peer = await (self._swarm.add() if self._added % 2 else self._swarm.client())
                 await self._nursery.start(serve, self._executions, self._random, peer)
                 self._serving.append(peer)
                 return
 
-    async def suffer(self, crashes: int, duration: float) -> None:
+    async def crash_servers(self, crashes: int, duration: float) -> None:
         began = trio.current_time()
         for number in range(crashes):
             await trio.sleep_until(began + duration * (number + self._random.random()) / crashes)
             victim = self._serving.pop(self._random.randrange(len(self._serving)))
             self._executions.stopped(victim)
             await self._swarm.kill(victim)
-            await self.recruit()
+            await self.add_server()
 
 
 async def serve(

@@ -1,4 +1,4 @@
-"""The violations of a run: those that its checkers find, and those that no history shows."""
+"""The violations of a run: those that the services' checkers find, hangs and failures."""
 
 import contextlib
 from collections import Counter
@@ -12,7 +12,7 @@ from ringway_tools.rows import Row
 
 MIN_SUCCESS_SHARE = 0.7
 
-_HANG_TIMEOUT = 120.0  # several times the longest that is documented
+_HANG_TIMEOUT = 120.0  # several times the longest timeout that is documented
 _FAULTS_SHOWN = 5
 _POLL_INTERVAL = 0.5
 
@@ -21,7 +21,7 @@ VIOLATIONS = Figure("violations", "Violations of the promise", "count")
 
 
 async def until(condition: Callable[[], object]) -> None:
-    """For what the lab can see, but nobody announces."""
+    """Poll for a state that the lab can see, but that no event announces."""
     while True:
         if condition():
             return
@@ -29,6 +29,8 @@ async def until(condition: Callable[[], object]) -> None:
 
 
 class Checker:
+    """Collects a run's violations, and counts the errors that break no promise."""
+
     def __init__(self) -> None:
         self.errors: Counter[str] = Counter()
         self._faults: list[tuple[str, object]] = []
@@ -41,7 +43,7 @@ class Checker:
             self.note(*fault)
 
     def count_errors(self, errors: Counter[tuple[str, str]], *, are_faults: bool) -> None:
-        """Those that a checker kept, by call and message."""
+        """Add the errors that a service's checker counted, by call and message."""
         for call, message in errors.elements():
             self.errors[f"{call}: {message}"] += 1
             if are_faults:
@@ -69,7 +71,7 @@ class Checker:
                 self.note("unavailable", f"{what}, at {trio.current_time():.3f} s: {error}")
 
     def require_success(self, succeeded: int, operations: int) -> float:
-        """Return their share. A run in which little works would prove little."""
+        """Return the share that succeeded. Too low a share is a violation: it proves little."""
         if (share := succeeded / operations) < MIN_SUCCESS_SHARE:
             self.note(
                 "unavailable",

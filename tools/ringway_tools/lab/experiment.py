@@ -27,6 +27,8 @@ _FRAMES_SHOWN = 4
 
 @dataclass(frozen=True)
 class Setup:
+    """The inputs that every run has. `on` is sim, udp or static."""
+
     on: str
     overlay: str
     parameters: dict[str, int | str]
@@ -45,16 +47,17 @@ class Environment:
 
 @dataclass(frozen=True)
 class Experiment(ABC):
-    """Its fields become columns of the results.
+    """Something to measure on a converged swarm. Its fields become columns of the results.
 
-    One that checks a promise reports `violations`, a count, and `faults`, the first few in words.
-    Its fields are named as its command's options, so that a run that fails can be replayed.
-    One that tries several things on one swarm reports `cases`, each of which becomes a row.
+    An experiment that checks a promise reports `violations`, a count, and `faults`, the first few
+    in words. Its fields are named as its command's options, so that a run that fails can be
+    replayed. An experiment that tries several things on one swarm reports `cases`, each of which
+    becomes a row.
     """
 
     view: ClassVar[Presentation]
-    tick: ClassVar[float] = TICK  # one that times nothing can afford a longer one
-    blames_peers: ClassVar[bool] = False  # for an exception, which is then a violation too
+    tick: ClassVar[float] = TICK  # may be longer in an experiment that times nothing
+    blames_peers: ClassVar[bool] = False  # whether an exception counts as a violation
 
     @property
     def trees(self) -> Trees:

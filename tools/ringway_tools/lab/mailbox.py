@@ -1,18 +1,7 @@
-"""The experiment that checks the promises of mailboxes.
+"""The promises of mailboxes, through loss, partitions, and crashes of hosts and of readers.
 
-the experiment   ordeal
-its parts        part; publishers, readers
-looking inside   targets
-
-Hosts and clients that publish in short bursts, and flush after most of them.
-
-Clients that work through the mailboxes: several share one, and one has the other to itself.
-
-Which hosts have the mailboxes, so that faults strike where they matter.
-
-The mailboxes' part in an ordeal. It ends with empty backlogs, and the dead letters read.
-
-The promises of mailboxes, through loss, partitions, and crashes of hosts and of readers.
+Publishers and readers work on two mailboxes, while faults are aimed at the mailboxes' holders. A
+run ends with empty backlogs and the dead letters read, so every flushed event must have been seen.
 """
 
 import functools
@@ -43,21 +32,48 @@ _PUBLISHERS_OF_EACH_KIND = 2  # hosts, and clients
 _SUBJECTS = ("jobs.a", "jobs.a", "jobs.b", "jobs.b", "jobs.c.d")  # the last is for no mailbox
 _FOR_EVERYONE = "jobs.a", {"n": 0, "size": 5, "poison": False}
 _MAX_BURST = 6
-_BURST_FLUSH_CHANCE = 0.7  # the chance of it, after a burst
+_BURST_FLUSH_CHANCE = 0.7
 _MEAN_THINK_TIME = 2.5
-_POISON_CHANCE = 0.02  # the share of events that no reader can deal with
+_POISON_CHANCE = 0.02  # that an event is one which every reader retries
+
+MAILBOXES = {"shared": ("jobs.*", None), "single": ("jobs.*", "size >= 2")}
+
+# Each reader's mailbox and mean time for an event. A quick reader fetches ahead.
+_READERS = (("shared", 0.01), ("shared", 0.03), ("shared", 0.3), ("single", 0.01))
+_ACK_TIMEOUT = 10.0
+_MAX_WORK_TIME = 1.0
+
+# The chance of each, for each event that a reader gets.
+_RETRY_CHANCE = 0.03
+_ACK_FLUSH_CHANCE = 0.2
+_REOPEN_CHANCE = 0.02
+
+_READER_DOWNTIME = (0.0, 15.0)  # so that a reader is back before its events are due again, or after
+_AWAIT_WORK_TIMEOUT = 5.0  # a reader's crash waits so long for the reader to be at work
+_REOPEN_DELAY = 0.5
+
+_PRIMARY_FIRST_CHANCE = 0.6  # that a fault strikes a mailbox's primary first
+_MAX_WRITE_POLLS = 60
+_WRITE_POLL_INTERVAL = 0.05
+
+_DRAIN_POLL_INTERVAL = 1.0
+
+_CLIENTS = 6  # two publish, and four read
+_KINDS = ("partition", "crash", "restart", "loss", "reader")
 
 
 class Publishers:
+    """Hosts and clients that publish in short bursts, and flush after most bursts."""
+
     def __init__(self, test: NemesisTest, deliveries: Deliveries) -> None:
         hosts = test.random.sample(test.nodes.hosts, _PUBLISHERS_OF_EACH_KIND)
         self.peers = test.nodes.clients[:_PUBLISHERS_OF_EACH_KIND] + hosts
-        self.last_events = 0  # which are none of the agenda's operations
+        self.last_events = 0  # which are not among the generator's operations
         self._test = test
         self._deliveries = deliveries
 
     async def run(self) -> None:
-        await concurrently(functools.partial(self._play, place) for place in range(len(self.peers)))
+        await concurrently(functools.partial(self._publish, n) for n in range(len(self.peers)))
 
     async def finish(self) -> None:
         """Once the faults have healed, an event that everyone wants must get through."""
@@ -75,13 +91,13 @@ class Publishers:
         if self.last_events < len(self.peers):
             checker.note("unavailable", "the last events could not be published")
 
-    async def _play(self, place: int) -> None:
+    async def _publish(self, index: int) -> None:
         test = self._test
         while not test.generator.is_over:
-            if not test.nodes.is_up(self.peers[place]):
-                self.peers[place] = await test.nodes.anyone(test.random)
+            if not test.nodes.is_up(self.peers[index]):
+                self.peers[index] = await test.nodes.anyone(test.random)
             with test.checker.attempt("publishing"):
-                await test.swarm.run(self.peers[place], self._burst)
+                await test.swarm.run(self.peers[index], self._burst)
             await test.generator.think(_MEAN_THINK_TIME)
 
     async def _burst(self, peer: Peer) -> None:
@@ -95,33 +111,18 @@ class Publishers:
             await self._deliveries.flush(peer)
 
 
-MAILBOXES = {"shared": ("jobs.*", None), "single": ("jobs.*", "size >= 2")}
-
-# Each with its mean time for an event. A quick one fetches ahead, and a slow one does not.
-_READERS = (("shared", 0.01), ("shared", 0.03), ("shared", 0.3), ("single", 0.01))
-_ACK_TIMEOUT = 10.0
-_MAX_WORK_TIME = 1.0
-
-# The chance of each, for an event.
-_RETRY_CHANCE = 0.03
-_ACK_FLUSH_CHANCE = 0.2
-_REOPEN_CHANCE = 0.02
-
-_READER_DOWNTIME = (0.0, 15.0)  # so that it is back before its events are due again, or after
-_AWAIT_WORK_TIMEOUT = 5.0  # for which a crash waits, so as to come in the middle of some work
-_REOPEN_DELAY = 0.5
-
-
 @dataclass
 class _Reader:
     mailbox: str
     mean_work: float
     peer: Peer
     at_work: trio.Event = field(default_factory=trio.Event)
-    turn: trio.Lock = field(default_factory=trio.Lock)  # of its crashes
+    turn: trio.Lock = field(default_factory=trio.Lock)  # so that its crashes do not overlap
 
 
 class Readers:
+    """Clients that read the mailboxes: three share one, and the fourth has the other."""
+
     def __init__(self, test: NemesisTest, mail: Mail) -> None:
         clients = test.nodes.clients[-len(_READERS) :]
         self._readers = [_Reader(*each, peer) for each, peer in zip(_READERS, clients, strict=True)]
@@ -130,7 +131,7 @@ class Readers:
         self._random = test.random
 
     async def start(self) -> None:
-        """Create the mailboxes, and read them for as long as the scene lasts."""
+        """Create the mailboxes, and read them for as long as the test lasts."""
 
         async def create(name: str) -> None:
             host = self._random.choice(nodes.hosts)
@@ -143,14 +144,14 @@ class Readers:
             self._test.background.start_soon(nodes.keep_running, reader.peer, read)
 
     async def crash_one(self) -> None:
-        """Return once it is back."""
+        """Crash a reader while it works on an event, and return once it is back."""
         name = self._random.choice(list(MAILBOXES))
         reader = self._random.choice([each for each in self._readers if each.mailbox == name])
         async with reader.turn:
             reader.at_work = trio.Event()
             with trio.move_on_after(_AWAIT_WORK_TIMEOUT):
                 await reader.at_work.wait()
-            await self._test.faults.take_down(
+            await self._test.nemesis.take_down(
                 [await self._test.nodes.living(reader.peer)], _READER_DOWNTIME
             )
 
@@ -175,14 +176,11 @@ class Readers:
             await box.flush()
 
 
-_PRIMARY_FIRST_CHANCE = 0.6  # the share of faults that strike it first
-_MAX_WRITE_POLLS = 60
-_WRITE_POLL_INTERVAL = 0.05
-
-
 class Targets:
+    """Finds the hosts that hold the mailboxes, so that faults strike where they matter."""
+
     def __init__(self, swarm: Swarm, names: Iterable[str], random: Random) -> None:
-        self.stewards_crashed = self.holders_crashed = 0
+        self.primaries_crashed = self.holders_crashed = 0
         self._swarm = swarm
         self._shards = [*map(shard_for, names)]
         self._random = random
@@ -212,14 +210,13 @@ class Targets:
 
     def note_crash(self, host: Peer) -> None:
         ranks = {rank_of(host, shard) for shard in self._shards} - {None}
-        self.stewards_crashed += 0 in ranks
+        self.primaries_crashed += 0 in ranks
         self.holders_crashed += bool(ranks)
 
 
-_DRAIN_POLL_INTERVAL = 1.0
-
-
 class MailboxWorkload:
+    """The publishers, the readers and their checker."""
+
     def __init__(self, test: NemesisTest) -> None:
         self.mail = Mail()
         self.publishers = Publishers(test, self.mail)
@@ -228,26 +225,26 @@ class MailboxWorkload:
         self._test = test
         test.nodes.on_crash += [self.mail.crashing, self.targets.note_crash]
         test.anomalies.on_disturbance.append(self.mail.disturbance)
-        test.faults.kinds["reader"] = lambda _: self._readers.crash_one()
+        test.nemesis.kinds["reader"] = lambda _: self._readers.crash_one()
 
-    async def start(self) -> None:
+    async def setup(self) -> None:
         await self._readers.start()
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         await self.publishers.run()
 
-    async def finish(self) -> None:
+    async def final(self) -> None:
         await self.publishers.finish()
         await concurrently(functools.partial(self._drain, name) for name in MAILBOXES)
 
-    def judge(self) -> tuple[int, Row]:
+    def check(self) -> tuple[int, Row]:
         """An event has succeeded once it is flushed."""
-        checker, faultless = self._test.checker, not self._test.faults.struck
+        checker, faultless = self._test.checker, not self._test.nemesis.struck
         verdict = self.mail.audit(faultless=faultless)
         checker.note_all(verdict.faults)
         checker.count_errors(self.mail.errors, are_faults=faultless)
         return verdict.flushed - self.publishers.last_events, {
-            "stewards_crashed": self.targets.stewards_crashed,
+            "stewards_crashed": self.targets.primaries_crashed,
             "holders_crashed": self.targets.holders_crashed,
             "owed": verdict.owed,
             "repeats": verdict.repeats,
@@ -269,16 +266,12 @@ class MailboxWorkload:
                     await box.ack(await box.receive())
 
 
-_CLIENTS = 6  # two publish, and four read
-_KINDS = ("partition", "crash", "restart", "loss", "reader")
-
-
 @dataclass(frozen=True)
 class MailboxUnderFaults(NemesisExperiment):
     view = Presentation(
         HOSTS,
         (
-            Figure("stewards_crashed", "Stewards that crashed", "count", plotted=False),
+            Figure("stewards_crashed", "Primaries that crashed", "count", plotted=False),
             Figure("holders_crashed", "Holders that crashed", "count", plotted=False),
             Figure("succeeded", "Events that were flushed", "share"),
             Figure("owed", "Owed to the mailboxes", "count", plotted=False),
@@ -296,5 +289,5 @@ class MailboxUnderFaults(NemesisExperiment):
 
     async def measure(self, env: Environment) -> Row:
         async with open_nemesis_test(env, _CLIENTS, self.events) as test:
-            part = MailboxWorkload(test)
-            return await test.run([part], self.strikes, _KINDS, lambda _: part.targets.aim())
+            mail = MailboxWorkload(test)
+            return await test.run([mail], self.strikes, _KINDS, lambda _: mail.targets.aim())

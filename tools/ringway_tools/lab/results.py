@@ -15,6 +15,8 @@ from ringway_tools.rows import Row
 
 @dataclass(frozen=True)
 class RunGroup:
+    """Runs that differ only by seed."""
+
     runs: list[Row]
 
     def __getitem__(self, column: str) -> Any:

@@ -76,9 +76,7 @@ class RevocationSpread(Experiment):
                 while unaware or len(denials) < len(readers):
                     await trio.sleep(_POLL_INTERVAL)
                     known = trio.current_time() if unaware else known
-                    unaware = [
-                        peer for peer in unaware if grant not in Internals(peer).trust.revoked
-                    ]
+                    unaware = [p for p in unaware if grant not in Internals(p).trust.revoked]
         checker = Checker()
         checker.note_all([("went_on", "a subscription")] * (len(readers) - len(denials)))
         checker.note_all(("unheard", f"{peer!r} never heard of it") for peer in unaware)
@@ -93,7 +91,7 @@ class RevocationSpread(Experiment):
 
 
 def through(host: Peer, ticket: str) -> str:
-    """The same ticket, with no other way in."""
+    """The same ticket, with this host as its only contact."""
     return replace(Ticket.parse(ticket), contacts=host.addresses).encode()
 
 

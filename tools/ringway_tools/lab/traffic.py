@@ -9,7 +9,7 @@ from ringway_tools.rows import Row
 
 
 class TrafficMeter:
-    """It counts from the moment when it is made."""
+    """Counts a swarm's traffic from the moment when the meter is made."""
 
     def __init__(self, swarm: Swarm) -> None:
         self._swarm = swarm

@@ -60,6 +60,8 @@ Painter = Callable[[Any, Sequence[Sequence[Row]]], None]
 
 @dataclass(frozen=True)
 class Presentation:
+    """The axis, the figures and the curves that an experiment's table and plot show."""
+
     axis: Axis
     figures: tuple[Figure, ...]
     curves: tuple[Curve, ...] = ()

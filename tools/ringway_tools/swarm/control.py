@@ -26,6 +26,8 @@ _CONVERGENCE_TIMEOUT = 120.0
 
 
 class Control:
+    """A command's handle on a swarm. It sends each request to the workers that it concerns."""
+
     def __init__(self, profile: Profile, rpc: Rpc) -> None:
         self.profile = profile
         self.plan = Plan.load(profile)

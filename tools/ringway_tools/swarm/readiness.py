@@ -14,7 +14,7 @@ from ringway.inspection import Internals
 from ringway.store.shard import WHOLE, ShardId, Vector, covers, joined
 from ringway_tools.swarm.protocol import Holdings
 
-_NO_PROGRESS_TIMEOUT = 30.0  # with no shard mended
+_NO_PROGRESS_TIMEOUT = 30.0  # the wait ends once no shard has recovered for so long
 _TOTAL_TIMEOUT = 300.0
 _POLL_INTERVAL = 0.2
 

@@ -37,17 +37,19 @@ _log = logging.getLogger("ringway.swarm")
 
 
 class Worker:
+    """The peers of one process, by number, and the handlers of `protocol`'s methods."""
+
     def __init__(self, chosen: ChosenNetwork, profile: Profile, nursery: trio.Nursery) -> None:
         self._chosen = chosen
         self._profile = profile
         self._nursery = nursery
         self._runners: dict[int, PeerRunner] = {}
-        self._vigils: dict[int, trio.CancelScope] = {}  # each waits for its peer's retirement
-        self._has_remains = False  # of stopped peers, which only a full collection frees
+        self._watchers: dict[int, trio.CancelScope] = {}  # each waits for its peer's retirement
+        self._needs_collection = False  # only a full collection frees a stopped peer
 
     async def start(self, _: Remote, request: Start) -> Contact:
-        if self._has_remains:
-            self._has_remains = False
+        if self._needs_collection:
+            self._needs_collection = False
             gc.collect()
         try:
             try:
@@ -57,8 +59,8 @@ class Worker:
         except OSError as error:
             raise BadInput(f"peer {request.number} cannot start: {error}") from None
         self._runners[request.number] = runner
-        vigil = self._vigils[request.number] = trio.CancelScope()
-        self._nursery.start_soon(self._see_off, request.number, runner, vigil)
+        watcher = self._watchers[request.number] = trio.CancelScope()
+        self._nursery.start_soon(self._leave_once_retired, request.number, runner, watcher)
         contact = Internals(runner.peer).router.geometry.me
         _log.info("started peer %s", contact)
         return contact
@@ -105,16 +107,18 @@ class Worker:
             runner.cut()
 
     def _take(self, number: int) -> PeerRunner:
-        self._has_remains = True
-        self._vigils.pop(number).cancel()
+        self._needs_collection = True
+        self._watchers.pop(number).cancel()
         return self._runners.pop(number)
 
-    async def _see_off(self, number: int, runner: PeerRunner, vigil: trio.CancelScope) -> None:
-        with vigil:
+    async def _leave_once_retired(
+        self, number: int, runner: PeerRunner, watcher: trio.CancelScope
+    ) -> None:
+        with watcher:
             await retirement(Internals(runner.peer).store)
-        if vigil.cancel_called:
+        if watcher.cancel_called:
             return
-        with contextlib.suppress(Error, OSError):  # then the next `up` sees it off again
+        with contextlib.suppress(Error, OSError):  # then the next `up` retires it again
             await self._take(number).leave()
             mark_retired(self._profile, number)
         _log.info("retired peer %s", Internals(runner.peer).router.geometry.me)

@@ -5,11 +5,13 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 MAX_HELD = 256 << 20
-_UNCHARGED_SIZE = 64 << 10  # of each request, so that large ones cannot shut out small ones
+_UNCHARGED_SIZE = 64 << 10  # of each request, so that large requests cannot shut out small ones
 _SCOPE_KEY = "ringway.share"
 
 
 class MemoryBudget:
+    """ASGI middleware that frees what a request has held, once the request is answered."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.held = 0
         self._app = app
@@ -29,7 +31,7 @@ class _Share:
         self._size = 0
 
     def grow(self, size: int) -> None:
-        """It refuses, since requests that each waited for more could all wait for ever."""
+        """Refuse rather than wait: requests that each waited for more memory could deadlock."""
         self._size += size
         more = max(0, self._size - _UNCHARGED_SIZE) - self.charged
         if self._budget.held + more > MAX_HELD:

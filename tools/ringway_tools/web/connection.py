@@ -5,7 +5,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ringway_overlay.tasks import Signal, open_background
 
-STALL_TIMEOUT = 30.0  # for so long a client may neither read a reply nor go on with its request
+STALL_TIMEOUT = 30.0  # for a client that neither reads its reply nor goes on with its request
 
 _SEND_CHUNK_SIZE = 64 << 10
 # A stream is busy while Hypercorn shuts it down.
@@ -19,19 +19,19 @@ class ClientConnection:
         self.socket, self.send_eof, self.aclose = stream.socket, stream.send_eof, stream.aclose
         self._stream = stream
         self._scope = scope
-        self._said_all = trio.Event()
+        self._end_of_input = trio.Event()
         self._requests = 0
         self._answered = Signal()
 
-    async def hold(self) -> None:
+    async def close_on_cancel(self) -> None:
         """Closing the socket is what ends a shielded write."""
         async with self._stream:
             await trio.sleep_forever()
 
-    async def attend(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    async def handle(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         self._requests += 1
         try:
-            await app(scope, lambda: self._hear(receive), send)
+            await app(scope, lambda: self._receive_message(receive), send)
         finally:
             self._requests -= 1
             self._answered.notify()
@@ -44,7 +44,7 @@ class ClientConnection:
         except _ENDED:
             pass
         else:
-            self._said_all.set()
+            self._end_of_input.set()
             with trio.move_on_after(STALL_TIMEOUT):
                 while self._requests:
                     await self._answered.wait()
@@ -59,11 +59,11 @@ class ClientConnection:
         except (trio.TooSlowError, *_ENDED):
             self._scope.cancel()
 
-    async def _hear(self, receive: Receive) -> Message:
+    async def _receive_message(self, receive: Receive) -> Message:
         """What the client sent before it stopped comes first."""
 
         async def end_with_client() -> None:
-            await self._said_all.wait()
+            await self._end_of_input.wait()
             nursery.cancel_scope.cancel()
 
         message: Message = {"type": "http.disconnect"}

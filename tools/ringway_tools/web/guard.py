@@ -38,6 +38,8 @@ _DISCARD_BODY_TIMEOUT = 2.0
 
 
 class Guard:
+    """ASGI middleware that checks the Host and the token, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, access: Access, public: Container[str] = ()) -> None:
         """The `public` paths need no token."""
         self._app = app

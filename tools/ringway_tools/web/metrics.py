@@ -22,6 +22,8 @@ _FAMILIES = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 
 
 class Metrics(Collector):
+    """A Prometheus collector that reads the peer's statistics at each scrape."""
+
     def __init__(self, peer: Peer, streams: Streams | None = None) -> None:
         self._peer = peer
         self._streams = streams

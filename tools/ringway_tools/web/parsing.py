@@ -51,7 +51,7 @@ async def body(request: Request, most: int) -> bytes:
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "a body cannot have a Content-Encoding")
     content = bytearray()
-    with trio.move_on_after(connection.STALL_TIMEOUT) as patience:
+    with trio.move_on_after(connection.STALL_TIMEOUT) as stall:
         while True:
             message = await request.receive()
             if message["type"] != "http.request":
@@ -62,7 +62,7 @@ async def body(request: Request, most: int) -> bytes:
                 raise too_large
             if not message.get("more_body"):
                 return bytes(content)
-            patience.relative_deadline = connection.STALL_TIMEOUT
+            stall.relative_deadline = connection.STALL_TIMEOUT
     raise HTTPException(408, "the rest of the body did not come")
 
 

@@ -47,6 +47,8 @@ class _Http1(TCPServer):
 
 
 class Server:
+    """Accepts a bounded number of connections, and gives each to Hypercorn."""
+
     def __init__(self, access: Access, listeners: list[trio.SocketListener]) -> None:
         host, port = listeners[0].socket.getsockname()[:2]
         if is_wildcard(host):
@@ -60,19 +62,21 @@ class Server:
         )
 
     async def serve(self, app: ASGIApp) -> None:
-        await trio.serve_listeners(functools.partial(self._converse, app), self._listeners)
+        await trio.serve_listeners(functools.partial(self._serve_connection, app), self._listeners)
 
-    async def _converse(self, app: ASGIApp, stream: trio.SocketStream) -> None:
+    async def _serve_connection(self, app: ASGIApp, stream: trio.SocketStream) -> None:
         if self._connections >= MAX_CONNECTIONS:
             return
         self._connections += 1
         try:
             async with open_background() as nursery:
-                line = ClientConnection(stream, nursery.cancel_scope)
-                nursery.start_soon(line.hold)
-                wrapped = wrap_app(cast(Framework, functools.partial(line.attend, app)), 0, "asgi")
+                client = ClientConnection(stream, nursery.cancel_scope)
+                nursery.start_soon(client.close_on_cancel)
+                wrapped = wrap_app(
+                    cast(Framework, functools.partial(client.handle, app)), 0, "asgi"
+                )
                 state = ConnectionState({})
-                await _Http1(wrapped, self._config, WorkerContext(None), state, cast(Any, line))
+                await _Http1(wrapped, self._config, WorkerContext(None), state, cast(Any, client))
         except Exception:  # noqa: BLE001 - those of the routes never come this far
             _log.debug("a connection broke the rules of HTTP", exc_info=True)
         finally:

@@ -100,6 +100,8 @@ class Streams:
 
 
 class _Stream(Response):
+    """One subscription, as a response that lasts until the client or the server goes."""
+
     def __init__(
         self, streams: Streams, subscribe: Callable[[], Subscription], pump: Pump, headers: Headers
     ) -> None:

@@ -21,7 +21,7 @@ from ringway_tools.bench.pubsub.workloads import Workload
 TOPIC = "bench"
 
 _POLL_INTERVAL = 0.05
-_SILENCE_TIMEOUT = 5.0  # of silence, after which the rest count as lost
+_SILENCE_TIMEOUT = 5.0  # after which the remaining events count as lost
 
 Cue = Callable[[], None]  # says that this side is ready, and blocks until the benchmark answers
 
@@ -81,13 +81,13 @@ class Tally:
         self.report = Report(serials=[[] for _ in self._owed])
         self.readers = [self._reader(number) for number in range(workload.subscribers)]
 
-    def wait(self, patience: float = _SILENCE_TIMEOUT) -> None:
+    def wait(self, timeout: float = _SILENCE_TIMEOUT) -> None:
         """Until the publisher has finished, and all has come or nothing more does."""
         gc.freeze()
         cpu = time.process_time()
         self._cue()
         count, heard = self._count(), time.monotonic()
-        while count < sum(self._owed) and time.monotonic() < heard + patience:
+        while count < sum(self._owed) and time.monotonic() < heard + timeout:
             time.sleep(_POLL_INTERVAL)
             if self._count() > count:
                 count, heard = self._count(), time.monotonic()

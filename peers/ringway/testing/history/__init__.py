@@ -1,7 +1,7 @@
-"""Checking the store's promises, from what callers saw and never from dots or vectors.
+"""The checker of the store's promises, which uses what callers saw and never dots or vectors.
 
-keeping a history   recorder, record
-judging it          verdict, which holds each read to what `knowledge` says it had to reflect
+`recorder` makes the calls, `operations` is the history that it keeps, and `checker` judges that
+history.
 """
 
 from ringway.testing.history.checker import FAULTS, HistoryVerdict

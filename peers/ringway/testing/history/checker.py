@@ -1,14 +1,14 @@
-"""What each caller knew, and so what each read had to reflect.
+"""Checking each read against the facts that it had to reflect.
 
 There are two kinds of fact: that a write took effect, and that a value was replaced. A session
-learns them from its own operations. Its writes carry those of their shard to whoever reads them.
-And while quorums intersect, whatever one caller has been told of a key, every later one must be.
+learns facts from its own operations. Its writes carry the facts about their shard to whoever reads
+them. These are the session guarantees of Terry et al. And while quorums intersect, a fact about a
+key that one caller has been told must be told to every later caller.
 
-Holding each read to the facts that were known when it began, and to those its values carry.
-
-A read denies that a value was replaced by showing it. It denies that a put took effect by lacking
-its value, unless a chain of possible replacements leads from that put to a delete, or to a value
-that the read does show.
+A read denies that a value was replaced by showing the value. It denies that a put took effect by
+lacking the put's value, unless a chain of possible replacements leads from that put to a delete, or
+to a value that the read does show. A read that denies a fact which was known when the read began,
+or which one of its values carries, is a fault.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from ringway.testing.deliveries.checker import Fault
+from ringway.testing.deliveries import Fault
 from ringway.testing.history.operations import OperationHistory, RecordedRead, RecordedWrite
 
 FaultKind = Literal[
@@ -48,13 +48,11 @@ class _SessionFacts:
 
 
 class Knowledge:
-    """Tell it of operations as they begin and end, in that order."""
+    """What each caller knew. Tell it of operations in the order in which they begin and end."""
 
     def __init__(self, record: OperationHistory) -> None:
         self.puts: dict[bytes, RecordedWrite] = {}  # by value
-        self.carried: dict[
-            RecordedWrite, Facts
-        ] = {}  # what holds wherever a write has taken effect
+        self.carried: dict[RecordedWrite, Facts] = {}  # true wherever the write has taken effect
         self._record = record
         self._sessions: dict[str, _SessionFacts] = defaultdict(_SessionFacts)
         self._witnesses: dict[Fact, list[RecordedRead | RecordedWrite]] = defaultdict(list)
@@ -142,9 +140,7 @@ def _select(
 class HistoryVerdict:
     faults: list[Fault] = field(default_factory=list)
     fresh_reads: int = 0  # before healing, that had to see all that was acknowledged
-    excused: list[RecordedWrite] = field(
-        default_factory=list
-    )  # found missing, with every copy wiped
+    excused: list[RecordedWrite] = field(default_factory=list)  # missing, every copy wiped
 
     def count(self, kind: FaultKind) -> int:
         return sum(fault.kind == kind for fault in self.faults)
@@ -160,18 +156,17 @@ def judge(record: OperationHistory) -> HistoryVerdict:
 
 
 class _HistoryChecker:
+    """Replays a history in time order, and holds each read to the `Knowledge` of its start."""
+
     def __init__(self, record: OperationHistory) -> None:
         self.verdict = HistoryVerdict()
         self._record = record
         self._knowledge = Knowledge(record)
-        self._writes: dict[tuple[str, str], list[RecordedWrite]] = defaultdict(
-            list
-        )  # by bucket and key
+        # By bucket and key.
+        self._writes: dict[tuple[str, str], list[RecordedWrite]] = defaultdict(list)
         self._due: dict[RecordedRead, list[Facts]] = {}
         self._waived: dict[RecordedRead, dict[Fact, list[RecordedWrite]]] = {}
-        self._settled: dict[
-            tuple[str, str], RecordedRead
-        ] = {}  # each key's first read after healing
+        self._settled: dict[tuple[str, str], RecordedRead] = {}  # a key's first read after healing
         self._reported: set[tuple[FaultKind, object]] = set()
 
     def begin(self, operation: RecordedRead | RecordedWrite) -> None:
@@ -224,6 +219,7 @@ class _HistoryChecker:
         return not self._may_reflect(read, fact.write)
 
     def _may_reflect(self, read: RecordedRead, write: RecordedWrite) -> bool:
+        """Whether the read shows the write, or anything that may have replaced it."""
         carried = self._knowledge.carried
         rivals = [
             each for each in self._writes[write.bucket, write.key] if write.began < each.ended
@@ -243,7 +239,7 @@ class _HistoryChecker:
         return False
 
     def _shows_victim(self, read: RecordedRead, write: RecordedWrite) -> bool:
-        """Then the write has not taken effect where the read was answered."""
+        """Whether the read shows a value that the write replaced, and so has not seen the write."""
         facts = self._knowledge.carried[write]
         return any(f.replaced and write.covers(f.write) and read.shows(f.write) for f in facts)
 

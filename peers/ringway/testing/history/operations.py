@@ -1,4 +1,4 @@
-"""What the store's callers did and saw, and what befell the network meanwhile."""
+"""A history of the store: its callers' reads and writes, and the faults that they met."""
 
 import functools
 from dataclasses import dataclass, field

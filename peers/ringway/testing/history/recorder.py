@@ -16,7 +16,10 @@ Replacing = Entry | EllipsisType | None  # `...` for all that the quorum sees
 
 
 class History:
-    """Use buckets through `recording`, say what befalls the network, and ask for a `verdict`."""
+    """Makes calls on buckets for a test, and checks what they returned.
+
+    Use buckets through `recording`, tell it of disturbances and wipes, and ask for its `verdict`.
+    """
 
     def __init__(self) -> None:
         self.record = OperationHistory()
@@ -53,7 +56,7 @@ class History:
 
 @dataclass(frozen=True)
 class RecordedBucket:
-    """As a `Bucket`, errors included, but that `put` makes up a value that no other has."""
+    """Behaves as a `Bucket`, errors included, except that `put` makes up a unique value."""
 
     history: History
     bucket: Bucket

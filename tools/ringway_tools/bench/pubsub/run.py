@@ -1,7 +1,4 @@
-"""Running a workload between two processes, on a network that exists only for the run.
-
-One run's figures, worked out in the same way for every library.
-"""
+"""Running a workload between two processes on a temporary network, and scoring the run."""
 
 import itertools
 import time
@@ -17,34 +14,6 @@ from ringway_tools.bench.pubsub.workloads import Workload
 from ringway_tools.errors import Misdelivered
 from ringway_tools.lab.stats import percentile
 from ringway_tools.rows import Row
-
-
-def score(workload: Workload, sent: Report, received: Report) -> Row:
-    """Rates count only what arrived, so that nobody gains by dropping events."""
-    owed = delivered = disordered = 0
-    for got, expected in zip(received.serials, workload.expected(), strict=True):
-        owed += len(expected)
-        delivered += len(set(got).intersection(expected))
-        disordered += sum(later < earlier for earlier, later in itertools.pairwise(got))
-    seconds = max(sent.ended, received.ended) - sent.began
-    row: Row = {
-        "events": workload.events,
-        "deliveries": delivered,
-        "lost": owed - delivered,
-        "extra": sum(map(len, received.serials)) - delivered,
-        "disordered": disordered,
-        "seconds": round(seconds, 4),
-        "events_per_s": round(workload.events * (delivered / owed if owed else 1) / seconds),
-        "deliveries_per_s": round(delivered / seconds),
-        "publisher_cpu_s": round(sent.cpu, 3),
-        "subscribers_cpu_s": round(received.cpu, 3),
-    }
-    if received.times:
-        arrivals = zip(received.serials[0], received.times, strict=False)
-        delays = [round(1e6 * (arrived - sent.times[serial])) for serial, arrived in arrivals]
-        row |= {f"p{rank}_us": percentile(delays, rank) for rank in (50, 90, 99)}
-    return row
-
 
 SIDES = "ringway_tools.bench.pubsub.sides"
 
@@ -102,3 +71,30 @@ def verify(workload: Workload, serials: list[list[int]]) -> None:
                 f"in {workload.name}, subscriber {subscriber} did not get each of its "
                 f"{len(expected):,} events once and in order: {len(got):,} arrived"
             )
+
+
+def score(workload: Workload, sent: Report, received: Report) -> Row:
+    """One run's figures, for any library. Rates count only what arrived, so drops gain nothing."""
+    owed = delivered = disordered = 0
+    for got, expected in zip(received.serials, workload.expected(), strict=True):
+        owed += len(expected)
+        delivered += len(set(got).intersection(expected))
+        disordered += sum(later < earlier for earlier, later in itertools.pairwise(got))
+    seconds = max(sent.ended, received.ended) - sent.began
+    row: Row = {
+        "events": workload.events,
+        "deliveries": delivered,
+        "lost": owed - delivered,
+        "extra": sum(map(len, received.serials)) - delivered,
+        "disordered": disordered,
+        "seconds": round(seconds, 4),
+        "events_per_s": round(workload.events * (delivered / owed if owed else 1) / seconds),
+        "deliveries_per_s": round(delivered / seconds),
+        "publisher_cpu_s": round(sent.cpu, 3),
+        "subscribers_cpu_s": round(received.cpu, 3),
+    }
+    if received.times:
+        arrivals = zip(received.serials[0], received.times, strict=False)
+        delays = [round(1e6 * (arrived - sent.times[serial])) for serial, arrived in arrivals]
+        row |= {f"p{rank}_us": percentile(delays, rank) for rank in (50, 90, 99)}
+    return row

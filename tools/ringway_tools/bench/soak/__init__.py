@@ -1,8 +1,11 @@
 """A real swarm under load and churn, for long enough to show losses and leaks.
 
-The hosts run in two processes that do nothing else. This one has their clients, and all records.
+The hosts run in two processes that do nothing else. This process has their clients and the records.
 
-what befalls the hosts   churn
-what the clients do      events, keys and calls, for those that stay; visitors, for those that go
-judging it               referee, for the promises; levels, for memory, tasks and descriptors
+run        the whole soak
+churn      hosts that crash, leave and retire
+load       what the lasting clients do
+visitors   clients that come and go
+checker    judges the promises
+leaks      judges memory, tasks and descriptors
 """

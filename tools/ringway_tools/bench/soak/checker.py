@@ -11,6 +11,8 @@ _MIN_SUCCESS_SHARE = 0.95  # in a calm run, or else little could have been lost
 
 
 class SoakChecker:
+    """The checkers of all services, and their joint verdict."""
+
     def __init__(self, *, is_calm: bool) -> None:
         """Unless it `is_calm`, a host may go before the others have regrouped from the last."""
         self.mail = Mail()
@@ -21,11 +23,11 @@ class SoakChecker:
         self._errors: Counter[str] = Counter()
         self._is_calm = is_calm
         self._disturbances = contextlib.ExitStack()  # which last until it is closed
-        self._warn(self.mail)
+        self._allow_anomalies(self.mail)
 
     def history_of(self, key: str) -> History:
         if key not in self.histories:
-            self._warn(self.histories.setdefault(key, History()))
+            self._allow_anomalies(self.histories.setdefault(key, History()))
         return self.histories[key]
 
     @contextlib.contextmanager
@@ -74,7 +76,7 @@ class SoakChecker:
             self.faults.append(f"unavailable: there were no {', '.join(unchecked)} to check")
         return checked
 
-    def _warn(self, checker: Mail | History) -> None:
-        """That excuses a stale read and a repeated letter, but no loss."""
+    def _allow_anomalies(self, checker: Mail | History) -> None:
+        """A disturbance excuses a stale read and a repeated letter, but no loss."""
         if not self._is_calm:
             self._disturbances.enter_context(checker.disturbance())

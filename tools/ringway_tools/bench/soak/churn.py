@@ -16,14 +16,16 @@ from ringway_tools.swarm.protocol import Running
 
 PROCESSES = ("steady", "churning")
 
-_MAX_DOWNTIME = 20.0  # so that some are back before stand-ins take over, and some after
+_MAX_DOWNTIME = 20.0  # so that some hosts return before fallback replicas take over
 _RECOVERY_TIME = 10.0  # for the views of each shard to become one again
 _POLL_INTERVAL = 0.1
 
 
 class Churn:
+    """Takes one host away at a time, and waits for the overlay to recover before the next."""
+
     def __init__(self, control: Control, operator: Peer, random: Random, speedup: float) -> None:
-        """Absences and rests are `haste` times shorter than usual."""
+        """Absences and rests are `speedup` times shorter than usual."""
         self.counts: Counter[str] = Counter()
         self.absence = trio.Lock()  # held while a host is away
         self._control = control

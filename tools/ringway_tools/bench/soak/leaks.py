@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-MIN_DURATION = 600.0  # seconds: the first third of a shorter run is too soon for that
+MIN_DURATION = 600.0  # in a shorter run, caches are still filling after the first third
 
 # The growth that is allowed, as a share of the middle third's median.
 TOLERANCES = {"memory_mb": 0.015, "tasks": 0.03, "descriptors": 0.03}

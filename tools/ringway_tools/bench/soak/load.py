@@ -23,6 +23,8 @@ _POLL_INTERVAL = 0.2
 
 
 class Load:
+    """The clients' operations, each made through its checker, and their steady rates."""
+
     def __init__(self, checker: SoakChecker, random: Random) -> None:
         self._checker = checker
         self._mail = checker.mail

@@ -25,9 +25,9 @@ Report = Callable[[str], None]
 _HOSTS_PER_SUBSCRIBER = 3  # so that 64 hosts have too many for a publisher to feed with no relay
 _USERS, _WORKERS = 3, 2
 _SAMPLES = 90
-_FULL_PACE_DURATION = 120.0  # seconds: in a shorter run, hosts and visitors come and go sooner
+_FULL_PACE_DURATION = 120.0  # in a shorter run, hosts and visitors come and go sooner
 _MAX_SPEEDUP = 20.0
-_OVERRUN_TIMEOUT = 600.0  # past its end, after which a run has hung
+_HANG_TIMEOUT = 600.0  # a run that is so far past its end has hung
 _FAULTS_SHOWN = 10
 
 
@@ -38,11 +38,11 @@ async def soak_swarm(overlay: str, peers: int, duration: float, seed: int, repor
             await control.start(range(peers), report)
             async with open_peer(network=control.profile.name) as operator:
                 run = _Run(control, operator, checker, duration, speedup, Random(seed), report)
-                with trio.move_on_after(duration + _OVERRUN_TIMEOUT) as limit:
+                with trio.move_on_after(duration + _HANG_TIMEOUT) as limit:
                     await run.conduct(peers // _HOSTS_PER_SUBSCRIBER)
             if limit.cancelled_caught:
                 checker.faults.append(
-                    f"hung: the run was not over {_OVERRUN_TIMEOUT:g} s after its end"
+                    f"hung: the run was not over {_HANG_TIMEOUT:g} s after its end"
                 )
             checker.faults += tracebacks(control.profile)
     report("judging")
@@ -66,6 +66,8 @@ async def soak_swarm(overlay: str, peers: int, duration: float, seed: int, repor
 
 
 class _Run:
+    """Runs the load, the churn and the visitors together, and samples the hosts' processes."""
+
     def __init__(
         self,
         control: Control,

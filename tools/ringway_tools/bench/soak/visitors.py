@@ -1,7 +1,4 @@
-"""Clients that come, run one errand, stay a moment, and then leave or crash.
-
-Starting clients that can also crash, each as a tenant of its own.
-"""
+"""Clients that come, do one thing, stay a moment, and then leave or crash."""
 
 import functools
 import itertools
@@ -20,25 +17,27 @@ from ringway_overlay.world.real import open_real_world
 from ringway_tools.bench.soak.checker import SoakChecker
 from ringway_tools.bench.soak.load import Load
 
+_ARRIVAL_INTERVAL = 3.0
+_VISIT_TIME = 4.0
+_CRASH_EVERY = 4  # one visitor in so many crashes; it shares no factor with the number of actions
+_EVENTS_PER_VISIT = 5
+
+Action = Callable[[Peer], Awaitable[None]]
+
 
 async def start_client(inviter: Peer, nursery: trio.Nursery) -> PeerRunner:
+    """Start a client that can also crash, as a tenant of its own."""
     chosen = choose_network(inviter.invite(allow=["client"], name="soak"), None)
     credentials = chosen.credentials.pass_to(new_identity())
     open_peer = functools.partial(run_peer, credentials=credentials, contacts=chosen.contacts)
     return await PeerRunner.start(nursery, open_real_world(), open_peer)
 
 
-_ARRIVAL_INTERVAL = 3.0  # between arrivals
-_VISIT_TIME = 4.0
-_CRASH_EVERY = 4  # one in so many: it shares no factor with the number of errands
-_EVENTS_PER_VISIT = 5
-
-Action = Callable[[Peer], Awaitable[None]]
-
-
 class Visitors:
+    """Starts a new client at intervals, so that hosts must keep cleaning up after clients."""
+
     def __init__(self, load: Load, checker: SoakChecker, inviter: Peer, speedup: float) -> None:
-        """They come and go `haste` times sooner than usual."""
+        """They come and go `speedup` times sooner than usual."""
         self.counts: Counter[str] = Counter()
         self._load = load
         self._checker = checker

@@ -37,9 +37,8 @@ def soak(overlay: str, peers: int, duration: float, seed: int, json: bool) -> No
     else:
         _show(row)
     if duration < MIN_DURATION:
-        terminal.say(
-            f"a run of under {terminal.span(MIN_DURATION)} is too short to judge for leaks"
-        )
+        shortest = terminal.span(MIN_DURATION)
+        terminal.say(f"a run of under {shortest} is too short to judge for leaks")
     if row["violations"]:
         count = terminal.count(row["violations"], "violation")
         raise Misdelivered("\n".join([f"the soak found {count}:", *row["faults"]]))

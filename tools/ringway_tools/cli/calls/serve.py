@@ -1,7 +1,4 @@
-"""`ringway serve`.
-
-A command as a handler: one process for each call, and never a shell.
-"""
+"""`ringway serve`: a command as a handler, with one process for each call, and never a shell."""
 
 import contextlib
 import functools
@@ -26,7 +23,7 @@ from ringway_tools.cli.common.running import run, wait_until_stopped
 from ringway_tools.payloads import as_input, in_kind
 
 _TERMINATE_TIMEOUT = 2.0  # between SIGTERM and SIGKILL
-_POLL_INTERVAL = 0.1
+_POLL_INTERVAL = 0.1  # between checks that a command's children have ended
 _STDERR_TAIL_SIZE = 1000  # bytes of standard error that go into a failure's message
 
 
@@ -34,8 +31,8 @@ class CommandFailed(Exception):
     pass
 
 
-async def handle_with(command: Sequence[str], request: object) -> object:
-    given, output, complaints = as_input(request), bytearray(), bytearray()
+async def _handle_with(command: Sequence[str], request: object) -> object:
+    given, output, stderr_tail = as_input(request), bytearray(), bytearray()
     process = await _start(command)
     assert process.stdin
     assert process.stdout
@@ -44,7 +41,7 @@ async def handle_with(command: Sequence[str], request: object) -> object:
         try:
             async with open_nursery() as nursery:
                 nursery.start_soon(_feed, process.stdin, given)
-                nursery.start_soon(_pass_on, process.stderr, complaints)
+                nursery.start_soon(_pass_on, process.stderr, stderr_tail)
                 await _collect(process.stdout, output)
                 status = await process.wait()
                 # What it left running may hold the other pipes for ever.
@@ -55,13 +52,13 @@ async def handle_with(command: Sequence[str], request: object) -> object:
             raise
     if status:
         ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
-        said = complaints.decode(errors="replace").strip()
+        said = stderr_tail.decode(errors="replace").strip()
         raise CommandFailed(f"{ending}: {said}" if said else ending)
     return in_kind(bytes(output), request)
 
 
 async def _start(command: Sequence[str]) -> trio.Process:
-    """In a group of its own, it can be ended with its children, and Ctrl-C lets it finish."""
+    """Start it in a process group, so that its children end with it and Ctrl-C lets it finish."""
     pipe = subprocess.PIPE
     start = functools.partial(
         trio.lowlevel.open_process, command, stdin=pipe, stdout=pipe, stderr=pipe
@@ -146,7 +143,7 @@ def serve(
     if not shutil.which(command[0]):
         hint = ": give its arguments as separate words" if " " in command[0] else ""
         raise BadInput(f"there is no command {command[0]!r} that can be run{hint}")
-    handler = functools.partial(handle_with, command)
+    handler = functools.partial(_handle_with, command)
 
     async def main() -> int:
         async with (

@@ -5,7 +5,7 @@ import errno
 from ringway import BadInput, Denied, Error, Missed, NoSuchMailbox, Unavailable
 from ringway_tools.errors import Misdelivered, NotFound
 
-NOT_FOUND = FAILED = 1  # the latter, of a remote handler
+NOT_FOUND = FAILED = 1  # FAILED means that a remote handler raised
 BAD_INPUT = 2
 UNREACHABLE = 3
 DENIED = 4
@@ -13,15 +13,8 @@ MISSED = 5
 CONFLICT = 6
 INTERRUPTED = 130
 
-# A service manager restarts on UNREACHABLE and never on BAD_INPUT, and these may pass.
-_TRANSIENT_ERRNOS = {
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.EIO,
-    errno.EMFILE,
-    errno.ENFILE,
-    errno.ENOMEM,
-}
+# A service manager restarts on UNREACHABLE and never on BAD_INPUT, and these errors may clear up.
+_TRANSIENT = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 _STATUSES: dict[type[Error], int] = {
     NotFound: NOT_FOUND,
@@ -39,6 +32,6 @@ def explain(error: Exception) -> tuple[int, str] | None:
     message = "\n".join([str(error), *getattr(error, "__notes__", ())])
     if isinstance(error, OSError):
         cause = error.strerror or message
-        status = UNREACHABLE if error.errno in _TRANSIENT_ERRNOS else BAD_INPUT
+        status = UNREACHABLE if error.errno in _TRANSIENT else BAD_INPUT
         return status, f"{error.filename}: {cause}" if error.filename else cause
     return next(((n, message) for kind, n in _STATUSES.items() if isinstance(error, kind)), None)

@@ -1,7 +1,4 @@
-"""`ringway pub`.
-
-Attributes that are given on the command line, as NAME=VALUE.
-"""
+"""`ringway pub`: one event from the command line, or an event for each record of a file."""
 
 import json
 import os
@@ -20,40 +17,6 @@ from ringway_tools.cli.events.files import read_events
 from ringway_tools.cli.events.files.options import Format, JsonPath, Layout, Options
 from ringway_tools.cli.events.files.text import Batch
 from ringway_tools.cli.events.subject_template import SubjectTemplate
-
-
-def parse_pairs(pairs: tuple[str, ...]) -> dict[str, Any]:
-    attributes: dict[str, Any] = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not name or not equals:
-            raise BadInput(f"{pair!r} is not NAME=VALUE; a payload goes in --data")
-        # Filters read `a.b` as a path, so it must make one.
-        *parents, last = name.split(".")
-        mapping: Any = attributes
-        for parent in parents:
-            mapping = mapping.setdefault(parent, {}) if isinstance(mapping, dict) else None
-        if not isinstance(mapping, dict) or last in mapping:
-            raise BadInput(f"the attribute {name!r} is given twice")
-        mapping[last] = parse_value(text)
-    return attributes
-
-
-def overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """`at.depth=3` leaves the rest of `at` as it was."""
-    both = [k for k in over if isinstance(over[k], dict) and isinstance(under.get(k), dict)]
-    return under | over | {name: overlaid(under[name], over[name]) for name in both}
-
-
-def parse_value(text: str) -> Any:
-    def not_json(constant: str) -> NoReturn:
-        raise ValueError(constant)
-
-    try:
-        return json.loads(text, parse_constant=not_json)
-    except (ValueError, RecursionError):
-        return text
-
 
 _MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, after a pause
 
@@ -141,8 +104,8 @@ def pub(
     A VALUE is JSON where it parses as JSON, and text otherwise. {name} in SUBJECT is filled from
     each event's attributes. The command ends once subscribers and mailboxes have its events.
     """
-    template, fixed = SubjectTemplate(subject), parse_pairs(pairs)
-    if isinstance(parse_value(data), dict | list):
+    template, fixed = SubjectTemplate(subject), _parse_pairs(pairs)
+    if isinstance(_parse_value(data), dict | list):
         _note("filters cannot see into --data; give attributes as NAME=VALUE")
     options = Options(format, encoding, at, Layout(delimiter, header, decimal, text))
     if not file:
@@ -153,9 +116,9 @@ def pub(
     async def main() -> None:
         async with (
             target.open_peer() as peer,
-            peer.advertise(template.pattern, slow=slow) if slow else nullcontext(peer) as outlet,
+            peer.advertise(template.pattern, slow=slow) if slow else nullcontext(peer) as publisher,
         ):
-            sender = _Sender(peer, outlet, template, fixed, os.fsencode(data), rate, retain)
+            sender = _Sender(peer, publisher, template, fixed, os.fsencode(data), rate, retain)
             try:
                 await (sender.send_file(file, options) if file else sender.send([{}]))
                 await peer.flush(wait=wait)
@@ -174,10 +137,12 @@ def pub(
 
 
 class _Sender:
+    """Fills in each event's subject and fixed attributes, and publishes it at the given rate."""
+
     def __init__(
         self,
         peer: Peer,
-        outlet: Peer | Advertisement,
+        publisher: Peer | Advertisement,
         template: SubjectTemplate,
         fixed: dict[str, Any],
         data: bytes,
@@ -185,7 +150,7 @@ class _Sender:
         retain: bool,
     ) -> None:
         self._peer = peer
-        self._outlet = outlet
+        self._publisher = publisher
         self._template = template
         self._fixed = fixed
         self._data = data
@@ -194,13 +159,13 @@ class _Sender:
         self._next = 0.0  # when the rate allows another event
 
     async def send(self, objects: Iterable[dict[str, Any]]) -> None:
-        filled = (overlaid(attributes, self._fixed) for attributes in objects)
+        filled = (_overlaid(attributes, self._fixed) for attributes in objects)
         events = ((self._template.fill(each), each, self._data) for each in filled)
         if not self._rate:
-            return await self._outlet.publish_many(events, retain=self._retain)
+            return await self._publisher.publish_many(events, retain=self._retain)
         for event in events:
             await trio.sleep_until(self._next)
-            await self._outlet.publish(*event, retain=self._retain)
+            await self._publisher.publish(*event, retain=self._retain)
             now = trio.current_time()
             self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self._rate
         return None
@@ -265,3 +230,37 @@ def _totals_as_fields(peer: Peer) -> dict[str, int]:
         "stored": totals.events_stored,
         "mailboxes": totals.mailboxes_reached,
     }
+
+
+def _parse_pairs(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """The attributes that were given as NAME=VALUE."""
+    attributes: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise BadInput(f"{pair!r} is not NAME=VALUE; a payload goes in --data")
+        # Filters read `a.b` as a path, so it must make one.
+        *parents, last = name.split(".")
+        mapping: Any = attributes
+        for parent in parents:
+            mapping = mapping.setdefault(parent, {}) if isinstance(mapping, dict) else None
+        if not isinstance(mapping, dict) or last in mapping:
+            raise BadInput(f"the attribute {name!r} is given twice")
+        mapping[last] = _parse_value(text)
+    return attributes
+
+
+def _overlaid(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """`at.depth=3` leaves the rest of `at` as it was."""
+    both = [k for k in over if isinstance(over[k], dict) and isinstance(under.get(k), dict)]
+    return under | over | {name: _overlaid(under[name], over[name]) for name in both}
+
+
+def _parse_value(text: str) -> Any:
+    def not_json(constant: str) -> NoReturn:
+        raise ValueError(constant)
+
+    try:
+        return json.loads(text, parse_constant=not_json)
+    except (ValueError, RecursionError):
+        return text

@@ -32,6 +32,8 @@ write_option = click.option(
 
 @dataclass(frozen=True)
 class Scope(Target):
+    """The network, the bucket and the session that a `kv` command acts on."""
+
     bucket: str = DEFAULT_BUCKET
     session: Path | None = None  # instead of the machine's own
     state: Path | None = None

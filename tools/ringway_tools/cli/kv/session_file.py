@@ -27,6 +27,8 @@ _TOKEN_START = "ringway-session-"
 
 
 class SessionFile:
+    """The file that holds a session's token, and the lock that guards it."""
+
     def __init__(self, path: Path, root: bytes) -> None:
         self.path = path
         self._target = Path(os.path.realpath(path))  # so that a link is followed, not replaced

@@ -17,9 +17,9 @@ from ringway_tools.cli.kv.scope import Scope, read_option, scope_options
 from ringway_tools.json_fields import entry_fields
 from ringway_tools.payloads import as_json
 
-_BATCH_WINDOW = 0.01  # for which further changes may join one, and share a save of the session
+_BATCH_WINDOW = 0.01  # changes that come within it share one save of the session
 _MAX_BATCH = 256
-_SILENCE_TIMEOUT = 7.0  # longer than a live host ever leaves a client without a word
+_SILENCE_TIMEOUT = 7.0  # must exceed the longest that a live host leaves a client unanswered
 
 
 @click.command()
@@ -53,6 +53,8 @@ def watch(prefix: str, current: bool, stop: Stop, read: int | None, scope: Scope
 
 
 class _Printer:
+    """Prints a watch's changes in batches, and says when no host can be heard."""
+
     def __init__(self, json: bool, stop: Stop) -> None:
         self.troubled = False
         self.out_of_touch = False

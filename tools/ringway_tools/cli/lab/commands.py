@@ -1,4 +1,4 @@
-"""`ringway lab`."""
+"""`ringway lab`, and its commands for the overlays."""
 
 import click
 
@@ -6,12 +6,6 @@ from ringway import BadInput
 from ringway_tools.arguments import duration
 from ringway_tools.cli.common.options import fraction, period, several
 from ringway_tools.cli.lab import faults, pubsub, store
-from ringway_tools.cli.lab import faults as lab_faults
-from ringway_tools.cli.lab import faults as lab_flood
-from ringway_tools.cli.lab import faults as lab_mailbox
-from ringway_tools.cli.lab import faults as lab_revocation
-from ringway_tools.cli.lab import store as lab_gossip
-from ringway_tools.cli.lab import store as lab_store
 from ringway_tools.cli.lab.options import lab_options
 from ringway_tools.lab.experiment import Setup
 from ringway_tools.lab.overlay.churn import DEFAULT_SHAPES, Churn
@@ -35,15 +29,9 @@ _warmup_option = click.option(
 
 @click.group(
     commands=[
-        *pubsub.COMMANDS,
-        lab_gossip.gossip,
-        lab_store.store,
-        *store.COMMANDS,
-        lab_mailbox.mailbox,
-        faults.calls,
-        lab_revocation.revocation,
-        lab_faults.faults,
-        lab_flood.flood,
+        *(pubsub.routing, pubsub.delivery, pubsub.fanout),
+        *(store.gossip, store.store, store.anti_entropy, store.tokens),
+        *(faults.mailbox, faults.calls, faults.revocation, faults.faults, faults.flood),
     ],
     context_settings={"show_default": True},
 )

@@ -1,13 +1,4 @@
-"""`ringway lab faults`.
-
-`ringway lab mailbox`.
-
-`ringway lab calls`.
-
-`ringway lab revocation`.
-
-`ringway lab flood`.
-"""
+"""The lab's checks under faults: `faults`, `mailbox`, `calls`, `revocation` and `flood`."""
 
 import click
 
@@ -20,6 +11,9 @@ from ringway_tools.lab.faults.experiment import FAULT_KINDS, AllServices
 from ringway_tools.lab.flood.experiment import FLOOD_KINDS, Flood
 from ringway_tools.lab.mailbox import MailboxUnderFaults
 from ringway_tools.lab.revocation import RevocationSpread
+
+_ALL_KINDS = ", ".join(FAULT_KINDS)
+_CALL_LOSS = 0.2
 
 
 @click.command()
@@ -38,15 +32,13 @@ from ringway_tools.lab.revocation import RevocationSpread
     default=AllServices.kinds,
     metavar="K[,K...]",
     show_default=False,
-    help=f"Of {', '.join(FAULT_KINDS)}.  [default: all]",
+    help=f"Of {_ALL_KINDS}.  [default: all]",
 )
 def faults(setup: Setup, operations: int, strikes: int, kinds: list[str]) -> list[AllServices]:
     """Check pub/sub, buckets, mailboxes, calls and revocation together, under faults."""
     require_copies(setup)
     if unknown := [kind for kind in kinds if kind not in FAULT_KINDS]:
-        raise BadInput(
-            f"there is no kind of fault {unknown[0]!r}; there are {', '.join(FAULT_KINDS)}"
-        )
+        raise BadInput(f"there is no kind of fault {unknown[0]!r}; there are {_ALL_KINDS}")
     return [AllServices(operations, strikes, ",".join(kinds))]
 
 
@@ -64,25 +56,16 @@ def mailbox(setup: Setup, events: int, strikes: int) -> list[Experiment]:
     return [MailboxUnderFaults(events, strikes)]
 
 
-_DEFAULT_CALL_LOSS = 0.2
-
-
 @click.command()
 @lab_options("sim", "udp", peers=12)
 @click.option("--calls", type=click.IntRange(2, 100_000), default=300, metavar="N")
 @click.option("--crashes", type=click.IntRange(0, 1000), default=5, metavar="N", help="Of servers.")
-@click.option(
-    "--loss", type=fraction, metavar="F", help=f"In simulation.  [default: {_DEFAULT_CALL_LOSS}]"
-)
+@click.option("--loss", type=fraction, metavar="F", help=f"In simulation.  [default: {_CALL_LOSS}]")
 def calls(setup: Setup, calls: int, crashes: int, loss: float | None) -> list[CallsUnderFaults]:
     """Check that no at-most-once call runs twice, and that every idempotent one succeeds."""
-    if loss and setup.on != "sim":
-        raise BadInput("only the simulator loses datagrams: leave out --loss, or use --on sim")
-    return [
-        CallsUnderFaults(
-            calls, crashes, _DEFAULT_CALL_LOSS * (setup.on == "sim") if loss is None else loss
-        )
-    ]
+    _require_simulated(loss, setup)
+    default = _CALL_LOSS if setup.on == "sim" else 0.0
+    return [CallsUnderFaults(calls, crashes, default if loss is None else loss)]
 
 
 @click.command()
@@ -94,9 +77,13 @@ def calls(setup: Setup, calls: int, crashes: int, loss: float | None) -> list[Ca
 )
 def revocation(setup: Setup, delegates: int, fail: float, loss: float) -> list[RevocationSpread]:
     """Time how soon a revocation ends live subscriptions, and check that it outlasts restarts."""
+    _require_simulated(loss, setup)
+    return [RevocationSpread(delegates, fail, loss)]
+
+
+def _require_simulated(loss: float | None, setup: Setup) -> None:
     if loss and setup.on != "sim":
         raise BadInput("only the simulator loses datagrams: leave out --loss, or use --on sim")
-    return [RevocationSpread(delegates, fail, loss)]
 
 
 def _kind(text: str) -> str:

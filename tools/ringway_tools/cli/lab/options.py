@@ -8,13 +8,7 @@ import click
 
 from ringway import BadInput
 from ringway_overlay.routing import DEFAULT_OVERLAY
-from ringway_tools.cli.common.options import (
-    json_option,
-    positive_integer,
-    set_option,
-    several,
-    writable,
-)
+from ringway_tools.cli.common.options import json_option, set_option, several, swarm_size, writable
 from ringway_tools.cli.lab.runs import Lab
 from ringway_tools.lab.experiment import Experiment, Setup
 from ringway_tools.lab.store.replicas import COPIES
@@ -40,9 +34,7 @@ def lab_options(
         @click.option(
             "--overlay", type=several(str), default=DEFAULT_OVERLAY, metavar="O[,O...]|all"
         )
-        @click.option(
-            "--peers", type=several(positive_integer), default=str(peers), metavar="N[,N...]"
-        )
+        @click.option("--peers", type=several(swarm_size), default=str(peers), metavar="N[,N...]")
         @click.option("--on", type=click.Choice(worlds), default="sim")
         @click.option("--seed", type=click.IntRange(0), default=1, metavar="S")
         @click.option("--seeds", type=click.IntRange(1, 10_000), default=1, metavar="N")

@@ -25,7 +25,7 @@ def _strategy(text: str) -> str:
     return text
 
 
-def _cast(setup: Setup, publishers: int | None, subscribers: int | None) -> tuple[int, int]:
+def _population(setup: Setup, publishers: int | None, subscribers: int | None) -> tuple[int, int]:
     return publishers or max(1, setup.peers // 10), subscribers or max(1, setup.peers * 3 // 4)
 
 
@@ -69,7 +69,7 @@ def routing(
     The baselines are a central server, event flooding and subscription forwarding. The other two
     are Ringway's advertisements, without and with covering.
     """
-    publishers, subscribers = _cast(setup, publishers, subscribers)
+    publishers, subscribers = _population(setup, publishers, subscribers)
     _require_hosts(setup, publishers + subscribers + 1)
     return [Routing(each, publishers, subscribers, rate, warmup, duration) for each in strategy]
 
@@ -99,7 +99,7 @@ def delivery(
         loss = _SIMULATED_LOSS if setup.on == "sim" else 0
     elif loss and setup.on != "sim":
         raise BadInput("--loss needs --on sim")
-    publishers, subscribers = _cast(setup, publishers, subscribers)
+    publishers, subscribers = _population(setup, publishers, subscribers)
     _require_hosts(setup, publishers + subscribers - subscribers // 2)
     return [
         Delivery(publishers, subscribers, rate, loss, each, duration) for each in median_session
@@ -115,6 +115,3 @@ def fanout(setup: Setup, fail: float, rate: float, duration: float) -> list[Fano
     """Publish to every other host, and crash some of them mid-stream."""
     _require_hosts(setup, 2)
     return [Fanout(fail, rate, duration)]
-
-
-COMMANDS = [routing, delivery, fanout]

@@ -29,6 +29,8 @@ _IMAGE_FORMATS = (".png", ".svg", ".pdf")
 
 @dataclass(frozen=True)
 class Lab:
+    """The options that all lab commands take, and the sweep of runs that they describe."""
+
     overlay: list[str]
     peers: list[int]
     on: str

@@ -1,9 +1,4 @@
-"""`ringway lab store`.
-
-`ringway lab gossip`.
-
-`ringway lab anti-entropy` and `tokens`.
-"""
+"""The lab's commands for the store: `store`, `gossip`, `anti-entropy` and `tokens`."""
 
 import click
 
@@ -15,6 +10,10 @@ from ringway_tools.lab.costs.tokens import Tokens
 from ringway_tools.lab.experiment import Experiment, Setup
 from ringway_tools.lab.gossip.variants import VARIANTS, Gossip
 from ringway_tools.lab.store.experiments import Replacement, StoreUnderFaults
+
+_DEFAULT_VARIANTS = "push-counter,push-coin,push-blind-coin,pull-counter,both-counter"
+_LARGEST_K = 20
+_ANTI_ENTROPY_HOSTS = 2
 
 
 @click.command()
@@ -39,13 +38,9 @@ def store(
     On UDP there is no loss and no skew.
     """
     require_copies(setup)
-    return [
-        Replacement(replace_every, keys) if replace_every else StoreUnderFaults(operations, strikes)
-    ]
-
-
-_DEFAULT_VARIANTS = "push-counter,push-coin,push-blind-coin,pull-counter,both-counter"
-_LARGEST_K = 20
+    if replace_every:
+        return [Replacement(replace_every, keys)]
+    return [StoreUnderFaults(operations, strikes)]
 
 
 def _variant(text: str) -> str:
@@ -83,9 +78,6 @@ def gossip(setup: Setup, variant: list[str], k: list[int], rumours: int) -> list
     return [Gossip(variant, k, rumours)]
 
 
-_ANTI_ENTROPY_HOSTS = 2
-
-
 def _count(text: str) -> int:
     if not 1 <= int(text) <= 1_000_000:
         raise ValueError(f"{text} is not a number from 1 to 1,000,000")
@@ -119,6 +111,3 @@ def anti_entropy(
 def tokens(_: Setup, writes: list[int], clients: int, restarts: int) -> list[Tokens]:
     """Measure a session's token, as it passes through many clients and restarts."""
     return [Tokens(each, clients, restarts) for each in writes]
-
-
-COMMANDS = [anti_entropy, tokens]

@@ -15,11 +15,9 @@ from ringway_tools.cli.common.running import next_signal, run
 from ringway_tools.cli.common.stopping import Stop, stop_options
 from ringway_tools.cli.events.output import as_lines
 
-_SLOW_WRITE_TIME = 0.1  # seconds to write a batch out, after which the next is of one event
-_LAST_WRITE_TIMEOUT = 1.0  # for which it is waited for, after a signal
-_FETCH_TIMEOUT = (
-    1.0  # for an event that was waiting, before we ask whether another reader has taken it
-)
+_SLOW_WRITE_TIME = 0.1  # if a batch takes longer to print, the next batch is of one event
+_LAST_WRITE_TIMEOUT = 1.0  # for the write that is under way when a signal comes
+_FETCH_TIMEOUT = 1.0  # for a waiting event, before asking whether another reader took it
 
 
 @click.command()
@@ -59,6 +57,8 @@ def read(name: str, stop: Stop, dead: bool, json: bool, target: Target) -> int:
 
 
 class _Printer:
+    """Prints a mailbox's events, and acknowledges each only once it has been written."""
+
     def __init__(self, json: bool, stop: Stop, dead: bool) -> None:
         self.status = 0
         self._json = json

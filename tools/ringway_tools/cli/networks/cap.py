@@ -1,7 +1,4 @@
-"""`ringway cap`: looking at capabilities, and revoking them.
-
-How `ringway cap` shows capabilities.
-"""
+"""`ringway cap`: showing and listing capabilities, and revoking them."""
 
 import contextlib
 import re
@@ -42,64 +39,15 @@ from ringway_tools.cli.common.running import run
 from ringway_tools.cli.networks import issued
 from ringway_tools.errors import NotFound
 
-_SHORT_ID_DIGITS = 12  # hex digits of an id
-
-
-def short_id(chain: Chain) -> str:
-    return chain.id.hex()[:_SHORT_ID_DIGITS]
-
-
-def label(chain: Chain) -> str:
-    return f"{short_id(chain)} ({chain.name})" if chain.name else short_id(chain)
-
-
-def family(chains: Iterable[Chain]) -> list[Chain]:
-    """Each invitation on the way to any of these, once, and after those that it comes from."""
-    found = {each.id: each for chain in chains for each in chain.invitations()}
-    return sorted(found.values(), key=lambda c: [(e.name, e.id) for e in c.invitations()])
-
-
-def status_of(chain: Chain, revoked: Container[GrantId]) -> str:
-    if any(id in revoked for id in chain.ids):
-        return "revoked"
-    return "expired" if chain.has_expired(time.time()) else "valid"
-
-
-def describe(chain: Chain, revoked: Container[GrantId]) -> dict[str, object]:
-    above = chain.invitations()[:-1]
-    return {
-        "id": chain.id.hex(),
-        "name": chain.name,
-        "rights": chain.grants[-1].rights,
-        "expires": chain.expires,
-        "status": status_of(chain, revoked),
-        "parent": above[-1].id.hex() if above else None,
-        "key": chain.holder.hex(),
-    }
-
-
-def show_tree(
-    chains: Iterable[Chain], revoked: Container[GrantId], in_use: Container[GrantId] = ()
-) -> None:
-    def row(chain: Chain) -> list[str]:
-        status = status_of(chain, revoked)
-        return [
-            short_id(chain),
-            "  " * (len(chain.invitations()) - 1) + (chain.name or "-"),
-            "in use" if status == "valid" and chain.id in in_use else status,
-            "never" if chain.expires is None else format_date(chain.expires),
-            ", ".join(chain.grants[-1].rights),
-        ]
-
-    terminal.show_table(["ID", "NAME", "STATUS", "EXPIRES", "RIGHTS"], map(row, chains))
-
-
+_SHORT_ID_DIGITS = 12
 _ID = re.compile(r"[0-9a-f]{4,32}")
 _ROOT_TICKET_TTL = 600  # seconds for which the root key lets a command in
 
 
 @dataclass
 class _KnownChains:
+    """The capabilities that this machine has issued, and those that hosts report in use."""
+
     chains: list[Chain]
     revoked: set[GrantId]
     in_use: set[GrantId] = field(default_factory=set)
@@ -114,13 +62,11 @@ class _KnownChains:
 
     async def ask(self, peer: Peer) -> None:
         """Delegation is offline, so hosts know only of those that are connected."""
-        self.revoked.update(Internals(peer).trust.revoked)
-        if Internals(peer).trust.chain.allows(INSPECT):
-            in_use = (
-                await Internals(peer)
-                .service(REVOCATION_SERVICE)
-                .in_use(each.host for each in await peer.members())
-            )
+        internals = Internals(peer)
+        self.revoked.update(internals.trust.revoked)
+        if internals.trust.chain.allows(INSPECT):
+            hosts = [each.host for each in await peer.members()]
+            in_use = await internals.service(REVOCATION_SERVICE).in_use(hosts)
             self.in_use = {chain.id for chain in in_use}
             self.chains = family([*self.chains, *in_use])
 
@@ -216,14 +162,14 @@ def revoke(which: str, root_key: Path | None, force: bool, json: bool, target: T
         known = _KnownChains.here(chosen)
         async with _open_as(root, chosen, target) as peer:
             await known.ask(peer)
-            doomed = given or known.find(prefix)
-            if doomed.id in chosen.credentials.chain.ids and not (root and force):
+            chain = given or known.find(prefix)
+            if chain.id in chosen.credentials.chain.ids and not (root and force):
                 raise BadInput(
-                    f"this machine's own capability would end with {label(doomed)}: revoke it from "
+                    f"this machine's own capability would end with {label(chain)}: revoke it from "
                     "above, or with --root-key and --force"
                 )
-            await Internals(peer).service(REVOCATION_SERVICE).revoke(doomed, [root] if root else [])
-        _report(doomed, known, json)
+            await Internals(peer).service(REVOCATION_SERVICE).revoke(chain, [root] if root else [])
+        _report(chain, known, json)
 
     run(main)
 
@@ -252,20 +198,69 @@ def _open_as(
     return ringway.open_peer(ticket.encode(), contacts=target.contacts)
 
 
-def _report(doomed: Chain, known: _KnownChains, json: bool) -> None:
-    below = [each for each in known.chains if doomed.id in each.ids[:-1]]
-    dying = [each for each in below if status_of(each, known.revoked) == "valid"]
-    revoked = {doomed.id}
+def _report(chain: Chain, known: _KnownChains, json: bool) -> None:
+    below = [each for each in known.chains if chain.id in each.ids[:-1]]
+    ending = [each for each in below if status_of(each, known.revoked) == "valid"]
+    revoked = {chain.id}
     if json:
-        delegations = [describe(each, revoked) for each in dying]
-        report = describe(doomed, revoked) | {"delegations": delegations}
+        delegations = [describe(each, revoked) for each in ending]
+        report = describe(chain, revoked) | {"delegations": delegations}
         terminal.show_json(report)
-    elif dying:
-        count = terminal.count(len(dying), "known delegation")
-        terminal.show(terminal.one_line(f"revoked {label(doomed)}, and with it {count}:"))
-        show_tree(dying, revoked)
+    elif ending:
+        count = terminal.count(len(ending), "known delegation")
+        terminal.show(terminal.one_line(f"revoked {label(chain)}, and with it {count}:"))
+        show_tree(ending, revoked)
     else:
-        terminal.show(terminal.one_line(f"revoked {label(doomed)}; no delegation of it is known"))
+        terminal.show(terminal.one_line(f"revoked {label(chain)}; no delegation of it is known"))
     terminal.say("whatever else was delegated from it, offline, has ended too")
-    if doomed.allows(HOST):
+    if chain.allows(HOST):
         terminal.say("hosts that ran under it count toward majorities until `ringway retire`")
+
+
+def short_id(chain: Chain) -> str:
+    return chain.id.hex()[:_SHORT_ID_DIGITS]
+
+
+def label(chain: Chain) -> str:
+    return f"{short_id(chain)} ({chain.name})" if chain.name else short_id(chain)
+
+
+def family(chains: Iterable[Chain]) -> list[Chain]:
+    """Each invitation in any of these chains, once, with parents before their delegations."""
+    found = {each.id: each for chain in chains for each in chain.invitations()}
+    return sorted(found.values(), key=lambda c: [(e.name, e.id) for e in c.invitations()])
+
+
+def status_of(chain: Chain, revoked: Container[GrantId]) -> str:
+    if any(id in revoked for id in chain.ids):
+        return "revoked"
+    return "expired" if chain.has_expired(time.time()) else "valid"
+
+
+def describe(chain: Chain, revoked: Container[GrantId]) -> dict[str, object]:
+    above = chain.invitations()[:-1]
+    return {
+        "id": chain.id.hex(),
+        "name": chain.name,
+        "rights": chain.grants[-1].rights,
+        "expires": chain.expires,
+        "status": status_of(chain, revoked),
+        "parent": above[-1].id.hex() if above else None,
+        "key": chain.holder.hex(),
+    }
+
+
+def show_tree(
+    chains: Iterable[Chain], revoked: Container[GrantId], in_use: Container[GrantId] = ()
+) -> None:
+    def row(chain: Chain) -> list[str]:
+        status = status_of(chain, revoked)
+        return [
+            short_id(chain),
+            "  " * (len(chain.invitations()) - 1) + (chain.name or "-"),
+            "in use" if status == "valid" and chain.id in in_use else status,
+            "never" if chain.expires is None else format_date(chain.expires),
+            ", ".join(chain.grants[-1].rights),
+        ]
+
+    terminal.show_table(["ID", "NAME", "STATUS", "EXPIRES", "RIGHTS"], map(row, chains))

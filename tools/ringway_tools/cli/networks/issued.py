@@ -11,12 +11,12 @@ from ringway_overlay.access import Chain, GrantId, Network
 from ringway_overlay.world.disk import write_private
 from ringway_tools.cli.common import terminal
 
-_RECORD_PREFIX = b"ringway-capability-1:"
+_PREFIX = b"ringway-capability-1:"  # of a record, with the version of its format
 
 
 def record(profile: Profile, chain: Chain) -> None:
     profile.issued_folder.mkdir(mode=0o700, exist_ok=True)
-    line = _RECORD_PREFIX + base64.urlsafe_b64encode(bytes(chain)) + b"\n"
+    line = _PREFIX + base64.urlsafe_b64encode(bytes(chain)) + b"\n"
     write_private(profile.issued_folder / chain.id.hex(), line)
 
 
@@ -25,11 +25,9 @@ def recorded(profile: Profile, root: bytes) -> list[Chain]:
     chains = []
     for path in sorted(profile.issued_folder.glob("[0-9a-f]" * 32)):
         try:
-            if not (line := path.read_bytes()).startswith(_RECORD_PREFIX):
+            if not (line := path.read_bytes()).startswith(_PREFIX):
                 raise BadInput("it is damaged, or from a newer version")
-            chains.append(
-                Chain.verify(root, base64.urlsafe_b64decode(line.removeprefix(_RECORD_PREFIX)))
-            )
+            chains.append(Chain.verify(root, base64.urlsafe_b64decode(line.removeprefix(_PREFIX))))
         except (BadInput, Denied, binascii.Error) as error:
             terminal.say(f"warning: {path} is left out: {error}")
     return chains

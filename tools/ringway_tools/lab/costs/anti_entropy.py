@@ -24,7 +24,7 @@ from ringway_tools.rows import Row
 
 _BUCKET = "lab"
 _ROUNDS = 7
-_KEYS_PER_BATCH = 1000
+_BATCH_SIZE = 1000
 _ACK_WAIT = 0.3
 
 
@@ -67,9 +67,9 @@ class AntiEntropy(Experiment):
         for key in map(_key, range(self.keys)):
             by_shard[self._shard(key)].append(key)
         for shard, keys in by_shard.items():
-            for start in range(0, len(keys), _KEYS_PER_BATCH):
+            for start in range(0, len(keys), _BATCH_SIZE):
                 changes = (
-                    Change(key, self._value(env)) for key in keys[start : start + _KEYS_PER_BATCH]
+                    Change(key, self._value(env)) for key in keys[start : start + _BATCH_SIZE]
                 )
                 answer = await host.answer(PUT, Put(ShardTarget(shard, {}, None), tuple(changes)))
                 if not isinstance(answer, Done):
@@ -90,10 +90,8 @@ class AntiEntropy(Experiment):
         return sum(len(key) + self.value_size for key in keys)
 
     async def _round(self, first: StoreServer, second: StoreServer, env: Environment) -> int:
-        meter, scope = (
-            TrafficMeter(env.swarm),
-            SyncScope.EVERYWHERE if self.everywhere else SyncScope.SHARED,
-        )
+        meter = TrafficMeter(env.swarm)
+        scope = SyncScope.EVERYWHERE if self.everywhere else SyncScope.SHARED
         with _failed_probes(env.world) as probes:
             await first.anti_entropy.exchange(second.context.me, scope)
             await trio.sleep(_ACK_WAIT)

@@ -11,7 +11,7 @@ from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.view import Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
-_CONCURRENT_WRITERS = 16
+_WRITERS = 16
 _READ_EVERY = 10
 
 
@@ -54,10 +54,8 @@ class Tokens(Experiment):
             client = await swarm.client()
             session, share = client.session(token), range(turn, self.writes, self.clients)
             async with open_nursery() as nursery:
-                for lane in range(_CONCURRENT_WRITERS):
-                    nursery.start_soon(
-                        work, session.bucket("lab"), share[lane::_CONCURRENT_WRITERS]
-                    )
+                for lane in range(_WRITERS):
+                    nursery.start_soon(work, session.bucket("lab"), share[lane::_WRITERS])
             sizes.append(len(token := session.token()))
             await swarm.leave(client)
         return {

@@ -1,5 +1,4 @@
 """Every service at once, under every kind of fault.
 
-the experiment   mixed
-its parts        subscribers, callers, tickets; and those of `store` and `mailbox`
+`experiment` runs the three workloads that are here, with those of `lab.store` and `lab.mailbox`.
 """

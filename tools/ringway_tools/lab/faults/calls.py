@@ -1,4 +1,4 @@
-"""The part of remote calls in an ordeal: any peer calls, and two hosts and a client serve."""
+"""The workload of remote calls."""
 
 import functools
 
@@ -13,12 +13,14 @@ from ringway_tools.rows import Row
 _SERVING_HOSTS = 2
 _CALLERS = 4
 _MEAN_THINK_TIME = 0.7
-_MOVE_CHANCE = 0.1  # the chance of it, before each call
+_MOVE_CHANCE = 0.1  # that a caller moves to another peer, before each call
 _CALL_TIMEOUT = 100.0
 _RETRY_INTERVAL = 0.5
 
 
 class CallWorkload:
+    """Any peer calls, and two hosts and a client serve."""
+
     def __init__(self, test: NemesisTest) -> None:
         self.servers = [
             *test.random.sample(test.nodes.hosts, _SERVING_HOSTS),
@@ -30,15 +32,15 @@ class CallWorkload:
         test.nodes.on_crash.append(self._executions.stopped)
         test.anomalies.on_outage.append(self._executions.outage)
 
-    async def start(self) -> None:
+    async def setup(self) -> None:
         for peer in self.servers:
             self._test.background.start_soon(self._test.nodes.keep_running, peer, self._serve)
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         await concurrently([self._keep_calling] * _CALLERS)
         self._succeeded = sum(call.succeeded for call in self._executions.calls)
 
-    async def finish(self) -> None:
+    async def final(self) -> None:
         async def call(name: str) -> None:
             if not await self._executions.call(test.nodes.clients[0], name, timeout=_CALL_TIMEOUT):
                 test.checker.note("unavailable", f"the last call to {name}")
@@ -46,7 +48,7 @@ class CallWorkload:
         test = self._test
         await concurrently(functools.partial(call, name) for name in NAMES)
 
-    def judge(self) -> tuple[int, Row]:
+    def check(self) -> tuple[int, Row]:
         self._test.checker.note_all(self._executions.faults())
         return self._succeeded, {"calls": len(self._executions.calls)}
 

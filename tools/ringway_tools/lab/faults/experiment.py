@@ -65,11 +65,8 @@ class AllServices(NemesisExperiment):
 
     async def measure(self, env: Environment) -> Row:
         async with open_nemesis_test(env, _CLIENTS, self.operations, _THINK_TIME_FACTOR) as test:
-            buckets, mailboxes, callers = (
-                StoreWorkload(test, _SHARDS),
-                MailboxWorkload(test),
-                CallWorkload(test),
-            )
+            buckets, mailboxes = StoreWorkload(test, _SHARDS), MailboxWorkload(test)
+            callers = CallWorkload(test)
             subscribers = PubsubWorkload(test, mailboxes.mail)
             _spare_last_copies(test)
 
@@ -107,7 +104,7 @@ def _spare_last_copies(test: NemesisTest) -> None:
         return True
 
     def on_wipe(_: Machine) -> None:
-        test.faults.may_wipe = has_nothing_unique
+        test.nemesis.may_wipe = has_nothing_unique
 
     machines = [*map(test.swarm.site, test.nodes.hosts)]
-    test.faults.on_wipe.append(on_wipe)
+    test.nemesis.on_wipe.append(on_wipe)

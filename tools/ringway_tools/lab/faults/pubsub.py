@@ -1,4 +1,4 @@
-"""Pub/sub's part in an ordeal: hosts and clients subscribe to what the mailboxes also take."""
+"""The workload of pub/sub."""
 
 import functools
 
@@ -16,6 +16,8 @@ _RETRY_INTERVAL = 0.5
 
 
 class PubsubWorkload:
+    """Hosts and clients subscribe to the events that the mailbox workload publishes."""
+
     def __init__(self, test: NemesisTest, deliveries: Deliveries) -> None:
         self.peers = [
             *test.random.sample(test.nodes.hosts, len(_ON_HOSTS)),
@@ -28,18 +30,18 @@ class PubsubWorkload:
         test.anomalies.on_outage.append(deliveries.outage)
         test.anomalies.on_disturbance.append(deliveries.disturbance)
 
-    async def start(self) -> None:
+    async def setup(self) -> None:
         for peer, interest in zip(self.peers, [*_ON_HOSTS, _ON_A_CLIENT], strict=True):
             read = functools.partial(self._read, *interest)
             self._test.background.start_soon(self._test.nodes.keep_running, peer, read)
 
-    async def play(self) -> None:
-        """The events are the publishers' operations."""
+    async def run(self) -> None:
+        """The mailbox workload's publishers make the operations."""
 
-    async def finish(self) -> None:
-        """The publishers' last events do it."""
+    async def final(self) -> None:
+        """The final events also come from the mailbox workload's publishers."""
 
-    def judge(self) -> tuple[int, Row]:
+    def check(self) -> tuple[int, Row]:
         verdict = self._deliveries.verdict()
         self._test.checker.note_all(verdict.faults)
         return 0, {"delivered": verdict.delivered}

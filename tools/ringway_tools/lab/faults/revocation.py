@@ -1,9 +1,9 @@
-"""Revocation's part in an ordeal: tickets are issued, used, revoked, and tried again.
+"""The workload of revocation, and the violations that it reports.
 
 denied     a ticket was refused before anybody had begun to revoke it
 unheard    `revoke` returned, with all in touch, before a host that admits clients knew;
            or some peer did not know even once all had healed
-admitted   a ticket got in at a host that had heard of its end
+admitted   a ticket got in at a host that had heard of its revocation
 went_on    its holder's subscription did not raise `Denied`, even once all had healed
 """
 
@@ -27,14 +27,14 @@ _RIGHTS = [f"sub:{_SUBJECT}"]
 _TRIES = 4  # of revoked tickets, before the next is issued
 _MEAN_THINK_TIME = 0.8
 _RETRY_INTERVAL = 0.5
-_SPREAD_TIMEOUT = 30.0  # after regrouping, for the last to hear
+_SPREAD_TIMEOUT = 30.0  # after healing, for every peer to hear of a revocation
 
 
 @dataclass
 class _IssuedTicket:
     ticket: str
     issuer: Peer
-    is_doomed: bool = False  # `revoke` has been called
+    is_revoking: bool = False  # `revoke` has been called
     is_revoked: bool = False  # and has returned
     is_known: bool = False  # to every host, up or down, as revoked
     readers: int = 0
@@ -48,6 +48,8 @@ class _IssuedTicket:
 
 
 class RevocationWorkload:
+    """Tickets are issued, used, revoked, and tried again by new clients."""
+
     def __init__(self, test: NemesisTest) -> None:
         self._test = test
         self._checker = test.checker
@@ -57,10 +59,10 @@ class RevocationWorkload:
         test.anomalies.on_outage.append(lambda _: during(Span(), self._outages))
         test.anomalies.on_disturbance.append(lambda: during(Span(), self._outages))
 
-    async def start(self) -> None:
+    async def setup(self) -> None:
         """Tickets are issued as the run goes."""
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         """A try has succeeded if it got an answer: in or out."""
         test = self._test
         while test.generator.take():
@@ -75,29 +77,29 @@ class RevocationWorkload:
                 if await self._take_next():
                     await self._count_try(test.random.choice([new, *self._issued]))
 
-    async def finish(self) -> None:
-        await concurrently(functools.partial(self._see_out, each) for each in self._issued)
+    async def final(self) -> None:
+        await concurrently(functools.partial(self._check_finally, each) for each in self._issued)
 
-    def judge(self) -> tuple[int, Row]:
+    def check(self) -> tuple[int, Row]:
         return self._succeeded, {"refusals": self._refusals}
 
     async def _take_next(self) -> bool:
         await self._test.generator.think(_MEAN_THINK_TIME)
         return self._test.generator.take()
 
-    async def _revoke(self, doomed: _IssuedTicket) -> None:
+    async def _revoke(self, issued: _IssuedTicket) -> None:
         async def revoke(issuer: Peer) -> None:
-            doomed.is_doomed, call = True, Span()
-            await issuer.revoke(doomed.ticket)
-            doomed.is_revoked = True
+            issued.is_revoking, call = True, Span()
+            await issuer.revoke(issued.ticket)
+            issued.is_revoked = True
             if self._test.anomalies.absent > 1 or any(map(call.overlaps, self._outages)):
                 return  # some hosts may have been out of reach
             for host in nodes.hosts:
-                if Internals(host).trust.admits_clients and not doomed.is_heard_by(host):
-                    self._fault("unheard", doomed, f"was unknown to {host.id.short}")
+                if Internals(host).trust.admits_clients and not issued.is_heard_by(host):
+                    self._fault("unheard", issued, f"was unknown to {host.id.short}")
 
         nodes = self._test.nodes
-        await self._test.swarm.run(await nodes.living(doomed.issuer), revoke)
+        await self._test.swarm.run(await nodes.living(issued.issuer), revoke)
 
     async def _count_try(self, tried: _IssuedTicket) -> None:
         if await self._try(tried):
@@ -114,7 +116,7 @@ class RevocationWorkload:
                 guest = await test.swarm.client(through(host, tried.ticket))
             except Denied as refusal:
                 self._refusals += is_known or has_heard
-                if not tried.is_doomed:
+                if not tried.is_revoking:
                     self._fault("denied", tried, f"was refused: {refusal}")
                 return True
             if is_known or (has_heard and test.nodes.is_up(host)):
@@ -133,12 +135,12 @@ class RevocationWorkload:
                             pass
                 await trio.sleep(_RETRY_INTERVAL)
         except Denied as refusal:
-            if not held.is_doomed:
+            if not held.is_revoking:
                 self._fault("denied", held, f"was refused: {refusal}")
         held.readers -= 1
         await self._test.swarm.kill(guest)
 
-    async def _see_out(self, revoked: _IssuedTicket) -> None:
+    async def _check_finally(self, revoked: _IssuedTicket) -> None:
         peers = self._test.nodes.peers
         if not revoked.is_revoked:
             with self._checker.insist("the last revocation"):

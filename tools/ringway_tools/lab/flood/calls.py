@@ -22,33 +22,32 @@ def affordable(rogue: Rogue, cost: float) -> float:
 
 async def look_up(rogue: Rogue) -> None:
     request = opening(LOOKUP, _KEY)
-    await blast(rogue, rogue.lines(), affordable(rogue, tenants.CALL_COST), lambda _: request)
+    await blast(rogue, rogue.links(), affordable(rogue, tenants.CALL_COST), lambda _: request)
 
 
 async def ask_for_holders(rogue: Rogue) -> None:
     request = opening(HOLDERS, Holders(_KEY, _HOLDERS))
     cost = (4 + min(_HOLDERS, rogue.hosts)) * tenants.CALL_COST
-    await blast(rogue, rogue.lines(), affordable(rogue, cost), lambda _: request)
+    await blast(rogue, rogue.links(), affordable(rogue, cost), lambda _: request)
 
 
 async def leave_streams_open(rogue: Rogue) -> None:
     name, limit = framed(GET.name.encode()), tenants.SHARE / stream_memory.STREAM_WEIGHT
-    await blast(rogue, rogue.lines(), limit, lambda _: name, last=False)
+    await blast(rogue, rogue.links(), limit, lambda _: name, last=False)
 
 
 async def leave_requests_unfinished(rogue: Rogue) -> None:
     all_but_a_byte = framed(PUT.name.encode(), bytes(MAX_MESSAGE))[:-1]
-    await pour(rogue, rogue.lines(), tenants.SHARE / MAX_MESSAGE, lambda _: all_but_a_byte)
+    await pour(rogue, rogue.links(), tenants.SHARE / MAX_MESSAGE, lambda _: all_but_a_byte)
 
 
 async def leave_replies_unread(rogue: Rogue) -> None:
-    request = opening(
-        GET, Get(ShardTarget(ShardId("lab", shard_of(LARGE_KEY)), {}, None), LARGE_KEY)
-    )
-    await blast(rogue, rogue.lines(), tenants.SHARE / LARGE_VALUE, lambda _: request)
+    shard = ShardId("lab", shard_of(LARGE_KEY))
+    request = opening(GET, Get(ShardTarget(shard, {}, None), LARGE_KEY))
+    await blast(rogue, rogue.links(), tenants.SHARE / LARGE_VALUE, lambda _: request)
 
 
 async def send_tiny_items(rogue: Rogue) -> None:
     items = stream.MAX_ITEMS - 1
     request = framed(PUT.name.encode(), codec.join([codec.encode([])] * items))
-    await pour(rogue, rogue.lines(), affordable(rogue, items * stream.ITEM_COST), lambda _: request)
+    await pour(rogue, rogue.links(), affordable(rogue, items * stream.ITEM_COST), lambda _: request)

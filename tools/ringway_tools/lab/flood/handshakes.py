@@ -1,6 +1,6 @@
 """Floods of handshakes, and of the links that they make.
 
-Ports that dial a host over and over, far more cheaply than an endpoint for each dial could.
+The dialers here are bare ports, which cost far less to simulate than an endpoint for each dial.
 """
 
 import functools
@@ -37,6 +37,9 @@ from ringway_tools.lab.flood.rogue import Rogue, framed
 _PADDING = bytes(HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
 _OPENING = pack(Packet([StreamData(0, 0, framed(GET.name.encode()))]))
 
+_LONG_CHAIN_EVERY = 200
+_MAX_RECORDED = 4096
+
 
 class _FixedSecretProcess(SimulatedProcess):
     """All its handshakes begin with the same message, so none is made until the host answers."""
@@ -56,7 +59,7 @@ class HalfOpenDialer:
         self._message = noise.KeyPair(self._process.secret(aead.KEY_SIZE)).public + _PADDING
         self._awaiting: set[bytes] = set()
 
-    def knock(self) -> None:
+    def dial(self) -> None:
         self._awaiting.add(link_id := self._process.random.randbytes(LINK_ID_SIZE))
         self._hello(link_id, bytes(MAC_SIZE))
 
@@ -112,10 +115,6 @@ class LinkHoarder(HalfOpenDialer):
         self.port.send(link.seal(_OPENING, trio.current_time()), self._host)
 
 
-_LONG_CHAIN_EVERY = 200
-_MAX_RECORDED = 4096
-
-
 async def flood(rogue: Rogue, count: int) -> None:
     """By turns: junk, a replay from its first sender's address, and a handshake left half open.
 
@@ -131,32 +130,32 @@ async def flood(rogue: Rogue, count: int) -> None:
             recorded.append((datagram, source))
 
     world.taps.append(record)
-    quitters = [HalfOpenDialer(rogue, machine) for machine in rogue.machines]
+    dialers = [HalfOpenDialer(rogue, machine) for machine in rogue.machines]
 
     def act(numbers: range) -> None:
         for number in numbers:
-            quitter = quitters[number % len(quitters)]
+            dialer = dialers[number % len(dialers)]
             if number % _LONG_CHAIN_EVERY == 0:
                 rogue.start(functools.partial(_dial_with_long_chain, rogue))
             elif number % 3 == 0:
-                quitter.port.send(bytes([number % 7]) + random.randbytes(HELLO_SIZE), host)
+                dialer.port.send(bytes([number % 7]) + random.randbytes(HELLO_SIZE), host)
             elif number % 3 == 1 and recorded:
                 world.carry(*random.choice(recorded), host)
             else:
-                quitter.knock()
+                dialer.dial()
 
     await rogue.offer(count, act)
 
 
 async def hold_links(rogue: Rogue) -> None:
     """Each with a key of its own, and a stream that keeps it from being idle."""
-    squatters = [LinkHoarder(rogue, machine) for machine in rogue.machines]
-    for squatter in squatters:
-        rogue.start(squatter.keep_alive)
+    hoarders = [LinkHoarder(rogue, machine) for machine in rogue.machines]
+    for hoarder in hoarders:
+        rogue.start(hoarder.keep_alive)
 
     def act(numbers: range) -> None:
         for number in numbers:
-            squatters[number % len(squatters)].knock()
+            hoarders[number % len(hoarders)].dial()
 
     await rogue.exceed(cache.MAX_PER_TENANT, act)
 

@@ -31,6 +31,8 @@ class Outcomes:
 
 
 class HonestClients:
+    """Connect, publish, subscribe and store at a steady pace, and time each operation."""
+
     def __init__(self, swarm: Swarm, host: Peer, clients: list[Peer]) -> None:
         self._swarm = swarm
         self._host = host

@@ -68,17 +68,17 @@ async def name_strangers(rogue: Rogue) -> None:
     strangers = (Contact(Id(n), addresses) for n in range(_JOINS))
     joins = pack([Join(each, 0, _INTEREST, 0, None, None) for each in strangers])
     request = opening(BRANCH, RelayRequest()) + framed(joins)
-    await pour(rogue, rogue.lines(16 * MACHINES), limit, lambda _: request)
+    await pour(rogue, rogue.links(16 * MACHINES), limit, lambda _: request)
 
 
 async def feed_a_stalled_subscription(rogue: Rogue) -> None:
-    lines, content = rogue.lines(8 * MACHINES), codec.encode(Interest(STALLED))
-    found = await lines[0].endpoint.rpc.call(
+    links, content = rogue.links(8 * MACHINES), codec.encode(Interest(STALLED))
+    found = await links[0].endpoint.rpc.call(
         rogue.host, ADVERTISEMENTS.register, Register(_PLACE, 0, content)
     )
     event = pack([Published(1, STALLED, {}, bytes(MAX_DATA))])
     request = opening(FEED, StreamOffer(found.update.listings[0].number)) + framed(event)
-    await pour(rogue, lines, (queue.CAPACITY + queue.OVERFLOW) / MAX_DATA, lambda _: request)
+    await pour(rogue, links, (queue.CAPACITY + queue.OVERFLOW) / MAX_DATA, lambda _: request)
 
 
 def _subscribers(rogue: Rogue) -> list[RogueLink]:
@@ -88,7 +88,7 @@ def _subscribers(rogue: Rogue) -> list[RogueLink]:
         await stream.send(codec.encode(Accept(0, 0, None)))
         await trio.sleep_forever()
 
-    lines = rogue.lines()
-    for line in lines:
-        line.endpoint.rpc.serve_stream(FEED, accept)
-    return lines
+    links = rogue.links()
+    for each in links:
+        each.endpoint.rpc.serve_stream(FEED, accept)
+    return links

@@ -1,7 +1,4 @@
-"""A client with one ticket and any number of keys, which heeds no refusal.
-
-The two ways in which a rogue spreads requests over its keys.
-"""
+"""A client with one ticket and any number of keys, which heeds no refusal."""
 
 import contextlib
 import functools
@@ -35,6 +32,8 @@ def framed(*messages: bytes) -> bytes:
 
 
 class Rogue:
+    """Makes keys and links, and paces a flood to so many times a limit."""
+
     def __init__(
         self,
         world: SimulatedWorld,
@@ -66,7 +65,7 @@ class Rogue:
             credentials = credentials.pass_to(Identity(self.world.random.randbytes(KEY_SIZE)))
         return credentials
 
-    def lines(self, count: int = MACHINES) -> list["RogueLink"]:
+    def links(self, count: int = MACHINES) -> list["RogueLink"]:
         return [RogueLink(self.new_endpoint(), self.host) for _ in range(count)]
 
     def start(self, task: Callable[[], Awaitable[object]]) -> None:
@@ -142,32 +141,32 @@ def opening(method: AnyMethod, request: object) -> bytes:
 
 async def blast(
     rogue: Rogue,
-    lines: list[RogueLink],
+    links: list[RogueLink],
     limit: float,
     make: Callable[[int], bytes],
     last: bool = True,
 ) -> None:
-    """Many small requests."""
+    """Spread many small requests over the links."""
 
     def act(numbers: range) -> None:
-        for index, line in enumerate(lines):
-            mine = numbers[(index - numbers.start) % len(lines) :: len(lines)]
-            line.blast(map(make, mine), last=last)
+        for index, link in enumerate(links):
+            mine = numbers[(index - numbers.start) % len(links) :: len(links)]
+            link.blast(map(make, mine), last=last)
 
     async with open_nursery() as nursery:
-        for line in lines:
-            nursery.start_soon(line.endpoint.connect, rogue.host)
-            rogue.start(line.keep_up)
+        for link in links:
+            nursery.start_soon(link.endpoint.connect, rogue.host)
+            rogue.start(link.keep_up)
     await rogue.exceed(limit, act)
 
 
 async def pour(
-    rogue: Rogue, lines: list[RogueLink], limit: float, make: Callable[[int], bytes]
+    rogue: Rogue, links: list[RogueLink], limit: float, make: Callable[[int], bytes]
 ) -> None:
-    """Fewer and larger ones."""
+    """Spread fewer and larger requests over the links."""
 
     def act(numbers: range) -> None:
         for number in numbers:
-            rogue.start(functools.partial(lines[number % len(lines)].pour, make(number)))
+            rogue.start(functools.partial(links[number % len(links)].pour, make(number)))
 
     await rogue.exceed(limit, act)

@@ -32,6 +32,8 @@ class Outbreak:
 
 
 class Population:
+    """The swarm's hosts, as a population in which one write at a time spreads."""
+
     def __init__(self, env: Environment) -> None:
         self._swarm, self._random = env.swarm, env.random
         self._services = {host: _service_of(host) for host in env.swarm.peers}

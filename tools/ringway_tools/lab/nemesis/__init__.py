@@ -1,7 +1,11 @@
-"""What the experiments under faults share. Each service plays a `Part` in an ordeal.
+"""Checking services under faults, in the manner and the words of Jepsen.
 
-running one   scene
-who is in it  cast
-what befalls  faults, excuses
-what they do  agenda
+In a test, a workload for each service takes operations from one generator, while a nemesis crashes,
+pauses and partitions the nodes. Then everything heals, each workload makes its final operations,
+and its checker judges the history.
+
+run                 the test's phases, the `Workload` interface and the generator
+nodes               the hosts and clients, across their restarts
+faults              the nemesis
+allowed_anomalies   what each fault permits, and for how long
 """

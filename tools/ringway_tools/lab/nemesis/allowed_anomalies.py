@@ -1,4 +1,9 @@
-"""What the checkers are told of a fault: no more than the promises leave open, and no longer."""
+"""Which anomalies a fault permits: no more than the guarantees leave open, and for no longer.
+
+The checkers are told of two things. In a disturbance, quorums need not intersect. In an outage,
+some peers may be out of touch with the rest. Both outlast the fault that caused them, until routing
+has converged and the shards' views have merged.
+"""
 
 import contextlib
 import math
@@ -20,9 +25,10 @@ _POLL_INTERVAL = 0.25
 
 
 class AllowedAnomalies:
+    """Turns the nemesis's faults into disturbances and outages, for the checkers that listen."""
+
     def __init__(self, swarm: Swarm, nodes: Nodes, nursery: trio.Nursery) -> None:
-        """Each lasts beyond its block, in the nursery, until the hosts have regrouped."""
-        # While quorums need not intersect, and while some peers may be out of touch with the rest.
+        """The nursery has a task for each fault whose anomalies are still allowed."""
         self.on_disturbance: list[Callable[[], AbstractContextManager[None]]] = []
         self.on_outage: list[Callable[[list[Peer]], AbstractContextManager[None]]] = []
         self._swarm = swarm
@@ -36,17 +42,17 @@ class AllowedAnomalies:
 
     @contextlib.contextmanager
     def split(self, cut_off: list[Peer]) -> Iterator[None]:
-        with self.outage(cut_off), self._with_aftermath() as (_, aftermath):
-            self._disturb(aftermath)
+        with self.outage(cut_off), self._until_recovered() as (_, recovery):
+            self._disturb(recovery)
             yield
             for peer in self._nodes.everyone:
                 if not peer.addresses:  # until the overlays have merged, it may attach to either
-                    self._cut_off([peer], aftermath)
+                    self._cut_off([peer], recovery)
 
     @contextlib.contextmanager
     def outage(self, cut_off: list[Peer]) -> Iterator[None]:
-        with self._with_aftermath() as (_, aftermath):
-            self._cut_off(cut_off, aftermath)
+        with self._until_recovered() as (_, recovery):
+            self._cut_off(cut_off, recovery)
             yield
 
     @contextlib.contextmanager
@@ -55,23 +61,23 @@ class AllowedAnomalies:
 
         async def watch() -> None:
             with watching:
-                await self._watch(aftermath, UNCLEAN_VIEW_CHANGE_AFTER if hosts > 1 else math.inf)
+                await self._watch(recovery, UNCLEAN_VIEW_CHANGE_AFTER if hosts > 1 else math.inf)
 
         def count(hosts: int) -> None:
             self.absent += hosts
 
         hosts, watching = sum(bool(peer.addresses) for peer in peers), trio.CancelScope()
-        with self._with_aftermath() as (unsettled, aftermath):
+        with self._until_recovered() as (unsettled, recovery):
             if hosts and self.absent:  # it may have been waiting already
-                self._disturb(aftermath)
+                self._disturb(recovery)
             if hosts:
                 self._nursery.start_soon(watch)
             unsettled.callback(watching.cancel)
             count(hosts)
-            aftermath.callback(count, -hosts)
+            recovery.callback(count, -hosts)
             yield
 
-    async def _watch(self, aftermath: ExitStack, grace: float) -> None:
+    async def _watch(self, recovery: ExitStack, grace: float) -> None:
         """Hosts that restart may each find only some of the others, which is a partition too."""
         due, whole_at = trio.current_time() + grace, trio.current_time()
         is_disturbed = False
@@ -83,10 +89,10 @@ class AllowedAnomalies:
             has_rivals = any(sum(len(each) > 1 for each in overlays) > 1 for overlays in sides)
             if not is_disturbed and (has_rivals or trio.current_time() >= due):
                 is_disturbed = True
-                self._disturb(aftermath)
-        self._disturb(aftermath)
+                self._disturb(recovery)
+        self._disturb(recovery)
         for peer in self._nodes.everyone:  # a client may be on any side
-            self._cut_off([peer], aftermath)
+            self._cut_off([peer], recovery)
 
     def _cut_off(self, peers: list[Peer], stack: ExitStack) -> None:
         for callback in self.on_outage:
@@ -97,17 +103,17 @@ class AllowedAnomalies:
             stack.enter_context(callback())
 
     @contextlib.contextmanager
-    def _with_aftermath(self) -> Iterator[tuple[ExitStack, ExitStack]]:
+    def _until_recovered(self) -> Iterator[tuple[ExitStack, ExitStack]]:
         """One stack lasts until routing has converged, and the other until views have merged."""
 
         async def close_later() -> None:
-            with aftermath:
+            with recovery:
                 with unsettled:
                     await self._swarm.settle(timeout=math.inf)
                 await trio.sleep(_VIEW_MERGE_TIME)
 
-        unsettled, aftermath = ExitStack(), ExitStack()
-        yield unsettled, aftermath
+        unsettled, recovery = ExitStack(), ExitStack()
+        yield unsettled, recovery
         self._nursery.start_soon(close_later)
 
 
@@ -123,10 +129,8 @@ def _overlays(swarm: Swarm) -> list[list[set[Id]]]:
 def _groups(hosts: dict[Id, Peer]) -> list[set[Id]]:
     groups: list[set[Id]] = []
     for id, host in hosts.items():
-        known = {
-            id,
-            *(each.id for each in Internals(host).router.geometry.contacts()),
-        } & hosts.keys()
+        contacts = Internals(host).router.geometry.contacts()
+        known = {id, *(each.id for each in contacts)} & hosts.keys()
         apart = [group for group in groups if group.isdisjoint(known)]
         groups = [*apart, known.union(*(group for group in groups if group not in apart))]
     return groups

@@ -1,4 +1,4 @@
-"""What goes wrong during a run. Each fault strikes, lasts a while, and heals."""
+"""The nemesis, which injects faults. Each fault strikes, lasts a while, and heals."""
 
 import contextlib
 import itertools
@@ -20,21 +20,21 @@ ONLY_SIMULATED = ("loss", "skew")
 # Each is drawn between these bounds.
 _LOSS_RATE = (0.05, 0.2)
 _LOSS_DURATION = (5.0, 20.0)
-_ABSENCE_DURATION = (
-    UNCLEAN_VIEW_CHANGE_AFTER + 4,
-    UNCLEAN_VIEW_CHANGE_AFTER + 22,
-)  # so that stand-ins take over
+# An absence outlasts a view change's wait, so that fallback replicas take over.
+_ABSENCE_DURATION = (UNCLEAN_VIEW_CHANGE_AFTER + 4, UNCLEAN_VIEW_CHANGE_AFTER + 22)
 _PAUSE_DURATION = (1.0, UNCLEAN_VIEW_CHANGE_AFTER + 12)  # from barely noticed to given up for dead
 _RESTART_DURATION = (0.0, 3.0)
 _SILENCE_BEFORE_WIPE = (0.0, 2.0)
 
 _SKEWS = (-86_400, -60, 60, 86_400)
-_CLIENT_VICTIM_CHANCE = 1 / 3
+_CLIENT_CHANCE = 1 / 3  # that a fault also strikes a given client
 
-Fault = Callable[[list[Peer]], Awaitable[None]]  # it takes these hosts before any others
+Fault = Callable[[list[Peer]], Awaitable[None]]  # given the hosts to strike first
 
 
 class Nemesis:
+    """Injects faults by name, and tells `AllowedAnomalies` what each permits."""
+
     def __init__(self, env: Environment, nodes: Nodes, anomalies: AllowedAnomalies) -> None:
         self.struck: list[tuple[str, Span]] = []
         self.kinds: dict[str, Fault] = {
@@ -85,14 +85,14 @@ class Nemesis:
                     nursery.start_soon(bring_back, peer)
 
     async def _wipe(self, aimed: list[Peer]) -> None:
-        """It falls silent first, so that its last writes are on no other disk."""
+        """The host falls silent first, so that its last writes are on no other disk."""
         (host,) = self._victims(1, aimed)
         with self._blocking([host], self._nodes.everyone):
             await self._last(_SILENCE_BEFORE_WIPE)
         await self.take_down([await self._nodes.living(host)], _RESTART_DURATION, wipe=True)
 
     async def _skew(self, aimed: list[Peer]) -> None:
-        """For good. The store reads the wall clock only as it starts, so one host restarts."""
+        """Skew never heals. The store reads the wall clock only at start, so one host restarts."""
         hosts = self._victims(3, aimed)
         for peer in hosts + self._some_clients():
             self._swarm.site(peer).clock_skew = self._random.choice(_SKEWS)
@@ -110,7 +110,7 @@ class Nemesis:
                 swarm.resume(peer)
 
     async def _partition(self, aimed: list[Peer]) -> None:
-        """Each has a bit of a machine's side to itself, so that they can overlap."""
+        """Each partition uses its own bit of `Machine.side`, so that partitions can overlap."""
         with self._anomalies.split(peers := self._minority(aimed)):
             machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
             for machine in machines:
@@ -126,7 +126,7 @@ class Nemesis:
                 await self._last(_ABSENCE_DURATION)
 
     async def _lose(self, _: list[Peer]) -> None:
-        """As many datagrams again are doubled, and as many are late."""
+        """Lose a share of datagrams, duplicate the same share, and delay the same share."""
 
         def apply() -> None:
             assert self._world, "only simulated datagrams are lost"
@@ -151,22 +151,18 @@ class Nemesis:
             self._swarm.block(*block)
 
     async def _last(self, bounds: tuple[float, float]) -> None:
-        """Mostly not for long, since peers' retries make these the dearest seconds of a run."""
+        """Wait while a fault lasts. Short times are likelier, as retries are slow to simulate."""
         await trio.sleep(self._random.triangular(*bounds, mode=bounds[0]))
 
     def _minority(self, aimed: list[Peer]) -> list[Peer]:
         return self._victims(len(self._nodes.hosts) // 2, aimed) + self._some_clients()
 
     def _victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
-        """Hosts, but never the last that is up."""
+        """Up to `most` hosts, the aimed ones first, but never the last host that is up."""
         hosts = self._nodes.hosts
         count = min(self._random.randint(1, most), len(hosts) - 1)
         ranked = [*(peer for peer in aimed if peer in hosts), *self._random.sample(hosts, count)]
         return [*dict.fromkeys(ranked)][:count]
 
     def _some_clients(self) -> list[Peer]:
-        return [
-            client
-            for client in self._nodes.clients
-            if self._random.random() < _CLIENT_VICTIM_CHANCE
-        ]
+        return [each for each in self._nodes.clients if self._random.random() < _CLIENT_CHANCE]

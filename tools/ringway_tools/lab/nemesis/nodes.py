@@ -1,4 +1,4 @@
-"""The hosts and clients of a run, each through all of its lives."""
+"""The hosts and clients of a test, followed across their crashes and restarts."""
 
 import contextlib
 import functools
@@ -12,8 +12,10 @@ from ringway_overlay.tasks import Signal
 
 
 class Nodes:
+    """Crashes and restarts peers. A restart gives a new `Peer` with the same id."""
+
     def __init__(self, swarm: Swarm, clients: Sequence[Peer]) -> None:
-        self.on_crash: list[Callable[[Peer], None]] = []  # just before it
+        self.on_crash: list[Callable[[Peer], None]] = []  # called just before each crash
         self._swarm = swarm
         self._latest = {peer.id: peer for peer in [*swarm.peers, *clients]}
         self._up = dict(self._latest)
@@ -21,7 +23,7 @@ class Nodes:
 
     @property
     def peers(self) -> list[Peer]:
-        """Those that are up, as are `hosts` and `clients`."""
+        """The peers that are up. `hosts` and `clients` divide them."""
         return list(self._up.values())
 
     @property
@@ -34,7 +36,7 @@ class Nodes:
 
     @property
     def everyone(self) -> list[Peer]:
-        """Up or down, each in its latest life."""
+        """The latest `Peer` of each node, whether it is up or down."""
         return list(self._latest.values())
 
     def is_up(self, peer: Peer) -> bool:
@@ -46,7 +48,7 @@ class Nodes:
         return random.choice(self.peers)
 
     async def living(self, peer: Peer) -> Peer:
-        """The same peer, or its next life once that has begun."""
+        """The node's running `Peer`. If the node is down, wait for its restart."""
         while peer.id not in self._up:
             await self._returned.wait()
         return self._up[peer.id]
@@ -74,7 +76,7 @@ class Nodes:
 
 
 async def retry_join(join: Callable[[], Awaitable[Peer]]) -> Peer:
-    """Joining fails while no host is in reach, or under heavy loss."""
+    """Try until it succeeds: joining fails while no host is in reach, or under heavy loss."""
     while True:
         with contextlib.suppress(Unavailable):
             return await join()

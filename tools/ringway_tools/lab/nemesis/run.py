@@ -1,7 +1,4 @@
-"""One ordeal: users work through faults, everything heals, and the checkers judge.
-
-The operations of a run, of which every user takes the next until none is left.
-"""
+"""One test: workloads run through faults, everything heals, and the checkers judge."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -19,10 +16,18 @@ from ringway_tools.lab.nemesis.faults import ONLY_SIMULATED, Nemesis
 from ringway_tools.lab.nemesis.nodes import Nodes
 from ringway_tools.rows import Row
 
+_FAULT_WINDOW = (0.05, 0.8)  # faults begin between these shares of the operations
+_CONVERGENCE_TIMEOUT = 100.0
+
+# Given a kind of fault, it waits for a critical moment, and returns the hosts to strike first.
+Aim = Callable[[str], Awaitable[list[Peer]]]
+
 
 class OperationGenerator:
+    """A run's stock of operations, from which every user takes the next until none is left."""
+
     def __init__(self, operations: int, think_factor: float, random: Random) -> None:
-        """With more `leisure`, users rest so many times longer."""
+        """Users wait `think_factor` times longer than usual between operations."""
         self.operations = operations
         self.begun = 0
         self._think_factor = think_factor
@@ -30,7 +35,7 @@ class OperationGenerator:
         self._progress = Signal()
 
     def take(self) -> bool:
-        """Return whether one was left."""
+        """Take an operation, and return whether one was left."""
         if self.is_over:
             return False
         self.begun += 1
@@ -51,15 +56,8 @@ class OperationGenerator:
             await self.reach(1)
 
 
-_FAULT_WINDOW = (0.05, 0.8)  # the part of the operations in which faults begin
-_CONVERGENCE_TIMEOUT = 100.0
-
-# Given a kind of fault, it waits for a telling moment, and names the hosts to strike first.
-Aim = Callable[[str], Awaitable[list[Peer]]]
-
-
 class NemesisExperiment(Experiment):
-    """An experiment that plays a scene."""
+    """An experiment that runs a `NemesisTest`."""
 
     tick = 0.01
     blames_peers = True
@@ -70,42 +68,48 @@ class NemesisExperiment(Experiment):
 
 
 class Workload(Protocol):
-    """One service's users, and its checker."""
+    """One service's users, and its checker. A test calls these methods in this order."""
 
-    async def start(self) -> None:
-        """Before any operation or fault. What is to go on runs in the scene's `background`."""
+    async def setup(self) -> None:
+        """Before any operation or fault. Lasting tasks run in the test's `background`."""
 
-    async def play(self) -> None:
-        """Take operations from the agenda until it is over."""
+    async def run(self) -> None:
+        """Take operations from the generator until none is left."""
 
-    async def finish(self) -> None:
-        """All has healed, so the last operations have no excuse."""
+    async def final(self) -> None:
+        """Make the last operations. All has healed, so they must succeed."""
 
-    def judge(self) -> tuple[int, Row]:
-        """Tell the referee of violations. Return how many operations succeeded, and figures."""
+    def check(self) -> tuple[int, Row]:
+        """Tell the checker of violations. Return how many operations succeeded, and figures."""
 
 
 class NemesisTest:
+    """What the workloads of one run share: the nodes, the generator, the nemesis, the checker."""
+
     def __init__(
         self,
         env: Environment,
         nodes: Nodes,
         generator: OperationGenerator,
         background: trio.Nursery,
-        aftermaths: trio.Nursery,
+        recoveries: trio.Nursery,
     ) -> None:
         self.swarm, self.random = env.swarm, env.random
         self.nodes = nodes
         self.generator = generator
         self.background = background
-        self.anomalies = AllowedAnomalies(env.swarm, nodes, aftermaths)
-        self.faults = Nemesis(env, nodes, self.anomalies)
+        self.anomalies = AllowedAnomalies(env.swarm, nodes, recoveries)
+        self.nemesis = Nemesis(env, nodes, self.anomalies)
         self.checker = Checker()
-        self.recovered: dict[str, Callable[[], bool]] = {}  # what must hold before parts `finish`
+        self.recovered: dict[str, Callable[[], bool]] = {}  # must all hold before `final`
         self._is_simulated = env.world is not None
 
     async def run(
-        self, parts: Sequence[Workload], strikes: int, kinds: Sequence[str], aim: Aim | None = None
+        self,
+        workloads: Sequence[Workload],
+        strikes: int,
+        kinds: Sequence[str],
+        aim: Aim | None = None,
     ) -> Row:
         random, checker = self.random, self.checker
         kinds = [kind for kind in kinds if self._is_simulated or kind not in ONLY_SIMULATED]
@@ -115,15 +119,15 @@ class NemesisTest:
             await self.generator.reach(random.uniform(*_FAULT_WINDOW))
             aimed = await aim(kind) if aim else []
             await until(lambda: len(self.nodes.hosts) > 1)  # or it would strike nobody
-            await self.faults.strike(kind, aimed)
+            await self.nemesis.strike(kind, aimed)
 
-        await concurrently(part.start for part in parts)
-        await concurrently([*(part.play for part in parts), *[strike] * strikes])
+        await concurrently(workload.setup for workload in workloads)
+        await concurrently([*(workload.run for workload in workloads), *[strike] * strikes])
         await self._await_regrouping()
-        await concurrently(part.finish for part in parts)
-        succeeded, figures = zip(*(part.judge() for part in parts), strict=True)
+        await concurrently(workload.final for workload in workloads)
+        succeeded, figures = zip(*(workload.check() for workload in workloads), strict=True)
         return {
-            "struck": self.faults.timeline,
+            "struck": self.nemesis.timeline,
             "succeeded": checker.require_success(sum(succeeded), self.generator.operations),
             **{name: value for row in figures for name, value in row.items()},
             "excused": sum(row.get("excused", 0) for row in figures),
@@ -144,14 +148,9 @@ async def open_nemesis_test(
     env: Environment, clients: int, operations: int, think_factor: float = 1
 ) -> AsyncIterator[NemesisTest]:
     nodes = Nodes(env.swarm, [await env.swarm.client() for _ in range(clients)])
-    async with open_background() as background, open_background() as aftermaths:
-        yield NemesisTest(
-            env,
-            nodes,
-            OperationGenerator(operations, think_factor, env.random),
-            background,
-            aftermaths,
-        )
+    generator = OperationGenerator(operations, think_factor, env.random)
+    async with open_background() as background, open_background() as recoveries:
+        yield NemesisTest(env, nodes, generator, background, recoveries)
 
 
 async def concurrently(steps: Iterable[Callable[[], Awaitable[object]]]) -> None:

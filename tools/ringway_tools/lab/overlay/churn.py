@@ -16,7 +16,7 @@ from ringway_tools.lab.view import BYTES_PER_PEER, MEDIAN_SESSION, P99_MS, Figur
 from ringway_tools.rows import Row
 
 LOOKUP_PERIOD = 10.0  # for each host
-OPERATION_TIMEOUT = 10.0  # a lookup or a join that takes longer has failed
+TIMEOUT = 10.0  # a lookup or a join that takes longer has failed
 
 DEFAULT_SHAPES = {"exponential": 1.0, "weibull": 0.5, "pareto": 2.0}
 
@@ -48,17 +48,13 @@ class Churn(Experiment):
             for host in env.swarm.peers:
                 nursery.start_soon(population.keep_filled, host)
             await trio.sleep(self.warmup)
-            tally = population.tally = LookupTally(env, OPERATION_TIMEOUT)
+            tally = population.tally = LookupTally(env, TIMEOUT)
             joins = population.joins = []
             await trio.sleep(self.duration)
             traffic = tally.traffic.rates()
             population.counting = False
-            await trio.sleep(OPERATION_TIMEOUT)  # for those that began in time to end, or fail
-            prompt = (
-                sum(seconds <= OPERATION_TIMEOUT for seconds in joins) / len(joins)
-                if joins
-                else None
-            )
+            await trio.sleep(TIMEOUT)  # for those that began in time to end, or fail
+            prompt = sum(seconds <= TIMEOUT for seconds in joins) / len(joins) if joins else None
             return {
                 **tally.summary(),
                 **traffic,
@@ -69,8 +65,10 @@ class Churn(Experiment):
 
 
 class _Population:
+    """Keeps the number of hosts constant, and has each host make lookups while it lives."""
+
     def __init__(self, churn: Churn, env: Environment) -> None:
-        self.tally = LookupTally(env, OPERATION_TIMEOUT)  # both are replaced after the warm-up
+        self.tally = LookupTally(env, TIMEOUT)  # both are replaced after the warm-up
         self.joins: list[float] = []
         self.counting = True
         self._churn = churn
@@ -82,7 +80,7 @@ class _Population:
             async with open_background() as session:
                 session.start_soon(self._keep_looking_up, host)
                 await trio.sleep(self._churn.draw_session(self._random))
-                while len(self._swarm.peers) == 1:  # noqa: ASYNC110 - the last host is the way in
+                while len(self._swarm.peers) == 1:  # noqa: ASYNC110 - newcomers need a contact
                     await trio.sleep(1)
             self.tally.note_membership()
             await (self._swarm.kill if self._churn.departure == "crash" else self._swarm.leave)(

@@ -1,7 +1,4 @@
-"""Judging lookups by global knowledge, and summing them up.
-
-The figures of lookups, with what theory and the papers expect of them.
-"""
+"""Judging lookups by global knowledge, and their figures beside those of theory and papers."""
 
 import contextlib
 import functools
@@ -24,10 +21,18 @@ from ringway_tools.lab.traffic import TrafficMeter
 from ringway_tools.lab.view import Axis, Curve, Figure, Points, Reference
 from ringway_tools.rows import Row
 
+# Stoica et al., "Chord", section V: 1,000 hosts with 20 successors, and no repair.
+_CHORD_FAILED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+_CHORD_HOPS = (3.84, 4.03, 4.22, 4.44, 4.69, 5.09)
+_CHORD_TIMEOUTS = (0.0, 0.60, 1.17, 2.02, 3.23, 5.10)
+
 
 class LookupTally:
-    """A lookup is correct if it names a host that was the key's live, joined owner at some moment
-    while it ran: at its start, at its end, or at a `note_membership` between."""
+    """Makes lookups of random keys, and sums up their correctness, hops, time and cost.
+
+    A lookup is correct if it names a host that was the key's live, joined owner at some moment
+    while the lookup ran: at its start, at its end, or at a `note_membership` between.
+    """
 
     def __init__(self, env: Environment, limit: float = math.inf) -> None:
         self.traffic = TrafficMeter(env.swarm)
@@ -121,12 +126,6 @@ def describe_tables(hosts: Sequence[Peer]) -> Row:
         "mean_table": mean([sum(1 for _ in each.contacts()) for each in geometries]),
         "largest_share": percentile(shares, 100),  # of the keys, where 1 is a fair share
     }
-
-
-# Stoica et al., "Chord", section V: 1,000 hosts with 20 successors, and no repair.
-_CHORD_FAILED = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
-_CHORD_HOPS = (3.84, 4.03, 4.22, 4.44, 4.69, 5.09)
-_CHORD_TIMEOUTS = (0.0, 0.60, 1.17, 2.02, 3.23, 5.10)
 
 
 def _chord_paper(values: Sequence[float], runs: Sequence[Row], _: Axis) -> Reference | None:

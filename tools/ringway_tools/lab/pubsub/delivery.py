@@ -1,6 +1,6 @@
 """The delivery promise, while datagrams are lost and every kind of peer crashes.
 
-Each peer holds a seat. When it crashes, a new peer with a new id takes the seat and plays its part.
+Each peer has a role. When a peer crashes, a new peer with a new id takes over its role.
 """
 
 import functools
@@ -76,23 +76,24 @@ class Delivery(Experiment):
             env.world.conditions.loss = self.loss
         sources = [Source.draw(env.random) for _ in range(self.publishers)]
         interests = [draw_interest(env.random) for _ in range(self.subscribers)]
-        clients, hosts, cast = self.subscribers // 2, env.swarm.peers, _Roles(self, env)
+        clients, hosts, roles = self.subscribers // 2, env.swarm.peers, _Roles(self, env)
         env.random.shuffle(hosts)
         meter = TrafficMeter(env.swarm)
         async with open_background() as nursery:
             for source in sources:
-                nursery.start_soon(cast.seat, functools.partial(cast.publish, source), hosts.pop())
+                role = functools.partial(roles.publish, source)
+                nursery.start_soon(roles.fill, role, hosts.pop())
             for place, interest in enumerate(interests):
                 host = None if place < clients else hosts.pop()
-                nursery.start_soon(cast.seat, functools.partial(cast.subscribe, interest), host)
+                nursery.start_soon(roles.fill, functools.partial(roles.subscribe, interest), host)
             for host in hosts:
-                nursery.start_soon(cast.seat, cast.stand_by, host)
+                nursery.start_soon(roles.fill, roles.stand_by, host)
             await trio.sleep(self.duration)
             traffic = meter.rates(clients)
-            verdict, checks = await cast.checker.conclude(cast.publishers)
+            verdict, checks = await roles.checker.conclude(roles.publishers)
         ms = sorted(in_ms(verdict.timings))
         return {
-            "crashes": cast.crashes,
+            "crashes": roles.crashes,
             "median_audience": median_audience(sources, interests),
             **checks,
             **latencies(ms),
@@ -102,6 +103,8 @@ class Delivery(Experiment):
 
 
 class _Roles:
+    """The publishers, subscribers and bystanders, each replaced whenever it crashes."""
+
     def __init__(self, delivery: Delivery, env: Environment) -> None:
         self.checker = PubsubChecker(strict=False)
         self.publishers: list[Peer] = []  # those that are up
@@ -111,13 +114,13 @@ class _Roles:
         self._swarm, self._random = env.swarm, env.random
         self._end = trio.current_time() + delivery.duration
 
-    async def seat(self, part: _Role, host: Peer | None) -> None:
-        """Keep a part played, starting with this host, or else by clients."""
+    async def fill(self, role: _Role, host: Peer | None) -> None:
+        """Keep a role filled: by this host and then by new hosts, or else by clients."""
         join = self._swarm.add if host else self._swarm.client
         peer = host or await retry_join(join)
         while True:
             async with open_background() as session:
-                session.start_soon(part, peer)
+                session.start_soon(role, peer)
                 await self._live_out_session(peer)
                 # The crash comes before its tasks are cancelled, or they would say goodbye.
                 self.crashes += 1
@@ -148,5 +151,5 @@ class _Roles:
     async def _live_out_session(self, peer: Peer) -> None:
         """Return when the peer is to crash, which is never once the run's time is up."""
         await trio.sleep(self._random.expovariate(math.log(2) / self._delivery.median_session))
-        if trio.current_time() >= self._end or self._swarm.peers == [peer]:  # the only way in
+        if trio.current_time() >= self._end or self._swarm.peers == [peer]:  # the last contact
             await trio.sleep_forever()

@@ -64,20 +64,20 @@ class Fanout(Experiment):
 
     async def measure(self, env: Environment) -> Row:
         async with open_background() as nursery:
-            stage = _Scenario(env, self.fail)
-            await stage.assemble(nursery)
-            before = [await stage.play(1) for _ in range(_LONE_EVENTS)]
-            large = await stage.play(1, size=_LARGE_EVENT_SIZE)
+            scenario = _Scenario(env, self.fail)
+            await scenario.setup(nursery)
+            before = [await scenario.publish(1) for _ in range(_LONE_EVENTS)]
+            large = await scenario.publish(1, size=_LARGE_EVENT_SIZE)
 
             began, count = trio.current_time(), math.ceil(self.duration * self.rate)
-            stream = await stage.play(count, self.rate, crash_after=count // 2)
+            stream = await scenario.publish(count, self.rate, crash_after=count // 2)
             mended = trio.current_time()
-            after = [await stage.play(1) for _ in range(_LONE_EVENTS)]
+            after = [await scenario.publish(1) for _ in range(_LONE_EVENTS)]
 
             ended = trio.current_time()
-            repair = await stage.play(1, crash_after=0)
-            verdict, checks = await stage.checker.conclude([])
-        first, second = stage.waves
+            repair = await scenario.publish(1, crash_after=0)
+            verdict, checks = await scenario.checker.conclude([])
+        first, second = scenario.waves
         streamed = [each for each in verdict.timings if began <= each.published < mended]
         later = [each for each in verdict.timings if mended <= each.published < ended]
         return {
@@ -93,7 +93,7 @@ class Fanout(Experiment):
             "flush_s": round(before[-1].flush_time, 3),
             "repair_flush_s": round(stream.flush_time, 3),
             "timeline": _slowest_by_event(streamed + later, first.time),
-            "crashes": sum(wave.crashes for wave in stage.waves),
+            "crashes": sum(wave.crashes for wave in scenario.waves),
             "stream_relays_lost": first.relays,
             "repair_relays_lost": second.relays,
             **checks,
@@ -118,23 +118,25 @@ class _Wave:
 
 
 class _Scenario:
+    """The publisher and its subscribers, with the waves of crashes that they have met."""
+
     def __init__(self, env: Environment, fail: float) -> None:
         self.checker = PubsubChecker(strict=True)
         self.waves: list[_Wave] = []
         self._deliveries = self.checker.deliveries
         self._swarm, self._random = env.swarm, env.random
         self._publisher = env.random.choice(env.swarm.peers)
-        self._outlet: Advertisement | None = None
+        self._advertisement: Advertisement | None = None
         self._fail = fail
 
-    async def assemble(self, background: trio.Nursery) -> None:
-        self._outlet = await background.start(self._advertise)
+    async def setup(self, background: trio.Nursery) -> None:
+        self._advertisement = await background.start(self._advertise)
         async with open_nursery() as entering:
             for host in self._subscribers():
                 entering.start_soon(background.start, self._deliveries.read, host, _SUBJECT)
                 await trio.sleep(1 / _SUBSCRIBING_A_SECOND)
 
-    async def play(
+    async def publish(
         self, count: int, rate: float = 1, *, size: int = EVENT_SIZE, crash_after: int | None = None
     ) -> _Cost:
         """Publish so many events, and flush. A wave of crashes may follow one, counted from 0."""
@@ -142,7 +144,7 @@ class _Scenario:
         for number in range(count):
             await trio.sleep_until(began + number / rate)
             await self._deliveries.publish(
-                self._publisher, _SUBJECT, {}, size=size, through=self._outlet
+                self._publisher, _SUBJECT, {}, size=size, through=self._advertisement
             )
             if number == crash_after:
                 await self._crash()
@@ -156,8 +158,8 @@ class _Scenario:
         )
 
     async def _advertise(self, task_status: trio.TaskStatus[Advertisement]) -> None:
-        async with self._publisher.advertise(_SUBJECT) as outlet:
-            task_status.started(outlet)
+        async with self._publisher.advertise(_SUBJECT) as advertisement:
+            task_status.started(advertisement)
             await trio.sleep_forever()
 
     async def _crash(self) -> None:

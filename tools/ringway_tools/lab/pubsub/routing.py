@@ -65,9 +65,9 @@ class Routing(Experiment):
     async def measure(self, env: Environment) -> Row:
         swarm, random, checker = env.swarm, env.random, PubsubChecker(strict=True)
         # The first host has no part, so that it can be a server and nothing else.
-        cast = random.sample(range(1, len(swarm.peers)), self.publishers + self.subscribers)
-        sources = {cast.pop(): Source.draw(random) for _ in range(self.publishers)}
-        interests = {place: draw_interest(random) for place in cast}
+        chosen = random.sample(range(1, len(swarm.peers)), self.publishers + self.subscribers)
+        sources = {chosen.pop(): Source.draw(random) for _ in range(self.publishers)}
+        interests = {place: draw_interest(random) for place in chosen}
 
         meter = TrafficMeter(swarm)
         await trio.sleep(self.warmup)

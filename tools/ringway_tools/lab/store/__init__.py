@@ -1,6 +1,5 @@
 """Experiments that check the store's promises.
 
-the experiments   ordeal, replacement
-their parts       part, workload, audit
-looking inside    disks, convergence; tables
+`experiments` runs the users of `workload`, and ends with `audit`. `replicas` reads the hosts'
+disks, and `disks` uses it to tell which writes a wipe destroys.
 """

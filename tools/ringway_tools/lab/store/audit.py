@@ -25,6 +25,8 @@ CHECKS = (
 
 
 class StoreChecker:
+    """Keeps the history, waits for the replicas to become equal, and then judges."""
+
     def __init__(self, swarm: Swarm, checker: Checker) -> None:
         self.history = History()
         self._swarm = swarm

@@ -25,6 +25,8 @@ class _Trace:
 
 
 class DiskTracker:
+    """Follows each write to its disks, and reports short quorums and reused dots."""
+
     def __init__(self, history: History, machines: Sequence[Machine], hosts: int) -> None:
         self.faults: list[tuple[str, str]] = []
         self._history = history

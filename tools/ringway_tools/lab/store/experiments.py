@@ -1,7 +1,4 @@
-"""The store's promises, while users work on through loss, partitions, crashes and wiped disks.
-
-Every host crashes in turn and a new one joins, while the keys are read all along.
-"""
+"""The store's promises under mixed faults, and while every host is replaced."""
 
 from dataclasses import dataclass
 
@@ -21,14 +18,19 @@ from ringway_tools.rows import Row
 _CLIENTS = 3
 _KINDS = ("partition", "crash", "restart", "wipe", "loss", "skew")
 
+_GETS_A_SECOND = 2.0
+_WRITERS = 16
+
 
 @dataclass(frozen=True)
 class StoreUnderFaults(NemesisExperiment):
+    """Users work on through loss, partitions, crashes and wiped disks."""
+
     view = Presentation(
         HOSTS,
         (
             Figure("during_faults", "Operations during a fault", "share", plotted=False),
-            Figure("shards_reaped", "Shards with reaped certificates", "count", plotted=False),
+            Figure("shards_reaped", "Shards with reaped tombstones", "count", plotted=False),
             *CHECKS,
         ),
         upright=True,
@@ -42,13 +44,12 @@ class StoreUnderFaults(NemesisExperiment):
             return await test.run([StoreWorkload(test)], self.strikes, _KINDS)
 
 
-_GETS_A_SECOND = 2.0
-_WRITERS = 16
-
-
 @dataclass(frozen=True)
 class Replacement(Experiment):
-    """Nothing is overwritten and nothing is excused, so any get that misses its key is a fault."""
+    """Every host crashes in turn and a new host joins, while the keys are read all along.
+
+    Nothing is overwritten and nothing is excused, so any get that misses its key is a fault.
+    """
 
     view = Presentation(
         HOSTS, (Figure("gets", "Gets", "count", plotted=False), *CHECKS), upright=True
@@ -62,7 +63,7 @@ class Replacement(Experiment):
         audit = StoreChecker(swarm, checker)
         keys = [f"k{number}" for number in range(self.keys)]
         unwritten, client = iter(keys), await swarm.client()
-        doomed = random.sample(swarm.peers, len(swarm.peers))
+        victims = random.sample(swarm.peers, len(swarm.peers))
         gets = round(_GETS_A_SECOND * self.replace_every)  # from one crash to the next
 
         def bucket_on(peer: Peer) -> RecordedBucket:
@@ -86,7 +87,7 @@ class Replacement(Experiment):
             for _ in range(_WRITERS):
                 nursery.start_soon(write)
         async with open_nursery() as nursery:
-            for host in doomed:
+            for host in victims:
                 nursery.start_soon(replace, host)
                 for _ in range(gets):
                     nursery.start_soon(read)
@@ -98,7 +99,7 @@ class Replacement(Experiment):
         with checker.insist("the last list"):
             await bucket_on(client).list()
         return {
-            "gets": gets * len(doomed),
+            "gets": gets * len(victims),
             "succeeded": succeeded,
             **audit.judge(),
             **checker.conclude(),

@@ -1,7 +1,6 @@
-"""What a machine's disk holds, read from its tables whether its peer is up or not; and who
-holds a shard.
+"""Looking inside the store: who holds a shard, what each disk has, and whether copies are equal.
 
-Whether every shard has the copies that it should, and whether they are equal.
+A disk is read from its tables, so its peer may be up or down.
 """
 
 import functools
@@ -26,7 +25,7 @@ _OF_SHARD = "JOIN shards ON shard = id WHERE bucket = ? AND number = ?"
 
 class StoredRow(NamedTuple):
     key: str
-    value: bytes | None  # None in a death certificate
+    value: bytes | None  # None in a tombstone
     expires: bool  # a value does, unless its ttl is only there to tell its age
 
 
@@ -103,7 +102,7 @@ def copies_on(machines: Sequence[Machine]) -> dict[ShardId, list[StoredCopy]]:
 
 
 def _are_equal(copies: list[StoredCopy]) -> bool:
-    """Row for row, but for death certificates that one has reaped before another.
+    """Row for row, but for tombstones that one has reaped before another.
 
     A host whose clock is ahead may also have done so with values that expire.
     """

@@ -1,8 +1,6 @@
-"""Users who put, get, delete and list at the same time, and wander from peer to peer.
+"""The store's workload: users who put, get, delete and list, and move from peer to peer.
 
-A few keys are fought over. Others are written once, so that no later write can hide their loss.
-
-The store's part in an ordeal.
+A few keys are contended. Others are written once, so that no later write can hide their loss.
 """
 
 import functools
@@ -41,13 +39,16 @@ _CALLS = {"get": 30, "list": 10, "put": 17, "put beside": 5, "put once": 13, "de
 _CALLS |= {"put replacing": 12, "delete replacing": 6}
 _CALLS_OF_A_RESIDENT = {"get": 15, "put": 50, "put once": 35}
 
-_MOVE_CHANCE = 0.4  # the chance of it, before each operation
+_MOVE_CHANCE = 0.4  # that a user moves to another peer, before each operation
 _AWAIT_RESTART_TIMEOUT = 6.0
 _SAME_KEY_CHANCE = 0.4
-_NO_THINK_CHANCE = 0.5  # on to the next operation, while the last is still spreading
+_NO_THINK_CHANCE = 0.5  # that the next operation begins while the last is still spreading
 _CANCEL_CHANCE = 0.03
 _MAX_TIME_TO_CANCEL = 0.3
 _MEAN_THINK_TIME = 1.5
+
+_TOMBSTONE_RETENTION = 10.0  # shorter than a partition or a crash, so replicas miss tombstones
+_AWAIT_WRITE_TIMEOUT = 5.0  # an aimed fault waits so long for a write to begin
 
 
 @dataclass
@@ -62,6 +63,8 @@ class _User:
 
 
 class _Users:
+    """Eight users, of whom five have a session that moves with them as a token."""
+
     def __init__(self, test: NemesisTest, history: History, shards: int) -> None:
         sharded = tuple(itertools.chain(*_SHARDED_KEYS[:shards]))
         self._keys = {"sharded": sharded, "everywhere": _EVERYWHERE_KEYS}
@@ -81,12 +84,12 @@ class _Users:
         history.on_writing.append(self._on_writing)
 
     async def run(self) -> None:
-        await concurrently(functools.partial(self._play, user) for user in self._users)
+        await concurrently(functools.partial(self._keep_operating, user) for user in self._users)
 
     async def next_write(
         self, is_wanted: Callable[[Peer, RecordedWrite], bool]
     ) -> tuple[Peer, RecordedWrite]:
-        """Return as one begins."""
+        """Return as a wanted write begins."""
         await self._began_writing.wait()
         while not (self._writing and is_wanted(*self._writing)):
             await self._began_writing.wait()
@@ -103,14 +106,12 @@ class _Users:
 
         checker = self._test.checker
         around = checker.attempt if self._history.record.wipes else checker.insist
-        await concurrently(
-            functools.partial(read_all, user) for user in self._users if user.session
-        )
+        await concurrently(functools.partial(read_all, u) for u in self._users if u.session)
 
-    async def _play(self, user: _User) -> None:
+    async def _keep_operating(self, user: _User) -> None:
         test, random = self._test, self._random
         while test.generator.take():
-            await self._take_seat(user)
+            await self._choose_peer(user)
             if random.random() > _SAME_KEY_CHANCE:
                 user.bucket = user.bucket if user.is_resident else _draw(random, _BUCKET_SHARES)
                 user.key = random.choice(self._keys[user.bucket])
@@ -119,8 +120,8 @@ class _Users:
             if random.random() > _NO_THINK_CHANCE:
                 await test.generator.think(_MEAN_THINK_TIME)
 
-    async def _take_seat(self, user: _User) -> None:
-        """One whose machine has crashed may wait a little for it, and bring its session back."""
+    async def _choose_peer(self, user: _User) -> None:
+        """A user whose peer has crashed may wait a little for it, and take its session back."""
         nodes = self._test.nodes
         if user.is_resident or self._random.random() > _MOVE_CHANCE:
             with trio.move_on_after(_AWAIT_RESTART_TIMEOUT):
@@ -182,35 +183,31 @@ def _draw(random: Random, shares: dict[str, int]) -> str:
     return random.choices(list(shares), list(shares.values()))[0]
 
 
-_TOMBSTONE_RETENTION = (
-    10.0  # shorter than a partition or a crash, so that replicas miss certificates
-)
-_AWAIT_WRITE_TIMEOUT = 5.0
-
-
 class StoreWorkload:
+    """The users and their checker, with the tracking of disks that wipes call for."""
+
     def __init__(self, test: NemesisTest, shards: int = SHARDS) -> None:
         swarm, nodes = test.swarm, test.nodes
         self._test = test
         self._audit = StoreChecker(swarm, test.checker)
         self._history = history = self._audit.history
         self._disks = DiskTracker(history, [*map(swarm.site, nodes.peers)], len(nodes.hosts))
-        self._workload = _Users(test, history, shards)
+        self._users = _Users(test, history, shards)
         self._wiped: list[Machine] = []
         self._succeeded, self._during_faults = 0, 0.0
         test.anomalies.on_disturbance.append(history.disturbance)
-        test.faults.on_wipe += [self._disks.wipe, self._wiped.append]
+        test.nemesis.on_wipe += [self._disks.wipe, self._wiped.append]
 
-    async def start(self) -> None:
+    async def setup(self) -> None:
         await self._test.background.start(_reap_early)
 
-    async def play(self) -> None:
-        await self._workload.run()
+    async def run(self) -> None:
+        await self._users.run()
 
     async def aim(self) -> list[Peer]:
         """The holders of a shard, as a write to it begins."""
         with trio.move_on_after(_AWAIT_WRITE_TIMEOUT):
-            _, write = await self._workload.next_write(lambda _, write: not write.everywhere)
+            _, write = await self._users.next_write(lambda _, write: not write.everywhere)
             return holders_of(self._test.swarm, shard_for(write))
         return []
 
@@ -218,13 +215,13 @@ class StoreWorkload:
         """A host, as it begins a write that it will acknowledge from its own disk alone."""
         with trio.move_on_after(_AWAIT_WRITE_TIMEOUT):
             hosts = self._test.nodes.hosts
-            host, _ = await self._workload.next_write(lambda by, w: w.everywhere and by in hosts)
+            host, _ = await self._users.next_write(lambda by, w: w.everywhere and by in hosts)
             return [host]
         return []
 
-    async def finish(self) -> None:
+    async def final(self) -> None:
         nodes, operations = self._test.nodes, self._history.record.operations
-        spans = [span for _, span in self._test.faults.struck]
+        spans = [span for _, span in self._test.nemesis.struck]
         overlapping = sum(any(map(each.overlaps, spans)) for each in operations)
         self._during_faults = round(overlapping / max(1, len(operations)), 4)
         self._succeeded = self._audit.count_succeeded()
@@ -232,13 +229,13 @@ class StoreWorkload:
         await concurrently(functools.partial(self._write_again, host) for host in wiped)
         await self._audit.await_convergence(nodes.clients)
         async with open_nursery() as nursery:
-            nursery.start_soon(self._workload.look_back)
+            nursery.start_soon(self._users.look_back)
             for name, everywhere in BUCKETS.items():
                 # Any reader of a sharded bucket asks the same holders.
                 for peer in nodes.peers if everywhere else nodes.hosts[:2]:
                     nursery.start_soon(self._read_all, peer, name)
 
-    def judge(self) -> tuple[int, Row]:
+    def check(self) -> tuple[int, Row]:
         figures = {"during_faults": self._during_faults} | self._audit.judge()
         self._test.checker.note_all(self._disks.faults)
         return self._succeeded, figures

@@ -19,7 +19,7 @@ from ringway_tools.web.dashboard.on_demand import Viewers
 LOOKUPS_A_SECOND = 4
 
 _SAMPLES_KEPT = 120  # a second apart
-_SMOOTHING_SAMPLES = 3  # moments
+_SMOOTHING_SAMPLES = 3
 _MIN_REPORTING_SHARE = 0.95
 _LOOKUPS_KEPT = 400
 _LOOKUP_TIMEOUT = 2.0
@@ -35,19 +35,21 @@ class _TrafficSample:
 
 
 class Charts:
+    """Samples the hosts' traffic each second, and makes lookups, while a browser is watching."""
+
     def __init__(self, peer: Peer, observer: Observer, viewers: Viewers) -> None:
         self._peer = peer
         self._observer = observer
         self._viewers = viewers
         self._readings: deque[tuple[float, Statistics]] = deque(maxlen=_SMOOTHING_SAMPLES + 1)
-        self._moments: deque[_TrafficSample] = deque(maxlen=_SAMPLES_KEPT)
+        self._samples: deque[_TrafficSample] = deque(maxlen=_SAMPLES_KEPT)
         self._hops: deque[int | None] = deque(maxlen=_LOOKUPS_KEPT)  # none for a lookup that failed
 
     def figures(self) -> dict[str, object]:
         now, hops = trio.current_time(), Counter(self._hops)
         failed = hops.pop(None, 0)
         return {
-            "moments": [{**vars(m), "time": round(m.time - now, 1)} for m in self._moments],
+            "moments": [{**vars(m), "time": round(m.time - now, 1)} for m in self._samples],
             "hops": [hops[n] for n in range(max((n or 0 for n in hops), default=-1) + 1)],
             "failed": failed,
         }
@@ -64,7 +66,7 @@ class Charts:
                 for _ in range(LOOKUPS_A_SECOND):
                     await self._viewers.pause(1 / LOOKUPS_A_SECOND)
                     nursery.start_soon(self._sample_lookup)
-                self._note_moment()
+                self._note_sample()
 
     async def _sample_lookup(self) -> None:
         live, hops = self._observer.live, None
@@ -73,7 +75,7 @@ class Charts:
             hops = (await self.trace(Id(random.getrandbits(BITS)), start)).hops
         self._hops.append(hops)
 
-    def _note_moment(self) -> None:
+    def _note_sample(self) -> None:
         """Not before nearly all hosts have a rate: a few, such as relays, may send the most."""
         live, own, since = self._observer.live, self._own_rates(), self._viewers.since
         rates = [host.rates for host in live if host.rates and host.counted >= since]
@@ -82,7 +84,7 @@ class Charts:
                 round(sum(each.get(name, 0) for each in rates), 1)
                 for name in ("bytes_sent", "datagrams_sent", "events_sent")
             )
-            self._moments.append(_TrafficSample(trio.current_time(), sent, datagrams, events, own))
+            self._samples.append(_TrafficSample(trio.current_time(), sent, datagrams, events, own))
 
     def _own_rates(self) -> dict[str, float] | None:
         if self._readings and self._readings[-1][0] < self._viewers.since:

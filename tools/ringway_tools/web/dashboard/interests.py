@@ -39,12 +39,12 @@ class _TreeNode:
     attached: bool = True
     subscriptions: int = 0
     filters: list[str] = field(default_factory=list)
-    children: list["_TreeNode"] | None = (
-        None  # none for a subscriber, or a relay that did not answer
-    )
+    children: list["_TreeNode"] | None = None  # none for a subscriber, or a silent relay
 
 
 class Interests:
+    """The routes that list the directory's leases, and that walk a publisher's relay tree."""
+
     def __init__(self, peer: Peer, observer: Observer) -> None:
         self._peer = peer
         self._observer = observer

@@ -34,6 +34,8 @@ _SILENT_HOST_RETENTION = 6.0  # a silent host is shown for at least so long
 
 @dataclass(eq=False)
 class ObservedHost:
+    """What one host last answered."""
+
     contact: Contact
     table: Snapshot | None = None  # none before its first answer, and while it is silent
     knows: frozenset[Id] = frozenset()
@@ -49,6 +51,8 @@ class ObservedHost:
 
 
 class Observer:
+    """Polls the hosts while a browser is watching, and keeps their latest answers."""
+
     def __init__(self, peer: Peer, viewers: Viewers) -> None:
         self.hosts: dict[Id, ObservedHost] = {}
         self.edition = 0  # changes with any table
@@ -74,7 +78,7 @@ class Observer:
                 host.contact = contact  # it may be back at another address
 
     def prioritize(self, host: ObservedHost) -> None:
-        """Let it go first when it is next due."""
+        """Let this host go first when it is next due."""
         self._prioritized.add(host)
 
     def mark_dead(self, dead: Iterable[Id]) -> None:
@@ -99,8 +103,8 @@ class Observer:
     def _due(self) -> list[ObservedHost]:
         before = trio.current_time() - MIN_POLL_INTERVAL
         due = [h for h in self.hosts.values() if h.asked < before and h not in self._asking]
-        strangers = [host for host in due if host.asked == -math.inf][:_NEW_HOSTS_A_TICK]
-        return strangers + heapq.nsmallest(
+        new = [host for host in due if host.asked == -math.inf][:_NEW_HOSTS_A_TICK]
+        return new + heapq.nsmallest(
             round(HOSTS_A_SECOND * _TICK),
             (host for host in due if host.asked > -math.inf),
             key=lambda host: (host not in self._prioritized, host.asked),

@@ -10,10 +10,12 @@ from ringway_overlay.tasks import Signal
 
 T = TypeVar("T")
 
-VIEWER_TIMEOUT = 4.0  # a page that is in sight asks more often than this
+VIEWER_TIMEOUT = 4.0  # must exceed the interval at which a visible page polls
 
 
 class Viewers:
+    """Whether any browser is watching. Each of its requests renews that for a few seconds."""
+
     def __init__(self) -> None:
         self.since = math.inf  # when the present stretch of watching began
         self._until = -math.inf
@@ -26,14 +28,14 @@ class Viewers:
         self._renewed.notify()
 
     async def pause(self, seconds: float) -> None:
-        """For so long, and then until somebody watches."""
+        """Sleep for so long, and then until a browser is watching."""
         await trio.sleep(seconds)
         while trio.current_time() > self._until:
             await self._renewed.wait()
 
 
 class Cached(Generic[T]):
-    """An answer that is fetched by one asker at a time, and serves all for a while."""
+    """A value that one caller at a time fetches, and that serves all callers for a while."""
 
     def __init__(self, fetch: Callable[[], Awaitable[T]], lifetime: float) -> None:
         self._fetch = fetch

@@ -22,7 +22,7 @@ from ringway_tools.web.replies import reply
 
 _CACHE_LIFETIME = 0.5
 _FAULTS_SHOWN = 3
-_MAX_HOSTS_WITH_NEIGHBOUR_LINES = 64  # of so many hosts, lines to neighbours are drawn too
+_FEW_HOSTS = 64  # with up to so many hosts, lines to neighbours are drawn too
 
 
 class _LookupQuery(Form, frozen=True):
@@ -31,6 +31,8 @@ class _LookupQuery(Form, frozen=True):
 
 
 class OverlayView:
+    """The routes that describe the overlay, from the `Observer`'s copies of the tables."""
+
     def __init__(
         self, peer: Peer, observer: Observer, charts: Charts, viewers: Viewers, is_swarm: bool
     ) -> None:
@@ -132,9 +134,7 @@ class OverlayView:
         on_ring = portrait.layout in ("ring", "prefixes")
         sections = host.table.sections if host.table and on_ring else {}
         drawn = (
-            name
-            for name in sections
-            if len(places) <= _MAX_HOSTS_WITH_NEIGHBOUR_LINES or not portrait.is_near(name)
+            each for each in sections if len(places) <= _FEW_HOSTS or not portrait.is_near(each)
         )
         linked = {contact.id for name in drawn for contact in sections[name]}
         return {

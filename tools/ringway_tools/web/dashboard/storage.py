@@ -27,6 +27,8 @@ class _PageQuery(Form, frozen=True):
 
 
 class Storage:
+    """The routes that list buckets, their entries, and mailboxes."""
+
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._backlogs = Cached(self._read_backlogs, _CACHE_LIFETIME)

@@ -53,7 +53,7 @@ def _as_request(request: Request, content: bytes) -> object:
     items = payloads.count_items(content)
     budget.hold(request, min(items, MAX_ITEMS) * parsing.ITEM_SIZE)
     if items > MAX_ITEMS:
-        # A command can still have the bytes. For a handler, this stand-in is refused as too large.
+        # A command can still have the bytes. For a handler, this placeholder is too large.
         return TypedInput(content, [None] * MAX_ITEMS)
     parse = parsing.parse_json if kind == "application/json" else payloads.parse
     return TypedInput(content, parse(content))

@@ -82,19 +82,19 @@ class EventRoutes:
 
     async def publish(self, request: Request) -> Response:
         """All events are checked first, so that a refused request can be mended and sent again."""
-        manner = parsing.query(request, _PublishQuery)
-        check_wait(wait := cast(Wait, manner.wait))
+        query = parsing.query(request, _PublishQuery)
+        check_wait(wait := cast(Wait, query.wait))
         permission = Permission.of(Internals(self._peer).trust.require(), PUB)
-        events, drafts = [], await _read_events(request)
-        for index, draft in enumerate(drafts):
+        events, bodies = [], await _read_events(request)
+        for index, body in enumerate(bodies):
             await trio.lowlevel.checkpoint()
             try:
-                events.append(parsing.parse_json(draft, _EventBody).checked(permission))
+                events.append(parsing.parse_json(body, _EventBody).checked(permission))
             except Error as error:
-                if len(drafts) > 1:
+                if len(bodies) > 1:
                     error.add_note(f"in the event at index {index}")
                 raise
-        await self._peer.publish_many(events, wait=wait, retain=manner.retain)
+        await self._peer.publish_many(events, wait=wait, retain=query.retain)
         return reply({"published": len(events)})
 
 
@@ -105,9 +105,9 @@ async def _read_events(request: Request) -> list[bytes]:
     if (items := count_items(content)) > MAX_ITEMS:
         raise TooLarge(f"a request has at most {MAX_ITEMS:,} JSON values and names, not {items:,}")
     budget.hold(request, items * parsing.ITEM_SIZE)
-    if len(drafts := _split(content)) > MAX_EVENTS:
+    if len(bodies := _split(content)) > MAX_EVENTS:
         raise TooLarge(f"a request has at most {MAX_EVENTS:,} events")
-    return drafts
+    return bodies
 
 
 def _split(content: bytes) -> list[bytes]:

@@ -1,12 +1,8 @@
-"""What the users of one mailbox did and saw.
-
-Holding a mailbox's history to its promises.
+"""The checker of mailboxes' promises, which uses only what callers saw.
 
 An event is owed to a mailbox if it matches, `publish` began after the mailbox was created, and a
-`flush` covered it. It must then keep coming, from the queue or from the dead letters, until some
-reader acknowledges it. Nothing excuses its loss.
-
-Using mailboxes on a test's behalf, and keeping the history of it.
+`flush` covered it. The event must then keep coming, from the queue or from the dead letters, until
+some reader acknowledges it. Nothing excuses its loss.
 """
 
 import contextlib
@@ -22,44 +18,15 @@ from ringway.content import Selector
 from ringway.mailbox import Letter, Mailbox, MailboxStatus
 from ringway.mailbox.protocol import LONGEST_AHEAD
 from ringway.peer import Peer
-from ringway.testing.deliveries import Deliveries
-from ringway.testing.deliveries.checker import (
+from ringway.testing.deliveries import (
     SERIAL_SIZE,
+    Deliveries,
     DeliveryHistory,
     Fault,
     Participant,
     RecordedEvent,
 )
 from ringway.testing.timeline import NEVER, Moment, Span, during, now
-
-
-@dataclass(eq=False, kw_only=True)
-class RecordedLetter(Span):
-    """From when a reader began to wait, until it had the letter."""
-
-    letter: Letter
-    is_dead: bool
-    is_retried: bool = False
-    is_acknowledged: bool = False
-    flushed: float = math.inf  # when its acknowledgement was
-
-
-@dataclass
-class MailboxHistory:
-    name: str
-    selector: Selector
-    called: Moment
-    created: Moment = NEVER
-    readings: list[Span] = field(default_factory=list)  # of its queue
-    arrivals: list[RecordedLetter] = field(default_factory=list)
-    backlog: int | None = None  # as `status` last gave it
-
-    @property
-    def has_one_reader(self) -> bool:
-        """At a time."""
-        readings = self.readings
-        return not any(map(Span.overlaps, readings, readings[1:]))
-
 
 FAULTS = (
     "lost",
@@ -70,6 +37,36 @@ FAULTS = (
     "revived",  # it came again after its acknowledgement was flushed
     "undrained",
 )
+
+
+@dataclass(eq=False, kw_only=True)
+class RecordedLetter(Span):
+    """One delivery. Its span runs from when the reader began to wait until it had the letter."""
+
+    letter: Letter
+    is_dead: bool
+    is_retried: bool = False
+    is_acknowledged: bool = False
+    flushed: float = math.inf  # when its acknowledgement was flushed
+
+
+@dataclass
+class MailboxHistory:
+    """What the users of one mailbox did and saw."""
+
+    name: str
+    selector: Selector
+    called: Moment
+    created: Moment = NEVER
+    readings: list[Span] = field(default_factory=list)  # of its queue
+    arrivals: list[RecordedLetter] = field(default_factory=list)
+    backlog: int | None = None  # as `status` last gave it
+
+    @property
+    def has_one_reader(self) -> bool:
+        """Whether no two readers were ever open at the same time."""
+        readings = self.readings
+        return not any(map(Span.overlaps, readings, readings[1:]))
 
 
 @dataclass
@@ -99,7 +96,7 @@ def judge(
 
 @dataclass
 class _MailboxChecker:
-    """Of one mailbox."""
+    """Checks what one mailbox delivered against all that was published."""
 
     box: MailboxHistory
     record: DeliveryHistory

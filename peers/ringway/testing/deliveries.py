@@ -1,19 +1,16 @@
-"""What publishers and subscribers did and saw.
-
-Holding a history to the promise.
+"""The checker of pub/sub's delivery promise, which uses only what callers saw.
 
 An event is due to a subscription if it matches, and `publish` began after `subscribe` was entered.
-It is owed if both sides stayed up, or a `flush` covered it while they were up, or a later event of
-its publisher arrived. So a crash excuses only a tail that nobody vouched for.
+A due event is owed if both sides stayed up, or a `flush` covered it while they were up, or a later
+event of its publisher arrived. So a crash excuses only the tail of events that no flush covered.
 
-While an outage is between the two, a `flush` vouches for nothing, and `Missed` may take an event's
-place. What is owed must still arrive, or be reported so.
+While an outage separates publisher and subscriber, a `flush` proves nothing, and `Missed` may take
+an event's place. An owed event must still arrive, or be reported as missed.
 
-A `Missed` that names no publisher reports a lapse of the subscription's lease. Each needs an outage
-or a disturbance since the last. It takes the place only of events whose publisher had left by then,
-and was never heard from: any other publisher must still deliver them, or be named.
-
-Publishing and reading on a test's behalf, and keeping the history of it.
+A `Missed` that names no publisher reports a lapse of the subscription's lease. Each lapse needs an
+outage or a disturbance since the previous lapse. It takes the place only of events whose publisher
+had left by then, and was never heard from: any other publisher must still deliver its events, or be
+named in a `Missed`.
 """
 
 import contextlib
@@ -35,6 +32,17 @@ from ringway_overlay.identity import Id
 
 SERIAL_SIZE = 8  # an event's data starts with a number of ours, so that `seq` need not be trusted
 
+FAULTS = (
+    "lost",
+    "repeated",
+    "out_of_order",
+    "missed",  # a `Missed`, for a publisher that was up and in touch, or for a lease that was held
+    "unwanted",  # it does not match, predates `subscribe`, or was never published like that
+    "late",  # it arrived after a `flush` that covered it had returned
+)
+
+_READER_WAKEUP_TIME = 0.01  # `flush` vouches for a peer that has yet to wake its reader
+
 
 class EventReceiver(Protocol):
     async def receive(self) -> Event: ...
@@ -45,7 +53,7 @@ class EventPublisher(Protocol):
 
 
 class Participant(EventPublisher, Protocol):
-    """A `Peer`, or whatever else is held to the same promise."""
+    """A `Peer`, or a baseline of the lab that is held to the same promise."""
 
     @property
     def id(self) -> Id: ...
@@ -59,6 +67,8 @@ class Participant(EventPublisher, Protocol):
 
 @dataclass(eq=False)
 class RecordedEvent:
+    """One call of `publish`."""
+
     publisher: Participant
     subject: str
     attributes: dict[str, Any]
@@ -74,6 +84,8 @@ class RecordedEvent:
 
 @dataclass
 class RecordedSubscription:
+    """One call of `subscribe`, and all that it yielded."""
+
     subscriber: Participant
     selector: Selector
     called: Moment
@@ -83,26 +95,14 @@ class RecordedSubscription:
 
 @dataclass
 class DeliveryHistory:
+    """What publishers and subscribers did and saw, and the faults that they met."""
+
     publications: dict[bytes, RecordedEvent] = field(default_factory=dict)  # by serial
     readings: list[RecordedSubscription] = field(default_factory=list)
     crashes: dict[Participant, float] = field(default_factory=dict)
     departures: dict[Participant, float] = field(default_factory=dict)
     outages: list[Outage] = field(default_factory=list)
     disturbances: list[Span] = field(default_factory=list)
-
-
-FAULTS = (
-    "lost",
-    "repeated",
-    "out_of_order",
-    "missed",  # a `Missed`, for a publisher that was up and in touch, or for a lease that was held
-    "unwanted",  # it does not match, predates `subscribe`, or was never published like that
-    "late",  # it arrived after a `flush` that covered it had returned
-)
-
-_READER_WAKEUP_TIME = (
-    0.01  # `flush` vouches for a subscriber's peer, which has yet to wake its reader
-)
 
 
 class Fault(NamedTuple):
@@ -117,11 +117,13 @@ class DeliveryTiming(NamedTuple):
 
 @dataclass
 class Verdict:
+    """What a checker found. The promise held if `faults` is empty."""
+
     expected: int = 0  # deliveries that were owed
     timings: list[DeliveryTiming] = field(default_factory=list)  # of those that were made
     faults: list[Fault] = field(default_factory=list)
     missed_after_crash: int = 0  # no fault: a subscriber cannot tell a crash from an outage
-    missed_after_outage: int = 0  # nor is that
+    missed_after_outage: int = 0  # no fault either
 
     @property
     def delivered(self) -> int:
@@ -139,15 +141,15 @@ def judge(record: DeliveryHistory) -> Verdict:
 
 
 class _ReportedGap(NamedTuple):
-    """A `Missed`."""
+    """A `Missed` that an outage explains."""
 
     publisher: Id
     time: float
-    newest: dict[Participant, Moment]  # by then
+    newest: dict[Participant, Moment]  # when each publisher's newest arrival so far was published
 
 
 class _SubscriptionChecker:
-    """Of one subscription."""
+    """Checks what one subscription received against all that was published."""
 
     def __init__(
         self, record: DeliveryHistory, reading: RecordedSubscription, verdict: Verdict
@@ -156,9 +158,8 @@ class _SubscriptionChecker:
         self._reading = reading
         self._verdict = verdict
         self._received: dict[RecordedEvent, float] = {}
-        self._newest: dict[
-            Participant, Moment
-        ] = {}  # when the latest that has arrived was published
+        # When each publisher's latest event that has arrived was published.
+        self._newest: dict[Participant, Moment] = {}
         self._gaps: list[_ReportedGap] = []
         self._lapses: list[Moment] = []  # when each was reported
 
@@ -238,7 +239,7 @@ class _SubscriptionChecker:
         )
 
     def _vouched(self, event: RecordedEvent) -> float:
-        """By when it had arrived, on the word of a `flush`."""
+        """The time by which the event had arrived, according to a `flush`."""
         is_void = self._were_apart(event.publisher.id, event.began, event.flushed)
         return math.inf if is_void else event.flushed + _READER_WAKEUP_TIME
 
@@ -278,9 +279,10 @@ def _describe(event: RecordedEvent) -> str:
 
 
 class Deliveries:
-    """Publish, flush and read through this, tell it of crashes and outages, and get a `verdict`.
+    """Publishes, flushes and subscribes for a test, and checks the deliveries.
 
-    A call that raises one of Ringway's errors is counted in `errors`, and returns.
+    Tell it of crashes and outages as they happen, and then ask for its `verdict`. A call that
+    raises one of Ringway's errors is counted in `errors`, and returns.
     """
 
     def __init__(self) -> None:
