@@ -14,7 +14,7 @@ BITS = 256
 SPACE = 1 << BITS
 KEY_SIZE = 32
 
-_MAX_CACHED_SIZE = 512  # bytes of a message whose signature is worth remembering
+_MAX_CACHED_SIZE = 512  # bytes of a message whose signature check is remembered
 _KEY_FILE = re.compile(r"ringway-secret-key-1:([0-9a-f]{64})")
 
 

@@ -1,4 +1,9 @@
-"""Who may do what: capability chains, the tickets that carry them, and their revocation. Pure."""
+"""Who may do what: capability chains, the tickets that carry them, and their revocation. Pure.
+
+A `Chain` of signed grants leads from the network's root key to a peer's key. A `Ticket` carries a
+chain as text, `Credentials` pair a chain with its secret key, and `Trust` is what a running peer
+checks other peers' chains against.
+"""
 
 from ringway_overlay.access.chain import (
     CLIENT,

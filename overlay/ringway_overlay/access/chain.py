@@ -24,13 +24,13 @@ MEMBER = "member"  # what any valid chain has
 
 ID_SIZE = 16
 SERIAL_SIZE = 8
-MAX_NAME = 64
-MAX_GRANTS = 32
-MAX_SIZE = 8_000
-SKEW_ALLOWANCE = 60.0
+MAX_NAME = 64  # characters of one grant's name
+MAX_GRANTS = 32  # in one chain
+MAX_SIZE = 8_000  # bytes of an encoded chain
+SKEW_ALLOWANCE = 60.0  # seconds that a chain is accepted past its expiry, as clocks differ
 LAST_DATE = 253_402_300_799  # the end of the year 9999
 
-_MAX_CACHED_SIZE = 1024  # bytes of a chain that is worth remembering
+_MAX_CACHED_SIZE = 1024  # bytes of a chain whose verification is remembered
 _PASS_SIZE = 120  # at most, of a grant that restricts nothing
 _PASSED = ((HOST,), (CLIENT,))
 _UNSCOPED = (HOST, CLIENT, INSPECT)  # a scope on one is a restriction that nothing would enforce

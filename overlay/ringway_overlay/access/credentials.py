@@ -22,10 +22,12 @@ from ringway_overlay.identity import Identity
 
 @dataclass(frozen=True)
 class Credentials:
+    """A secret key, the chain that was issued to it, and the network that both belong to."""
+
     network: Network
     identity: Identity
     chain: Chain
-    # Those that passed it to `identity` in this process, which can revoke what they issued.
+    # The keys that passed the chain on in this process. They can revoke what they issued.
     forebears: tuple[Identity, ...] = ()
 
     @classmethod

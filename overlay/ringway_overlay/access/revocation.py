@@ -25,6 +25,8 @@ class _RevocationContent(codec.Message, frozen=True, forbid_unknown_fields=True)
 
 @dataclass(frozen=True)
 class Revocation:
+    """A revocation whose signature holds."""
+
     target: Chain  # whose last grant is the one that is revoked
     signer: Chain  # the start of it that leads to the signer's key: empty for the root key
     signature: bytes

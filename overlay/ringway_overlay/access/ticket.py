@@ -42,6 +42,8 @@ class _TicketContent(codec.Message, frozen=True):
 
 @dataclass(frozen=True)
 class Ticket:
+    """A capability, its network, and the addresses of hosts to get in by."""
+
     network: Network
     contacts: tuple[str, ...]
     chain: Chain

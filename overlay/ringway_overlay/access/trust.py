@@ -18,6 +18,8 @@ class Revoked(Denied):
 
 
 class Trust:
+    """Checks chains against the clock and known revocations, and reports when either changes."""
+
     def __init__(self, credentials: Credentials, wall_time: Callable[[], float]) -> None:
         self.credentials = credentials
         self.revoked: dict[GrantId, int | None] = {}  # each with the time when it expires anyway

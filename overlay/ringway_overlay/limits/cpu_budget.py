@@ -1,4 +1,4 @@
-"""How a service charges a tenant for work that is more than a call's. None stands for a host."""
+"""How a service charges a tenant for work that costs more than an ordinary call."""
 
 import trio
 
@@ -6,10 +6,12 @@ from ringway_overlay.access import GrantId
 from ringway_overlay.limits.errors import Busy
 from ringway_overlay.limits.tenants import OVER_RATE, WORK_BURST, WORK_RATE, TenantAccounts
 
-_MIN_REFILL_WAIT = 0.05
+_MIN_REFILL_WAIT = 0.05  # seconds, so that a waiter does not wake for each sliver of time
 
 
 class CpuBudgets:
+    """Each tenant's processor time. A tenant of None is a host, which has no limit."""
+
     def __init__(self, accounts: TenantAccounts) -> None:
         self._accounts = accounts
         self._queues: dict[tuple[GrantId, bool], trio.Lock] = {}
@@ -18,7 +20,7 @@ class CpuBudgets:
         return not tenant or self._level(tenant) > 0
 
     def require(self, tenant: GrantId | None) -> None:
-        """Raise `Busy` if it has no time left. Only call this before anything has changed."""
+        """Raise `Busy` if the tenant has no time left. Call this before anything has changed."""
         if not self.has_time(tenant):
             raise Busy(OVER_RATE)
 
@@ -27,7 +29,7 @@ class CpuBudgets:
             self._accounts.account(tenant).work.spend(seconds, trio.current_time())
 
     async def afford(self, tenant: GrantId | None, seconds: float, *, spare: bool = False) -> None:
-        """Wait until it has time left, and spend. It need not be a checkpoint.
+        """Wait until the tenant has time left, and spend. This need not be a checkpoint.
 
         Work that takes only `spare` time leaves half of a burst for the tenant's calls.
         """

@@ -1,4 +1,4 @@
-"""TODO"""
+"""The error with which every limit refuses."""
 
 from ringway_overlay.errors import Unavailable
 

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from ringway_overlay.access import GrantId
 from ringway_overlay.limits.quota import Quota
 
-SHARE, TOTAL = 64 << 20, 512 << 20
+SHARE, TOTAL = 64 << 20, 512 << 20  # bytes for one tenant, and for all tenants
 
 _WEIGHT_PER_BYTE = 256  # of content, once it is parsed and analysed
-_SHORT_CONTENT_SIZE = 256
-_COST_PER_BYTE, _COST_PER_LONG_BYTE = 8e-6, 25e-6  # a long one is read again by many other peers
+_SHORT_CONTENT_SIZE = 256  # bytes, past which content costs more to read
+_COST_PER_BYTE, _COST_PER_LONG_BYTE = 8e-6, 25e-6  # seconds; many peers read long content
 
 
 def reading_cost(length: int) -> float:
+    """The seconds of work to parse content of this length."""
     return (
         min(length, _SHORT_CONTENT_SIZE) * _COST_PER_BYTE
         + max(0, length - _SHORT_CONTENT_SIZE) * _COST_PER_LONG_BYTE
@@ -24,18 +25,23 @@ def reading_cost(length: int) -> float:
 
 
 def content_weight(length: int) -> int:
+    """The bytes of memory that content of this length takes once it is parsed."""
     return length * _WEIGHT_PER_BYTE
 
 
 @dataclass(frozen=True, slots=True)
 class MemoryCharge:
+    """The memory of one lease or subscription."""
+
     tenant: GrantId
     content: Hashable
     shared: int  # the weight of the content
-    own: int
+    own: int  # the weight that is not shared
 
 
 class SharedMemoryQuota:
+    """A quota of memory that charges a tenant only once for equal content."""
+
     __slots__ = ("_quota", "_users")
 
     def __init__(self) -> None:

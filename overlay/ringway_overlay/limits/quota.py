@@ -1,11 +1,14 @@
-"""The two shapes of a bound: an amount that is held, and a rate. Pure."""
+"""A limit on an amount that is held, such as memory or links. Pure."""
 
 import contextlib
 from collections.abc import Hashable, Iterator
 
 
 class Quota:
-    """So much for each, and so much for all. Nobody gets more than it leaves for the rest."""
+    """A limit for `each` holder, and a `total` for all holders together.
+
+    No holder gets more than it leaves free, so a few holders cannot shut the others out.
+    """
 
     __slots__ = ("_held", "each", "total", "used")
 
@@ -18,7 +21,7 @@ class Quota:
         return self._held.get(holder, 0)
 
     def allows(self, holder: Hashable, more: int, portion: float = 1.0) -> bool:
-        """A use that matters less gets only a portion, which keeps room for the others."""
+        """Whether there is room. A less important use gets only a `portion` of the limit."""
         return self._held.get(holder, 0) + more <= portion * min(self.each, self.total - self.used)
 
     def add(self, holder: Hashable, amount: int) -> None:
@@ -30,7 +33,7 @@ class Quota:
 
     @contextlib.contextmanager
     def counting(self, holder: Hashable | None) -> Iterator[None]:
-        """One more for the length of the block. None stands for a host, which is not counted."""
+        """Hold one unit during the block. None stands for a host, which is not counted."""
         amount = 0 if holder is None else 1
         self.add(holder, amount)
         try:

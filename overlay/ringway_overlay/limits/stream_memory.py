@@ -4,41 +4,35 @@ A large message gets credit only once there is room for all of it, so that many 
 halfway. Credit for reading ahead is not reserved, as most is never used: it counts on arrival.
 """
 
+from dataclasses import dataclass
+
 from ringway_overlay.limits.errors import Busy
 from ringway_overlay.limits.tenants import LinkMeter
 
-INITIAL_CREDIT = 64 << 10
+INITIAL_CREDIT = 64 << 10  # bytes that a new stream may carry before its reader grants more
 WINDOW = 1 << 20  # how far a sender may run ahead of a reader
 STREAM_WEIGHT = 8 << 10  # roughly what Python spends on a stream and its handler
 SMALL_MESSAGE = INITIAL_CREDIT  # a message that needs no reservation
-FREE_BYTES = 4 << 10  # so much may be on its way, in each direction, however full the share is
+FREE_BYTES = 4 << 10  # may be in flight in each direction, however full the share is
 
 _FIRST_BYTES = INITIAL_CREDIT * 9 // 8  # with the overhead of pieces that come out of order
 _WIDE_BELOW, _AHEAD_BELOW = 0.25, 0.5  # portions of the share for incoming bytes
 _DEBT_FOR_LARGE = 0.5  # seconds of work: past it, a large message waits to be decoded
 
 
+@dataclass(slots=True)
 class StreamMemory:
-    __slots__ = (
-        "_incoming",
-        "_kept",
-        "_meter",
-        "_reading",
-        "_reserved",
-        "_stream",
-        "_weight",
-        "starved",
-        "unacked",
-    )
+    """What one stream on a client's link holds, as charged to the tenant's quotas."""
 
-    def __init__(self, meter: LinkMeter, *, accepted: bool) -> None:
-        self.starved = False  # the next message must wait for room
-        self.unacked = 0
-        self._meter = meter
-        self._weight = STREAM_WEIGHT * accepted
-        self._reading = self._reserved = 0  # for the next message, if it is small, or large
-        self._kept = 0  # a large request, while its handler runs
-        self._stream = self._incoming = 0  # as charged
+    _meter: LinkMeter
+    _weight: int = 0  # `STREAM_WEIGHT`, if the client opened the stream
+    starved: bool = False  # the next message must wait for room
+    unacked: int = 0
+    _reading: int = 0  # the size of the next message, if it is small
+    _reserved: int = 0  # the room held for the next message, if it is large
+    _kept: int = 0  # a large request, while its handler runs
+    _stream: int = 0  # as charged to the tenant's quota of streams
+    _incoming: int = 0  # as charged to its quota of incoming bytes
 
     def window_for(self, size: int, *, arrived: bool) -> int:
         """How far the sender may run past a message that is to be read, unless `starved`."""
@@ -87,9 +81,8 @@ class StreamMemory:
 
     def may_send(self, size: int, portion: float) -> bool:
         meter = self._meter
-        return self.unacked + size <= FREE_BYTES or meter.accounts.outgoing.allows(
-            meter.tenant, size, portion
-        )
+        is_free = self.unacked + size <= FREE_BYTES
+        return is_free or meter.accounts.outgoing.allows(meter.tenant, size, portion)
 
     def add_unacked(self, size: int) -> None:
         self.unacked += size

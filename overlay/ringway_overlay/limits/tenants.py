@@ -1,7 +1,6 @@
-"""What clients may make a peer hold and do. Pure.
+"""Tenants' accounts: how much memory, work and forwarding each tenant's clients may use. Pure.
 
-A client can make any number of keys, so all is counted against its tenant. Hosts have no account.
-Work is in seconds of processor time, by fixed estimates, so that a simulation replays.
+Hosts have no account. Work is in seconds of processor time.
 """
 
 from collections.abc import Callable
@@ -11,20 +10,20 @@ from ringway_overlay.access import GrantId
 from ringway_overlay.limits.quota import Quota
 from ringway_overlay.limits.token_bucket import TokenBucket
 
-SHARE = 128 << 20  # of each of the three kinds of memory, for one tenant
-SHARES = 4  # for all tenants together
+SHARE = 128 << 20  # bytes of each of the three kinds of stream memory, for one tenant
+SHARES = 4  # how many shares all tenants may hold together
 
-WORK_RATE, WORK_BURST = 0.5, 1.0
-CALL_COST = 100e-6
-LINK_CALL_RATE, LINK_CALL_BURST = 4000, 8000
+WORK_RATE, WORK_BURST = 0.5, 1.0  # a tenant's seconds of work: each second, and at once
+CALL_COST = 100e-6  # seconds of work that any call is charged
+LINK_CALL_RATE, LINK_CALL_BURST = 4000, 8000  # one link's calls: each second, and at once
 
-FORWARD_RATE, FORWARD_BURST = 20_000, 20_000
+FORWARD_RATE, FORWARD_BURST = 20_000, 20_000  # datagrams forwarded for a tenant, likewise
 # Forwarded handshakes, and requests to punch a hole: each costs its receiver far more.
 INTRODUCTION_RATE, INTRODUCTION_BURST = 200, 1000
 
-# Refusing takes time too. Past this, a link that is refused is not listened to for a moment.
+# Refusing takes time too. Past this rate, a refused link's datagrams are dropped for MUTE_TIME.
 REFUSAL_RATE, REFUSAL_BURST = 1000, 10_000
-MUTE_TIME = 0.5
+MUTE_TIME = 0.5  # seconds
 
 OVER_RATE = "the peer is busy: this ticket's clients are over their rate of calls"
 _OVER_SHARE = "the peer is busy: this ticket's clients hold their whole share of its streams"
@@ -41,10 +40,12 @@ LASTING = Priority(portion=0.75, debt=0.0)
 ORDINARY = Priority(portion=0.875, debt=0.0)
 VITAL = Priority(portion=1.0, debt=2.0)
 
-_MIN_ACCOUNTS_TO_SWEEP = 8  # not worth sweeping
+_MIN_ACCOUNTS_TO_SWEEP = 8  # fewer accounts are not worth a sweep
 
 
 class Account:
+    """One tenant's token buckets."""
+
     __slots__ = ("forwards", "introductions", "links", "refusals", "refused_reply_sizes", "work")
 
     def __init__(self, now: float) -> None:
@@ -53,21 +54,21 @@ class Account:
         self.forwards = TokenBucket(FORWARD_RATE, FORWARD_BURST, now)
         self.introductions = TokenBucket(INTRODUCTION_RATE, INTRODUCTION_BURST, now)
         self.links = 0
-        self.refused_reply_sizes: dict[
-            str, int
-        ] = {}  # by method: the size of a reply that found no room
+        self.refused_reply_sizes: dict[str, int] = {}  # by method, for replies that found no room
 
     def owes_nothing(self, now: float) -> bool:
         return all(each.is_full(now) for each in (self.work, self.forwards, self.introductions))
 
 
 class TenantAccounts:
+    """Every tenant's account, and the quotas of stream memory that the tenants share."""
+
     def __init__(self, clock: Callable[[], float], on_refusal: Callable[[], None]) -> None:
         self.clock = clock
         self.on_refusal = on_refusal
-        self.streams = Quota(SHARE, SHARES * SHARE)  # each with its first bytes, and its request
+        self.streams = Quota(SHARE, SHARES * SHARE)  # open streams, with their requests
         self.incoming = Quota(SHARE, SHARES * SHARE)  # large messages, and what is read ahead
-        self.outgoing = Quota(SHARE, SHARES * SHARE)  # until it is acknowledged
+        self.outgoing = Quota(SHARE, SHARES * SHARE)  # sent bytes, until they are acknowledged
         self._accounts: dict[GrantId, Account] = {}
         self._sweep_at = _MIN_ACCOUNTS_TO_SWEEP
 
@@ -90,7 +91,7 @@ class TenantAccounts:
 
 
 class LinkMeter:
-    """One client's link, as its tenant's account sees it."""
+    """Charges the use of one client's link to its tenant's account."""
 
     __slots__ = ("_rpc", "account", "accounts", "muted_until", "tenant")
 
@@ -107,7 +108,7 @@ class LinkMeter:
         return self.account.work.level(self.accounts.clock())
 
     def objection(self, priority: Priority) -> str | None:
-        """Why no such stream may be opened now."""
+        """Why no stream of this priority may be opened now, or None if one may."""
         now, debt = self.accounts.clock(), priority.debt
         if self.account.work.level(now) <= -debt or self._rpc.level(now) * CALL_COST <= -debt:
             return OVER_RATE

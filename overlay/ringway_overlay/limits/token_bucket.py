@@ -1,4 +1,4 @@
-"""TODO"""
+"""A limit on a rate. Pure."""
 
 
 class TokenBucket:
@@ -21,7 +21,7 @@ class TokenBucket:
         self._level, self._time = self.level(now) - amount, now
 
     def take(self, now: float) -> bool:
-        """Spend one, if that makes no debt."""
+        """Spend one token, if that makes no debt."""
         if has_one := self.level(now) >= 1:
             self.spend(1, now)
         return has_one

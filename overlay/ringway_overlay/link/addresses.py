@@ -1,7 +1,4 @@
-"""Where a host listens, and which addresses it gives others.
-
-How a peer's port looks from outside any NAT, by what hosts say.
-"""
+"""A peer's own addresses: where it listens, what it announces, and how hosts see it."""
 
 from collections.abc import Sequence
 
@@ -12,6 +9,8 @@ from ringway_overlay.tasks import Signal
 from ringway_overlay.world import Address, Port, World, format_address, parse_address
 from ringway_overlay.world.address import is_loopback, is_numeric, is_unicast
 
+_MAX_OBSERVED = 3  # hosts may see a peer differently: by IPv4, by IPv6, or from its own network
+
 
 async def address_to_listen_at(world: World, listen: str) -> Address:
     if not (found := await world.resolve(parse_address(listen))):
@@ -20,7 +19,7 @@ async def address_to_listen_at(world: World, listen: str) -> Address:
 
 
 def addresses_to_announce(port: Port, given: Sequence[str], others: Sequence[str]) -> list[str]:
-    """Those given, with the port's number if they have none; or else the port's own.
+    """The `given` addresses, with the port's number if they have none; or else the port's own.
 
     On a wildcard, these are its addresses toward the `others`, and on the default routes.
     """
@@ -38,10 +37,9 @@ def addresses_to_announce(port: Port, given: Sequence[str], others: Sequence[str
     return [format_address(each) for each in dict.fromkeys(addresses)]
 
 
-_MAX_OBSERVED = 3  # hosts may see it differently: by IPv4 and by IPv6, or from its own network
-
-
 class ObservedAddresses:
+    """Our port as hosts report it from outside any NAT: STUN's reflexive addresses."""
+
     def __init__(self) -> None:
         self.addresses: tuple[str, ...] = ()  # the latest first
         self.changes = 0
@@ -54,6 +52,6 @@ class ObservedAddresses:
         self.addresses = tuple(dict.fromkeys([address, *self.addresses]))[:_MAX_OBSERVED]
 
     def nat_ips(self, port: Port) -> set[str]:
-        """Where it is seen, and is not: none, unless it is behind a NAT."""
+        """The observed IP addresses that are not the port's own: none, unless there is a NAT."""
         seen = [each for each in parse_valid(self.addresses) if not is_loopback(each[0])]
         return {ip for ip, _ in seen} - {ip for ip, _ in port.addresses(seen)} if seen else set()

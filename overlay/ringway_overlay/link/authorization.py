@@ -1,19 +1,16 @@
-"""Holding links to what a peer trusts, as that changes, and what a refusal means to each side.
+"""Keeping links in step with trust: expiry, revocation, and the renewal of our own capability.
 
 Only a host can tell a client that it is denied. Any other refusal leaves the other peer merely out
-of reach: one wrong clock, or one lying client, must not stop those that it talks to.
-
-Moving links over to a renewed capability, without failing the calls that are under way.
+of reach: one wrong clock, or one lying client, must not stop the peers that it talks to.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 
 import trio
 
 from ringway_overlay.access import Revoked, Trust
 from ringway_overlay.errors import Denied, Error, Unavailable
-from ringway_overlay.link.contact import Contact
 from ringway_overlay.link.errors import (
     LEFT,
     RENEWED,
@@ -24,8 +21,11 @@ from ringway_overlay.link.errors import (
     error_for,
     reason_for,
 )
-from ringway_overlay.link.link import Link
+from ringway_overlay.link.link import Link, LinkOwner
 from ringway_overlay.link.transport.frames import Close, clip
+
+_REDIAL_TIMEOUT = 3.0  # seconds to make the link that replaces one with an old capability
+_DRAIN_TIME = 5.0  # seconds for which calls may then still finish on the old link
 
 
 def close_frame_for(error: Denied) -> Close:
@@ -42,6 +42,8 @@ def refusal_of(peer: object, error: Denied) -> Refused:
 
 
 class Authorizer:
+    """Closes links whose capabilities no longer hold, and decides what a refusal means."""
+
     def __init__(self, trust: Trust) -> None:
         self.as_host = False
         self._trust = trust
@@ -55,8 +57,8 @@ class Authorizer:
         try:
             self._trust.check(link.remote.chain)
         except Denied as error:
-            notice = close_frame_for(error)
-            link.close(notice.reason, notice.detail, refusal_of(link.remote.contact, error))
+            close = close_frame_for(error)
+            link.close(close.reason, close.detail, refusal_of(link.remote.contact, error))
             return False
         return True
 
@@ -68,7 +70,7 @@ class Authorizer:
                 self.passes(link)
 
     def error_for(self, link: Link, close: Close) -> Error:
-        """Why a link has failed that its peer closed."""
+        """The error with which a link fails when its peer has closed it."""
         error, trust = error_for(close.reason, close.detail), self._trust
         if close.reason == REVOKED:
             ours = [each for each in trust.chain.ids if each.hex() == close.detail]
@@ -83,18 +85,17 @@ class Authorizer:
         return error
 
     def _denial(self, reason: str) -> Error:
-        """To a host's upkeep it is a partition, which a renewal will heal."""
+        """A client is denied. A host sees a partition instead, which a renewal will heal."""
         return Refused(reason) if self.as_host else Denied(reason)
 
 
-_REDIAL_TIMEOUT = 3.0
-_DRAIN_TIME = 5.0
+async def replace_link(owner: LinkOwner, link: Link) -> None:
+    """Move to a link with our renewed capability, without failing the calls under way.
 
-
-async def replace_link(link: Link, connect: Callable[[Contact], Awaitable[Link]]) -> None:
-    """Both sides start new calls on their newest link. Streams that outlast the old one break."""
+    Both sides start new calls on their newest link. Streams that outlast the old link break.
+    """
     with trio.move_on_after(_REDIAL_TIMEOUT), contextlib.suppress(Error):
-        await connect(link.remote.contact)
+        await owner.connect(link.remote.contact)
     await trio.sleep(_DRAIN_TIME)
     detail = "the link made way for one with a renewed capability"
     link.close(RENEWED, detail, Reset(detail))

@@ -11,16 +11,18 @@ from ringway_overlay.link.contact import Remote
 from ringway_overlay.link.errors import RENEWED, Reset
 from ringway_overlay.link.link import Link
 
-MAX_LINKS = 4096
-MAX_PER_TENANT, MAX_FOR_CLIENTS = 2048, 8192
+MAX_LINKS = 4096  # past which the longest-idle links are evicted
+MAX_PER_TENANT, MAX_FOR_CLIENTS = 2048, 8192  # links: of one tenant, and of all clients
 MAX_PER_KEY = 4  # of a client: both sides may dial at once, and again after a renewal
 IDLE_TIMEOUT = 600.0  # or each client that ever crashed would keep its place in the cache
 
-_SWEEP_INTERVAL = 60.0
+_SWEEP_INTERVAL = 60.0  # seconds between scans for links that have passed IDLE_TIMEOUT
 _RIGHTS_PER_LINK = 256  # characters, which take about a link's memory once they are parsed
 
 
 class LinkCache:
+    """An endpoint's links, by link id and by peer. Only idle links are ever evicted."""
+
     def __init__(self) -> None:
         self.by_link_id: dict[bytes, Link] = {}
         self.by_reset_handle: dict[bytes, Link] = {}
@@ -48,7 +50,7 @@ class LinkCache:
         return next((link for link in links if not link.is_forwarded), None)
 
     def make_room(self, remote: Remote) -> None:
-        """For a peer that dials us, at the cost of its own tenant's idle links. Or raise `Busy`."""
+        """Make room for a peer that dials us by evicting its tenant's links, or raise `Busy`."""
         if not (tenant := remote.chain.tenant):
             return
         self._displace(remote)
@@ -87,7 +89,7 @@ class LinkCache:
             self._clients.add(tenant, -_weight(link.remote.chain))
 
     def _sweep(self, now: float) -> None:
-        """Only as a link is added, since only that makes the table grow."""
+        """Evict silent links. Only `add` calls this, since only `add` makes the cache grow."""
         if now >= self._sweep_due:
             self._sweep_due = now + _SWEEP_INTERVAL
             for link in self:

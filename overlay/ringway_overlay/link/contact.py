@@ -9,7 +9,7 @@ from ringway_overlay.access import Chain
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
 
-MAX_ADDRESSES = 8
+MAX_ADDRESSES = 8  # in one contact
 
 AddressText = Annotated[str, Meta(max_length=260)]
 Addresses = Annotated[tuple[AddressText, ...], Meta(max_length=MAX_ADDRESSES)]
@@ -27,6 +27,8 @@ class Via(Message, frozen=True):
 
 
 class Contact(Message, frozen=True):
+    """A peer's id and where to find it. Anyone may pass one on, so it proves nothing."""
+
     id: Id
     addresses: Addresses
     state: bytes = b""  # the geometry's own
@@ -47,6 +49,8 @@ class Contact(Message, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Remote:
+    """The peer at the other end of a link, as its handshake proved it."""
+
     contact: Contact  # a host's announced addresses, or the one that a client was last seen at
     chain: Chain
     is_host: bool

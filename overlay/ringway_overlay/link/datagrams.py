@@ -2,16 +2,16 @@
 
 HELLO      kind, initiator's link id, cookie, Noise message 1 with padding, MAC
 COOKIE     kind, initiator's link id, cookie
-WELCOME    kind, initiator's link id, index, count, a piece of Noise message 2
-FINISH     kind, responder's link id, index, count, a piece of Noise message 3
+WELCOME    kind, initiator's link id, index, count, a fragment of Noise message 2
+FINISH     kind, responder's link id, index, count, a fragment of Noise message 3
 PACKET     kind, receiver's link id, key epoch, counter, sealed frames
 RESET      kind, handle, counter, age, MAC
 PATH       as PACKET, with a sealed probe
 FORWARD    as PACKET, with the sealed id of a peer and a datagram for it
 FORWARDED  the same, with the id of the peer that it is from
-CALLBACK   kind, token
-QUESTION   as PACKET, with a sealed request
-ANSWER     the same, with its reply
+DIAL_BACK  kind, token
+REQUEST    as PACKET, with a sealed request
+REPLY      the same, with its reply
 """
 
 import hashlib
@@ -24,10 +24,10 @@ HELLO_SIZE = 400  # three times this covers a WELCOME of one datagram
 LINK_ID_SIZE = 8
 MAC_SIZE = 16
 NO_COOKIE = bytes(MAC_SIZE)
-BODY = 1 + LINK_ID_SIZE
+BODY = 1 + LINK_ID_SIZE  # the offset of what follows the kind and the link id
 
 _FRAGMENT_SIZE = BASE_SIZE - BODY - 2
-_MAX_FRAGMENTS = 10  # the longest chain, with the longest addresses, by a detour
+_MAX_FRAGMENTS = 10  # the longest chain, with the longest addresses, on a forwarded path
 
 
 class DatagramKind(IntEnum):
@@ -52,18 +52,18 @@ def mac(key: bytes, purpose: bytes, data: bytes) -> bytes:
 def fragment(kind: DatagramKind, link_id: bytes, message: bytes, overhead: int = 0) -> list[bytes]:
     """Cut a handshake message, which a long capability makes larger than a datagram."""
     size = _FRAGMENT_SIZE - overhead
-    pieces = [message[start : start + size] for start in range(0, len(message), size)]
+    fragments = [message[start : start + size] for start in range(0, len(message), size)]
     return [
-        bytes([kind]) + link_id + bytes([index, len(pieces)]) + piece
-        for index, piece in enumerate(pieces)
+        bytes([kind]) + link_id + bytes([index, len(fragments)]) + part
+        for index, part in enumerate(fragments)
     ]
 
 
 class Reassembler:
-    """Puts a handshake message together again."""
+    """Puts the fragments of a handshake message together again."""
 
     def __init__(self) -> None:
-        self._pieces: dict[int, bytes] = {}
+        self._fragments: dict[int, bytes] = {}
 
     def add(self, datagram: bytes) -> bytes | None:
         """Return the message once it is whole, and start afresh."""
@@ -72,8 +72,8 @@ class Reassembler:
         index, count = datagram[BODY : BODY + 2]
         if not index < count <= _MAX_FRAGMENTS:
             raise Malformed("a piece of a handshake is out of range")
-        self._pieces[index] = datagram[BODY + 2 :]
-        if any(each not in self._pieces for each in range(count)):
+        self._fragments[index] = datagram[BODY + 2 :]
+        if any(each not in self._fragments for each in range(count)):
             return None
-        pieces, self._pieces = self._pieces, {}
-        return b"".join(pieces[each] for each in range(count))
+        fragments, self._fragments = self._fragments, {}
+        return b"".join(fragments[each] for each in range(count))

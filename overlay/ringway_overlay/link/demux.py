@@ -1,29 +1,27 @@
-"""Sorts the datagrams that arrive to links and handshakes."""
+"""Hands each arriving datagram to its link, or to a handshake.
+
+Nothing is done for a stranger: a datagram must open under a link's key, carry a link id that this
+peer made, or be a HELLO with the network's MAC.
+"""
 
 from collections.abc import Iterable, Sequence
 
 import trio
 
 from ringway_overlay.errors import Denied, Malformed
-from ringway_overlay.link import stateless_reset
 from ringway_overlay.link.cache import LinkCache
 from ringway_overlay.link.datagrams import BODY, DatagramKind
 from ringway_overlay.link.errors import Unreachable, reason_for
 from ringway_overlay.link.handshake.initiator import Dialer
-from ringway_overlay.link.handshake.payload import Authenticator
 from ringway_overlay.link.handshake.responder import Responder
 from ringway_overlay.link.link import Link, LinkOwner
+from ringway_overlay.link.nat import path_validation
 from ringway_overlay.link.nat.dial_back import DialBack
 from ringway_overlay.link.nat.forwarding import Forwarder
 from ringway_overlay.link.nat.hole_punch import HolePuncher
 from ringway_overlay.link.nat.migration import Migration
-from ringway_overlay.link.nat.path_validation import (
-    ChallengeEcho,
-    PathChallenge,
-    PunchRequest,
-    read_probe,
-)
 from ringway_overlay.link.paths import ForwardedPath, NetworkPath
+from ringway_overlay.link.stateless_reset import RESET_SIZE, StatelessReset
 from ringway_overlay.link.traffic import count_error
 from ringway_overlay.link.transport import cipher
 
@@ -35,13 +33,14 @@ _SEALED = _WRAPPERS | {_PACKET, DatagramKind.PATH, DatagramKind.REQUEST, Datagra
 
 
 class Demultiplexer:
+    """Sorts a batch of datagrams, and then flushes each link once for the whole batch."""
+
     def __init__(
         self,
         owner: LinkOwner,
         links: LinkCache,
         responder: Responder,
         dialer: Dialer,
-        authenticator: Authenticator,
         forwarder: Forwarder,
         migration: Migration,
         dial_back: DialBack,
@@ -51,10 +50,10 @@ class Demultiplexer:
         self._links = links
         self._responder = responder
         self._dialer = dialer
-        self._authenticator = authenticator
+        self._auth = owner.auth
         self._forwarder = forwarder
         self._migration = migration
-        self._puncher = HolePuncher(owner, authenticator, migration, forwarder)
+        self._puncher = HolePuncher(owner, migration, forwarder)
         self._dial_back = dial_back
         self._owner = owner
         self._traffic = owner.traffic
@@ -111,15 +110,14 @@ class Demultiplexer:
                 link.connection.last_heard = now
                 self._on_unreliable(link, kind, plaintext, source)
         except Malformed as error:
-            link.close(
-                reason_for(error), str(error), Unreachable(f"{link.remote.contact}: {error}")
-            )
+            broken = Unreachable(f"{link.remote.contact}: {error}")
+            link.close(reason_for(error), str(error), broken)
             raise
         if source != link.path and not link.error:
-            self._migration.on_stray(link, source)
+            self._migration.on_other_path(link, source)
 
     def _on_unreliable(self, link: Link, kind: int, content: bytes, source: NetworkPath) -> None:
-        """What is sealed like a packet, but is no part of the link's streams."""
+        """Handle a datagram that is sealed like a packet, but is no part of any stream."""
         if kind == DatagramKind.REQUEST:
             self._owner.on_request(link, content)
         elif kind == DatagramKind.REPLY:
@@ -129,23 +127,23 @@ class Demultiplexer:
         elif kind == DatagramKind.FORWARDED:
             self._unwrapped.append(self._forwarder.on_forwarded(link, content))
         else:
-            match probe := read_probe(content):
-                case PathChallenge():
+            match probe := path_validation.read_probe(content):
+                case path_validation.PathChallenge():
                     self._migration.on_challenge(link, probe, source)
-                case ChallengeEcho():
+                case path_validation.ChallengeEcho():
                     self._migration.on_echo(link, probe)
-                case PunchRequest():
+                case path_validation.PunchRequest():
                     self._puncher.on_punch_request(link, probe)
 
     def _on_other(self, datagram: bytes, source: NetworkPath, now: float) -> None:
         match datagram[0] if datagram else None:
             case DatagramKind.HELLO:
                 self._responder.on_hello(datagram, source)
-            case DatagramKind.RESET if len(datagram) == stateless_reset.SIZE:
+            case DatagramKind.RESET if len(datagram) == RESET_SIZE:
                 self._on_reset(datagram, now)
             case DatagramKind.DIAL_BACK if self._dial_back.take(datagram):
                 pass
-            case _ if not self._authenticator.is_link_id(datagram[1:BODY]):
+            case _ if not self._auth.is_link_id(datagram[1:BODY]):
                 raise Malformed("a datagram from a stranger")
             case DatagramKind.COOKIE:
                 self._dialer.on_cookie(datagram, source)
@@ -154,19 +152,17 @@ class Demultiplexer:
             case DatagramKind.FINISH:
                 self._responder.on_finish(datagram)
             case kind if kind in _SEALED and len(datagram) >= cipher.OVERHEAD:
-                self._on_stray_packet(datagram, source, now)
+                self._on_unknown_link(datagram, source, now)
             case _:
                 raise Malformed("a datagram of no known form")
 
-    def _on_stray_packet(self, packet: bytes, source: NetworkPath, now: float) -> None:
+    def _on_unknown_link(self, packet: bytes, source: NetworkPath, now: float) -> None:
         link_id = packet[1:BODY]
         if link_id in self._responder:
             self._responder.hold(packet)
         elif link_id not in self._dialer:  # that RESET could be kept, to end the link once it is up
-            notice = stateless_reset.StatelessReset(
-                cipher.counter_of(packet), now - self.last_forgot
-            )
-            self._owner.transmit(notice.seal(self._authenticator.reset_token(link_id)), source)
+            reset = StatelessReset(cipher.counter_of(packet), now - self.last_forgot)
+            self._owner.transmit(reset.seal(self._auth.reset_token(link_id)), source)
 
     def _on_reset(self, datagram: bytes, now: float) -> None:
         if link := self._links.by_reset_handle.get(datagram[1:BODY]):

@@ -1,7 +1,7 @@
-"""One peer's port: it finds or makes links, and owns them."""
+"""A peer's UDP port, with all the links that go through it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import trio
 
@@ -9,18 +9,12 @@ from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Error
 from ringway_overlay.identity import Id
 from ringway_overlay.limits.tenants import LinkMeter, TenantAccounts
-from ringway_overlay.link import authorization
-from ringway_overlay.link.authorization import Authorizer
+from ringway_overlay.link.authorization import Authorizer, replace_link
 from ringway_overlay.link.cache import LinkCache
 from ringway_overlay.link.contact import MAX_ADDRESSES, Contact, Remote
 from ringway_overlay.link.demux import Demultiplexer
 from ringway_overlay.link.errors import LEFT, Left, PeerRevoked, Reset
-from ringway_overlay.link.handshake.initiator import (
-    Dialer,
-    PathSearch,
-    around_our_nat,
-    by_forwarding,
-)
+from ringway_overlay.link.handshake.initiator import Dialer
 from ringway_overlay.link.handshake.payload import VERSIONS, Authenticator, HandshakeResult
 from ringway_overlay.link.handshake.responder import Responder
 from ringway_overlay.link.link import Link, LinkOwner, OnOverdue
@@ -34,11 +28,14 @@ from ringway_overlay.link.transport.frames import Close
 from ringway_overlay.tasks.errors import EndpointClosed
 from ringway_overlay.world import Address, World
 
-_OURSELVES = ("", 0)
+_OURSELVES = ("", 0)  # the path of a peer's link to itself, which is compared by identity
 
 
 class LinkEndpoint(LinkOwner):
-    """The layer above supplies `accept`, `on_request`, `on_reply` and `on_left`."""
+    """Finds or makes the link to a peer, and owns the links and the parts that serve them.
+
+    It is abstract: `rpc.Endpoint` supplies the handlers for streams and for datagram requests.
+    """
 
     def __init__(
         self, world: World, trust: Trust, listen: Address | None, nursery: trio.Nursery
@@ -51,25 +48,23 @@ class LinkEndpoint(LinkOwner):
         self.shortcuts: Mapping[str, str] = {}  # an inside address to try with an announced one
         self.referrals: tuple[str, ...] = ()  # a few other hosts' addresses, to give as we close
         self.referred: tuple[str, ...] = ()  # those that the last host to leave us gave
+        self.on_left: list[Callable[[Remote], None]] = []  # told of each peer that closes for good
         self.accounts = TenantAccounts(trio.current_time, self._count_throttled)
-        self._authenticator = Authenticator(world, trust, self._in_use)
+        self.auth = Authenticator(world, trust, self._in_use)
         self._authorizer = Authorizer(trust)
         self._nursery = nursery
         self._links = LinkCache()
-        self._dialer = Dialer(self, self._authenticator, self._establish)
-        self._responder = Responder(
-            self, self._authenticator, self.traffic, self._links.make_room, self._admit
-        )
-        self._forwarder = Forwarder(self._links, self._authenticator, self.traffic, self.connect)
-        self._migration = Migration(self, self._authenticator, self._forwarder, nursery)
-        self.observed = self._authenticator.observed
-        self.dial_back = DialBack(self, self._authenticator, self._links)
+        self._responder = Responder(self, self._links.make_room, self._admit)
+        self._forwarder = Forwarder(self, self._links)
+        self._dialer = Dialer(self, self._forwarder, self._establish)
+        self._migration = Migration(self, self._forwarder, nursery)
+        self.observed = self.auth.observed
+        self.dial_back = DialBack(self, self._links)
         self.demux = Demultiplexer(
             self,
             self._links,
             self._responder,
             self._dialer,
-            self._authenticator,
             self._forwarder,
             self._migration,
             self.dial_back,
@@ -81,13 +76,13 @@ class LinkEndpoint(LinkOwner):
     @property
     def contact(self) -> Contact:
         """How others reach us. Only a host has addresses."""
-        return Contact(self.id, self._authenticator.addresses)
+        return Contact(self.id, self.auth.addresses)
 
     def announce(self, addresses: Sequence[str]) -> None:
         """Appear as a host, at these addresses, on all links made from now on."""
         if len(addresses) > MAX_ADDRESSES:
             raise BadInput(f"a host announces at most {MAX_ADDRESSES} addresses")
-        self._authenticator.addresses = tuple(addresses)
+        self.auth.addresses = tuple(addresses)
         self._authorizer.as_host = True
 
     async def connect(self, to: Contact, on_overdue: OnOverdue | None = None) -> Link:
@@ -96,16 +91,14 @@ class LinkEndpoint(LinkOwner):
             if to.id == self.id:
                 return self._link_to_ourselves()
             addresses = self._with_shortcuts(to.addresses)
-            link = await self._dialer.dial(
-                to.id, addresses, self._forwarded_searches(to), on_overdue
-            )
+            link = await self._dialer.dial(to, addresses, on_overdue)
         link.via = to.via or link.via
         return link
 
     async def discover(self, address: str, on_overdue: OnOverdue | None = None) -> Contact:
         """Find out which host of the network is at an address."""
         self._require_open()
-        link = await self._dialer.dial(address, self._with_shortcuts([address]), (), on_overdue)
+        link = await self._dialer.dial(address, self._with_shortcuts([address]), on_overdue)
         return link.remote.contact
 
     async def ping(self, to: Contact) -> None:
@@ -115,9 +108,9 @@ class LinkEndpoint(LinkOwner):
             await (await self.connect(to)).ping()
 
     def link_between_hosts(self, peer: Id) -> Link | None:
-        """If there is one already."""
+        """The link to a peer, if there is one already and both ends are hosts."""
         link = self._links.newest_to(peer)
-        return link if link and link.remote.is_host and self._authenticator.addresses else None
+        return link if link and link.remote.is_host and self.auth.addresses else None
 
     def is_linked(self, peer: Id) -> bool:
         return self._links.newest_to(peer) is not None
@@ -133,7 +126,7 @@ class LinkEndpoint(LinkOwner):
         return sum(link.is_forwarded == forwarded for link in others)
 
     def round_trip(self, peer: Id) -> float:
-        """The shortest that the link to a peer has measured: infinite, if there is none."""
+        """The shortest round trip measured to a peer: infinite, if there is no link."""
         link = self._links.newest_to(peer)
         return link.connection.recovery.round_trip.minimum if link else math.inf
 
@@ -146,7 +139,7 @@ class LinkEndpoint(LinkOwner):
         return link.remote.incarnation if link else None
 
     def timeout(self, peer: Id | None) -> float:
-        """How long an acknowledgement from this peer, or from any, may take to be overdue."""
+        """After how long an acknowledgement from this peer, or from any peer, is overdue."""
         link = None if peer is None else self._links.newest_to(peer)
         return (link.connection.recovery if link else self._dialer).round_trip.timeout()
 
@@ -184,9 +177,10 @@ class LinkEndpoint(LinkOwner):
         if link.streams.meter:
             link.streams.meter.close()
         if isinstance(link.error, Left):
-            self.on_left(link.remote)
-        is_expelled = isinstance(link.error, PeerRevoked) and not self._links.all_to(link.remote.id)
-        if is_expelled and link.remote.is_host:
+            for callback in self.on_left:
+                callback(link.remote)
+        is_revoked = isinstance(link.error, PeerRevoked) and not self._links.all_to(link.remote.id)
+        if is_revoked and link.remote.is_host:
             self.expelled.add(link.remote.id)
 
     def reauthorize(self, link: Link) -> bool:
@@ -206,14 +200,8 @@ class LinkEndpoint(LinkOwner):
     def _with_shortcuts(self, addresses: Sequence[str]) -> list[str]:
         return [*addresses, *filter(None, map(self.shortcuts.get, addresses))]
 
-    def _forwarded_searches(self, peer: Contact) -> list[PathSearch]:
-        if peer.via or self.contact.addresses:
-            return by_forwarding(self._forwarder, peer, self.timeout(None))
-        nat_ips = self.observed.nat_ips(self.port)
-        return around_our_nat(self.world, self._forwarder, peer, nat_ips, self.timeout(None))
-
     def _replace_links(self) -> None:
-        """They were made with the capability that we had before."""
+        """Replace every link, since each was made with the capability that we had before."""
         if self.demux.closed:
             return
         self._responder.clear()
@@ -222,7 +210,7 @@ class LinkEndpoint(LinkOwner):
                 link.evict()
             else:
                 self._links.outdated.add(link)
-                self._nursery.start_soon(authorization.replace_link, link, self.connect)
+                self._nursery.start_soon(replace_link, self, link)
 
     def _require_open(self) -> None:
         self._authorizer.check_own()
@@ -233,11 +221,8 @@ class LinkEndpoint(LinkOwner):
         self.traffic.throttled += 1
 
     def _in_use(self, link_id: bytes) -> bool:
-        return (
-            link_id in self._links.by_link_id
-            or link_id in self._responder
-            or link_id in self._dialer
-        )
+        tables = self._links.by_link_id, self._responder, self._dialer
+        return any(link_id in table for table in tables)
 
     def _establish(self, result: HandshakeResult) -> Link:
         tenant = None if result.path is _OURSELVES else result.remote.chain.tenant
@@ -254,18 +239,18 @@ class LinkEndpoint(LinkOwner):
 
     def _link_to_ourselves(self) -> Link:
         """Both ends of a link inside the process, so that no service has a local case."""
-        ids = [self._authenticator.new_link_id() for _ in range(2)]
+        ids = [self.auth.new_link_id() for _ in range(2)]
         keys = [self.world.secret(aead.KEY_SIZE) for _ in range(2)]
         for near, far in ((0, 1), (1, 0)):
             result = HandshakeResult(
-                remote=self._authenticator.as_remote(),
+                remote=self.auth.as_remote(),
                 path=_OURSELVES,
                 initiator=near > far,
                 version=max(VERSIONS),
                 keys=(keys[near], keys[far]),
                 local_id=ids[near],
                 remote_id=ids[far],
-                reset_token=self._authenticator.reset_token(ids[far]),
+                reset_token=self.auth.reset_token(ids[far]),
                 round_trip=0.0,
             )
             link = self._establish(result)

@@ -1,6 +1,7 @@
 """A link: a `Connection` tied to the clock, to the port, and to the tasks that use it.
 
-It has no task. It has a timer only while something is unacknowledged or a stream is open.
+A link has no task. It has a timer only while a packet is unacknowledged or a stream is open, so
+thousands of idle links cost no processor time.
 """
 
 import dataclasses
@@ -13,13 +14,13 @@ from msgspec import Raw
 
 from ringway_overlay.errors import Error, afresh
 from ringway_overlay.limits.tenants import LinkMeter
-from ringway_overlay.link import stateless_reset
-from ringway_overlay.link.contact import Remote, Via
+from ringway_overlay.link.contact import Contact, Via
 from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.link.errors import EVICTED, Reset, Unprocessed, Unreachable
-from ringway_overlay.link.handshake.payload import HandshakeResult, client_at
+from ringway_overlay.link.handshake.payload import Authenticator, HandshakeResult, client_at
 from ringway_overlay.link.nat.path_validation import PathValidation
 from ringway_overlay.link.paths import ForwardedPath, NetworkPath, overhead_of
+from ringway_overlay.link.stateless_reset import StatelessReset, handle_for
 from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.link.transport import cipher
 from ringway_overlay.link.transport.connection import Connection
@@ -32,15 +33,24 @@ from ringway_overlay.world import Port, World
 # Called, perhaps many times, while a peer is late by the measure of its own round trips.
 OnOverdue = Callable[[], None]
 
-_KEEPALIVE_INTERVAL = 5.0
-_WATCHED_KEEPALIVE_INTERVAL = 1.0
-_STALL_TIMEOUTS = 2  # timeouts in a row
+_KEEPALIVE_INTERVAL = 5.0  # seconds of silence before a ping, while a stream is open
+_WATCHED_KEEPALIVE_INTERVAL = 1.0  # the same, while a caller wants to hear of delays
+_STALL_TIMEOUTS = 2  # timeouts in a row, after which other paths are tried
 
 
 class LinkOwner(Protocol):
+    """What links, handshakes and NAT traversal need from their endpoint."""
+
     world: World
     port: Port
     traffic: Traffic
+    auth: Authenticator
+    # The layer above supplies these: for a new stream, and for REQUEST and REPLY datagrams.
+    accept: Callable[["Link", Channel], None]
+    on_request: Callable[["Link", bytes], None]
+    on_reply: Callable[["Link", bytes], None]
+
+    async def connect(self, to: Contact) -> "Link": ...
 
     def transmit(self, datagram: bytes, to: NetworkPath) -> None: ...
 
@@ -52,14 +62,6 @@ class LinkOwner(Protocol):
 
     def on_stall(self, link: "Link") -> None: ...
 
-    def accept(self, link: "Link", channel: Channel) -> None: ...
-
-    def on_request(self, link: "Link", content: bytes) -> None: ...
-
-    def on_reply(self, link: "Link", content: bytes) -> None: ...
-
-    def on_left(self, remote: Remote) -> None: ...
-
 
 class Outstanding(Protocol):
     """A datagram request of ours, whose reply may still come."""
@@ -69,6 +71,8 @@ class Outstanding(Protocol):
 
 
 class Link:
+    """An authenticated connection to one peer. Once `error` is set, the link is dead for good."""
+
     __slots__ = (
         "_alarm",
         "_initiator",
@@ -100,7 +104,7 @@ class Link:
         self.validation: PathValidation | None = None
         self.version = result.version
         self.local_id = result.local_id
-        self.reset_handle = stateless_reset.handle_for(result.reset_token)
+        self.reset_handle = handle_for(result.reset_token)
         self.streams = Multiplexer(result.initiator, self._accept, meter)
         self.connection = Connection(
             cipher.Sealer(result.keys[0], result.remote_id, now),
@@ -114,7 +118,7 @@ class Link:
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
         self.requests: dict[int, Outstanding] = {}  # ours, by number
-        self.requests_resume_at = -math.inf  # until then it makes only ordinary calls
+        self.requests_resume_at = -math.inf  # until then, no datagram request is sent
         self._owner = owner
         self._reset_token = result.reset_token
         self._unconfirmed: Sequence[bytes] = ()  # our FINISH, until we know that it arrived
@@ -144,7 +148,7 @@ class Link:
         return self.connection.recovery.round_trip.timeout()
 
     def may_introduce(self) -> bool:
-        """Charge a client for having us look for another way to it."""
+        """Charge a client for having us look for another path to it."""
         return not self.streams.meter or self.streams.meter.may_introduce()
 
     def move(self, path: NetworkPath, round_trip: float) -> None:
@@ -158,10 +162,10 @@ class Link:
     def send_sealed(self, kind: DatagramKind, content: bytes, path: NetworkPath) -> None:
         self._owner.transmit(self.connection.seal_other(kind, content, trio.current_time()), path)
 
-    def finish_handshake(self, pieces: list[bytes]) -> None:
+    def finish_handshake(self, fragments: list[bytes]) -> None:
         """Send the initiator's last message, and again at each timeout until it has arrived."""
-        self._unconfirmed = pieces
-        self._send(pieces)
+        self._unconfirmed = fragments
+        self._send(fragments)
         self.flush()
 
     def open_channel(self) -> Channel:
@@ -192,7 +196,10 @@ class Link:
             self._owner.world.timers.call_at(deadline, self._on_alarm, deadline)
 
     def has_expired(self) -> bool:
-        """Asked before each packet in or out, which closes the link, so expiry needs no timer."""
+        """Whether the peer's capability has expired, in which case the link is now closed.
+
+        This is asked before each packet in or out, so expiry needs no timer.
+        """
         return self.remote.chain.expires is not None and not self._owner.reauthorize(self)
 
     def watch(self, key: object, on_overdue: OnOverdue) -> None:
@@ -217,19 +224,19 @@ class Link:
     def close(self, reason: str, detail: str, error: Error, others: tuple[str, ...] = ()) -> None:
         """Tell the peer, once and with no guarantee, and fail what is open with `error`."""
         if not self.error:
-            notice = Close(reason, clip(detail), others)
-            self._send([self.connection.seal([notice], trio.current_time())])
+            close = Close(reason, clip(detail), others)
+            self._send([self.connection.seal([close], trio.current_time())])
             self.fail(error)
 
     def evict(self) -> None:
-        """Close an idle link. The peer may then repeat on a new one whatever it has just begun."""
+        """Close an idle link. The peer may repeat on a new link any call that it has just begun."""
         self.close(EVICTED, "", Unprocessed("the link was idle"))
 
     def on_reset(self, datagram: bytes, now: float) -> None:
-        notice = stateless_reset.StatelessReset.open(datagram, self._reset_token)
+        reset = StatelessReset.open(datagram, self._reset_token)
         detail = f"peer {self.remote.contact} restarted, or gave the link up"
         for channel in list(self.streams.channels.values()):
-            if channel.began and notice.predates(channel.began[0], now - channel.began[1]):
+            if channel.began and reset.predates(channel.began[0], now - channel.began[1]):
                 self.streams.end(channel, Unprocessed(detail))
         self.fail(Reset(detail))
 

@@ -1,4 +1,4 @@
-"""The two ways to a peer: straight to an address, or round by a host that forwards."""
+"""The two kinds of path to a peer: straight to an address, or through a host that forwards."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ NetworkPath = Address | ForwardedPath
 
 
 def overhead_of(path: NetworkPath) -> int:
-    """The bytes by which a datagram grows on this way."""
+    """The bytes by which a datagram grows on this path."""
     return cipher.OVERHEAD + KEY_SIZE if isinstance(path, ForwardedPath) else 0
 
 
@@ -31,7 +31,7 @@ def describe(path: NetworkPath) -> str:
 
 
 def parse_valid(addresses: Iterable[str]) -> Iterator[Address]:
-    """Those of another peer's addresses that are addresses at all."""
+    """Parse the addresses that another peer gave, and skip any that are malformed."""
     for address in addresses:
         with contextlib.suppress(BadInput):
             yield parse_address(address)

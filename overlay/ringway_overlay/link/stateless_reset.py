@@ -15,13 +15,15 @@ from ringway_overlay.link.datagrams import LINK_ID_SIZE, MAC_SIZE, DatagramKind,
 
 _FORM = struct.Struct("!B8sQf")
 
-SIZE = _FORM.size + MAC_SIZE
+RESET_SIZE = _FORM.size + MAC_SIZE
 
 _CLOCK_DRIFT = 0.01  # far above that of any working clock
 
 
 @dataclass(frozen=True, slots=True)
 class StatelessReset:
+    """What a RESET says, apart from the proof of its token."""
+
     counter: int  # of the packet that it answers
     age: float  # seconds for which the link has been unknown, at least
 

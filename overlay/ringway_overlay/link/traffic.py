@@ -8,14 +8,16 @@ from ringway_overlay.errors import Denied, Error, Malformed
 
 @dataclass(slots=True)
 class Traffic:
+    """What has passed through an endpoint since it opened."""
+
     datagrams_sent: int = counter("Datagrams sent")
     datagrams_received: int = counter("Datagrams received")
     bytes_sent: int = counter("Bytes sent in datagrams")
     bytes_received: int = counter("Bytes received in datagrams")
-    forwarded_sent: int = counter("Datagrams sent round by a host")
-    forwarded_received: int = counter("Datagrams received round by a host")
+    forwarded_sent: int = counter("Datagrams sent through a forwarding host")
+    forwarded_received: int = counter("Datagrams received through a forwarding host")
     forwarded_for_others: int = counter("Datagrams passed on between other peers")
-    moves: int = counter("Times that a link took another way")
+    moves: int = counter("Times that a link took another path")
     handshakes: int = counter("Handshakes completed")
     refused: int = counter("Handshakes and requests that lacked a right")
     replayed: int = counter("Packets that had been seen before")

@@ -1,4 +1,9 @@
-"""TODO"""
+"""Calls and streams between peers, by the name of a method.
+
+A service declares its `methods`, each with the right that a caller needs, and uses an endpoint's
+`Rpc` to serve and to call them. Every call is a stream of a link, except that small calls between
+hosts may go as one `datagram` each way. Users' own remote calls are a service above this layer.
+"""
 
 from ringway_overlay.rpc.client import Rpc
 from ringway_overlay.rpc.datagram import NoReply, PendingReply

@@ -1,7 +1,8 @@
-"""Calls and streams by name, each guarded by the right that its method declares.
+"""Making calls and opening streams, and registering the handlers that serve them.
 
 A stream opens with two messages, the method's name and the request. A call then gets one message
-back. Cancelling the caller cancels the handler.
+back. Cancelling the caller cancels the handler. A call is sent again only where that is safe: when
+the peer was busy, when it cannot have run the call, or when the method is idempotent.
 """
 
 import math
@@ -23,18 +24,21 @@ from ringway_overlay.rpc.datagram import DatagramRpc, NoReply, PendingReply
 from ringway_overlay.rpc.methods import AnyMethod, Method, Reply, Request, StreamMethod
 from ringway_overlay.rpc.server import RpcServer
 from ringway_overlay.rpc.stream import MAX_MESSAGE, Stream
+from ringway_overlay.tasks import Backoff
 
 _STREAMS_KEPT_FOR_CALLS = 16  # of a link's streams, since others may stay open for ever
 
-# With a peer that is busy. Whoever makes a vital call tries again by itself.
+# Seconds for which a busy peer is called again. Whoever makes a vital call retries by itself.
 _BUSY_TIMEOUT, _VITAL_BUSY_TIMEOUT = 20.0, 3.0
-_FIRST_BACKOFF, _MAX_BACKOFF = 0.05, 2.0
-_OVERDUE_AFTER = 2.0
+_FIRST_BACKOFF, _MAX_BACKOFF = 0.05, 2.0  # seconds between calls to a busy peer
+_OVERDUE_AFTER = 2.0  # seconds of being busy, after which a peer counts as overdue
 
 
 class Rpc:
+    """What a service uses to call other peers, and to serve their calls."""
+
     def __init__(self, links: LinkEndpoint, server: RpcServer, datagrams: DatagramRpc) -> None:
-        self.on_left: list[Callable[[Remote], None]] = []  # told of each peer that closes for good
+        self.on_left = links.on_left  # told of each peer that closes for good
         self.budgets = CpuBudgets(links.accounts)
         self._links = links
         self._served = server.served
@@ -66,9 +70,9 @@ class Rpc:
     def ask(
         self, to: Id, method: Method[Request, Reply], request: Request
     ) -> PendingReply[Reply] | None:
-        """Send a `repeatable` call as a question, if it can go as one. So one task can ask several.
+        """Send a `repeatable` call as a datagram request, so that one task can ask several hosts.
 
-        Where this gives None, or its reply is `NoReply`, the caller must `call`.
+        If this returns None, or the reply raises `NoReply`, the caller must use `call`.
         """
         link = self._links.link_between_hosts(to) if method.repeatable else None
         return self._datagrams.ask(link, method, request) if link else None
@@ -83,13 +87,14 @@ class Rpc:
         """If the peer is busy, back off and call again. `Busy` is raised only after a while."""
         if method.repeatable:
             await trio.lowlevel.checkpoint_if_cancelled()
-            if asked := self.ask(to.id, method, request):
+            if pending := self.ask(to.id, method, request):
                 try:
-                    return await asked.reply()
-                except NoReply as unanswered:
-                    if unanswered.is_overdue and on_overdue:
+                    return await pending.reply()
+                except NoReply as no_reply:
+                    if no_reply.is_overdue and on_overdue:
                         on_overdue()
-        may_repeat, busy_since, pause = True, math.inf, _FIRST_BACKOFF
+        may_repeat, busy_since = True, math.inf
+        backoff: Backoff | None = None
         while True:
             stream = None
             try:
@@ -111,8 +116,9 @@ class Rpc:
                     busy_since = now - _OVERDUE_AFTER  # our own downloads are the cause
             if on_overdue and now > busy_since + _OVERDUE_AFTER:
                 on_overdue()
-            await trio.sleep(pause * self._links.world.random.uniform(0.5, 1))
-            may_repeat, pause = True, min(2 * pause, _MAX_BACKOFF)
+            backoff = backoff or Backoff(self._links.world.random, _FIRST_BACKOFF, _MAX_BACKOFF)
+            await backoff.wait()
+            may_repeat = True
 
     async def open_stream(
         self, to: Contact, method: StreamMethod[Request], request: Request

@@ -1,8 +1,8 @@
 """A shortcut for small calls between hosts: one datagram there, and one back.
 
-Neither is acknowledged or sent again, so a question needs no stream, and leaves nothing behind. One
-that fails in any way is made again as an ordinary call. It may thus run twice, or late, which is
-why a method must say that it is `repeatable`.
+Neither datagram is acknowledged or sent again, so a datagram request needs no stream, and leaves
+nothing behind. A request that fails in any way is made again as an ordinary call. It may thus run
+twice, or late, which is why a method must say that it is `repeatable`.
 """
 
 import itertools
@@ -24,8 +24,8 @@ from ringway_overlay.rpc.methods import Method, Reply, Request
 from ringway_overlay.rpc.server import Served
 
 _MAX_CONTENT = BASE_SIZE - cipher.OVERHEAD
-_MAX_OUTSTANDING = 8  # on a link, since they pass by its congestion window
-_OVERDUE_BACKOFF = 1.0  # after one was late: a host that is overloaded must not get each call twice
+_MAX_OUTSTANDING = 8  # requests on one link, since they bypass its congestion window
+_OVERDUE_BACKOFF = 1.0  # seconds of ordinary calls after a late reply, to spare a slow host
 
 
 class DatagramRequest(Message, frozen=True):
@@ -47,7 +47,7 @@ class NoReply(Exception):
 
 
 class PendingReply(Generic[Reply]):
-    """A question that is on its way."""
+    """The reply to a datagram request that has been sent."""
 
     __slots__ = ("_kind", "_link", "answer", "due")
 
@@ -57,7 +57,7 @@ class PendingReply(Generic[Reply]):
         self._link, self._kind = link, kind
 
     async def reply(self) -> Reply:
-        """It waits one timeout of the link at most, and need not be a checkpoint."""
+        """Wait for at most one timeout of the link. This need not be a checkpoint."""
         link = self._link
         if self.answer is None:
             with trio.CancelScope(deadline=self.due):
@@ -73,6 +73,8 @@ class PendingReply(Generic[Reply]):
 
 
 class DatagramRpc:
+    """Sends datagram requests, and serves other hosts' from the same table as calls."""
+
     def __init__(
         self,
         served: dict[bytes, Served],
@@ -87,54 +89,54 @@ class DatagramRpc:
     def ask(
         self, link: Link, method: Method[Request, Reply], request: Request
     ) -> PendingReply[Reply] | None:
-        """None if it is too large, or the link is in no state for it."""
-        now, asked = trio.current_time(), link.requests
-        if len(asked) >= _MAX_OUTSTANDING:
-            asked = link.requests = {n: each for n, each in asked.items() if each.due > now}
-        if len(asked) >= _MAX_OUTSTANDING or now < link.requests_resume_at or not link.is_healthy:
+        """None if the request is too large, or the link is in no state to carry it."""
+        now, waiting = trio.current_time(), link.requests
+        if len(waiting) >= _MAX_OUTSTANDING:
+            waiting = link.requests = {n: each for n, each in waiting.items() if each.due > now}
+        if len(waiting) >= _MAX_OUTSTANDING or now < link.requests_resume_at or not link.is_healthy:
             return None
         number = next(self._numbers)
         if not _send(link, DatagramKind.REQUEST, pack((number, method.name.encode(), request))):
             return None
-        asked[number] = pending = PendingReply(link, method.reply, now + link.timeout)
+        waiting[number] = pending = PendingReply(link, method.reply, now + link.timeout)
         return pending
 
     def on_reply(self, link: Link, content: bytes) -> None:
-        answer = unpack(content, DatagramReply)
-        if asked := link.requests.pop(answer.number, None):
-            asked.answer = answer.reply
+        reply = unpack(content, DatagramReply)
+        if pending := link.requests.pop(reply.number, None):
+            pending.answer = reply.reply
             link.changed.notify()
             if not link.requests:
                 link.requests.clear()  # which frees its table: most links are idle
 
     def on_request(self, link: Link, content: bytes) -> None:
-        question = unpack(content, DatagramRequest)
-        served = self._served.get(question.method) if link.remote.is_host else None
+        call = unpack(content, DatagramRequest)
+        served = self._served.get(call.method) if link.remote.is_host else None
         if not (served and isinstance(method := served[0], Method) and method.repeatable):
-            _send_reply(link, question.number)
+            _send_reply(link, call.number)
             return
         try:
-            outcome = served[1](link.remote, unpack(question.request, method.request))
+            outcome = served[1](link.remote, unpack(call.request, method.request))
             if hasattr(outcome, "__await__"):
-                self._nursery.start_soon(self._finish, link, question, outcome, name=method.name)
+                self._nursery.start_soon(self._finish, link, call, outcome, name=method.name)
             else:
-                _send_reply(link, question.number, outcome)
+                _send_reply(link, call.number, outcome)
         except Exception as error:  # noqa: BLE001 - no request may end the peer
-            self._decline(link, question, error)
+            self._decline(link, call, error)
 
-    async def _finish(self, link: Link, question: DatagramRequest, outcome: Awaitable[Any]) -> None:
-        """Nothing tells it that the caller has gone, so it has only as long as a caller waits."""
+    async def _finish(self, link: Link, call: DatagramRequest, outcome: Awaitable[Any]) -> None:
+        """No message says that the caller has gone, so a handler gets only a caller's wait."""
         with trio.move_on_after(link.timeout + _OVERDUE_BACKOFF):
             try:
-                _send_reply(link, question.number, await outcome)
+                _send_reply(link, call.number, await outcome)
             except Exception as error:  # noqa: BLE001 - no request may end the peer
-                self._decline(link, question, error)
+                self._decline(link, call, error)
 
-    def _decline(self, link: Link, question: DatagramRequest, error: Exception) -> None:
+    def _decline(self, link: Link, call: DatagramRequest, error: Exception) -> None:
         """The ordinary call meets the same error, and passes it on."""
         if not isinstance(error, Error):
             self._report_bug(error)
-        _send_reply(link, question.number)
+        _send_reply(link, call.number)
 
 
 def _send_reply(link: Link, number: int, *reply: object) -> None:

@@ -7,10 +7,7 @@ import trio
 
 from ringway_overlay.access import Trust
 from ringway_overlay.link.addresses import address_to_listen_at, addresses_to_announce
-from ringway_overlay.link.contact import Remote
 from ringway_overlay.link.endpoint import LinkEndpoint
-from ringway_overlay.link.link import Link
-from ringway_overlay.link.transport.multiplexer import Channel
 from ringway_overlay.rpc.client import Rpc
 from ringway_overlay.rpc.datagram import DatagramRpc
 from ringway_overlay.rpc.server import RpcServer
@@ -25,22 +22,11 @@ class Endpoint(LinkEndpoint):
         self, world: World, trust: Trust, listen: Address | None, nursery: trio.Nursery
     ) -> None:
         super().__init__(world, trust, listen, nursery)
-        self._server = RpcServer(world, self.traffic, nursery)
-        self._datagrams = DatagramRpc(self._server.served, nursery, world.report_bug)
-        self.rpc = Rpc(self, self._server, self._datagrams)
-
-    def accept(self, link: Link, channel: Channel) -> None:
-        self._server.accept(link, channel)
-
-    def on_request(self, link: Link, content: bytes) -> None:
-        self._datagrams.on_request(link, content)
-
-    def on_reply(self, link: Link, content: bytes) -> None:
-        self._datagrams.on_reply(link, content)
-
-    def on_left(self, remote: Remote) -> None:
-        for callback in self.rpc.on_left:
-            callback(remote)
+        server = RpcServer(world, self.traffic, nursery)
+        datagrams = DatagramRpc(server.served, nursery, world.report_bug)
+        self.accept = server.accept
+        self.on_request, self.on_reply = datagrams.on_request, datagrams.on_reply
+        self.rpc = Rpc(self, server, datagrams)
 
 
 @contextlib.asynccontextmanager

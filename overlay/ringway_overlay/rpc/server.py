@@ -1,4 +1,8 @@
-"""The answering side of calls and streams: admitting a request, and running its handler."""
+"""The serving side of calls and streams: admitting a request, and running its handler.
+
+The method's name comes first, so the caller's right and its tenant's limits are checked before the
+request is read. No task exists until a handler needs one.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -21,13 +25,15 @@ from ringway_overlay.world import World
 
 Served = tuple[AnyMethod, Callable[..., Any]]
 
-_MAX_NAME = 64
+_MAX_NAME = 64  # bytes of a method's name
 _MAX_UNWEIGHED_SIZE = 512  # a request of so few bytes is within the weight of its stream
-_COST_PER_REPLY_BYTE = 1e-9
+_COST_PER_REPLY_BYTE = 1e-9  # seconds of work
 _NO_ROOM = "the peer is busy: this ticket's clients have yet to take its earlier replies"
 
 
 class RpcServer:
+    """Holds the table of handlers, and serves each stream that another peer opens."""
+
     def __init__(self, world: World, traffic: Traffic, nursery: trio.Nursery) -> None:
         self.served: dict[bytes, Served] = {}
         self._world = world

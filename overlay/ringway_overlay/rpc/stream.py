@@ -16,12 +16,12 @@ from ringway_overlay.tasks import Signal
 
 T = TypeVar("T")
 
-MAX_MESSAGE = 17 << 20
+MAX_MESSAGE = 17 << 20  # bytes
 MAX_ITEMS = 600_000  # in a client's message: enough for an event's attributes, however they nest
-STARVED_POLL_INTERVAL = 0.1
+STARVED_POLL_INTERVAL = 0.1  # seconds between looks for room in a tenant's share
 
 _HIGH_WATER = 128 << 10  # unsent bytes at which `send` waits
-_ITEM_WEIGHT, ITEM_COST = 80, 1e-6  # to count and decode one
+_ITEM_WEIGHT, ITEM_COST = 80, 1e-6  # bytes of memory, and seconds of work, for one decoded item
 
 
 def weigh(message: bytes, meter: LinkMeter) -> int:
@@ -38,7 +38,7 @@ class EndOfStream(trio.EndOfChannel, Error):
 
 
 class Stream:
-    """Leaving its `with` block abandons whatever has not been delivered."""
+    """One end of a stream. Leaving its `with` block abandons whatever has not been delivered."""
 
     def __init__(self, link: Link, channel: Channel) -> None:
         self.remote = link.remote
@@ -74,12 +74,12 @@ class Stream:
 
     @property
     def has_message(self) -> bool:
-        """Whether a whole one is waiting to be received."""
+        """Whether a whole message is waiting to be received."""
         return self._channel.receive_buffer.peek()[1]
 
     @property
     def is_behind_large_replies(self) -> bool:
-        """Whether one is on its way to us on the same link."""
+        """Whether a large reply is on its way to us on the same link."""
         rpc = (c for c in self._link.streams.channels.values() if c.began and c.send_buffer.closed)
         return any(call.receive_buffer.peek()[0] > SMALL_MESSAGE for call in rpc)
 

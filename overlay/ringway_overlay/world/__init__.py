@@ -1,6 +1,7 @@
 """Everything outside a peer: network, names, disk, wall clock and randomness.
 
-The simulated world is in `world.simulated`, which a peer on real UDP never imports.
+A peer reaches these only through the `World` of `interfaces`, so the same code runs in the `real`
+world and in the `simulated` one. A peer on real UDP never imports the simulated world.
 """
 
 from ringway_overlay.world.address import Address, format_address, parse_address

@@ -30,7 +30,7 @@ from ringway_overlay.world.schemas import Schema, UnknownFormat, read_versions
 
 T = TypeVar("T")
 
-MEMORY_LIMIT = 1 << 30
+MEMORY_LIMIT = 1 << 30  # bytes of a database in memory
 
 _SMALLEST_FILE = 512  # bytes. SQLite would take a file with none for a new database
 
@@ -64,6 +64,8 @@ class _QueuedWork:
 
 
 class Database(abc.ABC):
+    """Runs functions in transactions, in order, and turns SQLite's failures into ours."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.failed = Signal()
@@ -233,6 +235,8 @@ def _begin(connection: sqlite3.Connection, batch: list[_QueuedWork]) -> None:
 
 
 class FileDatabase(Database):
+    """A database in a file with a write-ahead log. A thread runs each transaction."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path

@@ -17,6 +17,8 @@ _REPLACE_TRIES, _REPLACE_PAUSE = 40, 0.05  # while a reader or a virus scanner h
 
 
 class MemoryDisk:
+    """A `Disk` that lasts as long as this object."""
+
     def __init__(self, files: dict[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
         self.memory = MemoryImage()
@@ -38,6 +40,8 @@ class MemoryDisk:
 
 
 class FolderDisk:
+    """A `Disk` in a state folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -37,7 +37,7 @@ class Damage(sqlite3.DatabaseError):
 
 @dataclass(frozen=True, slots=True)
 class MirroredQuery:
-    """One question, put to a table and to its mirror. Each names its index, and orders its rows.
+    """One query, put to a table and to its mirror. Each names its index, and orders its rows.
 
     The table's query may end in further columns, which the caller checks by their checksums.
     """

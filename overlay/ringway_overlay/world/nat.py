@@ -19,6 +19,8 @@ class _Mapping:
 
 
 class Nat:
+    """A router's mappings between the addresses behind it and the ports of its own address."""
+
     def __init__(self, ip: str, *, symmetric: bool, timeout: float) -> None:
         self.ip = ip
         self.symmetric = symmetric  # each destination sees another port, so no hole can be punched

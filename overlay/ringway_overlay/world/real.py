@@ -23,6 +23,8 @@ _log = logging.getLogger("ringway")
 
 
 class RealWorld:
+    """The `World` of the operating system."""
+
     def __init__(self, disk: Disk, nursery: trio.Nursery) -> None:
         self.random = Random()
         self.timers = Timers()

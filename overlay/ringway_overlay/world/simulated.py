@@ -1,9 +1,7 @@
-"""A seeded network of machines in virtual time.
+"""A seeded network of machines in virtual time, and the `World` of each process on them.
 
 Machines stand on a unit square, and a datagram's delay grows with the distance that it crosses.
 Every random choice comes from the seed, and every delivery from one heap, so a seed replays a run.
-
-A simulated machine, and the `World` of a process that runs on it.
 """
 
 import hashlib
@@ -13,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 import trio
 
@@ -25,13 +23,16 @@ from ringway_overlay.world.interfaces import Disk, Port, Receiver
 from ringway_overlay.world.nat import Nat
 from ringway_overlay.world.timers import Arguments, Timers
 
-_EPOCH = 1_800_000_000.0
+TICK = 0.002  # seconds to which deliveries and timers are rounded up
+
+_MEAN_DISTANCE = 0.5214  # between two random points of a unit square
+_EPOCH = 1_800_000_000.0  # the wall time at which every simulation starts
 _SOCKET_BUFFER = 256  # datagrams that wait for a paused process
 
 
 @dataclass(eq=False)
 class Machine:
-    """What outlasts a process."""
+    """What outlasts a process: an address, a disk, a clock and a place in the network."""
 
     ip: str
     position: tuple[float, float]
@@ -47,125 +48,6 @@ class Machine:
     unread: deque[tuple[bytes, Address, Address]] = field(
         default_factory=lambda: deque(maxlen=_SOCKET_BUFFER)
     )
-
-
-class SimulatedNetwork(Protocol):
-    random: Random
-    timers: Timers
-
-    @property
-    def sync_time(self) -> float: ...
-
-    async def look_up(self, name: str) -> list[str]: ...
-
-    def free_port(self, ip: str) -> int: ...
-
-    def attach(self, address: Address, receiver: Receiver) -> None: ...
-
-    def detach(self, address: Address) -> None: ...
-
-    def carry(self, datagram: bytes, source: Address, to: Address) -> None: ...
-
-
-class SimulatedProcess:
-    def __init__(self, network: SimulatedNetwork, machine: Machine) -> None:
-        self.machine = machine
-        self.random = network.random
-        self.timers: Timers = _MachineTimers(network.timers, machine)
-        self.disk: Disk = machine.disk
-        self.database: Database = MemoryDatabase(machine.disk.memory, network.sync_time)
-        self._network = network
-        self._ports: set[_SimulatedPort] = set()
-
-    def secret(self, size: int) -> bytes:
-        return self.random.randbytes(size)
-
-    def wall_time(self) -> float:
-        return _EPOCH + trio.current_time() + self.machine.clock_skew
-
-    def uptime(self) -> float:
-        return trio.current_time() + self.machine.time_suspended
-
-    async def resolve(self, address: Address) -> list[Address]:
-        host, port = address
-        if is_numeric(host):
-            return [address]
-        return [(ip, port) for ip in await self._network.look_up(host)]
-
-    def bind(self, listen: Address | None, receiver: Receiver) -> Port:
-        number = listen[1] if listen and listen[1] else self._network.free_port(self.machine.ip)
-        self._network.attach((self.machine.ip, number), receiver)
-        return _SimulatedPort(self._network, self.machine, number, self._ports)
-
-    def send_errors(self) -> list[str]:
-        return []
-
-    def report_bug(self, error: Exception) -> None:
-        raise error
-
-    def crash(self) -> None:
-        self.disk = MemoryDisk()
-        self.database.close()
-        for port in list(self._ports):
-            port.close()
-
-
-class _MachineTimers(Timers):
-    """They share the network's heap, and wait while their machine is paused."""
-
-    def __init__(self, shared: Timers, machine: Machine) -> None:
-        self._shared = shared
-        self._machine = machine
-
-    def call_at(
-        self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
-    ) -> None:
-        self._shared.call_at(when, self._fire, callback, arguments)
-
-    def _fire(self, callback: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        if self._machine.paused:
-            self._machine.overdue.append((callback, arguments))
-        else:
-            callback(*arguments)
-
-
-class _SimulatedPort:
-    def __init__(
-        self,
-        network: SimulatedNetwork,
-        machine: Machine,
-        number: int,
-        open_ports: set["_SimulatedPort"],
-    ) -> None:
-        self._network = network
-        self._machine = machine
-        self._number = number
-        self._open_ports = open_ports
-        open_ports.add(self)
-
-    @property
-    def address(self) -> Address:
-        return self._machine.ip, self._number
-
-    def addresses(self, toward: Iterable[Address] = ()) -> list[Address]:
-        return [self.address]
-
-    def send(self, datagram: bytes, to: Address) -> bool:
-        if can_send := self in self._open_ports and not self._machine.paused:
-            self._network.carry(datagram, (self._machine.ip, self._number), to)
-        return can_send
-
-    def close(self) -> None:
-        if self in self._open_ports:
-            self._open_ports.remove(self)
-            self._network.detach(self.address)
-
-
-__all__ = ["TICK", "Conditions", "Machine", "SimulatedProcess", "SimulatedWorld"]
-
-TICK = 0.002
-
-_MEAN_DISTANCE = 0.5214  # between two random points of a unit square
 
 
 @dataclass
@@ -184,6 +66,8 @@ class Conditions:
 
 
 class SimulatedWorld:
+    """The network between the machines, with the faults that a test can cause in it."""
+
     def __init__(self, seed: int, conditions: Conditions, tick: float = TICK) -> None:
         self.conditions = conditions
         self.random = Random(seed)
@@ -209,7 +93,7 @@ class SimulatedWorld:
         self._nats[nat.ip] = nat
         return nat
 
-    def boot(self, machine: Machine | None = None) -> SimulatedProcess:
+    def boot(self, machine: Machine | None = None) -> "SimulatedProcess":
         """Start a process on a machine: a new one, by default."""
         return SimulatedProcess(self, machine or self.add_machine())
 
@@ -257,10 +141,6 @@ class SimulatedWorld:
 
     def detach(self, address: Address) -> None:
         del self._receivers[address]
-
-    @property
-    def sync_time(self) -> float:
-        return self.conditions.sync_time
 
     async def look_up(self, name: str) -> list[str]:
         await trio.sleep(self.conditions.latency)
@@ -313,3 +193,101 @@ class SimulatedWorld:
     def _new_ip(self) -> str:
         self._ips += 1
         return "10.{}.{}.{}".format(*self._ips.to_bytes(3))
+
+
+class SimulatedProcess:
+    """The `World` of one process on a simulated machine."""
+
+    def __init__(self, world: SimulatedWorld, machine: Machine) -> None:
+        self.machine = machine
+        self.random = world.random
+        self.timers: Timers = _MachineTimers(world.timers, machine)
+        self.disk: Disk = machine.disk
+        self.database: Database = MemoryDatabase(machine.disk.memory, world.conditions.sync_time)
+        self._world = world
+        self._ports: set[_SimulatedPort] = set()
+
+    def secret(self, size: int) -> bytes:
+        return self.random.randbytes(size)
+
+    def wall_time(self) -> float:
+        return _EPOCH + trio.current_time() + self.machine.clock_skew
+
+    def uptime(self) -> float:
+        return trio.current_time() + self.machine.time_suspended
+
+    async def resolve(self, address: Address) -> list[Address]:
+        host, port = address
+        if is_numeric(host):
+            return [address]
+        return [(ip, port) for ip in await self._world.look_up(host)]
+
+    def bind(self, listen: Address | None, receiver: Receiver) -> Port:
+        number = listen[1] if listen and listen[1] else self._world.free_port(self.machine.ip)
+        self._world.attach((self.machine.ip, number), receiver)
+        return _SimulatedPort(self._world, self.machine, number, self._ports)
+
+    def send_errors(self) -> list[str]:
+        return []
+
+    def report_bug(self, error: Exception) -> None:
+        raise error
+
+    def crash(self) -> None:
+        self.disk = MemoryDisk()
+        self.database.close()
+        for port in list(self._ports):
+            port.close()
+
+
+class _MachineTimers(Timers):
+    """Timers that share the network's heap, and wait while their machine is paused."""
+
+    def __init__(self, shared: Timers, machine: Machine) -> None:
+        self._shared = shared
+        self._machine = machine
+
+    def call_at(
+        self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
+    ) -> None:
+        self._shared.call_at(when, self._fire, callback, arguments)
+
+    def _fire(self, callback: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        if self._machine.paused:
+            self._machine.overdue.append((callback, arguments))
+        else:
+            callback(*arguments)
+
+
+class _SimulatedPort:
+    """A `Port` on the simulated network."""
+
+    def __init__(
+        self,
+        world: SimulatedWorld,
+        machine: Machine,
+        number: int,
+        open_ports: set["_SimulatedPort"],
+    ) -> None:
+        self._world = world
+        self._machine = machine
+        self._number = number
+        self._open_ports = open_ports
+        open_ports.add(self)
+
+    @property
+    def address(self) -> Address:
+        return self._machine.ip, self._number
+
+    def addresses(self, toward: Iterable[Address] = ()) -> list[Address]:
+        return [self.address]
+
+    def send(self, datagram: bytes, to: Address) -> bool:
+        if can_send := self in self._open_ports and not self._machine.paused:
+            self._world.carry(datagram, (self._machine.ip, self._number), to)
+        return can_send
+
+    def close(self) -> None:
+        if self in self._open_ports:
+            self._open_ports.remove(self)
+            self._world.detach(self.address)

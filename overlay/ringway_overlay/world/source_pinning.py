@@ -18,7 +18,7 @@ _Control = tuple[int, int, bytes]
 
 
 class PinnedAddress(tuple[str, int]):
-    """Equal to the plain address."""
+    """A source address that remembers where its datagram arrived. It equals the plain address."""
 
     control: list[_Control]
 

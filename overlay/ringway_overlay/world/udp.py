@@ -14,12 +14,9 @@ from ringway_overlay.world.address import Address, format_address, is_loopback, 
 from ringway_overlay.world.forking import close_on_fork
 from ringway_overlay.world.interfaces import Receiver
 
-_MAX_BATCH = 64
+_MAX_BATCH = 64  # datagrams that are read before other tasks get a turn
 _MAX_DATAGRAM = 65_535
-_DEFAULT_ROUTE_PROBES = (
-    ("203.0.113.1", 0),
-    ("2001:db8::1", 0),
-)  # in no network, so on the default routes
+_DEFAULT_ROUTE_PROBES = ("203.0.113.1", 0), ("2001:db8::1", 0)  # addresses in no network
 
 
 class UdpPort:

@@ -75,14 +75,14 @@ def test_greedy_holders_leave_room_for_a_modest_one():
 
 
 def test_finishing_a_floods_handshakes_does_not_shut_a_newcomer_out():
-    responder, flood = handshakes.HandshakeLimiter(), [f"10.0.0.{n}" for n in range(64)] * 100
-    for may, cost in (responder.may_begin, handshakes.HELLO_COST), (responder.may_finish, 0.001):
+    limiter, flood = handshakes.HandshakeLimiter(), [f"10.0.0.{n}" for n in range(64)] * 100
+    for may, cost in (limiter.may_begin, handshakes.HELLO_COST), (limiter.may_finish, 0.001):
         for source in flood:
             if may(source, 0):
-                responder.spend(source, cost)
-    responder.spend("10.0.1.1", 0.01)  # honest ones, since
-    assert not any(responder.may_begin(source, 0) for source in flood)
-    assert responder.may_begin("10.0.1.2", 0)
+                limiter.spend(source, cost)
+    limiter.spend("10.0.1.1", 0.01)  # honest ones, since
+    assert not any(limiter.may_begin(source, 0) for source in flood)
+    assert limiter.may_begin("10.0.1.2", 0)
 
 
 @pytest.mark.parametrize("addresses", [1, 40])
@@ -114,7 +114,7 @@ async def test_a_flood_evicts_its_own_half_open_handshakes(net, monkeypatch):
 
 @scenario()
 async def test_a_peer_that_is_busy_with_handshakes_is_not_taken_for_dead(net, monkeypatch):
-    for name in ("UNPROVEN_TIME", "EACH", "FIRST"):
+    for name in ("UNPROVEN_TIME", "SOURCE_TIME", "FIRST_TIME"):
         monkeypatch.setattr(handshakes, name, 0)
     host, client = await net.host(), await net.client()
     with pytest.raises(Busy, match="handshakes"):

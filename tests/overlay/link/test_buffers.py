@@ -61,7 +61,7 @@ def test_messages_survive_any_cutting_loss_repetition_and_order(messages, random
     assert receive_buffer.complete
 
 
-def test_an_outbox_stops_at_its_credit():
+def test_a_send_buffer_stops_at_its_credit():
     send_buffer = SendBuffer(0)
     send_buffer.write(bytes(WINDOW))
     assert len(send_buffer.take(WINDOW).data) == INITIAL_CREDIT
@@ -70,12 +70,12 @@ def test_an_outbox_stops_at_its_credit():
     assert len(send_buffer.take(WINDOW).data) == 5
 
 
-def test_an_inbox_refuses_bytes_past_its_credit():
+def test_a_receive_buffer_refuses_bytes_past_its_credit():
     with pytest.raises(Malformed, match="credit"):
         ReceiveBuffer().add(StreamData(0, INITIAL_CREDIT, b"x"))
 
 
-def test_an_inbox_refuses_endless_gaps():
+def test_a_receive_buffer_refuses_endless_gaps():
     receive_buffer = ReceiveBuffer()
     with pytest.raises(Malformed, match="gaps"):
         [receive_buffer.add(StreamData(0, offset, b"x")) for offset in range(1, INITIAL_CREDIT, 2)]

@@ -48,7 +48,7 @@ async def test_a_handshake_survives_losing_any_of_its_datagrams(net, lost):
 
 
 @scenario()
-async def test_lost_hellos_do_not_lengthen_the_patience_with_strangers(net):
+async def test_lost_hellos_do_not_lengthen_the_timeout_for_strangers(net):
     a, *others = await net.hosts(7)
     for other in others:
         net.drop(lambda sent: sent.kind == DatagramKind.HELLO, limit=1)
@@ -66,7 +66,7 @@ async def test_a_peer_whose_first_hellos_are_all_overdue_learns_to_wait_longer(n
 
 
 @scenario()
-async def test_a_call_that_waited_for_the_finish_does_not_lengthen_the_links_patience(net):
+async def test_a_call_that_waited_for_the_finish_does_not_lengthen_the_links_timeout(net):
     a, b = await net.hosts()
     net.drop(lambda sent: sent.kind == DatagramKind.FINISH, limit=6)
     await a.call(b)
@@ -262,7 +262,7 @@ async def test_two_links_never_get_one_id(net, monkeypatch):
 
 
 async def speaking(net, monkeypatch, *versions):
-    """A host of another release. The constant is swapped in whenever its greeter acts."""
+    """A host of another release. The constant is swapped in whenever its authenticator acts."""
     host = await net.host()
 
     def as_that_release(method):
@@ -272,7 +272,7 @@ async def speaking(net, monkeypatch, *versions):
 
         return run
 
-    authenticator = host.endpoint._authenticator
+    authenticator = host.endpoint.auth
     authenticator.make_payload, authenticator.accept = (
         as_that_release(authenticator.make_payload),
         as_that_release(authenticator.accept),
@@ -296,7 +296,7 @@ async def test_peers_with_no_version_in_common_say_so(net, monkeypatch):
 
 
 @scenario()
-async def test_a_greeting_with_unknown_fields_is_accepted(net, monkeypatch):
+async def test_a_handshake_payload_with_unknown_fields_is_accepted(net, monkeypatch):
     class Later(payload.HandshakePayload, frozen=True):
         novelty: str = ""
 

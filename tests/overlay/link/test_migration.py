@@ -67,7 +67,7 @@ async def test_one_who_races_every_datagram_and_passes_challenges_on_gets_no_lin
 
 
 @scenario()
-async def test_a_detour_is_not_left_for_an_address_that_the_peer_never_named(net):
+async def test_a_forwarded_path_is_not_left_for_an_address_that_the_peer_never_named(net):
     host = await net.host()
     a, b = await hidden_client(net, host), await net.client()
     hidden = a.endpoint.world.machine
@@ -189,7 +189,7 @@ async def test_forwarding_stops_at_a_tenants_share_and_goes_on_for_others(
 
 @pytest.mark.parametrize("paid_for", [0, 1, 4])
 @scenario()
-async def test_an_invitation_makes_a_peer_send_no_more_than_it_weighs(net, paid_for):
+async def test_a_punch_request_makes_a_peer_send_no_more_than_it_weighs(net, paid_for):
     host, rogue = await net.host(), await net.client()
     await rogue.call(host)
     await net.quiet()

@@ -135,8 +135,11 @@ async def test_forged_resets_are_ignored(net):
     noise = net.world.random.randbytes
     forgeries = [
         stateless_reset.StatelessReset(0, 1.0).seal(noise(16)),
-        bytes([DatagramKind.RESET]) + handle + noise(stateless_reset.SIZE - BODY),
-        *(bytes([DatagramKind.RESET]) + sent.data[1 : stateless_reset.SIZE] for sent in net.wire),
+        bytes([DatagramKind.RESET]) + handle + noise(stateless_reset.RESET_SIZE - BODY),
+        *(
+            bytes([DatagramKind.RESET]) + sent.data[1 : stateless_reset.RESET_SIZE]
+            for sent in net.wire
+        ),
     ]
     for forgery in forgeries:
         net.world.carry(forgery, b.address, a.address)

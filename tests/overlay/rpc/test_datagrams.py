@@ -34,7 +34,7 @@ async def two_hosts(net):
 
 
 @scenario()
-async def test_a_question_costs_two_datagrams_and_leaves_no_timer(net):
+async def test_a_datagram_request_costs_two_datagrams_and_leaves_no_timer(net):
     a, b = await two_hosts(net)
     assert await a.call(b, b"x", DOUBLE) == b"xx"
     assert trio.lowlevel.current_statistics().seconds_to_next_deadline > 3600
@@ -103,7 +103,7 @@ async def test_a_restarted_host_is_called_at_once(net):
 
 
 @scenario()
-async def test_a_question_to_a_host_that_is_given_up_fails_like_a_call(net):
+async def test_a_datagram_request_to_a_host_that_is_given_up_fails_like_a_call(net):
     a, b = await two_hosts(net)
     asked = a.rpc.ask(b.contact.id, DOUBLE, b"x")
     a.endpoint.drop(b.contact.id, Unreachable("it is dead"))
@@ -112,7 +112,7 @@ async def test_a_question_to_a_host_that_is_given_up_fails_like_a_call(net):
 
 
 @scenario()
-async def test_a_method_that_is_not_repeatable_here_is_not_run_for_a_question(net):
+async def test_a_method_that_is_not_repeatable_here_is_not_run_for_a_datagram_request(net):
     a, b = await two_hosts(net)
     careless = Method(ECHO.name, Any, Any, right=MEMBER, repeatable=True)
     with pytest.raises(NoReply):

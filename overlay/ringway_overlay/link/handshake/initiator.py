@@ -1,15 +1,16 @@
-"""The initiator's side of handshakes.
+"""The initiator's side of handshakes: dialling a peer on every path that might lead to it.
 
-Finding the ways to try for a contact: some are known at once, and the rest take a while.
-
-A dial tries each as soon as it is found, so that a slow name holds up no address.
+As in ICE (RFC 8445), the candidate paths are gathered while the dial runs. Numeric addresses are
+known at once, names must be resolved, and a forwarded path needs a link to a host. Each path gets
+the same HELLO as soon as it is found, so a slow name holds up no address. The first WELCOME from
+the right peer wins.
 """
 
-import functools
 import itertools
 import math
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import trio
 
@@ -31,7 +32,7 @@ from ringway_overlay.link.datagrams import (
 )
 from ringway_overlay.link.errors import Unreachable
 from ringway_overlay.link.handshake import noise
-from ringway_overlay.link.handshake.payload import Authenticator, HandshakePayload, HandshakeResult
+from ringway_overlay.link.handshake.payload import HandshakePayload, HandshakeResult
 from ringway_overlay.link.link import Link, LinkOwner, OnOverdue
 from ringway_overlay.link.nat.forwarding import Forwarder
 from ringway_overlay.link.paths import (
@@ -45,122 +46,65 @@ from ringway_overlay.link.transport import aead
 from ringway_overlay.link.transport.connection import SILENCE_LIMIT
 from ringway_overlay.link.transport.recovery import RoundTrip
 from ringway_overlay.tasks import Signal, open_background
-from ringway_overlay.world import Address, World
+from ringway_overlay.world import Address
 from ringway_overlay.world.address import is_numeric
 
-OnPathsFound = Callable[[Iterable[NetworkPath]], None]
-PathSearch = Callable[[OnPathsFound], Awaitable[None]]
-
-_SEARCH_INTERVAL = 1.0
-
-
-def by_address(world: World, addresses: Sequence[str]) -> tuple[list[Address], list[PathSearch]]:
-    async def resolve(name: Address, found: OnPathsFound) -> None:
-        found(await world.resolve(name))
-
-    given = list(parse_valid(addresses))
-    numeric = [each for each in given if is_numeric(each[0])]
-    return numeric, [functools.partial(resolve, each) for each in given if each not in numeric]
-
-
-def by_forwarding(forwarder: Forwarder, client: Contact, timeout: float) -> list[PathSearch]:
-    """Where there is no NAT, its address answers before a host is troubled."""
-
-    async def through_its_host(via: Via, peer: Id, found: OnPathsFound) -> None:
-        await trio.sleep(timeout if client.addresses else 0)
-        while True:  # that host may restart
-            found(filter(None, [await forwarder.open(via, peer)]))
-            await trio.sleep(_SEARCH_INTERVAL)
-
-    if not client.via:
-        return []
-    return [
-        functools.partial(through_its_host, client.via, client.id),
-        functools.partial(_through_others, forwarder, client.id, timeout),
-    ]
-
-
-def around_our_nat(
-    world: World, forwarder: Forwarder, host: Contact, nat_ips: Collection[str], timeout: float
-) -> list[PathSearch]:
-    """A NAT with no hairpinning hides a host from those who stand behind it too.
-
-    Another host can introduce them, and punching then finds their inside addresses.
-    """
-
-    async def search(address: Address, found: OnPathsFound) -> None:
-        if any(ip in nat_ips for ip, _ in await world.resolve(address)):
-            await _through_others(forwarder, host.id, timeout, found)
-
-    given = parse_valid(host.addresses if nat_ips else ())
-    likely = (each for each in given if each[0] in nat_ips or not is_numeric(each[0]))
-    return [functools.partial(search, each) for each in likely]
-
-
-async def _through_others(
-    forwarder: Forwarder, peer: Id, timeout: float, found: OnPathsFound
-) -> None:
-    await trio.sleep(3 * timeout)
-    for tries in itertools.count(2):
-        found(forwarder.forwarded_paths(peer, (), tries))
-        await trio.sleep(_SEARCH_INTERVAL)
-
-
 _PADDING = bytes(HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
-_INITIAL_ROUND_TRIP = 0.1  # of a round trip, before any handshake has measured one
-_MAX_SOURCES = 8
+_INITIAL_ROUND_TRIP = 0.1  # seconds, until a handshake has measured a round trip
+_MAX_SOURCES = 8  # from which one dial collects the fragments of a WELCOME
 _MAX_RESPONSES = 48  # cookies and WELCOMEs that one dial acts on, since each costs more than itself
-_BUSY_WINDOW = 3.0
-_MAX_PATHS = 32  # ways, for one caller
+_BUSY_WINDOW = 3.0  # a dial that fails this soon after it was told to wait raises `Busy`
+_MAX_PATHS = 32  # that one caller adds to a dial
+_SEARCH_INTERVAL = 1.0  # seconds between searches for a host that can forward
 
 _Target = Id | str  # a peer's id or, where any host will do, an address
+_OnFound = Callable[[Iterable[NetworkPath]], None]
+_Search = Callable[[_OnFound], Awaitable[None]]
 
 
 @dataclass(eq=False)
 class _Dial:
+    """One handshake in progress, over all its paths and for all its callers."""
+
     target: _Target
     link_id: bytes
     handshake: noise.Handshake
     message: bytes
     began: float
-    cookies: dict[NetworkPath, bytes] = field(
-        default_factory=dict
-    )  # for each that is still worth trying
+    cookies: dict[NetworkPath, bytes] = field(default_factory=dict)  # by path still worth trying
     first_tried: dict[NetworkPath, float] = field(default_factory=dict)
-    searches: int = 0  # that may yet find more
-    is_found: bool = False  # so no other way would end differently
-    setback: Unreachable | None = None
+    searches: int = 0  # that are running, and may yet find more paths
+    is_found: bool = False  # the peer itself has answered, so no other path would end differently
+    last_error: Unreachable | None = None
     tries: int = 0
-    answers: int = 0
-    put_off: float = -math.inf  # when our cookie was last sent back, which means "wait"
-    pieces: dict[NetworkPath, Reassembler] = field(default_factory=dict)
+    responses: int = 0
+    last_deferred: float = -math.inf  # when our cookie was last sent back, which means "wait"
+    fragments: dict[NetworkPath, Reassembler] = field(default_factory=dict)
     waiters: dict[object, OnOverdue | None] = field(default_factory=dict)
     outcome: Link | Error | None = None
     done: Signal = field(default_factory=Signal)
 
     def failure(self, now: float) -> Error:
-        """What its callers are told once its time is up."""
+        """What the dial's callers are told once its time is up."""
         direct = [describe(path) for path in self.cookies if not isinstance(path, ForwardedPath)]
         tried = ", ".join(direct) or str(self.target)
-        if now < self.put_off + _BUSY_WINDOW:
+        if now < self.last_deferred + _BUSY_WINDOW:
             return Busy(f"the peer at {tried} is busy with other handshakes")
-        if self.setback and not direct:
-            return self.setback
+        if self.last_error and not direct:
+            return self.last_error
         return Unreachable(f"no answer from {tried}")
 
 
 class Dialer:
-    """Callers who want the same peer share one handshake, which ends when none is waiting."""
+    """Makes links. Callers who want the same peer share a dial, which ends when none waits."""
 
     def __init__(
-        self,
-        owner: LinkOwner,
-        authenticator: Authenticator,
-        establish: Callable[[HandshakeResult], Link],
+        self, owner: LinkOwner, forwarder: Forwarder, establish: Callable[[HandshakeResult], Link]
     ) -> None:
         self.round_trip = RoundTrip(_INITIAL_ROUND_TRIP)  # over all peers: the guess for a new one
         self._owner = owner
-        self._authenticator = authenticator
+        self._auth = owner.auth
+        self._forwarder = forwarder
         self._establish = establish
         self._by_target: dict[_Target, _Dial] = {}
         self._by_link_id: dict[bytes, _Dial] = {}
@@ -169,13 +113,10 @@ class Dialer:
         return link_id in self._by_link_id
 
     async def dial(
-        self,
-        target: _Target,
-        named: Sequence[str],
-        forwarded_paths: Sequence[PathSearch],
-        on_overdue: OnOverdue | None,
+        self, to: Contact | str, named: Sequence[str], on_overdue: OnOverdue | None
     ) -> Link:
-        """Try all of a peer's addresses at once, and each other way as soon as it is found."""
+        """Try all of a peer's addresses at once, and each other path as soon as it is found."""
+        target = to.id if isinstance(to, Contact) else to
         dial, ours = self._by_target.get(target) or self._start(target), set[NetworkPath]()
 
         def found(paths: Iterable[NetworkPath]) -> None:
@@ -184,21 +125,24 @@ class Dialer:
                     ours.add(path)
                     self._add(dial, path)
 
-        async def run(search: PathSearch) -> None:
+        async def run(search: _Search) -> None:
             try:
                 await search(found)
             finally:
                 dial.searches -= 1
             self._end_if_hopeless(dial, named)
 
-        numeric, by_name = by_address(self._owner.world, named)
-        dial.searches += len(by_name) + len(forwarded_paths)
+        given = list(parse_valid(named))
+        numeric = [each for each in given if is_numeric(each[0])]
+        searches: list[_Search] = [partial(self._resolve, a) for a in given if a not in numeric]
+        searches += self._forwarded_searches(to) if isinstance(to, Contact) else []
+        dial.searches += len(searches)
         found(numeric)
         self._end_if_hopeless(dial, named)
         dial.waiters[waiter := object()] = on_overdue
         try:
             async with open_background() as nursery:
-                for search in (*by_name, *forwarded_paths):
+                for search in searches:
                     nursery.start_soon(run, search)
                 if on_overdue and dial.tries > 1:
                     on_overdue()
@@ -230,31 +174,65 @@ class Dialer:
         # A machine with several addresses may answer from another than the one that we dialled.
         for path in [source] if source in dial.cookies else dial.cookies:
             if dial.cookies[path] == cookie:
-                dial.put_off = trio.current_time()
-            elif dial.answers < _MAX_RESPONSES:
-                dial.answers += 1
+                dial.last_deferred = trio.current_time()
+            elif dial.responses < _MAX_RESPONSES:
+                dial.responses += 1
                 dial.cookies[path] = cookie
                 self._hello(dial, path)
 
     def on_welcome(self, datagram: bytes, source: NetworkPath) -> None:
         dial = self._by_link_id.get(datagram[1:BODY])
-        if not dial or (source not in dial.pieces and len(dial.pieces) >= _MAX_SOURCES):
+        if not dial or (source not in dial.fragments and len(dial.fragments) >= _MAX_SOURCES):
             return
-        message = dial.pieces.setdefault(source, Reassembler()).add(datagram)
-        if message is None or dial.answers >= _MAX_RESPONSES:
+        message = dial.fragments.setdefault(source, Reassembler()).add(datagram)
+        if message is None or dial.responses >= _MAX_RESPONSES:
             return
-        dial.answers += 1
+        dial.responses += 1
         handshake, plaintext = dial.handshake.read(message)
         try:
             self._finish(dial, self._conclude(dial, handshake, plaintext, source))
         except Unreachable as error:
             dial.cookies.pop(source, None)
-            dial.setback = error
+            dial.last_error = error
             self._end_if_hopeless(dial, ())
 
+    async def _resolve(self, name: Address, found: _OnFound) -> None:
+        found(await self._owner.world.resolve(name))
+
+    def _forwarded_searches(self, peer: Contact) -> list[_Search]:
+        """The searches for a host that can forward to a peer which a NAT may hide."""
+        timeout = self.round_trip.timeout()
+        through_others = partial(self._through_other_hosts, peer.id, timeout)
+        if peer.via:
+            head_start = timeout if peer.addresses else 0  # with no NAT, no host need be troubled
+            return [partial(self._through_its_host, peer.via, peer.id, head_start), through_others]
+        if self._auth.addresses or not (nat_ips := self._auth.observed.nat_ips(self._owner.port)):
+            return []
+
+        # A NAT with no hairpinning hides a host from the clients behind the same NAT. Another host
+        # can introduce them, and hole punching then finds their inside addresses.
+        async def around_our_nat(address: Address, found: _OnFound) -> None:
+            if any(ip in nat_ips for ip, _ in await self._owner.world.resolve(address)):
+                await through_others(found)
+
+        likely = (a for a in parse_valid(peer.addresses) if a[0] in nat_ips or not is_numeric(a[0]))
+        return [partial(around_our_nat, address) for address in likely]
+
+    async def _through_its_host(self, via: Via, peer: Id, delay: float, found: _OnFound) -> None:
+        await trio.sleep(delay)
+        while True:  # that host may restart
+            found(filter(None, [await self._forwarder.open(via, peer)]))
+            await trio.sleep(_SEARCH_INTERVAL)
+
+    async def _through_other_hosts(self, peer: Id, timeout: float, found: _OnFound) -> None:
+        await trio.sleep(3 * timeout)
+        for tries in itertools.count(2):
+            found(self._forwarder.forwarded_paths(peer, (), tries))
+            await trio.sleep(_SEARCH_INTERVAL)
+
     def _start(self, target: _Target) -> _Dial:
-        link_id = self._authenticator.new_link_id()
-        handshake = self._authenticator.handshake(initiator=True, initiator_id=link_id)
+        link_id = self._auth.new_link_id()
+        handshake = self._auth.handshake(initiator=True, initiator_id=link_id)
         dial = _Dial(target, link_id, handshake, handshake.write(_PADDING), trio.current_time())
         self._by_target[target] = self._by_link_id[link_id] = dial
         self._try(dial)
@@ -267,7 +245,7 @@ class Dialer:
 
     def _end_if_hopeless(self, dial: _Dial, named: Sequence[str]) -> None:
         if dial.is_found or not (dial.cookies or dial.searches):
-            self._finish(dial, dial.setback or Unreachable(f"cannot resolve {', '.join(named)}"))
+            self._finish(dial, dial.last_error or Unreachable(f"cannot resolve {', '.join(named)}"))
 
     def _try(self, dial: _Dial) -> None:
         if dial.outcome is not None:
@@ -286,7 +264,7 @@ class Dialer:
 
     def _hello(self, dial: _Dial, to: NetworkPath) -> None:
         hello = bytes([DatagramKind.HELLO]) + dial.link_id + dial.cookies[to] + dial.message
-        self._owner.transmit(hello + mac(self._authenticator.network_key, b"hello", hello), to)
+        self._owner.transmit(hello + mac(self._auth.network_key, b"hello", hello), to)
 
     def _conclude(
         self, dial: _Dial, handshake: noise.Handshake, plaintext: bytes, source: NetworkPath
@@ -294,20 +272,20 @@ class Dialer:
         payload = codec.decode(plaintext, HandshakePayload)
         where = describe(source)
         try:
-            remote = self._authenticator.identify(payload, handshake.remote_static, source)
+            remote = self._auth.identify(payload, handshake.remote_static, source)
             if isinstance(dial.target, Id) and remote.id != dial.target:
                 raise Unreachable(f"another peer than {dial.target.short} is now at {where}")
             dial.is_found = remote.id == dial.target
-            version = self._authenticator.accept(payload, remote)
+            version = self._auth.accept(payload, remote)
         except Denied as error:
             raise refusal_of(f"at {where}", error) from None
-        is_another_host = remote.is_host and remote.id != self._authenticator.id
+        is_another_host = remote.is_host and remote.id != self._auth.id
         if not (isinstance(dial.target, Id) or is_another_host):
             raise Unreachable(f"no other host is at {where}")
         elapsed = trio.current_time() - dial.first_tried.get(source, dial.began)
         if remote.is_host and payload.seen:
-            self._authenticator.observed.note(payload.seen)
-        message = handshake.write(self._authenticator.make_payload(dial.link_id))
+            self._auth.observed.note(payload.seen)
+        message = handshake.write(self._auth.make_payload(dial.link_id))
         link = self._establish(
             HandshakeResult(
                 remote=remote,
@@ -321,9 +299,8 @@ class Dialer:
                 round_trip=min(elapsed, self.round_trip.timeout()),
             )
         )
-        link.finish_handshake(
-            fragment(DatagramKind.FINISH, payload.link_id, message, overhead_of(source))
-        )
+        finish = fragment(DatagramKind.FINISH, payload.link_id, message, overhead_of(source))
+        link.finish_handshake(finish)
         if not isinstance(source, ForwardedPath):
             self._learn_from(dial, link, elapsed)
         return link

@@ -34,6 +34,8 @@ class KeyPair:
 
 
 class Handshake:
+    """One side's HandshakeState and SymmetricState, in the specification's terms."""
+
     def __init__(
         self, *, initiator: bool, prologue: bytes, static: KeyPair, ephemeral: KeyPair
     ) -> None:

@@ -1,4 +1,8 @@
-"""What each side shows inside the handshake, and how the other checks it."""
+"""What each peer shows inside the Noise handshake, and how the other peer checks it.
+
+Noise proves only that a peer holds an X25519 key. The payload binds that key to an identity by a
+signature, and the identity to the network's root key by a capability chain.
+"""
 
 import hmac
 from collections.abc import Callable
@@ -53,12 +57,15 @@ class HandshakeResult:
 
 
 def client_at(path: NetworkPath, client: Id, via: Via | None) -> Contact:
+    """The contact of a client that was heard on this path."""
     if isinstance(path, ForwardedPath):
         return Contact(client, (), via=path.via)
     return Contact(client, (format_address(path),), via=via)
 
 
 class Authenticator:
+    """Makes this peer's handshake payloads, link ids and reset tokens, and checks others'."""
+
     def __init__(self, world: World, trust: Trust, in_use: Callable[[bytes], bool]) -> None:
         credentials = trust.credentials
         self.id = credentials.identity.id
@@ -78,7 +85,7 @@ class Authenticator:
         return Remote(contact, self._trust.chain, bool(self.addresses), self._static.public)
 
     def new_link_id(self) -> bytes:
-        """Random, yet recognisable after a restart: so strangers get no RESET."""
+        """A random link id that we can recognise after a restart, so strangers get no RESET."""
         while self._in_use(link_id := self._link_id(self._world.secret(_HALF_ID_SIZE))):
             pass
         return link_id
@@ -101,16 +108,13 @@ class Authenticator:
     def make_payload(self, link_id: bytes, source: NetworkPath | None = None) -> bytes:
         token, now = self.reset_token(link_id), int(self._world.wall_time())
         chain = bytes(self._trust.chain)
-        seen = (
-            format_address(source)
-            if source and self.addresses and not isinstance(source, ForwardedPath)
-            else ""
-        )
-        return codec.encode(
-            HandshakePayload(
-                VERSIONS, chain, self._proof, link_id, token, now, self.addresses, seen
-            )
-        )
+        seen = self.report_address(source) if source else ""
+        fields = VERSIONS, chain, self._proof, link_id, token, now, self.addresses, seen
+        return codec.encode(HandshakePayload(*fields))
+
+    def report_address(self, path: NetworkPath) -> str:
+        """What we tell a peer about its outside address. Only a host tells, on a direct path."""
+        return "" if isinstance(path, ForwardedPath) or not self.addresses else format_address(path)
 
     def identify(self, payload: HandshakePayload, static: bytes, source: NetworkPath) -> Remote:
         """Who has proved to be at the other end, or else `Denied`."""

@@ -1,10 +1,9 @@
-"""The responder's side of handshakes.
+"""The responder's side of handshakes, which must stay cheap under a flood of HELLOs.
 
-It never sends unprompted: each WELCOME answers one HELLO, and is at most three times its size
-unless a cookie has proved the address. It has no timers: old half-open handshakes are dropped
-as new ones arrive.
-
-The bounded table of handshakes that have had their WELCOME. Pure.
+The responder never sends unprompted: each WELCOME answers one HELLO, and is at most three times its
+size unless a cookie has proved the address (RFC 9000, section 8). Under load it keeps no state for
+a HELLO that shows no cookie, as in WireGuard. It has no timers: old half-open handshakes are
+dropped as new ones arrive.
 """
 
 import functools
@@ -18,13 +17,7 @@ import trio
 from ringway_overlay import codec
 from ringway_overlay.errors import Denied, Malformed
 from ringway_overlay.limits.errors import Busy
-from ringway_overlay.limits.handshakes import (
-    COST_PER_BYTE,
-    FINISH_COST,
-    HELLO_COST,
-    HandshakeLimiter,
-    Source,
-)
+from ringway_overlay.limits.handshakes import HandshakeLimiter, Source
 from ringway_overlay.link.authorization import close_frame_for
 from ringway_overlay.link.contact import Remote
 from ringway_overlay.link.datagrams import (
@@ -40,51 +33,49 @@ from ringway_overlay.link.datagrams import (
 )
 from ringway_overlay.link.errors import BUSY, Unreachable
 from ringway_overlay.link.handshake import noise
-from ringway_overlay.link.handshake.payload import Authenticator, HandshakePayload, HandshakeResult
+from ringway_overlay.link.handshake.payload import HandshakePayload, HandshakeResult
 from ringway_overlay.link.link import LinkOwner
 from ringway_overlay.link.paths import ForwardedPath, NetworkPath, describe, overhead_of
-from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.link.transport import aead, cipher
 from ringway_overlay.link.transport.connection import SILENCE_LIMIT
 from ringway_overlay.link.transport.frames import Close, Packet
 from ringway_overlay.link.transport.recovery import MAX_BACKOFF
 from ringway_overlay.packing import pack
 
+MAX_HALF_OPEN = 1024  # handshakes that wait for their FINISH
+COOKIE_THRESHOLD = 64  # half-open handshakes, from which a HELLO must show a cookie
 
-@functools.lru_cache(maxsize=256)
-def source_of(path: NetworkPath) -> str:
-    """One machine often has a whole IPv6 /64, and one client any number of ids."""
-    if isinstance(path, ForwardedPath):
-        return path.via.id.hex()
-    ip = path[0]
-    return str(ipaddress.ip_network((ip.partition("%")[0], 64), strict=False)) if ":" in ip else ip
-
-
-MAX_HALF_OPEN = 1024
+_COOKIE_PERIOD = 60.0  # seconds between changes of cookie; the previous cookie is accepted too
+_MAX_EARLY_PACKETS = 4  # that one half-open handshake holds
+_WELCOME_OVERHEAD = BODY + 2 + 2 * aead.KEY_SIZE + 2 * aead.TAG_SIZE
 
 Hello = tuple[NetworkPath, bytes]  # where it came from, and the initiator's link id
 
 
 @dataclass(slots=True)
 class HalfOpen:
+    """A handshake that has had its WELCOME, and waits for its FINISH."""
+
     hello: Hello
     source: Source
     handshake: noise.Handshake
     welcome: list[bytes]
     began: float
-    pieces: Reassembler = field(default_factory=Reassembler)
+    fragments: Reassembler = field(default_factory=Reassembler)
     early: list[bytes] = field(default_factory=list)  # packets that overtook the FINISH
     refusal: bytes | None = None
 
 
 class HalfOpenTable:
+    """The half-open handshakes, bounded in number and in age."""
+
     def __init__(self) -> None:
         self.by_link_id: dict[bytes, HalfOpen] = {}  # oldest first
         self.by_hello: dict[Hello, HalfOpen] = {}
         self._by_source: dict[Source, dict[bytes, None]] = {}
 
     def add(self, link_id: bytes, half: HalfOpen) -> None:
-        """When it is full, the source that has most loses its oldest."""
+        """When the table is full, the source with the most handshakes loses its oldest."""
         if len(self.by_link_id) >= MAX_HALF_OPEN:
             most = max(self._by_source.values(), key=len)
             self.remove(next(iter(most)))
@@ -105,25 +96,18 @@ class HalfOpenTable:
             self.remove(link_id)
 
 
-COOKIE_THRESHOLD = 64  # half-open handshakes
-
-_COOKIE_PERIOD = 60.0
-_MAX_EARLY_PACKETS = 4
-_WELCOME_OVERHEAD = BODY + 2 + 2 * aead.KEY_SIZE + 2 * aead.TAG_SIZE
-
-
 class Responder:
+    """Answers HELLOs and FINISHes, and hands each completed handshake to `establish`."""
+
     def __init__(
         self,
         owner: LinkOwner,
-        authenticator: Authenticator,
-        traffic: Traffic,
         make_room: Callable[[Remote], None],
         establish: Callable[[HandshakeResult, list[bytes]], None],
     ) -> None:
         self._owner = owner
-        self._authenticator = authenticator
-        self._traffic = traffic
+        self._auth = owner.auth
+        self._traffic = owner.traffic
         self._make_room = make_room
         self._establish = establish
         self._cookie_key = owner.world.secret(aead.KEY_SIZE)
@@ -133,34 +117,33 @@ class Responder:
     def __contains__(self, link_id: bytes) -> bool:
         return link_id in self._table.by_link_id
 
-    def on_hello(self, datagram: bytes, address: NetworkPath) -> None:
+    def on_hello(self, datagram: bytes, path: NetworkPath) -> None:
         signed, tag = datagram[:-MAC_SIZE], datagram[-MAC_SIZE:]
         if not HELLO_SIZE <= len(datagram) <= BASE_SIZE or not hmac.compare_digest(
-            tag, mac(self._authenticator.network_key, b"hello", signed)
+            tag, mac(self._auth.network_key, b"hello", signed)
         ):
             raise Malformed("a HELLO from a stranger")
-        now, hello = trio.current_time(), (address, signed[1:BODY])
+        now, hello = trio.current_time(), (path, signed[1:BODY])
         self._table.expire(now)
         if half := self._table.by_hello.get(hello) or self._begin(hello, signed[BODY:], now):
-            for piece in half.welcome:
-                self._owner.transmit(piece, address)
+            for welcome in half.welcome:
+                self._owner.transmit(welcome, path)
         else:
-            self._owner.transmit(
-                bytes([DatagramKind.COOKIE]) + hello[1] + self._cookie(hello, now), address
-            )
+            cookie = bytes([DatagramKind.COOKIE]) + hello[1] + self._cookie(hello, now)
+            self._owner.transmit(cookie, path)
 
     def on_finish(self, datagram: bytes) -> None:
         """Raises `Denied` for a peer that was refused, after telling it why."""
         link_id = datagram[1:BODY]
         half = self._table.by_link_id.get(link_id)
-        if not half or (message := half.pieces.add(datagram)) is None:
+        if not half or (message := half.fragments.add(datagram)) is None:
             return
-        address, now = half.hello[0], trio.current_time()
-        source = source_of(address)  # knowing our link id has proved it
+        path, now = half.hello[0], trio.current_time()
+        source = _source_of(path)  # knowing our link id has proved it
         if half.refusal:
-            self._owner.transmit(half.refusal, address)
+            self._owner.transmit(half.refusal, path)
         elif self._limiter.may_finish(source, now):
-            self._limiter.spend(source, FINISH_COST + COST_PER_BYTE * len(message))
+            self._limiter.charge_finish(source, len(message))
             self._finish(link_id, half, message, now)
         else:
             self._traffic.throttled += 1
@@ -175,43 +158,42 @@ class Responder:
         self._table = HalfOpenTable()
 
     def _begin(self, hello: Hello, body: bytes, now: float) -> HalfOpen | None:
-        """None if it must show a cookie first, or has shown one and must wait its turn."""
-        (address, their_id), cookie = hello, body[:MAC_SIZE]
+        """None if the initiator must show a cookie first, or has shown one and must wait."""
+        (path, their_id), cookie = hello, body[:MAC_SIZE]
         proven = cookie != NO_COOKIE and any(
             hmac.compare_digest(cookie, self._cookie(hello, now - age))
             for age in (0, _COOKIE_PERIOD)
         )
-        source = source_of(address) if proven else None
+        source = _source_of(path) if proven else None
         crowded = not proven and len(self._table.by_link_id) >= COOKIE_THRESHOLD
         if crowded or not self._limiter.may_begin(source, now):
             self._traffic.throttled += proven
             return None
-        self._limiter.spend(source, HELLO_COST)
-        link_id = self._authenticator.new_link_id()
-        payload = self._authenticator.make_payload(link_id, address)
-        if not proven and len(payload) + _WELCOME_OVERHEAD + overhead_of(address) > 3 * HELLO_SIZE:
+        self._limiter.charge_hello(source)
+        link_id = self._auth.new_link_id()
+        payload = self._auth.make_payload(link_id, path)
+        if not proven and len(payload) + _WELCOME_OVERHEAD + overhead_of(path) > 3 * HELLO_SIZE:
             return None
-        fresh = self._authenticator.handshake(initiator=False, initiator_id=their_id)
+        fresh = self._auth.handshake(initiator=False, initiator_id=their_id)
         handshake, _ = fresh.read(body[MAC_SIZE:])
-        welcome = fragment(
-            DatagramKind.WELCOME, their_id, handshake.write(payload), overhead_of(address)
-        )
+        message = handshake.write(payload)
+        welcome = fragment(DatagramKind.WELCOME, their_id, message, overhead_of(path))
         self._table.add(link_id, half := HalfOpen(hello, source, handshake, welcome, now))
         return half
 
     def _finish(self, link_id: bytes, half: HalfOpen, message: bytes, now: float) -> None:
         handshake, plaintext = half.handshake.read(message)
         payload, keys = codec.decode(plaintext, HandshakePayload), handshake.split()
-        address = half.hello[0]
+        path = half.hello[0]
 
-        def refuse(notice: Close) -> None:
+        def refuse(close: Close) -> None:
             sealer = cipher.Sealer(keys[0], payload.link_id, now)
-            half.refusal = sealer.seal(pack(Packet([notice])), now)
-            self._owner.transmit(half.refusal, address)
+            half.refusal = sealer.seal(pack(Packet([close])), now)
+            self._owner.transmit(half.refusal, path)
 
         try:
-            remote = self._authenticator.identify(payload, handshake.remote_static, address)
-            version = self._authenticator.accept(payload, remote)
+            remote = self._auth.identify(payload, handshake.remote_static, path)
+            version = self._auth.accept(payload, remote)
             self._make_room(remote)
         except Unreachable:
             return  # it will repeat its FINISH, and try other hosts meanwhile
@@ -225,7 +207,7 @@ class Responder:
         self._table.remove(link_id)
         result = HandshakeResult(
             remote=remote,
-            path=address,
+            path=path,
             initiator=False,
             version=version,
             keys=keys,
@@ -240,3 +222,12 @@ class Responder:
         """Good for one handshake, so that a replay cannot use up its address's turns."""
         subject = f"{time // _COOKIE_PERIOD} {describe(hello[0])}"
         return mac(self._cookie_key, b"cookie", hello[1] + subject.encode())
+
+
+@functools.lru_cache(maxsize=256)
+def _source_of(path: NetworkPath) -> str:
+    """Whom to charge: one machine often has a whole IPv6 /64, and one client many ids."""
+    if isinstance(path, ForwardedPath):
+        return path.via.id.hex()
+    ip = path[0]
+    return str(ipaddress.ip_network((ip.partition("%")[0], 64), strict=False)) if ":" in ip else ip

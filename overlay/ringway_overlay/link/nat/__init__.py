@@ -1,1 +1,6 @@
-"""TODO"""
+"""Reaching peers through NATs, and keeping a link alive when its path changes.
+
+A peer that cannot be dialled is first reached through a host (`forwarding`). The two peers then try
+for a direct path (`hole_punch`), and the link moves to any path that proves better (`migration`).
+`dial_back` shows a host whether strangers can reach it.
+"""

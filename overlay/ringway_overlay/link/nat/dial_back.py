@@ -1,7 +1,7 @@
-"""The CALLBACK datagram, by which one host shows another that strangers can reach it.
+"""Dial-back, by which one host shows another that strangers can reach it, as in libp2p's AutoNAT.
 
-It leaves from a new port. From the usual one it would prove nothing: a NAT or a firewall lets in
-what looks like a reply.
+The DIAL_BACK datagram leaves from a new port. From the usual port it would prove nothing: a NAT or
+a firewall lets in what looks like a reply.
 """
 
 import contextlib
@@ -14,7 +14,6 @@ from ringway_overlay.codec import Message
 from ringway_overlay.link.cache import LinkCache
 from ringway_overlay.link.contact import AddressText, Remote
 from ringway_overlay.link.datagrams import LINK_ID_SIZE, DatagramKind
-from ringway_overlay.link.handshake.payload import Authenticator
 from ringway_overlay.link.link import LinkOwner
 from ringway_overlay.link.paths import describe, parse_valid
 from ringway_overlay.tasks import open_nursery
@@ -31,20 +30,22 @@ class DialBackOutcome(IntEnum):
 
 class DialBackResult(Message, frozen=True):
     outcome: DialBackOutcome
-    seen: AddressText  # where the request came from: empty, if it came by a detour
+    seen: AddressText  # where the request came from: empty, if it was forwarded
 
 
 class DialBack:
-    def __init__(self, owner: LinkOwner, authenticator: Authenticator, links: LinkCache) -> None:
+    """Both sides of a dial-back: `expecting` one, and `make` for another host."""
+
+    def __init__(self, owner: LinkOwner, links: LinkCache) -> None:
         self._links = links
-        self._authenticator = authenticator
+        self._auth = owner.auth
         self._owner = owner
         self._awaited: dict[bytes, trio.Event] = {}
 
     @contextlib.contextmanager
     def expecting(self) -> Iterator[tuple[bytes, trio.Event]]:
         """A token to give to other hosts, and the event of its coming back."""
-        token = self._authenticator.new_link_id()
+        token = self._auth.new_link_id()
         self._awaited[token] = trio.Event()
         try:
             yield token, self._awaited[token]
@@ -52,10 +53,10 @@ class DialBack:
             del self._awaited[token]
 
     def take(self, datagram: bytes) -> bool:
-        """Whether it is ours: a token is made like a link id, so a late one is no stranger's."""
+        """Note an arrival, and say whether its token is ours. A late token is still recognised."""
         if (token := datagram[1:]) in self._awaited:
             self._awaited[token].set()
-        return self._authenticator.is_link_id(token)
+        return self._auth.is_link_id(token)
 
     async def make(self, caller: Remote, token: bytes) -> DialBackResult:
         world, link = self._owner.world, self._links.direct_to(caller.id)

@@ -1,14 +1,15 @@
-"""Datagrams that go round by a host, for peers that cannot reach each other.
+"""Forwarding by a host, for peers that cannot reach each other: TURN's job, without its state.
 
-The datagram, which the host cannot read, is sealed again for the link to the host, behind the id of
-the peer that it is for. The host swaps that id for the sender's, and sends it down its link to that
-peer. So it keeps no state, serves only members, and sends no more than it was sent.
+The sender seals the datagram again for its link to the host, behind the id of the peer that the
+datagram is for. The host, which cannot read the inner datagram, swaps that id for the sender's and
+sends it down its link to that peer. So a host keeps no state, serves only members, and sends no
+more than it was sent.
 """
 
 import contextlib
 import heapq
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 
 import trio
 
@@ -17,29 +18,23 @@ from ringway_overlay.identity import KEY_SIZE, Id
 from ringway_overlay.link.cache import LinkCache
 from ringway_overlay.link.contact import Contact, Via
 from ringway_overlay.link.datagrams import DatagramKind
-from ringway_overlay.link.handshake.payload import Authenticator
-from ringway_overlay.link.link import Link
+from ringway_overlay.link.link import Link, LinkOwner
 from ringway_overlay.link.paths import ForwardedPath, NetworkPath
-from ringway_overlay.link.traffic import Traffic
 from ringway_overlay.world import Address
 
-_HOSTS_PER_TRY, _MAX_HOSTS = 2, 12
-_RANKING_TTL = 1.0
-_HANDSHAKE_KINDS = frozenset({DatagramKind.HELLO, DatagramKind.FINISH})  # for their receiver
+_HOSTS_PER_TRY, _MAX_HOSTS = 2, 12  # more hosts are asked to forward at each try, up to a limit
+_RANKING_TTL = 1.0  # seconds for which the list of hosts last heard from is reused
+_HANDSHAKE_KINDS = frozenset({DatagramKind.HELLO, DatagramKind.FINISH})  # costly for their receiver
 
 
 class Forwarder:
-    def __init__(
-        self,
-        links: LinkCache,
-        authenticator: Authenticator,
-        traffic: Traffic,
-        connect: Callable[[Contact], Awaitable[Link]],
-    ) -> None:
+    """All three parts in forwarding: the sender's, the host's and the receiver's."""
+
+    def __init__(self, owner: LinkOwner, links: LinkCache) -> None:
         self._links = links
-        self._authenticator = authenticator
-        self._traffic = traffic
-        self._connect = connect
+        self._auth = owner.auth
+        self._traffic = owner.traffic
+        self._connect = owner.connect
         self._ranking: list[Via] = []
         self._ranked_at = -math.inf
 
@@ -49,15 +44,13 @@ class Forwarder:
             link.send_sealed(DatagramKind.FORWARD, bytes(forwarded.peer) + datagram, link.path)
 
     def on_forward(self, origin: Link, content: bytes) -> None:
-        if not self._authenticator.addresses:
+        if not self._auth.addresses:
             raise Malformed("only a host forwards")
         peer, datagram = _split(content)
         if not (onward := self._links.direct_to(peer)) or onward.has_expired():
             return
-        meter = origin.streams.meter
-        if meter and not (
-            meter.may_introduce() if datagram[0] in _HANDSHAKE_KINDS else meter.may_forward()
-        ):
+        meter, is_handshake = origin.streams.meter, datagram[0] in _HANDSHAKE_KINDS
+        if meter and not (meter.may_introduce() if is_handshake else meter.may_forward()):
             self._traffic.throttled += 1
             return
         self._traffic.forwarded_for_others += 1
@@ -76,7 +69,7 @@ class Forwarder:
         return None if isinstance(path, ForwardedPath) else path
 
     def needs_link(self, via: Via) -> bool:
-        return via.id != self._authenticator.id and not self._links.newest_to(via.id)
+        return via.id != self._auth.id and not self._links.newest_to(via.id)
 
     async def open(self, via: Via, peer: Id) -> ForwardedPath | None:
         """Link to a host, if need be, to go through it."""
@@ -86,7 +79,7 @@ class Forwarder:
         return self._path_through(via, peer)
 
     def forwarded_paths(self, peer: Id, vias: Iterable[Via], tries: int) -> list[ForwardedPath]:
-        """Through those of these hosts that we are linked to, and then through the last heard.
+        """Paths through those `vias` that we are linked to, then through the hosts last heard.
 
         Peers that have business with each other met at the same hosts, so one of those will do.
         """
@@ -95,12 +88,12 @@ class Forwarder:
 
     def _path_through(self, via: Via, peer: Id) -> ForwardedPath | None:
         link = self._links.direct_to(via.id)
-        if link and link.remote.is_host and via.id not in (peer, self._authenticator.id):
+        if link and link.remote.is_host and via.id not in (peer, self._auth.id):
             return ForwardedPath(Via.of(link.remote.contact), peer)
         return None
 
     def _last_heard(self) -> list[Via]:
-        """Remembered for a moment, since it takes a scan, and many links may stall at once."""
+        """The hosts last heard from. The scan is cached, as many links may stall at once."""
         if (now := trio.current_time()) > self._ranked_at + _RANKING_TTL:
             hosts = (link for link in self._links if link.remote.is_host)
             latest = heapq.nlargest(_MAX_HOSTS, hosts, key=lambda link: link.connection.last_heard)

@@ -1,14 +1,14 @@
-"""Punching a hole, so that a link which a host forwards can go direct.
+"""Hole punching, so that a link which a host forwards can go direct (RFC 5128, section 3.3).
 
-Each side names its addresses over the detour, and challenges the other's. The first challenge dies
-at the far NAT, but has opened the near one to the second. Where a NAT gives each destination
-another port, none may get through: the link then stays as it is, and tries again while it is used.
+Each side names its addresses over the forwarded path, and challenges the other side's. The first
+challenge dies at the far NAT, but has opened the near NAT to the second. Where a NAT gives each
+destination another port, no challenge may get through: the link then stays forwarded, and tries
+again while it is used.
 """
 
 import trio
 
 from ringway_overlay.link.contact import MAX_ADDRESSES
-from ringway_overlay.link.handshake.payload import Authenticator
 from ringway_overlay.link.link import Link, LinkOwner
 from ringway_overlay.link.nat.forwarding import Forwarder
 from ringway_overlay.link.nat.migration import Migration, send_probe, validation_of
@@ -17,27 +17,23 @@ from ringway_overlay.link.paths import ForwardedPath, NetworkPath, parse_valid
 from ringway_overlay.world import format_address
 from ringway_overlay.world.address import is_loopback, is_unicast
 
-PADDING_PER_ADDRESS = 80  # which, with the rest of an invitation, outweighs a challenge
+PADDING_PER_ADDRESS = 80  # bytes, so that a request outweighs the challenges that it draws
 
-_ROUNDS = 3
-_MAX_PUNCH_INTERVAL = 120.0
+_ROUNDS = 3  # requests in one try, a link timeout apart
+_MAX_PUNCH_INTERVAL = 120.0  # seconds at which the wait between tries stops doubling
 
 
 class HolePuncher:
-    def __init__(
-        self,
-        owner: LinkOwner,
-        authenticator: Authenticator,
-        migration: Migration,
-        forwarder: Forwarder,
-    ) -> None:
+    """Sends and answers requests to punch a hole. `Migration` then moves the link."""
+
+    def __init__(self, owner: LinkOwner, migration: Migration, forwarder: Forwarder) -> None:
         self._owner = owner
-        self._authenticator = authenticator
+        self._auth = owner.auth
         self._migration = migration
         self._forwarder = forwarder
 
     def on_forwarded(self, link: Link) -> None:
-        """Only traffic sets it off, so an idle link needs no timer."""
+        """Only traffic starts a try, so an idle link needs no timer."""
         validation, now = validation_of(link), trio.current_time()
         if link.is_forwarded and now >= validation.punch_at:
             validation.punch_at = now + validation.punch_interval
@@ -69,9 +65,7 @@ class HolePuncher:
         """Our own addresses are for a peer behind the same NAT, which may have no hairpinning."""
         hop = self._forwarder.first_hop(link.path)
         own = map(format_address, self._owner.port.addresses([hop] if hop else []))
-        addresses = tuple(dict.fromkeys([*self._authenticator.observed.addresses, *own]))[
-            :MAX_ADDRESSES
-        ]
+        addresses = tuple(dict.fromkeys([*self._auth.observed.addresses, *own]))[:MAX_ADDRESSES]
         padding = bytes(PADDING_PER_ADDRESS * len(addresses))
         send_probe(link, PunchRequest(addresses, is_answer, padding), link.path)
 

@@ -1,8 +1,9 @@
-"""Moving a link to another way, when a peer's address changes or a path stops working.
+"""Moving a link to another path, when a peer's address changes or a path stops working.
 
 An authentic datagram from a new source proves nothing, since anyone who sees it can send a copy
-ahead. So a link moves only to a way that has carried a fresh challenge to its peer, and only if the
-present way then carries none. But an address that the peer has named replaces a detour at once.
+ahead (RFC 9000, section 9.3). So a link moves only to a path that has carried a fresh challenge to
+its peer, and only if the current path then carries none. The exception is a forwarded path, which
+gives way at once to a validated address that the peer has named.
 """
 
 import logging
@@ -12,7 +13,6 @@ import trio
 from ringway_overlay import codec
 from ringway_overlay.link.contact import Via
 from ringway_overlay.link.datagrams import DatagramKind
-from ringway_overlay.link.handshake.payload import Authenticator
 from ringway_overlay.link.link import Link, LinkOwner
 from ringway_overlay.link.nat.forwarding import Forwarder
 from ringway_overlay.link.nat.path_validation import (
@@ -24,37 +24,32 @@ from ringway_overlay.link.nat.path_validation import (
     ValidatedPath,
 )
 from ringway_overlay.link.paths import ForwardedPath, NetworkPath, describe, parse_valid
-from ringway_overlay.world import format_address
 from ringway_overlay.world.address import is_numeric
 
-_CURRENT_PATH_CHALLENGES = 3  # that the present way has to answer
-_SPARE_PATH_HOLD_DOWN = 5.0  # for a way that works, but is not needed
+_CURRENT_PATH_CHALLENGES = 3  # that the current path may leave unanswered before the link moves
+_SPARE_PATH_HOLD_DOWN = 5.0  # seconds in which a working but unneeded path draws no challenge
 
 _log = logging.getLogger("ringway")
 
 
 class Migration:
-    def __init__(
-        self,
-        owner: LinkOwner,
-        authenticator: Authenticator,
-        forwarder: Forwarder,
-        nursery: trio.Nursery,
-    ) -> None:
+    """Challenges paths, answers challenges, and decides when a link moves."""
+
+    def __init__(self, owner: LinkOwner, forwarder: Forwarder, nursery: trio.Nursery) -> None:
         self._owner = owner
-        self._authenticator = authenticator
+        self._auth = owner.auth
         self._forwarder = forwarder
         self._nursery = nursery
 
-    def on_stray(self, link: Link, source: NetworkPath) -> None:
-        """An authentic datagram has come by another way than the link's."""
+    def on_other_path(self, link: Link, source: NetworkPath) -> None:
+        """An authentic datagram has come by another path than the link's."""
         validation, now = validation_of(link), trio.current_time()
-        if not validation.is_resting(source, now):
-            validation.rest(source, now + link.timeout)
+        if not validation.is_held_down(source, now):
+            validation.hold_down(source, now + link.timeout)
             self.challenge(link, source)
 
     def on_stall(self, link: Link) -> None:
-        """Acknowledgements are long overdue: try each other way that might lead to the peer."""
+        """Acknowledgements are long overdue: try each other path that might lead to the peer."""
         self.try_known_paths(link)
         if (link.remote.is_host and not link.is_forwarded) or not link.may_introduce():
             return
@@ -71,11 +66,11 @@ class Migration:
     def on_challenge(self, link: Link, challenge: PathChallenge, source: NetworkPath) -> None:
         send_probe(link, ChallengeEcho(challenge.nonce), source)
         if source == link.path:
-            link.path = source  # equal, but it may be `PinnedAddress` to another of our addresses
+            link.path = source  # equal, but it may be pinned to another of our addresses
             if link.remote.is_host and challenge.to:
-                self._authenticator.observed.note(challenge.to)
+                self._auth.observed.note(challenge.to)
         else:
-            send_probe(link, ChallengeEcho(challenge.nonce), link.path)  # this may be a racing copy
+            send_probe(link, ChallengeEcho(challenge.nonce), link.path)  # it may be a racing copy
 
     def on_echo(self, link: Link, echo: ChallengeEcho) -> None:
         validation, now = validation_of(link), trio.current_time()
@@ -85,7 +80,7 @@ class Migration:
         if proof.path == link.path:
             validation.contender = None
             if contender:
-                validation.rest(contender.path, now + _SPARE_PATH_HOLD_DOWN)
+                validation.hold_down(contender.path, now + _SPARE_PATH_HOLD_DOWN)
         elif link.is_forwarded and _is_named(link, proof.path):
             self._move(link, proof)
         elif not contender or (is_direct and isinstance(contender.path, ForwardedPath)):
@@ -99,12 +94,7 @@ class Migration:
     def challenge(self, link: Link, path: NetworkPath) -> None:
         nonce = self._owner.world.secret(NONCE_SIZE)
         validation_of(link).note_challenge(nonce, path, trio.current_time())
-        to = (
-            ""
-            if isinstance(path, ForwardedPath) or not self._authenticator.addresses
-            else format_address(path)
-        )
-        send_probe(link, PathChallenge(nonce, to), path)
+        send_probe(link, PathChallenge(nonce, self._auth.report_address(path)), path)
 
     def _contest(self, link: Link, contender: ValidatedPath, chances: int) -> None:
         if link.error or validation_of(link).contender is not contender:
@@ -117,7 +107,7 @@ class Migration:
         self._owner.world.timers.call_at(when, self._contest, link, contender, chances - 1)
 
     def _move(self, link: Link, proof: ValidatedPath) -> None:
-        """The trials start afresh, but for the way that is left."""
+        """Move the link. Its validation starts afresh, and remembers only the path that it left."""
         link.validation = PathValidation()
         link.validation.former = link.path
         self._owner.traffic.moves += 1
@@ -132,17 +122,16 @@ class Migration:
 
 
 def _known_paths(link: Link) -> list[NetworkPath]:
-    """The one that it had before, and the others that a host announces."""
+    """The link's former path, and the other addresses that its peer announces as a host."""
     paths: list[NetworkPath | None] = [link.validation.former if link.validation else None]
     if link.remote.is_host:
-        paths += (
-            each for each in parse_valid(link.remote.contact.addresses) if is_numeric(each[0])
-        )
+        announced = parse_valid(link.remote.contact.addresses)
+        paths += (each for each in announced if is_numeric(each[0]))
     return [path for path in dict.fromkeys(paths) if path and path != link.path]
 
 
 def _is_named(link: Link, path: NetworkPath) -> bool:
-    """The port may differ, as some NATs give each destination another."""
+    """Whether the peer named this IP address. Some NATs give each destination another port."""
     named = [*validation_of(link).punch_addresses, *_known_paths(link)]
     ips = {each[0] for each in named if not isinstance(each, ForwardedPath)}
     return not isinstance(path, ForwardedPath) and path[0] in ips

@@ -1,4 +1,4 @@
-"""What a PATH datagram says, and what one link remembers of the ways that it has tried. Pure."""
+"""What a PATH datagram says, and what one link remembers of the paths that it has tried. Pure."""
 
 import math
 from typing import Annotated, NamedTuple, TypeVar, cast
@@ -15,16 +15,16 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 NONCE_SIZE = 12
-FIRST_PUNCH_INTERVAL = 5.0  # between tries at punching a hole
+FIRST_PUNCH_INTERVAL = 5.0  # seconds until the second try at punching a hole
 
-_MAX_ENTRIES = 32
-_ECHO_TIMEOUT = 10.0  # for an echo
+_MAX_ENTRIES = 32  # challenges, and held-down paths, that one link remembers
+_ECHO_TIMEOUT = 10.0  # seconds after which a challenge's echo proves nothing
 
 Nonce = Annotated[bytes, Meta(min_length=NONCE_SIZE, max_length=NONCE_SIZE)]
 
 
 class PathChallenge(Message, frozen=True, tag=0):
-    """Its echo, by whichever way, proves that the way it was sent by leads to the peer."""
+    """Its echo, on whichever path, proves that the challenged path leads to the peer."""
 
     nonce: Nonce
     to: AddressText  # where a host sent it, which is how its receiver looks from outside
@@ -55,16 +55,18 @@ class ValidatedPath(NamedTuple):
 
 
 class PathValidation:
-    """A link has these only once its way has been in question."""
+    """A link's search for a better path. A link has one only once its path is in doubt."""
 
     def __init__(self) -> None:
         self.former: NetworkPath | None = None
-        self.contender: ValidatedPath | None = None  # it takes over, unless the present way answers
+        self.contender: ValidatedPath | None = (
+            None  # it takes over, unless the current path answers
+        )
         self.punch_addresses: list[Address] = []
-        self.is_dialling = False  # a host to go through
+        self.is_dialling = False  # a link to a forwarding host is being made
         self.punch_at, self.punch_interval = -math.inf, FIRST_PUNCH_INTERVAL
         self._challenges: dict[bytes, tuple[NetworkPath, float]] = {}
-        self._rests: dict[NetworkPath, float] = {}
+        self._held_down: dict[NetworkPath, float] = {}
 
     def note_challenge(self, nonce: bytes, path: NetworkPath, now: float) -> None:
         awaited = self._challenges.items()
@@ -76,16 +78,16 @@ class PathValidation:
         return ValidatedPath(path, now - sent) if path and now < sent + _ECHO_TIMEOUT else None
 
     def note_punch_request(self, addresses: list[Address]) -> None:
-        """A way that was passed over may be one of these."""
+        """Lift every hold-down, since a path that was passed over may be one of these."""
         self.punch_addresses = addresses
-        self._rests.clear()
+        self._held_down.clear()
 
-    def rest(self, path: NetworkPath, until: float) -> None:
-        """Datagrams that come by this way draw no challenge for a while."""
-        _remember(self._rests, path, until)
+    def hold_down(self, path: NetworkPath, until: float) -> None:
+        """Datagrams that come by this path draw no challenge for a while."""
+        _remember(self._held_down, path, until)
 
-    def is_resting(self, path: NetworkPath, now: float) -> bool:
-        return now < self._rests.get(path, -math.inf)
+    def is_held_down(self, path: NetworkPath, now: float) -> bool:
+        return now < self._held_down.get(path, -math.inf)
 
 
 def _remember(table: dict[K, V], key: K, value: V) -> None:

@@ -1,36 +1,29 @@
 """The two halves of a stream: length-prefixed messages, cut into frames and put together again."""
 
+from dataclasses import dataclass, field
+
 from ringway_overlay.errors import Malformed, TooLarge
 from ringway_overlay.limits.stream_memory import INITIAL_CREDIT, WINDOW
 from ringway_overlay.link.transport.frames import StreamData
 from ringway_overlay.link.transport.range_set import RangeSet
 
 _PREFIX_SIZE = 4
-_MAX_GAPS = 8192
-_PIECE_OVERHEAD = 128  # roughly what Python spends on one that came early
+_MAX_GAPS = 8192  # in the bytes that have arrived on one stream
+_PIECE_OVERHEAD = 128  # roughly the bytes that Python spends on a piece that came early
 
 
+@dataclass(slots=True, repr=False)
 class SendBuffer:
-    __slots__ = (
-        "_ended",
-        "_in_flight",
-        "_lost",
-        "_offset",
-        "_stream",
-        "closed",
-        "credit",
-        "unsent",
-    )
+    """The bytes of one stream that have yet to be sent, or to be sent again."""
 
-    def __init__(self, stream: int) -> None:
-        self.unsent = bytearray()
-        self.credit = INITIAL_CREDIT
-        self.closed = False  # nothing more will be written
-        self._stream = stream
-        self._offset = 0
-        self._ended = False  # the last frame has been cut
-        self._in_flight = 0
-        self._lost: list[StreamData] = []
+    _stream: int
+    unsent: bytearray = field(default_factory=bytearray)
+    credit: int = INITIAL_CREDIT
+    closed: bool = False  # nothing more will be written
+    _offset: int = 0
+    _ended: bool = False  # the last frame has been cut
+    _in_flight: int = 0
+    _lost: list[StreamData] = field(default_factory=list)
 
     def write(self, message: bytes) -> None:
         self.unsent += len(message).to_bytes(_PREFIX_SIZE)
@@ -47,7 +40,7 @@ class SendBuffer:
         return self._ended and not self._in_flight and not self._lost
 
     def take(self, room: int) -> StreamData:
-        """Cut the next frame of a ready outbox."""
+        """Cut the next frame of a buffer that is `ready`."""
         self._in_flight += 1
         if self._lost:
             frame = self._lost.pop(0)
@@ -72,7 +65,10 @@ class SendBuffer:
 
 
 class ReceiveBuffer:
-    """It holds only bytes that have arrived, so an offset far ahead costs no memory."""
+    """Puts the frames of one stream in order, and grants credit as messages are read.
+
+    It holds only bytes that have arrived, so an offset far ahead costs no memory.
+    """
 
     __slots__ = ("_arrived", "_buffer", "_early", "_end", "_read", "credit", "held")
 

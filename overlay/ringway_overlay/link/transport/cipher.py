@@ -1,4 +1,8 @@
-"""Sealing packets: explicit counters, a replay window, and keys that move on."""
+"""Packet encryption, with explicit counters, a replay window and key rotation.
+
+A packet's counter is its nonce, so packets may be lost or reordered. A sender starts a new key
+epoch without asking, and the receiver derives the same key from the epoch in the header.
+"""
 
 import struct
 
@@ -12,8 +16,8 @@ REKEY_AFTER_PACKETS = 1 << 20
 
 _HEADER = struct.Struct("!B8sBQ")
 _COUNTER_LIMIT = 2**62
-_MAX_EPOCHS_AHEAD = 8
-_WINDOW_RANGES = 64
+_MAX_EPOCHS_AHEAD = 8  # bounds the keys that a forged packet can make us derive
+_WINDOW_RANGES = 64  # of received counters, that the replay window remembers
 
 OVERHEAD = _HEADER.size + aead.TAG_SIZE
 
@@ -24,6 +28,8 @@ def counter_of(packet: bytes) -> int:
 
 
 class Sealer:
+    """Encrypts the packets of one direction."""
+
     __slots__ = ("_epoch", "_epoch_began", "_key", "_link_id", "counter")
 
     def __init__(self, key: bytes, link_id: bytes, now: float) -> None:
@@ -45,7 +51,7 @@ class Sealer:
 
 
 class Opener:
-    """No state moves before a packet has proved authentic."""
+    """Decrypts the packets of one direction. No state changes until a packet proves authentic."""
 
     __slots__ = ("_epoch", "_floor", "_key", "_previous_key", "received")
 

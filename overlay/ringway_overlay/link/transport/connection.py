@@ -14,12 +14,14 @@ from ringway_overlay.packing import pack, unpack
 
 SILENCE_LIMIT = 10.0  # seconds without an acknowledgement, after which the peer is given up
 
-_MIN_TIMEOUTS = 5  # so that a process that was itself suspended tries before it gives up
-_ACK_RANGES = 12
+_MIN_TIMEOUTS = 5  # before giving up, so that a process that was itself suspended tries again
+_ACK_RANGES = 12  # the most ranges that one acknowledgement lists
 _PROBE_OVERHEAD = cipher.OVERHEAD + 7
 
 
 class Connection:
+    """One end of a link's packets: what to send, what to acknowledge, and what was lost."""
+
     __slots__ = (
         "_ack_due",
         "_opener",
@@ -99,7 +101,7 @@ class Connection:
                 datagrams.append(self.seal([Ping(padding)], now))
 
     def restart(self, round_trip: float, overhead: int) -> None:
-        """On a new way, nothing that was measured holds, and what is in flight goes again."""
+        """On a new path nothing that was measured holds, and what is in flight goes again."""
         for packet in self.recovery.unacknowledged():
             self.streams.on_lost(packet.frames)
         self.recovery, self.mtu = Recovery(RoundTrip(round_trip)), MtuDiscovery(overhead)

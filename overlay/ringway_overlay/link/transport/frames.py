@@ -12,7 +12,7 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 # The most that a frame adds to a packet, beside its bytes or its text.
 FRAME_OVERHEAD = 24
 PACKET_OVERHEAD = 4
-MAX_DETAIL = 800
+MAX_DETAIL = 800  # bytes of the text in an Abort or a Close
 
 
 class Ack(Message, frozen=True, tag=0):

@@ -1,7 +1,9 @@
-"""How large a datagram the path carries, found by probing as in RFC 8899.
+"""Path MTU discovery: how large a datagram the path carries, found by probing as in RFC 8899.
 
 Only a link that fills its datagrams probes, so the overlay's many quiet links never pay for it.
 """
+
+from dataclasses import dataclass
 
 from ringway_overlay.link.datagrams import BASE_SIZE
 from ringway_overlay.link.transport.frames import Ack
@@ -9,34 +11,24 @@ from ringway_overlay.link.transport.recovery import SentPacket
 
 # UDP payloads that fit a typical tunnel, Ethernet, jumbo frames, and loopback on macOS and Linux.
 _SIZES = (BASE_SIZE, 1350, 1452, 8952, 16_300, 65_000)
-_FULL_BEFORE_PROBING = 8
-_MAX_PROBES = 3
-_FIRST_BACKOFF, _MAX_BACKOFF = 2.0, 600.0
+_FULL_BEFORE_PROBING = 8  # nearly full datagrams that are sent before each probe
+_MAX_PROBES = 3  # losses after which a size is taken to be too large
+_FIRST_BACKOFF, _MAX_BACKOFF = 2.0, 600.0  # seconds before probing again after that
 
 
+@dataclass(slots=True)
 class MtuDiscovery:
-    __slots__ = (
-        "_failures",
-        "_full",
-        "_large_acked",
-        "_large_lost",
-        "_pause",
-        "_probe",
-        "_resume",
-        "overhead",
-        "size",
-    )
+    """Climbs through `_SIZES`, and falls back to the base size if large packets vanish."""
 
-    def __init__(self, overhead: int = 0) -> None:
-        self.overhead = overhead  # that a detour adds: all sizes here include it
-        self.size = BASE_SIZE
-        self._full = 0  # datagrams that were nearly full
-        self._probe: tuple[int, int] | None = None  # the packet number and size in flight
-        self._failures = 0
-        self._resume = 0.0
-        self._pause = _FIRST_BACKOFF
-        self._large_acked = -1  # the last packet above the base size that arrived
-        self._large_lost = 0  # how many have vanished since
+    overhead: int  # the bytes that forwarding adds: all sizes here include them
+    size: int = BASE_SIZE
+    _full: int = 0  # datagrams that were nearly full
+    _probe: tuple[int, int] | None = None  # the packet number and size in flight
+    _failures: int = 0
+    _resume: float = 0.0
+    _backoff: float = _FIRST_BACKOFF
+    _large_acked: int = -1  # the last packet above the base size that arrived
+    _large_lost: int = 0  # how many have vanished since
 
     def on_sent(self, size: int) -> None:
         self._full += 4 * size > 3 * self.size
@@ -65,15 +57,15 @@ class MtuDiscovery:
             self._probe = None
             self._failures += 1
             if self._failures == _MAX_PROBES:
-                self._rest(now)
+                self._back_off(now)
 
     def on_lost(self, lost: list[SentPacket], now: float) -> None:
         self._large_lost += sum(p.size > BASE_SIZE and p.number > self._large_acked for p in lost)
         if self._large_lost >= _MAX_PROBES and self.size > BASE_SIZE:
             self.size, self._probe, self._large_lost = BASE_SIZE, None, 0
-            self._rest(now)
+            self._back_off(now)
 
-    def _rest(self, now: float) -> None:
+    def _back_off(self, now: float) -> None:
         self._failures = 0
-        self._resume = now + self._pause
-        self._pause = min(2 * self._pause, _MAX_BACKOFF)
+        self._resume = now + self._backoff
+        self._backoff = min(2 * self._backoff, _MAX_BACKOFF)

@@ -7,7 +7,7 @@ why a call, which is a stream with one message each way, executes at most once.
 from collections.abc import Callable
 
 from ringway_overlay.errors import Error, Malformed
-from ringway_overlay.limits.stream_memory import StreamMemory
+from ringway_overlay.limits.stream_memory import STREAM_WEIGHT, StreamMemory
 from ringway_overlay.limits.tenants import VITAL, LinkMeter
 from ringway_overlay.link.errors import ABANDONED, BUSY, FAILED, error_for
 from ringway_overlay.link.transport.buffers import ReceiveBuffer, SendBuffer
@@ -34,7 +34,7 @@ def _ignore(*_: object) -> None:
 
 
 class Channel:
-    """The state of one stream."""
+    """The state of one stream inside a link. A task uses it through an `rpc.Stream`."""
 
     __slots__ = (
         "began",
@@ -59,7 +59,7 @@ class Channel:
 
     @property
     def starved(self) -> bool:
-        """Whether its next message waits for room in its tenant's share. Nothing tells of that."""
+        """Whether the next message waits for room in the tenant's share. Readers must poll."""
         return self.memory is not None and self.memory.starved
 
 
@@ -75,6 +75,8 @@ def _read_on(memory: StreamMemory, receive_buffer: ReceiveBuffer, limit: int) ->
 
 
 class Multiplexer:
+    """Cuts streams into frames, in turns, and sorts arriving frames back into streams."""
+
     __slots__ = ("_accept", "_control", "_next", "_seen", "_turns", "channels", "meter", "opened")
 
     def __init__(
@@ -90,7 +92,7 @@ class Multiplexer:
         self._turns: dict[int, Channel] = {}  # those with something to send, in order
 
     def open(self) -> Channel:
-        memory = StreamMemory(self.meter, accepted=False) if self.meter else None
+        memory = StreamMemory(self.meter) if self.meter else None
         channel = self.channels[self._next] = Channel(self._next, memory)
         self._next += 2
         self.opened += 1
@@ -224,7 +226,7 @@ class Multiplexer:
             return None
         if meter:
             meter.count_calls(1)
-            memory = StreamMemory(meter, accepted=True)
+            memory = StreamMemory(meter, STREAM_WEIGHT)
         channel = self.channels[frame.stream] = Channel(frame.stream, memory)
         self._accept(channel)
         return channel

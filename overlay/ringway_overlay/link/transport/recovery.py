@@ -5,22 +5,24 @@ tries before it is given up.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ringway_overlay.link.datagrams import BASE_SIZE
 from ringway_overlay.link.transport.frames import Ack, StreamFrame
 
-MAX_ACK_DELAY = 0.025
-MAX_BACKOFF = 1.0
+MAX_ACK_DELAY = 0.025  # seconds that an acknowledgement may wait for a packet to ride on
+MAX_BACKOFF = 1.0  # seconds at which the probe timeout stops doubling
 
-_GRANULARITY = 0.005
-_PACKET_THRESHOLD = 3
-_TIME_THRESHOLD = 9 / 8
+_GRANULARITY = 0.005  # seconds: the least that a timer can be trusted to measure
+_PACKET_THRESHOLD = 3  # a packet is lost once one so many numbers later is acknowledged
+_TIME_THRESHOLD = 9 / 8  # or once any later one is, and so many round trips have passed
 _INITIAL_WINDOW = 10 * BASE_SIZE
-_PERSISTENT_TIMEOUTS = 3
+_PERSISTENT_TIMEOUTS = 3  # timeouts in a row that collapse the congestion window
 
 
 class RoundTrip:
+    """An estimate of the round-trip time, and the probe timeout that follows from it."""
+
     __slots__ = ("_variation", "latest", "minimum", "smoothed")
 
     def __init__(self, guess: float) -> None:
@@ -53,31 +55,20 @@ class SentPacket:
     is_timed: bool = True
 
 
+@dataclass(slots=True)
 class Recovery:
-    __slots__ = (
-        "_in_flight",
-        "_largest_acked",
-        "_last_sent",
-        "_loss_time",
-        "_recovery_began",
-        "_sent",
-        "_threshold",
-        "_window",
-        "round_trip",
-        "timeouts",
-    )
+    """The packets in flight on one path, and the congestion window that bounds them."""
 
-    def __init__(self, round_trip: RoundTrip) -> None:
-        self.round_trip = round_trip
-        self.timeouts = 0  # in a row, with nothing acknowledged between
-        self._sent: dict[int, SentPacket] = {}
-        self._in_flight = 0
-        self._last_sent = 0.0
-        self._largest_acked = -1
-        self._loss_time = math.inf
-        self._window: float = _INITIAL_WINDOW
-        self._threshold = math.inf
-        self._recovery_began = -math.inf
+    round_trip: RoundTrip
+    timeouts: int = 0  # in a row, with nothing acknowledged between
+    _sent: dict[int, SentPacket] = field(default_factory=dict)
+    _in_flight: int = 0
+    _last_sent: float = 0.0
+    _largest_acked: int = -1
+    _loss_time: float = math.inf
+    _window: float = _INITIAL_WINDOW
+    _threshold: float = math.inf
+    _recovery_began: float = -math.inf
 
     @property
     def waiting(self) -> bool:
@@ -153,13 +144,13 @@ class Recovery:
     def _detect_losses(self, now: float, mtu: int) -> list[SentPacket]:
         self._loss_time = math.inf
         trip = self.round_trip
-        timeout = max(_TIME_THRESHOLD * max(trip.latest, trip.smoothed), _GRANULARITY)
+        delay = max(_TIME_THRESHOLD * max(trip.latest, trip.smoothed), _GRANULARITY)
         lost = []
         for number, packet in self._sent.items():
             if number > self._largest_acked:
                 break
-            if number + _PACKET_THRESHOLD > self._largest_acked and packet.time + timeout > now:
-                self._loss_time = packet.time + timeout
+            if number + _PACKET_THRESHOLD > self._largest_acked and packet.time + delay > now:
+                self._loss_time = packet.time + delay
                 break
             lost.append(packet)
         for packet in lost:
