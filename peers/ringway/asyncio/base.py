@@ -40,7 +40,7 @@ class Block(BaseBlock[B]):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        await wait_on(self._close(failure_on_loop(error)))
+        await wait_on(self._close(await failure_on_loop(error)))
 
 
 class Receiving(BaseReader[T]):

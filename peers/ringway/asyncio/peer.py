@@ -81,7 +81,7 @@ class Peer(Publishing, BasePeer):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        await wait_on(self._portal.close(failure_on_loop(error)))
+        await wait_on(self._portal.close(await failure_on_loop(error)))
 
 
 class Opening:

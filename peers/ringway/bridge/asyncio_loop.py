@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -31,12 +32,18 @@ def require_loop() -> None:
         raise BadInput("ringway.asyncio is for asyncio: under Trio, use ringway itself") from None
 
 
-def failure_on_loop(error: BaseException | None) -> BaseException | None:
-    """When one task calls `sys.exit`, `asyncio.run` cancels the others while it handles that."""
-    cause = error
-    while isinstance(cause, asyncio.CancelledError):
-        cause = cause.__context__
-    return None if isinstance(cause, SystemExit) else failure_in(error)
+async def failure_on_loop(error: BaseException | None) -> BaseException | None:
+    """When a program raises or exits, `asyncio.run` cancels its other tasks while it handles that.
+
+    A plain callback sees what is being handled there, which a task that was cancelled cannot.
+    """
+    if isinstance(error, asyncio.CancelledError):
+        handled: list[BaseException | None] = []
+        asyncio.get_running_loop().call_soon(lambda: handled.append(sys.exception()))
+        with contextlib.suppress(asyncio.CancelledError):  # the first one is still on its way out
+            await asyncio.sleep(0)
+        error = next(filter(None, handled), error)
+    return failure_in(error)
 
 
 async def wait_on(steps: Steps[T]) -> T:

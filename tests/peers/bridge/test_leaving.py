@@ -64,9 +64,16 @@ def exit_in_another_task(*given):
     asyncio.run(publish_and_exit(ringway.asyncio, *given, end))
 
 
+def exit_in_an_awaited_task(*given):
+    asyncio.run(publish_and_exit(ringway.asyncio, *given, lambda: asyncio.create_task(exit_now())))
+
+
 @pytest.mark.parametrize(
     "program",
-    [exit_plainly, close_a_generator, exit_on_trio, exit_on_asyncio, exit_in_another_task],
+    [
+        *(exit_plainly, close_a_generator, exit_on_trio),
+        *(exit_on_asyncio, exit_in_another_task, exit_in_an_awaited_task),
+    ],
 )
 def test_a_program_that_exits_has_flushed(peer, ticket, name, program):
     with peer.subscribe(name) as events:
@@ -95,7 +102,25 @@ def fail_on_asyncio(*given):
     asyncio.run(publish_and_fail(ringway.asyncio, *given))
 
 
-@pytest.mark.parametrize("program", [fail_plainly, fail_on_trio, fail_on_asyncio])
+def fail_in_another_task(ticket, name, error):
+    async def main():
+        async def end():
+            published.set()
+            await asyncio.Event().wait()
+
+        async def fail():
+            await published.wait()
+            raise error
+
+        published = asyncio.Event()
+        await asyncio.gather(publish_and_exit(ringway.asyncio, ticket, name, end), fail())
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "program", [fail_plainly, fail_on_trio, fail_on_asyncio, fail_in_another_task]
+)
 def test_a_program_that_raises_has_flushed(peer, ticket, name, program):
     peer.create_mailbox(name, name)
     with pytest.raises(KeyError) as raised:

@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from ringway import Missed
 from ringway.directory import DIRECTORY_SERVICE
 from ringway.inspection import Internals
 from ringway_overlay.tasks import open_background, open_nursery
@@ -183,3 +184,16 @@ async def test_a_lease_that_outlasts_a_change_of_holders_is_no_lapse(swarm, over
             case "joins":
                 await swarm.grow(12, at_once=6)
         assert await story(events) == []
+
+
+@pytest.mark.parametrize(("seconds", "reports"), [(3, 0), (15, 1)])
+@on_swarm(3, aged=True)
+async def test_a_subscription_that_ends_during_a_lapse_reports_it_last(swarm, seconds, reports):
+    reader = await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        swarm.partition([reader])
+        await trio.sleep(seconds)
+    for _ in range(reports):
+        with pytest.raises(Missed):
+            await anext(events)
+    assert await anext(events, None) is None

@@ -364,3 +364,18 @@ async def test_pages_that_are_damaged_while_they_wait_are_not_applied(swarm, dam
     await trio.sleep(10)
     assert "wrong checksum" in replicas_of(newcomer).storage.database.damage
     assert not any(each.vector for each in replicas_of(newcomer) if each.shard.bucket == "b")
+
+
+@pytest.mark.parametrize("damage", ["counter = counter - 128", "writer = writer || 'x'"])
+async def test_a_damaged_vector_of_format_1_is_refused(old_path, damage):
+    with contextlib.closing(sqlite3.connect(old_path)) as db, db:
+        db.execute(f"UPDATE writers SET {damage}")
+    for _ in range(2):
+        assert await answers_after_start(old_path) == {"replicas": REFUSED}
+
+
+async def test_a_file_that_cannot_be_written_is_refused_at_the_start(old_path):
+    await answers_after_start(old_path)
+    flip(old_path, 8 * 18 + 2)  # SQLite takes a write version that it does not know as read-only
+    with pytest.raises(DiskFailure, match="readonly"):
+        await answers_after_start(old_path)

@@ -55,13 +55,15 @@ class Model:
             pass
 
     def reap(self, at):
-        """No transfer lasts as long as a certificate that is younger than it."""
+        """No transfer lasts as long as a tombstone that is younger than it."""
         self.transfers = {ends: t for ends, t in self.transfers.items() if ends[0] != at}
         rows.reap(self.replicas[at].db, before=1, most=1000)
 
     def check(self):
         """Each shows exactly the writes that it covers and that none of those replaced."""
         for replica in self.replicas:
+            dots = replica.db.execute("SELECT writer, counter FROM versions")
+            assert all(counter <= replica.vector()[writer] for writer, counter in dots)
             seen = [write for write in self.writes if covers(replica.vector(), write.vector)]
             assert all(covers(replica.vector(), write.needs) for write in seen)
             replaced = {dot for write in seen for dot in write.changes[0].replaces}
@@ -94,7 +96,7 @@ def test_replicas_lose_nothing_revive_nothing_and_converge(steps):
     assert all(covers(each.vector(), w.vector) for each in model.replicas for w in model.writes)
 
 
-def test_a_certificate_that_is_dropped_because_the_sender_reaped_it_counts_as_reaped():
+def test_a_tombstone_that_is_dropped_because_the_sender_reaped_it_counts_as_reaped():
     model = Model()
     model.write(0, "a", deleting=False, replacing=0)
     model.pull(0, 2)

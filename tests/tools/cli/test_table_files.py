@@ -77,6 +77,7 @@ def test_another_encoding_is_named_and_never_guessed(encoding):
         (["+4930123456"], ["+4930123456"]),
         (["192.168.100.200"], ["192.168.100.200"]),
         (["2026-01-02", "02.01.2026", "10:30"], ["2026-01-02", "02.01.2026", "10:30"]),
+        (["12E3", "1E400", "7"], ["12E3", "1E400", "7"]),
         (["NA", "DE", "FR", "12"], ["NA", "DE", "FR", "12"]),
     ],
 )
@@ -115,6 +116,10 @@ def test_options_settle_what_the_cells_leave_open():
         ("a,b\nx,1\nTotal,1\n", "line 3: 'Total' looks like a row of totals"),
         ('a,b\n"x\ny",1\n"z,2\nw,3\n', "line 4: a quote is never closed"),
         ('a,b\n"x" y,1\n', "line 2: text follows a closing quote"),
+        ("name,,\nAda,Rome,x\nBo,Oslo,y\n", "line 1: .* too few names; give --header 2"),
+        ("name\nSmith, Jo\nDoe, Al\nRoe, Ed\n", "line 1: .* too few names"),
+        ("name,city\n\nAda,Rome,vip\nBo,Oslo,new\n", "line 1: .* --header 3"),
+        ("colour,r,g\n#ff0000,255,0\n#00ff00,0\n", "line 3: .* has 2 cells"),
     ],
 )
 def test_an_ambiguous_table_names_the_line_the_cause_and_the_fix(text, message):

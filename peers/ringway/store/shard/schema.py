@@ -85,5 +85,12 @@ def prepare(db: Connection) -> None:
     actual = f"SELECT total({_size('versions')}) FROM versions NOT INDEXED"
     if db.execute(counted).fetchall() != db.execute(actual).fetchall():
         raise Damage("the sizes of its shards do not add up")
-    if db.execute("SELECT 1 FROM staged").fetchone():
-        db.execute("DELETE FROM staged")
+    # Version 1 had no mirror of `writers`, so its migration may have copied damage into one.
+    uncovered = """SELECT 1
+        FROM (SELECT shard, writer, max(counter) AS last FROM versions GROUP BY shard, writer)
+        LEFT JOIN writers USING (shard, writer) WHERE counter IS NULL OR counter < last"""
+    if db.execute(uncovered).fetchall():
+        raise Damage("a shard has versions that its vector lacks")
+    db.execute(
+        "DELETE FROM staged WHERE 1"
+    )  # even with no rows, it fails on a read-only file

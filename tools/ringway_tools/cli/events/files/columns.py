@@ -46,8 +46,9 @@ _UNGROUPED = {
     ".": str.maketrans("", "", ",'\u2019 "),
     ",": str.maketrans(",", ".", ".'\u2019 "),
 }
-# Digits that name something: with a leading zero, too many for 64 bits, or a telephone number.
-_CODE = re.compile(r"0[0-9]+|-?[0-9]{20,}|\+[0-9]{8,}")
+# Digits that name something: with a leading zero, too many for 64 bits, a telephone number, or
+# like 12E3, since a spreadsheet writes an exponent with a sign.
+_CODE = re.compile(r"0[0-9]+|-?[0-9]{20,}|\+[0-9]{8,}|[0-9]+E[0-9]+")
 _IP_ADDRESS = re.compile(r"([0-9]{1,3}\.){3}[0-9]{1,3}")  # and not billions, with points between
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 # Text that a user may expect a filter to compare, and what to tell that user.

@@ -24,6 +24,7 @@ _SAMPLE_SIZE = 32 << 10  # characters, which bound the time that finding the del
 _INDEX = "index"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?')
 _NO_BREAK_SPACE = re.compile("[\u00a0\u202f]")
+_COMMENT = re.compile(r"#(?!\w+$)")  # and not a cell such as #12 or #ff0000
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?:?|sum:?|summe:?|gesamt:?", re.IGNORECASE)
 
 Row = tuple[int, list[str]]  # the line where it begins, and its cells
@@ -174,6 +175,7 @@ class _Header:
         index = 0 if layout.header else _count_titles(filled)
         (line, cells), *below = filled[index:]
         if index:
+            _require_titles(filled[:index], line, below)
             note(f"the header is on line {line}, and the lines above it are left out")
         # pandas and R write the rows' labels as a first column with no name.
         lacks_first = not cells[0].strip() and len(_filled(cells)) == len(cells) - 1
@@ -214,7 +216,7 @@ class _Header:
         width, filled = len(self._cells), _filled(cells)
         if not filled or filled == _filled(self._cells):  # files that were joined repeat the header
             return False
-        if len(cells) <= self._named[-1] and cells[0].startswith("#"):
+        if len(cells) <= self._named[-1] and _COMMENT.match(cells[0]):
             return False
         if len(cells) <= self._named[-1] or _filled(cells[width:]):
             fix = (
@@ -272,6 +274,20 @@ def _count_titles(rows: list[Row]) -> int:
         if follows_gap or (follows_titles and index + 1 < len(rows)):
             count = index
     return count
+
+
+def _require_titles(titles: list[Row], header: int, below: list[Row]) -> None:
+    """A header with too few names looks like a title. Only numbers below, or a gap, tell which."""
+    has_numbers = any(form_of(c).kind is CellKind.NUMBER for _, row in below for c in _filled(row))
+    others = [(line, cells) for line, cells in titles if not cells[0].startswith("#")]
+    if others and not has_numbers:
+        line, cells = others[-1]
+        if len(_filled(cells)) > 1 or header == titles[-1][0] + 1:
+            raise BadLine(
+                line,
+                f"this may be a title, or a header with too few names; give --header {header} if "
+                "the names are on that line, or else name each column or give --delimiter",
+            )
 
 
 def _cells(count: int) -> str:
