@@ -8,6 +8,7 @@ import pytest
 
 import ringway
 import ringway.testing
+from tests.docs.service_pages import service_sections
 from tests.manual import page
 
 MODULES = [ringway, ringway.testing]
@@ -20,6 +21,8 @@ def described(module):
     A class has a section with a table of two columns, or a row in a table of three.
     """
     opening, *sections = page("api.md", module.__name__).split("\n### ")
+    if module is ringway:
+        sections += [each for text in service_sections("API") for each in text.split("\n### ")]
     classes = {}
     for section in sections:
         for cells in rows(section):

@@ -6,9 +6,10 @@ import msgspec
 from msgspec import inspect
 
 from ringway_overlay.identity import Id
+from tests.docs.service_pages import service_sections
 from tests.manual import page
 
-PAGES = page("protocol.md") + page("messages.md")
+PAGES = page("protocol.md") + page("messages.md") + "".join(service_sections("Messages"))
 
 _PLAIN = {inspect.BoolType: "bool", inspect.NoneType: "null", inspect.AnyType: "any"}
 _DEFAULTS = {"None": "null", "False": "false", "()": "[]", "b''": "h''", "''": '""'}
