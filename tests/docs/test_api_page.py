@@ -59,7 +59,14 @@ def spelling(name, value):
     return "await " * inspect.iscoroutinefunction(value) + name + signature
 
 
+class _Spelt(str):
+    __repr__ = str.__str__
+
+
 def plain(default):
+    """A literal or a built-in class as it is written, and anything else as `...`."""
+    if inspect.isclass(default) and default.__module__ == "builtins":
+        return _Spelt(default.__name__)
     is_literal = isinstance(default, str | bytes | int | float | tuple | None)
     return default if is_literal or default is inspect.Parameter.empty else ...
 

@@ -31,11 +31,11 @@ OUTSIDE_METHODS = {
     "Grant": chain.Grant,
     "Ticket": ticket._TicketContent,
     "Revocation": revocation._RevocationContent,
-    "Greeting": HandshakePayload,
+    "HandshakePayload": HandshakePayload,
     "Packet": Packet,
     "PathProbe": PathProbe,
     "Zones": tuple[zones.Dimensions, zones.Zones],
-    "Posting": BulletinUpdate,
+    "BulletinUpdate": BulletinUpdate,
     "Definition": Definition,
 }
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
