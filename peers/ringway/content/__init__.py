@@ -1,11 +1,11 @@
 """Subjects, patterns and filters: the language that says which events someone means.
 
-A filter's text goes through `lexer` and `parser` to the immutable tree of `syntax`. From that
-tree, `evaluation` builds closures that test an event, and `analysis` works out the `regions` in
-which matching events lie. Covering and overlap compare regions. A `sieve` files selectors by their
-regions, and both `index` and `cover` are built on one. A `grid` spares the index most of a run.
+    subjects     the names of events, and patterns of names
+    language/    filters: conditions on an event's attributes, in a subset of SQL
+    selectors    a pattern with an optional filter
+    matching/    many selectors at once: which of them match an event, and which cover the others
 
-Nothing here does input or output, and all text may come from a stranger.
+Nothing here does input or output, and all text may come from an untrusted peer.
 """
 
 from .errors import BadFilter, BadSubject

@@ -1,6 +1,6 @@
-"""What is raised for a subject, pattern or filter that cannot be used.
+"""The errors for a bad subject, pattern or filter, and how they quote the user's text.
 
-Shows text in error messages: briefly, and with nothing that a terminal would obey.
+Quoted text is short, and has no character that a terminal would obey.
 """
 
 import unicodedata
@@ -11,8 +11,27 @@ _EXCERPT_WIDTH = 68  # characters of a long line; with indent and ellipses, it f
 _INDENT = "  "
 
 
+class BadSubject(BadInput):
+    """A subject or a subject pattern that breaks the rules."""
+
+
+class BadFilter(BadInput):
+    """A filter that does not parse. `position` is the offset of the fault in `text`, from 0."""
+
+    def __init__(self, reason: str, text: str, position: int) -> None:
+        super().__init__(reason, text, position)
+        self.reason = reason
+        self.text = text
+        self.position = position
+
+    def __str__(self) -> str:
+        if not self.text.strip():
+            return self.reason
+        return f"{self.reason}\n{point_at(self.text, self.position)}"
+
+
 def brief(text: str, limit: int = 60) -> str:
-    """The start of `text`, made harmless."""
+    """The start of `text`, with unprintable characters escaped."""
     return _harmless(text[:limit]) + ("..." if len(text) > limit else "")
 
 
@@ -39,22 +58,3 @@ def _columns(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me"):  # marks that sit on another character
         return 0
     return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
-
-
-class BadSubject(BadInput):
-    """A subject or a subject pattern that breaks the rules."""
-
-
-class BadFilter(BadInput):
-    """A filter that does not parse. `position` is the offset of the fault in `text`, from 0."""
-
-    def __init__(self, reason: str, text: str, position: int) -> None:
-        super().__init__(reason, text, position)
-        self.reason = reason
-        self.text = text
-        self.position = position
-
-    def __str__(self) -> str:
-        if not self.text.strip():
-            return self.reason
-        return f"{self.reason}\n{point_at(self.text, self.position)}"

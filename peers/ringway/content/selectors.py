@@ -13,7 +13,7 @@ from .subjects import Pattern
 
 _SCOPE_START = re.compile(r"\s*(?P<pattern>\S+)\s+where\b", re.IGNORECASE)
 _ALWAYS = Filter.parse("TRUE")
-_MAX_QUICK_COMPARISONS = 64  # comparisons of ranges
+_MAX_QUICK_COMPARISONS = 64  # of ranges, in `quickly_may_overlap`
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -82,7 +82,7 @@ class Selector:
         return self.pattern.overlaps(other.pattern) and ours.may_overlap(theirs)
 
     def quickly_may_overlap(self, other: "Selector") -> bool:
-        """The same in bounded time: where both filters are large, only the patterns count."""
+        """`may_overlap` in bounded time: where both filters are large, only the patterns count."""
         if not self.pattern.overlaps(other.pattern):
             return False
         ours, theirs = self.effective_filter, other.effective_filter
@@ -98,7 +98,7 @@ def _parse(pattern: str, where: str | None) -> Selector:
 
 
 def _shared(pattern: str, where: str | None) -> Selector:
-    """However many hold the same text, they hold one object."""
+    """Intern selectors, so that all holders of the same text share one object."""
     selector = _in_use.get((pattern, where)) or _parse(pattern, where)
     return _in_use.setdefault((pattern, where), selector)
 
@@ -106,6 +106,6 @@ def _shared(pattern: str, where: str | None) -> Selector:
 _in_use: WeakValueDictionary[tuple[str, str | None], Selector] = WeakValueDictionary()
 
 # A compiled filter can take a few hundred bytes a character, so few long ones are kept.
-_MAX_SHORT_FILTER = 256
+_MAX_SHORT_FILTER = 256  # characters
 _parse_short = lru_cache(maxsize=1024)(_shared)
 _parse_long = lru_cache(maxsize=8)(_shared)

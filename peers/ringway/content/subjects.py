@@ -1,8 +1,8 @@
-"""The spelling of subjects and of patterns, which is that of NATS.
+"""Subjects and subject patterns, which are spelled as in NATS.
 
-Both obey the same rules but for wildcards, so every subject is also the pattern for itself.
-
-Subject patterns, and their algebra as sets of publishable subjects.
+Both obey the same rules but for wildcards, so every subject is also the pattern for itself. A
+pattern stands for a set of subjects, and covering, overlap and intersection are exact on those
+sets.
 """
 
 import re
@@ -15,8 +15,8 @@ from typing import Self
 
 from .errors import BadSubject, brief
 
-MAX_LENGTH = 256
-MAX_TOKENS = 32
+MAX_LENGTH = 256  # characters of a subject or a pattern
+MAX_TOKENS = 32  # the parts between its dots
 
 ONE = "*"
 REST = ">"
@@ -30,6 +30,56 @@ _FORBIDDEN = re.compile(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """A set of subjects: `*` is any one token, and a final `>` is one or more."""
+
+    text: str
+    tokens: tuple[str, ...] = field(compare=False, repr=False)
+    # Whether a subject, which must have passed `check_subject`, is in this set.
+    matches: Callable[[str], bool] = field(compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises `BadSubject` if `text` is no pattern."""
+        check_pattern(text)
+        tokens = text.split(".")
+        if tokens[-1] == REST and (len(tokens) == MAX_TOKENS or len(f"{text}.x") > MAX_LENGTH):
+            tokens[-1] = ONE  # no subject has room for a second token here
+        return cls(text, tuple(tokens), _compile(tokens))
+
+    @property
+    def head(self) -> str | None:
+        """The first token, or None if it is a wildcard."""
+        first = self.tokens[0]
+        return None if first in (ONE, REST) else first
+
+    @property
+    def prefix(self) -> str:
+        """The text that all its subjects start with."""
+        literal = list(takewhile(lambda token: token not in (ONE, REST), self.tokens))
+        return self.text if len(literal) == len(self.tokens) else ".".join([*literal, ""])
+
+    def covers(self, other: "Pattern") -> bool:
+        """Whether every subject that matches `other` matches this."""
+        return self.tokens == other.tokens or _meet(self.tokens, other.tokens) == other.tokens
+
+    def overlaps(self, other: "Pattern") -> bool:
+        """Whether some subject matches both."""
+        return self.tokens == other.tokens or _meet(self.tokens, other.tokens) is not None
+
+    def intersection(self, other: "Pattern") -> "Pattern | None":
+        """The pattern for the subjects that match both, or None if there are none."""
+        tokens = _meet(self.tokens, other.tokens)
+        return None if tokens is None else Pattern.parse(".".join(tokens))
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self.parse, (self.text,)
+
+
 def check_subject(subject: str) -> None:
     """Raise `BadSubject` unless an event can be published on `subject`."""
     if type(subject) is not str:
@@ -38,9 +88,9 @@ def check_subject(subject: str) -> None:
 
 
 def check_name(name: str) -> str:
-    """Of a service or a mailbox: it is spelt like a subject, so that a right can have a pattern.
+    """Check the name of a service or a mailbox, and return it as a plain `str`.
 
-    Return it as plain text, where it was an enum or another kind of `str`.
+    A name is spelled like a subject, so that a right can have a pattern of names.
     """
     _require_text("name", name)
     if fault := _exact_fault(name, "only a right can have a pattern of names"):
@@ -116,56 +166,6 @@ def _has_mqtt_wildcard(text: str) -> bool:
 
 def _levels(text: str) -> list[str]:
     return re.findall(r"[^./]+", text)
-
-
-@dataclass(frozen=True, slots=True)
-class Pattern:
-    """A set of subjects: `*` is any one token, and a final `>` is one or more."""
-
-    text: str
-    tokens: tuple[str, ...] = field(compare=False, repr=False)
-    # Whether a subject, which must have passed `check_subject`, is in this set.
-    matches: Callable[[str], bool] = field(compare=False, repr=False)
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Raises `BadSubject` if `text` is no pattern."""
-        check_pattern(text)
-        tokens = text.split(".")
-        if tokens[-1] == REST and (len(tokens) == MAX_TOKENS or len(f"{text}.x") > MAX_LENGTH):
-            tokens[-1] = ONE  # no subject has room for a second token here
-        return cls(text, tuple(tokens), _compile(tokens))
-
-    @property
-    def head(self) -> str | None:
-        """The first token, or None if it is a wildcard."""
-        first = self.tokens[0]
-        return None if first in (ONE, REST) else first
-
-    @property
-    def prefix(self) -> str:
-        """The text that all its subjects start with."""
-        literal = list(takewhile(lambda token: token not in (ONE, REST), self.tokens))
-        return self.text if len(literal) == len(self.tokens) else ".".join([*literal, ""])
-
-    def covers(self, other: "Pattern") -> bool:
-        """Whether every subject that matches `other` matches this."""
-        return self.tokens == other.tokens or _meet(self.tokens, other.tokens) == other.tokens
-
-    def overlaps(self, other: "Pattern") -> bool:
-        """Whether some subject matches both."""
-        return self.tokens == other.tokens or _meet(self.tokens, other.tokens) is not None
-
-    def intersection(self, other: "Pattern") -> "Pattern | None":
-        """The pattern for the subjects that match both, or None if there are none."""
-        tokens = _meet(self.tokens, other.tokens)
-        return None if tokens is None else Pattern.parse(".".join(tokens))
-
-    def __str__(self) -> str:
-        return self.text
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return self.parse, (self.text,)
 
 
 def _meet(ours: tuple[str, ...], theirs: tuple[str, ...]) -> tuple[str, ...] | None:

@@ -1,15 +1,15 @@
 """Content-based publish and subscribe.
 
-Advertisements and subscriptions meet in the directory. A publisher then filters its events at the
-source, sends each to the subscriptions that want it, and keeps it in a bounded log until they have
-acknowledged it. Past a fan-out, it hands groups of them to hosts that relay.
+Advertisements and subscriptions are leases in the directory, which tells each side about the other.
+A publisher filters its events at the source, sends each event to the subscriptions that match it,
+and keeps the event in a bounded log until they have acknowledged it. When the subscriptions exceed
+the fan-out, the publisher hands groups of them to hosts that relay.
 
-    publishing   advertisement, batching, columns, publisher, queue, offering, completion, audience,
-                 recruits, log, history, patience
-    sending      tree, placement, patrol, table, member; outlet (a feed or a branch), backlog
-    relaying     relaying, relay, toll
-    subscribing  subscription, subscriber, intake, inbox
-    for all      holding, keeping, vetting, unpacking, tariff, inspection
+    publish/     from a program's call to the publisher's log; finding subscribers; flushing
+    fanout/      from the log to the network: streams, relay trees and backpressure
+    subscribe/   from the network to the program that reads
+
+The modules beside these folders are what all three share, and what other services use.
 """
 
 from ringway.pubsub.declaration import EventStatistics, declare_pubsub

@@ -41,9 +41,8 @@ class PubSub:
     def __init__(self, context: PeerContext, sink: DurableSink, retain: StoreRetained) -> None:
         rpc, router, trust = context.rpc, context.router, context.trust
         directory = context.service(DIRECTORY_SERVICE)
-        self.sender = sender = Sender(
-            context.me.id, rpc, router.random, context.nursery, context.tuned(Trees)
-        )
+        trees = context.tuned(Trees)
+        self.sender = sender = Sender(context.me.id, rpc, router.random, context.nursery, trees)
         self.publisher = Publisher(sender, router, directory, trust, sink, retain)
         self.implicit = ImplicitAdvertisements(self.publisher)
         self.subscriber = Subscriber(rpc, router, directory, trust)

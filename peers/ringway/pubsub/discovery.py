@@ -1,7 +1,4 @@
-"""Advertisements and subscriptions, as a holder of the directory keeps them.
-
-Who offers and who wants what, read from the directory.
-"""
+"""Advertisements and subscriptions in the directory: admitting them on a host, and listing them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +14,8 @@ from ringway_overlay.identity import Id
 from ringway_overlay.limits import CpuBudgets
 from ringway_overlay.tasks import open_nursery
 
+AdvertKind = Literal["advertisement", "subscription", "server"]
+
 
 def hold_interests(server: DirectoryServer, budgets: CpuBudgets) -> None:
     """Keep advertisements and subscriptions on this host, for those with the right to them."""
@@ -26,16 +25,13 @@ def hold_interests(server: DirectoryServer, budgets: CpuBudgets) -> None:
         Permission.shown(chain, right, budgets).require_pattern(selector.pattern)
         return selector
 
-    terms = LeasePolicy(admit, Selector.quickly_may_overlap, search_weight)
-    server.serve_pair(ADVERTISEMENTS, SUBSCRIPTIONS, terms)
-
-
-AdvertKind = Literal["advertisement", "subscription", "server"]
+    policy = LeasePolicy(admit, Selector.quickly_may_overlap, search_weight)
+    server.serve_pair(ADVERTISEMENTS, SUBSCRIPTIONS, policy)
 
 
 @dataclass(frozen=True, slots=True)
 class Advert:
-    """An advertisement, a subscription or a served name, and whose it is."""
+    """An advertisement, a subscription or a served name, with the peer that owns it."""
 
     kind: AdvertKind
     pattern: str
@@ -46,11 +42,11 @@ class Advert:
 
 
 async def list_adverts(directory: Directory, servers: LeaseKind) -> list[Advert]:
-    """All of them, by kind, pattern, filter and owner, or else `Unavailable`. Needs `inspect`."""
+    """Every advert, sorted, or else `Unavailable`. The caller needs the right `inspect`."""
     adverts: list[Advert] = []
 
-    async def read(kind: AdvertKind, side: LeaseKind) -> None:
-        adverts.extend(_advert(kind, holding) for holding in await directory.list_all(side))
+    async def read(kind: AdvertKind, leases: LeaseKind) -> None:
+        adverts.extend(_advert(kind, named) for named in await directory.list_all(leases))
 
     async with open_nursery() as nursery:
         nursery.start_soon(read, "advertisement", ADVERTISEMENTS)
@@ -59,11 +55,11 @@ async def list_adverts(directory: Directory, servers: LeaseKind) -> list[Advert]
     return sorted(adverts, key=lambda a: (a.kind, a.pattern, a.where or "", a.name, a.peer))
 
 
-def _advert(kind: AdvertKind, holding: NamedListing) -> Advert:
-    listing = holding.listing
+def _advert(kind: AdvertKind, named: NamedListing) -> Advert:
+    listing = named.listing
     if kind == "server":
         interest = Interest(codec.decode(listing.content, str))
     else:
         interest = codec.decode(listing.content, Interest)
     owner = listing.owner.id
-    return Advert(kind, interest.pattern, interest.where, owner, holding.name, listing.is_host)
+    return Advert(kind, interest.pattern, interest.where, owner, named.name, listing.is_host)

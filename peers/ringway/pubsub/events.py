@@ -1,4 +1,4 @@
-"""Events as programs give and get them."""
+"""Events as programs give and receive them, their limits, and how they are packed."""
 
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,12 +14,15 @@ from ringway_overlay.packing import pack, trimmed, unpack
 
 T = TypeVar("T")
 
-MAX_DATA = 16 << 20
-MAX_ATTRIBUTES = 512 << 10  # encoded, with the subject
+MAX_DATA = 16 << 20  # bytes of one event's data
+MAX_ATTRIBUTES = 512 << 10  # bytes of its encoded attributes, with the subject
 MIN_TRIMMED_SIZE = 400
-MAX_UNCHECKED_SIZE = MAX_ATTRIBUTES // 2  # once packed: as CBOR it is at most twice as large
+"""A packed event of this size or more is copied, to free the packer's spare buffer space."""
 
-UNKNOWN = Id(0)  # the publisher of events that may have been missed from any
+MAX_UNCHECKED_SIZE = MAX_ATTRIBUTES // 2
+"""A packed event up to this size is within all limits: in CBOR it is at most twice as large."""
+
+UNKNOWN = Id(0)  # the publisher in a `Missed` whose events could have been anyone's
 
 Attributes: TypeAlias = object  # a mapping, a dataclass, a struct or a model
 Data = bytes | bytearray | memoryview
@@ -40,7 +43,7 @@ class Event(msgspec.Struct, frozen=True):
 
 
 class Missed(Error):
-    """Events of one publisher were lost to this subscription, which can be read on from here."""
+    """Events of one publisher were lost to this subscription. Reading can continue afterwards."""
 
     def __init__(self, publisher: Id, count: int | None) -> None:
         super().__init__(publisher, count)
@@ -56,7 +59,7 @@ class Missed(Error):
 
 
 def as_received(attributes: Attributes | None) -> dict[str, Any]:
-    """A copy of the attributes as they travel, and so as filters must see them."""
+    """A copy of the attributes in the form in which they travel, which is what filters see."""
     if attributes is None:
         return {}
     if type(attributes) is dict:
@@ -79,7 +82,7 @@ def _checked(attributes: object) -> dict[str, Any]:
 
 
 def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -> bytes:
-    """An event as an item of a batch, if it is within the limits."""
+    """Pack an event as one item of a batch, or raise if it is past a limit."""
     if type(data) is not bytes or len(data) > MAX_UNCHECKED_SIZE:
         if not isinstance(data, Data):
             raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
@@ -98,7 +101,7 @@ def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -
 
 
 def as_stored(item: bytes) -> bytes:
-    """An item as mailboxes and retained events hold it: in CBOR, like all that is stored."""
+    """Recode a packed event in CBOR, as mailboxes and retained events store it."""
     return codec.encode(unpack(item, Published))
 
 

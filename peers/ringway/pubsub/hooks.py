@@ -1,4 +1,4 @@
-"""What pub/sub asks of the services that keep events: mailboxes, and retained events."""
+"""The hooks through which mailboxes and retained events, which lie above pub/sub, plug into it."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +11,24 @@ from ringway_overlay.identity import Id
 
 
 class DurableSink(Protocol):
-    """It is offered every event, and says how far it has got with those from `first` to `last`."""
+    """Stores published events in the mailboxes that want them.
+
+    The publisher offers the sink every event. A flush then asks about the seqs from `first` to
+    `last`.
+    """
 
     on_change: list[Callable[[], None]]
     on_discard: list[Callable[[int, str], None]]  # with how many events, and why
-    is_backed_up: bool  # or else no event need wait
+    is_backed_up: bool  # if False, no event has to wait for the sink
 
     @property
     def stored(self) -> list[int]:
-        """How many events each mailbox has taken, of those that took any."""
+        """How many events each mailbox has stored, for the mailboxes that have stored any."""
 
-    def must_wait(self, subject: str, attributes: dict[str, Any], since: float) -> bool: ...
+    def must_wait(self, subject: str, attributes: dict[str, Any], since: float) -> bool:
+        """Whether an event must still wait for room, having waited `since` a time."""
 
-    def offer(self, run: RecordBatch) -> None: ...
+    def offer(self, batch: RecordBatch) -> None: ...
 
     def is_pending(self, first: int, last: int, since: float) -> bool: ...
 
@@ -31,7 +36,8 @@ class DurableSink(Protocol):
 
     def raise_for_unstored(self, first: int, last: int) -> None: ...
 
-    def forfeit(self, is_forfeit: Callable[[EventRecord], bool]) -> bool: ...
+    def forfeit(self, is_forfeit: Callable[[EventRecord], bool]) -> bool:
+        """Drop the events that our rights no longer allow. Return whether there were any."""
 
 
 @dataclass
@@ -39,7 +45,7 @@ class RetainedSnapshot:
     """The retained events that a subscription starts with."""
 
     events: list[Event] = field(default_factory=list)
-    # By a publisher's run and a subject: the seq up to which live events are no news.
+    # By a publisher's incarnation and a subject: the seq up to which live events are outdated.
     superseded: dict[tuple[Id, bytes], dict[str, int]] = field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""Showing an inspector one level of a publisher's tree, as the peer that sends there has it."""
+"""The `tree` method, with which a tool reads one level of a publisher's relay tree."""
 
 from itertools import islice
 from typing import Annotated
@@ -16,18 +16,18 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Remote
 from ringway_overlay.rpc import Method
 
-_MAX_EDGES = 256
-_MAX_FILTERS = 3
-_MAX_TEXT = 200
+_MAX_EDGES = 256  # listed for one level
+_MAX_FILTERS = 3  # shown for one edge
+_MAX_TEXT = 200  # characters shown of one filter
 
 Count = Annotated[int, Meta(ge=0)]
 Excerpt = Annotated[str, Meta(max_length=_MAX_TEXT)]
 
 
 class TreeEdge(Message, frozen=True):
-    """A feed or a branch. It gives no address, since a client's word for one is not trusted."""
+    """One downstream. It has no address, since an address that a client gave is not trusted."""
 
-    peer: Id | None  # none for a branch that has yet to choose its relay
+    peer: Id | None  # None for a relay stream that has yet to choose its relay
     relays: bool
     attached: bool
     subscriptions: Count
@@ -48,15 +48,16 @@ def show_trees(sender: Sender, own: ForwardingTable, relay_server: RelayServer |
         table = own if publisher == sender.id else relayed
         if table is None:
             return TreeLevel(0, [])
-        return TreeLevel(len(table), [_edge(outlet) for outlet in table.outlets[:_MAX_EDGES]])
+        return TreeLevel(len(table), [_edge(each) for each in table.downstreams[:_MAX_EDGES]])
 
     sender.rpc.serve(TREE, on_tree)
 
 
-def _edge(outlet: Downstream) -> TreeEdge:
-    peer, relays = outlet.peer.id if outlet.peer else None, isinstance(outlet, RelayStream)
-    filters = [_excerpt(selector) for selector in islice(outlet.cover, _MAX_FILTERS)]
-    return TreeEdge(peer, relays, outlet.attached, len(outlet.recipients), filters)
+def _edge(downstream: Downstream) -> TreeEdge:
+    peer = downstream.peer.id if downstream.peer else None
+    relays = isinstance(downstream, RelayStream)
+    filters = [_excerpt(selector) for selector in islice(downstream.cover, _MAX_FILTERS)]
+    return TreeEdge(peer, relays, downstream.attached, len(downstream.recipients), filters)
 
 
 def _excerpt(selector: Selector) -> str:

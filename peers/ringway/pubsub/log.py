@@ -1,8 +1,13 @@
-"""A publisher's bounded log of recent events. Pure."""
+"""A publisher's bounded log of recent events. Pure.
+
+The log numbers events, and lets a subscription that is found late receive what it missed. Memory is
+counted as weight: an event's packed size plus `RECORD_OVERHEAD`. A record's offset is the weight of
+all records before it, so the weight between two records is a subtraction.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, count, repeat
 from operator import add, attrgetter
 from typing import Any, NamedTuple
@@ -12,20 +17,22 @@ import msgspec
 from ringway.pubsub.protocol import Gap, Published
 from ringway_overlay.packing import pack, unpack
 
-CAPACITY = 16 << 20
-RECORD_OVERHEAD = 200  # roughly what Python spends to keep one
+CAPACITY = 16 << 20  # the weight at which the log is full, and publishing waits
+RECORD_OVERHEAD = 200  # roughly the bytes that Python spends to keep a record
 
 SEQ, ITEM = attrgetter("seq"), attrgetter("item")
 _TIME, _OFFSET = attrgetter("time"), attrgetter("offset")
 
 
 class EventRecord(msgspec.Struct, frozen=True, gc=False):
+    """A packed event, or a gap in its place. The log and all backlogs share one record."""
+
     seq: int
     time: float
     offset: int  # the weight of all records before it
     item: bytes  # packed once, for all subscribers
-    patience: float = 0.0  # with a subscriber that keeps it in a full log
-    gap: Gap | None = None  # what it stands for, if not an event
+    slow_timeout: float = 0.0  # how long a slow subscriber may keep it in a full log
+    gap: Gap | None = None  # set if the record is a gap, and not an event
 
     @classmethod
     def of_gap(cls, gap: Gap, offset: int = 0) -> "EventRecord":
@@ -34,9 +41,14 @@ class EventRecord(msgspec.Struct, frozen=True, gc=False):
     def decode(self) -> Published:
         return unpack(self.item, Published)
 
+    def passes(self, test: Callable[[str, dict[str, Any]], bool]) -> bool:
+        """Apply a test of subject and attributes, such as a selector's or a permission's."""
+        event = self.decode()
+        return test(event.subject, event.attributes)
+
 
 class RecordBatch(NamedTuple):
-    """Events that entered the log together. They are in columns, which `map` is quick to read."""
+    """Events that entered the log together, stored in columns so that `map` reads them quickly."""
 
     records: list[EventRecord]
     subjects: Sequence[str]
@@ -48,34 +60,37 @@ def weight_of(records: Sequence[EventRecord]) -> int:
 
 
 class EventLog:
+    """The records in order of seq, time and offset. Only `trim` drops any, from the old end."""
+
     def __init__(self) -> None:
         self.last_seq = 0
-        self.skipped = 0  # seqs that no event has
+        self.skipped = 0  # how many seqs were used up with no event
         self.end = 0  # the offset of the next record
         self.room = CAPACITY
         self.full = False
-        self.forgotten = EventRecord(0, -math.inf, 0, b"")  # the newest that was dropped
+        self.forgotten = EventRecord(0, -math.inf, 0, b"")  # the newest record dropped
         self._records: list[EventRecord] = []
 
     @property
     def low_water(self) -> int:
-        """The offset to trim a full log to: an eighth of it, so that trimming is rare."""
+        """The offset to trim a full log to. This frees an eighth, so that trimming is rare."""
         return self.end - CAPACITY * 7 // 8
 
-    def append(self, item: bytes, time: float, patience: float) -> EventRecord:
+    def append(self, item: bytes, time: float, slow_timeout: float) -> EventRecord:
         self.last_seq += 1
-        self._records.append(record := EventRecord(self.last_seq, time, self.end, item, patience))
+        record = EventRecord(self.last_seq, time, self.end, item, slow_timeout)
+        self._records.append(record)
         self.end += len(item) + RECORD_OVERHEAD
         self._measure()
         return record
 
     def extend(
-        self, items: Sequence[bytes], times: Iterable[float], patience: Iterable[float]
+        self, items: Sequence[bytes], times: Iterable[float], timeouts: Iterable[float]
     ) -> list[EventRecord]:
-        """The items are packed with the next seqs."""
+        """Append items that were packed with the next seqs."""
         weights = map(add, map(len, items), repeat(RECORD_OVERHEAD))
         offsets = list(accumulate(weights, initial=self.end))
-        records = list(map(EventRecord, count(self.last_seq + 1), times, offsets, items, patience))
+        records = list(map(EventRecord, count(self.last_seq + 1), times, offsets, items, timeouts))
         self._records += records
         self.last_seq += len(records)
         self.end = offsets[-1]
@@ -95,12 +110,12 @@ class EventLog:
             self._measure()
 
     def tail(self, *, after: int, since: float) -> list[EventRecord]:
-        """The records that are both after a seq and from a time on."""
+        """The records that come after a seq, and were also published at or after a time."""
         start = bisect_right(self._records, after, key=SEQ)
         return self._records[bisect_left(self._records, since, start, key=_TIME) :]
 
     def has_all(self, *, after: int, since: float) -> bool:
-        """Whether nothing of that tail has been forgotten."""
+        """Whether the log still has the whole `tail` for these arguments."""
         return self.forgotten.seq <= after or self.forgotten.time < since
 
     def _measure(self) -> None:

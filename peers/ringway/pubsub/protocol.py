@@ -1,10 +1,11 @@
-"""What publishers, relays, subscribers and the directory say to each other.
+"""The messages between publishers, relays, subscribers and the directory.
 
-A feed is a stream that a publisher or a relay opens with an `Offer`. The subscriber answers
-`Accept`; then batches of items flow one way, and receipts flow back. Either side may end it.
+A subscriber stream (the method `feed`) is opened by a publisher or a relay with a `StreamOffer`.
+The subscriber replies with `Accept`. Then batches of events flow to the subscriber, and receipts
+flow back. Either side may end the stream.
 
-A branch is a stream to a relay. Its batches also say which subscriptions the relay is to serve,
-and each report that flows back speaks for all of them.
+A relay stream (the method `branch`) goes to a host that relays. Its batches also say which
+subscriptions the relay must serve, and each `Report` that flows back acknowledges for all of them.
 """
 
 from types import NoneType
@@ -26,8 +27,8 @@ PUB, SUB = "pub", "sub"
 ADVERTISEMENTS = LeaseKind("advertisement", right=PUB)
 SUBSCRIPTIONS = LeaseKind("subscription", right=SUB)
 
-RECEIPT_PERIOD = 1.0
-LAST_SEQ = 2**62
+RECEIPT_PERIOD = 1.0  # seconds between the signs of life of a full subscriber or a waiting relay
+LAST_SEQ = 2**62  # above any real seq
 
 Seq = Annotated[int, Meta(ge=0, le=LAST_SEQ)]
 Seconds = Annotated[float, Meta(ge=0)]
@@ -48,7 +49,7 @@ class Interest(Message, frozen=True):
 
 
 class Origin(Message, frozen=True):
-    """One run of one publisher."""
+    """The publisher of some events. A restarted publisher has a new incarnation, and new seqs."""
 
     id: Id
     incarnation: bytes
@@ -60,13 +61,15 @@ class Origin(Message, frozen=True):
 
     @classmethod
     def of(cls, sender: Remote, claimed: "Origin | None" = None) -> "Origin":
-        """Whose events a peer brings. Only a host is believed when it speaks for another."""
+        """The origin of the events that a peer sends. Only a host may name another peer."""
         if claimed and not sender.is_host:
             raise Denied("only a host may relay another peer's events")
         return claimed or cls(sender.id, sender.incarnation, sender.chain.name)
 
 
 class Attach(Message, frozen=True):
+    """A new subscription asks a publisher to open a stream to it."""
+
     subscription: int
     interest: Interest
     attached_host: Contact | None = None  # a client's host, which may relay for it
@@ -75,18 +78,20 @@ class Attach(Message, frozen=True):
 class StreamOffer(Message, frozen=True):
     subscription: int
     origin: Origin | None = None  # if it comes from a relay
-    pattern: str | None = None  # the subscription's, which a relay has only on a publisher's word
+    pattern: str | None = None  # for the subscriber to check, as a relay cannot verify it
 
 
 class RelayRequest(Message, frozen=True):
     origin: Origin | None = None  # if it comes from a relay
-    tenant: GrantId | None = None  # the same: the publisher's, which pays for all of its tree
+    tenant: GrantId | None = None  # likewise: the publisher's, which pays for the whole tree
 
 
 class Accept(Message, frozen=True):
-    received: Seq  # from this run of the publisher
-    accounted: Seq  # events of that run which it has got, or knows that it missed
-    age: Seconds | None  # for how long the promise has held, if it does yet
+    """A subscriber's first reply, which tells the sender where to start or resume."""
+
+    received: Seq  # the last seq from this incarnation of the publisher
+    accounted: Seq  # how many of its events were received, or are known to be missed
+    age: Seconds | None  # since the subscription was entered; None while it is being entered
     full: bool = False
     entering: Seconds = 0.0  # how much earlier `subscribe` was called
 
@@ -107,14 +112,14 @@ class Published(Message, frozen=True, gc=False, tag=0):
 
 
 class Gap(Message, frozen=True, tag=1):
-    """Stands for events up to `seq` that the log no longer has."""
+    """Replaces the events up to `seq` that the log no longer has."""
 
     seq: Seq
     count: Seq | None
 
 
 class Join(Message, frozen=True, tag=2):
-    """A `Recipient` for a relay to serve. It comes ahead of every event that the member is owed."""
+    """Tells a relay to serve a `Recipient`. It precedes every event that the recipient is owed."""
 
     subscriber: Contact
     number: int
@@ -125,13 +130,13 @@ class Join(Message, frozen=True, tag=2):
 
 
 class Leave(Message, frozen=True, tag=3):
-    """A member that the relay need serve no longer."""
+    """Tells a relay to stop serving a recipient."""
 
     key: LeaseKey
 
 
 class SetHost(Message, frozen=True, tag=4):
-    """A change of `Recipient.host`."""
+    """Tells a relay of a change to `Recipient.host`."""
 
     key: LeaseKey
     host: Contact | None
@@ -142,7 +147,7 @@ RelayBatch = list[Published | Gap | Join | Leave | SetHost]
 
 
 class Release(Message, frozen=True):
-    """A member that a relay gives back, as it is out of reach or too slow."""
+    """A recipient that a relay gives back to its sender, because it is unreachable or too slow."""
 
     key: LeaseKey
     after: Seq
@@ -151,10 +156,10 @@ class Release(Message, frozen=True):
 
 
 class Report(Message, frozen=True):
-    """Comes when it has news, and every `RECEIPT_PERIOD` while any event is unacknowledged."""
+    """A relay's acknowledgement. It is repeated every `RECEIPT_PERIOD` while events are pending."""
 
-    received: Seq  # by every member that has not been released
-    full: bool  # the member that is furthest behind is waiting for its program
+    received: Seq  # by every recipient that has not been released
+    full: bool  # the recipient that is furthest behind is waiting for its program
     delivered: Seq  # since the last report, as are the rest
     reached: Seq
     confirmed: list[LeaseKey]
@@ -163,7 +168,7 @@ class Report(Message, frozen=True):
 
 
 class Taken(Message, frozen=True):
-    """Answered once the subscriber's program has taken the caller's events up to `seq`."""
+    """Asks a subscriber to reply once its program has taken the caller's events up to `seq`."""
 
     subscription: int
     seq: Seq
@@ -184,5 +189,5 @@ FAREWELL = Method("farewell", Farewell, NoneType, right=PUB, vital=True)
 
 
 def publisher_has_gone(stream: Stream, origin: Origin) -> bool:
-    """Whether a stream ended because its publisher is done. A relay's going says nothing."""
+    """Whether a stream ended because the publisher itself, and not a relay, has finished."""
     return stream.remote.id == origin.id and isinstance(stream.error, Abandoned | Left)

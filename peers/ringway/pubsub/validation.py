@@ -1,6 +1,7 @@
-"""Checking the encoded events that a publisher, which may be a client, brings to a host.
+"""Decoding and checking the events that another peer sends.
 
-Reading a batch, whose sender may be a client: within bounds, and with only plain attributes.
+The sender may be a client, so decoding is bounded in time and memory, and the sender's tenant pays
+for a large message. Live events come in MessagePack batches, and events for storage in CBOR.
 """
 
 import contextlib
@@ -20,15 +21,42 @@ from ringway_overlay.link import Remote
 from ringway_overlay.packing import count_plain, unpack
 from ringway_overlay.rpc.stream import MAX_ITEMS
 
-MAX_EVENTS = 1024  # that are stored in one write
-BATCH_BYTES = 256 << 10  # of those, unless there is only one
+Item = TypeVar("Item")
+Charge = Callable[[int], None]
+
+MAX_EVENTS = 1024  # events that are stored in one write
+BATCH_BYTES = 256 << 10  # their total size, unless there is only one event
 
 _COST_PER_EVENT, _COST_PER_BYTE = 5e-6, 0.02e-6  # seconds
+
+
+class _FlatEvent(Published, frozen=True, tag=0):
+    """The usual event, with scalar attributes. It has no `Any`, so the decoder checks all of it."""
+
+    attributes: dict[str, str | int | float | bool | None]
+
+
+_FlatBatch = list[_FlatEvent | Gap]
+
+
+def read_batch(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
+    """The items of a batch, in a form that a relay can pack again."""
+    return cast("list[Item]", _read_flat(message)) or _read_any(message, kind, charge_for)
+
+
+def read_for_program(message: bytes, charge_for: Charge) -> tuple[Batch, int]:
+    """The items as a program gets them, and the number of values in their attributes."""
+    if flat := _read_flat(message):
+        count = sum([len(item.attributes) for item in flat if isinstance(item, _FlatEvent)])
+        return cast("Batch", flat), count
+    batch = _read_any(message, Batch, charge_for)
+    return batch, unwrap(item.attributes for item in batch if isinstance(item, Published))
 
 
 def validate_events(
     items: Sequence[bytes], publisher: Remote, budgets: CpuBudgets
 ) -> list[Published]:
+    """Decode the events that a publisher asks a host to store, or raise if any is not allowed."""
     size, tenant = sum(map(len, items)), publisher.chain.tenant
     if len(items) > 1 and size > BATCH_BYTES:
         raise Malformed(f"a batch of several events has at most {BATCH_BYTES:,} bytes")
@@ -46,34 +74,6 @@ def validate_events(
     return events
 
 
-Item = TypeVar("Item")
-
-Charge = Callable[[int], None]
-
-
-class _FlatEvent(Published, frozen=True, tag=0):
-    """The usual event. With no `Any` in it, the decoder checks all of it."""
-
-    attributes: dict[str, str | int | float | bool | None]
-
-
-_FlatBatch = list[_FlatEvent | Gap]
-
-
-def read_batch(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
-    """Its items, ready to be packed again. A large one is paid for."""
-    return cast("list[Item]", _read_flat(message)) or _read_any(message, kind, charge_for)
-
-
-def read_for_program(message: bytes, charge_for: Charge) -> tuple[Batch, int]:
-    """Its items as a subscriber gets them, and how many values their attributes hold."""
-    if flat := _read_flat(message):
-        count = sum([len(item.attributes) for item in flat if isinstance(item, _FlatEvent)])
-        return cast("Batch", flat), count
-    batch = _read_any(message, Batch, charge_for)
-    return batch, unwrap(item.attributes for item in batch if isinstance(item, Published))
-
-
 def _read_flat(message: bytes) -> _FlatBatch | None:
     if len(message) <= SMALL_MESSAGE:
         with contextlib.suppress(Malformed):
@@ -82,7 +82,7 @@ def _read_flat(message: bytes) -> _FlatBatch | None:
 
 
 def _read_any(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
-    counted = min(len(message), MAX_ITEMS)  # at most, should it be refused
+    counted = min(len(message), MAX_ITEMS)  # what is charged if counting refuses the message
     try:
         counted = count_plain(message, MAX_ITEMS)
     finally:

@@ -122,7 +122,7 @@ def test_covering_and_overlap_agree_with_evaluation(rng):
 @settings(max_examples=40)
 @given(randoms)
 def test_the_index_and_a_cover_agree_with_evaluation(rng):
-    # Few filters on top-level names go through the grid, and many through the sieve.
+    # Few filters on top-level names go through the grid, and many through the trie.
     names, count = rng.choice([(("x", "y"), 4), (("x", "y"), 30), (("x", "at[0]", "at[1].k"), 30)])
     where, index, cover = typed_filters(rng, names), Index(), Cover()
     selectors = [Selector.parse("s", where()) for _ in range(count)]

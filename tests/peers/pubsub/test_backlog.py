@@ -11,7 +11,7 @@ from ringway_overlay.packing import join, unpack
 
 def record(log, size=0):
     return log.extend(
-        [pack_event(log.last_seq + 1, "t", {}, bytes(size))], times=[0], patience=[0]
+        [pack_event(log.last_seq + 1, "t", {}, bytes(size))], times=[0], timeouts=[0]
     )[0]
 
 

@@ -51,7 +51,7 @@ REFUSED = [
 ]
 
 
-async def outcome_of(publisher, events, inbox):
+async def outcome_of(publisher, events, subscription):
     error = None
     try:
         await publisher.publish_many(events)
@@ -60,7 +60,7 @@ async def outcome_of(publisher, events, inbox):
     await publisher.flush()
     got = []
     with trio.move_on_after(1):
-        async for event in inbox:
+        async for event in subscription:
             got.append((event.subject, event.attributes, event.data))
     return error, got
 
@@ -74,23 +74,23 @@ async def test_a_list_is_published_just_as_its_events_would_be_one_by_one(swarm,
         events.insert(rng.randrange(len(events)), odd)
     if refused:
         events.insert(250, refused)
-    async with a.subscribe(">", where="n IS NULL OR n = 'red' OR n > 3") as inbox:
-        error, got = await outcome_of(b, iter(events), inbox)
+    async with a.subscribe(">", where="n IS NULL OR n = 'red' OR n > 3") as subscription:
+        error, got = await outcome_of(b, iter(events), subscription)
         assert bool(error) == bool(refused)
         assert len(got) > 100
-        assert await outcome_of(b, events, inbox) == (error, got)
+        assert await outcome_of(b, events, subscription) == (error, got)
 
 
 @on_swarm(1)
 async def test_each_event_of_a_list_is_held_to_the_advertisement_and_to_the_rights(swarm):
     (host,), events = swarm.peers, [("t.x", {"n": n}, b"") for n in [*range(50), -1, 50]]
     limited = await swarm.client(host.invite(allow=["pub:t.x where n >= 0"]))
-    async with host.subscribe("t.x") as inbox, host.advertise("t.x", "n >= 0") as out:
+    async with host.subscribe("t.x") as subscription, host.advertise("t.x", "n >= 0") as out:
         for source, error in ((limited, Denied), (out, BadInput)):
             await source.publish_many(events[:10], wait="received")
             with pytest.raises(error):
                 await source.publish_many(events[10:])
-            assert await drain(inbox) == list(range(50))
+            assert await drain(subscription) == list(range(50))
 
 
 @on_swarm(2)
@@ -157,7 +157,7 @@ async def test_an_event_counts_as_delivered_though_its_reader_leaves_the_moment_
 
 
 @on_swarm(1, mtu=16_384)
-async def test_attributes_that_fit_a_feed_but_not_a_mailbox_are_refused_at_once(swarm):
+async def test_attributes_that_fit_a_live_stream_but_not_a_mailbox_are_refused_at_once(swarm):
     with pytest.raises(TooLarge, match="attributes"):  # 100 takes one byte there, and two in CBOR
         await swarm.peers[0].publish("t.x", {"n": [100] * (MAX_ATTRIBUTES * 3 // 4)})
 

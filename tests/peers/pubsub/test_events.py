@@ -93,7 +93,7 @@ async def test_filters_see_attributes_as_the_subscriber_does(swarm, attributes, 
 
 
 @on_swarm(1)
-async def test_what_cannot_travel_is_refused_and_harms_no_feed(swarm):
+async def test_what_cannot_travel_is_refused_and_harms_no_stream(swarm):
     (peer,) = swarm.peers
     cycle = []
     cycle.append(cycle)

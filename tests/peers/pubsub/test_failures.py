@@ -352,11 +352,11 @@ async def test_a_reader_that_is_waiting_when_its_peer_is_killed_is_woken(swarm):
 async def test_a_slow_answer_brings_no_event_from_before_the_subscription(swarm, monkeypatch):
     run_stream, delays = Receiver.run_stream, [8]
 
-    async def run_feed_late(*arguments):
+    async def run_stream_late(*arguments):
         await trio.sleep(delays.pop() if delays else 0)
         await run_stream(*arguments)
 
-    monkeypatch.setattr(Receiver, "run_stream", run_feed_late)
+    monkeypatch.setattr(Receiver, "run_stream", run_stream_late)
     publisher, reader = await swarm.client(), await swarm.client()
     await send(publisher, [0])
     swarm.partition([publisher])

@@ -87,7 +87,7 @@ async def test_missed_comes_before_what_a_new_publisher_sends_after_it(swarm, pa
 
 @pytest.mark.parametrize("fault", ["pause", "crash"])
 @on_swarm(3, aged=True)
-async def test_a_feed_goes_on_while_all_hosts_are_away_and_missed_follows(swarm, fault):
+async def test_a_stream_goes_on_while_all_hosts_are_away_and_missed_follows(swarm, fault):
     reader, publisher, hosts = await swarm.client(), await swarm.client(), swarm.peers
     async with reader.subscribe("t.x") as events, open_background() as nursery:
         await send(publisher, [0])

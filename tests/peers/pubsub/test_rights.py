@@ -166,7 +166,7 @@ async def test_a_subscriber_refuses_events_outside_the_publishers_rights(swarm):
 
 @pytest.mark.parametrize("running", [False, True])
 @on_swarm(3)
-async def test_a_publisher_feeds_no_subscription_outside_its_owners_rights(
+async def test_a_publisher_serves_no_subscription_outside_its_owners_rights(
     swarm, careless_directory, running
 ):
     client, publisher = await guest(swarm, "sub:u.x"), swarm.peers[0]

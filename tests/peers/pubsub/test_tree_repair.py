@@ -109,7 +109,7 @@ async def test_a_tree_grows_back_after_its_publishers_outage(swarm):
 
 
 @on_swarm(7, fan_out=2, aged=True)
-async def test_a_subscriber_that_its_relay_cannot_reach_is_fed_directly(swarm, world):
+async def test_a_subscriber_that_its_relay_cannot_reach_is_served_directly(swarm, world):
     publisher, reader = await swarm.client(), await swarm.client()
     async with subscribed([*swarm.peers, reader]) as subscriptions:
         await grown(publisher)

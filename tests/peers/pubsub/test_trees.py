@@ -303,7 +303,7 @@ async def test_an_advertisement_that_comes_and_goes_raises_no_alarm(swarm, count
 
 
 @on_swarm(2, latency=0.001)
-async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
+async def test_a_relay_outlives_recipients_that_leave_as_they_join(swarm):
     (host, reader), client = swarm.peers, await swarm.client()
     to, at = (Contact(peer.id, peer.addresses) for peer in swarm.peers)
     async with reader.subscribe("t.x") as events:
@@ -320,10 +320,10 @@ async def test_a_relay_outlives_members_that_leave_as_they_join(swarm):
 @on_swarm(1)
 async def test_a_publisher_holds_one_place_at_a_relay(swarm):
     (host,), client = swarm.peers, await swarm.client()
-    recruit = functools.partial(
+    open_relay = functools.partial(
         Internals(client).rpc.open_stream, Contact(host.id, host.addresses), BRANCH, RelayRequest()
     )
-    with await recruit() as first:
+    with await open_relay() as first:
         await first.receive(Report)
-        with await recruit(), pytest.raises(Unavailable):
+        with await open_relay(), pytest.raises(Unavailable):
             await first.receive(Report)

@@ -158,7 +158,7 @@ async def test_slow_skip_never_waits(swarm, small_buffers):
 
 
 @on_swarm(6, fan_out=2)
-async def test_a_branch_that_is_overrun_tells_its_members(swarm, small_buffers):
+async def test_a_relay_stream_that_is_overrun_tells_its_recipients(swarm, small_buffers):
     publisher, *readers = swarm.peers
     async with subscribed(readers) as subscriptions, publisher.advertise("t.x", slow="skip") as out:
         await out.publish("t.x", {"n": 0}, wait="received")

@@ -1,4 +1,4 @@
-"""What it can cost to test one event against a filter, for those who run a stranger's filters."""
+"""An upper bound on the cost of testing one event against a filter, for charging to clients."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self, assert_never
@@ -23,11 +23,13 @@ STEP_COST, SCAN_COST = 0.3e-6, 5e-9  # seconds; the second for each character th
 
 
 class Effort(NamedTuple):
+    """The work of one test: steps of evaluation, and scans of a string."""
+
     steps: int = 0
     scans: int = 0  # how often `LIKE` may look at each character of a string
 
     def seconds(self, text: int) -> float:
-        """At most, for an event with so many bytes of attributes."""
+        """The most that a test takes, for an event with `text` bytes of attributes."""
         return self.steps * STEP_COST + self.scans * text * SCAN_COST
 
     @classmethod
@@ -68,7 +70,7 @@ def _step(*operands: Expression) -> Effort:
 
 
 def _searching(pattern: LikePattern) -> Effort:
-    """Only a segment between two `%` is searched for, and only one with `_` is tried everywhere."""
+    """Only a segment between two `%` is searched for, and one with `_` is tried at every place."""
     searched = pattern.segments[1:-1]
     scans = max((len(segment) if None in segment else 1 for segment in searched), default=0)
     return Effort(len(searched), scans)

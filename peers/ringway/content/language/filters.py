@@ -15,7 +15,7 @@ from .syntax import And, Expression, Key, path_order
 
 SortKey: TypeAlias = tuple[tuple[bool, tuple[tuple[bool, Key], ...], Range], ...]
 
-_MAX_COVER_COMPARISONS = 16_384  # comparisons of ranges
+_MAX_COVER_COMPARISONS = 16_384  # of ranges; past this, `covers` compares only conjuncts
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Filter:
 
     @cached_property
     def size(self) -> int:
-        """Its regions, and the ranges in them."""
+        """The number of regions, plus the number of ranges in them."""
         return sum(1 + sum(map(len, region.bounds.values())) for region in self.regions)
 
     @cached_property
@@ -75,8 +75,8 @@ class Filter:
         return self.regions[0].corner() if self.regions else None
 
     @cached_property
-    def outline(self) -> SortKey:
-        """A key that sorts like filters together: by their equalities, and then their ranges."""
+    def sort_key(self) -> SortKey:
+        """A key that sorts similar filters together: by their equalities, then their ranges."""
         bounds = self.regions[0].bounds.items() if self.regions else ()
         firsts = ((path_order(path), values[0]) for path, values in bounds)
         return tuple(sorted((not is_single(first), path, first) for path, first in firsts))

@@ -11,8 +11,8 @@ from .numbers import Number, constant_of, is_operand
 from .syntax import Attribute, Key, Literal
 from .times import read_instant
 
-MAX_LENGTH = 32_768
-MAX_NAME_PARTS = 32
+MAX_LENGTH = 32_768  # characters of a filter
+MAX_NAME_PARTS = 32  # keys in one name, such as the three of a.b[0]
 
 KEYWORDS = frozenset({"AND", "BETWEEN", "ESCAPE", "IN", "IS", "LIKE", "NOT", "OR"})
 _CONSTANTS = {"TRUE": True, "FALSE": False, "NULL": None}

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Self, TypeAlias
 
-MAX_LENGTH = 1024
+MAX_LENGTH = 1024  # characters of a pattern
 
 Segment: TypeAlias = tuple[str | None, ...]
 """Characters to match in turn; None is `_`, which matches any one."""

@@ -18,7 +18,7 @@ MAX_INTEGER_BITS = 512
 
 Number: TypeAlias = int | float | Decimal
 
-_EXACT_FROM = 2**53
+_EXACT_FROM = 2**53  # from here on, a float stands for its exact value
 
 # No program's own context may decide a match. With no traps, what is undefined gives NaN.
 _CONTEXT = decimal.Context(100, decimal.ROUND_HALF_EVEN, -999_999, 999_999, traps=[])

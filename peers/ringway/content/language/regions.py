@@ -1,8 +1,7 @@
-"""A region is a conjunction: the form in which filters are compared and indexed.
+"""Rewrites a filter as a few regions, which together hold exactly the events that match it.
 
-Rewrites a filter as a few regions, which together hold exactly the events that match it.
-
-This is disjunctive normal form, with a brake. Tests of one attribute against constants become
+A region is a conjunction, and is the form in which filters are compared and indexed. The rewriting
+is to disjunctive normal form, with a limit on size. Tests of one attribute against constants become
 bounds, and any other test becomes a condition. An OR that would make the form too large is not
 multiplied out: it becomes a condition too, inside the bounds around its branches.
 """
@@ -37,6 +36,11 @@ from .syntax import (
 from .times import Instant, read_duration, read_instant
 from .values import Scalar
 
+MAX_REGIONS = 16  # of one filter
+MAX_COPIED_RANGES = 1024  # multiplying out copies each conjunct into every region
+
+_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+
 Bounds: TypeAlias = Mapping[Path, Ranges]
 """The values that some attributes may have: never none, and never all. The others are free."""
 
@@ -45,7 +49,8 @@ Bounds: TypeAlias = Mapping[Path, Ranges]
 class Region:
     """The events that lie within `bounds`, and of which all `conditions` are TRUE.
 
-    The conditions are what bounds cannot say. Nothing is known of one but that it implies itself.
+    The conditions are the tests that bounds cannot express. A condition is only known to imply
+    itself.
     """
 
     bounds: Bounds
@@ -70,32 +75,32 @@ class Region:
     def values_at(self, path: Path) -> Ranges:
         """The values that an attribute can have in this region."""
         for length in range(1, len(path)):
-            holders = holders_of(path[length])
-            if not ranges.overlap(holders, self.bounds.get(path[:length], holders)):
-                return ranges.NULL  # the way to it leads through something that has no such key
+            containers = containers_of(path[length])
+            if not ranges.overlap(containers, self.bounds.get(path[:length], containers)):
+                return ranges.NULL  # a value on its path cannot have such a key
         return self.bounds.get(path, ranges.EVERYTHING)
 
     def corner(self) -> dict[str, Any]:
         """Attributes that each have the least value within their bounds.
 
-        A list is given as a map from positions, which a sieve reads alike.
+        A list is given as a map from positions, which `SelectorTrie` reads like a list.
         """
         attributes: dict[Any, Any] = {}
         for path in sorted(self.bounds, key=path_order):  # a map comes before what it holds
             least = self.bounds[path][0][0]
             if least != ranges.NULL_POINT:
                 *outer, last = path[:-1] if path[-1] == AS_INSTANT else path
-                holder = attributes
+                container = attributes
                 for key in outer:
-                    holder = holder[key]
-                holder[last] = {} if least == ranges.OPAQUE_POINT else ranges.value_from(least)
+                    container = container[key]
+                container[last] = {} if least == ranges.OPAQUE_POINT else ranges.value_from(least)
         return attributes
 
 
 EVERYWHERE = Region({})
 
 
-def holders_of(key: Key) -> Ranges:
+def containers_of(key: Key) -> Ranges:
     """The values that can have something under `key`."""
     return ranges.STRINGS_AND_INSTANTS if key == AS_INSTANT else ranges.OPAQUE
 
@@ -143,15 +148,9 @@ def hull(regions: Sequence[Region]) -> Bounds:
     return {path: values for path, values in unions.items() if values != ranges.EVERYTHING}
 
 
-MAX_REGIONS = 16
-MAX_COPIED_RANGES = 1024  # multiplying out copies each conjunct into every region
-
-_OPPOSITE = {"=": "<>", "<>": "=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-
-
 def regions_of(tree: Expression) -> tuple[Region, ...]:
     """The regions in which `tree` is TRUE."""
-    return tuple(each for region in _where(tree, True) for each in _with_holders(region))
+    return tuple(each for region in _where(tree, True) for each in _with_containers(region))
 
 
 def _where(tree: Expression, truth: bool) -> list[Region]:
@@ -194,7 +193,7 @@ def _where_compared(path: Path, symbol: str, constant: Scalar) -> list[Region]:
     if isinstance(constant, LongConstant):
         # A float is compared with the nearest float, and any other number with the constant.
         nearest = float(constant)
-        either_side = [math.nextafter(nearest, way) for way in (-math.inf, math.inf)]
+        either_side = [math.nextafter(nearest, direction) for direction in (-math.inf, math.inf)]
         near = ranges.intersection([*map(ranges.satisfying, (">=", "<="), either_side)])
         wider = ranges.union([ranges.satisfying(symbol, nearest), near])
     else:
@@ -243,12 +242,12 @@ def _around(regions: Sequence[Region], tree: Expression, truth: bool) -> Region:
     return Region(hull(regions), frozenset([tree if truth else Not(tree)]))
 
 
-def _with_holders(region: Region) -> list[Region]:
+def _with_containers(region: Region) -> list[Region]:
     """Adds that if a.b is not NULL then a is a map, and likewise for every other kind of key."""
-    holders = [
-        Region({path[:length]: holders_of(path[length])})
+    containers = [
+        Region({path[:length]: containers_of(path[length])})
         for path, values in region.bounds.items()
         if not ranges.overlap(ranges.NULL, values)
         for length in range(1, len(path))
     ]
-    return meet([region, *holders]) if holders else [region]
+    return meet([region, *containers]) if containers else [region]

@@ -22,7 +22,7 @@ _TIME = re.compile(
       ( Z | [-+] ([01]\d|2[0-3]) (:?[0-5]\d)? )? )?""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
-_MAX_TEXT_LENGTH = 48
+_MAX_TEXT_LENGTH = 48  # longer text is not read as a time or a duration
 
 
 class Instant(int):

@@ -1,4 +1,4 @@
-"""Dictionaries that give their memory back."""
+"""Deleting from a dictionary so that its memory is given back."""
 
 from typing import Any, TypeVar
 

@@ -1,10 +1,7 @@
-"""Says who wants an event, at a cost that follows the selectors it matches.
+"""Finds the selectors that match an event, at a cost that grows with the matches and not the index.
 
-Matches many events at once, by noticing which are alike.
-
-The ends of all the filters' ranges cut each attribute's line into cells. Events with the same
-subject, and their values in the same cells, match the same selectors. So a run of events needs a
-binary search for each value, which `map` does at the speed of C, and few tests of filters.
+A few selectors are simply tried in turn. With more, a `SelectorTrie` proposes candidates. A batch
+of events is first sorted into the cells of a grid, and only one event of each cell is matched.
 """
 
 from bisect import bisect_left, bisect_right
@@ -24,11 +21,18 @@ from ringway.content.selectors import Selector
 from .dicts import forget
 from .trie import SelectorTrie
 
-_MAX_GRID_AXES = 8
-_MAX_GRID_RANGES = 4096
+T = TypeVar("T", bound=Hashable)
+
+_MAX_LINEAR_SELECTORS = 16  # up to this many selectors, trying each is about as fast as the trie
+_MIN_GRID_EVENTS = 16  # a batch of fewer events is not worth a grid
+_MAX_GRID_AXES = 8  # attributes that all selectors together may test, for a grid to be built
+_MAX_GRID_RANGES = 4096  # likewise, the ranges in all their filters
+_MAX_CACHED_CELLS = 1024  # grid cells whose matches are remembered
 
 
 class _GridAxis:
+    """One attribute, and the edges that cut its values into intervals."""
+
     def __init__(self, path: Path, edges: Iterable[Point]) -> None:
         self._name = str(path[0])
         self._reads_instants = path[-1] == AS_INSTANT
@@ -47,12 +51,19 @@ class _GridAxis:
 
 
 class _Grid:
+    """Sorts events into cells, so that all events in a cell match the same selectors.
+
+    The ends of all the filters' ranges cut each attribute's line into intervals. A cell is a
+    subject and one interval for each attribute. So a batch needs a binary search for each value,
+    which `map` does at the speed of C, and few tests of filters.
+    """
+
     def __init__(self, axes: list[_GridAxis]) -> None:
         self._axes = axes
 
     @classmethod
     def of(cls, selectors: Collection[Selector]) -> Self | None:
-        """None if they are too large, or test more than top-level attributes against constants."""
+        """None if the selectors are too large, or test more than plain names against constants."""
         edges: defaultdict[Path, set[Point]] = defaultdict(set)
         room = _MAX_GRID_RANGES
         for selector in selectors:
@@ -72,7 +83,7 @@ class _Grid:
     def keys(
         self, subjects: Sequence[str], attributes: Sequence[dict[str, Any]]
     ) -> Sequence[Hashable]:
-        """One for each event. Events with equal keys match the same selectors."""
+        """The cell of each event."""
         if not self._axes:
             return subjects
         return list(zip(subjects, *(axis.cells(attributes) for axis in self._axes), strict=True))
@@ -91,13 +102,6 @@ def _only_kind(values: list[Any]) -> ValueKind | None:
     return None
 
 
-T = TypeVar("T", bound=Hashable)
-
-_MAX_LINEAR_SELECTORS = 16  # up to this many selectors, trying each is about as fast as the sieve
-_MIN_GRID_EVENTS = 16  # a run of fewer events is not worth a grid
-_MAX_CACHED_CELLS = 1024
-
-
 class _IndexedSelector(Generic[T]):
     """One selector, ready to test, and how many times each value was added under it."""
 
@@ -111,7 +115,7 @@ class _IndexedSelector(Generic[T]):
 
 
 class Index(Generic[T]):
-    """A multiset of (selector, value) pairs."""
+    """A multiset of (selector, value) pairs, which gives the values that match an event."""
 
     def __init__(self) -> None:
         self.steps = 0  # of evaluation that all matching so far has taken, at most
@@ -120,7 +124,7 @@ class Index(Generic[T]):
         self._few: tuple[_IndexedSelector[T], ...] | None = ()
         self._few_steps = 0
         self._size = 0
-        self._remembered: dict[Hashable, Collection[T]] = {}  # matches, by a key of the grid
+        self._cache: dict[Hashable, Collection[T]] = {}  # matches, by a key of the grid
 
     def __len__(self) -> int:
         return self._size
@@ -131,7 +135,7 @@ class Index(Generic[T]):
         is_new = not entry.values
         entry.values[value] = entry.values.get(value, 0) + 1
         self._size += 1
-        self._remembered.clear()
+        self._cache.clear()
         if is_new:
             self._entries[selector] = entry
             self._trie.add(selector, entry)
@@ -142,7 +146,7 @@ class Index(Generic[T]):
         entry = self._entries[selector]
         entry.values[value] -= 1
         self._size -= 1
-        self._remembered.clear()
+        self._cache.clear()
         if not entry.values[value]:
             forget(entry.values, value)
         if not entry.values:
@@ -175,7 +179,7 @@ class Index(Generic[T]):
             return dict.fromkeys(self.match(subjects[0], attributes[0]), (0,))
         if len(subjects) < _MIN_GRID_EVENTS or not self._grid:
             return _positions(map(self.match, subjects, attributes))
-        keys, known = self._grid.keys(subjects, attributes), self._remembered
+        keys, known = self._grid.keys(subjects, attributes), self._cache
         if len(known) > _MAX_CACHED_CELLS:
             known.clear()
         samples = dict(zip(keys, range(len(keys)), strict=True))

@@ -16,12 +16,12 @@ from ringway.content.language.ranges import Point, Range
 
 Box: TypeAlias = tuple[Range, ...]
 
-_LEAF_SIZE = 8
+_LEAF_SIZE = 8  # the most boxes in a leaf
 _MAX_LEAN = 4  # how many times heavier than the other one side of a branch may be
 
 
 class KdLeaf:
-    """A few boxes. Like a branch, it answers a change with the tree that takes its place."""
+    """A few boxes. Like a branch it is immutable, so a change returns a new tree."""
 
     __slots__ = ("_boxes", "hull", "size")
 

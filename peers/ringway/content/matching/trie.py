@@ -1,19 +1,19 @@
 """Finds the few selectors that an event may match, without looking at the others.
 
-Selectors are filed in one trie, along their `routes`. An event follows every step that it
-satisfies, at the cost of a hash lookup each, and notes its value at each `IN_RANGE`. Where routes
-end, those values are a point, and a tree of `boxes` says which ranges hold it.
-
-Where a sieve files a selector.
-
-A route spells out what an event must have: the pattern's tokens, `END_OF_SUBJECT`, and then for
-each attribute the keys of its path and either one value or `IN_RANGE`. The ranges themselves make
-up the route's box. So `trades.* where venue = 'X' AND at.price > 5` is filed under
+Selectors are stored along paths in one trie. A path spells out what an event must have: the
+pattern's tokens, `END_OF_SUBJECT`, and then for each attribute its keys and either one value or
+`IN_RANGE`. The ranges themselves make up the path's box. So `trades.* where venue = 'X' AND
+at.price > 5` has the path
 
     trades, *, END_OF_SUBJECT, at, price, IN_RANGE, venue, 'X'    with the box (> 5,)
 
-Attributes are sorted, so the order of conjuncts does not matter. A selector has a route for each
-of its regions, and for each value of an `IN` list. Every event that matches it follows one of them.
+Attributes are sorted, so the order of conjuncts does not matter. A selector has a path for each of
+its regions, and for each value of an `IN` list. Every event that matches the selector follows one
+of them.
+
+An event follows every step that it satisfies, at the cost of a hash lookup each, and notes its
+value at each `IN_RANGE`. Where paths end, those values are a point, and a k-d tree says which boxes
+hold it.
 """
 
 from collections.abc import Hashable, Iterator
@@ -33,8 +33,10 @@ from ringway.content.subjects import ONE, REST
 from .dicts import forget
 from .kd_tree import Box, KdLeaf, KdTree, boxes_at
 
-MAX_ATTRIBUTES = 8
-MAX_COMBINATIONS = 32
+T = TypeVar("T", bound=Hashable)
+
+MAX_ATTRIBUTES = 8  # on one path; the filter itself tests any others
+MAX_COMBINATIONS = 32  # the paths that several lists of one region may multiply to
 
 
 class _PathMarker(IntEnum):
@@ -54,17 +56,15 @@ class _TriePath(NamedTuple):
 
 
 def _paths_of(selector: Selector) -> list[_TriePath]:
-    """The routes of `selector`, each once. They are the same every time."""
+    """The paths of `selector`, each once. They are the same every time."""
     start: tuple[Step, ...] = (*selector.pattern.tokens, END_OF_SUBJECT)
     regions = selector.effective_filter.regions
-    return list(
-        dict.fromkeys(route for region in regions for route in _region_paths(start, region))
-    )
+    return list(dict.fromkeys(each for region in regions for each in _region_paths(start, region)))
 
 
 def _region_paths(start: tuple[Step, ...], region: Region) -> Iterator[_TriePath]:
-    bounds = _few_combinations(_worth_filing(region))
-    # Lists come last, so that the routes for their values share all that comes before.
+    bounds = _few_combinations(_indexable_bounds(region))
+    # Lists come last, so that the paths for their values share all that comes before.
     paths = sorted(bounds, key=lambda path: (len(bounds[path]) > 1, path_order(path)))
     for pieces in product(*(bounds[path] for path in paths)):
         steps, box = list(start), []
@@ -77,8 +77,8 @@ def _region_paths(start: tuple[Step, ...], region: Region) -> Iterator[_TriePath
         yield _TriePath(tuple(steps), tuple(box))
 
 
-def _worth_filing(region: Region) -> dict[Path, Ranges]:
-    """Bounds that demand a value, since a sieve looks only at what an event has."""
+def _indexable_bounds(region: Region) -> dict[Path, Ranges]:
+    """The bounds that demand a value, since the trie looks only at what an event has."""
     demanding = [
         (path, values)
         for path, values in region.bounds.items()
@@ -91,7 +91,7 @@ def _worth_filing(region: Region) -> dict[Path, Ranges]:
 
 
 def _few_combinations(bounds: dict[Path, Ranges]) -> dict[Path, Ranges]:
-    """Keeps the longest list whole. One that would multiply it too far becomes a single range."""
+    """Keep the longest list whole. A list that would multiply it too far becomes a single range."""
     kept, combinations = {}, 1
     for path, values in sorted(bounds.items(), key=lambda bound: -len(bound[1])):
         if combinations == 1 or combinations * len(values) <= MAX_COMBINATIONS:
@@ -102,11 +102,8 @@ def _few_combinations(bounds: dict[Path, Ranges]) -> dict[Path, Ranges]:
     return kept
 
 
-T = TypeVar("T", bound=Hashable)
-
-
 class _TrieNode(Generic[T]):
-    """The steps that lead on from here, and the items whose routes end here."""
+    """The steps that lead on from here, and the items whose paths end here."""
 
     __slots__ = ("boxes", "children", "items")
 
@@ -129,7 +126,7 @@ class _TrieNode(Generic[T]):
 
 
 class SelectorTrie(Generic[T]):
-    """Holds items, each under one selector."""
+    """Holds items, each under one selector, and proposes the items that an event may match."""
 
     def __init__(self) -> None:
         self._root: _TrieNode[T] = _TrieNode()
@@ -156,7 +153,7 @@ class SelectorTrie(Generic[T]):
                 forget(trail[-1].children, step)
 
     def candidates(self, subject: str, attributes: Attributes) -> Iterator[T]:
-        """Items whose pattern matches, among them all whose filter does. Some may come twice."""
+        """A superset of the items that match. Their patterns all match, and some may come twice."""
         pending: list[tuple[_TrieNode[T], tuple[Point, ...]]] = []
         for end in self._ends_of(subject):
             if node := end.children.get(END_OF_SUBJECT):
@@ -188,10 +185,10 @@ class SelectorTrie(Generic[T]):
         return ends + level
 
 
-def _tested(node: _TrieNode[T], holder: object) -> list[tuple[_TrieNode[T], Point]]:
-    """Each attribute in `holder` that a route names after `node`: its own node, and its value."""
+def _tested(node: _TrieNode[T], container: object) -> list[tuple[_TrieNode[T], Point]]:
+    """The node and the value of each attribute in `container` that a path names after `node`."""
     found = []
-    for named, held in _named(node.children, holder):
+    for named, held in _named(node.children, container):
         if held is not None:
             point = point_of(value := value_of(held))
             found.append((named, point))
@@ -204,16 +201,16 @@ def _tested(node: _TrieNode[T], holder: object) -> list[tuple[_TrieNode[T], Poin
     return found
 
 
-def _named(nodes: dict[Step, _TrieNode[T]], holder: object) -> list[tuple[_TrieNode[T], object]]:
-    """What `holder` has under the keys of `nodes`, by a walk through the shorter of the two."""
-    if type(holder) is dict:
-        if len(holder) < len(nodes):
-            return [(nodes[key], held) for key, held in holder.items() if key in nodes]
-        return [(node, holder[key]) for key, node in nodes.items() if key in holder]
-    if type(holder) is list and len(holder) < len(nodes):
-        return [(nodes[at], held) for at, held in enumerate(holder) if at in nodes]
+def _named(nodes: dict[Step, _TrieNode[T]], container: object) -> list[tuple[_TrieNode[T], object]]:
+    """What `container` has under the keys of `nodes`, by a walk through the shorter of the two."""
+    if type(container) is dict:
+        if len(container) < len(nodes):
+            return [(nodes[key], held) for key, held in container.items() if key in nodes]
+        return [(node, container[key]) for key, node in nodes.items() if key in container]
+    if type(container) is list and len(container) < len(nodes):
+        return [(nodes[at], held) for at, held in enumerate(container) if at in nodes]
     return [
-        (node, look_into(holder, key))
+        (node, look_into(container, key))
         for key, node in nodes.items()
         if isinstance(key, str) or (isinstance(key, int) and key >= 0)
     ]

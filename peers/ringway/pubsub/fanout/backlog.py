@@ -1,7 +1,8 @@
-"""The events that a subscription, or a relay, is owed. Pure.
+"""The events that a subscriber or a relay is owed: the send window of one downstream. Pure.
 
-In order, these are the records that were sent but not acknowledged, and those that are queued.
-The first are kept here whatever the log forgets, to be sent again if the stream breaks.
+A backlog holds, in order of seq, the records that were sent but not acknowledged, and then those
+that are queued. Sent records stay here whatever the log forgets, so they can be sent again if the
+stream breaks. Queued records that the log forgets are replaced by a gap.
 """
 
 import itertools
@@ -17,6 +18,8 @@ WINDOW = 2 << 20  # the weight that may be sent and not acknowledged
 
 
 class Backlog:
+    """Sent and queued records. Backlogs merge and divide as recipients move in the tree."""
+
     def __init__(
         self, queued: Iterable[EventRecord] = (), sent: Iterable[EventRecord] = ()
     ) -> None:
@@ -24,7 +27,7 @@ class Backlog:
         self.accounted: int | None = None  # acknowledged events, as themselves or in a gap
         self._sent = list(sent)
         self._sent_weight = weight_of(self._sent)
-        self._resend = len(self._sent)  # how many of the newest went on a stream that broke
+        self._resend = len(self._sent)  # how many of the newest sent records must be sent again
         self._last_gap = max((record.seq for record in self if record.gap), default=0)
 
     def __bool__(self) -> bool:
@@ -49,7 +52,7 @@ class Backlog:
 
     @property
     def arriving(self) -> int:
-        """The size of the oldest item that is on its way."""
+        """The size of the oldest item that was sent and is not acknowledged."""
         return len(self._sent[0].item) if self._sent else 0
 
     @property
@@ -67,7 +70,7 @@ class Backlog:
         return _sum([self.accounted, *map(_events_in, self)])
 
     def take(self, size: int) -> list[bytes]:
-        """The items of the next batch: up to this many bytes, or one that is larger, or none."""
+        """The items of the next batch: up to `size` bytes, or a single larger item, or none."""
         if self._resend:
             items = _leading(self._sent[-self._resend :], size, math.inf)
             self._resend -= len(items)
@@ -78,7 +81,7 @@ class Backlog:
         return items
 
     def acknowledge(self, seq: int) -> int:
-        """Return how many events that delivers."""
+        """Drop the sent records up to `seq`. Return how many of them were events."""
         has_gap, sent = self.has_gap, self._sent
         done = _cut(sent, bisect_right(sent, seq, hi=len(sent) - self._resend, key=SEQ))
         self._sent_weight -= weight_of(done)
@@ -97,7 +100,7 @@ class Backlog:
         return delivered
 
     def drop_through(self, seq: int) -> int:
-        """Put a gap in the place of what the log has forgotten. Return how many events that is."""
+        """Replace the queued records up to `seq` by a gap. Return how many were events."""
         if lost := self._unqueue_through(seq):
             gap = Gap(lost[-1].seq, _sum(map(_events_in, lost)))
             self.queued.insert(0, EventRecord.of_gap(gap))
@@ -105,7 +108,7 @@ class Backlog:
         return sum(not record.gap for record in lost)
 
     def merged(self, other: "Backlog") -> "Backlog":
-        """What is owed to either of two that have no gaps."""
+        """The union of two backlogs, neither of which has a gap."""
         return Backlog(sorted({record.seq: record for record in [*self, *other]}.values(), key=SEQ))
 
     def restricted(self, allows: Callable[[EventRecord], bool]) -> "Backlog":
@@ -115,7 +118,7 @@ class Backlog:
         return Backlog(kept(self.queued), kept(self._sent))
 
     def forfeit(self, is_lost: Callable[[EventRecord], bool]) -> list[EventRecord]:
-        """On a stream that has yet to begin: put gaps in the place of events, and return those."""
+        """Replace the lost events by gaps, and return them. The stream must not have begun."""
         lost = {record.seq: record for record in self if not record.gap and is_lost(record)}
         if lost:
             self._sent, self.queued = (
@@ -127,7 +130,7 @@ class Backlog:
         return list(lost.values())
 
     def divided(self, claims: Sequence[tuple[Selector, int]]) -> list["Backlog"]:
-        """The share of each subscription, which is owed what its selector matches after a seq."""
+        """One backlog for each claim, with the records after its seq that its selector matches."""
         index: Index[Selector] = Index()
         shares: dict[Selector, list[EventRecord]] = {selector: [] for selector, _ in claims}
         for selector in shares:
@@ -154,7 +157,7 @@ class Backlog:
 
 
 def _leading(records: list[EventRecord], size: int, window: float) -> list[bytes]:
-    """The first items: within a size, or else one. The last of them may overrun the window."""
+    """The first items within `size`, and at least one. The last item may overrun the window."""
     items: list[bytes] = []
     for item in map(ITEM, records):
         size -= (length := len(item))
@@ -181,5 +184,5 @@ def _sum(counts: Iterable[int | None]) -> int | None:
 
 
 def _uncounted(gap: EventRecord) -> EventRecord:
-    """Nobody can tell any more which of a gap's events a narrower filter would have matched."""
+    """The gap without its count: how many of its events a narrower filter matched is unknown."""
     return EventRecord.of_gap(Gap(gap.seq, None), gap.offset)

@@ -1,14 +1,16 @@
-"""How long a publisher waits for a subscriber, and a sender for a relay.
+"""The policy for slow consumers: how long a publisher waits for a subscriber, or for a relay.
 
-When the log is full, the publisher waits for its slowest subscriber, so that a burst loses
-nothing. One that takes nothing for `PATIENCE`, or has held faster ones back for that long in all,
-is skipped: the log moves on without it, and it is told what it missed. An advertisement can give
-its events endless patience instead, or none.
+When the log is full, the publisher waits for its slowest subscriber, so that a burst loses nothing.
+A subscriber that takes nothing for `SLOW_TIMEOUT`, or has held faster subscribers back for that
+long in all, is skipped: the log moves on, and the subscriber is told what it missed. An
+advertisement can instead give its events an infinite timeout, or none.
 
-Only the publisher skips. A relay hands a laggard back to it, with the time that it has used up.
+Only the publisher skips. A relay releases a slow subscriber to the publisher, together with the
+time that the subscriber has already used.
 
-A flush must also tell a stalled subscriber, which fails it, from a crashed one, which is owed
-nothing. The first keeps sending receipts. The second falls silent, and then its lease runs out.
+A flush must also tell a stalled subscriber, which fails the flush, from a crashed subscriber, which
+is owed nothing. The first keeps sending receipts. The second falls silent, and then its lease runs
+out.
 """
 
 import math
@@ -20,78 +22,77 @@ from ringway.pubsub.fanout.direct import SubscriberStream
 from ringway.pubsub.fanout.downstream import Downstream
 from ringway.pubsub.protocol import RECEIPT_PERIOD
 
-SLOW_TIMEOUT = 10.0
-MAX_INHERITED_DELAY = (
-    SLOW_TIMEOUT - 1
-)  # leaves a feed time to attach, so that its losses are counted
+SLOW_TIMEOUT = 10.0  # seconds for which a publisher waits for a slow subscriber, by default
+MAX_INHERITED_DELAY = SLOW_TIMEOUT - 1
+"""How much of `SLOW_TIMEOUT` a relay can use up. A direct stream needs the rest to open."""
+
 UNREACHABLE_TIMEOUT = 2 * LEASE_TTL + SETTLING_TIME  # the longest that a dead lease stays listed
 
 Slow = Literal["wait", "skip", None]
 TIMEOUT_BY_POLICY: dict[Slow, float] = {None: SLOW_TIMEOUT, "wait": math.inf, "skip": 0.0}
 
-_SILENCE_TIMEOUT = 3 * RECEIPT_PERIOD
-_MIN_BANDWIDTH = 64 << 10  # bytes a second; a guess
+_SILENCE_TIMEOUT = 3 * RECEIPT_PERIOD  # with no reply for this long, a peer counts as unreachable
+_MIN_BANDWIDTH = 64 << 10  # bytes a second that the slowest link is assumed to carry
 
 
-def needed_from(outlets: Iterable[Downstream], limit: float) -> float:
-    """The offset from which the log must be kept, if that is below the limit."""
-    for outlet in sorted(outlets, key=_used_up):  # those with the longest to scan come last
-        used_up = _used_up(outlet)
-        for record in outlet.pinned():
-            if record.patience > used_up:
+def needed_from(streams: Iterable[Downstream], limit: float) -> float:
+    """The offset from which the log must be kept, or `limit` if that is lower."""
+    for stream in sorted(streams, key=_used_up):  # the longest scans come last, under a lower limit
+        used_up = _used_up(stream)
+        for record in stream.pinned():
+            if record.slow_timeout > used_up:
                 limit = min(limit, record.offset)
             if record.offset >= limit and not record.gap:
                 break
     return limit
 
 
-def is_anyone_starved(outlets: Iterable[Downstream], since_seq: float) -> bool:
-    """Whether one that wanted events lately has had them all, and could take more."""
-    return any(not each.backlog and each.last_queued > since_seq for each in outlets)
+def is_anyone_starved(streams: Iterable[Downstream], since_seq: float) -> bool:
+    """Whether a downstream that wanted events lately has had them all, and could take more."""
+    return any(not each.backlog and each.last_queued > since_seq for each in streams)
 
 
 def charge(pinning: Collection[Downstream], held_others: float, now: float) -> None:
-    """The publisher has just waited for these: skip whoever has now had their chance."""
-    for outlet in pinning:
-        outlet.held_others += held_others
-        if isinstance(outlet, SubscriberStream):
-            outlet.skipped |= max(outlet.held_others, idle(outlet, now)) >= SLOW_TIMEOUT
+    """The publisher has just waited for these downstreams. Skip those whose time is up."""
+    for stream in pinning:
+        stream.held_others += held_others
+        if isinstance(stream, SubscriberStream):
+            stream.skipped |= max(stream.held_others, idle(stream, now)) >= SLOW_TIMEOUT
 
 
-def is_stuck(outlet: Downstream, now: float) -> bool:
-    return outlet.unheard >= _SILENCE_TIMEOUT or (
-        outlet.awaits_answer and idle(outlet, now) >= SLOW_TIMEOUT
-    )
+def is_stuck(stream: Downstream, now: float) -> bool:
+    is_idle = stream.awaits_reply and idle(stream, now) >= SLOW_TIMEOUT
+    return is_idle or stream.silent_for >= _SILENCE_TIMEOUT
 
 
-def is_worth_waiting_for(outlet: Downstream, flush_began: float, now: float) -> bool:
-    if not isinstance(outlet, SubscriberStream):
-        return True  # a branch gets on, or is soon dissolved
-    if outlet.refusal:
+def is_worth_waiting_for(stream: Downstream, flush_began: float, now: float) -> bool:
+    if not isinstance(stream, SubscriberStream):
+        return True  # a relay stream makes progress, or is soon dissolved
+    if stream.refusal:
         return False
-    if is_silent(outlet, now):
-        return now < max(outlet.last_heard, flush_began) + _transit(outlet) + UNREACHABLE_TIMEOUT
-    oldest = next((record for record in outlet.backlog if not record.gap), None)
-    patience = max(oldest.patience if oldest else SLOW_TIMEOUT, _SILENCE_TIMEOUT)
-    since = min(outlet.last_progress, flush_began) if outlet.skipped else outlet.last_progress
-    return now < since + patience
+    if is_silent(stream, now):
+        return now < max(stream.last_heard, flush_began) + _transit(stream) + UNREACHABLE_TIMEOUT
+    oldest = next((record for record in stream.backlog if not record.gap), None)
+    slow_timeout = max(oldest.slow_timeout if oldest else SLOW_TIMEOUT, _SILENCE_TIMEOUT)
+    since = min(stream.last_progress, flush_began) if stream.skipped else stream.last_progress
+    return now < since + slow_timeout
 
 
-def is_silent(outlet: Downstream, now: float) -> bool:
-    return not outlet.attached or now > outlet.last_heard + _SILENCE_TIMEOUT
+def is_silent(stream: Downstream, now: float) -> bool:
+    return not stream.attached or now > stream.last_heard + _SILENCE_TIMEOUT
 
 
-def idle(outlet: Downstream, now: float) -> float:
-    return now - outlet.last_progress - _transit(outlet)
+def idle(stream: Downstream, now: float) -> float:
+    return now - stream.last_progress - _transit(stream)
 
 
-def _used_up(outlet: Downstream) -> float:
-    if not isinstance(outlet, SubscriberStream):
+def _used_up(stream: Downstream) -> float:
+    if not isinstance(stream, SubscriberStream):
         return 0.0
-    return math.inf if outlet.expelled else SLOW_TIMEOUT * outlet.skipped
+    return math.inf if stream.expelled else SLOW_TIMEOUT * stream.skipped
 
 
-def _transit(outlet: Downstream) -> float:
-    """The time that a large event may need to arrive, in which no receipt can be expected."""
-    has_room = outlet.attached and outlet.last_heard <= outlet.last_progress
-    return outlet.backlog.arriving / _MIN_BANDWIDTH if has_room else 0.0
+def _transit(stream: Downstream) -> float:
+    """The time that a large event may need to arrive, during which no receipt is expected."""
+    has_room = stream.attached and stream.last_heard <= stream.last_progress
+    return stream.backlog.arriving / _MIN_BANDWIDTH if has_room else 0.0

@@ -1,4 +1,8 @@
-"""The sender's end of a feed: it carries one subscription's backlog, through any outage."""
+"""The sending end of a subscriber stream, which serves one subscription directly.
+
+The stream is reopened after every failure, until its owner removes it or the subscriber ends it.
+Each `Accept` says how far the subscriber has got, and sending resumes from there.
+"""
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
@@ -18,27 +22,29 @@ from ringway_overlay.link import Abandoned, Contact, Left, PeerRevoked
 from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import jittered, open_background
 
-REJOIN_DELAY = 10.0
+REJOIN_DELAY = 10.0  # seconds after a failure, before the recipient may go behind a relay again
 
-_MAX_REPLY_SIZE = 256
-_ATTEMPT_COST = 200e-6
-_RETRY_INTERVAL = 0.25
+_MAX_REPLY_SIZE = 256  # bytes of an `Accept` or a `Receipt`
+_ATTEMPT_COST = 200e-6  # seconds that the subscriber's tenant pays for each reopening
+_RETRY_INTERVAL = 0.25  # seconds before a broken stream is reopened
 _BUSY_RETRY_INTERVAL = 1.0
 _REFUSED_RETRY_INTERVAL = 3.0
 
 
 class SubscriberStreamOwner(Protocol):
-    """Either may interrupt the feed."""
+    """The publisher or the relay that has the stream. Either callback may interrupt it."""
 
     async def on_first_accept(
-        self, feed: "SubscriberStream", accept: Accept, offered: float
+        self, stream: "SubscriberStream", accept: Accept, offered: float
     ) -> None:
-        """A member that was not confirmed has said when it was entered."""
+        """An unconfirmed recipient has said when its subscription was entered."""
 
-    def on_broken(self, feed: "SubscriberStream") -> None: ...
+    def on_broken(self, stream: "SubscriberStream") -> None: ...
 
 
 class SubscriberStream(Downstream):
+    """Sends one recipient its backlog, limited to the events that its rights allow."""
+
     def __init__(
         self, node: TreeNode, recipient: Recipient, backlog: Backlog, owner: SubscriberStreamOwner
     ) -> None:
@@ -46,15 +52,15 @@ class SubscriberStream(Downstream):
         self.recipient = recipient
         self.cover.add(recipient.selector)
         self.ended = False  # by the subscriber, for good
-        self.expelled = False  # so nobody waits for it, though it may yet come back renewed
+        self.expelled = False  # revoked: nobody waits for it, though it may return renewed
         self.refusal: Error | None = None  # why the subscriber turned the last stream down
-        self.trouble = ""  # why the last stream broke
-        self.busy = False  # it did so because the publisher is over a share of the subscriber's
+        self.last_error = ""  # why the last stream broke
+        self.busy = False  # whether that was because we are over our quota at the subscriber
         self.skipped = False  # it holds nobody back until it has caught up
-        self.apart_until: float | None = None  # it joins no branch before then, or while behind
+        self.direct_until: float | None = None  # it joins no relay before then, or while behind
         self._owner = owner
         self._permission: Permission | None = None  # None while unknown, or if it has no limit
-        self._is_new: bool | None = None  # to this publisher's events
+        self._is_new: bool | None = None  # whether it has yet to get any event of this publisher
 
     @property
     def peer(self) -> Contact:
@@ -64,29 +70,28 @@ class SubscriberStream(Downstream):
     def recipients(self) -> Collection[Recipient]:
         return (self.recipient,)
 
-    def owed(self, run: RecordBatch, matching: Sequence[int]) -> Sequence[int]:
-        if run.records[0].seq <= self.recipient.after:
-            matching = [at for at in matching if run.records[at].seq > self.recipient.after]
+    def owed(self, batch: RecordBatch, matching: Sequence[int]) -> Sequence[int]:
+        records, subjects, attributes = batch
+        if records[0].seq <= self.recipient.after:
+            matching = [at for at in matching if records[at].seq > self.recipient.after]
         if permission := self._permission:
-            return [
-                at for at in matching if permission.allows(run.subjects[at], run.attributes[at])
-            ]
+            return [at for at in matching if permission.allows(subjects[at], attributes[at])]
         return matching
 
     def pinned(self) -> Iterable[EventRecord]:
         return self.backlog.queued
 
     def may_move(self, now: float) -> bool:
-        """Whether it is fit to share a relay: one that had trouble must first have caught up."""
+        """Whether the recipient may move behind a relay. After trouble it must first catch up."""
         keeps_up = self.attached and not (self.full or self.backlog.queued)
         if self.skipped or self.backlog.has_gap:
-            self.apart_until = self.apart_until or now
-        elif self.apart_until is not None and now >= self.apart_until and keeps_up:
-            self.apart_until = None
-        return self.apart_until is None
+            self.direct_until = self.direct_until or now
+        elif self.direct_until is not None and now >= self.direct_until and keeps_up:
+            self.direct_until = None
+        return self.direct_until is None
 
     async def say_farewell(self) -> None:
-        """Tell the subscriber what it will now never get."""
+        """Tell the subscriber how many events it will now never get."""
         if self.backlog:
             farewell = Farewell(self.recipient.number, self.backlog.total())
             with contextlib.suppress(Error):
@@ -99,17 +104,17 @@ class SubscriberStream(Downstream):
             except (Abandoned, Left, trio.EndOfChannel):
                 self.ended = True
             except Unavailable as error:
-                self.refusal, self.trouble, self.busy = None, str(error), isinstance(error, Busy)
+                self.refusal, self.last_error, self.busy = None, str(error), isinstance(error, Busy)
                 self.expelled |= isinstance(error, PeerRevoked) and not self._stream
             except Error as refusal:
                 self.refusal, self.busy = refusal, False
-                if self._stream and not self._stream.remote.is_host:  # a client's word
+                if self._stream and not self._stream.remote.is_host:  # a client is not trusted
                     self.refusal = Unavailable(f"subscriber {self.peer} refused events: {refusal}")
             self._stream, self.attached = None, False
             await trio.lowlevel.checkpoint_if_cancelled()
             if self._closing:
                 return
-            self.apart_until = max(self.apart_until or 0, trio.current_time() + REJOIN_DELAY)
+            self.direct_until = max(self.direct_until or 0, trio.current_time() + REJOIN_DELAY)
             self._owner.on_broken(self)
             pause = _BUSY_RETRY_INTERVAL if self.busy else _RETRY_INTERVAL
             pause = _REFUSED_RETRY_INTERVAL if self.refusal else pause
@@ -117,9 +122,8 @@ class SubscriberStream(Downstream):
             await self._node.sender.rpc.budgets.afford(self.recipient.tenant, _ATTEMPT_COST)
 
     async def _attach(self) -> None:
-        offer = StreamOffer(
-            self.recipient.number, self._node.origin, self.recipient.selector.pattern.text
-        )
+        recipient = self.recipient
+        offer = StreamOffer(recipient.number, self._node.origin, recipient.selector.pattern.text)
         with await self._open(self.peer, FEED, offer) as stream:
             self._stream, self.expelled = stream, False
             if permission := self._permission_of(stream):
@@ -128,7 +132,7 @@ class SubscriberStream(Downstream):
                 self.ended = True
 
     def _permission_of(self, stream: Stream) -> Permission | None:
-        """None if the directory refuses it this subscription, which is then owed nothing."""
+        """The subscriber's rights, or None if they do not allow this subscription at all."""
         try:
             permission = Permission.shown(stream.remote.chain, SUB, self._node.sender.rpc.budgets)
         except TooLarge:
@@ -145,7 +149,7 @@ class SubscriberStream(Downstream):
             await trio.lowlevel.checkpoint_if_cancelled()
         self._permission = permission
         if permission and unchecked:
-            self.backlog = self.backlog.restricted(lambda record: _allows(permission, record))
+            self.backlog = self.backlog.restricted(lambda record: record.passes(permission.allows))
         self._resume(accept)
         async with open_background() as nursery:
             nursery.start_soon(self._send, stream)
@@ -153,7 +157,7 @@ class SubscriberStream(Downstream):
                 receipt = await stream.receive(Receipt, _MAX_REPLY_SIZE)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self._count(self.backlog.acknowledge(receipt.received))
-                self._on_answer(full=receipt.full, stalled=receipt.stalled)
+                self._on_reply(full=receipt.full, stalled=receipt.stalled)
 
     def _resume(self, accept: Accept) -> None:
         delivered = self.backlog.resume(accept.received)
@@ -162,7 +166,7 @@ class SubscriberStream(Downstream):
         if self._is_new is None:
             self._is_new = accept.accounted <= delivered
         self._count(delivered)
-        self._on_answer(full=accept.full, stalled=accept.full)
+        self._on_reply(full=accept.full, stalled=accept.full)
 
     def _count(self, delivered: int) -> None:
         self._node.delivered += delivered
@@ -171,8 +175,3 @@ class SubscriberStream(Downstream):
             self._is_new = False
         if not self.backlog:
             self.skipped = False
-
-
-def _allows(permission: Permission, record: EventRecord) -> bool:
-    event = record.decode()
-    return permission.allows(event.subject, event.attributes)

@@ -1,4 +1,4 @@
-"""A stream on which events leave a publisher or a relay: what feeds and branches have in common."""
+"""What subscriber streams and relay streams share: a backlog, and the task that sends it."""
 
 import abc
 import math
@@ -28,14 +28,15 @@ from ringway_overlay.tasks import Backoff, Signal
 Arguments = TypeVarTuple("Arguments")
 Request = TypeVar("Request")
 
-_BATCH_SIZE, _SMALL_BATCH_SIZE = 48 << 10, 2 << 10
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
-_CLOSE_TIMEOUT = 5.0
+_BATCH_SIZE = 48 << 10  # bytes of events in one message
+_SMALL_BATCH_SIZE = 2 << 10  # the same, while a tenant's quota has no room for that
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0  # seconds between looks for room in a tenant's quota
+_CLOSE_TIMEOUT = 5.0  # seconds that a stream gets to end cleanly
 
 
 @dataclass
 class Sender:
-    """A peer, as one that sends events: its own, or those that it relays."""
+    """A peer in its role of sending events, whether its own or relayed."""
 
     id: Id
     rpc: Rpc
@@ -43,52 +44,54 @@ class Sender:
     nursery: trio.Nursery
     trees: Trees
     sent: int = 0  # copies of events, to other peers
-    memory_quota: SharedMemoryQuota = field(
-        default_factory=SharedMemoryQuota
-    )  # of the members that clients have it serve
+    memory_quota: SharedMemoryQuota = field(default_factory=SharedMemoryQuota)  # of all recipients
 
     def start(
         self, task: Callable[[*Arguments], Awaitable[object]], *arguments: *Arguments
     ) -> None:
-        """Do nothing once the peer is closing, when calls may still arrive."""
+        """Start a task, unless the peer is closing: requests may still arrive then."""
         if not self.nursery.cancel_scope.cancel_called:
             self.nursery.start_soon(task, *arguments)
 
 
 @dataclass
 class TreeNode:
-    """What the outlets share that carry one publisher's events from one peer."""
+    """One peer's place in one publisher's tree: the state that its downstreams share."""
 
     sender: Sender
     origin: Origin | None  # None at the publisher itself
     tenant: GrantId | None = None  # at a relay: the publisher's
     changed: Signal = field(default_factory=Signal)
     last_seq: int = 0
-    is_forfeit: Callable[[EventRecord], bool] | None = (
-        None  # once a renewal has narrowed our rights
-    )
+    is_forfeit: Callable[[EventRecord], bool] | None = None  # once a renewal narrows our rights
     delivered: int = 0
     reached: int = 0  # subscriptions that have acknowledged an event
 
 
 class Downstream(abc.ABC):
+    """An edge of the tree, on which events leave a publisher or a relay.
+
+    A subclass opens the stream and reads the replies. This class sends the backlog in batches, and
+    keeps the times by which `backpressure` judges the other end.
+    """
+
     def __init__(self, node: TreeNode, backlog: Backlog) -> None:
         self.backlog = backlog
-        self.cover = Cover() if node.sender.trees.covering else Uncovered()  # of its members
+        self.cover = Cover() if node.sender.trees.covering else Uncovered()  # of all recipients
         self.attached = False
-        self.full = False  # it waits for a program, and not for the network
+        self.full = False  # the other end waits for a slow program, and not for the network
         self.created = self.last_progress = trio.current_time()
         self.last_heard = -math.inf
         self.last_queued = max((record.seq for record in backlog), default=0)
-        self.held_others = 0.0  # seconds, since it last caught up
-        self.unheard = 0.0  # seconds for which an answer has been due, and its link silent
-        self.lagging = 0.0  # seconds for which it has been owed events, and full
+        self.held_others = 0.0  # seconds for which it has held others back, since it caught up
+        self.silent_for = 0.0  # seconds for which a reply has been due, and its link silent
+        self.lagging_for = 0.0  # seconds for which it has been owed events, and full
         self._node = node
         self._stream: Stream | None = None
-        self._idle_on: Stream | None = None  # that stream, while its task waits for events
-        self._orders: deque[bytes] = deque()  # items that go ahead of all events
+        self._idle_on: Stream | None = None  # the stream, while its task waits for events
+        self._control: deque[bytes] = deque()  # joins and the like, which go ahead of events
         self._closing = False
-        self._held_back = False  # a batch waits for room in a client's share
+        self._held_back = False  # a batch waits for room in a tenant's quota
         self._wake = Signal()
         self._scope = trio.CancelScope()
 
@@ -101,23 +104,23 @@ class Downstream(abc.ABC):
     def recipients(self) -> Collection[Recipient]: ...
 
     @abc.abstractmethod
-    def owed(self, run: RecordBatch, matching: Sequence[int]) -> Sequence[int]:
-        """Which it is owed, of the events in a run that its cover matches."""
+    def owed(self, batch: RecordBatch, matching: Sequence[int]) -> Sequence[int]:
+        """Of the positions in a batch that the cover matches, those that must be sent."""
 
     @abc.abstractmethod
     def pinned(self) -> Iterable[EventRecord]:
-        """The records that the publisher's log should keep for it, oldest first."""
+        """The records that the publisher's log should keep for this downstream, oldest first."""
 
     @abc.abstractmethod
     async def _run(self) -> None: ...
 
     @property
     def complete_through(self) -> int:
-        """The seq up to which it lacks nothing that it was offered."""
+        """The seq up to which everything that was queued here has been acknowledged."""
         return oldest.seq - 1 if (oldest := self.backlog.oldest) else self._node.last_seq
 
     @property
-    def awaits_answer(self) -> bool:
+    def awaits_reply(self) -> bool:
         return bool(self.backlog) or not self.attached
 
     def has_sent(self, seq: int) -> bool:
@@ -126,7 +129,7 @@ class Downstream(abc.ABC):
         return self.backlog.oldest_seq > seq or (gone_out and self.backlog.oldest_unsent_seq > seq)
 
     def queue(self, records: Sequence[EventRecord], *, at_once: bool = False) -> None:
-        """They wait for its task's turn, unless they are to go `concurrently` and that task is idle."""
+        """Queue records for the sending task. With `at_once`, send now if that task is idle."""
         backlog, was_empty = self.backlog, not self.backlog.queued
         if not backlog:  # it cannot have stalled while it was owed nothing
             self.last_progress = trio.current_time()
@@ -135,11 +138,11 @@ class Downstream(abc.ABC):
         if was_empty and not (at_once and self._send_now()):
             self._wake.notify()
 
-    def listen(self, elapsed: float) -> None:
-        """Count silence tick by tick, so that our own process's pauses are not held against it."""
+    def tick(self, elapsed: float) -> None:
+        """Count silence tick by tick, so that a pause of our own process does not count."""
         heard = self._stream and self._stream.last_heard >= trio.current_time() - elapsed
-        self.unheard = self.unheard + elapsed if self.awaits_answer and not heard else 0.0
-        self.lagging = self.lagging + elapsed if self.full and self.backlog else 0.0
+        self.silent_for = self.silent_for + elapsed if self.awaits_reply and not heard else 0.0
+        self.lagging_for = self.lagging_for + elapsed if self.full and self.backlog else 0.0
 
     def start(self) -> None:
         async def run(scope: trio.CancelScope) -> None:
@@ -151,7 +154,7 @@ class Downstream(abc.ABC):
         self._node.sender.start(run, self._scope)
 
     def close(self) -> None:
-        """End an open stream in good order, so that the other side knows that it lacks nothing."""
+        """End an open stream cleanly, so that the other side knows that it lacks nothing."""
         self._closing = True
         if self.attached:
             self._scope.deadline = trio.current_time() + _CLOSE_TIMEOUT
@@ -160,7 +163,7 @@ class Downstream(abc.ABC):
             self._scope.cancel()
 
     def interrupt(self) -> None:
-        """Stop at once, as what is still owed will go another way."""
+        """Stop at once, because another downstream will take over the backlog."""
         self._scope.cancel()
         if self._stream:
             self._stream.interrupt()
@@ -168,7 +171,7 @@ class Downstream(abc.ABC):
 
     async def _open(self, to: Contact, method: StreamMethod[Request], request: Request) -> Stream:
         rpc, tenant = self._node.sender.rpc, self._node.tenant
-        if tenant and not rpc.is_linked(to.id):  # on a client's word
+        if tenant and not rpc.is_linked(to.id):  # a client chose this address, so it pays to dial
             via = to.via.addresses if to.via and not rpc.is_linked(to.via.id) else ()
             await rpc.budgets.afford(tenant, quotas.dial_cost(to.addresses + via), spare=True)
         return await rpc.open_stream(to, method, request)
@@ -181,8 +184,8 @@ class Downstream(abc.ABC):
         while not self._closing:
             await stream.wait_for_room()
             await trio.lowlevel.checkpoint_if_cancelled()  # the backlog may be another's by now
-            if self._orders:
-                stream.send_nowait(packing.join(self._take_orders()))
+            if self._control:
+                stream.send_nowait(packing.join(self._take_control()))
             elif items := self.backlog.take(
                 _BATCH_SIZE if stream.may_send(_BATCH_SIZE) else _SMALL_BATCH_SIZE
             ):
@@ -197,9 +200,9 @@ class Downstream(abc.ABC):
         stream.send_nowait(last=True)
 
     def _send_now(self) -> bool:
-        """Return whether that leaves its task nothing to do."""
+        """Send a batch from the caller's task. Return whether nothing is left to send."""
         stream, queued = self._idle_on, self.backlog.queued
-        if not stream or stream.error or self._orders or self._closing:
+        if not stream or stream.error or self._control or self._closing:
             return False
         if len(queued[0].item) <= _BATCH_SIZE and stream.may_send(_BATCH_SIZE, 0.5):
             self._send_batch(stream, self.backlog.take(_BATCH_SIZE))
@@ -220,7 +223,7 @@ class Downstream(abc.ABC):
                 self._idle_on = None
 
     async def _wait_for_share(self, stream: Stream, size: int) -> None:
-        """Subscribers that are stalled get only half, so that they do not stop the others."""
+        """Wait for room in the tenant's quota. Stalled subscribers may fill only half of it."""
         backoff = Backoff(self._node.sender.random, _FIRST_PAUSE, _LONGEST_PAUSE)
         try:
             while True:
@@ -232,15 +235,15 @@ class Downstream(abc.ABC):
         finally:
             self._held_back = False
 
-    def _take_orders(self) -> list[bytes]:
-        orders: list[bytes] = []
+    def _take_control(self) -> list[bytes]:
+        items: list[bytes] = []
         size = 0
-        while self._orders and size < _BATCH_SIZE:
-            orders.append(self._orders.popleft())
-            size += len(orders[-1])
-        return orders
+        while self._control and size < _BATCH_SIZE:
+            items.append(self._control.popleft())
+            size += len(items[-1])
+        return items
 
-    def _on_answer(self, *, full: bool, stalled: bool) -> None:
+    def _on_reply(self, *, full: bool, stalled: bool) -> None:
         self.attached, self.full = True, full
         self.last_heard = trio.current_time()
         if not stalled:

@@ -1,8 +1,8 @@
-"""Where in a tree a subscription goes. Pure.
+"""Where in a relay tree a subscription goes. Pure.
 
 Each relay can serve `fan_out` others, so a group with h hosts has room for (fan_out - 1)h + 1
-members. Among the groups that have room and are not far larger than their siblings, a newcomer
-goes to one whose filters cover its own, or else to the one that it widens least.
+recipients. Among the groups that have room and are not far larger than their siblings, a newcomer
+goes to a group whose filters cover its own, or else to the group whose filters it widens least.
 """
 
 import math
@@ -28,15 +28,15 @@ class Trees:
 
 
 class PlacementOption(NamedTuple):
-    """A branch, or a lone member that could become one, as it would be with the newcomer."""
+    """A relay stream's group, or a lone recipient, as it would be with the newcomer added."""
 
     size: int  # in copies of an event
     hosts: int
     widening: float
 
 
-def choose(groups: Sequence[PlacementOption], outlets: int, fan_out: int) -> int | None:
-    """The index of the best group, or None if the newcomer should stay one of so many outlets."""
+def choose(groups: Sequence[PlacementOption], downstreams: int, fan_out: int) -> int | None:
+    """The index of the best group, or None if the newcomer should stay a direct downstream."""
     largest = max(fan_out, _MAX_IMBALANCE * sum(group.size for group in groups) / len(groups))
 
     def load(group: PlacementOption) -> float:
@@ -44,17 +44,17 @@ def choose(groups: Sequence[PlacementOption], outlets: int, fan_out: int) -> int
 
     def cost(index: int) -> tuple[float, ...]:
         group = groups[index]
-        # Of equals, a relay is filled before the next is begun: fewer relays fail less often.
+        # Among equals, fill one relay before starting another: fewer relays fail less often.
         relays = math.ceil(group.size / fan_out)
         return load(group), group.size > largest, group.widening, relays, -group.size
 
     best = min(range(len(groups)), key=cost)
     # Where hosts are too few for the bound, all of them exceed it alike.
-    return best if load(groups[best]) <= outlets / fan_out else None
+    return best if load(groups[best]) <= downstreams / fan_out else None
 
 
 def excess(group: tuple[int, int], level: tuple[int, int], fan_out: int) -> int:
-    """How many members a group should give up, by its size and hosts, and those of its level."""
+    """How many recipients a group should give up. Each pair is a size and a number of hosts."""
     (size, hosts), (all_size, all_hosts) = group, level
     load = max(1, all_size / _room(all_hosts, fan_out))
     return max(0, size - math.ceil(load * _room(hosts, fan_out)))

@@ -1,4 +1,4 @@
-"""A subscription, as whoever sends to it knows it."""
+"""A subscription, as the publisher or the relay that sends to it knows it."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,9 +15,11 @@ from ringway_overlay.tasks import Signal
 
 @dataclass(eq=False, slots=True)
 class Recipient:
-    """It is served from the seq `after`, and only the subscriber knows if that is early enough.
+    """A subscription that is served from the seq `after`.
 
-    If it was entered before `last_unsent`, it is owed more, which only the publisher's log has.
+    Only the subscriber knows whether that is early enough. If the subscription was entered before
+    `last_unsent`, it is owed earlier events too, which only the publisher's log has. The recipient
+    is confirmed once the subscriber's `Accept` has settled that.
     """
 
     subscriber: Contact
@@ -25,19 +27,19 @@ class Recipient:
     selector: Selector
     after: int
     last_unsent: float  # the time of the last event that it is not being sent
-    confirmed: bool = False  # it has answered that question
-    # A host that may be made a relay. Only one member of a tree carries it, so it relays only once.
+    confirmed: bool = False
+    # A host that may be made a relay. Only one recipient in a tree carries each host.
     host: Contact | None = None
-    # The rest is the publisher's alone.
+    # Only the publisher uses the remaining fields.
     earliest: int = 0  # whenever it was entered, it is owed no event up to this seq
-    last_dropped: int = 0  # the seq
+    last_dropped: int = 0  # the seq of the last event that was dropped from its backlog
     unreported: int | None = 0  # dropped events that no flush has reported; None for "some"
-    cause: str = "was too slow"  # of that
+    cause: str = "was too slow"  # why those events were dropped
     releases: int = 0  # how often a relay has given it back
-    vague_answers: int = 0  # that came too slowly to tell when it began
-    charge: MemoryCharge | None = None  # a client's
+    imprecise_accepts: int = 0  # replies that came too slowly to tell when it began
+    charge: MemoryCharge | None = None  # to a client's tenant
     admitted: float = -math.inf
-    answered: Signal = field(default_factory=Signal)
+    replied: Signal = field(default_factory=Signal)
 
     @classmethod
     def joining(cls, join: Join, now: float) -> Self:
@@ -56,15 +58,15 @@ class Recipient:
         return self.subscriber.id, self.number
 
     def advance(self, seq: int) -> None:
-        """It lacks nothing up to this seq, so its next outlet can start there."""
+        """The recipient lacks nothing up to `seq`, so its next downstream can start there."""
         self.after = max(self.after, seq)
 
     def is_served_early_enough(self, accept: Accept, offered: float) -> bool:
-        """The subscriber read its clock after we read ours, so this errs on the early side."""
+        """The subscriber read its clock after we read ours, so its start is never put too late."""
         return (math.inf if accept.age is None else offered - accept.age) > self.last_unsent
 
     def as_join(self, now: float, host: Contact | None) -> Join:
-        """Time in transit makes that last event seem later, which errs on the safe side."""
+        """Time in transit makes `last_unsent` seem later to the relay, which is the safe side."""
         quiet = None if self.confirmed else now - self.last_unsent
         interest = Interest.of(self.selector)
         return Join(self.subscriber, self.number, interest, self.after, quiet, host)

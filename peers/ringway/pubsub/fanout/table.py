@@ -1,4 +1,4 @@
-"""A forwarding table: which outlet serves which subscription, and which want an event."""
+"""The forwarding table: which downstream serves each subscription, and which want an event."""
 
 from collections.abc import Collection, Iterator
 
@@ -12,19 +12,23 @@ from ringway.pubsub.log import RecordBatch
 
 
 class ForwardingTable:
-    """Of a branch it indexes only the filters that no other there covers."""
+    """The downstreams of one tree node, indexed by their selectors.
+
+    For a relay stream, the index holds only the selectors that no other selector of that stream
+    covers, as in Siena.
+    """
 
     def __init__(self) -> None:
-        self.feeds: dict[LeaseKey, SubscriberStream] = {}
-        self.branches: dict[RelayStream, None] = {}
-        self._branch_of: dict[LeaseKey, RelayStream] = {}
+        self.direct: dict[LeaseKey, SubscriberStream] = {}
+        self.relayed: dict[RelayStream, None] = {}
+        self._relay_stream_of: dict[LeaseKey, RelayStream] = {}
         self._index: Index[Downstream] = Index()
 
     def __len__(self) -> int:
-        return len(self.feeds) + len(self._branch_of)
+        return len(self.direct) + len(self._relay_stream_of)
 
     def __contains__(self, key: LeaseKey) -> bool:
-        return key in self.feeds or key in self._branch_of
+        return key in self.direct or key in self._relay_stream_of
 
     @property
     def filters(self) -> int:
@@ -32,60 +36,60 @@ class ForwardingTable:
 
     @property
     def steps(self) -> int:
-        """That its filters have been evaluated for so far."""
+        """The steps of filter evaluation that matching has taken so far."""
         return self._index.steps
 
     @property
-    def outlets(self) -> list[Downstream]:
-        return [*self.branches, *self.feeds.values()]
+    def downstreams(self) -> list[Downstream]:
+        return [*self.relayed, *self.direct.values()]
 
     def recipients(self) -> Iterator[Recipient]:
-        return (recipient for outlet in self.outlets for recipient in outlet.recipients)
+        return (recipient for downstream in self.downstreams for recipient in downstream.recipients)
 
     def recipient(self, key: LeaseKey) -> Recipient | None:
-        if branch := self._branch_of.get(key):
-            return branch.roster[key]
-        return self.feeds[key].recipient if key in self.feeds else None
+        if stream := self._relay_stream_of.get(key):
+            return stream.by_key[key]
+        return self.direct[key].recipient if key in self.direct else None
 
-    def branch_of(self, recipient: Recipient) -> RelayStream | None:
-        return self._branch_of.get(recipient.key)
+    def relay_stream_of(self, recipient: Recipient) -> RelayStream | None:
+        return self._relay_stream_of.get(recipient.key)
 
-    def offer(self, run: RecordBatch, *, at_once: bool = False) -> Collection[Downstream]:
-        """Queue each event where it is owed, and return the outlets that any matched."""
-        matches, records = self._index.match_all(run.subjects, run.attributes), run.records
-        for outlet, matching in matches.items():
-            if len(owed := outlet.owed(run, matching)) == len(records):
-                outlet.queue(records, at_once=at_once)
+    def offer(self, batch: RecordBatch, *, at_once: bool = False) -> Collection[Downstream]:
+        """Queue each event where it is owed. Return the downstreams that any event matched."""
+        matches, records = self._index.match_all(batch.subjects, batch.attributes), batch.records
+        for downstream, matching in matches.items():
+            if len(owed := downstream.owed(batch, matching)) == len(records):
+                downstream.queue(records, at_once=at_once)
             elif owed:
-                outlet.queue([records[at] for at in owed])
+                downstream.queue([records[at] for at in owed])
         return matches
 
-    def add_feed(self, feed: SubscriberStream) -> None:
-        self.feeds[feed.recipient.key] = feed
-        self._index.add(feed.recipient.selector, feed)
+    def add_direct(self, stream: SubscriberStream) -> None:
+        self.direct[stream.recipient.key] = stream
+        self._index.add(stream.recipient.selector, stream)
 
-    def remove_feed(self, feed: SubscriberStream) -> None:
-        del self.feeds[feed.recipient.key]
-        self._index.remove(feed.recipient.selector, feed)
+    def remove_direct(self, stream: SubscriberStream) -> None:
+        del self.direct[stream.recipient.key]
+        self._index.remove(stream.recipient.selector, stream)
 
-    def add_to(self, branch: RelayStream, recipient: Recipient) -> None:
-        self.branches[branch] = None
-        self._branch_of[recipient.key] = branch
-        self._apply(branch, branch.add(recipient))
+    def add_to(self, stream: RelayStream, recipient: Recipient) -> None:
+        self.relayed[stream] = None
+        self._relay_stream_of[recipient.key] = stream
+        self._apply(stream, stream.add(recipient))
 
-    def remove_from(self, branch: RelayStream, recipients: Collection[Recipient]) -> None:
+    def remove_from(self, stream: RelayStream, recipients: Collection[Recipient]) -> None:
         for recipient in recipients:
-            del self._branch_of[recipient.key]
-            self._apply(branch, branch.remove(recipient))
+            del self._relay_stream_of[recipient.key]
+            self._apply(stream, stream.remove(recipient))
 
-    def remove_branch(self, branch: RelayStream) -> None:
-        del self.branches[branch]
-        for key in branch.roster:
-            del self._branch_of[key]
-        self._apply(branch, CoverChange(left=tuple(branch.cover)))
+    def remove_relayed(self, stream: RelayStream) -> None:
+        del self.relayed[stream]
+        for key in stream.by_key:
+            del self._relay_stream_of[key]
+        self._apply(stream, CoverChange(left=tuple(stream.cover)))
 
-    def _apply(self, branch: RelayStream, change: CoverChange) -> None:
+    def _apply(self, stream: RelayStream, change: CoverChange) -> None:
         for selector in change.entered:
-            self._index.add(selector, branch)
+            self._index.add(selector, stream)
         for selector in change.left:
-            self._index.remove(selector, branch)
+            self._index.remove(selector, stream)

@@ -1,4 +1,4 @@
-"""Advertisements: those that a program makes, and those that `peer.publish` makes for it."""
+"""Advertisements: explicit ones that a program enters, and implicit ones for `peer.publish`."""
 
 from types import TracebackType
 from typing import Any, Self, get_args
@@ -24,13 +24,13 @@ class Advertisement:
             raise BadInput(f"slow is 'wait', 'skip' or None, not {slow!r}")
         self._publisher = publisher
         self._selector = selector
-        self._patience = TIMEOUT_BY_POLICY[slow]
+        self._slow_timeout = TIMEOUT_BY_POLICY[slow]
         self._ad: AdvertisementLease | None = None
 
     async def __aenter__(self) -> Self:
         if self._ad:
             raise BadInput("this advertisement is already entered")
-        ad = self._publisher.advertise(self._selector, self._patience)
+        ad = self._publisher.advertise(self._selector, self._slow_timeout)
         try:
             await ad.wait_until_stored()
         except BaseException:
@@ -62,7 +62,7 @@ class Advertisement:
         retain: bool = False,
     ) -> None:
         if wait == "buffered" and not retain:
-            ad, checked = self._cover(subject, attributes)
+            ad, checked = self._check(subject, attributes)
             await self._publisher.publish(ad, subject, checked, data)
         else:
             await self.publish_many([(subject, attributes, data)], wait=wait, retain=retain)
@@ -70,10 +70,10 @@ class Advertisement:
     async def publish_many(
         self, events: Events, *, wait: Wait = "buffered", retain: bool = False
     ) -> None:
-        """Publish in order. If one event is refused, those before it have been published."""
-        await publish_all(self._publisher, self._cover, events, wait, retain)
+        """Publish in order. If an event is refused, the events before it have been published."""
+        await publish_all(self._publisher, self._check, events, wait, retain)
 
-    def _cover(
+    def _check(
         self, subject: str, attributes: Attributes | None
     ) -> tuple[AdvertisementLease, dict[str, Any]]:
         if not self._ad:
@@ -85,7 +85,10 @@ class Advertisement:
 
 
 class ImplicitAdvertisements:
-    """Advertises as widely as a subject's first token, within the peer's rights."""
+    """Makes the advertisements that `peer.publish` needs.
+
+    Each covers all subjects with one first token, as far as the peer's rights allow.
+    """
 
     def __init__(self, publisher: Publisher) -> None:
         self._publisher = publisher
@@ -93,22 +96,22 @@ class ImplicitAdvertisements:
         self._latest: AdvertisementLease | None = None  # likely to cover the next event too
 
     async def publish(self, subject: str, attributes: Attributes | None, data: Data) -> None:
-        ad, checked = self._cover(subject, attributes)
+        ad, checked = self._check(subject, attributes)
         await self._publisher.publish(ad, subject, checked, data)
 
     async def publish_many(self, events: Events, wait: Wait, retain: bool) -> None:
-        await publish_all(self._publisher, self._cover, events, wait, retain)
+        await publish_all(self._publisher, self._check, events, wait, retain)
 
-    def _cover(
+    def _check(
         self, subject: str, attributes: Attributes | None
     ) -> tuple[AdvertisementLease, dict[str, Any]]:
         checked, ad = self._publisher.check(subject, attributes), self._latest
         if not ad or ad.refusal or not ad.selector.pattern.matches(subject):
-            ad = self._latest = self._covering(subject)
+            ad = self._latest = self._find_or_add(subject)
         return ad, checked
 
-    def _covering(self, subject: str) -> AdvertisementLease:
-        # A renewal closes those that it does not allow.
+    def _find_or_add(self, subject: str) -> AdvertisementLease:
+        # A renewed capability closes the leases that it does not allow.
         self._ads = [each for each in self._ads if not each.lease.is_closed]
         for ad in self._ads:
             if ad.selector.pattern.matches(subject):
@@ -121,5 +124,5 @@ class ImplicitAdvertisements:
 
 
 def cover_of(source: Advertisement | ImplicitAdvertisements) -> EventCheck:
-    """How it checks an event and finds its offering, for a publisher in another thread."""
-    return source._cover
+    """The check that events of `source` must pass, for a program in another thread."""
+    return source._check

@@ -1,8 +1,9 @@
-"""Publishing several events, and waiting for them. Retained ones are stored by the batch.
+"""Publishing many events in one call.
 
-Checking and packing a list of plain events a column at a time, which is thrice as quick.
-
-It is only a shortcut. What it does not take goes one by one, and is refused there if it must be.
+A list of plain events is checked and packed a column at a time, which is three times as fast as
+event by event. That is only a fast path: the events that it declines are published one by one, and
+any error is raised there. Retained events are split into batches, each of which is stored in one
+write.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,30 +26,117 @@ from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, trimmed, unpack
 from ringway_overlay.tasks import YieldBudget
 
-MIN_COLUMN_EVENTS = 8
+T = TypeVar("T")
 
-_MAX_COLUMN_BYTES = 512 << 10
+Events = Iterable[tuple[str, Attributes | None, Data]]
+
+MIN_COLUMN_EVENTS = 8  # fewer events are quicker to publish one by one
+_MAX_COLUMN_EVENTS = 1024  # the events that are checked between two chances to yield
+_MAX_COLUMN_BYTES = 512 << 10  # the weight that is packed between two chances to yield
+
+
+async def publish_all(
+    publisher: Publisher, check: EventCheck, events: Events, wait: Wait, retain: bool
+) -> None:
+    check_wait(wait)
+    awaited = None if wait == "buffered" else AwaitedEvents()
+    if retain:
+        await retain_all(publisher, check, events, awaited)
+    elif isinstance(events, list | tuple) and len(events) >= MIN_COLUMN_EVENTS:
+        await _publish_in_columns(publisher, check, events, awaited)
+    else:
+        await _publish_each(publisher, check, events, awaited)
+    if awaited:
+        await publisher.wait_for(wait, awaited)
+
+
+async def retain_all(
+    publisher: Publisher, check: EventCheck, events: Events, awaited: AwaitedEvents | None
+) -> None:
+    for batch in batches(check, events):
+        items = await publisher.publish_retained([CheckedEvent(*each) for each in batch])
+        _add_awaited(publisher, items, awaited)
+
+
+def batches(
+    check: Callable[[str, Attributes | None], tuple[T, dict[str, Any]]], events: Events
+) -> Iterator[list[tuple[T, str, dict[str, Any], bytes]]]:
+    """Check events and group them for storage. The events before an error are yielded first."""
+    batch, size = list[tuple[T, str, dict[str, Any], bytes]](), 0
+    try:
+        for subject, attributes, data in events:
+            ad, checked = check(subject, attributes)
+            # A copy, as the program may fill one buffer again and again.
+            copy = unpack(pack_event(LAST_SEQ, subject, checked, data), Published)
+            stored = len(codec.encode(copy))
+            if batch and (len(batch) == MAX_EVENTS or size + stored > BATCH_BYTES):
+                yield batch
+                batch, size = [], 0
+            batch.append((ad, subject, copy.attributes, copy.data))
+            size += stored
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+async def _publish_each(
+    publisher: Publisher, check: EventCheck, events: Events, awaited: AwaitedEvents | None
+) -> None:
+    for subject, attributes, data in events:
+        ad, checked = check(subject, attributes)
+        item = await publisher.publish(ad, subject, checked, data)
+        if awaited:
+            awaited.add(publisher.queue.last_seq, item)
+
+
+async def _publish_in_columns(
+    publisher: Publisher, check: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
+) -> None:
+    """Each slice is twice what the last one published, so declined events waste little work."""
+    at, length = 0, _MAX_COLUMN_EVENTS
+    done: Sequence[Any]
+    while at < len(events):
+        laps = min(length, len(events) - at) // YieldBudget.LAP + 1
+        await publisher.yield_budget.checkpoint(laps)
+        if done := publish_leading(publisher, check, events[at : at + length]):
+            _add_awaited(publisher, done, awaited)
+        else:
+            done = events[at : at + MIN_COLUMN_EVENTS]
+            await _publish_each(publisher, check, done, awaited)
+        at, length = at + len(done), min(2 * len(done), _MAX_COLUMN_EVENTS)
+
+
+def _add_awaited(
+    publisher: Publisher, latest: Sequence[bytes], awaited: AwaitedEvents | None
+) -> None:
+    if awaited:
+        for seq, item in enumerate(latest, publisher.queue.last_seq - len(latest) + 1):
+            awaited.add(seq, item)
 
 
 def publish_leading(
-    publisher: Publisher, cover: EventCheck, events: Sequence[Any]
+    publisher: Publisher, check: EventCheck, events: Sequence[Any]
 ) -> Sequence[bytes]:
-    """Publish the first so many events, or none, without waiting. Return their items."""
-    queue = publisher.queue
+    """Publish a prefix of the events, perhaps empty, without waiting. Return the packed items."""
+    queue, log = publisher.queue, publisher.log
     queue.empty()
-    run = pack_leading(publisher.permission, cover, events, queue.last_seq + 1, publisher.log.room)
-    if not (run and all(map(publisher.is_ready, set(run.ads)))):
+    columns = pack_leading(publisher.permission, check, events, queue.last_seq + 1, log.room)
+    if not (columns and all(map(publisher.is_ready, set(columns.ads)))):
         return []
-    queue.put_all(run)
-    return run.items
+    queue.put_all(columns)
+    return columns.items
 
 
 def pack_leading(
-    permission: Permission, cover: EventCheck, events: Sequence[Any], first_seq: int, room: int
+    permission: Permission, check: EventCheck, events: Sequence[Any], first_seq: int, room: int
 ) -> EventColumns | None:
-    """The first so many events, if they suit. Any thread can do this, if it can call `cover`.
+    """Check and pack a prefix of the events, or return None to decline them.
 
-    Their attributes are the program's own, and not copies.
+    Any thread that can call `check` can do this. The attributes in the result are the program's own
+    objects, and not copies.
     """
     if not (set(map(type, events)) <= {tuple, list} and set(map(len, events)) == {3}):
         return None
@@ -58,7 +146,7 @@ def pack_leading(
     if not (kinds <= {dict, NoneType} and _are_plain(subjects, attributes, data)):
         return None
     try:
-        ads = _ads_by_subject(permission, cover, subjects, attributes)
+        ads = _ads_by_subject(permission, check, subjects, attributes)
         items = _pack(map(Published, count(first_seq), subjects, attributes, data), room)
     except (Error, OverflowError, UnicodeError):
         return None
@@ -79,19 +167,19 @@ def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequenc
 
 
 def _ads_by_subject(
-    permission: Permission, cover: EventCheck, subjects: Sequence[str], attributes: Sequence[Any]
+    permission: Permission, check: EventCheck, subjects: Sequence[str], attributes: Sequence[Any]
 ) -> dict[str, AdvertisementLease]:
-    """One event speaks for all of its subject, unless a filter limits what may be published."""
+    """Checking one event of each subject is enough, unless a filter limits what is published."""
     samples = dict(zip(subjects, attributes, strict=True))
-    ads = {subject: cover(subject, sample)[0] for subject, sample in samples.items()}
-    if not permission.unlimited or any(o.selector.filter for o in ads.values()):
+    ads = {subject: check(subject, sample)[0] for subject, sample in samples.items()}
+    if not permission.unlimited or any(ad.selector.filter for ad in ads.values()):
         for event in zip(subjects, attributes, strict=True):
-            cover(*event)
+            check(*event)
     return ads
 
 
 def _pack(events: Iterable[Published], room: int) -> list[bytes]:
-    """Until the room is used up, or up to one that might be past a limit."""
+    """Pack events until the room is used up, or until an event might be past a limit."""
     items, room = [], min(room, _MAX_COLUMN_BYTES)
     for item in map(pack, events):
         if room <= 0 or (size := len(item)) > MAX_UNCHECKED_SIZE:
@@ -99,91 +187,3 @@ def _pack(events: Iterable[Published], room: int) -> list[bytes]:
         room -= size + RECORD_OVERHEAD
         items.append(item if size < MIN_TRIMMED_SIZE else trimmed(item))
     return items
-
-
-T = TypeVar("T")
-
-Events = Iterable[tuple[str, Attributes | None, Data]]
-
-_MAX_COLUMN_EVENTS = 1024
-
-
-async def publish_all(
-    publisher: Publisher, cover: EventCheck, events: Events, wait: Wait, retain: bool
-) -> None:
-    check_wait(wait)
-    awaited = None if wait == "buffered" else AwaitedEvents()
-    if retain:
-        await retain_all(publisher, cover, events, awaited)
-    elif isinstance(events, list | tuple) and len(events) >= MIN_COLUMN_EVENTS:
-        await _publish_in_runs(publisher, cover, events, awaited)
-    else:
-        await _publish_each(publisher, cover, events, awaited)
-    if awaited:
-        await publisher.wait_for(wait, awaited)
-
-
-async def retain_all(
-    publisher: Publisher, cover: EventCheck, events: Events, awaited: AwaitedEvents | None
-) -> None:
-    for batch in batches(cover, events):
-        items = await publisher.publish_retained([CheckedEvent(*each) for each in batch])
-        _note(publisher, items, awaited)
-
-
-async def _publish_each(
-    publisher: Publisher, cover: EventCheck, events: Events, awaited: AwaitedEvents | None
-) -> None:
-    for subject, attributes, data in events:
-        ad, checked = cover(subject, attributes)
-        item = await publisher.publish(ad, subject, checked, data)
-        if awaited:
-            awaited.add(publisher.queue.last_seq, item)
-
-
-async def _publish_in_runs(
-    publisher: Publisher, cover: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
-) -> None:
-    """A run is twice as long as the last, so that little is spent on events that do not suit."""
-    at, length = 0, _MAX_COLUMN_EVENTS
-    done: Sequence[Any]
-    while at < len(events):
-        await publisher.yield_budget.checkpoint(
-            min(length, len(events) - at) // YieldBudget.LAP + 1
-        )
-        if done := publish_leading(publisher, cover, events[at : at + length]):
-            _note(publisher, done, awaited)
-        else:
-            done = events[at : at + MIN_COLUMN_EVENTS]
-            await _publish_each(publisher, cover, done, awaited)
-        at, length = at + len(done), min(2 * len(done), _MAX_COLUMN_EVENTS)
-
-
-def _note(publisher: Publisher, latest: Sequence[bytes], awaited: AwaitedEvents | None) -> None:
-    if awaited:
-        for seq, item in enumerate(latest, publisher.queue.last_seq - len(latest) + 1):
-            awaited.add(seq, item)
-
-
-def batches(
-    cover: Callable[[str, Attributes | None], tuple[T, dict[str, Any]]], events: Events
-) -> Iterator[list[tuple[T, str, dict[str, Any], bytes]]]:
-    """An error ends its batch, which is published before the error is raised."""
-    batch, size = list[tuple[T, str, dict[str, Any], bytes]](), 0
-    try:
-        for subject, attributes, data in events:
-            ad, checked = cover(subject, attributes)
-            # A copy, as the program may fill one buffer again and again.
-            copy = unpack(pack_event(LAST_SEQ, subject, checked, data), Published)
-            stored = len(codec.encode(copy))
-            if batch and (len(batch) == MAX_EVENTS or size + stored > BATCH_BYTES):
-                yield batch
-                batch, size = [], 0
-            batch.append((ad, subject, copy.attributes, copy.data))
-            size += stored
-    except Exception:
-        if batch:
-            yield batch
-        raise
-    if batch:
-        yield batch

@@ -1,4 +1,4 @@
-"""Warning of the queued events that a publisher gives up on."""
+"""Warnings about the queued events that a publisher discards."""
 
 import logging
 import math
@@ -6,13 +6,13 @@ from collections import Counter
 
 import trio
 
-_WARNING_INTERVAL = 10.0  # seconds, as a subscriber that stays slow loses events all the time
+_WARNING_INTERVAL = 10.0  # seconds between warnings: a slow subscriber loses events all the time
 
 _log = logging.getLogger("ringway")
 
 
 class Discards:
-    """The first is reported at once. Those that follow it closely are added up, by their reason."""
+    """Logs the first discard at once. Discards that follow closely are summed by their reason."""
 
     def __init__(self) -> None:
         self.is_silent = False  # in a simulated crash, since a real one could not warn

@@ -1,4 +1,4 @@
-"""How far some published events have got: the four points at which a send can return."""
+"""Waiting until published events have been sent, received, or taken by the programs that read."""
 
 import functools
 from typing import Any, Literal, get_args
@@ -21,9 +21,9 @@ from ringway_overlay.tasks import EndpointClosed, jittered, open_nursery
 
 Wait = Literal["buffered", "sent", "received", "delivered"]
 
-_MAX_FAULTS_NAMED = 5
-_MAX_AWAITED_WEIGHT = 1 << 20
-_RETRY_INTERVAL = 0.25
+_MAX_FAULTS_NAMED = 5  # subscribers that one error message names
+_MAX_AWAITED_WEIGHT = 1 << 20  # of the subjects and attributes that one wait remembers
+_RETRY_INTERVAL = 0.25  # seconds before a failed `taken` request is repeated
 
 
 def check_wait(wait: Wait) -> None:
@@ -32,7 +32,10 @@ def check_wait(wait: Wait) -> None:
 
 
 class AwaitedEvents:
-    """The events that a call waits for: as much of them as it takes to tell who wants any."""
+    """The events that one call waits for, with enough detail to tell which subscriptions match.
+
+    Past `_MAX_AWAITED_WEIGHT`, the events are assumed to concern every subscription.
+    """
 
     def __init__(self) -> None:
         self.first_seq = self.last_seq = 0
@@ -52,7 +55,7 @@ class AwaitedEvents:
 
 
 class Completion:
-    """Of some events, for those who want them; or else, as for a flush, of all up to a seq."""
+    """The progress of one wait: for `only` some events, or as in a flush, for all up to a seq."""
 
     def __init__(
         self, subscribers: SubscriberSet, wait: Wait, seq: int, only: AwaitedEvents | None
@@ -65,51 +68,45 @@ class Completion:
         self._concerns = functools.cache(only.concerns if only else lambda _: True)
 
     def is_pending(self) -> bool:
-        """Whether some outlet is behind, and still worth waiting for."""
+        """Whether some downstream is behind, and still worth waiting for."""
         now = trio.current_time()
-        return any(backpressure.is_worth_waiting_for(o, self.began, now) for o in self._behind())
+        return any(backpressure.is_worth_waiting_for(s, self.began, now) for s in self._behind())
 
     def raise_for_losses(self) -> None:
-        """Raise if the events have not got to a subscriber. A flush reports a loss only once."""
+        """Raise if some subscriber lacks the events. A flush reports each loss only once."""
         faults: dict[Recipient, str] = {}
         for recipient in self._subscribers.table.recipients():
             if self._has_lost(recipient):
-                count = (
-                    f"missed {recipient.unreported:,}"
-                    if recipient.unreported
-                    else "may have missed"
-                )
+                lost = recipient.unreported
+                count = f"missed {lost:,}" if lost else "may have missed"
                 faults[recipient] = f"{recipient.cause}, and {count} events"
                 if not self._only:
                     recipient.unreported = 0
-        for outlet in self._behind():
-            if isinstance(outlet, SubscriberStream) and outlet.recipient not in faults:
-                if outlet.refusal:
-                    raise afresh(outlet.refusal)
-                silent = backpressure.is_silent(outlet, trio.current_time())
-                cause = f" ({outlet.trouble})" if outlet.trouble else ""
-                state = "turns us away" if outlet.busy else "is out of reach"
-                faults[outlet.recipient] = f"{state}{cause}" if silent else "is not keeping up"
+        for stream in self._behind():
+            if isinstance(stream, SubscriberStream) and stream.recipient not in faults:
+                if stream.refusal:
+                    raise afresh(stream.refusal)
+                silent = backpressure.is_silent(stream, trio.current_time())
+                cause = f" ({stream.last_error})" if stream.last_error else ""
+                state = "turns us away" if stream.busy else "is out of reach"
+                faults[stream.recipient] = f"{state}{cause}" if silent else "is not keeping up"
         if faults:
-            named = [
-                f"subscriber {recipient.subscriber} {fault}" for recipient, fault in faults.items()
-            ]
+            named = [f"subscriber {each.subscriber} {fault}" for each, fault in faults.items()]
             raise _undelivered("; ".join(named[:_MAX_FAULTS_NAMED]))
 
     async def wait_until_taken(self) -> None:
-        """Ask each subscriber itself: merged, one's unread events would hide another's answer."""
+        """Ask each subscriber directly: in a merged report, one slow reader would hide the rest."""
         async with open_nursery() as nursery:
             for recipient in self._subscribers.table.recipients():
                 if self._concerns(recipient.selector):
-                    nursery.start_soon(self._ask, recipient)
+                    nursery.start_soon(self._wait_for_one, recipient)
 
-    async def _ask(self, recipient: Recipient) -> None:
-        rpc, give_up = self._subscribers.node.sender.rpc, None
-        while recipient.key in self._subscribers.table or give_up is None:
+    async def _wait_for_one(self, recipient: Recipient) -> None:
+        sender, table = self._subscribers.node.sender, self._subscribers.table
+        request, give_up = Taken(recipient.number, self._seq), None
+        while recipient.key in table or give_up is None:
             try:
-                return await rpc.call(
-                    recipient.subscriber, TAKEN, Taken(recipient.number, self._seq)
-                )
+                return await sender.rpc.call(recipient.subscriber, TAKEN, request)
             except Left:
                 return None
             except EndpointClosed:
@@ -117,32 +114,29 @@ class Completion:
             except (BadInput, Denied) as error:
                 raise _undelivered(f"subscriber {recipient.subscriber} said: {error}") from None
             except Busy:
-                if recipient.key not in self._subscribers.table:
+                if recipient.key not in table:
                     return None
             except Unavailable:
                 give_up = give_up or trio.current_time() + backpressure.UNREACHABLE_TIMEOUT
-                if trio.current_time() > give_up and recipient.key in self._subscribers.table:
-                    raise _undelivered(
-                        f"subscriber {recipient.subscriber} is out of reach"
-                    ) from None
-            await trio.sleep(jittered(self._subscribers.node.sender.random, _RETRY_INTERVAL))
+                if trio.current_time() > give_up and recipient.key in table:
+                    reason = f"subscriber {recipient.subscriber} is out of reach"
+                    raise _undelivered(reason) from None
+            await trio.sleep(jittered(sender.random, _RETRY_INTERVAL))
         return None
 
     def _behind(self) -> list[Downstream]:
         seq, sent = self._seq, self._wait == "sent"
         return [
-            outlet
-            for outlet in self._subscribers.table.outlets
-            if (not outlet.has_sent(seq) if sent else outlet.backlog.oldest_seq <= seq)
-            and any(map(self._concerns, outlet.cover))
-            and not (isinstance(outlet, SubscriberStream) and outlet.expelled)
+            stream
+            for stream in self._subscribers.table.downstreams
+            if (not stream.has_sent(seq) if sent else stream.backlog.oldest_seq <= seq)
+            and any(map(self._concerns, stream.cover))
+            and not (isinstance(stream, SubscriberStream) and stream.expelled)
         ]
 
     def _has_lost(self, recipient: Recipient) -> bool:
-        if self._only:
-            return recipient.last_dropped >= self._only.first_seq and self._concerns(
-                recipient.selector
-            )
+        if only := self._only:
+            return recipient.last_dropped >= only.first_seq and self._concerns(recipient.selector)
         return recipient.unreported != 0
 
 

@@ -1,4 +1,8 @@
-"""A peer's publishing: one log and one order for all of its advertisements."""
+"""A peer's publisher: one log, and so one order, for the events of all its advertisements.
+
+Publishing returns as soon as the event is queued, and waits only while the log or a mailbox's queue
+is full. A flush waits for acknowledgements, and raises if an event may not have arrived.
+"""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -26,12 +30,12 @@ from ringway_overlay.tasks import EndpointClosed, YieldBudget
 
 BRIEF_FLUSH_TIMEOUT = 5.0  # seconds for which a program that has failed still waits for its events
 
-_TIME_SLICE = 0.005  # seconds: as long as Python lets a thread run
+_TIME_SLICE = 0.005  # seconds of publishing between yields: as long as Python lets a thread run
 _YIELD_CHECK_EVERY = YieldBudget.LAP
-_POLL_INTERVAL = 0.25
+_POLL_INTERVAL = 0.25  # seconds between checks of the timeouts, during a wait
 
-# Checks an event, and gives the advertisement that covers it, and its attributes as they travel.
 EventCheck = Callable[[str, Attributes | None], tuple[AdvertisementLease, dict[str, Any]]]
+"""Checks an event. Returns the advertisement that covers it, and its attributes as they travel."""
 
 
 class CheckedEvent(NamedTuple):
@@ -44,13 +48,15 @@ class CheckedEvent(NamedTuple):
 
 
 class Publisher:
+    """Numbers events, applies backpressure, and waits for delivery to subscribers and mailboxes."""
+
     def __init__(
         self,
         sender: Sender,
         router: Router,
         directory: Directory,
         trust: Trust,
-        mail: DurableSink,
+        sink: DurableSink,
         retain: StoreRetained,
     ) -> None:
         self.permission = Permission.of(trust.chain, PUB)
@@ -58,32 +64,32 @@ class Publisher:
         self.discards = Discards()
         self.subscribers = SubscriberSet(sender, self.log, self.discards)
         self.ads = AdvertisementLeases(sender.rpc, directory, self.subscribers, self.log)
-        self.queue = PublishQueue(self.log, self.subscribers, mail)
+        self.queue = PublishQueue(self.log, self.subscribers, sink)
         self.yield_budget = YieldBudget(_TIME_SLICE)
         self._router = router
         self._trust = trust
-        self._mail = mail
+        self._sink = sink
         self._retain = retain
-        self._has_forfeited = False  # events, in a renewal, of which no flush has told
+        self._has_forfeited = False  # a renewal dropped events, and no flush has reported that
         self._flushed = 0  # the last seq that a flush has accounted for
         self._addressed = 0  # the last seq whose subscribers are known to have all been found
-        self._brief_flush = 0, 0.0  # the last seq that the latest one was for, and its deadline
+        self._brief_flush = 0, 0.0  # the last seq of the latest brief flush, and its deadline
         self._turn = trio.Lock()  # to wait for room, or to retain: tasks keep their order
-        self._is_retaining = False  # and so the next seqs are taken
+        self._is_retaining = False  # events are being stored, and have reserved the next seqs
         self._closed = False
         trust.on_change.append(self.subscribers.changed.notify)
-        mail.on_change.append(self.subscribers.changed.notify)
-        mail.on_discard.append(self.discards.add)
+        sink.on_change.append(self.subscribers.changed.notify)
+        sink.on_discard.append(self.discards.add)
         trust.on_renewal.append(self._renew)
 
     @property
     def has_room(self) -> bool:
-        return not (self.log.full or self._mail.is_backed_up)
+        return not (self.log.full or self._sink.is_backed_up)
 
-    def advertise(self, selector: Selector, patience: float) -> AdvertisementLease:
+    def advertise(self, selector: Selector, slow_timeout: float) -> AdvertisementLease:
         self._trust.require()
         self.permission.require_pattern(selector.pattern)
-        return self.ads.add(selector, patience)
+        return self.ads.add(selector, slow_timeout)
 
     def withdraw(self, ad: AdvertisementLease) -> None:
         self.queue.empty()
@@ -100,7 +106,7 @@ class Publisher:
     async def publish(
         self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any], data: Data
     ) -> bytes:
-        """Publish a checked event, and return its item. If cancelled, it was not published."""
+        """Publish a checked event, and return it packed. If cancelled, it was not published."""
         queue = self.queue
         if queue.last_seq % _YIELD_CHECK_EVERY:
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -113,10 +119,10 @@ class Publisher:
         return item
 
     def is_ready(self, ad: AdvertisementLease) -> bool:
-        """Whether an event of it can be queued now: `wait_until_ready` would do nothing."""
+        """Whether an event can be queued now, so that `wait_until_ready` would do nothing."""
         return ad.is_stored and not (
             self.log.full
-            or self._mail.is_backed_up
+            or self._sink.is_backed_up
             or self._is_retaining
             or self._closed
             or self._trust.lapse
@@ -127,10 +133,10 @@ class Publisher:
     async def wait_until_ready(
         self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any]
     ) -> None:
-        """Until a checked event can be sent. This yields to the scheduler only if it must wait."""
+        """Wait until a checked event can be queued. There is no checkpoint if it can be now."""
         if not ad.is_stored:
             await ad.wait_until_stored()
-        if self._mail.is_backed_up:
+        if self._sink.is_backed_up:
             await self._wait_for_mailboxes(subject, attributes)
         if self.log.full or self._is_retaining:
             began = trio.current_time()
@@ -138,24 +144,24 @@ class Publisher:
                 await self._wait_for_room(began)
         self._check_ad(ad)
 
-    async def publish_retained(self, drafts: Sequence[CheckedEvent]) -> list[bytes]:
-        """Store them, and then publish them. If it raises, they may be stored even so."""
-        for draft in drafts:
-            if not draft.ad.is_stored:
-                await draft.ad.wait_until_stored()
-            await self._wait_for_mailboxes(draft.subject, draft.attributes)
+    async def publish_retained(self, events: Sequence[CheckedEvent]) -> list[bytes]:
+        """Store the events, then publish them. After an error they may still have been stored."""
+        for event in events:
+            if not event.ad.is_stored:
+                await event.ad.wait_until_stored()
+            await self._wait_for_mailboxes(event.subject, event.attributes)
         queue, began = self.queue, trio.current_time()
         async with self._turn:
             await self._wait_for_room(began)
-            for draft in drafts:
-                self._check_ad(draft.ad)
-            items = [pack_event(seq, *d[1:]) for seq, d in enumerate(drafts, queue.last_seq + 1)]
-            ads, subjects, attributes, _ = zip(*drafts, strict=True)
+            for event in events:
+                self._check_ad(event.ad)
+            items = [pack_event(seq, *d[1:]) for seq, d in enumerate(events, queue.last_seq + 1)]
+            ads, subjects, attributes, _ = zip(*events, strict=True)
             self._is_retaining = True
             try:
                 await self._retain(list(zip(subjects, map(as_stored, items), strict=True)))
-                for draft in drafts:
-                    self._check_ad(draft.ad)
+                for event in events:
+                    self._check_ad(event.ad)
             except BaseException:
                 queue.skip(len(items))  # or a subscriber would take another event for a repeat
                 raise
@@ -179,7 +185,7 @@ class Publisher:
                 self._flushed = max(self._flushed, seq)
 
     async def finish(self) -> None:
-        """Flush for the last time, and tell any subscriber that is left behind."""
+        """Flush for the last time, and tell any subscriber that still lacks events."""
         try:
             await self.flush()
         except Error:
@@ -187,22 +193,21 @@ class Publisher:
             raise
 
     async def flush_briefly(self) -> None:
-        """For a block that an exception is leaving, which nothing here may replace.
+        """Flush while an exception leaves a block. This never raises, so that exception survives.
 
         Losses are left for the next `flush` to report. Nested blocks share one deadline.
         """
         self.queue.empty()
         if (seq := self.log.last_seq) > self._brief_flush[0]:
             self._brief_flush = seq, trio.current_time() + BRIEF_FLUSH_TIMEOUT
+        completion = Completion(self.subscribers, "received", seq, None)
         # A cancellation that is dropped here comes back at the next checkpoint.
         with contextlib.suppress(Error, trio.Cancelled), trio.move_on_at(self._brief_flush[1]):
-            await self._wait_while_pending(
-                Completion(self.subscribers, "received", seq, None), 0, seq
-            )
+            await self._wait_while_pending(completion, 0, seq)
 
     async def finish_briefly(self) -> None:
         await self.flush_briefly()
-        if any(outlet.backlog for outlet in self.subscribers.table.outlets):
+        if any(downstream.backlog for downstream in self.subscribers.table.downstreams):
             with contextlib.suppress(trio.Cancelled):
                 await self.subscribers.say_farewell()
 
@@ -219,10 +224,8 @@ class Publisher:
 
     def _owed(self) -> dict[int, EventRecord]:
         """By seq, the events that a subscriber or a mailbox has yet to acknowledge."""
-        queues = (
-            *(outlet.backlog for outlet in self.subscribers.table.outlets),
-            self._mail.unstored(),
-        )
+        backlogs = [downstream.backlog for downstream in self.subscribers.table.downstreams]
+        queues = *backlogs, self._sink.unstored()
         return {record.seq: record for queue in queues for record in queue if not record.gap}
 
     def _check_ad(self, ad: AdvertisementLease) -> None:
@@ -241,7 +244,7 @@ class Publisher:
         span = only.first_seq if only else 0, seq
         await self._wait_while_pending(completion, *span)
         try:
-            self._mail.raise_for_unstored(*span)
+            self._sink.raise_for_unstored(*span)
             completion.raise_for_losses()
             if wait == "delivered":
                 await completion.wait_until_taken()
@@ -253,7 +256,7 @@ class Publisher:
         while (
             self.ads.in_doubt()
             or completion.is_pending()
-            or self._mail.is_pending(first, last, completion.began)
+            or self._sink.is_pending(first, last, completion.began)
         ):
             await self._wait_for_change(completion.began)
         self._addressed = max(self._addressed, last)
@@ -270,11 +273,11 @@ class Publisher:
 
     async def _wait_for_mailboxes(self, subject: str, attributes: dict[str, Any]) -> None:
         began = trio.current_time()
-        while self._mail.is_backed_up and self._mail.must_wait(subject, attributes, began):
+        while self._sink.is_backed_up and self._sink.must_wait(subject, attributes, began):
             await self._wait_for_change(began)
 
     async def _wait_for_change(self, waiting_since: float) -> None:
-        """Raise where waiting is no use."""
+        """Wait for any progress, or raise if none can be expected."""
         self._check_open()
         if self._router.cut_off:
             raise Unavailable("this host has lost contact with all the others")
@@ -296,15 +299,13 @@ class Publisher:
         self.permission = permission = Permission.of(self._trust.chain, PUB)
 
         def is_forfeit(record: EventRecord) -> bool:
-            if record.seq > last_seq:
-                return False
-            return not permission.allows((event := record.decode()).subject, event.attributes)
+            return record.seq <= last_seq and not record.passes(permission.allows)
 
         if not permission.unlimited:
             forfeited = sum(map(is_forfeit, self._owed().values()))
             self.discards.add(forfeited, "the renewed capability allows too little")
         self.subscribers.node.is_forfeit = None if permission.unlimited else is_forfeit
         self._has_forfeited |= self.ads.renew(permission)
-        self._has_forfeited |= not permission.unlimited and self._mail.forfeit(is_forfeit)
-        for feed in self.subscribers.table.feeds.values():
-            feed.refusal = None
+        self._has_forfeited |= not permission.unlimited and self._sink.forfeit(is_forfeit)
+        for stream in self.subscribers.table.direct.values():
+            stream.refusal = None

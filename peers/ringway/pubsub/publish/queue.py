@@ -1,8 +1,8 @@
-"""Events between `publish` and the log, which they enter together since that is far cheaper.
+"""The queue between `publish` and the log, which batches the events of a burst.
 
-An event that comes alone is sent at once, as is the start of a burst. The rest wait until the
-program next yields. To all that reads the log they are yet to be published, so `Publisher` empties
-this before it flushes, withdraws or renews.
+Events are far cheaper to match and send together. A lone event is sent at once, as is the start of
+a burst. The rest of a burst waits here until the program next yields. Code that reads the log
+cannot see queued events, so `Publisher` empties the queue before it flushes, withdraws or renews.
 """
 
 import math
@@ -18,10 +18,10 @@ from ringway.pubsub.log import RECORD_OVERHEAD, EventLog, RecordBatch
 from ringway.pubsub.publish.leases import AdvertisementLease
 from ringway.pubsub.publish.subscribers import SubscriberSet
 
-_CAPACITY = 256 << 10
-_MAX_BURST_GAP = 0.001  # seconds between events, from which each is taken to come alone
+_CAPACITY = 256 << 10  # the weight at which the queue is emptied in the middle of a burst
+_MAX_BURST_GAP = 0.001  # seconds: events that are further apart are not a burst
 
-_PATIENCE = attrgetter("patience")
+_SLOW_TIMEOUT_OF = attrgetter("slow_timeout")
 
 
 class EventColumns(NamedTuple):
@@ -34,11 +34,13 @@ class EventColumns(NamedTuple):
 
 
 class PublishQueue:
-    def __init__(self, log: EventLog, subscribers: SubscriberSet, mail: DurableSink) -> None:
+    """Moves events into the log, and offers them to the subscribers and the durable sink."""
+
+    def __init__(self, log: EventLog, subscribers: SubscriberSet, sink: DurableSink) -> None:
         self.last_seq = 0
         self._log = log
         self._subscribers = subscribers
-        self._mail = mail
+        self._sink = sink
         self._now = trio.lowlevel.current_clock().current_time  # twice as quick as Trio's own
         self._events: list[tuple[float, AdvertisementLease, bytes, str, dict[str, Any]]] = []
         self._room = 0
@@ -48,7 +50,7 @@ class PublishQueue:
     def put(
         self, ad: AdvertisementLease, item: bytes, subject: str, attributes: dict[str, Any]
     ) -> None:
-        """The item is packed with the next seq, and the attributes will not change."""
+        """The item must be packed with the next seq, and the attributes must not change later."""
         self.last_seq += 1
         if self._is_in_burst:
             self._events.append((self._now(), ad, item, subject, attributes))
@@ -56,11 +58,11 @@ class PublishQueue:
             if self._room <= 0:
                 self.empty()
             return
-        record = self._log.append(item, self._now(), ad.patience)
+        record = self._log.append(item, self._now(), ad.slow_timeout)
         ad.note(record.seq, record.time)
-        run = RecordBatch([record], (subject,), (attributes,))
-        self._subscribers.offer(run, at_once=True)
-        self._mail.offer(run)
+        batch = RecordBatch([record], (subject,), (attributes,))
+        self._subscribers.offer(batch, at_once=True)
+        self._sink.offer(batch)
         if record.time < self._expects_burst_until:
             self._begin_burst()
         else:  # a task would cost more than the event did
@@ -85,13 +87,13 @@ class PublishQueue:
             self._enter(EventColumns(*columns), times)
 
     def _enter(self, events: EventColumns, times: Iterable[float]) -> None:
-        records = self._log.extend(events.items, times, map(_PATIENCE, events.ads))
+        records = self._log.extend(events.items, times, map(_SLOW_TIMEOUT_OF, events.ads))
         self._room = min(_CAPACITY, self._log.room)
         for ad in dict.fromkeys(events.ads):
             ad.note(records[events.ads.index(ad)].seq, records[-1].time)
-        run = RecordBatch(records, events.subjects, events.attributes)
-        self._subscribers.offer(run, at_once=False)
-        self._mail.offer(run)
+        batch = RecordBatch(records, events.subjects, events.attributes)
+        self._subscribers.offer(batch, at_once=False)
+        self._sink.offer(batch)
 
     def _begin_burst(self) -> None:
         async def end(first_seq: int) -> None:

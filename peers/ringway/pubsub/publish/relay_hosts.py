@@ -1,8 +1,9 @@
 """Which hosts a publisher may use as relays, and where in its tree each may be used.
 
-A host is eligible while any member names it: as itself, or as the host that it is a client of.
-Exactly one member carries it down the tree, so it relays in one place. Another inherits it when
-that one goes, and the tree keeps its shape.
+A host is eligible while any recipient names it, either as itself or as the host that it is attached
+to. Exactly one recipient carries each eligible host down the tree, in `Recipient.host`, so the host
+relays in only one place. When that carrier leaves, another recipient takes over, and the tree keeps
+its shape.
 """
 
 import itertools
@@ -16,6 +17,8 @@ from ringway_overlay.link import Contact
 
 
 class RelayHosts:
+    """Counts the recipients that name each host, and assigns each host a carrier."""
+
     def __init__(self, tree: RelayTree) -> None:
         self._tree = tree
         self._named: dict[Recipient, Contact] = {}
@@ -32,13 +35,13 @@ class RelayHosts:
             self._assign(host, [recipient])
 
     def forget(self, recipient: Recipient, siblings: Iterable[Recipient]) -> None:
-        """The member has left the tree. Its heir is preferably one that shared its branch."""
+        """The recipient has left the tree. Its host preferably passes to one of its siblings."""
         if carried := recipient.host:
             del self._carriers[carried.id]
             recipient.host = None
         self._unname(recipient)
         if carried and carried in self._counts:
-            self._assign(carried, sorted(siblings, key=lambda m: self._named.get(m) != carried))
+            self._assign(carried, sorted(siblings, key=lambda r: self._named.get(r) != carried))
 
     def _unname(self, recipient: Recipient) -> None:
         if host := self._named.pop(recipient, None):

@@ -1,6 +1,7 @@
-"""Finding what a subscription is owed in a publisher's log, at its tenant's expense.
+"""Replaying the publisher's log for a subscription that was found late, or that has come back.
 
-How far back to look is the subscriber's own word, and so is the filter to look with.
+The subscriber chooses both how far back to look and the filter to look with, so its tenant pays for
+the search.
 """
 
 from collections.abc import Mapping
@@ -13,33 +14,36 @@ from ringway.pubsub.log import EventLog, EventRecord
 from ringway.pubsub.protocol import Gap
 from ringway_overlay.limits import CpuBudgets
 
-_DECODING_COST = 5e-6
-_TIME_SLICE = 0.05  # seconds of work
+_DECODING_COST = 5e-6  # seconds to decode one event
+_TIME_SLICE = 0.05  # seconds of filtering between yields
 
-Verdicts = Mapping[int, bool]  # by seq: whether a member wants the event
+Verdicts = Mapping[int, bool]  # by seq: whether a recipient wants the event
 
 
 class LogReplay:
+    """Builds a recipient's backlog from the log, with a gap first if the log is too short."""
+
     def __init__(self, log: EventLog, budgets: CpuBudgets) -> None:
         self._log = log
         self._budgets = budgets
 
     def owed(self, recipient: Recipient, since: float, known: Verdicts) -> Backlog:
         tail = self._log.tail(after=recipient.earliest, since=since)
-        wanted = [r for r in tail if (known[r.seq] if r.seq in known else _wants(recipient, r))]
+        matches = recipient.selector.matches
+        wanted = [r for r in tail if (known[r.seq] if r.seq in known else r.passes(matches))]
         return self._backlog(recipient, since, wanted)
 
-    def guess(self, recipient: Recipient, since: float) -> Backlog:
-        """At least what is owed, to be kept in the log until the subscriber has answered."""
+    def estimate(self, recipient: Recipient, since: float) -> Backlog:
+        """A superset of what is owed, which pins the log until the subscriber has replied."""
         tail = self._log.tail(after=recipient.earliest, since=since)
         cost = sum(_cost(recipient, record) for record in tail) if recipient.tenant else 0.0
         if cost <= _TIME_SLICE and self._budgets.has_time(recipient.tenant):
             self._budgets.spend(recipient.tenant, cost)
-            tail = [record for record in tail if _wants(recipient, record)]
+            tail = [record for record in tail if record.passes(recipient.selector.matches)]
         return self._backlog(recipient, since, tail)
 
-    async def sift(self, recipient: Recipient, since: float) -> Verdicts:
-        """Do the work of `owed` ahead, in stretches between which others are served."""
+    async def evaluate(self, recipient: Recipient, since: float) -> Verdicts:
+        """Run the filter ahead of `owed`, in time slices between which other tasks run."""
         verdicts: dict[int, bool] = {}
         due = 0.0
         if recipient.tenant:
@@ -48,7 +52,7 @@ class LogReplay:
                     await trio.lowlevel.checkpoint()
                     await self._budgets.afford(recipient.tenant, 0)
                     due = 0.0
-                verdicts[record.seq] = _wants(recipient, record)
+                verdicts[record.seq] = record.passes(recipient.selector.matches)
                 self._budgets.spend(recipient.tenant, cost := _cost(recipient, record))
                 due += cost
         return verdicts
@@ -57,11 +61,6 @@ class LogReplay:
         if not self._log.has_all(after=recipient.earliest, since=since):
             records.insert(0, EventRecord.of_gap(Gap(self._log.forgotten.seq, None)))
         return Backlog(records)
-
-
-def _wants(recipient: Recipient, record: EventRecord) -> bool:
-    event = record.decode()
-    return recipient.selector.matches(event.subject, event.attributes)
 
 
 def _cost(recipient: Recipient, record: EventRecord) -> float:

@@ -1,4 +1,4 @@
-"""The bounded queue between a subscription's feeds and the program that reads it."""
+"""The bounded queue between a subscription's streams and the program that reads it."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,35 +11,40 @@ from ringway_overlay.errors import Error, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.tasks import Signal, YieldBudget
 
-CAPACITY = 4 << 20
-OVERFLOW = 64 << 20  # each feed may add one batch past the capacity, but all together only this
+CAPACITY = 4 << 20  # the weight of unread events at which streams must wait
+OVERFLOW = 64 << 20  # each stream may add a batch past the capacity, but together only this much
 
 # Roughly what Python spends on an event, and on each value in its attributes.
 _EVENT_OVERHEAD = 300
 VALUE_OVERHEAD = 100
-_TIME_SLICE = (
-    0.001  # seconds: a peer may have many readers, and its links must not wait for them all
-)
+_TIME_SLICE = 0.001  # seconds between yields: a peer's links must not wait for its many readers
 _YIELD_CHECK_EVERY = YieldBudget.LAP
 
 
 class SubscriptionQueue:
+    """Unread events, with a `Missed` in the place of each loss.
+
+    While the queue is full, receivers stop reading their streams, which is how backpressure reaches
+    the publishers. A reader in another thread uses `peek` and `take_until`, so that events count as
+    unread until its program has really taken them.
+    """
+
     def __init__(self) -> None:
         self.taken = 0
         self.error: Error | None = None
         self.on_change: Callable[[], None] = lambda: None  # for a reader in another thread
         self._items: deque[Event | Missed] = deque()
-        self._batches: deque[tuple[int, int]] = deque()  # `taken` at its end, and its weight
+        self._batches: deque[tuple[int, int]] = deque()  # each batch's end position and weight
         self._weight = 0
-        self._is_held = False
+        self._is_paused = False
         self._arrived = Signal()
-        self._goals: dict[int, trio.Event] = {}  # set when `taken` reaches each
+        self._goals: dict[int, trio.Event] = {}  # each is set when `taken` reaches its key
         self._drained = Signal()
         self._yield_budget = YieldBudget(_TIME_SLICE)
 
     @property
     def full(self) -> bool:
-        return self._weight >= CAPACITY or self._is_held
+        return self._weight >= CAPACITY or self._is_paused
 
     @property
     def overflowing(self) -> bool:
@@ -62,7 +67,7 @@ class SubscriptionQueue:
         return not self.full
 
     async def wait_until_taken(self, publisher: Id, seq: int) -> None:
-        """Until none of a publisher's events up to a seq is unread, or the subscription ends."""
+        """Wait until the publisher's events up to `seq` are read, or the subscription ends."""
         unread = len(self._items)
         for item in reversed(self._items):
             if isinstance(item, Event) and item.publisher == publisher and item.seq <= seq:
@@ -82,18 +87,18 @@ class SubscriptionQueue:
         self.on_change()
 
     def hold(self) -> None:
-        """Have feeds wait, as if it were full, until it is told what to `start_with`."""
-        self._is_held = True
+        """Make streams wait, as if the queue were full, until `start_with` is called."""
+        self._is_paused = True
 
     def start_with(self, events: Sequence[Event]) -> None:
-        """They take no room, so that however many they are, live events flow in behind them."""
+        """Put retained events first. They have no weight, so live events can flow in behind."""
         self._items.extendleft(reversed(events))
         self._batches = deque((end + len(events), weight) for end, weight in self._batches)
-        self._is_held = False
+        self._is_paused = False
         self._drained.notify()
 
     def end(self, error: Error) -> None:
-        """Raise this to readers, once they have taken all that came before."""
+        """Raise `error` to readers, once they have taken all earlier events."""
         self.error = self.error or error
         while self._goals:
             self._goals.popitem()[1].set()
@@ -126,12 +131,12 @@ class SubscriptionQueue:
         return events
 
     def peek(self, start: int) -> list[Event | Missed]:
-        """The items after the first so many that ever came. They stay unread."""
+        """The items from position `start` on, counted from the first ever. They stay unread."""
         count = self.taken + len(self._items) - start
         return list(islice(reversed(self._items), count))[::-1]
 
     def take_until(self, end: int) -> None:
-        """Count the first so many items that ever came as taken."""
+        """Take the items before position `end`, counted from the first ever."""
         if (count := end - self.taken) > 0:
             for _ in range(count):
                 self._items.popleft()

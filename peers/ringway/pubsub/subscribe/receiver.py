@@ -1,7 +1,8 @@
-"""The subscriber's end of feeds: each publisher's events once, in order, and checked.
+"""The receiving end of subscriber streams: each publisher's events once, in order, and checked.
 
-A publisher may be a client, so nothing is accepted on its word: an event must be within its
-rights, and must match the subscription. A relay is a host, and has checked the rights itself.
+A publisher may be a client, so every event is checked: it must be within the publisher's rights,
+and must match the subscription. A relay is a host, and has checked the rights itself. An event
+whose seq is not above the last from its publisher is a duplicate, and is dropped.
 """
 
 import math
@@ -36,184 +37,183 @@ from ringway_overlay.identity import Id
 from ringway_overlay.limits import Busy
 from ringway_overlay.rpc import Stream
 
-_MAX_PUBLISHERS = 10_000  # publishers that are remembered though they have no feed
-_CUTOFF_DETECTION_TIME = 2 * LEASE_TTL  # that we are cut off, after the first link has failed
-_RECONNECT_TIMEOUT = 2 * LEASE_TTL
-_DEPARTED_RETENTION = 60.0
+_MAX_PUBLISHERS = 10_000  # publishers that are remembered though they have no stream
+_CUTOFF_DETECTION_TIME = 2 * LEASE_TTL  # from a first broken link until we know we are cut off
+_RECONNECT_TIMEOUT = 2 * LEASE_TTL  # for a publisher to find us again after our lease has lapsed
+_DEPARTED_RETENTION = 60.0  # seconds in which a relay may repeat a departed publisher's events
 
 _Incarnation = tuple[Id, bytes]
 
 
 @dataclass(slots=True)
 class _PublisherState:
-    """One run of one publisher."""
+    """What a subscription knows of one incarnation of one publisher."""
 
     origin: Origin
-    tenant: GrantId | None  # None also for one that first came through a relay
+    tenant: GrantId | None  # None also for a publisher that first came through a relay
     received: int = 0  # the last seq
     accounted: int = 0  # events that were received, or counted as missed
-    feed: trio.CancelScope | None = None
-    owed_receipt: Stream | None = None  # where the program may leave before it has been sent
-    broke_at: float | None = None  # when its last feed ended, unless that was in good order
-    doubt_until: float | None = None  # unless it has a feed by then, it left while we were away
+    reading: trio.CancelScope | None = None
+    owed_receipt: Stream | None = None  # a receipt is due there, even if the program leaves now
+    broke_at: float | None = None  # when its last stream ended, unless it ended cleanly
+    return_by: float | None = None  # with no stream by then, it left while our lease had lapsed
 
 
 class Receiver:
-    def __init__(self, selector: Selector, queue: SubscriptionQueue) -> None:
-        self.called = -math.inf
-        self.entered: float | None = None  # when the subscription's promise began to hold
+    """Reads all streams of one subscription into its queue, and reports losses as `Missed`."""
+
+    def __init__(self, selector: Selector) -> None:
+        self.called = -math.inf  # when entering the subscription's `async with` began
+        self.entered: float | None = None  # when entering the `async with` completed
         self.accepted = 0
-        self.queue = queue
+        self.queue = SubscriptionQueue()
         self.pattern = selector.pattern
         self._selector = selector
         self._publishers: dict[_Incarnation, _PublisherState] = {}
         self._superseded: dict[_Incarnation, dict[str, int]] = {}
-        self._departed: dict[
-            _Incarnation, float
-        ] = {}  # and when: a relay may still repeat their events
+        self._departed: dict[_Incarnation, float] = {}  # publishers that have left, and when
 
     def start_with(self, snapshot: RetainedSnapshot) -> None:
         self._superseded = snapshot.superseded
         self.queue.start_with(snapshot.events)
 
     async def run_stream(self, stream: Stream, origin: Origin, permission: Permission) -> None:
-        """Read until the feed ends, or another from the same publisher takes its place."""
-        source = self._source(origin, stream.remote.chain.tenant)
-        if source.feed:
-            source.feed.cancel()
-        source.feed, source.doubt_until = (scope := trio.CancelScope()), None
+        """Read until the stream ends, or a newer stream from the same publisher replaces it."""
+        state = self._state_of(origin, stream.remote.chain.tenant)
+        if state.reading:
+            state.reading.cancel()
+        state.reading, state.return_by = (scope := trio.CancelScope()), None
         finished = False
         try:
             with scope:
-                await self._read(stream, source, permission)
+                await self._read(stream, state, permission)
         except trio.EndOfChannel:
             finished = True
         finally:
-            if source.owed_receipt is stream:
-                source.owed_receipt = None
-            if source.feed is not scope:
+            if state.owed_receipt is stream:
+                state.owed_receipt = None
+            if state.reading is not scope:
                 stream.interrupt()
             else:
-                in_good_order = finished or publisher_has_gone(stream, origin)
-                source.feed, source.broke_at = None, None if in_good_order else trio.current_time()
+                ended_cleanly = finished or publisher_has_gone(stream, origin)
+                state.reading, state.broke_at = None, None if ended_cleanly else trio.current_time()
 
     def close(self, error: Error) -> None:
         self.queue.end(error)
-        for source in self._publishers.values():
-            if (stream := source.owed_receipt) and not stream.error:
-                stream.send_nowait(codec.encode(Receipt(source.received)))
-            if source.feed:
-                source.feed.cancel()
+        for state in self._publishers.values():
+            if (stream := state.owed_receipt) and not stream.error:
+                stream.send_nowait(codec.encode(Receipt(state.received)))
+            if state.reading:
+                state.reading.cancel()
 
     def on_farewell(self, origin: Origin, tenant: GrantId | None, farewell: Farewell) -> None:
         if origin.run not in self._publishers:
             self._require_room()
-        source = self._source(origin, tenant)
-        if source.received == LAST_SEQ:
+        state = self._state_of(origin, tenant)
+        if state.received == LAST_SEQ:
             return
-        source.received = LAST_SEQ  # whatever is still on its way counts as missed
-        count = None if farewell.total is None else farewell.total - source.accounted
+        state.received = LAST_SEQ  # whatever is still on its way counts as missed
+        count = None if farewell.total is None else farewell.total - state.accounted
         if count is None or count > 0:
             self.queue.add([Missed(origin.id, count)])
 
     def on_left(self, origin: Origin) -> None:
-        source = self._publishers.get(origin.run)
-        if source and (source.feed or source.broke_at is None):
+        state = self._publishers.get(origin.run)
+        if state and (state.reading or state.broke_at is None):
             self._departed[origin.run] = trio.current_time()
 
     def on_lapse(self, last_stored: float) -> None:
         """Our lease ran out, so a publisher may have come and gone without finding us.
 
-        Any publisher that we had may have taken us for dead, and is named if it does not return.
+        A publisher that we knew may also have taken us for dead. `report_overdue` names it in a
+        `Missed` if it does not return.
         """
         if self.entered is not None:
             self.queue.add([Missed(UNKNOWN, None)])
-        for source in self._publishers.values():
-            broke_at = -math.inf if source.broke_at is None else source.broke_at
-            recent = (
-                source.feed or source.doubt_until or broke_at > last_stored - _CUTOFF_DETECTION_TIME
-            )
-            if recent and source.origin.run not in self._departed:
-                source.doubt_until = trio.current_time() + _RECONNECT_TIMEOUT
+        for state in self._publishers.values():
+            broke_at = -math.inf if state.broke_at is None else state.broke_at
+            broke_lately = broke_at > last_stored - _CUTOFF_DETECTION_TIME
+            recent = state.reading or state.return_by or broke_lately
+            if recent and state.origin.run not in self._departed:
+                state.return_by = trio.current_time() + _RECONNECT_TIMEOUT
 
-    def settle_doubts(self) -> None:
+    def report_overdue(self) -> None:
         now = trio.current_time()
-        for source in self._publishers.values():
-            if source.doubt_until and source.doubt_until <= now:
-                source.doubt_until = None
-                if not source.feed and source.broke_at and source.received < LAST_SEQ:
-                    self.queue.add([Missed(source.origin.id, None)])
-        for run in [
-            run for run, left in self._departed.items() if left < now - _DEPARTED_RETENTION
-        ]:
-            if run not in self._publishers or not self._publishers[run].feed:
+        for state in self._publishers.values():
+            if state.return_by and state.return_by <= now:
+                state.return_by = None
+                if not state.reading and state.broke_at and state.received < LAST_SEQ:
+                    self.queue.add([Missed(state.origin.id, None)])
+        expired = [run for run, left in self._departed.items() if left < now - _DEPARTED_RETENTION]
+        for run in expired:
+            if run not in self._publishers or not self._publishers[run].reading:
                 self._publishers.pop(run, None)
                 del self._departed[run]
 
-    def _source(self, origin: Origin, tenant: GrantId | None) -> _PublisherState:
+    def _state_of(self, origin: Origin, tenant: GrantId | None) -> _PublisherState:
         if origin.run not in self._publishers and len(self._publishers) >= _MAX_PUBLISHERS:
-            self._forget_sources()
-        source = self._publishers.setdefault(origin.run, _PublisherState(origin, tenant))
-        source.origin = origin
-        return source
+            self._forget_publishers()
+        state = self._publishers.setdefault(origin.run, _PublisherState(origin, tenant))
+        state.origin = origin
+        return state
 
-    def _forget_sources(self) -> None:
-        """The oldest of the tenant that has most: many at once, since finding them takes a scan."""
+    def _forget_publishers(self) -> None:
+        """Forget the oldest idle publishers of the tenant with the most: many, as this scans."""
         idle: dict[GrantId | None, list[_Incarnation]] = defaultdict(list)
-        for run, source in self._publishers.items():
-            if not source.feed:
-                idle[source.tenant].append(run)
+        for run, state in self._publishers.items():
+            if not state.reading:
+                idle[state.tenant].append(run)
         most = max(idle.values(), key=len, default=[])
         for run in most[: 1 + len(most) // 8]:
             del self._publishers[run]
 
     def _require_room(self) -> None:
-        """The sender keeps what is refused, and sends it again."""
+        """Refusing loses nothing: the sender keeps the events, and sends them again."""
         if self.queue.overflowing:
             raise Busy("the subscription has too many unread events")
 
-    async def _read(self, stream: Stream, source: _PublisherState, permission: Permission) -> None:
+    async def _read(self, stream: Stream, state: _PublisherState, permission: Permission) -> None:
         queue = self.queue
         await trio.lowlevel.checkpoint_if_cancelled()
-        stream.send_nowait(codec.encode(self._acceptance(source)))
+        stream.send_nowait(codec.encode(self._acceptance(state)))
         while True:
             taken, stalled = queue.taken, False
             if await queue.wait_for_room(RECEIPT_PERIOD):
                 message = await stream.receive_bytes()
-                await trio.lowlevel.checkpoint_if_cancelled()  # a newer feed was told our position
+                await trio.lowlevel.checkpoint_if_cancelled()  # a newer stream has our position
                 self._require_room()
                 batch, values = read_for_program(message, stream.charge_for)
-                self._accept(permission, source, batch, len(message) + values * VALUE_OVERHEAD)
+                self._accept(permission, state, batch, len(message) + values * VALUE_OVERHEAD)
                 del message, batch  # rather than hold them until the next one comes
                 if stream.has_message and not queue.full:
                     continue  # one receipt will do for both
-                await self._let_the_reader_run(stream, source)
+                await self._let_the_reader_run(stream, state)
             else:  # show that we are alive, and whether the program is reading, however slowly
                 stalled = queue.taken == taken
-            await stream.send(codec.encode(Receipt(source.received, queue.full, stalled)))
-            source.owed_receipt = None
+            await stream.send(codec.encode(Receipt(state.received, queue.full, stalled)))
+            state.owed_receipt = None
 
-    def _acceptance(self, source: _PublisherState) -> Accept:
+    def _acceptance(self, state: _PublisherState) -> Accept:
         age, entering = None, 0.0
         if self.entered is not None:
             age, entering = trio.current_time() - self.entered, self.entered - self.called
-        return Accept(source.received, source.accounted, age, self.queue.full, entering)
+        return Accept(state.received, state.accounted, age, self.queue.full, entering)
 
-    async def _let_the_reader_run(self, stream: Stream, source: _PublisherState) -> None:
+    async def _let_the_reader_run(self, stream: Stream, state: _PublisherState) -> None:
         """Sending a receipt first would add an eighth to the latency of a lone event."""
-        source.owed_receipt = stream
+        state.owed_receipt = stream
         if self.queue.unread == 1:
             for _ in range(2):  # tasks that wake together run in any order
                 await trio.lowlevel.checkpoint()
 
     def _accept(
-        self, permission: Permission, source: _PublisherState, batch: Batch, size: int
+        self, permission: Permission, state: _PublisherState, batch: Batch, size: int
     ) -> None:
-        """Take all of a batch that is new, or raise and take nothing."""
-        id, name, received = source.origin.id, source.origin.name, source.received
+        """Queue all new items of a batch, or raise and queue none."""
+        id, name, received = state.origin.id, state.origin.name, state.received
         items: list[Event | Missed] = []
         gaps = missed = 0
-        is_picky, subject = self._selector.filter or not permission.unlimited, None
+        checks_each, subject = self._selector.filter or not permission.unlimited, None
         for item in batch:
             if item.seq <= received:
                 continue
@@ -222,15 +222,15 @@ class Receiver:
                 items.append(Missed(id, item.count))
                 gaps, missed = gaps + 1, missed + (item.count or 0)
                 continue
-            if is_picky or item.subject != subject:  # or else the last event speaks for this one
+            if checks_each or item.subject != subject:  # or else the last check holds here too
                 self._check(permission, item)
                 subject = item.subject
             items.append(Event(subject, item.attributes, item.data, id, name, received))
         events = len(items) - gaps
-        source.received = received
-        source.accounted += events + missed
+        state.received = received
+        state.accounted += events + missed
         self.accepted += events
-        if superseded := self._superseded.get(source.origin.run):
+        if superseded := self._superseded.get(state.origin.run):
             items = [
                 e for e in items if isinstance(e, Missed) or e.seq > superseded.get(e.subject, 0)
             ]

@@ -1,4 +1,4 @@
-"""A peer's subscribing: it hands each publisher's calls to the subscription that they name."""
+"""A peer's subscriber: the server for the methods that publishers and relays call."""
 
 import trio
 
@@ -26,14 +26,16 @@ from ringway_overlay.routing import Router
 from ringway_overlay.rpc import Rpc, Stream
 from ringway_overlay.tasks import EndpointClosed, jittered
 
-# One publisher may feed them all, and its link must keep some streams free for calls.
+# One publisher may send to them all, and its link must keep some streams free for calls.
 MAX_SUBSCRIPTIONS = 1000
 
-_RETRY_INTERVAL = 0.25
-_COST_PER_UNREAD = 0.1e-6
+_RETRY_INTERVAL = 0.25  # seconds before a failed `attach` is repeated
+_COST_PER_UNREAD = 0.1e-6  # seconds that a `taken` request costs for each unread event
 
 
 class Subscriber:
+    """Holds a peer's subscriptions, and passes each request to the `Receiver` that it names."""
+
     def __init__(self, rpc: Rpc, router: Router, directory: Directory, trust: Trust) -> None:
         self.directory = directory
         self.trust = trust
@@ -42,7 +44,7 @@ class Subscriber:
         self._receivers: dict[int, Receiver] = {}  # by the number of the subscription's lease
         self._leases: dict[int, Lease] = {}
         self._accepted_before = 0  # by subscriptions that have ended
-        rpc.serve_stream(FEED, self._on_feed)
+        rpc.serve_stream(FEED, self._on_offer)
         rpc.serve(TAKEN, self._on_taken)
         rpc.serve(FAREWELL, self._on_farewell)
         rpc.on_left.append(self._on_left)
@@ -74,7 +76,7 @@ class Subscriber:
             self.remove(number, EndpointClosed())
 
     async def attach(self, publisher: Contact, number: int, interest: Interest) -> None:
-        """Return once the publisher feeds a subscription, has no use for it, or has left."""
+        """Return once the publisher streams to the subscription, refuses it, or has left."""
         while True:
             request = Attach(number, interest, self._router.attached_host())
             try:
@@ -84,7 +86,7 @@ class Subscriber:
             except Unavailable:
                 await trio.sleep(jittered(self._router.random, _RETRY_INTERVAL))
 
-    async def _on_feed(self, stream: Stream, offer: StreamOffer) -> None:
+    async def _on_offer(self, stream: Stream, offer: StreamOffer) -> None:
         origin = Origin.of(stream.remote, offer.origin)
         await self._wait_out_lapse(offer.subscription)
         receiver = self._receiver_for(stream.remote, offer.subscription)
@@ -92,9 +94,10 @@ class Subscriber:
             await receiver.run_stream(stream, origin, self._permission_of(stream.remote))
 
     async def _wait_out_lapse(self, number: int) -> None:
-        """A publisher can find a restored lease before we know of it, and `Missed` must go first.
+        """A publisher can find a restored lease before we know of it, but `Missed` must go first.
 
-        The wait is bounded, since a feed must also be able to reopen while the directory is away.
+        The wait is bounded, since a stream must also be able to reopen while the directory is
+        unreachable.
         """
         if (lease := self._leases.get(number)) and lease.may_have_lapsed:
             with trio.move_on_after(SETTLING_TIME):

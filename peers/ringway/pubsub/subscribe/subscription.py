@@ -20,7 +20,7 @@ from ringway_overlay.tasks import EndpointClosed, open_nursery
 
 
 class Ended(BadInput):
-    """Its own program has closed the subscription, which ends an iteration."""
+    """The program itself has closed the subscription, which ends an iteration."""
 
 
 class Subscription:
@@ -33,12 +33,12 @@ class Subscription:
     def __init__(
         self, subscriber: Subscriber, selector: Selector, read_retained: ReadRetained | None
     ) -> None:
-        """It starts with the retained events that it can `recall`."""
+        """With `read_retained`, the subscription starts with the retained events."""
         self._read_retained = read_retained
         self._subscriber = subscriber
         self._selector = selector
-        self._queue = SubscriptionQueue()
-        self._receiver = Receiver(selector, self._queue)
+        self._receiver = Receiver(selector)
+        self._queue = self._receiver.queue
         self._lease: Lease | None = None
 
     async def __aenter__(self) -> Self:
@@ -121,7 +121,7 @@ class Subscription:
         if lease.lapse:
             self._receiver.on_lapse(lease.lapse.began)
         if lease.settled:
-            self._receiver.settle_doubts()
+            self._receiver.report_overdue()
 
     def _end(self, error: Error) -> None:
         assert self._lease, "entered before"
