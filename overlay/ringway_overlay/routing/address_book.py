@@ -20,7 +20,7 @@ class SavedAddresses(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
-        """It is only a cache, so one that cannot be read must not keep a peer from starting."""
+        """The file is only a cache, so damage to it must not keep a peer from starting."""
         try:
             return msgspec.json.decode(content, type=cls)
         except (msgspec.DecodeError, UnicodeError):
@@ -33,7 +33,7 @@ async def load(disk: Disk) -> SavedAddresses:
 
 
 async def save(disk: Disk, addresses: Iterable[str], *, served: bool = False) -> None:
-    """Keep the first few of these, unless they are what is saved already."""
+    """Save the first few addresses, unless the file has them already."""
     kept = tuple(dict.fromkeys(addresses))[:_MAX_ADDRESSES]
     before = await load(disk)
     after = SavedAddresses(addresses=kept, served=served or before.served)

@@ -1,4 +1,8 @@
-"""Reaching every host with about one message each, along a tree that the geometry shapes."""
+"""Reaching every host with about one message each, along a tree that the geometry shapes.
+
+A message carries a scope: the part of the overlay that its receiver must reach. The receiver
+divides that scope among its children. A dead child's scope goes to the new owner of its position.
+"""
 
 import contextlib
 import functools
@@ -10,18 +14,17 @@ import msgspec
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact, Remote, Unreachable
 from ringway_overlay.routing.geometry import Geometry
-from ringway_overlay.routing.hedging import persist
 from ringway_overlay.routing.messages import BROADCAST, Broadcast
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT, Ask
-from ringway_overlay.tasks import ExpiringSet, open_nursery
+from ringway_overlay.tasks import ExpiringSet, open_nursery, retry
 
-_MAX_SEEN = 1024
-_SEEN_LIFETIME = 60.0  # seconds: by then, no stand-in is still being sought
-_MAX_CHILD_ATTEMPTS = 3
+_MAX_SEEN = 1024  # broadcasts that are remembered, to recognise repeats
+_SEEN_LIFETIME = 60.0  # at least _MAX_CHILD_ATTEMPTS lookup timeouts, in which a repeat may come
+_MAX_CHILD_ATTEMPTS = 3  # hosts that are tried for one scope
 
 
 class Broadcaster:
-    """Best effort: it goes round dead hosts, but one that dies part-way may lose its branch."""
+    """Best effort: it goes round dead hosts, but one that dies part-way may lose its subtree."""
 
     def __init__(self, geometry: Geometry[Any], ask: Ask) -> None:
         self.listeners: dict[str, Callable[[bytes], Awaitable[None]]] = {}  # by topic
@@ -74,7 +77,5 @@ class Broadcaster:
                 return await self._ask(child, BROADCAST, message)
             except Unreachable:
                 find = functools.partial(geometry.overlay.owner, position)
-                child = await persist(
-                    geometry.overlay.random, find, LOOKUP_TIMEOUT, "no stand-in was found"
-                )
+                child = await retry(geometry.overlay.random, find, LOOKUP_TIMEOUT, "no new child")
         return 0

@@ -4,7 +4,6 @@ import functools
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
 
 import trio
 
@@ -12,28 +11,33 @@ from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
 from ringway_overlay.routing import address_book
-from ringway_overlay.routing.hedging import first_address, persist
+from ringway_overlay.routing.geometry import Reply, Request
+from ringway_overlay.routing.hedging import first_address
 from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_overlay.rpc import Endpoint, Method
-from ringway_overlay.tasks import Signal, open_background
+from ringway_overlay.tasks import Signal, open_background, retry
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-
-ATTACH_TIMEOUT = 10.0
+ATTACH_TIMEOUT = 10.0  # for any host to answer
 
 _OPTIONAL_ATTACH_TIMEOUT = 1.0
-_RELEARN_INTERVAL, _RELEARN_JITTER = 60.0, 1.0
-_MAX_SPARE_HOSTS = 7
-_HOST_CHECK_INTERVAL = 5.0
-_HEDGE_DELAY = 3.0  # the host may be cut off from some that others can reach
-_HOST_SEARCH_TIMEOUT, _HOST_SEARCH_INTERVAL = 2.0, 10.0
+_RELEARN_INTERVAL, _RELEARN_JITTER = 60.0, 1.0  # between fetches of the list of hosts
+_MAX_SPARE_HOSTS = 7  # remembered beside a host that says it is alone
+_HOST_CHECK_INTERVAL = 5.0  # of silence, before the attached host is pinged
+_HEDGE_DELAY = 3.0  # before a second host is asked: the first may be cut off from the holders
+_HOST_SEARCH_TIMEOUT, _HOST_SEARCH_INTERVAL = 2.0, 10.0  # for a host that is not alone
 
 _log = logging.getLogger("ringway")
 
 
 class ClientRouter:
+    """A `Router` with no table: it puts each lookup to a host.
+
+    Lookups go first to the preferred host, which is whichever answered first last time. The
+    attached host is the one that relays events for this client. Others are told of it, so it
+    changes only when it dies.
+    """
+
     cut_off = False  # a client that reaches no host fails outright
 
     def __init__(self, endpoint: Endpoint, addresses: Sequence[str]) -> None:
@@ -42,10 +46,8 @@ class ClientRouter:
         self._given = list(addresses)
         self._learned: list[Contact] = []
         self._host_is_alone = Signal()
-        self._preferred: tuple[str, Contact] | None = None  # whichever answered first lately
-        self._attached_host: Contact | None = (
-            None  # unlike that, it stays though another is quicker
-        )
+        self._preferred: tuple[str, Contact] | None = None  # the last host to answer first
+        self._attached_host: Contact | None = None
         self._attached_host_wanted = Signal()
         self._host_has_left = Signal()
         endpoint.rpc.on_left.append(self._on_left)
@@ -77,7 +79,7 @@ class ClientRouter:
 
     async def learn_hosts(self) -> None:
         hosts = await self._ask(HOSTS, None, ATTACH_TIMEOUT)
-        if len(hosts) == 1:  # it may be cut off, and then the others are our way out
+        if len(hosts) == 1:  # that host may be cut off, so keep the addresses of some others
             hosts += [each for each in self._learned if each.id != hosts[0].id][:_MAX_SPARE_HOSTS]
         self._learned = hosts
         await address_book.save(self._endpoint.world.disk, self._addresses())
@@ -115,15 +117,12 @@ class ClientRouter:
             await trio.sleep(_HOST_SEARCH_INTERVAL)
 
     async def _check_attached_host(self) -> None:
-        endpoint, attached_host = self._endpoint, self._attached_host
-        if (
-            attached_host
-            and trio.current_time() > endpoint.last_heard(attached_host.id) + _HOST_CHECK_INTERVAL
-        ):
+        endpoint, host = self._endpoint, self._attached_host
+        if host and trio.current_time() > endpoint.last_heard(host.id) + _HOST_CHECK_INTERVAL:
             try:
-                await endpoint.ping(attached_host)
+                await endpoint.ping(host)
             except Unreachable:
-                _log.info("host %s does not answer, so this client moves to another", attached_host)
+                _log.info("host %s does not answer, so this client moves to another", host)
                 self._attached_host = None
         if not self._attached_host:
             await self.learn_hosts()
@@ -153,7 +152,7 @@ class ClientRouter:
                 if self._preferred == (address, host):
                     self._preferred = None  # another host may be at that address by now
                 raise
-            if self._preferred in (None, preferred):  # unless it has just found a better one
+            if self._preferred in (None, preferred):  # unless a better host has just been found
                 self._preferred = address, host
             self._attached_host = self._attached_host or host
             return reply
@@ -161,7 +160,7 @@ class ClientRouter:
         ask_any = functools.partial(first_address, self.random, self._addresses, attempt)
         tried = address_book.listing(self._addresses())
         try:
-            return await persist(self.random, ask_any, limit, f"no answer from {tried}")
+            return await retry(self.random, ask_any, limit, f"no answer from {tried}")
         except Unavailable as error:
             if type(error) is Unavailable and (causes := self._endpoint.world.send_errors()):
                 raise Unavailable("; ".join([str(error), *causes])) from None
@@ -177,7 +176,7 @@ async def _call_later(seconds: float, callback: Callable[[], None]) -> None:
 async def open_client_router(
     endpoint: Endpoint, contacts: Sequence[str], *, optional: bool = False
 ) -> AsyncIterator[ClientRouter]:
-    """If a host is `optional`, it waits only briefly for one, and attaches once one is needed."""
+    """If a host is `optional`, wait only briefly for one, and attach later when it is needed."""
     saved = await address_book.load(endpoint.world.disk)
     if not (addresses := [*contacts, *saved.addresses]):
         raise Unavailable("no host's address is known: start a host, or give a contact")

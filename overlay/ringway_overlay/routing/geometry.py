@@ -124,6 +124,12 @@ class Converged(Protocol):
 
 
 class Geometry(ABC, Generic[P]):
+    """One host's part in an overlay algorithm: its table, and the protocol that maintains it.
+
+    The shared machinery calls `prepare` and `announce` to join, runs `upkeep`, and reports what it
+    sees through `heard` and `lost`. The geometry reaches other hosts only through its `overlay`.
+    """
+
     parameters_type: ClassVar[type[Parameters]] = Parameters
     portrait_type: ClassVar[type[Portrait[Any]]] = Portrait  # how the dashboard draws it
     # Whether moving to the known host of least `distance` reaches the owner in few steps.

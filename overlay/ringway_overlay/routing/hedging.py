@@ -1,4 +1,4 @@
-"""Trying the next best choice whenever the present ones are overdue."""
+"""Getting one answer from any of several hosts: the next is asked when the others are overdue."""
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from random import Random
@@ -8,13 +8,13 @@ import trio
 
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import OnOverdue, Refused, Unreachable
-from ringway_overlay.tasks import Backoff, EndpointClosed, FanOut, jittered, open_background
+from ringway_overlay.tasks import FanOut, jittered, open_background
 
 Choice = TypeVar("Choice", bound=Hashable)
 T = TypeVar("T")
 
 _ADDRESS_RETRY_INTERVAL = 0.5
-_TIMEOUT_AFTER_REFUSAL = 2.0
+_TIMEOUT_AFTER_REFUSAL = 2.0  # for the other addresses, of which one may still accept us
 
 
 class AllUnreachable(Unavailable):
@@ -29,8 +29,8 @@ async def first_answer(
 ) -> T | None:
     """Return the first answer from any choice, or None as soon as there are no choices.
 
-    The choices are read again after each setback. An unreachable one is passed over; any other
-    error is final, once no other attempt is under way.
+    The choices are read again whenever an attempt fails or is overdue. An unreachable choice is
+    passed over. Any other error is raised, once no other attempt is under way.
     """
     tried: set[Choice] = set()
     async with open_background() as nursery:
@@ -38,20 +38,14 @@ async def first_answer(
         while not fan_out.answers:
             if not (remaining := choices()):
                 return None
-            untried = [choice for choice in remaining if choice not in tried]
-            if (
-                untried
-                and not (fan_out.prompt or fan_out.errors)
-                and len(fan_out.pending) < at_once
-            ):
-                tried.add(untried[0])
-                fan_out.ask(untried[0])
+            if not (fan_out.prompt or fan_out.errors) and len(fan_out.pending) < at_once:
+                for choice in remaining:
+                    if choice not in tried:
+                        tried.add(choice)
+                        fan_out.ask(choice)
+                        break
             if not fan_out.pending:
-                raise (
-                    fan_out.errors[-1]
-                    if fan_out.errors
-                    else AllUnreachable("no host could be reached")
-                )
+                raise (fan_out.errors or [AllUnreachable("no host could be reached")])[-1]
             await fan_out.changed()
     return next(iter(fan_out.answers.values()))
 
@@ -63,46 +57,30 @@ async def first_address(
 ) -> T:
     """Return the first answer or refusal from any address, however long that takes.
 
-    One that fails is tried again, as its host may be starting, while another may hang for long.
-    If one host and we do not accept each other, the rest get a little longer, and that is raised.
+    An address that fails is tried again, since its host may be starting. If a host refuses our
+    capability, or we refuse the host's, the other addresses get a little longer, and then that
+    refusal is raised.
     """
     refused: list[Refused] = []
 
-    async def insist(address: str, on_overdue: OnOverdue) -> T | Error:
+    async def keep_trying(address: str, on_overdue: OnOverdue) -> T | Error:
         while True:
             try:
                 return await attempt(address, on_overdue)
             except Unreachable as error:
                 if isinstance(error, Refused) and not refused:
                     refused.append(error)
-                    patience.deadline = trio.current_time() + _TIMEOUT_AFTER_REFUSAL
+                    timeout.deadline = trio.current_time() + _TIMEOUT_AFTER_REFUSAL
                 on_overdue()
                 await trio.sleep(jittered(random, _ADDRESS_RETRY_INTERVAL))
             except Error as refusal:
                 return refusal
 
-    with trio.CancelScope() as patience:
-        answer = await first_answer(addresses, insist, at_once=len(addresses()))
-    if patience.cancelled_caught:
+    with trio.CancelScope() as timeout:
+        answer = await first_answer(addresses, keep_trying, at_once=len(addresses()))
+    if timeout.cancelled_caught:
         raise refused[0]
     assert answer is not None, "there is always an address"
     if isinstance(answer, Error):
         raise answer
     return answer
-
-
-async def persist(
-    random: Random, attempt: Callable[[], Awaitable[T]], seconds: float, failure: str
-) -> T:
-    """Try again, after growing pauses, while the overlay is in flux."""
-    backoff, cause = Backoff(random, first=0.05, longest=1.0), ""
-    with trio.move_on_after(seconds):
-        while True:
-            try:
-                return await attempt()
-            except EndpointClosed:
-                raise
-            except Unavailable as error:
-                cause = f" ({error})"
-            await backoff.wait()
-    raise Unavailable(f"{failure} within {seconds:.0f} s{cause}")

@@ -5,8 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterable
-from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
@@ -16,8 +15,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Remote
 from ringway_overlay.routing import messages
 from ringway_overlay.routing.broadcast import Broadcaster
-from ringway_overlay.routing.geometry import Geometry, Snapshot
-from ringway_overlay.routing.hedging import persist
+from ringway_overlay.routing.geometry import Geometry, Reply, Request, Snapshot
 from ringway_overlay.routing.idle_links import IdleLinks
 from ringway_overlay.routing.liveness import Liveness
 from ringway_overlay.routing.lookups import Lookups
@@ -28,22 +26,25 @@ from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.routing.registry import geometry_named
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_overlay.rpc import Endpoint, Method, PendingReply
+from ringway_overlay.tasks import retry
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-
-_MAX_KNOWN_HOSTS = 8
-_COST_PER_HOST = 100e-6  # seconds, for each that a lookup asks
-_HOSTS_ON_A_ROUTE = 3
-_MEASURE_ACK_TIMEOUTS = 4  # acknowledgement timeouts
+_MAX_OTHER_HOSTS = 7  # that `known_hosts` names beside this one
+_COST_PER_HOST = 100e-6  # seconds of a tenant's CPU budget, for each host that its lookup asks
+_HOSTS_ON_A_ROUTE = 3  # as an estimate, for that charge
+_MEASURE_ACK_TIMEOUTS = 4  # for which a ping that measures a round trip is awaited
 
 _log = logging.getLogger("ringway")
 
 
 class HostRouter:
-    """Both a `Router`, for the services above, and an `Overlay`, for the geometry below."""
+    """Both a `Router`, for the services above, and an `Overlay`, for the geometry below.
+
+    It wires the shared parts together, and serves their methods while this host is a member. The
+    geometry's own calls pass through here, so every exchange tells the table who is alive.
+    """
 
     def __init__(self, endpoint: Endpoint, network: Network, nursery: trio.Nursery) -> None:
+        self.random = endpoint.world.random
         self.serving_since: float | None = None
         self.resumed = False  # it has been a host before, and forgot all that was in memory
         self.stranded = False  # the last host to drop out of the table did so for no known cause
@@ -97,17 +98,13 @@ class HostRouter:
         return (await self._route(key)).as_route(key)
 
     async def holders(self, key: Id, count: int) -> list[Contact]:
-        search = functools.partial(self.lookups.nearest, key, count, patient=True)
-        return await persist(
-            self.random, search, LOOKUP_TIMEOUT, f"the holders of {key.short} were not found"
-        )
+        search = functools.partial(self.lookups.nearest, key, count, wait_for_overdue=True)
+        failure = f"the holders of {key.short} were not found"
+        return await retry(self.random, search, LOOKUP_TIMEOUT, failure)
 
     def known_hosts(self) -> list[Contact]:
         others = self.geometry.neighbours()
-        return [
-            self.geometry.me,
-            *self.random.sample(others, min(len(others), _MAX_KNOWN_HOSTS - 1)),
-        ]
+        return [self.geometry.me, *self.random.sample(others, min(len(others), _MAX_OTHER_HOSTS))]
 
     def attached_host(self) -> None:
         return None
@@ -127,7 +124,7 @@ class HostRouter:
     def datagram_request(
         self, to: Contact, method: Method[Request, Reply], request: Request
     ) -> PendingReply[Reply] | None:
-        """As `Calls.ask`, for a host that was picked for its rank under some key."""
+        """As `Rpc.ask`, for a host that was picked for its rank under some key."""
         self._idle_links.keep_all()
         return self._endpoint.rpc.ask(to.id, method, request)
 
@@ -135,10 +132,6 @@ class HostRouter:
         return Snapshot(self.geometry.me, self.geometry.sections())
 
     # As an Overlay
-
-    @property
-    def random(self) -> Random:
-        return self._endpoint.world.random
 
     def serve(
         self,
@@ -174,7 +167,7 @@ class HostRouter:
         return (await self.lookups.route(key, via)).owner
 
     async def nearest(self, key: Id, count: int, via: Contact | None = None) -> list[Contact]:
-        return await self.lookups.nearest(key, count, via, patient=False)
+        return await self.lookups.nearest(key, count, via, wait_for_overdue=False)
 
     def round_trip(self, host: Id) -> float:
         return self._endpoint.round_trip(host)
@@ -240,7 +233,7 @@ class HostRouter:
             self._idle_links.review()
 
     def _worth_a_link(self) -> Iterable[Contact]:
-        """A recursive lookup goes from table to table, but an iterative one mostly to strangers."""
+        """The hosts to stay linked to. Only recursive lookups keep to the hosts of the table."""
         geometry = self.geometry
         is_recursive = geometry.parameters.routing == "recursive"
         return geometry.contacts() if is_recursive else geometry.neighbours()
@@ -262,9 +255,8 @@ class HostRouter:
 
     async def _route(self, key: Id) -> LookupResult:
         route = functools.partial(self.lookups.route, key)
-        return await persist(
-            self.random, route, LOOKUP_TIMEOUT, f"the owner of {key.short} was not found"
-        )
+        failure = f"the owner of {key.short} was not found"
+        return await retry(self.random, route, LOOKUP_TIMEOUT, failure)
 
     async def _on_probe(self, _: Remote, suspect: Contact) -> bool:
         return await self._liveness.witness(suspect)
@@ -283,5 +275,5 @@ class HostRouter:
         return search()
 
     def _charge(self, caller: Remote, hosts: int) -> None:
-        """Before a task is started, so that the next call of a burst finds the time gone."""
+        """Called before a task starts, so that a burst's next call finds the budget spent."""
         self._endpoint.rpc.budgets.spend(caller.chain.tenant, hosts * _COST_PER_HOST)

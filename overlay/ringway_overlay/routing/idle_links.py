@@ -1,7 +1,8 @@
-"""Letting go of the links that the overlay needed only for a moment.
+"""Closing the links that the overlay needed only for a moment.
 
-Joining, measuring and refreshing a table each ask many hosts one thing. Those links would be most
-of an idle host's memory. The host that dialled one closes it, since only it knows what it was for.
+Joining, measuring and refreshing a table each send one request to many hosts. Those links would be
+most of an idle host's memory. The host that dialled a link closes it, since only that host knows
+what the link was for.
 """
 
 import math
@@ -17,28 +18,30 @@ FEW_LINKS = 32  # so many cost too little to be worth dialling one again
 
 _IDLE_TIMEOUT = 10.0
 _MEASURED_IDLE_TIMEOUT = 1.0  # a host that was tried for the table, and did not get in
-_KEEP_ALL_DURATION = 300.0
+_KEEP_ALL_DURATION = 300.0  # for which no link is released after `keep_all`
 _REVIEW_INTERVAL = 2.0
-_MAX_ROUND_TRIPS = 256
+_MAX_ROUND_TRIPS = 256  # measurements that are remembered
 
 
 class IdleLinks:
-    def __init__(self, endpoint: Endpoint, friends: Callable[[], Iterable[Contact]]) -> None:
-        """Links to `friends` stay, for as long as that is what they are."""
+    """Remembers which links the overlay dialled, and releases the idle ones past `FEW_LINKS`."""
+
+    def __init__(self, endpoint: Endpoint, needed: Callable[[], Iterable[Contact]]) -> None:
+        """The links to the hosts that are `needed` stay open."""
         self._endpoint = endpoint
-        self._friends = friends
+        self._needed = needed
         self._met: dict[Id, float] = {}  # when we dialled each, oldest first
         self._round_trips: dict[Id, float] = {}  # oldest first
         self._due = 0.0
 
     def meet(self, host: Id) -> None:
-        """Before each of the overlay's own calls."""
+        """Note a host that the overlay is about to call."""
         if not self._endpoint.is_linked(host):
             self._met.pop(host, None)
             self._met[host] = trio.current_time()
 
     def keep(self, host: Id) -> None:
-        """A service has called it, and is likely to again."""
+        """Keep the link to a host that a service has called, and is likely to call again."""
         self._met.pop(host, None)
 
     def keep_all(self) -> None:
@@ -46,7 +49,7 @@ class IdleLinks:
         self._due = trio.current_time() + _KEEP_ALL_DURATION
 
     def round_trip(self, host: Id) -> float:
-        """As it was last measured, so that no host is dialled again only for that."""
+        """The last round trip measured, so that no host is dialled again only to measure it."""
         if (measured := self._endpoint.round_trip(host)) == math.inf:
             return self._round_trips.get(host, math.inf)
         self._round_trips[host] = measured
@@ -55,14 +58,14 @@ class IdleLinks:
         return measured
 
     def review(self) -> None:
-        """Whenever a host is heard: upkeep makes that often enough to need no timer."""
+        """Release idle links. This runs whenever a host is heard, so it needs no timer."""
         if (now := trio.current_time()) < self._due:
             return
         self._due, endpoint, lately = now + _REVIEW_INTERVAL, self._endpoint, now - _IDLE_TIMEOUT
         self._met = {h: at for h, at in self._met.items() if at > lately or endpoint.is_linked(h)}
         if (excess := endpoint.count_peers() - FEW_LINKS) > 0:
-            friends = {host.id for host in self._friends()}
-            spare = [h for h in self._met if h not in friends and self._has_gone_quiet(h, now)]
+            needed = {host.id for host in self._needed()}
+            spare = [h for h in self._met if h not in needed and self._has_gone_quiet(h, now)]
             for host in spare[:excess]:
                 endpoint.release(host)
 

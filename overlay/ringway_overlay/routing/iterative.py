@@ -1,28 +1,25 @@
-"""The iterative search: one host asks all the others, always the most promising ones first.
+"""The iterative search of Kademlia, for any geometry: one host asks the others, best first.
 
-It serves two ends. A lookup follows referrals until the best live candidate says that it is the
-owner. A search for the nearest hosts goes on until that many of the best have all answered.
+It has two uses. A lookup follows referrals until the best live candidate says that it is the owner.
+A search for the nearest hosts goes on until that many of the best have all answered.
 """
 
 import itertools
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
-
-import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, Unreachable
+from ringway_overlay.link import Contact, OnOverdue, Unreachable
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.messages import NEAREST, NEXT_HOPS, LookupResult, Query, Referral
 from ringway_overlay.routing.router import Ask
 from ringway_overlay.rpc import Method
-from ringway_overlay.tasks import Signal, open_background
+from ringway_overlay.tasks import FanOut, open_background
 
 _SPARE_CONTACTS = 4  # contacts asked for beyond those needed, in case some are dead
-_MAX_IN_FLIGHT = 32
+_MAX_IN_FLIGHT = 32  # queries of one search, overdue ones included
 
 
 def next_hops(geometry: Geometry[Any], query: Query) -> Referral:
@@ -38,23 +35,14 @@ def nearest(geometry: Geometry[Any], query: Query) -> Referral:
     return Referral(geometry.me, [h for h in hosts if h.id not in query.dead][: query.count])
 
 
-class _CandidateState(Enum):
-    NEW = auto()
-    ASKED = auto()
-    OVERDUE = auto()
-    ANSWERED = auto()
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Candidate:
     host: Contact
     rank: int
     path: tuple[Id, ...]  # the referrals that led here
-    state: _CandidateState = _CandidateState.NEW
+    answered: bool = False
+    overdue: bool = False
     referred: tuple[Id, ...] = ()
-
-
-_Query = Callable[[_Candidate], Awaitable[None]]
 
 
 class IterativeSearch:
@@ -67,7 +55,6 @@ class IterativeSearch:
         self._joining = joining
         self._candidates: dict[Id, _Candidate] = {}
         self._dead: dict[Id, None] = {geometry.me.id: None} if joining else {}
-        self._changed = Signal()
 
     async def owner(self, start: Contact) -> LookupResult:
         width = self._geometry.parallelism
@@ -76,12 +63,8 @@ class IterativeSearch:
             return self._geometry.progress(self._key, host, previous)
 
         def finished(ranked: list[_Candidate]) -> bool:
-            # Only the owner's own word is worth waiting for; the others are a second opinion.
-            rest = (
-                each.state in (_CandidateState.ANSWERED, _CandidateState.OVERDUE)
-                for each in ranked[1:width]
-            )
-            return ranked[0].state is _CandidateState.ANSWERED and all(rest)
+            # Only the owner's own answer is worth waiting for; the others are a second opinion.
+            return ranked[0].answered and all(c.answered or c.overdue for c in ranked[1:width])
 
         best, *_ = await self._run(NEXT_HOPS, next_hops, start, width, rank, finished)
         if best.referred:
@@ -89,7 +72,7 @@ class IterativeSearch:
         return LookupResult(best.host, best.path)
 
     async def nearest(
-        self, start: Contact, count: int, is_out_of_reach: Callable[[Id], bool], *, patient: bool
+        self, start: Contact, count: int, out_of_reach: Callable[[Id], bool], wait_for_overdue: bool
     ) -> list[Contact]:
         """A host that only others can reach keeps its rank, so one bad path stops no search."""
 
@@ -97,18 +80,13 @@ class IterativeSearch:
             return self._geometry.distance(self._key, host)
 
         def best(ranked: list[_Candidate]) -> list[_Candidate]:
-            return [
-                each for each in ranked if patient or each.state is not _CandidateState.OVERDUE
-            ][:count]
+            return [each for each in ranked if wait_for_overdue or not each.overdue][:count]
 
         def finished(ranked: list[_Candidate]) -> bool:
             wanted = best(ranked)
-            silent = [each for each in wanted if each.state is not _CandidateState.ANSWERED]
+            silent = [each for each in wanted if not each.answered]
             has_referrals = len(silent) < len(wanted)
-            return has_referrals and all(map(is_excused, silent))
-
-        def is_excused(candidate: _Candidate) -> bool:
-            return candidate.state is _CandidateState.OVERDUE and is_out_of_reach(candidate.host.id)
+            return has_referrals and all(c.overdue and out_of_reach(c.host.id) for c in silent)
 
         ranked = await self._run(NEAREST, nearest, start, count, rank, finished)
         return [each.host for each in best(ranked)]
@@ -130,65 +108,64 @@ class IterativeSearch:
                     if not known or (score < known.rank and host.state == known.host.state):
                         self._candidates[host.id] = _Candidate(host, score, (*path, host.id))
 
-        async def query(candidate: _Candidate) -> None:
+        async def query(candidate: _Candidate, on_overdue: OnOverdue) -> None:
             previous = candidate.path[-2] if len(candidate.path) > 1 else None
             dead = tuple(self._dead)
             request = Query(self._key, width + _SPARE_CONTACTS, previous, dead, self._joining)
             if candidate.host.id == self._geometry.me.id:
-                referral: Referral | None = answer(self._geometry, request)
+                referral = answer(self._geometry, request)
             else:
-                referral = await self._ask_remote(candidate, method, request)
-            if referral:
-                candidate.host, candidate.state = referral.host, _CandidateState.ANSWERED
-                candidate.rank = rank(referral.host, previous)
-                candidate.referred = tuple([host.id for host in referral.contacts])
-                consider(referral.contacts, candidate.path)
-            self._changed.notify()
+                referral = await self._ask_remote(candidate, method, request, on_overdue)
+            candidate.host, candidate.rank = referral.host, rank(referral.host, previous)
+            candidate.answered, candidate.overdue = True, False
+            candidate.referred = tuple([host.id for host in referral.contacts])
+            consider(referral.contacts, candidate.path)
 
         consider([start], ())
         async with open_background() as nursery:
+            fan_out = FanOut(nursery.start_soon, query, ignore=Unreachable)
             while ranked := sorted(self._candidates.values(), key=lambda each: each.rank):
                 for candidate in ranked[:width]:
                     if _was_misled(candidate, self._dead):
-                        candidate.state, candidate.referred = _CandidateState.NEW, ()
+                        candidate.answered, candidate.referred = False, ()
                 if finished(ranked):
                     return ranked
-                self._launch(ranked, width, nursery, query)
-                await self._changed.wait()
+                self._ask_best(ranked, width, fan_out)
+                await fan_out.changed()
+                if fan_out.errors:
+                    raise fan_out.errors[0]
         raise Unavailable("no host could be reached")
 
-    def _launch(
-        self, ranked: list[_Candidate], width: int, nursery: trio.Nursery, query: _Query
+    def _ask_best(
+        self, ranked: list[_Candidate], width: int, fan_out: FanOut[_Candidate, None]
     ) -> None:
         """Ask the best `width` candidates. One that is overdue gives its place to the next."""
-        prompt = sum(each.state is _CandidateState.ASKED for each in ranked)
-        overdue = sum(each.state is _CandidateState.OVERDUE for each in ranked)
-        best = [each for each in ranked if each.state is not _CandidateState.OVERDUE][:width]
+        responsive = [each for each in ranked if not each.overdue]
+        prompt, overdue = len(fan_out.prompt.intersection(ranked)), len(ranked) - len(responsive)
         # Far from the key most candidates are soon outranked, so few are asked at once.
-        arrived = best and best[0].state is _CandidateState.ANSWERED
+        arrived = responsive and responsive[0].answered
         room = min(width if arrived else self._geometry.parallelism, _MAX_IN_FLIGHT - overdue)
-        for candidate in best:
-            if candidate.state is _CandidateState.NEW and (prompt < room or candidate is ranked[0]):
-                candidate.state = _CandidateState.ASKED
+        for candidate in responsive[:width]:
+            is_new = not candidate.answered and candidate not in fan_out.pending
+            if is_new and (prompt < room or candidate is ranked[0]):
                 prompt += 1
-                nursery.start_soon(query, candidate)
+                fan_out.ask(candidate)
 
     async def _ask_remote(
-        self, candidate: _Candidate, method: Method[Query, Referral], request: Query
-    ) -> Referral | None:
-        def on_overdue() -> None:
-            if candidate.state is _CandidateState.ASKED:
-                candidate.state = _CandidateState.OVERDUE
-                # Others may still name a host that we have buried. It needs no second verdict.
-                if self._geometry.overlay.is_dead(candidate.host.id):
-                    self._give_up_on(candidate.host.id)
-            self._changed.notify()
+        self, to: _Candidate, method: Method[Query, Referral], query: Query, on_overdue: OnOverdue
+    ) -> Referral:
+        def note_overdue() -> None:
+            # Others may still name a host that we know to be dead. It needs no second verdict.
+            if not to.overdue and self._geometry.overlay.is_dead(to.host.id):
+                self._give_up_on(to.host.id)
+            to.overdue = True
+            on_overdue()
 
         try:
-            return await self._ask(candidate.host, method, request, on_overdue)
+            return await self._ask(to.host, method, query, note_overdue)
         except Unreachable:
-            self._give_up_on(candidate.host.id)
-            return None
+            self._give_up_on(to.host.id)
+            raise
 
     def _give_up_on(self, host: Id) -> None:
         self._dead[host] = None
@@ -196,5 +173,5 @@ class IterativeSearch:
 
 
 def _was_misled(candidate: _Candidate, dead: Container[Id]) -> bool:
-    """Whether most of what it named has since proved dead, so that it should be asked again."""
+    """Whether most of the hosts that it named have proved dead, so that it must be asked again."""
     return 2 * sum(host in dead for host in candidate.referred) > len(candidate.referred)

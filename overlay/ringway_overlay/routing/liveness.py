@@ -1,8 +1,8 @@
-"""Deciding that a host is gone.
+"""The failure detector: deciding that a host is gone.
 
-An overdue acknowledgement only raises a suspicion. The suspect is pinged, then pinged through
-other hosts as in SWIM, and is buried only if nobody gets an answer. So neither a lost packet nor
-one bad path evicts a live host.
+An overdue acknowledgement only raises a suspicion. The suspect is pinged, then pinged through other
+hosts (witnesses) as in SWIM (Das, Gupta and Motivala), and is declared dead only if nobody gets an
+answer. So neither a lost packet nor one bad path evicts a live host.
 """
 
 import contextlib
@@ -10,32 +10,35 @@ import functools
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import trio
 
 from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Left, NotServed, OnOverdue, Unreachable
+from ringway_overlay.routing.geometry import Reply, Request
 from ringway_overlay.routing.messages import PROBE
 from ringway_overlay.rpc import Endpoint, Method
 from ringway_overlay.tasks import ExpiringSet, open_background
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-
 # Each stage lasts this many acknowledgement timeouts, and at least this many seconds.
 _DIRECT_PROBE = (2, 0.5)
 _INDIRECT_PROBE = (4, 1.0)
-_WITNESSES = 2
-_SOCKET_DRAIN_TIME = 0.05  # if this process was the one that stalled, the answer is in its socket
-_RECENTLY_HEARD_WINDOW = 2.0
-_VOUCH_LIFETIME = 5.0
+_WITNESSES = 2  # hosts that are asked to ping a suspect
+_SOCKET_DRAIN_TIME = 0.05  # if our own process stalled, the answer is waiting in its socket
+_RECENTLY_HEARD_WINDOW = 2.0  # a packet this recent may be newer than another host's verdict
+_VOUCH_LIFETIME = 5.0  # for which a witness's success counts
 
-TOMBSTONE_LIFETIME = 20.0
+TOMBSTONE_LIFETIME = 20.0  # for which referrals to a dead host are ignored
 
 
 class Liveness:
+    """Makes a host's calls to other hosts, and probes each host that is slow to answer.
+
+    A verdict is seconded if some witness got our request, which shows that we are not the host that
+    is cut off.
+    """
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -103,14 +106,14 @@ class Liveness:
                 del self._awaited[host]
 
     def suspect(self, host: Contact) -> trio.Event:
-        """Return the event of the verdict."""
+        """Have a host probed. The event is set once there is a verdict."""
         if host.id not in self._suspects:
             self._suspects[host.id] = trio.Event()
             self._nursery.start_soon(self._examine, host)
         return self._suspects[host.id]
 
     def mourn(self, host: Contact) -> None:
-        """Take another's verdict, unless we may have heard the host since it was reached."""
+        """Accept another host's verdict, unless we may have heard the suspect since then."""
         if self._endpoint.last_heard(host.id) > trio.current_time() - _RECENTLY_HEARD_WINDOW:
             self.suspect(host)
         else:
@@ -127,7 +130,7 @@ class Liveness:
         self._vouched.discard(host)
 
     def is_out_of_reach(self, host: Id) -> bool:
-        """Whether it is alive by a witness's word, though we have had no answer ourselves."""
+        """Whether a witness reaches a host that does not answer us."""
         return host in self._vouched
 
     def is_dead(self, host: Id) -> bool:

@@ -2,19 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import trio
 
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Remote
 from ringway_overlay.routing import iterative, recursive
-from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.geometry import Geometry, Reply
 from ringway_overlay.routing.messages import FORWARD, Forward, LookupResult, Query, Referral
 from ringway_overlay.routing.router import Ask
 from ringway_overlay.rpc import Method
-
-Reply = TypeVar("Reply")
 
 
 @dataclass
@@ -26,6 +24,11 @@ class LookupCost:
 
 
 class Lookups:
+    """Starts lookups, recursive or iterative as the network is set, and serves their steps.
+
+    A host that is still joining forwards lookups, but makes those that would end at it wait.
+    """
+
     def __init__(
         self,
         geometry: Geometry[Any],
@@ -39,7 +42,7 @@ class Lookups:
         self._geometry = geometry
         self._ask_host = ask
         self._heard = heard
-        self._is_out_of_reach = is_out_of_reach
+        self._out_of_reach = is_out_of_reach
         self._recursive = geometry.parameters.routing == "recursive"
 
     async def route(self, key: Id, via: Contact | None = None) -> LookupResult:
@@ -52,13 +55,13 @@ class Lookups:
         return await self._ask(via, FORWARD, Forward(key, 0, (geometry.me.id,) * self.joining))
 
     async def nearest(
-        self, key: Id, count: int, via: Contact | None = None, *, patient: bool
+        self, key: Id, count: int, via: Contact | None = None, *, wait_for_overdue: bool
     ) -> list[Contact]:
-        """Unless `patient`, a host that is overdue is left out, though it may be alive."""
+        """Unless it is waited for, an overdue host is left out, though it may be alive."""
         start = via or self._geometry.me
         if not self._geometry.routes_by_distance:
             start = (await self.route(key, via)).owner
-        return await self._search(key).nearest(start, count, self._is_out_of_reach, patient=patient)
+        return await self._search(key).nearest(start, count, self._out_of_reach, wait_for_overdue)
 
     async def on_forward(self, sender: Remote, request: Forward) -> LookupResult:
         self._check_on(request.dead, sender)
@@ -117,7 +120,7 @@ class Lookups:
             self._heard(sender.contact)
 
     def _check_on(self, dead: Iterable[Id], sender: Remote) -> None:
-        """Another's word is enough to pass a host over once, but not to evict it."""
+        """Another host's report is enough to pass a host over once, but not to evict it."""
         if dead:
             for host in self._geometry.neighbours():
                 if host.id in dead and host.id != sender.id:

@@ -9,19 +9,19 @@ from ringway_overlay.access import Network
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing import address_book
-from ringway_overlay.routing.hedging import first_address, persist
+from ringway_overlay.routing.hedging import first_address
 from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.messages import GOODBYE, HOSTS
 from ringway_overlay.routing.reachability import Undialable
 from ringway_overlay.rpc import Endpoint
-from ringway_overlay.tasks import Backoff, open_background, open_nursery
+from ringway_overlay.tasks import Backoff, open_background, open_nursery, retry
 
-JOIN_TIMEOUT = 20.0
+JOIN_TIMEOUT = 20.0  # to find a seed, and as long again to join through it
 
 _RESUME_TIMEOUT = (2.0, 4.0)  # spread, so that hosts restarted together do not all stand alone
-_MAX_REFERRALS = 3  # so many of the longest addresses fit a datagram
-_GOODBYE_TIMEOUT = 1.0
-_SAVE_INTERVALS = (0.5, 30.0)  # short at first, while the table fills
+_MAX_REFERRALS = 3  # addresses given to clients on leaving; so many always fit a datagram
+_GOODBYE_TIMEOUT = 1.0  # for handing over, and again for telling the neighbours
+_SAVE_INTERVALS = (0.5, 30.0)  # between saves of addresses: short at first, while the table fills
 
 
 @contextlib.asynccontextmanager
@@ -32,7 +32,7 @@ async def open_host_router(
 
     If none answers, a new host fails. A founder, or a host that has served before, stands alone
     and merges with the others when they appear: else a whole network could never restart.
-    One that others cannot reach raises `Hidden`: at once, or when that is found out.
+    A host that others cannot reach raises `Undialable`: at once, or when that is found out.
     A `returning` identity has been used before, even if its disk says nothing of that.
     """
     disk = endpoint.world.disk
@@ -76,10 +76,10 @@ async def open_host_router(
                 async with open_nursery() as tasks:
                     tasks.start_soon(router.merger.run)
                     tasks.start_soon(router.geometry.upkeep)
-                    hidden = await router.reachability.watch(router.geometry.neighbours)
+                    undialable = await router.reachability.watch(router.geometry.neighbours)
                     tasks.cancel_scope.cancel()
                 await _leave(endpoint, router)
-                raise hidden
+                raise undialable
 
         router.finish_joining()
         await save_addresses()
@@ -103,7 +103,7 @@ async def _join(
         raise Unavailable("no other host's address is known: give a contact")
 
     async def greet(address: str, on_overdue: OnOverdue) -> list[Contact]:
-        """That host, and some others. It refuses until it has joined."""
+        """The host at an address, and some others. It refuses until it has joined."""
         host = await endpoint.discover(address, on_overdue)
         others = await endpoint.rpc.call(host, HOSTS, None, on_overdue)
         return [host, *(each for each in others if each.id not in (host.id, endpoint.id))]
@@ -121,9 +121,9 @@ async def _join(
         await router.geometry.announce()
 
     failure = f"could not join through {address_book.listing(addresses)}"
-    seeds = await persist(router.random, find_seeds, timeout, failure)
+    seeds = await retry(router.random, find_seeds, timeout, failure)
     await router.reachability.require(seeds, has_served=has_served)
-    await persist(router.random, attempt, timeout, failure)
+    await retry(router.random, attempt, timeout, failure)
 
 
 async def _leave(endpoint: Endpoint, router: HostRouter) -> None:

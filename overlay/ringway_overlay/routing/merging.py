@@ -1,20 +1,12 @@
-"""Noticing that there are two overlays where there should be one.
+"""Making one overlay again when a partition ends.
 
-Overlays do not merge by themselves after a partition: each side has forgotten the other. So a
-host remembers the addresses that it lost, and tries one now and then, for ever. Whoever answers
-is asked who owns our own position. Any answer but "you" reveals another overlay.
+Overlays do not merge by themselves, since each side has forgotten the other. So the `Merger` tries
+the addresses of lost hosts for ever, and asks whoever answers for the owner of our own position.
+Any owner but this host reveals another overlay, which the geometry then joins to ours.
 
-Most lost hosts have died for good, and the longer ago the surer. So the n-th most recent loss gets
-tries in proportion to 1/n, and a history of crashes does not keep a new partition waiting.
-
-Letting every host know that a partition is ending, before lookups begin to cross it.
-
-Until two overlays are one, a key has holders in each, and a lookup may end at either. Most hosts
-cannot see that from their own tables. So the first to meet the other side tells both.
-
-Either of two signs will do: the merger finds another overlay, or two hosts that were given up for
-dead turn out together to have run all along. A host that was paused or cut off alone was never an
-overlay. The others see only one come back, and its own verdicts, which nobody shared, do not count.
+Until the two are one, a key has holders in each, and a lookup may end at either. Most hosts cannot
+see that from their own tables, so the first host to meet the other side broadcasts a notice to both
+sides (`MergeNotices`).
 """
 
 import contextlib
@@ -36,16 +28,26 @@ from ringway_overlay.rpc import Endpoint
 from ringway_overlay.tasks import open_nursery
 
 _TOPIC = "reunion"
-_MERGE_DURATION = 10.0  # from the news, until both sides are taken to be one
-_JOINT_RETURN_WINDOW = 5.0
-_MAX_LOST_HOSTS = 64
+_MERGE_DURATION = 10.0  # from a notice, until both sides are taken to be one
+_JOINT_RETURN_WINDOW = 5.0  # two dead hosts that return within it reveal a partition
+_MAX_LOST_HOSTS = 64  # whose return is watched for
+_MAX_LOST_ADDRESSES = 64  # that are tried again
+_DISCOVERY_ACK_TIMEOUTS = 2.5  # for which a lost address is given to answer
 
 
 class MergeNotices:
+    """Tells every host that a partition is ending, before lookups begin to cross it.
+
+    Either of two signs is enough: the merger finds another overlay, or two hosts that were taken
+    for dead turn out together to have run all along. A single host that was paused or cut off was
+    never an overlay: the others see only one host return, and its own verdicts, which no witness
+    seconded, do not count.
+    """
+
     def __init__(self, endpoint: Endpoint, broadcaster: Broadcaster, nursery: trio.Nursery) -> None:
         self.has_company = True  # another host shared our last verdict, so we are not cut off
         self.on_news: list[Callable[[], None]] = []
-        self.on_announcing: list[Callable[[Contact], None]] = []  # given one of the other side
+        self.on_announcing: list[Callable[[Contact], None]] = []  # given a host of the other side
         self._endpoint = endpoint
         self._broadcaster = broadcaster
         self._nursery = nursery
@@ -91,11 +93,13 @@ class MergeNotices:
             callback()
 
 
-_MAX_LOST_ADDRESSES = 64
-_DISCOVERY_ACK_TIMEOUTS = 2.5  # acknowledgement timeouts for which an address is given to answer
-
-
 class Merger:
+    """Tries lost addresses, one in each round, and merges with any other overlay that answers.
+
+    Most lost hosts have died for good, and the older the loss the surer that is. So the n-th most
+    recent loss is tried in proportion to 1/n, and a history of crashes does not delay a new merge.
+    """
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -137,7 +141,7 @@ class Merger:
                     await self._try(address)
 
     async def on_apart(self, caller: Remote, position: Id) -> bool:
-        """Whether we are one of several hosts that have no place for the caller."""
+        """Whether we are in an overlay of several hosts that does not include the caller."""
         if not self._has_others_than(caller.id):
             return False
         return (await self._geometry.overlay.owner(position)).id != caller.id
@@ -150,9 +154,8 @@ class Merger:
         return address
 
     async def _try(self, address: str) -> None:
-        with trio.move_on_after(
-            max(0.5, _DISCOVERY_ACK_TIMEOUTS * self._endpoint.timeout(None))
-        ) as silence:
+        timeout = max(0.5, _DISCOVERY_ACK_TIMEOUTS * self._endpoint.timeout(None))
+        with trio.move_on_after(timeout) as silence:
             host = await self._endpoint.discover(address)
         if silence.cancelled_caught or not await self._reachability.may_merge_with(host):
             return
@@ -167,9 +170,8 @@ class Merger:
 
     async def _is_of_another_overlay(self, host: Contact) -> bool:
         position = self._geometry.position(self._geometry.me)
-        return self._has_others_than(host.id) and await self._endpoint.rpc.call(
-            host, APART, position
-        )
+        rpc = self._endpoint.rpc
+        return self._has_others_than(host.id) and await rpc.call(host, APART, position)
 
     def _has_others_than(self, host: Id) -> bool:
         others = (each.id != host for each in self._geometry.neighbours())

@@ -1,6 +1,8 @@
-"""The calls that every geometry shares.
+"""The messages and methods that every geometry shares.
 
-Sparing a reply the contacts that its caller has already, which under churn are most. Pure.
+Lists of contacts are most of the traffic under churn, and the caller has most of them already. So a
+request can carry the `fingerprints` of the caller's contacts, and the reply then gives an index in
+place of each of those (`abbreviate`, `expand`).
 """
 
 import functools
@@ -22,13 +24,15 @@ from ringway_overlay.link.nat.dial_back import TOKEN_SIZE, DialBackResult
 from ringway_overlay.routing.geometry import Snapshot
 from ringway_overlay.rpc import Method
 
-MAX_HOLDERS = 256
+MAX_HOLDERS = 256  # that one search may ask for
+
+_FINGERPRINT_SIZE = 4
 
 Token = Annotated[bytes, Meta(min_length=TOKEN_SIZE, max_length=TOKEN_SIZE)]
 
 
 class LookupResult(Message, frozen=True):
-    """A lookup's result, which grows its path on the way back."""
+    """A lookup's result, whose path grows as it returns from host to host."""
 
     owner: Contact
     path: tuple[Id, ...]  # from the first host to the owner
@@ -98,17 +102,14 @@ HOLDERS = Method("holders", Holders, list[Contact], right=MEMBER, idempotent=Tru
 HOSTS = Method("hosts", NoneType, list[Contact], right=MEMBER, idempotent=True)
 SNAPSHOT = Method("snapshot", NoneType, Snapshot, right=INSPECT, idempotent=True)
 
-_FINGERPRINT_SIZE = 4
-
-# A contact, or the place of one in the caller's list.
+# A contact, or its index in the caller's list.
 Abbreviated = list[int | Contact]
 
 
 @functools.lru_cache(maxsize=16_384)
 def _fingerprint(host: Contact) -> bytes:
-    return zlib.crc32(codec.encode((host.id, host.addresses, host.state))).to_bytes(
-        _FINGERPRINT_SIZE
-    )
+    encoded = codec.encode((host.id, host.addresses, host.state))
+    return zlib.crc32(encoded).to_bytes(_FINGERPRINT_SIZE)
 
 
 def fingerprints(known: Iterable[Contact]) -> bytes:
@@ -116,11 +117,9 @@ def fingerprints(known: Iterable[Contact]) -> bytes:
 
 
 def abbreviate(hosts: Iterable[Contact], theirs: bytes) -> Abbreviated:
-    places = {
-        theirs[at : at + _FINGERPRINT_SIZE]: at // _FINGERPRINT_SIZE
-        for at in range(0, len(theirs), _FINGERPRINT_SIZE)
-    }
-    return [places.get(_fingerprint(host), host) for host in hosts]
+    size = _FINGERPRINT_SIZE
+    indices = {theirs[at : at + size]: at // size for at in range(0, len(theirs), size)}
+    return [indices.get(_fingerprint(host), host) for host in hosts]
 
 
 def expand(hosts: Abbreviated, known: Sequence[Contact]) -> list[Contact]:

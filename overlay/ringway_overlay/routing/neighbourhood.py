@@ -1,4 +1,4 @@
-"""A host's neighbours, now and lately: what tells it that a key's holders have just changed."""
+"""A host's present and recent neighbours, which show that a key's holders have just changed."""
 
 from typing import Any
 
@@ -7,10 +7,12 @@ from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.tasks import ExpiringSet, Signal
 
-_FORMER_NEIGHBOUR_LIFETIME = 60.0
+_FORMER_NEIGHBOUR_LIFETIME = 60.0  # at least any `seconds` that `contenders` is asked for
 
 
 class Neighbourhood:
+    """Follows `Geometry.neighbours` for the services, and notifies `changed`."""
+
     def __init__(self, geometry: Geometry[Any]) -> None:
         self.changed = Signal()
         self._geometry = geometry
@@ -28,8 +30,11 @@ class Neighbourhood:
         self.changed.notify()
 
     def contenders(self, key: Id, count: int, seconds: float) -> list[Id]:
-        """The hosts that, at any time in the last `seconds`, we knew to rank for a key before
-        ourselves or among the first `count`."""
+        """The other hosts that may have held a key in the last `seconds`.
+
+        Those are the neighbours of that time that rank before this host, or among the first
+        `count`.
+        """
         me = self._geometry.me
         hosts = [me, *self._present, *self._former.added_within(seconds)]
         hosts.sort(key=lambda host: self._geometry.distance(key, host))

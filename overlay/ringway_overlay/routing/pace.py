@@ -1,4 +1,4 @@
-"""The rhythm of upkeep: quick after a change, ever slower while nothing happens."""
+"""The interval of periodic upkeep: short after a change, and ever longer while nothing happens."""
 
 from random import Random
 
@@ -8,9 +8,15 @@ from ringway_overlay.tasks import Signal
 
 
 class Pace:
+    """Times the rounds of one loop, which calls `wait` before each.
+
+    The interval doubles from `first` to `slowest` seconds, with jitter. However often the loop is
+    hurried, its rounds stay `gap` seconds apart.
+    """
+
     def __init__(self, random: Random, *, gap: float, first: float, slowest: float) -> None:
         self._random = random
-        self._gap = gap  # between rounds, however many changes there are: no storms
+        self._gap = gap
         self._first, self._slowest = first, slowest
         self._interval = first
         self._due = False

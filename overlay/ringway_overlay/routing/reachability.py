@@ -1,11 +1,11 @@
-"""Making sure that others can dial a host, which its own links say nothing about.
+"""Making sure that others can dial this host, which its own links say nothing about.
 
-One that cannot be dialled would still enter tables by calling out, and then fail all who were
-referred to it. So it asks to be called back: before it joins or merges, whenever it seems to have
-moved, and now and then.
+A host that cannot be dialled would still enter tables by calling out, and then fail every peer that
+is referred to it. So it asks other hosts, its witnesses, to dial back, as in libp2p's AutoNAT:
+before it joins or merges, whenever its address seems to have changed, and periodically.
 
-A callback that never comes may be the fault of the witness that was to send it. So a host that has
-served is stopped only on the word of two: else one bad firewall could stop a majority.
+A dial-back that never comes may be the witness's fault. So a host that has served is stopped only
+if two witnesses fail: otherwise one bad firewall could stop a majority.
 """
 
 import contextlib
@@ -25,30 +25,27 @@ from ringway_overlay.routing.messages import CALL_BACK
 from ringway_overlay.rpc import Endpoint
 from ringway_overlay.world import parse_address
 
-_MAX_WITNESSES = 3
+_MAX_WITNESSES = 3  # hosts that take turns to dial back in one check
 _FIRST_DIAL_BACK_TIMEOUT, _LONGEST_DIAL_BACK_TIMEOUT = 0.05, 0.3
-_WITNESS_TIMEOUT = 3.0
+_WITNESS_TIMEOUT = 3.0  # for a witness to say that it has dialled back
 _CHECK_INTERVAL, _MIN_CHECK_INTERVAL = 300.0, 5.0
 
 _log = logging.getLogger("ringway")
 
-_Reports = dict[Contact, DialBackResult]  # the last word of each witness whose callbacks never came
+_Reports = dict[Contact, DialBackResult]  # from each witness whose dial-backs never came
 
 
 class _VerdictRule(NamedTuple):
     misses: int  # too many to put down to loss
     witnesses: int
-    counts: tuple[DialBackOutcome, ...]
+    counts: tuple[DialBackOutcome, ...]  # the outcomes that count as a miss
 
 
+_SENT, _UNRESOLVED = DialBackOutcome.SENT, DialBackOutcome.UNRESOLVED
 _JOINING = _VerdictRule(10, witnesses=1, counts=tuple(DialBackOutcome))
-_MERGING = _VerdictRule(10, witnesses=1, counts=(DialBackOutcome.SENT, DialBackOutcome.UNRESOLVED))
-_RETURNING = _VerdictRule(
-    30, witnesses=2, counts=(DialBackOutcome.SENT, DialBackOutcome.UNRESOLVED)
-)
-_SERVING = _VerdictRule(
-    30, witnesses=2, counts=(DialBackOutcome.SENT,)
-)  # or DNS could stop every host
+_MERGING = _VerdictRule(10, witnesses=1, counts=(_SENT, _UNRESOLVED))
+_RETURNING = _VerdictRule(30, witnesses=2, counts=(_SENT, _UNRESOLVED))
+_SERVING = _VerdictRule(30, witnesses=2, counts=(_SENT,))  # or a DNS fault could stop every host
 
 
 class Undialable(Unavailable):
@@ -56,55 +53,55 @@ class Undialable(Unavailable):
 
 
 class Reachability:
+    """Asks for dial-backs, judges their results, and dials back for other hosts."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._observed = endpoint.observed
         self._due_at = self._warned_at = -math.inf
-        self._changes = 0  # of our outside address, as of the last callback
+        self._changes = 0  # of our observed address, as of the last dial-back
         endpoint.rpc.serve(CALL_BACK, endpoint.dial_back.make)
 
     async def require(self, hosts: Sequence[Contact], *, has_served: bool) -> None:
-        """Raise `Hidden` if these cannot reach us."""
-        if hidden := await self._judge(hosts, _RETURNING if has_served else _JOINING):
-            raise hidden
+        """Raise `Undialable` if these hosts cannot reach us."""
+        if undialable := await self._judge(hosts, _RETURNING if has_served else _JOINING):
+            raise undialable
 
     async def may_merge_with(self, host: Contact) -> bool:
-        """Unless it cannot reach us, and no other lately did."""
-        if self._is_due() and (hidden := await self._judge([host], _MERGING)):
-            self._warn(f"{hidden}. It goes on, but does not merge with that host")
+        """False if the host cannot reach us, and no other host lately did."""
+        if self._is_due() and (undialable := await self._judge([host], _MERGING)):
+            self._warn(f"{undialable}. It goes on, but does not merge with that host")
             return False
         return True
 
     async def watch(self, neighbours: Callable[[], list[Contact]]) -> Undialable:
-        """Return once this host is found to be hidden."""
+        """Return once this host is found to be undialable."""
         while True:
             if not self._is_due():
                 await self._observed.changed.wait_at_most(self._due_at - trio.current_time())
                 continue
             if hosts := neighbours():
                 chosen = self._endpoint.world.random.sample(hosts, min(len(hosts), _MAX_WITNESSES))
-                if hidden := await self._judge(chosen, _SERVING):
-                    return hidden
+                if undialable := await self._judge(chosen, _SERVING):
+                    return undialable
             await trio.sleep(_MIN_CHECK_INTERVAL)
 
     def _is_due(self) -> bool:
         return trio.current_time() >= self._due_at or self._changes != self._observed.changes
 
     async def _judge(self, hosts: Sequence[Contact], rule: _VerdictRule) -> Undialable | None:
-        testimony = await self._ask(hosts[:_MAX_WITNESSES], rule)
-        if testimony is None:
-            self._due_at, self._changes = (
-                trio.current_time() + _CHECK_INTERVAL,
-                self._observed.changes,
-            )
-        elif len(testimony) >= rule.witnesses:
-            return Undialable(self._explain(testimony))
-        elif testimony:
-            self._warn(f"{self._explain(testimony)}. It goes on, as no second host confirms that")
+        reports = await self._ask(hosts[:_MAX_WITNESSES], rule)
+        if reports is None:
+            self._due_at = trio.current_time() + _CHECK_INTERVAL
+            self._changes = self._observed.changes
+        elif len(reports) >= rule.witnesses:
+            return Undialable(self._explain(reports))
+        elif reports:
+            self._warn(f"{self._explain(reports)}. It goes on, as no second host confirms that")
         return None
 
     async def _ask(self, hosts: Sequence[Contact], rule: _VerdictRule) -> _Reports | None:
-        """None if a callback arrives. A host that stops answering is no witness."""
+        """None if a dial-back arrives. A host that stops answering is no witness."""
         turns, misses, attempts = deque(hosts), 0, _Reports()
         with self._endpoint.dial_back.expecting() as (token, arrival):
             while turns and misses < rule.misses and not arrival.is_set():
@@ -114,9 +111,8 @@ class Reachability:
                     if attempts[host].outcome in rule.counts:
                         turns.append(host)
                         misses += 1
-                with trio.move_on_after(
-                    min(_FIRST_DIAL_BACK_TIMEOUT * 2**misses, _LONGEST_DIAL_BACK_TIMEOUT)
-                ):
+                timeout = min(_FIRST_DIAL_BACK_TIMEOUT * 2**misses, _LONGEST_DIAL_BACK_TIMEOUT)
+                with trio.move_on_after(timeout):
                     await arrival.wait()
         return None if arrival.is_set() else {host: attempts[host] for host in turns}
 
@@ -125,10 +121,10 @@ class Reachability:
             self._warned_at = now
             _log.warning("%s", message)
 
-    def _explain(self, testimony: _Reports) -> str:
+    def _explain(self, reports: _Reports) -> str:
         announced, port = self._endpoint.contact.addresses, self._endpoint.port.address[1]
-        outcomes = {attempt.outcome for attempt in testimony.values()}
-        seen = {ip for attempt in testimony.values() for ip, _ in parse_valid([attempt.seen])}
+        outcomes = {attempt.outcome for attempt in reports.values()}
+        seen = {ip for attempt in reports.values() for ip, _ in parse_valid([attempt.seen])}
         if outcomes == {DialBackOutcome.UNSENT}:
             advice = (
                 "they could not send to it. Let them send UDP from any port, "
@@ -149,5 +145,5 @@ class Reachability:
         return (
             f"other hosts cannot reach this one at {', '.join(announced)}: {advice}. "
             "A machine that cannot be reached can still be a client. "
-            f"It was tried by {' and by '.join(f'host {host}' for host in testimony)}"
+            f"It was tried by {' and by '.join(f'host {host}' for host in reports)}"
         )

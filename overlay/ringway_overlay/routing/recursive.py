@@ -1,4 +1,4 @@
-"""The recursive lookup: each host passes it on, and the answer returns the way it came.
+"""The recursive lookup: each host passes it on, and the result returns by the same route.
 
 So only links between table neighbours are used, and those are warm. The link's acknowledgement
 of a request is the per-hop acknowledgement; when it is overdue, the next best hop is tried too.
@@ -16,9 +16,9 @@ from ringway_overlay.routing.hedging import first_answer
 from ringway_overlay.routing.messages import FORWARD, Forward, LookupResult
 from ringway_overlay.routing.router import Ask
 
-MAX_HOPS = 256
+MAX_HOPS = 256  # beyond which a lookup is taken to be going in circles
 
-_MAX_HOPS_IN_FLIGHT = 6
+_MAX_HOPS_IN_FLIGHT = 6  # next hops that one host tries at a time
 
 
 async def forward(
@@ -44,6 +44,6 @@ async def forward(
         rest := await first_answer(choices, attempt, at_once=_MAX_HOPS_IN_FLIGHT)
     ):
         if not geometry.owns(key, known_dead):
-            raise Unavailable("the way to the key's owner is being repaired")
+            raise Unavailable("the route to the key's owner is being repaired")
         rest = LookupResult(geometry.me, ())
     return LookupResult(rest.owner, (geometry.me.id, *rest.path))

@@ -3,22 +3,19 @@
 import contextlib
 from collections.abc import Iterable
 from random import Random
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import trio
 
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.routing.geometry import Snapshot
+from ringway_overlay.routing.geometry import Reply, Request, Snapshot
 from ringway_overlay.routing.messages import SNAPSHOT, Route
 from ringway_overlay.rpc import Method, Rpc
 from ringway_overlay.tasks import open_nursery
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-
-LOOKUP_TIMEOUT = 20.0
+LOOKUP_TIMEOUT = 20.0  # for a lookup with all its retries
 
 _SNAPSHOT_TIMEOUT = 2.0
 _MAX_SNAPSHOTS_IN_FLIGHT = 64
@@ -39,12 +36,12 @@ class Router(Protocol):
         """The live hosts that rank first for a key, owner first: fewer, in a small network."""
 
     def known_hosts(self) -> list[Contact]:
-        """Some hosts that were alive lately: ways in, for a ticket."""
+        """Some hosts that were alive lately, whose addresses a ticket can carry."""
 
     def attached_host(self) -> Contact | None:
         """The host that a client is attached to; a host has none.
 
-        It changes only once that host is dead, which is watched for as long as someone asks.
+        It changes only once that host is dead. The host is pinged for as long as this is called.
         """
 
     async def call(
@@ -78,7 +75,7 @@ async def survey(rpc: Rpc, starts: Iterable[Contact]) -> list[Snapshot]:
 
 
 class _Crawl:
-    """As closures, its methods would be a cycle that kept every table until a full collection."""
+    """One survey. As closures, its methods would form a cycle that kept every table alive."""
 
     def __init__(self, rpc: Rpc, nursery: trio.Nursery) -> None:
         self.snapshots: list[Snapshot] = []

@@ -1,10 +1,16 @@
-"""Tools for concurrent code that every layer shares. They know nothing of peers or of the network.
+"""Tools for concurrent code that every layer shares. They know nothing of the network.
 
-Use these in place of a loop of your own: `Backoff` and `jittered` to pause before a retry, `FanOut`
-to ask several peers and go round the slow ones, and `ExpiringSet` to remember something for a time.
+Use these in place of a loop of your own:
+
+- `retry`, `Backoff` and `jittered` pause before another attempt.
+- `FanOut` asks several peers, and goes round the slow ones.
+- `SingleFlight` lets many callers share one piece of work.
+- `ExpiringSet` remembers something for a time.
+- `Signal` wakes waiting tasks, and `YieldBudget` says when a hot loop must let them run.
+- `open_nursery` and `open_background` own tasks, and raise plain exceptions.
 """
 
-from ringway_overlay.tasks.backoff import Backoff, jittered
+from ringway_overlay.tasks.backoff import Backoff, jittered, retry
 from ringway_overlay.tasks.errors import EndpointClosed
 from ringway_overlay.tasks.expiring import ExpiringSet
 from ringway_overlay.tasks.fan_out import FanOut, Spawn
@@ -25,4 +31,5 @@ __all__ = [
     "jittered",
     "open_background",
     "open_nursery",
+    "retry",
 ]

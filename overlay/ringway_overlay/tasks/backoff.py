@@ -5,9 +5,16 @@ from the upper half of its interval ("equal jitter"). The interval is thus an up
 other timeouts can rely on. The randomness is the world's, so a simulation replays from its seed.
 """
 
+from collections.abc import Awaitable, Callable
 from random import Random
+from typing import TypeVar
 
 import trio
+
+from ringway_overlay.errors import Unavailable
+from ringway_overlay.tasks.errors import EndpointClosed
+
+T = TypeVar("T")
 
 
 def jittered(random: Random, interval: float) -> float:
@@ -24,3 +31,20 @@ class Backoff:
     async def wait(self) -> None:
         await trio.sleep(jittered(self._random, self._interval))
         self._interval = min(2 * self._interval, self._longest)
+
+
+async def retry(
+    random: Random, attempt: Callable[[], Awaitable[T]], seconds: float, failure: str
+) -> T:
+    """Repeat an attempt while it is `Unavailable`. After `seconds`, raise that with `failure`."""
+    backoff, cause = Backoff(random, first=0.05, longest=1.0), ""
+    with trio.move_on_after(seconds):
+        while True:
+            try:
+                return await attempt()
+            except EndpointClosed:
+                raise
+            except Unavailable as error:
+                cause = f" ({error})"
+            await backoff.wait()
+    raise Unavailable(f"{failure} within {seconds:.0f} s{cause}")

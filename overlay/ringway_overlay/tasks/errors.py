@@ -1,4 +1,4 @@
-"""TODO"""
+"""The error that ends every retry and every shared task."""
 
 from ringway_overlay.errors import Unavailable
 

@@ -17,6 +17,7 @@ from typing import Generic, TypeVar
 import trio
 
 from ringway_overlay.errors import Error
+from ringway_overlay.tasks.signal import Signal
 
 Target = TypeVar("Target", bound=Hashable)
 T = TypeVar("T")
@@ -44,15 +45,14 @@ class FanOut(Generic[Target, T]):
         self.pending: dict[Target, trio.CancelScope] = {}  # the requests under way
         self.prompt: set[Target] = set()  # the pending targets that are not overdue
         self._spawn, self._request, self._ignore = spawn, request, ignore
-        self._waiting = trio.lowlevel.ParkingLot()
+        self._changed = Signal()
 
     def ask(self, target: Target) -> None:
         """Start a request to a target that has none pending."""
 
         def on_overdue() -> None:
-            if target in self.prompt:
-                self.prompt.remove(target)
-                self._waiting.unpark_all()
+            self.prompt.discard(target)
+            self._changed.notify()
 
         async def run() -> None:
             try:
@@ -65,15 +65,15 @@ class FanOut(Generic[Target, T]):
             finally:
                 del self.pending[target]
                 self.prompt.discard(target)
-                self._waiting.unpark_all()
+                self._changed.notify()
 
         self.pending[target] = trio.CancelScope()
         self.prompt.add(target)
         self._spawn(run)
 
     async def changed(self) -> None:
-        """Wait until a request ends or becomes overdue."""
-        await self._waiting.park()
+        """Wait until a request ends, or reports that it is overdue."""
+        await self._changed.wait()
 
     def cancel_after(self, seconds: float) -> None:
         """Limit the pending requests, for a caller whose tasks outlive its need of them."""

@@ -1,4 +1,4 @@
-"""Small tools for Trio code that every layer uses."""
+"""Nurseries that raise plain exceptions, so that callers need no `except*`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,7 +10,11 @@ from ringway_overlay.errors import Error
 
 @asynccontextmanager
 async def open_nursery() -> AsyncIterator[trio.Nursery]:
-    """A nursery that a lone exception leaves as itself, as does the first of several of ours."""
+    """A nursery that raises a lone exception as itself, and not in a group.
+
+    Of several `Error`s it raises the first. A group with any other exception stays whole, so that
+    no bug is hidden.
+    """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
@@ -33,7 +37,7 @@ async def open_nursery() -> AsyncIterator[trio.Nursery]:
 
 @asynccontextmanager
 async def open_background() -> AsyncIterator[trio.Nursery]:
-    """A nursery like that, whose tasks are cancelled at the end of the block."""
+    """As `open_nursery`, but its tasks are cancelled at the end of the block."""
     async with open_nursery() as nursery:
         yield nursery
         nursery.cancel_scope.cancel()

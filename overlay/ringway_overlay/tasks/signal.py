@@ -1,4 +1,4 @@
-"""TODO"""
+"""A condition variable without a lock, which tasks on one thread do not need."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ class Signal:
 
     @classmethod
     def among(cls, callbacks: list[Callable[[], None]]) -> "Signal":
-        """One that is notified whenever these are called."""
+        """A signal that joins a list of callbacks, and is notified when they are called."""
         signal = cls()
         callbacks.append(signal.notify)
         return signal

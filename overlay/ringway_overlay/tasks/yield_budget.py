@@ -1,4 +1,4 @@
-"""TODO"""
+"""Cooperative scheduling for hot loops: how long one may run before other tasks get a turn."""
 
 import math
 
@@ -6,13 +6,16 @@ import trio
 
 
 class YieldBudget:
-    """Lets a hot loop keep the processor for a while, as each switch cuts a batch short."""
+    """Lets a hot loop keep the processor for some seconds, as each switch cuts a batch short.
+
+    The loop calls `checkpoint` once in `LAP` iterations. Most calls only check for cancellation.
+    """
 
     __slots__ = ("_ends", "_laps", "_seconds")
 
-    LAP = 64  # calls from one `checkpoint` to the next
-    _MOST_LAPS = 64  # for where the clock stands still, as it does in a simulation
-    _TURNS = 3  # for a datagram to be read, its stream's reader to run, and then whom that wakes
+    LAP = 64  # iterations from one `checkpoint` to the next
+    _MOST_LAPS = 64  # before a yield, since the clock stands still in a simulation
+    _TURNS = 3  # of the scheduler: to read a datagram, run its reader, and run whom that wakes
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -27,5 +30,5 @@ class YieldBudget:
         ended = self._ends
         for _ in range(self._TURNS):
             await trio.lowlevel.checkpoint()
-        if self._ends == ended:  # or else another task has begun the next one, for them all
+        if self._ends == ended:  # or else another task has renewed the budget already
             self._laps, self._ends = 0, trio.current_time() + self._seconds

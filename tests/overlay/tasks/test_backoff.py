@@ -1,6 +1,8 @@
+import pytest
 import trio
 
-from ringway_overlay.tasks import Backoff, jittered
+from ringway_overlay.errors import Denied, Unavailable
+from ringway_overlay.tasks import Backoff, EndpointClosed, jittered, retry
 from ringway_overlay.world.replay import simulate
 
 
@@ -28,3 +30,29 @@ def test_retries_are_spread_over_the_upper_half_of_their_interval():
         return {int(jittered(world.random, 10)) for _ in range(500)}
 
     assert simulate(main) == {5, 6, 7, 8, 9}
+
+
+def retried(*outcomes):
+    outcomes = iter(outcomes)
+
+    async def attempt():
+        if isinstance(outcome := next(outcomes, Unavailable("still away")), Exception):
+            raise outcome
+        return outcome
+
+    return simulate(lambda world: retry(world.random, attempt, 5, "no luck"))
+
+
+def test_an_attempt_is_repeated_while_it_is_unavailable():
+    assert retried(Unavailable(), Unavailable(), "there") == "there"
+
+
+def test_a_retry_that_runs_out_of_time_names_the_last_cause():
+    with pytest.raises(Unavailable, match=r"no luck within 5 s \(still away\)"):
+        retried(Unavailable("away"))
+
+
+@pytest.mark.parametrize("error", [Denied, EndpointClosed])
+def test_an_error_that_will_not_pass_is_not_retried(error):
+    with pytest.raises(error):
+        retried(error(), "there")

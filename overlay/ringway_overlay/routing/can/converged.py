@@ -1,6 +1,6 @@
-"""A CAN as it is after its hosts have joined one by one.
+"""A converged CAN: one zone a host, zones that tile the torus, and exact neighbours. Pure.
 
-The CAN invariant: one zone a host, zones that tile the torus, and exact neighbours.
+`ConvergedTorus` builds one by letting the hosts join in turn, and `check_torus` checks a real one.
 """
 
 import itertools

@@ -27,6 +27,8 @@ _AUDITS_PER_TAKEOVER, _AUDIT_INTERVAL = 3, 8.0
 
 
 class IslandDetector:
+    """Collects spare contacts, and asks them who owns our zone after each takeover."""
+
     def __init__(self, table: ZoneTable, overlay: Overlay, updates: ZoneUpdates) -> None:
         self._table = table
         self._overlay = overlay
@@ -59,7 +61,7 @@ class IslandDetector:
             await self._audit()
 
     async def _audit(self) -> None:
-        """Ask one live acquaintance who owns our zone. Any answer but "you" names a rival."""
+        """Ask one live spare who owns our zone. Any other owner is on another island."""
         hosts = list(self._table.spares.values())
         for host in self._overlay.random.sample(hosts, len(hosts)):
             with contextlib.suppress(Error):

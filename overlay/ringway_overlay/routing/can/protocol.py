@@ -43,6 +43,8 @@ SPLIT = Method("can.split", bool, SplitReply, right=HOST)
 
 
 class Can(Geometry[CanParameters]):
+    """CAN as a geometry. A newcomer gets half a zone, and a leaver gives its zones to its heir."""
+
     parameters_type = CanParameters
     portrait_type = CanPortrait
 
@@ -121,7 +123,7 @@ class Can(Geometry[CanParameters]):
         await self._islands.learn_spares()
 
     async def merge(self, stranger: Contact) -> None:
-        """One overlap is enough: the hosts round it are introduced to their rivals, and so on."""
+        """One overlap is enough: the hosts round it learn of their own overlaps, and so on."""
         self._updates.hear_of([stranger])
 
     async def leave(self) -> None:

@@ -2,15 +2,9 @@
 
 Each round acts on the table as it is, however it came to be so; news of a death only saves time. A
 mistake, such as taking over from a host that was just out of sight, is an overlap like any other.
-
-Looking for a live host in a part of the space that no known neighbour holds.
-
-This is the paper's expanding ring search, steered: those nearest the place are asked first. Unlike
-a lookup it may move away from its goal, and so finds its way round a hole.
 """
 
 import contextlib
-import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,8 +24,11 @@ from ringway_overlay.routing.pace import Pace
 from ringway_overlay.tasks import open_nursery
 
 _SEARCH_ROUNDS, _HOSTS_PER_ROUND = 4, 4
-_CONTACTS_PER_QUERY = 6  # asked of each host
-_REFERRAL_TIMEOUT = 1.0  # seconds, for a host that could only tell us of others
+_CONTACTS_PER_QUERY = 6
+_REFERRAL_TIMEOUT = 1.0  # for a host outside the zone, which could only tell us of others
+_HEIR_ALERT_DELAY = 0.5  # in which an heir that knows of a death would have greeted us
+_MAX_GAP_SEARCHES = 3  # for missing neighbours, in one round
+_GAP_SEARCH_DELAY = 2.0  # in which a gap's new holder should greet us, and spare us the search
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,11 @@ class ZoneSearchResult:
 
 
 async def search(table: ZoneTable, overlay: Overlay, zone: Zone, spot: Zone) -> ZoneSearchResult:
-    """Ask around a spot, which is the path of a key, until a host answers from within the zone."""
+    """Ask around a spot, which is the path of a key, until a host answers from within the zone.
+
+    This is the paper's expanding ring search, steered: the hosts nearest the spot are asked first.
+    Unlike a lookup it may move away from its goal, and so gets round a hole.
+    """
     near = Id(int(spot, 2))
     known = table.spares | table.neighbours
     asked: set[Id] = {table.me.id}
@@ -71,25 +72,18 @@ async def search(table: ZoneTable, overlay: Overlay, zone: Zone, spot: Zone) -> 
 
     for _ in range(_SEARCH_ROUNDS):
         fresh = (host for host in known.values() if host.id not in asked)
-        wave = heapq.nsmallest(
-            _HOSTS_PER_ROUND, fresh, key=lambda h: (not is_inside(h), distance(near, h))
-        )
+        ranked = sorted(fresh, key=lambda host: (not is_inside(host), distance(near, host)))
         async with open_nursery() as nursery:
-            for host in wave:
+            for host in ranked[:_HOSTS_PER_ROUND]:
                 nursery.start_soon(ask, host)
         if any(host.id in asked for host in occupants()):
             break
     return ZoneSearchResult(list(heard_of.values()), vacant=not occupants())
 
 
-_HEIR_ALERT_DELAY = 0.5  # seconds in which an heir that knows already would have greeted us
-_MAX_GAP_SEARCHES = 3  # for missing neighbours, in one round
-_GAP_SEARCH_DELAY = (
-    2.0  # seconds in which a gap's new holder should greet us, and spare us the search
-)
-
-
 class ZoneRepair:
+    """The periodic round that takes over vacant wards, searches gaps, and hands on spare zones."""
+
     def __init__(
         self,
         table: ZoneTable,

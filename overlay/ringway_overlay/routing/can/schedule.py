@@ -1,4 +1,4 @@
-"""When to greet whom: at once where there is news, partners often, and the rest rarely. Pure."""
+"""When to greet whom, that is, exchange zones: on news, partners often, and others rarely. Pure."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,13 @@ from ringway_overlay.routing.can.table import ZoneTable
 
 # Partners greet after this part of the time for which nothing had changed, within these seconds.
 _INTERVAL_FRACTION, _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 1 / 8, 2.0, 6.0
-_INTERVALS_FOR_OTHERS = 30  # periods between greetings of other neighbours, in case news was lost
+_INTERVALS_FOR_OTHERS = 30  # between greetings of other neighbours, in case news was lost
 _STAGGER_DELAY = 1.0  # one greeting serves both hosts, so one of the two waits so much longer
 
 
 class UpdateSchedule:
+    """Iterates over the greetings to come, each with its time."""
+
     def __init__(self, table: ZoneTable) -> None:
         self._table = table
         self._due: dict[Id, tuple[float, Contact]] = {}
@@ -24,7 +26,7 @@ class UpdateSchedule:
             self._due[host.id] = when, host
 
     def strike(self, host: Id, now: float) -> None:
-        """It has been greeted, or has greeted us, or is dead."""
+        """The host has been greeted, or has greeted us, or is dead."""
         self._due.pop(host, None)
         if host in self._greeted:
             self._greeted[host] = now

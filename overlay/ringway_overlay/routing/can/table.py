@@ -26,7 +26,7 @@ from ringway_overlay.routing.can.zones import (
 )
 from ringway_overlay.routing.geometry import Parameters
 
-MAX_SPARES = 32
+MAX_SPARES = 32  # contacts that are kept beside the neighbours
 
 
 class CanParameters(Parameters, frozen=True, kw_only=True):
@@ -34,11 +34,13 @@ class CanParameters(Parameters, frozen=True, kw_only=True):
 
 
 class ZoneTable:
+    """One host's zones, its neighbours, and some spare contacts."""
+
     def __init__(self, me: Contact, dimensions: int) -> None:
         self.me = me
         self.torus = torus_of(dimensions)
         self.neighbours: dict[Id, Contact] = {}  # their zones touch ours, or overlap them
-        # Other hosts, the latest last: the way back for a host whose neighbours have all died.
+        # Other hosts, the latest last: they reconnect a host whose neighbours have all died.
         self.spares: dict[Id, Contact] = {}
         self._tiling: Tiling | None = None
 
@@ -96,7 +98,7 @@ class ZoneTable:
                 yield host
 
     def children(self, origin: Id) -> Iterator[Contact]:
-        """The neighbours whose way to a key starts here. Each host has one such parent."""
+        """The neighbours whose route to a key starts here. Each host has one such parent."""
         goal = self.torus.point(origin)
         for host in self.neighbours.values():
             step = self.torus.exit(zones_of(host), goal)

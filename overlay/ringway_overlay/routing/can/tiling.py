@@ -8,6 +8,8 @@ from ringway_overlay.routing.can.zones import Zone, zones_of
 
 
 class Tiling:
+    """The split tree, with the holder of each known zone at its leaves."""
+
     def __init__(self, torus: Torus, hosts: Iterable[Contact]) -> None:
         self._torus = torus
         self._holders: dict[Zone, Contact] = {}

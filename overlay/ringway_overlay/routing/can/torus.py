@@ -26,6 +26,8 @@ class Face(NamedTuple):
 
 
 class Torus:
+    """The geometry of zones in some number of dimensions, with each axis wrapping round."""
+
     def __init__(self, dimensions: int) -> None:
         self.dimensions = dimensions
         self._bits = -(-BITS // dimensions)

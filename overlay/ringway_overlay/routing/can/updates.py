@@ -132,7 +132,7 @@ class ZoneUpdates:
         self.hear_of(update.nearby, we_moved=bool(update.handed_over))
 
     def hand_over(self, handed_over: Zones, to: Contact, keeping: Zones) -> ZoneUpdate:
-        """Let go first. Should the gift be lost, it leaves a hole, which is repaired as any is."""
+        """Let go first. If the message is lost, the zones are a hole, and are repaired as one."""
         nearby = self._nearby(to, handed_over)
         self.hold(keeping)
         self._schedule.strike(to.id, trio.current_time())
@@ -200,7 +200,7 @@ class ZoneUpdates:
             self._note_change()
         if state := self._states.get(host.id):
             if changed or not state.confirmed:
-                # Each of these is dead, or has moved, or must learn from us that it has a rival.
+                # Each of these is dead, or has moved, or must learn from us that its zone overlaps.
                 for other in table.overlapping(zones_of(host)):
                     if other.id != host.id:
                         self._greet_in(0, other)

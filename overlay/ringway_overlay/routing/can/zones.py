@@ -75,13 +75,13 @@ def conceded(ours: Zones, theirs: Zones, *, senior: bool) -> Zones:
     """
 
     def remainder(zone: Zone) -> Zone:
-        for rival in theirs:
+        for other in theirs:
             if len(zone) == BITS:  # one key has no halves, and goes to the lower id
                 break
-            if rival == zone:
+            if other == zone:
                 zone += "0" if senior else "1"
-            elif rival.startswith(zone):
-                zone = sibling(rival[: len(zone) + 1])
+            elif other.startswith(zone):
+                zone = sibling(other[: len(zone) + 1])
         return zone
 
     return tuple(map(remainder, ours))

@@ -1,6 +1,7 @@
-"""A Chord ring as it is once converged.
+"""A converged Chord overlay: one ordered ring, in which every list is exact. Pure.
 
-The Chord invariant: one ordered ring, in which every list is exact.
+`ConvergedRing` builds its tables from global knowledge, and `check_ring` compares real tables with
+it.
 """
 
 from collections.abc import Iterator, Sequence

@@ -51,6 +51,8 @@ NUDGE = Method("chord.nudge", NoneType, NoneType, right=HOST, idempotent=True)
 
 
 class Chord(Geometry[ChordParameters]):
+    """Chord as a geometry. One loop stabilises the successor list, and another fixes fingers."""
+
     parameters_type = ChordParameters
     portrait_type = ChordPortrait
 

@@ -20,6 +20,8 @@ class ChordParameters(Parameters, frozen=True, kw_only=True):
 
 
 class Ring:
+    """One host's successors, predecessors and fingers."""
+
     def __init__(self, me: Id, length: int) -> None:
         self.me = me
         self.successors: list[Contact] = []  # nearest first, as are the predecessors
@@ -90,7 +92,7 @@ class Ring:
         return self._ahead
 
     def _run(self, hosts: Iterable[Contact], direction: int, length: int) -> list[Contact]:
-        """The hosts for as long as they move away from us, which in a small ring is not long."""
+        """The leading hosts that lie ever further from us. In a small ring the list soon wraps."""
         run: list[Contact] = []
         reached = 0
         for host in hosts:

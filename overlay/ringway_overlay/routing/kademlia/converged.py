@@ -1,6 +1,7 @@
-"""A Kademlia overlay in which every bucket is as full as it can be.
+"""A converged Kademlia overlay, from global knowledge. Pure.
 
-The Kademlia invariant: the nearest buckets are exact, and no other is needlessly empty.
+`ConvergedBuckets` makes every bucket as full as it can be. `check_buckets` asks less of real
+tables: the nearest buckets are exact, and no other bucket is needlessly empty.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,8 @@ from ringway_overlay.routing.kademlia.table import Buckets, KademliaParameters
 
 
 class IdTree(Circle):
+    """All hosts, as the leaves of the binary tree of their ids."""
+
     def subtree(self, position: int, height: int) -> range:
         """The places of the hosts that differ from a position only in its lowest bits."""
         low = position >> height << height

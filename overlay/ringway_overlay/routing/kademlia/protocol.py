@@ -37,6 +37,8 @@ HELLO = Method("kademlia.hello", NoneType, NoneType, right=HOST, idempotent=True
 
 
 class Kademlia(Geometry[KademliaParameters]):
+    """Kademlia as a geometry. One loop polls the k nearest, and another fills far buckets."""
+
     parameters_type = KademliaParameters
     portrait_type = KademliaPortrait
     routes_by_distance = True
@@ -46,7 +48,7 @@ class Kademlia(Geometry[KademliaParameters]):
         self._table = Buckets(me.id, parameters.k)
         self._near_pace = Pace(overlay.random, gap=0.25, first=3.0, slowest=10.0)
         self._far_pace = Pace(overlay.random, gap=1.0, first=4.0, slowest=60.0)
-        self._mourned: set[Id] = set()  # deaths that a neighbour has reported already
+        self._reported_dead: set[Id] = set()  # by a neighbour, so we need not report them
         overlay.serve(NEAR_ME, lambda by, known: abbreviate(self._closest_to(by.id), known))
         overlay.serve(YOUR_SIDE, self._on_your_side)
         overlay.serve(FAR_SIDES, self._on_far_sides)
@@ -85,15 +87,15 @@ class Kademlia(Geometry[KademliaParameters]):
 
     def heard(self, host: Contact) -> None:
         if host.id != self.me.id:
-            self._mourned.discard(host.id)
+            self._reported_dead.discard(host.id)
             if self._table.add(host, trio.current_time()) and self._table.is_near(host.id):
                 self._near_pace.quicken()
                 self._far_pace.quicken()
                 self.overlay.neighbours_changed()
 
     def lost(self, host: Contact) -> None:
-        was_near, is_news = self._table.is_near(host.id), host.id not in self._mourned
-        self._mourned.discard(host.id)
+        was_near, is_news = self._table.is_near(host.id), host.id not in self._reported_dead
+        self._reported_dead.discard(host.id)
         if not self._table.remove(host.id):
             return
         self._far_pace.quicken()
@@ -109,7 +111,7 @@ class Kademlia(Geometry[KademliaParameters]):
 
     def reported_dead(self, host: Contact) -> None:
         if host.id in self._table:
-            self._mourned.add(host.id)
+            self._reported_dead.add(host.id)
             self.overlay.mourn(host)
 
     @property

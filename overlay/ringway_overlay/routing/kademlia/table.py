@@ -15,7 +15,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link.contact import Contact
 from ringway_overlay.routing.geometry import Parameters
 
-_MAX_REPLACEMENTS = 8
+_MAX_REPLACEMENTS = 8  # in each bucket's cache
 
 
 class KademliaParameters(Parameters, frozen=True, kw_only=True):
@@ -29,6 +29,8 @@ def bucket_of(a: int, b: int) -> int:
 
 
 class Buckets:
+    """One host's routing table. It always has room for the k hosts nearest to its own id."""
+
     def __init__(self, me: Id, k: int) -> None:
         self.me = me
         self.buckets: dict[int, dict[Id, Contact]] = {}  # none is empty

@@ -1,6 +1,7 @@
-"""A Pastry overlay with exact leaf sets, in which every slot that can be filled is.
+"""A converged Pastry overlay, from global knowledge. Pure.
 
-The Pastry invariant: every leaf set is exact. Routing tables only make lookups shorter.
+`ConvergedPrefixes` has exact leaf sets, and fills every slot that can be filled. `check_leaf_sets`
+asks only for exact leaf sets, since routing tables only make lookups shorter.
 """
 
 from collections.abc import Iterator, Sequence

@@ -29,6 +29,8 @@ class RowEntry(Message, frozen=True):
 
 
 class PrefixTable:
+    """Row r holds hosts that share r digits with our id, one for each value of the next digit."""
+
     def __init__(self, me: Id, b: int) -> None:
         self._me = me
         self._b = b
@@ -79,12 +81,12 @@ class PrefixTable:
         self._entries[slot] = entry
         return True
 
-    def promise(self, rival: RowEntry) -> float:
+    def promise(self, candidate: RowEntry) -> float:
         """The seconds that a host may save over the one in its slot: none, if not worth trying."""
-        present = self.entry_for(rival.host.id)
-        if not present or present.host.id == rival.host.id or rival.host.id == self._me:
+        present = self.entry_for(candidate.host.id)
+        if not present or present.host.id == candidate.host.id or candidate.host.id == self._me:
             return 0.0
-        return max(0.0, _OPTIMISM * present.round_trip - rival.round_trip)
+        return max(0.0, _OPTIMISM * present.round_trip - candidate.round_trip)
 
     def remove(self, host: Id) -> bool:
         if host not in self:

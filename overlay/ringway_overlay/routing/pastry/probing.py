@@ -24,6 +24,8 @@ _OUTER_LEAVES_TIMEOUT = 1.0  # for the outer leaves of a join: a guess at severa
 
 
 class Prober:
+    """Sends and answers leaf-set probes. A host that is due or being probed is pending."""
+
     def __init__(self, state: PastryState, overlay: Overlay) -> None:
         self._state = state
         self._leaves = state.leaves

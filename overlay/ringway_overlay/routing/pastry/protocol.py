@@ -22,6 +22,8 @@ from ringway_overlay.tasks import open_nursery
 
 
 class Pastry(Geometry[PastryParameters]):
+    """Ownership is decided by the leaf set alone, and the prefix table supplies the shortcuts."""
+
     parameters_type = PastryParameters
     portrait_type = PastryPortrait
 

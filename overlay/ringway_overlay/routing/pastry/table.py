@@ -19,6 +19,8 @@ class PastryParameters(Parameters, frozen=True, kw_only=True):
 
 
 class PastryState:
+    """One host's leaf set and routing table."""
+
     def __init__(self, me: Id, parameters: PastryParameters) -> None:
         self.me = me
         self.leaves = LeafSet(me, parameters.leaves)

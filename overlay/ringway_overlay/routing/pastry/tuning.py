@@ -20,13 +20,15 @@ from ringway_overlay.routing.pastry.table import PastryState
 from ringway_overlay.tasks import open_nursery
 
 # Tuned on a plane, for short routes at the price of few handshakes.
-_INFORMANTS = 6  # for each row
-_MEASUREMENTS = 4  # for each row received
-_NEARBY = 4  # sent along with a row
-_CHECKS_AFTER_LOSS = 4
+_INFORMANTS = 6  # hosts that are asked for each row
+_MEASUREMENTS = 4  # candidates that are pinged, of each row received
+_NEARBY = 4  # hosts of deeper rows that are sent along with a row
+_CHECKS_AFTER_LOSS = 4  # entries that are probed after one has died
 
 
 class Tuner:
+    """Copies rows from other hosts, measures the best candidates, and repairs rows after a loss."""
+
     def __init__(self, state: PastryState, overlay: Overlay) -> None:
         self._state = state
         self._table = state.prefixes
@@ -80,14 +82,15 @@ class Tuner:
         except Unavailable:
             return
         round_trip = self._overlay.round_trip(informant.id)
-        rivals = [e.seen_from(round_trip) for e in theirs if not self._overlay.is_dead(e.host.id)]
-        chosen = heapq.nlargest(_MEASUREMENTS, rivals, key=self._table.promise)
+        is_dead = self._overlay.is_dead
+        candidates = [e.seen_from(round_trip) for e in theirs if not is_dead(e.host.id)]
+        chosen = heapq.nlargest(_MEASUREMENTS, candidates, key=self._table.promise)
         async with open_nursery() as nursery:
-            for rival in rivals:
-                if rival in chosen and self._table.promise(rival):
-                    nursery.start_soon(self._try, rival.host)
+            for candidate in candidates:
+                if candidate in chosen and self._table.promise(candidate):
+                    nursery.start_soon(self._try, candidate.host)
                 else:
-                    self._table.offer(rival)
+                    self._table.offer(candidate)
 
     async def _try(self, host: Contact) -> None:
         round_trip = await self._overlay.measure(host)
@@ -95,7 +98,7 @@ class Tuner:
             self._overlay.tell(host, HELLO, None)  # if it is near us, we are near it
 
     def _offers_for(self, row: int) -> list[RowEntry]:
-        """Our deeper rows hold our rivals for the caller's slot, so the nearest of those go too."""
+        """A row, and the nearest hosts of deeper rows, which fit the same slot as we do."""
         return [*self._table.rows().get(row, ()), *self._table.nearest_sharing(row + 1)[:_NEARBY]]
 
     def _longest_silent(self, count: int) -> list[Contact]:
