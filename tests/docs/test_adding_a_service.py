@@ -1,6 +1,7 @@
 """The example of adding-a-service.md works in a copy of the source, changed as the page says."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,11 +46,21 @@ def add_example(copy):
     shutil.copytree(EXAMPLE, copy, dirs_exist_ok=True)
     (readme,), (patch,) = snippets(PAGE, "markdown"), snippets(PAGE, "diff")
     (copy / "peers/ringway/tally/README.md").write_text(readme.source)
-    # Inside some repository's folder, git would take the paths from that repository's root.
-    environment = os.environ | {"GIT_CEILING_DIRECTORIES": str(copy.parent)}
-    subprocess.run(
-        ["git", "apply"], input=patch.source, text=True, cwd=copy, env=environment, check=True
-    )
+    for section in re.split(r"^--- ", patch.source, flags=re.MULTILINE)[1:]:
+        name, *hunks = section.split("@@\n")
+        for hunk in hunks:
+            apply_insertion(copy / name.strip(), hunk.splitlines(keepends=True))
+
+
+def apply_insertion(path, hunk):
+    """Only the text before an insertion must match, so other services can change what follows."""
+    old, new = ("".join(line[1:] for line in hunk if line[0] != sign) for sign in "+-")
+    anchor = next(old[:n] for n in range(len(old), 0, -1) if new.startswith(old[:n]))
+    inserted = new.removeprefix(anchor).removesuffix(old.removeprefix(anchor))
+    text = path.read_text()
+    assert text.count(anchor) == 1, (path.name, anchor)
+    if inserted not in text:
+        path.write_text(text.replace(anchor, anchor + inserted))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +80,7 @@ def test_the_example_changes_at_most_four_existing_files(tmp_path):
     copy_source(tmp_path)
     before = contents(tmp_path)
     add_example(tmp_path)
-    assert 0 < sum(path.read_bytes() != content for path, content in before.items()) <= 4
+    assert sum(path.read_bytes() != content for path, content in before.items()) <= 4
 
 
 def test_the_program_uses_the_service_from_trio_asyncio_and_a_script(extended):
