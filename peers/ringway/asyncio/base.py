@@ -1,4 +1,4 @@
-"""How the classes of this module wait."""
+"""How the classes of `ringway.asyncio` wait: on the program's loop."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -17,6 +17,8 @@ T = TypeVar("T")
 def awaited(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Handle[Any], P], Coroutine[Any, Any, T]]:
+    """The asyncio mirror of an async method of the Trio API."""
+
     @like(method)
     async def mirrored(self: Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await wait_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))
@@ -44,6 +46,8 @@ class Block(BaseBlock[B]):
 
 
 class Receiving(BaseReader[T]):
+    """A reader that lets other tasks run now and then, even if it never has to wait."""
+
     _reads = 0
 
     def __aiter__(self) -> Self:

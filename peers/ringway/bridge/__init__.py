@@ -12,8 +12,15 @@ just after `with` has taken a lock: Ctrl-C would leave that lock held, and a han
 peer would wait for it for ever. Each move is instead one operation on a list, which neither a
 handler nor another thread can split.
 
-    the thread   engine, handoff, exits, steps, bell, loop (the only part that knows asyncio)
-    events       outbox, chute, tray, tap, fetching, letters
-    calls        handlers
-    the API      handles, mirror
+    portal        the peer's thread, and the jobs that a program gives it
+    steps         procedures that do not know how their program waits
+    asyncio_loop  waiting on an asyncio loop; the only module that knows asyncio
+    lock_free     queues to the peer's thread
+    process_exit  flushing the peers that are open when the process ends
+    publishing    events that go out
+    receiving     events and entries that come in
+    mailbox       letters, and the verdicts on them
+    calls         handlers that run outside the peer's thread
+    handles       the base classes of both APIs
+    mirror        methods that are derived from the Trio API
 """

@@ -75,14 +75,14 @@ async def _wait(latch: Latch) -> None:
 def _waking_regularly(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     """A Jupyter kernel acts on an interrupt only once something else wakes its loop."""
 
-    def stir() -> None:
+    def wake() -> None:
         if _waits[loop]:
-            loop.call_later(POLL_INTERVAL, stir)
+            loop.call_later(POLL_INTERVAL, wake)
         else:
             del _waits[loop]
 
     if loop not in _waits:
-        loop.call_later(POLL_INTERVAL, stir)
+        loop.call_later(POLL_INTERVAL, wake)
     _waits[loop] = _waits.get(loop, 0) + 1
     try:
         yield

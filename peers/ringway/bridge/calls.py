@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 class RunningHandler:
-    """Made by the Trio task of a call, whose context the handler then runs in."""
+    """The handler and the deadline of the call that is being handled.
+
+    The call's Trio task makes it, and the handler then runs in that task's context.
+    """
 
     def __init__(self, handler: object) -> None:
         self.handler = handler
@@ -55,7 +58,10 @@ def snapshot(value: object, noun: str) -> object:
 
 
 class ThreadHandler:
-    """A thread cannot be cancelled, so it counts against the concurrency until it has ended."""
+    """Runs each call in a thread.
+
+    A thread cannot be cancelled, so it counts against the concurrency until it has ended.
+    """
 
     def __init__(self, served: object) -> None:
         if inspect.iscoroutinefunction(served):

@@ -26,7 +26,10 @@ B = TypeVar("B", bound=AbstractAsyncContextManager[Any])
 
 
 class BaseBlock(Handle[B]):
-    """One job enters it and another leaves it, so it belongs to no task or thread."""
+    """The handle of an async context manager.
+
+    One job enters the block and another leaves it, so the block belongs to no task or thread.
+    """
 
     _is_open = False
     _left: trio.Event | None = None  # once somebody has begun to leave it
@@ -164,6 +167,8 @@ class BaseService(BaseBlock[ringway.Service], Generic[T]):
 
 
 class BasePeer(Handle[ringway.Peer]):
+    """The handle of a peer. It owns the portal, which all its other handles share."""
+
     invite = immediate(ringway.Peer.invite)
     renew = immediate(ringway.Peer.renew)
     statistics = immediate(ringway.Peer.statistics)

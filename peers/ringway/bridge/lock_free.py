@@ -55,7 +55,7 @@ def _is_item(item: object) -> bool:
 
 
 class CallbackQueue:
-    """As Trio's `run_sync_soon`, which takes a lock that Ctrl-C can leave held."""
+    """Replaces Trio's `run_sync_soon`, which takes a lock that Ctrl-C can leave held."""
 
     def __init__(self) -> None:
         self._queue = LockFreeQueue[tuple[Callable[[], object]]]()  # wrapped, to tell repeats apart

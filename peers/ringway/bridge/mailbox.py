@@ -1,7 +1,7 @@
 """A mailbox's letters and the verdicts on them, which both cross by the batch.
 
 The mailbox's reader decides how many letters to hold ahead of its program, and until when. They
-wait in the tray instead, on the same terms.
+wait in `IncomingLetters` instead, on the same terms.
 """
 
 import contextlib
@@ -23,6 +23,8 @@ from ringway_overlay.errors import BadInput
 
 
 class HeldLetter(Event, frozen=True, kw_only=True):
+    """A letter outside the peer's thread. Each API adds the methods that give a verdict."""
+
     deliveries: int  # this one included
     _original: Letter
     _letters: "IncomingLetters[Any]"
@@ -34,6 +36,8 @@ L = TypeVar("L", bound=HeldLetter)
 
 
 class IncomingLetters(OnDemandQueue[L]):
+    """The letters that wait for the program, and the verdicts that wait for the peer."""
+
     def __init__(self, portal: Portal, mailbox: Mailbox, kind: type[L]) -> None:
         super().__init__(portal)
         self._mailbox = mailbox

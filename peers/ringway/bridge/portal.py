@@ -1,7 +1,4 @@
-"""The thread on which Trio runs one peer, and the jobs that a program gives it.
-
-Waking the peer's thread once for a whole batch.
-"""
+"""The thread on which Trio runs one peer, and the jobs that a program gives it."""
 
 import contextlib
 import sys
@@ -21,9 +18,7 @@ from ringway_overlay.tasks import EndpointClosed, open_background
 
 T = TypeVar("T")
 
-_THREAD_JOIN_TIMEOUT = (
-    0.5  # seconds for which `close` waits for the thread, once the peer has closed
-)
+_THREAD_JOIN_TIMEOUT = 0.5  # for the thread to end, once the peer has closed
 
 
 class _ProgramFailed(Exception):
@@ -31,6 +26,8 @@ class _ProgramFailed(Exception):
 
 
 class _PortalJob(Generic[T]):
+    """One async function to run on the peer's thread, and its result or exception."""
+
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         self.done = Latch()
         self.scope: trio.CancelScope | None = None  # once it has started
@@ -59,7 +56,11 @@ class _PortalJob(Generic[T]):
 
 
 class Portal:
-    """What is posted to it is called in order, and ahead of any job that is given to it later."""
+    """The way from a program's threads into the peer's thread, like AnyIO's `BlockingPortal`.
+
+    Posted callbacks are called in order, and ahead of any job that is given later. The methods that
+    wait return `Steps`, so they serve both plain threads and asyncio.
+    """
 
     def __init__(self) -> None:
         _require_real_threads()
@@ -130,7 +131,7 @@ class Portal:
         self.post(lambda: self._begin(_PortalJob(work)))
 
     def call(self, function: Callable[[], T]) -> T:
-        """Block for the moment that the thread takes. A closed peer can be read from any."""
+        """Call a function on the peer's thread, or on this one if the peer has closed."""
 
         async def work() -> T:
             return function()
@@ -140,7 +141,7 @@ class Portal:
         return function()
 
     def post(self, callback: Callable[[], object]) -> bool:
-        """Return whether it will be called. It must not raise."""
+        """Queue a callback that never raises. Return whether it will be called."""
         return not self.is_forked and self._posted.post(callback)
 
     def require_usable(self) -> None:
@@ -206,24 +207,17 @@ class Portal:
         self._leaving.set()
 
 
-def _require_real_threads() -> None:
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey and any(map(monkey.is_module_patched, ("threading", "select"))):
-        raise BadInput(
-            "a peer needs a real thread and the real `select`, which gevent has patched: "
-            "use patch_all(thread=False, select=False), or open the peer in another process"
-        )
-
-
 class CoalescedWakeup:
-    """The program rings after each change. The peer's thread arms it before it looks at them.
+    """Runs a callback on the peer's thread once for a whole batch of changes.
 
-    Each side writes only its own count, so neither a race nor Ctrl-C can silence it for good.
+    The program calls `notify` after each change. The peer's thread calls `arm` before it looks at
+    the changes. Each side writes only its own count, so neither a race nor Ctrl-C can stop the
+    wake-ups.
     """
 
-    def __init__(self, portal: Portal, answer: Callable[[], None]) -> None:
+    def __init__(self, portal: Portal, callback: Callable[[], None]) -> None:
         self._portal = portal
-        self._answer = answer
+        self._callback = callback
         self._armed, self._notified = 1, 0
 
     def arm(self) -> None:
@@ -231,5 +225,14 @@ class CoalescedWakeup:
 
     def notify(self) -> None:
         if (armed := self._armed) != self._notified:
-            self._portal.post(self._answer)
+            self._portal.post(self._callback)
             self._notified = armed
+
+
+def _require_real_threads() -> None:
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and any(map(monkey.is_module_patched, ("threading", "select"))):
+        raise BadInput(
+            "a peer needs a real thread and the real `select`, which gevent has patched: "
+            "use patch_all(thread=False, select=False), or open the peer in another process"
+        )

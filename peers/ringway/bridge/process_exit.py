@@ -36,6 +36,8 @@ _log = logging.getLogger("ringway")
 
 
 class _OpenPortal(Protocol):
+    """What this module needs of a `Portal`, which imports it."""
+
     is_forked: bool
 
     def close(self) -> Steps[None]: ...

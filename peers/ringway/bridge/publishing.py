@@ -1,13 +1,9 @@
-"""The queue by which encoded events cross to the peer's thread.
+"""Publishing from the program's threads, by the batch.
 
-It takes only those that the peer could publish without waiting. That thread can therefore empty it
-in one go, ahead of any later job: to the program, an event that is queued is in the log.
-
-Publishing from the program's threads, by the batch.
-
-An event is checked and encoded by the thread that publishes it, and put in the chute only if the
-peer could take it without waiting. Otherwise a job first waits until that is so, or raises what
-`publish` would.
+The thread that publishes an event checks and encodes it. It queues the event only if the peer could
+take it without waiting. Otherwise a job first waits until that is so, or raises what `publish`
+would. The peer's thread can therefore empty the queue in one go, ahead of any later job: to the
+program, an event that is queued is in the log.
 """
 
 import contextlib
@@ -41,14 +37,22 @@ from ringway_overlay.access import Trust
 from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, unpack
 
-CAPACITY = 256 << 10  # by which the log may run over, with one more event for each caller
+CAPACITY = 256 << 10  # bytes by which the log may run over, with one more event for each caller
+YIELD_EVERY = 256  # events, after which an asyncio program's other tasks get to run
 
-# The seq that the item was packed with, the event as `Columns` has it, and who waits for it.
+_NO_WAIT = Latch()  # yielding it only lets those tasks run
+_NO_WAIT.set()
+
+# The seq that the item was packed with, the event as `EventColumns` has it, and who waits for it.
 _Queued = tuple[int, AdvertisementLease, bytes, str, dict[str, Any], AwaitedEvents | None]
 
 
-class _QueueGeneration:
-    """The offerings that take events at once, and the events that were put on those terms."""
+class _QueueEpoch:
+    """The advertisements that take events at once, and the events that were queued under them.
+
+    An epoch ends when rights or advertisements change. Its queue is then closed, so an event that
+    was checked against the old ones is refused, and is checked again.
+    """
 
     def __init__(self) -> None:
         self.ads: dict[EventCheck, tuple[AdvertisementLease, ...]] = {}
@@ -56,21 +60,23 @@ class _QueueGeneration:
 
 
 class OutgoingQueue:
+    """The queue by which encoded events cross to the peer's thread. `room` is in bytes."""
+
     def __init__(self, portal: Portal, publisher: Publisher) -> None:
         self.room = 0
-        self.ready = _QueueGeneration()
+        self.epoch = _QueueEpoch()
         self._publisher = publisher
         self._first_seq = 1
         self._on_queued = CoalescedWakeup(portal, self.empty)
 
     @property
     def next_seq(self) -> int:
-        """A guess. An event that gets another is packed again."""
-        return self._first_seq + len(self.ready.queue.waiting)
+        """A guess at the next event's seq. An event that gets another is packed again."""
+        return self._first_seq + len(self.epoch.queue.waiting)
 
     def put(
         self,
-        ready: _QueueGeneration,
+        epoch: _QueueEpoch,
         ad: AdvertisementLease,
         subject: str,
         attributes: dict[str, Any],
@@ -79,43 +85,43 @@ class OutgoingQueue:
     ) -> bool:
         item = pack_event(seq := self.next_seq, subject, attributes, data)
         queued = seq, ad, item, subject, attributes, awaited
-        return self._add(ready, [queued], len(item) + RECORD_OVERHEAD, -math.inf)
+        return self._add(epoch, [queued], len(item) + RECORD_OVERHEAD, -math.inf)
 
     def put_all(
         self,
-        ready: _QueueGeneration,
+        epoch: _QueueEpoch,
         run: EventColumns,
         seq: int,
         room: int,
         awaited: AwaitedEvents | None,
     ) -> bool:
-        """It was packed from that seq on, and is refused if it was packed for more room."""
+        """Queue a run that was packed from `seq` on, unless the `room` that it had has shrunk."""
         copies = map(dict.copy, run.attributes)
         queued = zip(count(seq), run.ads, run.items, run.subjects, copies, repeat(awaited))
         weight = sum(map(len, run.items)) + len(run.items) * RECORD_OVERHEAD
-        return self._add(ready, list(queued), weight, room)
+        return self._add(epoch, list(queued), weight, room)
 
     def _add(
-        self, ready: _QueueGeneration, events: Sequence[_Queued], weight: int, least_room: float
+        self, epoch: _QueueEpoch, events: Sequence[_Queued], weight: int, least_room: float
     ) -> bool:
         if self.room < least_room:
             return False
         try:
             self.room -= weight
-            return ready.queue.put(events)
+            return epoch.queue.put(events)
         finally:
             self._on_queued.notify()
 
     # The rest runs on the peer's thread.
 
     def start_over(self) -> None:
-        """Publish what is queued, and refuse whatever else was prepared on the present terms."""
-        ended, self.ready = self.ready, _QueueGeneration()
+        """Publish what is queued, and begin a new epoch."""
+        ended, self.epoch = self.epoch, _QueueEpoch()
         self._publish(ended.queue.close())
 
     def empty(self) -> None:
         self._on_queued.arm()
-        self._publish(self.ready.queue.take())
+        self._publish(self.epoch.queue.take())
 
     def _publish(self, queue: list[_Queued]) -> None:
         publisher = self._publisher
@@ -136,17 +142,13 @@ def _renumbered(item: bytes, seq: int) -> bytes:
     return pack(msgspec.structs.replace(unpack(item, Published), seq=seq))
 
 
-YIELD_EVERY = 256  # events, for a program whose other tasks wait meanwhile
-
-_NO_WAIT = Latch()
-_NO_WAIT.set()
-
-
 class _NeedsPeerThread(Error):
-    """Only the peer's thread can find or make the offering for this event."""
+    """Only the peer's thread can find or make the advertisement for this event."""
 
 
 class ThreadPublisher:
+    """A peer's `Publisher`, for threads other than the peer's own."""
+
     def __init__(self, portal: Portal, publisher: Publisher, trust: Trust) -> None:
         self._portal = portal
         self._publisher = publisher
@@ -167,10 +169,10 @@ class ThreadPublisher:
         if queue.room <= 0 or self._portal.is_forked:
             return False
         try:
-            ad, checked = self._cover(ready := queue.ready, cover, subject, attributes)
+            ad, checked = self._cover(epoch := queue.epoch, cover, subject, attributes)
         except _NeedsPeerThread:
             return False
-        return queue.put(ready, ad, subject, checked, data, awaited)
+        return queue.put(epoch, ad, subject, checked, data, awaited)
 
     def publish_many(
         self, cover: EventCheck, events: Events, wait: Wait, retain: bool
@@ -192,7 +194,7 @@ class ThreadPublisher:
     def _publish_in_runs(
         self, cover: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
     ) -> Steps[None]:
-        """The first of each run goes alone, as it may have to wait for room or for its offering."""
+        """A run's first event goes alone, as it may have to wait for room or an advertisement."""
         at = 0
         while run := events[at : at + YIELD_EVERY]:
             yield from self._publish_each(cover, run[:1], awaited)
@@ -206,8 +208,8 @@ class ThreadPublisher:
     def _publish_each(
         self, cover: EventCheck, events: Events, awaited: AwaitedEvents | None
     ) -> Steps[None]:
-        for count, (subject, attributes, data) in enumerate(events, 1):
-            if not count % YIELD_EVERY:
+        for number, (subject, attributes, data) in enumerate(events, 1):
+            if not number % YIELD_EVERY:
                 yield _NO_WAIT
             if not self.offer(cover, subject, attributes, data, awaited):
                 yield from self._wait_and_put(cover, subject, attributes, data, awaited)
@@ -217,21 +219,17 @@ class ThreadPublisher:
     ) -> int:
         """Publish the first so many events, or none, without waiting."""
         queue = self._queue
-        ready, seq, room = queue.ready, queue.next_seq, queue.room
-        covering = functools.partial(self._cover, ready, cover)
+        epoch, seq, room = queue.epoch, queue.next_seq, queue.room
+        covering = functools.partial(self._cover, epoch, cover)
         run = pack_leading(self._publisher.permission, covering, events, seq, room)
-        return len(run.items) if run and queue.put_all(ready, run, seq, room, awaited) else 0
+        return len(run.items) if run and queue.put_all(epoch, run, seq, room, awaited) else 0
 
     def _cover(
-        self,
-        ready: _QueueGeneration,
-        cover: EventCheck,
-        subject: str,
-        attributes: Attributes | None,
+        self, epoch: _QueueEpoch, cover: EventCheck, subject: str, attributes: Attributes | None
     ) -> tuple[AdvertisementLease, dict[str, Any]]:
         """Stands in for `cover`, which only the peer's thread may call."""
         checked = self._publisher.check(subject, attributes)
-        for ad in ready.ads.get(cover, ()):
+        for ad in epoch.ads.get(cover, ()):
             if ad.is_stored and ad.selector.matches(subject, checked):
                 return ad, checked
         raise _NeedsPeerThread
@@ -254,7 +252,7 @@ class ThreadPublisher:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """The chute stays empty, and each event is published by a job of its own."""
+        """The queue stays empty, and each event is published by a job of its own."""
         self._queue.start_over()
         self._pauses += 1
         try:
@@ -273,19 +271,19 @@ class ThreadPublisher:
         attributes: dict[str, Any],
         data: Data,
         awaited: AwaitedEvents | None,
-    ) -> tuple[_QueueGeneration, AdvertisementLease] | None:
+    ) -> tuple[_QueueEpoch, AdvertisementLease] | None:
         """Return once the event may be put, or with None once it is published."""
-        ad, ready = cover(subject, attributes)[0], self._queue.ready
+        ad, epoch = cover(subject, attributes)[0], self._queue.epoch
         if self._pauses:
             item = await self._publisher.publish(ad, subject, attributes, data)
             if awaited:
                 awaited.add(self._publisher.queue.last_seq, item)
             return None
         await self._publisher.wait_until_ready(ad, subject, attributes)
-        if ad not in (known := ready.ads.get(cover, ())):
-            ready.ads[cover] = (ad, *(each for each in known if each.is_stored))
+        if ad not in (known := epoch.ads.get(cover, ())):
+            epoch.ads[cover] = (ad, *(each for each in known if each.is_stored))
         self._queue.empty()
-        return ready, ad
+        return epoch, ad
 
     async def _retain(
         self, cover: EventCheck, events: Events, awaited: AwaitedEvents | None

@@ -1,14 +1,4 @@
-"""Where the peer's thread leaves what has arrived, for the program's threads to take.
-
-A subscription's events, shown to the program's threads as they arrive.
-
-They also stay in the inbox, unread, until the program has taken them. So its bound, the publisher's
-patience and `wait="delivered"` all go by what the program has done, and not by what it could see.
-
-Trays that are filled only while the program asks, as that of a watch must be.
-
-An entry counts as read in its session once it is fetched, so none is fetched ahead.
-"""
+"""Queues in which the peer's thread leaves what has arrived, for the program's threads to take."""
 
 import abc
 import contextlib
@@ -32,7 +22,7 @@ T = TypeVar("T")
 
 
 class IncomingQueue(abc.ABC, Generic[T]):
-    """A reader takes, and refills for as long as there is nothing. Only the refill can wait.
+    """A reader calls `take`, and `refill` for as long as there is nothing. Only `refill` waits.
 
     Items are put back if Ctrl-C comes before they have been returned.
     """
@@ -70,7 +60,7 @@ class IncomingQueue(abc.ABC, Generic[T]):
         raise item
 
     def take_many(self, most: int | None = None) -> list[T] | None:
-        """Those that come before any error, which the next call raises."""
+        """The items that come before any error, which the next call raises."""
         if self._portal.is_forked:
             return None
         leading, taken = self._leading(most), list[T | Error]()
@@ -109,6 +99,13 @@ class IncomingQueue(abc.ABC, Generic[T]):
 
 
 class IncomingEvents(IncomingQueue[Event]):
+    """A subscription's events, shown to the program's threads as they arrive.
+
+    An event also stays in the subscription's own queue, unread, until the program has taken it. So
+    backpressure and `wait="delivered"` go by what the program has done, and not by what it could
+    see.
+    """
+
     def __init__(self, portal: Portal, subscription: Subscription) -> None:
         super().__init__(portal)
         self._subscription = subscription
@@ -150,15 +147,17 @@ class IncomingEvents(IncomingQueue[Event]):
 
 
 class OnDemandQueue(IncomingQueue[T]):
+    """A queue that is filled only while the program asks."""
+
     least_wait = 0.02
 
     def __init__(self, portal: Portal) -> None:
         super().__init__(portal)
-        self._turn = trio.Lock()  # or a reader could wait on, beside what another has left
+        self._fetching = trio.Lock()  # or a reader could wait on, beside what another has left
 
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
         async def work() -> None:
-            async with self._turn:
+            async with self._fetching:
                 if self._items:
                     return
                 try:
@@ -177,6 +176,12 @@ class OnDemandQueue(IncomingQueue[T]):
 
 
 class IncomingEntries(OnDemandQueue[Entry[V]]):
+    """A watch's entries. None is fetched ahead, since a session counts a fetched entry as read.
+
+    If an entry's reader was cancelled, the session may have seen newer writes by the next read. So
+    the key is then read again.
+    """
+
     def __init__(self, portal: Portal, watch: Watch[V], in_session: Bucket[Any] | None) -> None:
         super().__init__(portal)
         self._watch = watch

@@ -1,12 +1,17 @@
-"""Remote calls by name.
+"""Remote calls by name: `peer.serve`, `peer.call` and `peer.stub`.
 
-Servers are leases in the directory, which callers only read. A caller first knocks at a few
-servers, and sends its request to one that has kept a slot for it. So it compares loads as they
-are now, and all that goes wrong before then has surely run nothing.
+Each server has a lease in the directory, which callers only read. A caller first asks a few servers
+to reserve a slot, and then sends its request to one of them. It thus compares loads as they are
+now, and a call that fails before the request is sent has surely run nothing.
 
-    calling   calling, call, choice, visit, roster
-    serving   service, services, desk, slots, lines, handlers
-    for both  protocol, values, objects, errors; holding
+    client       one call, from attempt to attempt; stubs
+    server_list  what a caller knows of the servers of a name
+    balancer     picking a server
+    attempt      the caller's end of one stream to one server
+    server       the `Service` that a program holds, and its lease
+    executor     the server's end of that stream
+    concurrency  a service's slots, shared fairly between tenants
+    handlers     running the user's function or object
 """
 
 from ringway.calls.client import Stub

@@ -1,4 +1,4 @@
-"""A caller's side of one stream to one server."""
+"""The caller's end of one stream to one server."""
 
 import contextlib
 import math
@@ -35,33 +35,39 @@ from ringway_overlay.rpc import Rpc, Stream
 
 Outcome = tuple[object] | RemoteError | Declined | Expired  # the reply, or why there is none
 
-_SILENCE_TIMEOUT = 3 * HEARTBEAT_INTERVAL
+_SILENCE_TIMEOUT = 3 * HEARTBEAT_INTERVAL  # after which an idempotent call is hedged
 
 
 class CallAttempt:
+    """One try of a call at one server: `reserve`, then `start`, then `outcome`.
+
+    `close` may come at any point. It frees the server's slot, and cancels a handler that is
+    running.
+    """
+
     def __init__(self, rpc: Rpc, name: str, server: KnownServer, number: int) -> None:
         self.server = server
         self.began = trio.current_time()
         self.has_answered = False
-        self.ready: Reserved | None = None
+        self.reservation: Reserved | None = None
         self._rpc, self._name, self._number = rpc, name, number
-        self._others = 0  # calls of other callers that were running then
+        self._others = 0  # other callers' calls that were running when the slot was reserved
         self._stream: Stream | None = None
         self._held = contextlib.ExitStack()
 
     @property
     def load(self) -> tuple[float, int]:
-        """The share of its slots that run, and then how many are kept for others."""
-        assert self.ready, "only a server that is ready has told"
+        """The share of the server's slots in use, and then how many are reserved for others."""
+        assert self.reservation, "a server tells its load with the reservation"
         running = self._others + len(self.server.attempts)
-        return running / self.ready.concurrency, self.ready.expected
+        return running / self.reservation.concurrency, self.reservation.expected
 
     @property
     def is_idle(self) -> bool:
         return not any(self.load)
 
-    async def knock(self, on_queued: Callable[[], None]) -> None:
-        """Return once the server is `ready`, or has ended."""
+    async def reserve(self, on_queued: Callable[[], None]) -> None:
+        """Return once there is a `reservation`, or the service has ended."""
         server = self.server
         try:
             stream = await self._open(None)
@@ -74,19 +80,20 @@ class CallAttempt:
         except Left:
             answer = Declined()
         if isinstance(answer, Reserved):
-            self.ready, self._others = answer, max(0, answer.running - len(server.attempts))
+            self.reservation = answer
+            self._others = max(0, answer.running - len(server.attempts))
             server.was_idle, server.failed_at = self.is_idle, -math.inf
         else:
             server.has_ended = True
 
-    def choose(self) -> None:
-        """It counts at once, for calls that are choosing in the same instant."""
+    def mark_chosen(self) -> None:
+        """Add to the server's load at once, for calls that are picking in the same instant."""
         self.server.attempts.add(self)
         self._held.callback(self.server.attempts.remove, self)
 
     def start(self, request: bytes) -> bool:
         """Send the request with the deadline that is in force, unless the stream has failed."""
-        assert self._stream, "knocked before"
+        assert self._stream, "reserved before"
         if self._stream.error:
             return False
         left = max(0.0, trio.current_effective_deadline() - trio.current_time())
@@ -95,7 +102,7 @@ class CallAttempt:
         return True
 
     async def outcome(self, on_silence: Callable[[], None]) -> Outcome:
-        """If it raises, nobody knows whether the call ran."""
+        """Wait for the outcome, across resets of the link. On an error the call may have run."""
         assert self._stream, "started before"
         try:
             return await _follow(self._stream, on_silence)
@@ -113,14 +120,15 @@ class CallAttempt:
 
     async def _open(self, resume: int | None) -> Stream:
         rpc, listing = self._rpc, self.server.listing
-        knock = Reserve(self._name, listing.number, resume)
-        stream = self._stream = await rpc.open_stream(listing.owner, CALL_STREAM, knock)
+        opening = Reserve(self._name, listing.number, resume)
+        stream = self._stream = await rpc.open_stream(listing.owner, CALL_STREAM, opening)
         self._held.enter_context(stream)
         Permission.shown(stream.remote.chain, SERVE, rpc.budgets).require_name(self._name)
         return stream
 
 
 async def _follow(stream: Stream, on_silence: Callable[[], None]) -> Outcome:
+    """Read the server's heartbeats until the outcome comes."""
     has_returned = False
     while True:
         with trio.move_on_after(HEARTBEAT_INTERVAL):

@@ -1,4 +1,4 @@
-"""Choosing the server for a call, and holding a slot there.
+"""Load balancing: picking the server for a call, and reserving a slot there.
 
 An idle server is taken at once. Otherwise a few are compared, and the least loaded wins. While
 all are full, the call queues at each, and goes to the first that has room, as in Sparrow's late
@@ -13,13 +13,12 @@ from ringway.calls.attempt import CallAttempt
 from ringway.calls.errors import NoServer
 from ringway.calls.server_list import KnownServer, ServerList
 from ringway_overlay.errors import Error, Unavailable, afresh
-from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import EndpointClosed, Signal, open_background
 
-_SERVERS_COMPARED = 3
-_MAX_ATTEMPTS = 32
+_SERVERS_COMPARED = 3  # by their load, and asked in one wave
+_MAX_ATTEMPTS = 32  # servers at which one call queues
 _HEDGE_DELAY = 0.25  # after this long with no answer, other servers are asked too
-_COMPARE_WINDOW = 0.5  # how long one that is ready waits for the others' answers
+_COMPARE_WINDOW = 0.5  # for which a call that has a slot waits for the other servers' answers
 _NO_ANSWER_TIMEOUT = 30.0  # with servers that are listed, of which none answers
 
 # How old the list of servers may be: at all, and while they are loaded.
@@ -27,30 +26,31 @@ _MAX_LIST_AGE, _MAX_LIST_AGE_UNDER_LOAD = 3.0, 1.0
 
 
 class ServerPicker:
-    def __init__(
-        self, rpc: Rpc, servers: ServerList, tried: Collection[KnownServer], *, again: bool
-    ) -> None:
+    """One search for a server, which ends with one reservation and closes all other attempts."""
+
+    def __init__(self, servers: ServerList, tried: Collection[KnownServer], *, again: bool) -> None:
         """Pass over the `tried`. A call that may run `again` needs an idempotent server."""
-        self._rpc, self._server_list = rpc, servers
+        self._servers = servers
         self._unfit = set(tried)
         self._again = again
         self._attempts: list[CallAttempt] = []
         self._has_asked = False
         self._changed = Signal()
         self._began = self._last_answer = trio.current_time()
-        self._reading = servers.search.begun + 1  # the first that can show that there is no server
+        # Only a read of the directory that begins after the call can show that there is no server.
+        self._conclusive_read = servers.search.begun + 1
         self._last_error: Error | None = None
 
-    async def make(self) -> CallAttempt:
-        """A visit to a server that is ready. Whatever it raises, no request has been sent."""
-        search, chosen = self._server_list.search, None
+    async def pick(self) -> CallAttempt:
+        """An attempt that has a reservation. Whatever this raises, no request has been sent."""
+        search, chosen = self._servers.search, None
         search.refresh(_MAX_LIST_AGE)
         search.watchers[self] = self._changed.notify
         try:
             async with open_background() as nursery:
                 while not (best := self._step(nursery)):
                     await self._changed.wait_at_most(_HEDGE_DELAY)
-                best.choose()
+                best.mark_chosen()
             chosen = best
         finally:
             del search.watchers[self]
@@ -62,29 +62,31 @@ class ServerPicker:
         return chosen
 
     def _step(self, nursery: trio.Nursery) -> CallAttempt | None:
-        self._server_list.require_right()
-        best = min((v for v in self._attempts if v.ready), key=lambda v: v.load, default=None)
+        """The attempt to use, if it is time to decide. Otherwise ask more servers, or wait."""
+        self._servers.require_right()
+        reserved = (attempt for attempt in self._attempts if attempt.reservation)
+        best = min(reserved, key=lambda attempt: attempt.load, default=None)
         if best and best.is_idle:
             return best
         if self._awaits_answer(_COMPARE_WINDOW if best else _HEDGE_DELAY):
             return None
-        listed = [each for each in self._server_list.servers() if each not in self._unfit]
-        visited = {attempt.server for attempt in self._attempts}
-        others = [each for each in listed if each not in visited and not each.is_backing_off]
+        listed = [each for each in self._servers.ranked() if each not in self._unfit]
+        asked = {attempt.server for attempt in self._attempts}
+        others = [each for each in listed if each not in asked and not each.is_backing_off]
         if wave := self._compared_with_best(others) if best else self._next_wave(others):
             for server in wave:
-                self._visit(server, nursery)
+                self._ask(server, nursery)
             return None
         if best:
-            search = self._server_list.search
+            search = self._servers.search
             search.refresh(_MAX_LIST_AGE_UNDER_LOAD)
             is_early = trio.current_time() < self._began + _COMPARE_WINDOW
             return None if search.is_reading and is_early else best
         self._look_further(listed)
         return None
 
-    def _awaits_answer(self, patience: float) -> bool:
-        since = trio.current_time() - patience
+    def _awaits_answer(self, window: float) -> bool:
+        since = trio.current_time() - window
         return any(not attempt.has_answered and attempt.began > since for attempt in self._attempts)
 
     def _compared_with_best(self, others: list[KnownServer]) -> list[KnownServer]:
@@ -98,9 +100,9 @@ class ServerPicker:
         return [each for each in wave if not each.is_suspect] or wave
 
     def _look_further(self, listed: list[KnownServer]) -> None:
-        """No known server is ready. Read the directory again, or raise if that is no use."""
-        search, name, now = self._server_list.search, self._server_list.name, trio.current_time()
-        is_current = search.finished >= self._reading
+        """No known server has a slot. Read the directory again, or raise if that is no use."""
+        search, name, now = self._servers.search, self._servers.name, trio.current_time()
+        is_current = search.finished >= self._conclusive_read
         if is_queued := any(attempt.has_answered for attempt in self._attempts):
             self._last_answer = now
         elif is_current and search.error:
@@ -112,27 +114,26 @@ class ServerPicker:
             raise Unavailable(f"no server of {name} answers{cause}")
         search.refresh(_MAX_LIST_AGE_UNDER_LOAD if is_current else _HEDGE_DELAY if is_queued else 0)
 
-    def _visit(self, server: KnownServer, nursery: trio.Nursery) -> None:
-        attempt = CallAttempt(
-            self._rpc, self._server_list.name, server, self._server_list.random.getrandbits(62)
-        )
+    def _ask(self, server: KnownServer, nursery: trio.Nursery) -> None:
+        context, name = self._servers.context, self._servers.name
+        attempt = CallAttempt(context.rpc, name, server, context.world.random.getrandbits(62))
         self._attempts.append(attempt)
         self._has_asked = True
-        nursery.start_soon(self._knock, attempt)
+        nursery.start_soon(self._reserve, attempt)
 
-    async def _knock(self, attempt: CallAttempt) -> None:
+    async def _reserve(self, attempt: CallAttempt) -> None:
         try:
-            await attempt.knock(self._changed.notify)
+            await attempt.reserve(self._changed.notify)
         except EndpointClosed:
             raise
-        except Error as error:  # even a denial is only this server's word
+        except Error as error:  # even a denial holds only for this server
             self._last_error = error
             attempt.server.note_failure()
-        if attempt.ready and self._again and not attempt.ready.idempotent:
+        if attempt.reservation and self._again and not attempt.reservation.idempotent:
             self._unfit.add(attempt.server)
-        if not attempt.ready or attempt.server in self._unfit:
+        if not attempt.reservation or attempt.server in self._unfit:
             self._attempts.remove(attempt)
             attempt.close()
-        if attempt.server.has_ended:  # perhaps for a successor, which came after the last reading
-            self._reading = self._server_list.search.begun + 1
+        if attempt.server.has_ended:  # its successor may have come after the last read
+            self._conclusive_read = self._servers.search.begun + 1
         self._changed.notify()

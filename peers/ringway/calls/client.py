@@ -1,32 +1,38 @@
-"""One call, from server to server until it has an outcome.
+"""Making calls: at most once, unless the server says that the call is idempotent.
 
-It moves on only if it surely did not start, or if its server said that it is idempotent. Such a
-call does not wait until a silent server is given up: it starts at another too, and takes the
-outcome that comes first.
-
-A peer's calling: it checks each call, and remembers the servers of the names in use.
+A call moves on to another server only if it surely did not start, or if it is idempotent. An
+idempotent call does not wait until a silent server is given up: it starts at a second server too,
+and takes the outcome that comes first.
 """
 
 import math
 from collections.abc import Awaitable, Callable
-from random import Random
 from typing import Any
 
 import trio
 
-from ringway.calls import protocol
 from ringway.calls.attempt import CallAttempt
 from ringway.calls.balancer import ServerPicker
 from ringway.calls.errors import OutcomeUnknown, RemoteError
-from ringway.calls.protocol import HEARTBEAT_INTERVAL, SERVERS, Declined, Expired
+from ringway.calls.protocol import (
+    HEARTBEAT_INTERVAL,
+    SERVERS,
+    Declined,
+    Expired,
+    TypedInput,
+    encode_value,
+)
 from ringway.calls.server_list import KnownServer, ServerList
 from ringway.content import check_name
-from ringway.directory import Directory, slots_for
+from ringway.directory import DIRECTORY_SERVICE, slots_for
+from ringway.service import PeerContext
 from ringway_overlay import codec
-from ringway_overlay.access import Trust
 from ringway_overlay.errors import BadInput, Error, Unavailable
-from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import open_nursery
+
+_MAX_DECLINES = 10  # by servers that the request did not reach in time, before a call gives up
+_MAX_SERVER_LISTS = 1024  # names whose servers are remembered
+_MAX_FINITE_TIMEOUT = 1e12  # seconds; a longer timeout counts as none
 
 
 class Stub:
@@ -49,16 +55,49 @@ class Stub:
         return f"<Stub for {self._name}>"
 
 
-_MAX_DECLINES = 10
+class CallClient:
+    """A peer's calling side. It checks each call, and remembers the servers of the names in use."""
+
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
+        self._directory = context.service(DIRECTORY_SERVICE)
+        self._server_lists: dict[str, ServerList] = {}  # the least recently used is first
+
+    async def call(self, name: str, request: object, timeout: float | None) -> object:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        _check(name, timeout)
+        (servers := self._server_list(name)).require_right()
+        if timeout is None or timeout > _MAX_FINITE_TIMEOUT:
+            timeout = math.inf
+        return await Call(servers, _encoder(request)).run(timeout)
+
+    def stub(self, name: str, timeout: float | None) -> Stub:
+        _check(name, timeout)
+        return Stub(name, lambda request: self.call(name, request, timeout))
+
+    def _server_list(self, name: str) -> ServerList:
+        if not (servers := self._server_lists.pop(name, None)):
+            (slot,) = slots_for(name)
+            search = self._directory.search(SERVERS, slot, codec.encode(name))
+            servers = ServerList(self._context, name, search)
+        self._server_lists[name] = servers
+        if len(self._server_lists) > _MAX_SERVER_LISTS:
+            del self._server_lists[next(iter(self._server_lists))]
+        return servers
 
 
 class Call:
-    def __init__(self, rpc: Rpc, servers: ServerList, encode: Callable[[bool], bytes]) -> None:
+    """One call, from server to server until it has an outcome.
+
+    Once any server may have run the call, every failure is an `OutcomeUnknown`.
+    """
+
+    def __init__(self, servers: ServerList, encode: Callable[[bool], bytes]) -> None:
         """`encode` makes the request, for a server that is `verbatim` or one that is not."""
-        self._rpc, self._server_list = rpc, servers
+        self._servers = servers
         self._encode = encode
         self._under_way: list[KnownServer] = []
-        self._started = 0  # at so many servers it may have run
+        self._started = 0  # how many servers may have run the call
         self._declined = 0
         self._outcome: tuple[object] | RemoteError | None = None
 
@@ -76,23 +115,22 @@ class Call:
                 return reply
             case RemoteError():
                 raise self._outcome
-        awaited = "a reply" if self._started else f"a server of {self._server_list.name}"
+        awaited = "a reply" if self._started else f"a server of {self._servers.name}"
         raise self._failure(Unavailable(f"timed out after {timeout:g} s, waiting for {awaited}"))
 
     def _failure(self, error: Unavailable) -> Unavailable:
         if not self._started:
             return error
         return OutcomeUnknown(
-            f"the outcome of the call to {self._server_list.name} is unknown: {error}"
+            f"the outcome of the call to {self._servers.name} is unknown: {error}"
         )
 
     async def _start(self, nursery: trio.Nursery) -> None:
         """Start at one server, and return if it is time to try another."""
-        rpc, servers = self._rpc, self._server_list
         try:
-            async with servers.choosing:
+            async with self._servers.picking:
                 again = bool(self._started)
-                attempt = await ServerPicker(rpc, servers, self._under_way, again=again).make()
+                attempt = await ServerPicker(self._servers, self._under_way, again=again).pick()
         except Unavailable:
             if not self._under_way:
                 raise
@@ -103,7 +141,7 @@ class Call:
         await move_on.wait()
 
     async def _attempt(
-        self, attempt: CallAttempt, move_on: trio.Event, whole: trio.CancelScope
+        self, attempt: CallAttempt, move_on: trio.Event, call_scope: trio.CancelScope
     ) -> None:
         server = attempt.server
         self._under_way.append(server)
@@ -111,7 +149,7 @@ class Call:
             await trio.lowlevel.checkpoint_if_cancelled()
             if outcome := await self._outcome_at(attempt, move_on):
                 self._outcome = outcome
-                whole.cancel()
+                call_scope.cancel()
             else:
                 server.note_failure()
                 move_on.set()
@@ -123,16 +161,16 @@ class Call:
         self, attempt: CallAttempt, move_on: trio.Event
     ) -> tuple[object] | RemoteError | None:
         """None if the call may go to another server."""
-        ready = attempt.ready
-        assert ready, "it was chosen"
-        if not attempt.start(self._encode(ready.verbatim)):
+        reservation = attempt.reservation
+        assert reservation, "the picker returns only attempts that have one"
+        if not attempt.start(self._encode(reservation.verbatim)):
             return None
         self._started += 1
         try:
-            outcome = await attempt.outcome(move_on.set if ready.idempotent else lambda: None)
+            outcome = await attempt.outcome(move_on.set if reservation.idempotent else lambda: None)
         except Error as error:
-            self._server_list.require_right()
-            if ready.idempotent:
+            self._servers.require_right()
+            if reservation.idempotent:
                 return None
             raise Unavailable(f"its server was lost ({error})") from None
         if isinstance(outcome, Expired):
@@ -142,44 +180,8 @@ class Call:
         self._started -= 1
         self._declined += 1
         if self._declined >= _MAX_DECLINES:
-            raise Unavailable(f"the request does not reach {self._server_list.name} in time")
+            raise Unavailable(f"the request does not reach {self._servers.name} in time")
         return None
-
-
-_MAX_SERVER_LISTS = 1024
-_MAX_FINITE_TIMEOUT = 1e12
-
-
-class CallClient:
-    def __init__(self, rpc: Rpc, directory: Directory, trust: Trust, random: Random) -> None:
-        self._rpc = rpc
-        self._directory = directory
-        self._trust = trust
-        self._random = random
-        self._server_lists: dict[str, ServerList] = {}  # the last used is last
-
-    async def call(self, name: str, request: object, timeout: float | None) -> object:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        _check(name, timeout)
-        (servers := self._server_list(name)).require_right()
-        call = Call(self._rpc, servers, _encoder(request))
-        return await call.run(
-            math.inf if timeout is None or timeout > _MAX_FINITE_TIMEOUT else timeout
-        )
-
-    def stub(self, name: str, timeout: float | None) -> Stub:
-        _check(name, timeout)
-        return Stub(name, lambda request: self.call(name, request, timeout))
-
-    def _server_list(self, name: str) -> ServerList:
-        if not (servers := self._server_lists.pop(name, None)):
-            (slot,) = slots_for(name)
-            search = self._directory.search(SERVERS, slot, codec.encode(name))
-            servers = ServerList(name, search, self._trust, self._random)
-        self._server_lists[name] = servers
-        if len(self._server_lists) > _MAX_SERVER_LISTS:
-            del self._server_lists[next(iter(self._server_lists))]
-        return servers
 
 
 def _check(name: str, timeout: float | None) -> None:
@@ -189,7 +191,7 @@ def _check(name: str, timeout: float | None) -> None:
 
 
 def _encoder(request: object) -> Callable[[bool], bytes]:
-    if isinstance(request, protocol.TypedInput):
-        return lambda raw: protocol.encode_value(request.data if raw else request.value, "request")
-    encoded = protocol.encode_value(request, "request")
+    if isinstance(request, TypedInput):
+        return lambda verbatim: encode_value(request.data if verbatim else request.value, "request")
+    encoded = encode_value(request, "request")
     return lambda _: encoded

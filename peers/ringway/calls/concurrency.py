@@ -14,16 +14,20 @@ from ringway_overlay.limits import Quota
 
 
 class Permit:
+    """A call's claim to a slot. Once `decided` is set, it has been either granted or refused."""
+
     def __init__(self) -> None:
         self.granted = False
         self.decided = trio.Event()
 
 
 class ConcurrencyLimiter:
+    """A semaphore of `count` slots, with a queue for each tenant."""
+
     def __init__(self, count: int) -> None:
         self.count = count
         self._held = Quota(count, count)
-        self._queues: dict[GrantId | None, dict[Permit, None]] = {}  # the last served is last
+        self._queues: dict[GrantId | None, dict[Permit, None]] = {}  # the longest unserved is first
 
     @property
     def taken(self) -> int:
@@ -31,7 +35,7 @@ class ConcurrencyLimiter:
 
     @contextlib.contextmanager
     def permit(self, tenant: GrantId | None) -> Iterator[Permit]:
-        """A place in line, and then a slot, until the end of the block."""
+        """Queue for a slot, and hold it until the end of the block."""
         permit = Permit()
         self._queues.setdefault(tenant, {})[permit] = None
         self._grant()
@@ -44,7 +48,7 @@ class ConcurrencyLimiter:
             elif not permit.decided.is_set():
                 self._leave(tenant, permit)
 
-    def turn_all_away(self) -> None:
+    def refuse_waiting(self) -> None:
         queues, self._queues = self._queues, {}
         for queue in queues.values():
             for permit in queue:

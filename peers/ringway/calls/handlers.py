@@ -1,6 +1,6 @@
-"""Running a user's handler, whose failure is its caller's business and not the peer's.
+"""Running a user's handler: a function, or the public methods of an object.
 
-An object's methods as one handler, and the stub that calls them.
+A handler's exception goes to its caller, and never ends the peer.
 """
 
 import inspect
@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 import trio
 
-from ringway.calls import protocol
-from ringway.calls.protocol import MAX_ERROR, MAX_TYPE_NAME, Raised, Returned
+from ringway.calls.protocol import MAX_ERROR, MAX_TYPE_NAME, Raised, Returned, encode_value
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import Id
@@ -43,13 +42,11 @@ def current_caller() -> Caller:
 async def handle(
     name: str, handler: Callable[[Any], object], request: object, caller: Caller
 ) -> list[bytes]:
-    """The messages that tell the outcome. It needs a task of its own."""
+    """Run a handler, in a task of its own. Return the messages that tell the outcome."""
     _caller.set(caller)
     try:
         result = handler(request)
-        reply = protocol.encode_value(
-            await result if inspect.isawaitable(result) else result, "reply"
-        )
+        reply = encode_value(await result if inspect.isawaitable(result) else result, "reply")
         messages = [codec.encode(Returned()), reply]
     except BaseException as caught:  # noqa: BLE001 - the caller is told
         if interruptions := BaseExceptionGroup("", [caught]).subgroup(_is_interruption):
@@ -81,7 +78,7 @@ def _clip(text: str, length: int) -> str:
 
 
 class _Invocation(msgspec.Struct, forbid_unknown_fields=True):
-    """A map, so that a person can type one."""
+    """A request to a served object. It is a map, so that a person can type one."""
 
     method: str
     args: list[Any] = []
@@ -89,7 +86,10 @@ class _Invocation(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def as_handler(served: object) -> Callable[[Any], object]:
-    """Only what its class defines is served: no attribute is looked up by a caller's word."""
+    """A function as it is, or else a function that dispatches to an object's methods.
+
+    Only what the object's class defines is served, so a caller cannot have any attribute looked up.
+    """
     if callable(served):
         return served
     if inspect.isawaitable(served):

@@ -1,11 +1,9 @@
-"""What callers and servers say to each other. One stream is one caller's visit to one server.
+"""What callers and servers say to each other. One stream is one attempt at one server.
 
-    caller   Knock                      Start, the request                       hangs up
-    server          [Queued]  Ready                        Working...  an outcome
+    caller   Reserve                       StartCall, the request                       closes
+    server            [Queued]  Reserved                          Working...  an outcome
 
-Nothing runs before `Start`, or at all on a visit that is `Declined`.
-
-Requests and replies: their limits, and their encoding.
+Nothing runs before `StartCall`, and nothing at all in an attempt that is `Declined`.
 """
 
 from dataclasses import dataclass
@@ -22,45 +20,50 @@ from ringway_overlay.rpc import StreamMethod
 
 SERVE, CALL = "serve", "call"
 
-SERVERS = SearchableKind("server", right=SERVE, search_right=CALL)  # a lease has its name, encoded
+SERVERS = SearchableKind("server", right=SERVE, search_right=CALL)  # content: the encoded name
 
-HEARTBEAT_INTERVAL = 1.0
-MAX_CONCURRENCY = 100_000
-MAX_TYPE_NAME, MAX_ERROR = 256, 4096  # characters
+HEARTBEAT_INTERVAL = 1.0  # between a server's `Working` messages
+MAX_CONCURRENCY = 100_000  # calls that one service runs at once
+MAX_TYPE_NAME, MAX_ERROR = 256, 4096  # characters of a handler's exception
 MAX_CONTROL_SIZE = 32 << 10  # bytes of any message but a request or a reply
+MAX_VALUE = 16 << 20  # bytes of a request or a reply, which is encoded unless it is bytes or text
+MAX_ITEMS = 500_000  # in a request or a reply; fewer than a link takes in a client's message
+_ENCODING_OVERHEAD = 5  # bytes that CBOR adds to bytes or text
 
 Count = Annotated[int, Meta(ge=0, le=MAX_CONCURRENCY)]
 
 
 class Reserve(Message, frozen=True):
+    """Opens the stream, and asks for a slot."""
+
     name: str
-    service: int  # the number of its lease
+    service: int  # the number of the service's lease
     resume: int | None = None  # the number of a call whose link was reset: only `Progress` follows
 
 
 class StartCall(Message, frozen=True):
     """The request follows."""
 
-    number: int  # the caller's own
+    number: int  # chosen by the caller, which names it to resume the call
     timeout: Annotated[float, Meta(ge=0)] | None = None
 
 
 class Queued(Message, frozen=True, tag=0):
-    """All slots are taken. `Ready` follows once one is free."""
+    """All slots are taken. `Reserved` follows once one is free."""
 
 
 class Reserved(Message, frozen=True, tag=1):
     """A slot is kept for the caller."""
 
     running: Count
-    expected: Count  # other callers for which one is kept
+    expected: Count  # other callers for which a slot is kept
     concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)]
     idempotent: bool = False
     verbatim: bool = False
 
 
 class Declined(Message, frozen=True, tag=2):
-    """The service has ended, or after `Ready`, the request did not come in time."""
+    """The service has ended, or after `Reserved`, the request did not come in time."""
 
 
 class Working(Message, frozen=True, tag=3):
@@ -92,11 +95,6 @@ CALL_STREAM = StreamMethod(
     sent=(StartCall, Value),
     returned=(Admission, Progress, Value),
 )
-
-MAX_VALUE = 16 << 20  # bytes, or that many once it is encoded
-MAX_ITEMS = 500_000  # fewer than a link takes in a client's message
-
-_ENCODING_OVERHEAD = 5  # that encoding adds to bytes or text
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,4 @@
-"""A peer's serving: it keeps each service's lease, and hands it the visits that name it.
-
-A service, as a program holds it.
-
-Servers, as a holder of the directory keeps them.
-"""
+"""Serving calls: the `Service` that a program holds, and its lease in the directory."""
 
 import logging
 import operator
@@ -25,14 +20,16 @@ from ringway.calls.protocol import (
     Reserve,
 )
 from ringway.content import check_name
-from ringway.directory import Directory, DirectoryServer, Lease, LeasePolicy, slots_for
+from ringway.directory import DIRECTORY_SERVICE, Lease, LeasePolicy, slots_for
 from ringway.permissions import Permission
+from ringway.service import PeerContext
 from ringway_overlay import codec
-from ringway_overlay.access import Chain, Trust
+from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable
-from ringway_overlay.limits import CpuBudgets
-from ringway_overlay.rpc import Rpc, Stream
+from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import EndpointClosed
+
+DEFAULT_CONCURRENCY = 100  # calls that a service runs at once
 
 _log = logging.getLogger("ringway")
 
@@ -49,17 +46,20 @@ class _OpenService:
 
 
 class CallServer:
-    def __init__(self, rpc: Rpc, directory: Directory, trust: Trust) -> None:
-        self._budgets = rpc.budgets
-        self._directory = directory
-        self._trust = trust
-        self._open_services: dict[int, _OpenService] = {}  # by the number of the lease
-        self._channels = ReplyChannels()
-        rpc.serve_stream(CALL_STREAM, self._on_visit)
-        trust.on_change.append(self._on_trust_change)
+    """A peer's serving side. It keeps each service's lease, and routes attempts to its executor."""
+
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
+        self._directory = context.service(DIRECTORY_SERVICE)
+        self._services: dict[int, _OpenService] = {}  # by the number of the lease
+        self._channels: ReplyChannels = {}
+        if holder := self._directory.server:
+            holder.serve_searchable(SERVERS, LeasePolicy(self._admit_name, operator.eq))
+        context.rpc.serve_stream(CALL_STREAM, self._on_attempt)
+        context.trust.on_change.append(self._on_trust_change)
 
     async def open(self, executor: CallExecutor) -> _OpenService:
-        """Return once any caller can find it."""
+        """Register a service, and return once any caller can find it."""
 
         def on_round() -> None:
             if refusal := lease.refusal:
@@ -67,68 +67,61 @@ class CallServer:
 
         self._require_right(name := executor.name)
         lease = self._directory.lease(SERVERS, slots_for(name), codec.encode(name), on_round)
-        service = self._open_services[lease.number] = _OpenService(executor, lease)
+        service = self._services[lease.number] = _OpenService(executor, lease)
         try:
             await lease.wait_until_stored()
         except BaseException as error:
             self.end(service)
             executor.cancel_all()
             if isinstance(error, EndpointClosed):
-                self._require_right(name)  # which is what closed it, if it is lost
+                self._require_right(name)  # a lost right closes the peer, and is the better error
             raise
         service.unwatched = True
         return service
 
     def end(self, service: _OpenService, error: Error | None = None) -> None:
-        if self._open_services.pop(service.lease.number, None):
+        """Take no more calls for a service. Those that have a slot run on."""
+        if self._services.pop(service.lease.number, None):
             service.lease.close()
-            service.executor.turn_queue_away()
+            service.executor.limiter.refuse_waiting()
             service.error = error
             service.ended.set()
             if error and service.unwatched and not isinstance(error, EndpointClosed):
                 _log.warning("%s is no longer served: %s", service.executor.name, error)
 
     def close(self) -> None:
-        for service in list(self._open_services.values()):
+        for service in list(self._services.values()):
             self.end(service, EndpointClosed())
 
-    async def _on_visit(self, stream: Stream, knock: Reserve) -> None:
-        check_name(knock.name)
-        Permission.shown(stream.remote.chain, CALL, self._budgets).require_name(knock.name)
-        if knock.resume is not None:
-            if not (channel := self._channels.find(stream.remote, knock.name, knock.resume)):
+    def _admit_name(self, right: str, chain: Chain, content: bytes) -> str:
+        """As a directory holder: the name in a lease or a search, if the chain has the right."""
+        check_name(name := codec.decode(content, str))
+        Permission.shown(chain, right, self._context.budgets).require_name(name)
+        return name
+
+    async def _on_attempt(self, stream: Stream, reserve: Reserve) -> None:
+        caller, name = stream.remote, reserve.name
+        check_name(name)
+        Permission.shown(caller.chain, CALL, self._context.budgets).require_name(name)
+        if reserve.resume is not None:
+            key = caller.id, caller.incarnation, name, reserve.resume
+            if key not in self._channels:
                 raise Unavailable("it no longer has the call")
-            await channel.resume(stream)
-        elif (
-            service := self._open_services.get(knock.service)
-        ) and service.executor.name == knock.name:
-            await service.executor.attend(stream, self._channels)
+            await self._channels[key].resume(stream)
+        elif (service := self._services.get(reserve.service)) and service.executor.name == name:
+            await service.executor.serve(stream, self._channels)
         else:
             stream.send_nowait(codec.encode(Declined()))
 
     def _require_right(self, name: str) -> None:
-        Permission.of(self._trust.require(), SERVE).require_name(name)
+        Permission.of(self._context.trust.require(), SERVE).require_name(name)
 
     def _on_trust_change(self) -> None:
-        for service in list(self._open_services.values()):
+        for service in list(self._services.values()):
             try:
                 self._require_right(service.executor.name)
             except Denied as denial:
                 self.end(service, denial)
-
-
-def hold_servers(server: DirectoryServer, budgets: CpuBudgets) -> None:
-    """Keep the leases of those who may serve a name, and show them to those who may call it."""
-
-    def admit(right: str, chain: Chain, content: bytes) -> str:
-        check_name(name := codec.decode(content, str))
-        Permission.shown(chain, right, budgets).require_name(name)
-        return name
-
-    server.serve_searchable(SERVERS, LeasePolicy(admit, operator.eq))
-
-
-DEFAULT_CONCURRENCY = 100
 
 
 class Service:
@@ -139,7 +132,7 @@ class Service:
 
     def __init__(
         self,
-        services: CallServer,
+        server: CallServer,
         name: str,
         handler: object,
         concurrency: int,
@@ -152,7 +145,7 @@ class Service:
             raise BadInput(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY:,}")
         if not (isinstance(idempotent, bool) and isinstance(verbatim, bool)):
             raise BadInput("idempotent and verbatim are True or False")
-        self._services = services
+        self._server = server
         self._executor = CallExecutor(
             name, as_handler(handler), concurrency, idempotent=idempotent, verbatim=verbatim
         )
@@ -161,14 +154,14 @@ class Service:
     async def __aenter__(self) -> Self:
         if self._open:
             raise BadInput("a service can be entered only once")
-        self._open = await self._services.open(self._executor)
+        self._open = await self._server.open(self._executor)
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         assert self._open, "entered before"
-        self._services.end(self._open)
+        self._server.end(self._open)
         try:
             if isinstance(error, SystemExit | None):
                 await self._executor.wait_until_idle()

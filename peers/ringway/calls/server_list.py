@@ -2,24 +2,25 @@
 
 import math
 from dataclasses import dataclass, field
-from random import Random
 
 import trio
 
 from ringway.calls.protocol import CALL
 from ringway.directory import LeaseKey, LeaseSearch, Listing
 from ringway.permissions import Permission
-from ringway_overlay.access import Trust
+from ringway.service import PeerContext
 
-_MAX_PICKING = 128  # calls at once, as each has a stream at several servers
-_RETRY_DELAY = 0.25
-_SUSPICION_PERIOD = 3.0
+_MAX_PICKING = 128  # calls that pick at once, as each has a stream at several servers
+_RETRY_DELAY = 0.25  # before a server that failed is asked again
+_SUSPICION_PERIOD = 3.0  # for which a server that failed is ranked last
 
 
 @dataclass(eq=False)
 class KnownServer:
+    """A server's listing, and what this peer's calls have learned of the server."""
+
     listing: Listing
-    attempts: set[object] = field(default_factory=set)  # of our calls that have chosen it
+    attempts: set[object] = field(default_factory=set)  # of this peer's calls, under way there
     was_idle: bool = True  # when it last answered
     has_ended: bool = False
     failed_at: float = -math.inf
@@ -30,7 +31,7 @@ class KnownServer:
 
     @property
     def is_suspect(self) -> bool:
-        """It lately failed or was silent, so it is asked only if no other will do."""
+        """Whether it lately failed or was silent, and so is asked only if no other will do."""
         return trio.current_time() < self.failed_at + _SUSPICION_PERIOD
 
     def note_failure(self) -> None:
@@ -38,22 +39,21 @@ class KnownServer:
 
 
 class ServerList:
-    def __init__(self, name: str, search: LeaseSearch, trust: Trust, random: Random) -> None:
-        self.name = name
-        self.search = search
-        self.choosing = trio.Semaphore(_MAX_PICKING)
-        self.random = random
-        self._trust = trust
+    """The servers that the directory last listed for a name, shared by this peer's calls to it."""
+
+    def __init__(self, context: PeerContext, name: str, search: LeaseSearch) -> None:
+        self.context, self.name, self.search = context, name, search
+        self.picking = trio.Semaphore(_MAX_PICKING)
         self._servers: dict[LeaseKey, KnownServer] = {}
         search.watchers[self] = self._review
 
     def require_right(self) -> None:
-        Permission.of(self._trust.require(), CALL).require_name(self.name)
+        Permission.of(self.context.trust.require(), CALL).require_name(self.name)
 
-    def servers(self) -> list[KnownServer]:
+    def ranked(self) -> list[KnownServer]:
         """The most promising first. Equals come in random order, which spreads many callers."""
         servers = [each for each in self._servers.values() if not each.has_ended]
-        self.random.shuffle(servers)
+        self.context.world.random.shuffle(servers)
         return sorted(servers, key=lambda each: (each.is_suspect, len(each.attempts)))
 
     def _review(self) -> None:

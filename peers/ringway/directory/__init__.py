@@ -1,8 +1,22 @@
-"""Leases through which two sides find each other, with no broker. Their content is opaque here.
+"""The directory: leases through which peers find each other, with no broker.
 
-A lease is kept at a place, by the three hosts that hold the place's key. Registering it at a
-majority also reads the other side's leases there, so of any two that match, one finds the other.
-A side that looks for nothing is found by a search, which only reads.
+Publishers find subscribers here, and callers find servers. The content of a lease is opaque to the
+directory: each service brings its own `LeaseKind`, and a `LeasePolicy` that says which leases
+match.
+
+A name hashes to one of 16 slots, and the three hosts that rank first for a slot are its holders.
+Registering a lease at a majority of them also reads the leases of the opposite kind there. Two
+majorities intersect, so of any two leases that match, one finds the other. Holders copy nothing
+between them: owners renew their leases at whichever hosts are the holders by then.
+
+    client   what a service uses
+    lease    keeping a lease registered, and noticing that it has lapsed
+    search   finding leases without holding one
+    reader   asking a slot's holders, round after round
+    quorum   whether a round must have found every lease (pure)
+    matches  what the holders have listed to one lease (pure)
+    server   a host's part, as a holder
+    table    the leases of one kind in one slot (pure)
 """
 
 from ringway.directory.client import Directory

@@ -1,7 +1,4 @@
-"""The directory, as a service uses it.
-
-Reading all of one side's leases, without holding a lease oneself.
-"""
+"""The directory, as a service uses it."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,37 +26,20 @@ from ringway_overlay.tasks import open_nursery
 from ringway_overlay.world import World
 
 
-async def _list_all(context: DirectoryContext, kind: LeaseKind) -> list[NamedListing]:
-    found: dict[
-        LeaseKey, NamedListing
-    ] = {}  # a lease may be at several places, and at several holders
-
-    async def read(slot: int) -> None:
-        async def inspect(holder: Contact, on_overdue: OnOverdue) -> InspectReply:
-            return await context.rpc.call(holder, kind.inspect, Inspect(slot), on_overdue)
-
-        for inventory in await read_in_full(context, slot, inspect):
-            found.update((holding.listing.key, holding) for holding in inventory.listings)
-
-    async with open_nursery() as nursery:
-        for slot in range(SLOTS):
-            nursery.start_soon(read, slot)
-    return list(found.values())
-
-
 class Directory:
+    """One peer's access to the directory: it holds leases, searches for them, or lists them all."""
+
     def __init__(self, rpc: Rpc, router: Router, world: World, nursery: trio.Nursery) -> None:
         self._context = DirectoryContext(rpc, router, nursery, world.wall_time, world.uptime)
-        self._random = world.random
-        self.server: DirectoryServer | None = None  # a host's share of the leases
+        self.server: DirectoryServer | None = None  # only a host has one
 
     def lease(
         self, kind: LeaseKind, slots: Sequence[int], content: bytes, on_round: Callable[[], None]
     ) -> Lease:
-        """Start to register, and renew until the lease is closed."""
+        """Register and renew a lease until it is closed. `on_round` is called after each round."""
         context = self._context
         context.check_open()
-        number = self._random.getrandbits(62)
+        number = context.router.random.getrandbits(62)
         requests = (Register(slot, number, content) for slot in slots)
         lease = Lease(number, [SlotRegistration(context, kind, request) for request in requests])
         context.nursery.start_soon(lease.run, on_round)
@@ -69,6 +49,19 @@ class Directory:
         return LeaseSearch(self._context, kind, Find(slot, content))
 
     async def list_all(self, kind: LeaseKind) -> list[NamedListing]:
-        """Each of a side's live leases, once, or else `Unavailable`. Needs the right `inspect`."""
-        self._context.check_open()
-        return await _list_all(self._context, kind)
+        """Each live lease of a kind, once, or else `Unavailable`. Needs the right `inspect`."""
+        context = self._context
+        context.check_open()
+        found: dict[LeaseKey, NamedListing] = {}  # several slots and holders may list one lease
+
+        async def read(slot: int) -> None:
+            async def inspect(holder: Contact, on_overdue: OnOverdue) -> InspectReply:
+                return await context.rpc.call(holder, kind.inspect, Inspect(slot), on_overdue)
+
+            for reply in await read_in_full(context, slot, inspect):
+                found.update((each.listing.key, each) for each in reply.listings)
+
+        async with open_nursery() as nursery:
+            for slot in range(SLOTS):
+                nursery.start_soon(read, slot)
+        return list(found.values())

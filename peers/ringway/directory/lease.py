@@ -1,14 +1,12 @@
-"""Keeping one lease registered at one place, and knowing when it has lapsed there.
+"""A lease as its owner sees it: keeping it registered, and knowing when it has lapsed.
 
-A lease has lapsed if most of the place's holders were without it at a time when the other side
-could rely on them. Our own clocks cannot settle that: a paused virtual machine's stand still, and
-a renewal whose reply was slow has still renewed the lease. So each holder says whether it has kept
-the lease since its last reply.
+A lease has lapsed in a slot if most of the slot's holders were without it at a time when readers
+could rely on them. The owner's clocks cannot decide that: those of a paused virtual machine stand
+still, and a renewal whose reply was slow has still renewed the lease. So each holder says whether
+it has kept the lease since its last reply.
 
-A holder that has not kept it may just be new, which readers allow for. It counts as a witness of a
-lapse only if the lease reached it late: see `_has_gone_without`.
-
-A lease as its owner sees it, across all of its places.
+A holder that has not kept the lease may just be new, which readers allow for. It counts as a
+witness of a lapse only if the lease reached it late: see `_has_gone_without`.
 """
 
 import contextlib
@@ -40,13 +38,13 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Via
 from ringway_overlay.tasks import EndpointClosed, Signal, open_nursery
 
-_MAX_MERGE_TIME = (
-    SETTLING_TIME + LEASE_TTL
-)  # for which a place's holders may change as a partition ends
+_MAX_MERGE_TIME = SETTLING_TIME + LEASE_TTL  # for which holders may change as a partition ends
+_UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # for holders that answer, but never settle the lease
+_CHECK_INTERVAL = 1.0  # between checks of those timeouts, while a lease waits to be stored
 
 
 class Lapse(NamedTuple):
-    """A time in which the other side may have looked for a lease and not found it."""
+    """A time in which other peers may have looked for a lease and not found it."""
 
     began: float  # at the earliest
     ended: float
@@ -60,10 +58,12 @@ class _HolderCopy(NamedTuple):
     stored_at: TableVersion | None
     is_new: bool  # the holder did not have it before this request
     status: HolderStatus
-    mirror: HolderMatches
+    matches: HolderMatches
 
 
 class SlotRegistration:
+    """One lease in one slot. Each round renews the lease and reads its matches there."""
+
     def __init__(self, context: DirectoryContext, kind: LeaseKind, request: Register) -> None:
         self.reader = QuorumReader(context, request.slot, self._register_at)
         self.matches = Matches()
@@ -87,7 +87,7 @@ class SlotRegistration:
         return self._confirmed >= time and not self.is_overdue
 
     def forget_lapse(self) -> None:
-        """The lease has reported a lapse, here or at another of its places."""
+        """The lease has reported a lapse, here or at another of its slots."""
         self.lapse, self._lapse_reported = None, trio.current_time()
         self._witnesses.clear()
 
@@ -119,8 +119,8 @@ class SlotRegistration:
         self._renewed, self._confirmed = min(copy.asked for copy in copies), now
         oldest = self._renewed.monotonic - LEASE_TTL
         self._copies = {id: c for id, c in self._copies.items() if c.asked.monotonic > oldest}
-        mirrors = [copy.mirror for copy in copies]
-        return self.matches.merge(mirrors, now, complete=self.reader.complete)
+        by_holder = [copy.matches for copy in copies]
+        return self.matches.merge(by_holder, now, complete=self.reader.complete)
 
     def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
         if self.reader.complete and all(copy.is_new for copy in copies):
@@ -132,21 +132,21 @@ class SlotRegistration:
         return without > kept or (without == kept and self.is_overdue)
 
     async def _register_at(self, holder: Contact, on_overdue: OnOverdue) -> _HolderCopy:
-        """Calls to one holder may overlap, so a reply goes to the mirror that its request named."""
+        """Requests to a holder may overlap, so a reply updates the matches that its own named."""
         context, last = self._context, self._copies.get(holder.id)
-        seen, asked = last.mirror.version if last else None, context.now()
+        seen, asked = last.matches.version if last else None, context.now()
         request = replace(self._request, seen=seen, attached_host=context.router.attached_host())
         reply = await context.rpc.call(holder, self._kind.register, request, on_overdue)
         epoch = reply.update.version.epoch
-        mirror = (
-            last.mirror if last and last.mirror.version.epoch == epoch else HolderMatches(epoch)
-        )
+        matches = last.matches if last else HolderMatches(epoch)
+        if matches.version.epoch != epoch:  # the holder has restarted
+            matches = HolderMatches(epoch)
         listings = tuple(each.read_at(Via.of(holder)) for each in reply.update.listings)
-        mirror.apply(replace(reply.update, listings=listings))
+        matches.apply(replace(reply.update, listings=listings))
         if self._renewed and self._has_gone_without(last, reply, self._renewed):
             self._witnesses.add(holder.id)
         is_new = not last or last.stored_at != reply.stored_at
-        copy = _HolderCopy(holder, asked, reply.stored_at, is_new, reply.status, mirror)
+        copy = _HolderCopy(holder, asked, reply.stored_at, is_new, reply.status, matches)
         self._copies[holder.id] = copy
         return copy
 
@@ -161,16 +161,19 @@ class SlotRegistration:
             return True
         if last and last.asked >= renewed and last.stored_at != reply.stored_at:
             # Unless it has restarted, the lease ran out there while both our clocks stood still.
-            return last.mirror.version.epoch == reply.update.version.epoch
+            return last.matches.version.epoch == reply.update.version.epoch
         # It was on the other side of a partition. One lapse covers all holders of one merge.
         is_reported = trio.current_time() < self._lapse_reported + _MAX_MERGE_TIME
         return status.merging and status.warm and not is_reported
 
 
-_UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # with holders that answer, but never to any purpose
-
-
 class Lease:
+    """A lease in all of its slots, and the leases of the opposite kind that match it.
+
+    A lease is `settled` once its matches can be relied on. `news` and `lapse` describe only the
+    last round, so the owner reads them in its `on_round` callback.
+    """
+
     def __init__(self, number: int, registrations: list[SlotRegistration]) -> None:
         self.number = number
         self.matches: Mapping[LeaseKey, Listing] = {}  # replaced by a change, and never altered
@@ -198,10 +201,9 @@ class Lease:
 
     @property
     def time_to_be_found(self) -> float:
-        """Once stored so long, it is known to each match that takes its own lease for settled."""
-        return (
-            LEASE_TTL if any(each.reader.merging for each in self._registrations) else SETTLING_TIME
-        )
+        """How long after it is stored the lease is sure to be known to each settled match."""
+        is_merging = any(each.reader.merging for each in self._registrations)
+        return LEASE_TTL if is_merging else SETTLING_TIME
 
     @property
     def is_closed(self) -> bool:
@@ -217,7 +219,7 @@ class Lease:
         return next((e for e in errors if e and not isinstance(e, Unavailable)), None)
 
     def forget_refusal(self) -> None:
-        """It was of a capability that has since been renewed."""
+        """For a peer whose capability has been renewed since the refusal."""
         for registration in self._registrations:
             registration.error = None
 
@@ -237,7 +239,7 @@ class Lease:
         began = trio.current_time()
         while self.as_of == -math.inf:
             self.check(began)
-            await self.changed.wait_at_most(1.0)
+            await self.changed.wait_at_most(_CHECK_INTERVAL)
 
     async def run(self, on_round: Callable[[], None]) -> None:
         def notify(touched: Iterable[LeaseKey]) -> None:
@@ -263,7 +265,7 @@ class Lease:
         self.changed.notify()
 
     def _take_lapse(self) -> Lapse | None:
-        """Lapses at several places are one, which ends when the lease is back at every place."""
+        """Lapses at several slots are one, which ends when the lease is back at every slot."""
         lapses = [each.lapse for each in self._registrations if each.lapse]
         if not lapses:
             return None

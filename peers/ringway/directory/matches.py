@@ -1,4 +1,4 @@
-"""A lease's matches at one place: as each holder lists them, and all together. Pure.
+"""A lease's matches at one slot: as each holder lists them, and all together. Pure.
 
 For as long as the same holders answer, the work follows the changes and not the matches.
 """
@@ -18,9 +18,9 @@ class HolderMatches:
         self._before: dict[LeaseKey, Listing | None] = {}  # what differs since `take_changes`
 
     def apply(self, update: MatchUpdate) -> None:
-        """Take the answer to a request that named this mirror's version, or an earlier one.
+        """Take the answer to a request that named the present version, or an earlier one.
 
-        An update says how each lease is now, not what befell it, so two may overlap. One that
+        An update says how each lease is now, not what happened to it, so two may overlap. One that
         has been overtaken has nothing to add.
         """
         if update.version.changes <= self.version.changes:
@@ -52,27 +52,27 @@ class Matches:
     def __init__(self) -> None:
         self._listings: dict[LeaseKey, Listing] = {}
         self._unlisted: dict[LeaseKey, float] = {}  # with when each was last listed
-        self._mirrors: Sequence[HolderMatches] = ()
+        self._holders: Sequence[HolderMatches] = ()
         self._merged_at = -math.inf
 
     def get(self, key: LeaseKey) -> Listing | None:
         return self._listings.get(key)
 
     def merge(
-        self, mirrors: Sequence[HolderMatches], now: float, *, complete: bool
+        self, holders: Sequence[HolderMatches], now: float, *, complete: bool
     ) -> list[LeaseKey]:
         """Take in a round's replies, by rank. Return the keys that may have changed."""
-        touched = dict.fromkeys(key for mirror in mirrors for key in mirror.take_changes())
-        if mirrors != self._mirrors:
-            touched |= dict.fromkeys(key for mirror in mirrors for key in mirror.listings)
+        touched = dict.fromkeys(key for holder in holders for key in holder.take_changes())
+        if holders != self._holders:
+            touched |= dict.fromkeys(key for holder in holders for key in holder.listings)
             touched |= dict.fromkeys(self._listings)
         for key in touched:
-            if listing := next(filter(None, (each.listings.get(key) for each in mirrors)), None):
+            if listing := next(filter(None, (each.listings.get(key) for each in holders)), None):
                 self._listings[key] = listing
                 self._unlisted.pop(key, None)
             elif key in self._listings:
                 self._unlisted.setdefault(key, self._merged_at)
-        self._mirrors, self._merged_at = mirrors, now
+        self._holders, self._merged_at = holders, now
         # Unless the reading is complete, a lease that is missing from it may still be alive.
         ended = [key for key, last in self._unlisted.items() if complete or now >= last + LEASE_TTL]
         for key in ended:

@@ -1,4 +1,4 @@
-"""The directory's messages, places and periods."""
+"""The directory's messages, slots and periods."""
 
 from types import NoneType
 from typing import Annotated
@@ -11,20 +11,22 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Via
 from ringway_overlay.rpc import Method
 
-HOLDERS = 3
+HOLDERS = 3  # hosts that keep the leases of one slot
 
-# Names are hashed to so few places that a lease for any name at all can register at each. One
-# extra place for such leases would not do: all others would have to register there too.
+# Names are hashed to so few slots that a lease for any name at all can register at each. One
+# extra slot for such leases would not do: all others would have to register there too.
 SLOTS = 16
 
-RENEWAL_INTERVAL = 3.0
-SETTLING_TIME = 5.0  # within this long, every live lease has been renewed at its present holders
-LEASE_TTL = 10.0
-DIRECTORY_TIMEOUT = 2 * LEASE_TTL  # for a directory that cannot be reached
+RENEWAL_INTERVAL = 3.0  # between an owner's rounds of registering
+# Within this long, every live lease has been renewed at its present holders. It must exceed the
+# renewal interval by the time that a round takes.
+SETTLING_TIME = 5.0
+LEASE_TTL = 10.0  # for which a holder keeps a lease: it outlasts two lost renewals
+DIRECTORY_TIMEOUT = 2 * LEASE_TTL  # before a directory that does not answer is an error
 
-MAX_LEASES = 1000  # of one owner, on one side, at one place
+MAX_LEASES = 1000  # of one owner, of one kind, in one slot
 
-_MAX_REQUEST = 256 << 10
+_MAX_REQUEST = 256 << 10  # bytes of a `Register`
 
 Slot = Annotated[int, Meta(ge=0, lt=SLOTS)]
 Number = Annotated[int, Meta(ge=0, le=2**62)]
@@ -32,6 +34,7 @@ LeaseKey = tuple[Id, int]
 
 
 def slots_for(name: str | None) -> list[int]:
+    """The slot of a name. None stands for any name, and has all slots."""
     return list(range(SLOTS)) if name is None else [Id.of(name.encode()) % SLOTS]
 
 
@@ -40,6 +43,8 @@ def key_of(slot: int) -> Id:
 
 
 class Listing(Message, frozen=True):
+    """A lease, as its holder shows it to others."""
+
     owner: Contact
     number: int
     content: bytes
@@ -52,7 +57,7 @@ class Listing(Message, frozen=True):
         return self.owner.id, self.number
 
     def read_at(self, holder: Via) -> "Listing":
-        """A client renews its lease there, which keeps that way to it open through any NAT."""
+        """A client is reached through the holder, as its renewals keep that path open in NATs."""
         return self if self.is_host else structs.replace(self, owner=self.owner.through(holder))
 
     @property
@@ -65,7 +70,7 @@ class Listing(Message, frozen=True):
 
 
 class TableVersion(Message, frozen=True):
-    """A state of one holder's shelf. Only those of the same epoch can be compared."""
+    """A state of one holder's table. Only those of the same epoch can be compared."""
 
     epoch: int  # new each time that the holder starts
     changes: int
@@ -81,24 +86,24 @@ class MatchUpdate(Message, frozen=True):
 
 
 class HolderStatus(Message, frozen=True):
-    """How far a holder can be relied on to have a place's leases."""
+    """How far a holder can be relied on to have a slot's leases."""
 
-    contenders: list[Id]  # hosts that lately ranked for this place before the holder, or as holders
-    warm: bool  # it has served, and admitted clients, for a settling period
-    restarted: bool  # it has not, and it lost its leases in a restart
+    contenders: list[Id]  # hosts that lately ranked before this holder, or among the holders
+    warm: bool  # it has served, and admitted clients, for the settling time
+    restarted: bool  # it is not warm, and it lost its leases in a restart
     cut_off: bool = False  # it has lost contact with all other hosts
     refuses_clients: bool = False  # it admits no client yet, so they cannot renew there
     merging: bool = False  # a partition is ending, and the other side may still use other holders
 
 
 class Register(Message, frozen=True):
+    """Stores or renews a lease, and asks for the changes among its matches."""
+
     slot: Slot
     number: Number
     content: bytes
     seen: TableVersion | None = None  # of the matches that the caller has from this holder
-    attached_host: Contact | None = (
-        None  # the host that the caller is attached to, if it is a client
-    )
+    attached_host: Contact | None = None  # only a client has one
 
 
 class RegisterReply(Message, frozen=True):
@@ -129,7 +134,7 @@ class Find(Message, frozen=True):
 class FindReply(Message, frozen=True):
     status: HolderStatus
     listings: list[Listing]
-    lost: list[Id]  # if there are none: rivals that have gone within a lease's lifetime
+    lost: list[Id]  # if there are none: contenders that have gone within a lease's lifetime
 
 
 class Withdraw(Message, frozen=True):
@@ -160,7 +165,7 @@ class LeaseKind:
 
 
 class SearchableKind(LeaseKind):
-    """Leases that look for nothing. Those who have another right find them, and hold none."""
+    """A kind of lease that looks for nothing, and is found by peers that hold no lease."""
 
     def __init__(self, name: str, *, right: str, search_right: str) -> None:
         super().__init__(name, right=right)

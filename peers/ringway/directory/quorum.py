@@ -1,11 +1,12 @@
-"""Whether a round of asking must have found every live lease of the other side. Pure.
+"""Whether a round of replies must have found every live lease of a slot. Pure.
 
-Each such lease was stored, within the last settling period, at two of what were then the three
-holders. A veteran was serving all that time, so at most one of those three ranks after the second
-veteran. Reading every host up to that veteran therefore finds a copy, even if one host there has
-died, restarted, been cut off or stayed silent. If two have, only waiting out the period will do.
+Each live lease was stored, within the last settling time, at two of what were then the three
+holders. A warm host was serving all that time, so at most one of those three ranks after the second
+warm host. Reading every host up to the second warm one therefore finds a copy, even if one of them
+has died, restarted, been cut off or stayed silent. If two have, the reader must wait out the
+settling time.
 
-Reading past newcomers in this way does the work of handing leases over to them.
+Reading past newcomers in this way takes the place of handing leases over to them.
 
 None of this holds while two overlays merge, as each has had three holders of its own.
 """
@@ -31,7 +32,7 @@ def has_majority(ranked: Sequence[Id], replies: Mapping[Id, HolderStatus]) -> bo
 
 
 def time_to_renew(ranked: Sequence[Id], replies: Mapping[Id, HolderStatus]) -> float:
-    """Until every live lease is at these holders. A client that they shut out for longer lapses."""
+    """The time until every live lease is at these holders, or has lapsed for being refused."""
     if is_merging(replies):
         return SETTLING_TIME + LEASE_TTL
     admitting = {host: reply for host, reply in replies.items() if not reply.refuses_clients}
@@ -53,7 +54,7 @@ def assess(
         if warm_hosts == _MAJORITY:
             break
     if len(lost) > 1:
-        # Where zones move, a rival may be alive, and only have dropped in rank.
+        # Where zones move, a contender may be alive, and only have dropped in rank.
         beyond_reach = all_hosts or len(lost.intersection(ranked)) > 1
         return Completeness.DOUBTFUL if beyond_reach else Completeness.TOO_NARROW
     if warm_hosts < _MAJORITY and not all_hosts:

@@ -1,6 +1,8 @@
-"""Putting one question to the hosts that hold a place, and gathering their replies.
+"""Reading one slot round after round, and knowing when no live lease can have been missed.
 
-Reading one place round after round, and knowing when no live lease can have been missed.
+A round puts one request to the slot's holders, and needs replies from a majority. The reader is
+settled after a round that `quorum` finds complete, or after it has read for as long as owners take
+to renew. It stays settled only while its rounds keep coming.
 """
 
 import math
@@ -20,15 +22,18 @@ from ringway.directory.protocol import (
     key_of,
 )
 from ringway.directory.quorum import Completeness
-from ringway_overlay.errors import Error, Unavailable
+from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.limits import Busy
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing import Router
 from ringway_overlay.rpc import Rpc
-from ringway_overlay.tasks import EndpointClosed, Signal, open_background
+from ringway_overlay.tasks import EndpointClosed, FanOut, jittered, open_background
 
-_MIN_REPLY_WAIT = 0.25
+_WIDTHS = (HOLDERS, 12, 48)  # how many hosts to ask in turn, while too few of them are warm
+_WIDENING_TIMEOUT = SETTLING_TIME - 1  # for wider reads, so that the narrow one is still fresh
+_RETRY_INTERVAL = 0.5  # between rounds, after one that failed or did not settle
+_MIN_REPLY_WAIT = 0.25  # for a holder, even if its reply is overdue before that
 _MIN_LOOKUP_INTERVAL = 0.25  # holders that were found so lately would only be found again
 
 
@@ -55,14 +60,14 @@ class ClockReading(NamedTuple):
 
 @dataclass
 class DirectoryContext:
-    """What all of a peer's dealings with the directory share."""
+    """What a peer's leases and searches share."""
 
     rpc: Rpc
     router: Router
     nursery: trio.Nursery
     wall_time: Callable[[], float]
     uptime: Callable[[], float]
-    known: dict[int, _CachedHolders] = field(default_factory=dict)  # by place
+    known: dict[int, _CachedHolders] = field(default_factory=dict)  # by slot
 
     def check_open(self) -> None:
         if self.nursery.cancel_scope.cancel_called:
@@ -76,28 +81,29 @@ class DirectoryContext:
 
 
 class HolderQuery(Generic[Reply]):
+    """Finds a slot's holders, and puts one request to each of them."""
+
     def __init__(self, context: DirectoryContext, slot: int, request: AskHolder[Reply]) -> None:
-        self.busy: Busy | None = None  # what a holder last said, if it was that
+        self.busy: Busy | None = None  # a holder's refusal for load, which explains a failed round
         self._context = context
         self._slot = slot
         self._request = request
 
     async def ask_first(self, width: int) -> tuple[list[Id], dict[Id, Reply]]:
-        """Ask the hosts that rank first. The last known holders do, if they name no other.
+        """Ask the `width` hosts that rank first. Return their ids by rank, and their replies.
 
-        Only lately known ones: a partition may since have left the others in another overlay.
+        The cached holders save a lookup, if they all answer and name no other contender. The cache
+        is short-lived, since a partition may have left older holders in another overlay.
         """
         slot, known, began = self._slot, self._context.known, trio.current_time()
         holders, as_of = known.get(slot, _CachedHolders([], -math.inf))
         if width == HOLDERS and began < as_of + SETTLING_TIME:
             replies = await self._ask(holders)
-            contenders = {
-                contender for reply in replies.values() for contender in reply.status.contenders
-            }
+            contenders = {host for reply in replies.values() for host in reply.status.contenders}
             if len(replies) == len(holders):
                 if is_undisputed := contenders <= replies.keys():
                     known[slot] = _CachedHolders(holders, began)
-                # Where lookups outlast a reading's use, only the round after one can settle.
+                # Where a lookup is slower than the settling time, only the next round can settle.
                 if is_undisputed or began < as_of + _MIN_LOOKUP_INTERVAL:
                     return [holder.id for holder in holders], replies
         async with open_background() as nursery:
@@ -109,9 +115,9 @@ class HolderQuery(Generic[Reply]):
         return [holder.id for holder in holders], replies
 
     async def is_cut_off(self, replies: dict[Id, Reply]) -> bool:
-        """A host on its own is its own directory, where nobody else may be looking.
+        """Whether the replies are from a host that is alone, where nobody else may be looking.
 
-        It cannot tell whether the others live. A client of it can, by asking them.
+        Such a host cannot tell whether the others live. Its client can, by asking them.
         """
         router = self._context.router
         if router.cut_off or not all(reply.status.cut_off for reply in replies.values()):
@@ -119,56 +125,40 @@ class HolderQuery(Generic[Reply]):
         return bool(await self._ask([h for h in router.known_hosts() if h.id not in replies]))
 
     async def _keep_asking(self, holders: list[Contact]) -> None:
-        """A slow lookup must not cost a lease the holders that remain, or that have restarted."""
+        """Go on renewing at the old holders, so that a slow lookup does not cost a lease."""
         while True:
             await trio.sleep(RENEWAL_INTERVAL / 2)
             await self._ask(holders)
 
     async def _ask(self, holders: list[Contact]) -> dict[Id, Reply]:
         """Gather replies, by rank, but stop waiting for a holder once it is overdue."""
-        replies: dict[Id, Reply] = {}
-        refusals: list[Error] = []
-        awaited = {holder.id: False for holder in holders}  # and whether it is overdue
-        changed = Signal()
-
-        async def ask(holder: Contact) -> None:
-            def on_overdue() -> None:
-                awaited[holder.id] = True
-                changed.notify()
-
-            try:
-                replies[holder.id] = await self._request(holder, on_overdue)
-            except Busy as error:
-                self.busy = error
-            except Unavailable:
-                pass
-            except Error as refusal:
-                refusals.append(refusal)
-            finally:
-                del awaited[holder.id]
-                changed.notify()
-
         await trio.lowlevel.checkpoint_if_cancelled()
         self._context.check_open()
+        # The requests outlive the round: a far holder's handshake must get to finish.
+        fan_out = FanOut(self._context.nursery.start_soon, self._ask_one, ignore=Unavailable)
         for holder in holders:
-            # Not cancelled with the round: a far holder's handshake must get to finish.
-            self._context.nursery.start_soon(ask, holder)
+            fan_out.ask(holder)
         enough = trio.current_time() + _MIN_REPLY_WAIT
-        while not all(awaited.values()):
-            await changed.wait()
-        while awaited and trio.current_time() < enough:
-            await changed.wait_at_most(enough - trio.current_time())
-        if 2 * len(refusals) > len(holders):
-            raise refusals[0]
-        return {holder.id: replies[holder.id] for holder in holders if holder.id in replies}
+        while fan_out.prompt:
+            await fan_out.changed()
+        with trio.move_on_at(enough):
+            while fan_out.pending:
+                await fan_out.changed()
+        if 2 * len(fan_out.errors) > len(holders):
+            raise fan_out.errors[0]
+        return {each.id: fan_out.answers[each] for each in holders if each in fan_out.answers}
 
-
-_WIDTHS = (HOLDERS, 12, 48)  # how many hosts to ask, while they are all newcomers
-_WIDENING_TIMEOUT = SETTLING_TIME - 1  # while the narrower reading is still fresh
-_RETRY_INTERVAL = 0.5
+    async def _ask_one(self, holder: Contact, on_overdue: OnOverdue) -> Reply:
+        try:
+            return await self._request(holder, on_overdue)
+        except Busy as error:
+            self.busy = error
+            raise
 
 
 class QuorumReader(Generic[Reply]):
+    """The rounds of one reader in one slot. The caller alternates `ask` and `pause`."""
+
     def __init__(self, context: DirectoryContext, slot: int, request: AskHolder[Reply]) -> None:
         self.as_of = -math.inf  # when the last round that reached a majority began
         self.complete = False  # whether that round alone must have found every live lease
@@ -191,7 +181,7 @@ class QuorumReader(Generic[Reply]):
         """One round's replies, by rank. They are from a majority of the holders, or it raises."""
         self._began = began = trio.current_time()
         began_by_wall = self._wall_time()
-        self._settled = self.settled  # once stale, it has to be earned again
+        self._settled = self.settled  # once stale, it takes a new complete reading or wait
         if not self._is_fresh():
             self._settles_at = math.inf
         with trio.CancelScope() as widening:
@@ -210,9 +200,8 @@ class QuorumReader(Generic[Reply]):
             self._settled, self._settles_at = False, math.inf
             raise Unavailable("the only host in reach has lost contact with all the others")
         # Routing takes a moment to heal, and until then may name the wrong holders.
-        self.complete = (
-            reading is Completeness.COMPLETE and began > self._last_cut_off + SETTLING_TIME
-        )
+        has_healed = began > self._last_cut_off + SETTLING_TIME
+        self.complete = has_healed and reading is Completeness.COMPLETE
         self.merging = quorum.is_merging(statuses)
         renewed_by = trio.current_time() + quorum.time_to_renew(ranked, statuses)
         self._settles_at = min(self._settles_at, renewed_by)
@@ -223,7 +212,8 @@ class QuorumReader(Generic[Reply]):
     async def pause(self, error: Exception | None) -> None:
         """Until the next round, which comes sooner if it may do better than the last."""
         hurried = isinstance(error, Unavailable) or not (error or self._settled)
-        await trio.sleep_until(self._began + (_RETRY_INTERVAL if hurried else RENEWAL_INTERVAL))
+        interval = jittered(self._router.random, _RETRY_INTERVAL) if hurried else RENEWAL_INTERVAL
+        await trio.sleep_until(self._began + interval)
 
     def _is_fresh(self) -> bool:
         """By both clocks: while a machine is suspended, only the wall clock goes on."""
@@ -237,19 +227,19 @@ async def read_in_full(
     request: AskHolder[Reply],
     on_doubtful: Callable[[list[Reply]], None] = lambda _: None,
 ) -> list[Reply]:
-    """Replies from enough of a place's holders that every live lease is in one of them."""
+    """Replies from enough of a slot's holders that every live lease is in one of them."""
     reader = QuorumReader(context, slot, request)
-    setback: Unavailable | None = None
+    failure: Unavailable | None = None
     with trio.move_on_after(DIRECTORY_TIMEOUT):
         while True:
             try:
-                replies, setback = await reader.ask(), None
+                replies, failure = await reader.ask(), None
                 if reader.settled:
                     return replies
                 on_doubtful(replies)
             except EndpointClosed:
                 raise
             except Unavailable as error:
-                setback = error
-            await reader.pause(setback)
-    raise Unavailable(f"the directory cannot be read in full{f': {setback}' if setback else ''}")
+                failure = error
+            await reader.pause(failure)
+    raise Unavailable(f"the directory cannot be read in full{f': {failure}' if failure else ''}")

@@ -1,4 +1,4 @@
-"""Finding the leases that match, without holding one: reading when asked, and remembering."""
+"""Finding the leases that match, without holding one."""
 
 import math
 from collections.abc import Callable
@@ -10,17 +10,22 @@ from ringway.directory.protocol import LEASE_TTL, Find, FindReply, LeaseKey, Lis
 from ringway.directory.reader import DirectoryContext, read_in_full
 from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact, OnOverdue, Via
+from ringway_overlay.tasks import jittered
 
-_REREAD_INTERVAL = 0.5
+_REREAD_INTERVAL = 0.5  # between readings, while leases may be on their way to new holders
 
 
 class LeaseSearch:
-    """Readings are numbered. One that has finished found each lease stored before it began."""
+    """The listings that match one query, which are read again only on `refresh`.
+
+    Readings are numbered by `begun` and `finished`. A reading that has finished without an error
+    has found every lease that was stored before it began.
+    """
 
     def __init__(self, context: DirectoryContext, kind: SearchableKind, request: Find) -> None:
         self.listings: dict[LeaseKey, Listing] = {}
         self.begun = self.finished = 0
-        self.error: Error | None = None  # of the last that finished, which then removed nothing
+        self.error: Error | None = None  # of the last reading, which then removed no listing
         self.watchers: dict[object, Callable[[], None]] = {}  # told of each round
         self._context = context
         self._kind = kind
@@ -32,7 +37,7 @@ class LeaseSearch:
         return self.begun > self.finished
 
     def refresh(self, max_age: float) -> None:
-        """Begin a reading, unless one is under way or began so lately."""
+        """Begin a reading, unless one is under way or began within `max_age`."""
         self._context.check_open()
         if not self.is_reading and trio.current_time() >= self._last_began + max_age:
             self.begun += 1
@@ -48,14 +53,16 @@ class LeaseSearch:
         self._notify()
 
     async def _read_until_sure(self) -> list[FindReply]:
-        """A lease that lost its holders may reach the new ones late, since its owner must first
-        find them. So "there is none" waits until such a lease would have run out anyway.
+        """Read in full, and do not find nothing merely because holders have died.
+
+        A lease that lost its holders may reach the new ones late, since its owner must first find
+        them. So an empty result waits until such a lease would have run out anyway.
         """
         context, slot = self._context, self._request.slot
         replies = await read_in_full(context, slot, self._ask, self._add)
         with trio.move_on_after(LEASE_TTL):
             while not _listed(replies) and _may_have_lost_leases(replies):
-                await trio.sleep(_REREAD_INTERVAL)
+                await trio.sleep(jittered(context.router.random, _REREAD_INTERVAL))
                 replies = await read_in_full(context, slot, self._ask, self._add)
         return replies
 
@@ -78,5 +85,5 @@ def _listed(replies: list[FindReply]) -> dict[LeaseKey, Listing]:
 
 
 def _may_have_lost_leases(replies: list[FindReply]) -> bool:
-    """Each was stored at two hosts, if not at three."""
+    """Each lease was stored at two hosts or more, so it survives the loss of one."""
     return len({host for each in replies for host in each.lost}) > 1

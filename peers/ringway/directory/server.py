@@ -1,4 +1,4 @@
-"""A host's part in the directory: keeping leases, and matching them with the other side's."""
+"""A host's part in the directory: keeping leases, and matching them with the opposite kind."""
 
 import dataclasses
 import functools
@@ -42,28 +42,34 @@ from ringway_overlay.rpc import Rpc
 
 T = TypeVar("T")
 
+# Costs are seconds of CPU time, which are charged to a tenant's budget.
 _COST_PER_TEST, _COST_PER_TESTED_BYTE, _MAX_TESTED_BYTES = 2e-6, 0.03e-6, 1024
 _COST_PER_INSPECTED_LEASE = 5e-6
 _COST_PER_LEASE = 200e-6
-# A match is a feed, and only the first few are likely to be this host's to open or to relay.
+# Each match leads to a stream, but this host is likely to open or relay only the first few.
 _COST_PER_MATCH, _MAX_CHARGED_MATCHES = 100e-6, 5
 
 # Far more than a listing's memory, so that a tenant's leases make at most 2 MiB of a reply.
 _WEIGHT_PER_LISTED_BYTE = 32
-_USUAL_HOST_SIZE, _USUAL_LISTING_SIZE = 32, 128  # bytes
+_USUAL_HOST_SIZE, _USUAL_LISTING_SIZE = 32, 128  # bytes that every listing is charged for
 
 
 @dataclasses.dataclass(frozen=True)
 class LeasePolicy(Generic[T]):
-    """What a service's leases mean."""
+    """How a holder reads the content of one service's leases, as values of type `T`."""
 
     admit: Callable[[str, Chain, bytes], T]  # reads content, unless the chain lacks the right to it
-    meet: Callable[[T, T], bool]
-    weigh: Callable[[T], int] = lambda _: 0  # what it takes of a share, beyond its length
+    meet: Callable[[T, T], bool]  # whether two leases match
+    weigh: Callable[[T], int] = lambda _: 0  # memory that content takes, beyond its length
 
 
 class DirectoryServer:
-    """Each service brings its own sides. A tenant has one share for all of them."""
+    """Holds the leases that are registered at this host, in memory.
+
+    It takes any slot's leases, and leaves it to readers to know who the holders are. Each reply has
+    a `HolderStatus`, from which they judge how far to rely on it. A client's leases are charged to
+    its tenant, which has one share of memory and of CPU time for all kinds.
+    """
 
     def __init__(self, rpc: Rpc, router: HostRouter, trust: Trust) -> None:
         self._rpc = rpc
@@ -78,18 +84,19 @@ class DirectoryServer:
         rpc.on_left.append(self._withdraw_all)
 
     def serve_pair(self, one: LeaseKind, other: LeaseKind, policy: LeasePolicy[T]) -> None:
-        self._keep(one, other, policy)
-        self._keep(other, one, policy)
+        """Hold leases of two kinds that look for each other."""
+        self._serve(one, other, policy)
+        self._serve(other, one, policy)
 
     def serve_searchable(self, kind: SearchableKind, policy: LeasePolicy[T]) -> None:
-        self._keep(kind, None, policy)  # whose shelves stay empty
+        self._serve(kind, None, policy)  # whose tables stay empty
         self._rpc.serve(kind.find, functools.partial(self._find, kind))
 
     @property
     def leases(self) -> int:
         return sum(len(self._table(kind, slot)) for kind, slot in self._tables)
 
-    def _keep(self, kind: LeaseKind, other: LeaseKind | None, policy: LeasePolicy[T]) -> None:
+    def _serve(self, kind: LeaseKind, other: LeaseKind | None, policy: LeasePolicy[T]) -> None:
         self._policies[kind] = policy
         self._rpc.serve(kind.register, functools.partial(self._register, kind, other))
         self._rpc.serve(kind.withdraw, functools.partial(self._withdraw, kind))
@@ -118,15 +125,17 @@ class DirectoryServer:
         self._budgets.spend(tenant, passes * len(theirs) * cost)
         update = theirs.read(request.seen, functools.partial(self._policies[kind].meet, meaning))
         if not before:
-            self._budgets.spend(
-                tenant, min(len(update.listings), _MAX_CHARGED_MATCHES) * _COST_PER_MATCH
-            )
+            matches = min(len(update.listings), _MAX_CHARGED_MATCHES)
+            self._budgets.spend(tenant, matches * _COST_PER_MATCH)
         return RegisterReply(self._status(request.slot), update, stored_at)
 
     def _accept(
         self, kind: LeaseKind, owner: Remote, listing: Listing, before: LeaseRecord[T] | None
     ) -> tuple[T, MemoryCharge | None]:
-        """A new lease waits while its tenant is out of time, which leaves that for renewals."""
+        """Check a lease's rights and its tenant's limits. Return its meaning and its charge.
+
+        A tenant that is out of CPU time gets no new lease, which leaves that time for renewals.
+        """
         content, tenant, policy = listing.content, owner.chain.tenant, self._policies[kind]
         if not tenant:
             return policy.admit(kind.right, owner.chain, content), None
@@ -148,7 +157,7 @@ class DirectoryServer:
     def _amend(
         self, before: LeaseRecord[T], charge: MemoryCharge, listing: Listing
     ) -> tuple[Listing, MemoryCharge]:
-        """A new patron is noted only if it can be paid for. The lease is renewed anyway."""
+        """Note a new attached host if its tenant can pay. The lease is renewed either way."""
         amended = dataclasses.replace(charge, own=_weight(listing))
         fits = amended.own <= charge.own or self._memory_quota.fits(amended)
         if fits and self._budgets.has_time(charge.tenant):
@@ -166,10 +175,10 @@ class DirectoryServer:
         wanted = policy.admit(kind.find.right, seeker.chain, request.content)
         self._budgets.spend(seeker.chain.tenant, len(table) * _COST_PER_TEST)
         listings = [entry.listing for entry in table if policy.meet(wanted, entry.meaning)]
-        lost = [] if listings else self._lost_rivals(request.slot)
+        lost = [] if listings else self._dead_contenders(request.slot)
         return FindReply(self._status(request.slot), listings, lost)
 
-    def _lost_rivals(self, slot: int) -> list[Id]:
+    def _dead_contenders(self, slot: int) -> list[Id]:
         contenders = self._router.neighbourhood.contenders(key_of(slot), HOLDERS, LEASE_TTL)
         return [contender for contender in contenders if self._router.is_dead(contender)]
 
@@ -192,36 +201,27 @@ class DirectoryServer:
         return table
 
     def _status(self, slot: int) -> HolderStatus:
-        router, trust = self._router, self._trust
-        contenders = router.neighbourhood.contenders(key_of(slot), HOLDERS, SETTLING_TIME)
-        warm = router.serving_since is not None and (
-            trio.current_time()
-            > max(router.serving_since, trust.admits_clients_from) + SETTLING_TIME
-        )
-        restarted, refuses_clients = router.resumed and not warm, not trust.admits_clients
+        router, trust, since = self._router, self._trust, self._router.serving_since
+        settled_before = trio.current_time() - SETTLING_TIME
+        warm = since is not None and max(since, trust.admits_clients_from) < settled_before
         return HolderStatus(
-            contenders,
-            warm,
-            restarted,
-            router.cut_off,
-            refuses_clients,
-            router.merge_notices.under_way,
+            contenders=router.neighbourhood.contenders(key_of(slot), HOLDERS, SETTLING_TIME),
+            warm=warm,
+            restarted=router.resumed and not warm,
+            cut_off=router.cut_off,
+            refuses_clients=not trust.admits_clients,
+            merging=router.merge_notices.under_way,
         )
 
 
 def _listing(owner: Remote, request: Register) -> Listing:
-    attached_host = None
-    if not owner.is_host and request.attached_host and request.attached_host.id != owner.id:
-        attached_host = request.attached_host.plain()
-    number, content = request.number, request.content
-    return Listing(
-        owner.contact.plain(), number, content, owner.is_host, attached_host, owner.chain.tenant
-    )
+    claimed = request.attached_host
+    host = claimed.plain() if claimed and not owner.is_host and claimed.id != owner.id else None
+    contact, tenant = owner.contact.plain(), owner.chain.tenant
+    return Listing(contact, request.number, request.content, owner.is_host, host, tenant)
 
 
 def _weight(listing: Listing) -> int:
-    attached_host = (
-        len("".join(listing.attached_host.addresses).encode()) if listing.attached_host else 0
-    )
-    size = _USUAL_LISTING_SIZE + max(attached_host, _USUAL_HOST_SIZE) + len(listing.content)
-    return _WEIGHT_PER_LISTED_BYTE * size
+    addresses = "".join(listing.attached_host.addresses) if listing.attached_host else ""
+    host_size = max(len(addresses.encode()), _USUAL_HOST_SIZE)
+    return _WEIGHT_PER_LISTED_BYTE * (_USUAL_LISTING_SIZE + host_size + len(listing.content))

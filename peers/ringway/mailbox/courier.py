@@ -28,6 +28,8 @@ _log = logging.getLogger("ringway")
 
 
 class Courier:
+    """The queue of one publisher's events for one mailbox, and the task that deposits them."""
+
     def __init__(
         self, context: PeerContext, address: Address, on_change: Callable[["Courier"], None]
     ):

@@ -32,6 +32,8 @@ _UNLISTED_FOR = 3600.0
 
 
 class MailboxDispatcher:
+    """Pub/sub's durable sink: it gives each event to the couriers of the mailboxes that want it."""
+
     def __init__(self, context: PeerContext) -> None:
         self.on_change: list[Callable[[], None]] = []
         self.on_discard: list[Callable[[int, str], None]] = []

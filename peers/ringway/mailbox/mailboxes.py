@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Mailboxes:
+    """The client of the mailbox service, behind a peer's methods for mailboxes."""
+
     def __init__(self, context: PeerContext) -> None:
         self._context = context
         self._random = context.world.random

@@ -14,6 +14,8 @@ class NoRoom(Unavailable):
 
 
 class DepositBuffer:
+    """A bounded queue of the events that are not yet stored in a mailbox."""
+
     def __init__(self) -> None:
         self.records: list[EventRecord] = []
         self.weight = 0

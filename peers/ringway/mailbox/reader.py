@@ -40,6 +40,8 @@ _PAUSE = 0.25
 
 
 class Reader:
+    """The letters that one open `Mailbox` has fetched, and the verdicts that it has yet to send."""
+
     def __init__(self, context: PeerContext, opened: Opened, lane: str, number: int) -> None:
         self.is_leaving = False
         self.has_left = trio.Event()

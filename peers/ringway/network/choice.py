@@ -14,6 +14,8 @@ from ringway_overlay.world.address import DEFAULT_PORT, is_loopback
 
 @dataclass(frozen=True)
 class ChosenNetwork:
+    """The credentials with which to enter a network, and the addresses to enter by."""
+
     credentials: Credentials
     contacts: list[str]
     profile: Profile | None = None  # where it came from, unless from a ticket

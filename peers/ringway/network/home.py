@@ -140,6 +140,8 @@ def _platform_folder() -> Path:
 
 
 class Home:
+    """The machine's data folder: RINGWAY_HOME, or else the platform's usual one."""
+
     def __init__(self) -> None:
         if folder := os.environ.get("RINGWAY_HOME"):
             self.folder = Path(folder).expanduser().absolute()
@@ -154,7 +156,7 @@ class Home:
         return self.folder / "sessions" / network.hex()
 
     def profile(self, name: str) -> Profile:
-        """The place for a network of this name, whether or not there is one."""
+        """The profile for a network of this name, whether or not there is one."""
         if not _NAME.fullmatch(name):
             raise BadInput(
                 f"{redact(repr(name))} cannot name a network: use up to 64 letters, digits, "

@@ -11,7 +11,7 @@ from ringway_overlay.redaction import redact
 from ringway_overlay.world.address import is_local
 
 _KEY = re.compile(r"[0-9a-fA-F]{64}")
-_MAX_CONTACTS = 16
+_MAX_CONTACTS = 16  # addresses in one ticket
 _DELEGATIONS_IN_USE = 2  # of a ticket in use: to a machine's key, and from there to a process's
 
 

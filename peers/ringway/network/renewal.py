@@ -10,7 +10,7 @@ from ringway.network.home import Profile
 from ringway_overlay.access import Credentials, Ticket, Trust
 from ringway_overlay.errors import BadInput, Error
 
-_POLL_INTERVAL = 1.0
+_POLL_INTERVAL = 1.0  # between reads of the saved ticket
 
 _log = logging.getLogger("ringway")
 

@@ -19,6 +19,8 @@ _LOOPBACK_UNDER = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class SavedSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """The network that a state folder belongs to, and where its host last listened."""
+
     version: Literal[1] = 1
     network: str
     listen: str | None = None  # with the port that it got, so that others' contacts stay right
@@ -29,6 +31,8 @@ class SavedSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class StateFolder:
+    """A peer's key, its settings, and the disk on which its services keep their data."""
+
     def __init__(self, folder: Path) -> None:
         self.returning = (folder / "identity.key").exists()
         self.identity = keep_key(folder / "identity.key")

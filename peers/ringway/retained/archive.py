@@ -52,6 +52,8 @@ class _RetainedMatches:
 
 
 class Archive:
+    """The server of retained events: it stores, searches and clears them, shard by shard."""
+
     def __init__(self, context: PeerContext, service: StoreServer) -> None:
         self._primaries = service.primaries
         self._budgets = context.budgets

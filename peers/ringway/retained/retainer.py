@@ -37,6 +37,8 @@ _OVERHEAD = 600  # roughly what Python spends on an event and its marks
 
 
 class Retainer:
+    """The client of retained events, which publishers and subscriptions share."""
+
     def __init__(self, context: PeerContext) -> None:
         self._context = context
 

@@ -1,14 +1,11 @@
-"""Revocation: hosts keep signed entries in a bulletin of the store, and clients follow a host.
+"""Revocation: ending a capability before it expires.
 
-Each peer's `Trust` then refuses the revoked, and ends the links that it has to them.
+An issuer signs a revocation and sends it to any host. Hosts keep revocations in a bulletin of the
+store, so each has them all. A client follows one host by long polling. Each peer's `Trust` then
+refuses the revoked capabilities, and ends the links that were made with them.
 """
 
 from ringway.revocation.cache import keep_cached, load_cached
 from ringway.revocation.declaration import REVOCATION_SERVER, REVOCATION_SERVICE
 
-__all__ = [
-    "REVOCATION_SERVER",
-    "REVOCATION_SERVICE",
-    "keep_cached",
-    "load_cached",
-]
+__all__ = ["REVOCATION_SERVER", "REVOCATION_SERVICE", "keep_cached", "load_cached"]

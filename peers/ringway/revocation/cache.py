@@ -37,6 +37,7 @@ async def load_cached(disk: Disk) -> dict[GrantId, int | None]:
 
 
 def keep_cached(trust: Trust, disk: Disk, nursery: trio.Nursery) -> None:
+    """Write the file again whenever `trust` learns of a revocation, one write at a time."""
     saved, saving = len(trust.revoked), False
 
     async def save() -> None:

@@ -1,4 +1,4 @@
-"""Any peer's part in revocation: asking for one, and, on a client, hearing of all."""
+"""Any peer's part in revocation: revoking, and learning of revocations from hosts."""
 
 import contextlib
 from collections.abc import Iterable
@@ -15,18 +15,17 @@ from ringway.revocation.protocol import (
     REVOKED,
     RevocationPage,
 )
+from ringway.service import PeerContext
 from ringway_overlay.access import Chain, Revocation
 from ringway_overlay.errors import BadInput, Error, Unavailable
 from ringway_overlay.identity import Identity
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.routing import Router
-from ringway_overlay.rpc import Endpoint
 from ringway_overlay.tasks import jittered, open_nursery
 
-_REPLY_TIMEOUT = 2.0  # beyond a host's hold, after which we follow another
-_FOLLOW_RETRY_INTERVAL = 0.25
-_HOSTS_AT_ONCE = 64
-_REDIRECT_HOSTS = 8
+_REPLY_TIMEOUT = 2.0  # for a host's reply, beyond the time for which it may hold a long poll
+_FOLLOW_RETRY_INTERVAL = 0.25  # before following another host
+_HOSTS_AT_ONCE = 64  # that `in_use` asks
+_REDIRECT_HOSTS = 8  # neighbours to try in place of a host that is being revoked
 _LAST_HOSTS = (
     "every host in reach would end with that capability, and none would be left to enforce it: "
     "first start one from another ticket"
@@ -34,15 +33,15 @@ _LAST_HOSTS = (
 
 
 class RevocationClient:
-    def __init__(self, endpoint: Endpoint, router: Router) -> None:
-        self._endpoint = endpoint
-        self._rpc = endpoint.rpc
-        self._trust = endpoint.trust
-        self._router = router
-        self._locator = Locator(endpoint.contact, router)
+    """Asks hosts about revocations, and passes all that it learns to the peer's `Trust`."""
+
+    def __init__(self, context: PeerContext) -> None:
+        self._endpoint, self._router = context.endpoint, context.router
+        self._rpc, self._trust = context.rpc, context.trust
+        self._locator = Locator(context.me, context.router)
 
     async def revoke(self, target: Chain, more_keys: Iterable[Identity] = ()) -> None:
-        """Return once the hosts in reach have it on disk."""
+        """Sign as an issuer above, and return once the hosts in reach have stored it."""
         own, credentials = self._trust.require(), self._trust.credentials
         if target.root != own.root:
             raise BadInput("that ticket is for another network")
@@ -57,11 +56,8 @@ class RevocationClient:
                 others = await self._router.holders(host.id, _REDIRECT_HOSTS)
                 return Redirect(_LAST_HOSTS, tuple(others), final=True)
             answer = await self._router.call(host, REVOKE, signed, on_overdue)
-            return (
-                None
-                if answer == EXPIRED and target.has_expired(self._trust.wall_time())
-                else answer
-            )
+            is_moot = answer == EXPIRED and target.has_expired(self._trust.wall_time())
+            return None if is_moot else answer
 
         await self._locator.ask(None, 1, attempt, trio.current_time() + REQUEST_TIMEOUT)
         self._trust.revoke({target.id: target.expires})
@@ -83,30 +79,29 @@ class RevocationClient:
 
     async def catch_up(self) -> tuple[RevocationPage, Contact]:
         """Learn all that some host knows."""
-        return await self._locator.ask(
-            None, 1, self.learn_from, trio.current_time() + REQUEST_TIMEOUT
-        )
+        deadline = trio.current_time() + REQUEST_TIMEOUT
+        return await self._locator.ask(None, 1, self.learn_from, deadline)
 
     async def learn_from(
         self, host: Contact, on_overdue: OnOverdue | None = None
     ) -> RevocationPage:
-        news = await self._rpc.call(host, REVOKED, None, on_overdue)
-        while self._take(news).more:
-            news = await self._rpc.call(host, REVOKED, news.cursor, on_overdue)
-        return news
+        page = await self._rpc.call(host, REVOKED, None, on_overdue)
+        while self._take(page).more:
+            page = await self._rpc.call(host, REVOKED, page.cursor, on_overdue)
+        return page
 
     async def follow(self, start: tuple[RevocationPage, Contact] | None) -> NoReturn:
         """A call is always waiting at some host, which answers it as soon as it has news."""
         while True:
             with contextlib.suppress(Error):
-                news, host = start or await self.catch_up()
-                with trio.CancelScope() as patience:
+                page, host = start or await self.catch_up()
+                with trio.CancelScope() as poll:
                     while True:
-                        patience.deadline = trio.current_time() + LONG_POLL_TIMEOUT + _REPLY_TIMEOUT
-                        news = self._take(await self._rpc.call(host, REVOKED, news.cursor))
+                        poll.deadline = trio.current_time() + LONG_POLL_TIMEOUT + _REPLY_TIMEOUT
+                        page = self._take(await self._rpc.call(host, REVOKED, page.cursor))
             start = None
             await trio.sleep(jittered(self._router.random, _FOLLOW_RETRY_INTERVAL))
 
-    def _take(self, news: RevocationPage) -> RevocationPage:
-        self._trust.revoke(news.revoked)
-        return news
+    def _take(self, page: RevocationPage) -> RevocationPage:
+        self._trust.revoke(page.revoked)
+        return page

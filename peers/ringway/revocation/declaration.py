@@ -12,11 +12,11 @@ from ringway.store import STORE_SERVICE
 
 @contextlib.asynccontextmanager
 async def open_revocation(context: PeerContext) -> AsyncIterator[RevocationClient]:
-    revoker = RevocationClient(context.endpoint, context.router)
+    client = RevocationClient(context)
     if not isinstance(context, HostContext):
-        news = await revoker.catch_up() if context.router.known_hosts() else None
-        context.nursery.start_soon(revoker.follow, news)
-    yield revoker
+        start = await client.catch_up() if context.router.known_hosts() else None
+        context.nursery.start_soon(client.follow, start)
+    yield client
 
 
 @contextlib.asynccontextmanager

@@ -21,7 +21,7 @@ LONG_POLL_TIMEOUT = 5.0  # the longest that a host keeps a client waiting for ne
 
 
 class RevocationCursor(Message, frozen=True):
-    """A place in the order in which one run of one host learned of revocations."""
+    """A position in the order in which one run of one host learned of revocations."""
 
     epoch: int
     position: Annotated[int, Meta(ge=0, le=2**32)]

@@ -1,9 +1,7 @@
-"""How much of every host's disk one client's revocations may take. Pure.
+"""A host's part in revocation: recording it, enforcing it, and telling its clients.
 
-A client can make any number of keys, so an account is not a key's. It is shared by all who stand at
-one depth below one tenant's grant, and so nobody can use up the account of an issuer above.
-
-A host's part in revocation: recording it, enforcing it, and telling its clients.
+A host that has been away may have missed revocations, so it admits no client until it has caught up
+with the bulletin.
 """
 
 import contextlib
@@ -40,12 +38,25 @@ from ringway_overlay.routing.hedging import first_answer
 from ringway_overlay.tasks import Signal, SingleFlight, jittered
 from ringway_overlay.world import DiskFailure
 
-MAX_ACCOUNT_BYTES = 512 << 10  # bytes
+MAX_ACCOUNT_BYTES = 512 << 10  # of revocations, in one account of the quota
+_PAGE_SIZE = 4096  # revoked ids in one reply
+_MAX_LISTED_BYTES = 4 << 20  # of chains, in one reply to `IN_USE`
+_RETRY_INTERVAL = 1.0  # between tries to catch up, before clients are admitted
+_NEIGHBOURS_AT_ONCE = 3  # that are asked for revocations when the bulletin is of no use
+_COST_OF_A_REMINDER = 0.1  # seconds of a tenant's budget, since it takes every host's time
+
+_log = logging.getLogger("ringway")
 
 _Account = tuple[GrantId, int]
 
 
 class RevocationQuota:
+    """How much of every host's disk one client's revocations may take.
+
+    A client can make any number of keys, so an account is not a key's. It is shared by all issuers
+    at one depth below one tenant's grant, and so nobody can use up the account of an issuer above.
+    """
+
     def __init__(self) -> None:
         self._charges: dict[_Account, dict[GrantId, tuple[int, int | None]]] = defaultdict(dict)
 
@@ -65,8 +76,9 @@ class RevocationQuota:
         }
         if sum(size for size, _ in charges.values()) + len(bytes(revocation)) > MAX_ACCOUNT_BYTES:
             raise TooLarge(
-                f"this issuer's revocations have filled their {MAX_ACCOUNT_BYTES >> 10} KiB: ask one above it "
-                "to revoke, and give tickets a ttl so that their revocations end with them"
+                f"this issuer's revocations have filled their {MAX_ACCOUNT_BYTES >> 10} KiB: ask "
+                "one above it to revoke, and give tickets a ttl so that their revocations end "
+                "with them"
             )
 
 
@@ -76,30 +88,18 @@ def _account_of(revocation: Revocation) -> _Account | None:
     return (signer.tenant, len(signer.grants)) if signer.tenant else None
 
 
-_PAGE_SIZE = 4096
-_MAX_LISTED_BYTES = 4 << 20  # bytes of chains
-_RETRY_INTERVAL = 1.0
-_NEIGHBOURS_AT_ONCE = 3
-_COST_OF_A_REMINDER = 0.1  # seconds, since it takes every host's time
-
-_log = logging.getLogger("ringway")
-
-
 class RevocationServer:
-    def __init__(
-        self, context: HostContext, service: StoreServer, revoker: RevocationClient
-    ) -> None:
-        self._revoker = revoker
-        self._endpoint = context.endpoint
-        self._budgets = context.budgets
-        self._trust = context.trust
-        self._service = service
-        self._router = context.router
-        self._bulletin = Bulletin(service.context, "revocations", self._learn)
-        self._bulletin.on_news = service.everywhere_sync.monger.repeat
-        self._posting: SingleFlight[GrantId | None, None] = SingleFlight(service.context.start)
-        self._quotas = RevocationQuota()
-        # As against only remembered, or heard of. Each has the time by which its broadcast is over.
+    """Stores revocations in the bulletin, applies those that arrive, and serves long polls."""
+
+    def __init__(self, context: HostContext, store: StoreServer, client: RevocationClient) -> None:
+        self._client = client
+        self._context, self._trust, self._router = context, context.trust, context.router
+        self._store = store
+        self._bulletin = Bulletin(store.context, "revocations", self._learn)
+        self._bulletin.on_news = store.everywhere_sync.monger.repeat
+        self._posting: SingleFlight[GrantId | None, None] = SingleFlight(store.context.start)
+        self._quota = RevocationQuota()
+        # The grants that the bulletin has, each with the time by which its broadcast is over.
         self._posted: dict[GrantId, float] = {}
         self._verified: set[Id] = set()  # a broadcast entry comes again from our replica
         self._epoch = self._router.random.getrandbits(48)
@@ -111,23 +111,23 @@ class RevocationServer:
     async def run(self) -> NoReturn:
         await self._open_to_clients()
         while True:
-            await self._service.context.replicas.storage.database.failed.wait()
-            await self._ask_around()
+            await self._store.context.replicas.storage.database.failed.wait()
+            await self._ask_neighbours()
             await trio.sleep(LONG_POLL_TIMEOUT)
 
-    async def _ask_around(self) -> None:
+    async def _ask_neighbours(self) -> None:
         """A disk that cannot take the bulletin must not keep us from enforcing it."""
         with contextlib.suppress(Error):
             neighbours = self._router.geometry.neighbours
-            await first_answer(neighbours, self._revoker.learn_from, at_once=_NEIGHBOURS_AT_ONCE)
+            await first_answer(neighbours, self._client.learn_from, at_once=_NEIGHBOURS_AT_ONCE)
 
     async def _open_to_clients(self) -> None:
-        """Only once we know whom to refuse."""
-        router, everywhere_sync = self._router, self._service.everywhere_sync
+        """Admit clients, but only once this host knows whom to refuse."""
+        router, everywhere_sync = self._router, self._store.everywhere_sync
         await everywhere_sync.wait_for_bulletins()
         if not everywhere_sync.has_copied_bulletins and not router.newcomer:
             with trio.move_on_after(_RETRY_INTERVAL):
-                await self._ask_around()
+                await self._ask_neighbours()
         elif not everywhere_sync.has_copied_bulletins:
             _log.warning(
                 "this host has no state, and none of the hosts that it knows of answers. It admits "
@@ -135,9 +135,8 @@ class RevocationServer:
                 "If they are gone for good, restart it from the same state folder"
             )
             while not await everywhere_sync.copy_bulletins():
-                await router.neighbourhood.changed.wait_at_most(
-                    jittered(router.random, _RETRY_INTERVAL)
-                )
+                pause = jittered(router.random, _RETRY_INTERVAL)
+                await router.neighbourhood.changed.wait_at_most(pause)
         while not self._trust.admits_clients:
             try:
                 await self._bulletin.refresh()
@@ -153,7 +152,7 @@ class RevocationServer:
             with contextlib.suppress(Denied):
                 revocation = Revocation.verify(self._trust.chain.root, value)
                 self._verified.add(digest)
-                self._quotas.charge(revocation)
+                self._quota.charge(revocation)
                 revoked[revocation.target.id] = revocation.target.expires
         for grant in revoked:
             self._posted.setdefault(grant, trio.current_time() + BROADCAST_TIMEOUT)
@@ -162,22 +161,22 @@ class RevocationServer:
         self._trust.revoke(revoked)
 
     async def _on_revoke(self, caller: Remote, signed: bytes) -> Redirect | None:
-        """The signature is its authority, whoever brings it."""
+        """A revocation's signature is its authority, whichever peer brings it."""
         revocation, now = Revocation.verify(self._trust.chain.root, signed), self._trust.wall_time()
         target = revocation.target
         ttl = None if target.expires is None else min(target.expires + RETENTION - now, MAX_TTL)
-        # A client's must stay in its quota for long, as every peer keeps the id until it restarts.
-        if target.has_expired(
-            now if revocation.signer.tenant else now - RETENTION + SKEW_ALLOWANCE
-        ):
+        # Every peer keeps a revoked id until it restarts, so a client may revoke only a live grant,
+        # whose revocation then stays in the client's quota for long.
+        cutoff = now if revocation.signer.tenant else now - RETENTION + SKEW_ALLOWANCE
+        if target.has_expired(cutoff):
             return EXPIRED
         if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
             await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
-            self._budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
+            self._context.budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
             await self._posting.join(None, self._bulletin.remind)  # we may have been cut off then
         else:
-            self._quotas.check(revocation, now)
-            self._quotas.charge(revocation)
+            self._quota.check(revocation, now)
+            self._quota.charge(revocation)
             change = Change(target.id.hex(), bytes(revocation), ttl=ttl)
             try:
                 await self._posting.join(target.id, lambda: self._bulletin.post([change]))
@@ -197,15 +196,12 @@ class RevocationServer:
                 await self._changed.wait_at_most(LONG_POLL_TIMEOUT)
         page = dict(itertools.islice(revoked.items(), position, position + _PAGE_SIZE))
         position += len(page)
-        return RevocationPage(
-            page, RevocationCursor(self._epoch, position), more=position < len(revoked)
-        )
+        cursor = RevocationCursor(self._epoch, position)
+        return RevocationPage(page, cursor, more=position < len(revoked))
 
     def _on_list(self, *_: object) -> list[bytes]:
-        shown = [self._trust.chain, *(remote.chain for remote in self._endpoint.remotes())]
+        shown = [self._trust.chain, *(remote.chain for remote in self._context.endpoint.remotes())]
         chains = (chain.invitations() for chain in shown)
         encoded = list({each[-1].id: bytes(each[-1]) for each in chains if each}.values())
         sizes = itertools.accumulate(map(len, encoded))
-        return [
-            chain for chain, size in zip(encoded, sizes, strict=True) if size <= _MAX_LISTED_BYTES
-        ]
+        return encoded[: sum(size <= _MAX_LISTED_BYTES for size in sizes)]

@@ -1,4 +1,4 @@
-"""How the classes of this module wait."""
+"""How the classes of `ringway.sync` wait: by blocking their thread."""
 
 import math
 import time
@@ -19,6 +19,8 @@ R = TypeVar("R")
 def blocking(
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[Handle[Any], P], T]:
+    """The blocking mirror of an async method of the Trio API."""
+
     @like(method)
     def mirrored(self: Handle[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return block_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))

@@ -11,7 +11,7 @@ from ringway.bridge.portal import Portal
 from ringway.bridge.steps import block_on
 from ringway.testing import open_swarm
 
-PATIENCE = 60
+TIMEOUT = 60
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def on_asyncio(test):
     @functools.wraps(test)
     def run(ticket, **fixtures):
         async def main():
-            async with asyncio.timeout(PATIENCE), ringway.asyncio.open_peer(ticket) as peer:
+            async with asyncio.timeout(TIMEOUT), ringway.asyncio.open_peer(ticket) as peer:
                 await test(peer, **fixtures)
 
         asyncio.run(main())
@@ -59,7 +59,7 @@ def on_asyncio(test):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)

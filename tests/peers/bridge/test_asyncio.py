@@ -10,7 +10,7 @@ import ringway.asyncio
 from ringway import BadInput, Denied, OutcomeUnknown, RemoteError, Unavailable, current_caller
 from ringway.bridge import calls
 from ringway.mailbox.hosting import postbox
-from tests.peers.bridge.conftest import PATIENCE, on_asyncio, wait_until
+from tests.peers.bridge.conftest import TIMEOUT, on_asyncio, wait_until
 
 
 async def started(coroutine):
@@ -81,8 +81,8 @@ async def test_that_entry_is_not_older_than_what_its_session_has_written_since(p
 
 @on_asyncio
 async def test_the_letter_of_a_cancelled_receive_is_kept_or_given_back(peer, name, monkeypatch):
-    monkeypatch.setattr(postbox, "LONGEST_AHEAD", PATIENCE)
-    await peer.create_mailbox(name, name, ack_timeout=4 * PATIENCE, max_deliveries=1)
+    monkeypatch.setattr(postbox, "LONGEST_AHEAD", TIMEOUT)
+    await peer.create_mailbox(name, name, ack_timeout=4 * TIMEOUT, max_deliveries=1)
     await peer.publish_many([(name, {"n": n}, b"") for n in range(2)], wait="received")
     async with peer.mailbox(name) as box:
         await cancel_as_it_arrives(box)
@@ -100,7 +100,7 @@ async def test_the_letter_of_a_cancelled_receive_is_kept_or_given_back(peer, nam
 async def test_a_cancelled_publish_has_published_nothing(peer, name):
     async with peer.subscribe(name) as events:
         publishing = await started(peer.publish(name, {"n": 0}))
-        wait_until(lambda: peer._outgoing._queue.ready)  # the peer has made room for it
+        wait_until(lambda: peer._outgoing._queue.epoch.ads)  # the peer has admitted the event
         await cancel(publishing)
         await peer.publish(name, {"n": 1})
         assert (await events.receive()).attributes == {"n": 1}

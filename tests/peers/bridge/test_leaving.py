@@ -16,7 +16,7 @@ import ringway.sync
 from ringway import BadInput, Error, RemoteError, Unavailable
 from ringway.pubsub import Publisher
 from ringway.testing import open_swarm
-from tests.peers.bridge.conftest import PATIENCE
+from tests.peers.bridge.conftest import TIMEOUT
 
 COUNT = 50
 
@@ -79,7 +79,7 @@ def test_a_program_that_exits_has_flushed(peer, ticket, name, program):
     with peer.subscribe(name) as events:
         with pytest.raises(SystemExit, match="3"):
             program(ticket, name)
-        assert [events.receive(PATIENCE).seq for _ in range(COUNT)] == list(range(1, COUNT + 1))
+        assert [events.receive(TIMEOUT).seq for _ in range(COUNT)] == list(range(1, COUNT + 1))
 
 
 def fail_plainly(ticket, name, error):
@@ -152,7 +152,7 @@ def test_a_flush_that_fails_at_an_exit_is_raised(ticket, name, monkeypatch):
 def test_an_exit_stores_the_acks_of_a_mailbox_that_is_still_open(peer, ticket, name):
     def work():
         with ringway.sync.open_peer(ticket) as worker:
-            worker.mailbox(name).open().receive(PATIENCE).ack()
+            worker.mailbox(name).open().receive(TIMEOUT).ack()
             sys.exit()
 
     peer.create_mailbox(name, name)
@@ -184,7 +184,7 @@ def test_closing_the_peer_raises_in_a_mailboxs_loop(peer, name):
     box, began = peer.mailbox(name).open(), threading.Event()
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(read)
-        assert began.wait(PATIENCE)
+        assert began.wait(TIMEOUT)
         peer.close()
         with pytest.raises(Error, match="closed"):
             reading.result()
@@ -196,7 +196,7 @@ def test_a_service_ends_with_its_loop(ticket, name):
         return peer, await peer.serve(name, repr).open()
 
     async def outlast():
-        async with asyncio.timeout(PATIENCE), peer:
+        async with asyncio.timeout(TIMEOUT), peer:
             return await service.serve_forever()
 
     peer, service = asyncio.run(begin())
@@ -233,5 +233,5 @@ def test_a_peer_works_where_there_is_no_fork(ticket):
         ringway.sync.open_peer(sys.stdin.read()).publish("a")
     """
     command = [sys.executable, "-c", program]
-    done = subprocess.run(command, input=ticket, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, input=ticket, capture_output=True, text=True, timeout=TIMEOUT)
     assert (done.returncode, done.stderr) == (0, "")

@@ -10,7 +10,7 @@ from ringway import Missed
 from ringway.bridge.lock_free import LockFreeQueue
 from ringway.bridge.portal import Portal
 from ringway.bridge.receiving import IncomingQueue
-from tests.peers.bridge.conftest import PATIENCE
+from tests.peers.bridge.conftest import TIMEOUT
 
 
 def with_rival(moment, rival, move):
@@ -61,8 +61,8 @@ class Filled(IncomingQueue):
 def test_readers_that_race_get_each_item_once_and_an_error_only_by_itself(length):
     items = [1, 2, Missed(None, 1), 3, 4][:length]
     for moment in range(40):
-        (tray := Filled(Portal()))._add(items)
-        reads = [*with_rival(moment, tray.read, tray.read), *iter(tray.read, [])]
+        (incoming := Filled(Portal()))._add(items)
+        reads = [*with_rival(moment, incoming.read, incoming.read), *iter(incoming.read, [])]
         assert sorted(itertools.chain(*reads), key=items.index) == items
         assert all(len(read) == 1 for read in reads if any(type(e) is Missed for e in read))
 
@@ -82,8 +82,8 @@ def test_the_programs_thread_takes_no_lock_that_ctrl_c_could_leave_held(peer, ti
             with own.subscribe(name) as events, own.mailbox(name) as box:
                 own.publish(name)
                 own.publish_many([(name, None, b"")] * 50, wait="received")
-                got = [events.receive(PATIENCE), *events.receive_many()]
-                box.receive(PATIENCE).ack()
+                got = [events.receive(TIMEOUT), *events.receive_many()]
+                box.receive(TIMEOUT).ack()
         finally:
             sys.setprofile(None)
     assert (len(got), locks) == (51, [])

@@ -11,10 +11,10 @@ import pytest
 
 import ringway.sync
 from ringway import BadInput, BadSubject, Denied, Error, RemoteError, TooLarge, Unavailable
-from ringway.bridge import publishing as chute
+from ringway.bridge import publishing
 from ringway.pubsub import log
 from ringway.pubsub.subscribe import queue as inbox
-from tests.peers.bridge.conftest import PATIENCE, wait_until
+from tests.peers.bridge.conftest import TIMEOUT, wait_until
 from tests.peers.pubsub.test_bursts import ODD, REFUSED
 
 
@@ -98,7 +98,7 @@ def test_a_list_is_filtered_as_it_was_though_it_changes_before_it_crosses(peer, 
     events, may_go_on = [(name, {"n": n}, b"") for n in range(1, 50)], threading.Event()
     with peer.subscribe(name, "n >= 0") as subscription:
         peer.publish(name, {"n": 0}, wait="received")
-        peer._portal.post(functools.partial(may_go_on.wait, PATIENCE))
+        peer._portal.post(functools.partial(may_go_on.wait, TIMEOUT))
         peer.publish_many(events)
         for _, attributes, _ in events:
             attributes["n"] = -1
@@ -126,7 +126,7 @@ def test_threads_keep_their_order_beside_retained_events_and_share_a_subscriptio
 
 @pytest.mark.parametrize("form", [iter, list])
 def test_a_reader_that_takes_nothing_holds_its_publisher_back(peer, name, monkeypatch, form):
-    for module in (chute, inbox, log):
+    for module in (publishing, inbox, log):
         monkeypatch.setattr(module, "CAPACITY", 64 << 10)
     events = form([(name, None, bytes(16 << 10))] * 400)
     with (
@@ -134,10 +134,10 @@ def test_a_reader_that_takes_nothing_holds_its_publisher_back(peer, name, monkey
         peer.subscribe(name) as subscription,
         peer.advertise(name, slow="wait") as out,
     ):
-        publishing = pool.submit(out.publish_many, events)
+        burst = pool.submit(out.publish_many, events)
         wait_until(lambda: peer.statistics().events_received)
         with pytest.raises(TimeoutError):
-            publishing.result(0.3)
+            burst.result(0.3)
         assert peer.statistics().events_published < 100
         assert [subscription.receive().seq for _ in range(400)] == list(range(1, 401))
 
@@ -161,11 +161,11 @@ def test_timeouts_leave_each_kind_of_reader_usable(peer, name):
                 wait(timeout=-1)
         peer.publish(name)
         bucket.put("key", b"1")
-        assert events.receive(PATIENCE).subject == name
-        assert watch.receive(PATIENCE).key == "key"
-        box.receive(PATIENCE).release()
-        box.receive(PATIENCE).retry()
-        (letter,) = box.receive_many(timeout=PATIENCE)
+        assert events.receive(TIMEOUT).subject == name
+        assert watch.receive(TIMEOUT).key == "key"
+        box.receive(TIMEOUT).release()
+        box.receive(TIMEOUT).retry()
+        (letter,) = box.receive_many(timeout=TIMEOUT)
         assert letter.deliveries == 2
     assert list(watch) == list(box) == []
 
@@ -176,7 +176,7 @@ def test_letters_that_are_held_ahead_go_back_unseen(ticket, peer, name):
             letter.ack()
         return letter
 
-    peer.create_mailbox(name, name, ack_timeout=PATIENCE)
+    peer.create_mailbox(name, name, ack_timeout=TIMEOUT)
     peer.publish_many([(name, None, b"")] * 2000, wait="received")
     with peer.mailbox(name) as box:
         (letter := read_until_some_are_ahead()).retry()
@@ -245,7 +245,9 @@ def test_ctrl_c_at_any_moment_of_a_receive_loses_no_event(peer, name):
 
 def test_ctrl_c_at_any_moment_of_a_list_leaves_a_prefix_published(peer, name):
     with peer.subscribe(name) as events:
-        peer.publish(name, {"call": -1, "n": 0})  # so that no later call waits for its offering
+        peer.publish(
+            name, {"call": -1, "n": 0}
+        )  # so that no later call waits for its advertisement
         for moment in range(100):
             with interrupted_at(moment):
                 peer.publish_many([(name, {"call": moment, "n": n}, b"") for n in range(8)])
@@ -285,13 +287,13 @@ def test_a_handler_can_close_its_own_service_and_still_reply(ticket, peer, name)
     serving = threading.Event()
     with ThreadPoolExecutor(1) as pool:
         served = pool.submit(serve)
-        assert serving.wait(PATIENCE)
+        assert serving.wait(TIMEOUT)
         assert peer.call(name) == "stopping"
         served.result()
 
 
 def test_handlers_run_in_threads_and_can_call_the_peer(peer, name):
-    together = threading.Barrier(3, timeout=PATIENCE)
+    together = threading.Barrier(3, timeout=TIMEOUT)
 
     class Served:
         def meet(self):
@@ -317,7 +319,7 @@ def test_callers_that_hang_up_cannot_pile_up_threads(peer, name):
 
     def handler(request):
         began.put(request)
-        release.wait(PATIENCE)
+        release.wait(TIMEOUT)
 
     with peer.serve(name, handler, concurrency=1):
         while began.empty():

@@ -112,8 +112,10 @@ async def test_known_servers_are_called_while_the_directory_is_out_of_reach(swar
 async def test_a_slot_is_not_kept_for_a_caller_that_sends_nothing(swarm):
     (host,), slow, sleeper = swarm.peers, await swarm.client(), Sleeper()
     async with host.serve("nap", sleeper, concurrency=1) as service:
-        knock = Reserve("nap", service._open.lease.number)
-        with await Internals(slow).rpc.open_stream(contact_of(host), CALL_STREAM, knock) as stream:
+        reserve = Reserve("nap", service._open.lease.number)
+        with await Internals(slow).rpc.open_stream(
+            contact_of(host), CALL_STREAM, reserve
+        ) as stream:
             await stream.receive(Reserved)
             await host.call("nap", 0, timeout=6)
             stream.send_nowait(codec.encode(StartCall(1)), codec.encode(0))

@@ -30,9 +30,7 @@ async def test_a_missing_right_is_named_without_asking_anyone(swarm):
 @on_swarm(1)
 async def test_the_directory_refuses_a_server_and_a_caller_that_skip_their_own_checks(swarm):
     client = await guest(swarm, "serve:a", "call:a")
-    Internals(client).service(CALLS_SERVICE).server._trust = Internals(client).service(
-        CALLS_SERVICE
-    ).client._trust = unlimited(client)
+    Internals(client).service(CALLS_SERVICE).server._context.trust = unlimited(client)
     with pytest.raises(Denied, match="serve:b is missing"):
         await client.serve("b", echo).__aenter__()
     async with swarm.peers[0].serve("b", echo):

@@ -10,7 +10,7 @@ from tests.peers.pubsub.scenarios import by_rank, on_swarm, stop_forwarding
 
 @pytest.fixture
 def token(monkeypatch):
-    """A first token whose place is the only one that is read, which saves time."""
+    """A first token whose slot is the only one that is read, which saves time."""
     monkeypatch.setattr(client, "SLOTS", 1)
     return next(name for name in map(str, range(1000)) if slots_for(name) == [0])
 
@@ -47,7 +47,7 @@ async def test_the_list_is_whole_just_after_holders_died(swarm, overlay, dead, t
 
 
 @on_swarm(5, aged=True)
-async def test_a_place_out_of_reach_is_an_error_and_not_a_shorter_list(swarm, world, token):
+async def test_a_slot_out_of_reach_is_an_error_and_not_a_shorter_list(swarm, world, token):
     inspector = await swarm.client()
     holders = by_rank(swarm, token)[:2]
     hidden = [{swarm.site(inspector).ip, swarm.site(host).ip} for host in holders]

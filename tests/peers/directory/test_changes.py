@@ -35,10 +35,10 @@ def wanted(word):
     return word.startswith(b"a")
 
 
-def mirror_of(*numbers):
-    mirror = HolderMatches(1)
-    mirror.apply(MatchUpdate(TableVersion(1, 0), True, tuple(entry(n).listing for n in numbers)))
-    return mirror
+def listed_by_holder(*numbers):
+    listed = HolderMatches(1)
+    listed.apply(MatchUpdate(TableVersion(1, 0), True, tuple(entry(n).listing for n in numbers)))
+    return listed
 
 
 numbers = st.integers(0, 3)
@@ -51,7 +51,7 @@ steps = st.one_of(
 
 @given(st.lists(steps, min_size=20, max_size=60))
 def test_a_reader_has_its_newest_reply_however_calls_cross(steps):
-    table, mirror, matches = LeaseTable(1, SharedMemoryQuota()), HolderMatches(1), Matches()
+    table, listed, matches = LeaseTable(1, SharedMemoryQuota()), HolderMatches(1), Matches()
     requests, replies, known, newest = [], [], {}, (-1, {})
     for step, which in [("ask", 0), *steps]:
         if step == "put":
@@ -62,16 +62,16 @@ def test_a_reader_has_its_newest_reply_however_calls_cross(steps):
             for n in range(15 * which):
                 table.put(entry(9, b"b%d" % n))
         elif step == "ask":
-            requests.append(mirror.version)
+            requests.append(listed.version)
         elif step == "answer":
-            seen = requests.pop(which % len(requests)) if requests else mirror.version
+            seen = requests.pop(which % len(requests)) if requests else listed.version
             truth = {each.listing.key: each.listing for each in table if wanted(each.meaning)}
             replies.append((table.read(seen, wanted), truth))
         elif replies:
             update, truth = replies.pop(which % len(replies))
-            mirror.apply(update)
+            listed.apply(update)
             newest = max(newest, (update.version.changes, truth), key=lambda each: each[0])
-            known |= {key: matches.get(key) for key in matches.merge([mirror], 0, complete=True)}
+            known |= {key: matches.get(key) for key in matches.merge([listed], 0, complete=True)}
             assert {key: listing for key, listing in known.items() if listing} == newest[1]
 
 
@@ -96,8 +96,8 @@ def test_a_goodbye_spares_the_leases_of_a_later_run():
 
 
 def test_a_match_outlives_incomplete_readings_for_a_lifetime():
-    matches, forgetful, key = Matches(), mirror_of(), (OWNER, 0)
-    matches.merge([forgetful, mirror_of(0)], 0, complete=True)
+    matches, forgetful, key = Matches(), listed_by_holder(), (OWNER, 0)
+    matches.merge([forgetful, listed_by_holder(0)], 0, complete=True)
     matches.merge([forgetful], LEASE_TTL - 1, complete=False)
     assert matches.get(key)
     assert matches.merge([forgetful], LEASE_TTL, complete=False) == [key]
@@ -126,7 +126,7 @@ async def test_a_renewal_costs_by_the_changes_and_not_by_the_matches(swarm):
 
 
 @on_swarm(3, aged=True)
-async def test_a_match_at_several_places_survives_a_holder_and_only_its_route_changes(swarm):
+async def test_a_match_at_several_slots_survives_a_holder_and_only_its_route_changes(swarm):
     owner, reader, news = await swarm.client(), await swarm.client(), []
     async with open_words(swarm) as words:
         slots = [*slots_for("t"), 0]  # the first is the one by which hosts are ranked below
@@ -137,7 +137,7 @@ async def test_a_match_at_several_places_survives_a_holder_and_only_its_route_ch
             OFFERS, slots, b"a", lambda: news.extend(offer.news.values())
         )
         await trio.sleep(RENEWAL_INTERVAL)
-        # The first place chooses the host to reach the owner through. If the other place answers
+        # The first slot chooses the host to reach the owner through. If the other slot answers
         # sooner, its own choice stands until then.
         *provisional, listing = news
         assert [each.owner.via == listing.owner.via for each in provisional] in ([], [False])

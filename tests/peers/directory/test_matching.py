@@ -195,7 +195,7 @@ async def test_a_flush_waits_for_clients_that_the_hosts_have_yet_to_admit(swarm,
 
 @every_overlay
 @on_swarm(1, aged=True)
-async def test_a_lease_follows_its_place_as_the_network_is_replaced(swarm, overlay):
+async def test_a_lease_follows_its_slot_as_the_network_is_replaced(swarm, overlay):
     reader = await swarm.client()
     async with reader.subscribe("t.x") as events:
         first = swarm.peers[0]

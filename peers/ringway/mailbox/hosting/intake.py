@@ -20,6 +20,8 @@ class Consignment:
 
 
 class DepositQueue:
+    """The deposits that wait at one mailbox. The first to get its turn writes others too."""
+
     def __init__(self) -> None:
         self._waiting: list[Consignment] = []
 

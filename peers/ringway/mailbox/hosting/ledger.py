@@ -74,6 +74,8 @@ def prefix_of(mailbox: Ref) -> str:
 
 
 class MailboxLedger:
+    """One transaction's view of a mailbox's rows. `conclude` gives the changes to write."""
+
     def __init__(self, rows: Rows, mailbox: Ref, totals: Totals, tag: int) -> None:
         """The `tag` keeps new parcels apart from another primary's."""
         self.totals = replace(totals)  # as they will be

@@ -32,6 +32,8 @@ class Borrower:
 
 
 class Loans:
+    """The events that are delivered and not yet acknowledged, each with its reader and deadline."""
+
     def __init__(self) -> None:
         self.by_place: dict[Place, Loan] = {}
         self.borrowers: dict[ReaderKey, Borrower] = {}

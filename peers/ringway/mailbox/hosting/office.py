@@ -54,6 +54,8 @@ _COST_PER_EVENT = 2e-6
 
 
 class PostOffice:
+    """The server of the mailbox service. It checks rights, and passes each request on."""
+
     def __init__(self, context: HostContext, service: StoreServer) -> None:
         self._context = context
         self._budgets = context.budgets

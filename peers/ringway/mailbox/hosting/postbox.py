@@ -50,6 +50,8 @@ MAX_LOANS = 65_536
 
 
 class Postbox:
+    """The state of one mailbox at its primary, and its deposits, fetches and verdicts."""
+
     def __init__(self, mailbox: Ref, limits: Limits, random: Random) -> None:
         self.mailbox = mailbox
         self.limits = limits

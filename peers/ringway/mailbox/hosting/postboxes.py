@@ -22,6 +22,8 @@ _PURGED_AT_ONCE = 1024
 
 
 class Postboxes:
+    """A host's `Postbox` for each mailbox of which it is the primary."""
+
     def __init__(self, service: StoreServer, registry: Registry) -> None:
         self._service = service
         self._context = service.context

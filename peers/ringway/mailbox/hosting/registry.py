@@ -58,6 +58,8 @@ class RegistryEntry:
 
 
 class Registry:
+    """A host's copy of all definitions of mailboxes."""
+
     def __init__(self, service: StoreServer, trust: Trust) -> None:
         self.entries: dict[str, RegistryEntry] = {}
         self.in_use = trio.Event()
