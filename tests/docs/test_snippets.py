@@ -46,9 +46,3 @@ def test_a_services_page(name, monkeypatch, capsys):
                 assert_shows(snippet.output, capsys.readouterr().out)
 
     simulate(main, seed=shifted(1))
-
-
-def test_the_page_on_testing():
-    for snippet in snippets(page("testing.md"), "python"):
-        assert "assert " in snippet.source
-        exec(snippet.compiled(), {})

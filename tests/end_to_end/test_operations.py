@@ -1,20 +1,42 @@
-"""The procedures of docs/guide/operations.md that need no real network."""
+"""The procedures of docs/guide/real-network.md and docs/reference/operations.md, on loopback."""
 
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+from collections import defaultdict
 
 import pytest
 
 from ringway_overlay.access import Ticket
 from tests.end_to_end.conftest import COMMAND
-from tests.manual import page
+from tests.end_to_end.reader import Reader
+from tests.manual import page, snippets
 
 
 def stop(host):
     host.send_signal(signal.SIGTERM)
     assert host.wait() == 0
+
+
+def test_the_guide_sets_up_three_servers_and_a_laptop(machines, inline, monkeypatch, tmp_path):
+    text = page("real-network.md").replace("0.0.0.0:7400", "127.0.0.1:0")
+    named, printed = defaultdict(machines), {}
+    for snippet in snippets(text, "sh"):
+        where, *lines = snippet.source.splitlines()
+        for line in lines:
+            match shlex.split(line)[1:]:
+                case ["peer", *options]:
+                    named[where].start("peer", *options, until="ready")
+                case [*command, ">", file]:
+                    printed[file] = inline(named[where], *command).stdout
+                case [*command, "-", "<", file]:
+                    inline(named[where], *command, printed[file].strip())
+                case command:
+                    printed[line] = inline(named[where], *command).stdout
+    assert printed["ringway members"].count("127.0.0.1:") == 3
+    Reader(named["# On the laptop"], inline, monkeypatch, tmp_path).follow(text)
 
 
 def test_a_stopped_hosts_backup_restores_its_data_and_tickets_at_another_address(machines, inline):
