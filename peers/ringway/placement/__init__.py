@@ -1,4 +1,11 @@
-"""Who holds a key: views of its holders, the size of their majorities, and reaching one of them."""
+"""Placement: which hosts hold the data under a key, and how to reach them.
+
+locator      takes a request to any holder of a key, and follows redirects
+hints        guesses a key's holders without a lookup
+quorum       asks holders until enough of them agree
+view         the holders of a shard for a time
+known_hosts  how many hosts there are, and so how large a majority is
+"""
 
 from ringway.placement.hints import HolderHints
 from ringway.placement.known_hosts import MAX_COPIES, KnownHosts

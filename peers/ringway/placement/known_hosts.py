@@ -1,7 +1,8 @@
-"""How many hosts a network has, as far as the size of a majority goes.
+"""How many hosts a network has, as far as the size of a majority depends on that.
 
-A host cannot tell the others' crash from its own isolation, so those that it has ever seen count
-until they are retired. It needs to remember only as many as anything has copies.
+A host cannot tell a crash of the others from its own isolation. So every host that it has ever seen
+counts until that host is retired, and the list is kept on disk. No majority is taken of more than
+`MAX_COPIES` hosts, so the list stops at that length.
 """
 
 from collections.abc import Collection, Iterable
@@ -13,7 +14,7 @@ from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import Id
 from ringway_overlay.world import Disk
 
-MAX_COPIES = 16
+MAX_COPIES = 16  # of one shard
 
 _FILE = "census.json"
 
@@ -24,6 +25,8 @@ class _KnownHostsFile(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class KnownHosts:
+    """The unretired hosts that this host has seen, whether they are alive or not."""
+
     def __init__(self, me: Id, disk: Disk) -> None:
         self.others: list[Id] = []
         self._me = me
@@ -46,6 +49,7 @@ class KnownHosts:
             del self.others[MAX_COPIES:]
 
     def exclude(self, retired: Collection[Id]) -> None:
+        """Stop counting these hosts, now and later."""
         self._retired = retired
         self.others = [host for host in self.others if host not in retired]
 

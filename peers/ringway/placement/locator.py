@@ -1,4 +1,4 @@
-"""Getting an answer from any holder of a key, through crashes, joins and handovers."""
+"""Getting an answer from any holder of a key, through crashes, joins and view changes."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -16,18 +16,18 @@ from ringway_overlay.tasks import Backoff
 
 T = TypeVar("T")
 
-REQUEST_TIMEOUT = 20.0
+REQUEST_TIMEOUT = 20.0  # for some holder to answer. It must outlast a crash and a view change
 
-_CACHE_TTL = 60.0
+_CACHE_TTL = 60.0  # of the holders that a lookup has found
 _MAX_CACHED_KEYS = 4096
-_MAX_RETRY_DELAY = 1.0
+_FIRST_RETRY_DELAY, _MAX_RETRY_DELAY = 0.05, 1.0  # after every holder has failed or redirected
 
 
 class Redirect(Message, frozen=True, tag="elsewhere"):
     """A host's answer that it has done nothing, and that another host or a later time may do."""
 
     reason: str
-    holders: tuple[Contact, ...] = ()  # if it knows better ones
+    holders: tuple[Contact, ...] = ()  # better hosts to ask, if the host knows any
     final: bool = False  # unless another holder can answer now, trying again is no use
 
 
@@ -38,8 +38,12 @@ class _LocatedHolders:
 
 
 class Locator:
+    """Finds a key's holders by lookup, caches them, and asks one after another.
+
+    A host also has `hints`, which learn from each lookup.
+    """
+
     def __init__(self, me: Contact, router: Router, hints: HolderHints | None = None) -> None:
-        """The guesses learn from each lookup."""
         self.hints = hints
         self._me = me
         self._router = router
@@ -52,11 +56,12 @@ class Locator:
         attempt: Callable[[Contact, OnOverdue], Awaitable[T | Redirect]],
         deadline: float,
     ) -> tuple[T, Contact]:
-        """Return an answer, and who gave it. With no key, any host will do.
+        """Return an answer, and the host that gave it. With no key, any host will do.
 
-        A slow holder's turn passes to the next, so an attempt must be safe to repeat.
+        The next holder is asked while a slow one may still answer, so `attempt` must be safe to
+        repeat.
         """
-        backoff, refusal = Backoff(self._router.random, 0.05, _MAX_RETRY_DELAY), None
+        backoff, refusal = Backoff(self._router.random, _FIRST_RETRY_DELAY, _MAX_RETRY_DELAY), None
         while True:
             refusals: list[Redirect] = []
             if answer := await self._ask_each(await self._find(key, copies), attempt, refusals):
@@ -68,6 +73,7 @@ class Locator:
             await backoff.wait()
 
     def demote(self, key: Id | None, holder: Contact) -> None:
+        """Ask this holder last, for as long as the key's holders stay cached."""
         if known := self._known.get(key):
             known.holders.sort(key=lambda each: each.id == holder.id)
 

@@ -6,7 +6,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.tasks import FanOut, Spawn
 
-_STRAGGLER_TIMEOUT = 5.0  # for which a holder is still asked once it is not needed
+_STRAGGLER_TIMEOUT = 5.0  # for a request that is still under way when the outcome is known
 
 
 async def ask_quorum(
@@ -17,9 +17,10 @@ async def ask_quorum(
     *,
     ask_all: bool = False,
 ) -> bool:
-    """Whether so many say yes. The next is asked when one says no, fails or is overdue.
+    """Whether `needed` holders say yes. The next is asked when one says no, fails or is overdue.
 
-    With `ask_all`, all are asked at once, and those that are not needed finish in the background.
+    With `ask_all`, all holders are asked at once. Requests that turn out not to be needed finish in
+    the background.
     """
     waiting, fan_out = list(holders), FanOut(start, ask, ignore=Error)
     try:

@@ -25,7 +25,7 @@ class ShardView(Message, frozen=True):
     epoch: Natural  # more than that of any view that it was copied from
     id: Natural
     holders: tuple[Contact, ...]  # in order of rank
-    size: Natural  # how many there should be; fewer, and majorities are as large all the same
+    size: Natural  # how many holders there should be. Majorities are of this number
     incomplete: bool = False  # it began with no copy of what was written before it
 
     @property
@@ -34,10 +34,11 @@ class ShardView(Message, frozen=True):
 
 
 def has_majority_of_latest(views: Mapping[Id, ShardView]) -> bool:
-    """Whether these hosts, each with the view that it has on disk, have all that was acknowledged.
+    """Whether these hosts, given the view that each has on disk, have every acknowledged write.
 
-    A member that missed the latest view acknowledged nothing in it, and counts. One that lost its
-    disk may have, and so is not among them.
+    A member that missed the latest view acknowledged nothing in that view, and counts. A member
+    that lost its disk may have acknowledged writes, but it has no view to give and so does not
+    count.
     """
     epoch = max(view.epoch for view in views.values())
     latest = (view for view in views.values() if view.epoch == epoch)

@@ -1,9 +1,19 @@
-"""The replicated store: buckets of keys, and sessions on them.
+"""The replicated store: buckets of keys and values, and sessions on them.
 
-for a program   bucket, session, entry, health; watching/
-asking          operations, store, past, tokens, hosts, lookout; offline/
-answering       admission, desk, everywhere; hosting/
-underneath      shard/
+A sharded bucket is split into 256 shards. Each shard is held by a few hosts, and is read and
+written at majorities of them. An `everywhere` bucket is one shard that every host holds, and is
+read and written locally. Concurrent writes to a key are kept side by side, as in Dynamo, and
+sessions give the four guarantees of Terry et al.
+
+A request passes down this list:
+
+  bucket, session, entry, typed  what a program holds; watching/ for a watch
+  operations, guarantees         the requests that make up a get, a put or a list
+  client, host_client            take each request to a host, or to a copy in offline/
+  protocol, authorization        the messages, and the rights that each needs
+  hosting/, gossip/              a host's side: quorums, views, repair and rumours
+  handlers, everywhere           turn a request into a read or write of one replica
+  shard/                         the replicas themselves, in SQLite
 """
 
 from ringway.store.admin import Health, health, recover, retire

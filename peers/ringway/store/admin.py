@@ -1,4 +1,4 @@
-"""The store as an operator sees it."""
+"""An operator's calls: `health`, `recover` and `retire`. Hosts answer them in `hosting.admin`."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ from ringway.store.protocol import HEALTH, OVERVIEW, RECOVER, RETIRE, BucketHeal
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import BITS, Id
 
-_NO_PROGRESS_TIMEOUT = 60.0  # with no shard mended, after which a retirement stops waiting
-_POLL_INTERVAL = 1.0
+_NO_PROGRESS_TIMEOUT = 60.0  # with no shard repaired, after which `retire` stops waiting
+_POLL_INTERVAL = 1.0  # between the health checks of `retire`
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ async def health(store: StoreClient) -> Health:
 
 
 async def recover(store: StoreClient, bucket: str) -> int:
+    """Give up a bucket's lost shards, and return how many there were."""
     recovered, _ = await store.ask(RECOVER, bucket if bucket in BUILT_IN else check_bucket(bucket))
     return len(recovered.shards)
 
 
 async def retire(store: StoreClient, host: Id) -> None:
+    """Remove a host for good, and wait until its shards have their copies again."""
     if not isinstance(host, Id):
         raise BadInput(f"a host is named by its id, not by {type(host).__name__}")
     if not 0 <= host < 1 << BITS:
@@ -68,11 +70,11 @@ async def retire(store: StoreClient, host: Id) -> None:
 async def retirement(store: StoreClient) -> None:
     """Return once this host has been retired, and holds nothing that others need."""
     assert store.server, "only hosts retire"
-    await store.server.retiring.wait_until_done()
+    await store.server.admin.wait_until_retired()
 
 
 async def _can_improve(store: StoreClient, found: Health, retired: Id) -> bool:
-    """Not if that host is gone, and other absent ones leave nowhere for further copies."""
+    """False once the retired host is gone, and too few hosts are present for further copies."""
     overview, _ = await store.ask(OVERVIEW, None)
     room = any(each.lacking and each.copies <= overview.present for each in found.buckets)
     return room or retired in overview.retiring

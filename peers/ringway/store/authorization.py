@@ -1,4 +1,7 @@
-"""Which requests a chain may make. A caller checks for an early answer, and its host in earnest."""
+"""Which requests a capability allows.
+
+A caller checks its own request, to fail early. Only the check at the host protects the data.
+"""
 
 from typing import Any
 
@@ -31,6 +34,7 @@ from ringway_overlay.rpc import Method, StreamMethod
 
 
 def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], request: object) -> None:
+    """Raise unless the request is well formed, and the chain has the rights for all of it."""
     match request:
         case Get(target, key) | Peek(target, key):
             _authorize_key(chain, method.right, target.shard, key)

@@ -1,13 +1,13 @@
-"""A peer's way into the store: it takes each request to a client's own copy, or else to a host."""
+"""A peer's client of the store. It takes each request to an offline copy, or else to a host."""
 
-from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trio
 
 from ringway.placement import Redirect
+from ringway.service import PeerContext
 from ringway.store.authorization import authorize
-from ringway.store.host_client import HostClient, Reply, Request
+from ringway.store.host_client import HostClient
 from ringway.store.offline import OfflineCopies, OfflineCopy
 from ringway.store.protocol import (
     DESCRIBE,
@@ -22,39 +22,41 @@ from ringway.store.protocol import (
     Put,
 )
 from ringway.store.shard import WHOLE, ShardId
-from ringway_overlay.access import Chain, Trust
+from ringway_overlay.access import Chain
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact
 from ringway_overlay.rpc import Method
+from ringway_overlay.rpc.methods import Reply, Request
 from ringway_overlay.tasks import Signal
 
 _Lookup = TypeVar("_Lookup", Get, Peek)
 
 
 class StoreClient:
+    """What all the buckets, sessions and watches of one peer share."""
+
     def __init__(
-        self, hosts: HostClient, copies: OfflineCopies | None, trust: Trust, nursery: trio.Nursery
+        self, context: PeerContext, hosts: HostClient, copies: OfflineCopies | None
     ) -> None:
+        self.context = context
         self.hosts = hosts
         self.server = hosts.server
-        self.trust = trust
-        self.trust_changed = Signal.among(trust.on_change)
-        self.watches = 0  # that are open
+        self.trust = context.trust
+        self.trust_changed = Signal.among(self.trust.on_change)
+        self.watches = 0  # how many are open
         self._copies = copies
-        self._nursery = nursery
-        self._settings: dict[
-            tuple[str, BucketSettings | None], BucketSettings
-        ] = {}  # they never change
+        # By bucket and wanted settings. Recorded settings never change, so they never expire here.
+        self._settings: dict[tuple[str, BucketSettings | None], BucketSettings] = {}
 
     @property
     def chain(self) -> Chain:
-        """Raises `Denied` once it has lapsed."""
+        """This peer's capability. Raises `Denied` once it has expired or been revoked."""
         return self.trust.require()
 
     async def settings(
         self, bucket: str, wanted: BucketSettings | None, *, create: bool
     ) -> BucketSettings | None:
-        """Those that are recorded, which must be the wanted ones. None if there are none."""
+        """A bucket's recorded settings, which must be the wanted ones, or None if it has none."""
         settings = self._settings.get((bucket, wanted))
         if self.copy_of(ShardId(bucket, WHOLE)) and (not wanted or wanted.everywhere):
             settings = BucketSettings(None)
@@ -77,10 +79,10 @@ class StoreClient:
         copies: int | None = None,
         deadline: float | None = None,
     ) -> tuple[Reply, Contact]:
-        """Return an answer, and who gave it: this peer, if its own copy did."""
+        """Return an answer, and the peer that gave it: this peer, if its offline copy did."""
         await trio.lowlevel.checkpoint()
         authorize(self.chain, method, request)
-        self.hosts.require_open()
+        self.context.require_open()
         if shard and (copy := self.copy_of(shard)) and copy.can_answer(method):
             if not isinstance(answer := await copy.answer(method, request), Redirect):
                 return answer, self.hosts.me
@@ -95,15 +97,15 @@ class StoreClient:
         copies: int | None,
         deadline: float | None = None,
     ) -> tuple[Got, Contact]:
-        """As `ask`, but a glance may spare us that."""
+        """As `ask`, but a host first tries a fast read, which needs no coordinator."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        if copies and (glanced := await self.hosts.fast_read(request, copies)):
-            return glanced
+        if copies and (answer := await self.hosts.fast_read(request, copies)):
+            return answer
         return await self.ask(method, request, request.target.shard, copies, deadline)
 
     async def put(self, request: Put, at: Contact, dedup_id: bytes | None) -> Done | Redirect:
-        """Write where the peek before it was answered."""
-        self.hosts.require_open()
+        """Send a write to the peer that answered its peek."""
+        self.context.require_open()
         if at is self.hosts.me and (copy := self.copy_of(request.target.shard)):
             return await copy.answer(PUT, request)
         if dedup_id and self.server:
@@ -113,14 +115,7 @@ class StoreClient:
     def copy_of(self, shard: ShardId) -> OfflineCopy | None:
         return self._copies.get(shard) if self._copies else None
 
-    def start(self, task: Callable[[], Awaitable[None]]) -> None:
-        """It ends with the peer, if not before."""
-        self.hosts.require_open()
-        self._nursery.start_soon(task)
-
     async def finish(self) -> None:
+        """Upload any offline writes, before the peer closes."""
         if self._copies:
             await self._copies.finish()
-
-    def close(self) -> None:
-        self.hosts.closed = True

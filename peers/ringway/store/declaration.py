@@ -3,13 +3,12 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ringway.placement import KnownHosts
 from ringway.service import Declaration, HostContext, PeerContext, Right, flushing, methods_in
 from ringway.store import protocol, rights
 from ringway.store.client import StoreClient
-from ringway.store.gossip import partners
 from ringway.store.gossip import protocol as gossip_protocol
 from ringway.store.host_client import HostClient
 from ringway.store.hosting import open_server
@@ -46,15 +45,12 @@ async def open_store(context: PeerContext) -> AsyncIterator[StoreClient]:
         enter = stack.enter_async_context
         if isinstance(context, HostContext):
             server = await enter(open_server(context, restored.replicas, restored.known_hosts))
-        nursery, hosts = await enter(open_background()), HostClient(context, server)
+        # The client has a nursery of its own, so that it closes before the server hands over.
+        context = replace(context, nursery=await enter(open_background()))
+        hosts = HostClient(context, server)
         if restored and not server:
-            attached = bool(context.router.known_hosts())
-            copies = OfflineCopies(
-                hosts, restored.replicas, context.trust, nursery, attached=attached
-            )
-        store = stack.enter_context(
-            contextlib.closing(StoreClient(hosts, copies, context.trust, nursery))
-        )
+            copies = OfflineCopies(context, hosts, restored.replicas)
+        store = StoreClient(context, hosts, copies)
         async with flushing(store.finish):
             yield store
 
@@ -65,7 +61,7 @@ STORE_SERVICE = Declaration(
         Right(kind, "BUCKET/PREFIX", functools.partial(rights.require_scope, kind))
         for kind in (protocol.READ, protocol.WRITE)
     ],
-    methods=methods_in(protocol, hosting_protocol, gossip_protocol, partners),
+    methods=methods_in(protocol, hosting_protocol, gossip_protocol),
     nested=[BulletinUpdate],
     tables=SCHEMA,
     restore=_restore,

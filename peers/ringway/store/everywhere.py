@@ -1,4 +1,4 @@
-"""Reading and writing an `everywhere` bucket: locally, once the caller's past has arrived."""
+"""Reading and writing an `everywhere` bucket: locally, once the session's writes have arrived."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,11 +11,13 @@ from ringway.store.shard import Change, Replica, ReplicaSet, Vector, Write, cove
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable
 
-_CATCH_UP_TIMEOUT = 2.0  # before the caller is sent elsewhere
-_PULL_INTERVAL = 0.1
+_CATCH_UP_TIMEOUT = 2.0  # for a session's earlier writes to arrive, before the caller is redirected
+_PULL_INTERVAL = 0.1  # between attempts to fetch those writes
 
 
 class EverywhereAccess:
+    """The `ReplicaAccess` of a bucket of which this peer has a whole copy."""
+
     def __init__(self, replicas: ReplicaSet, pull: Callable[[Replica], Awaitable[None]]) -> None:
         """`pull` brings a replica up to date with some other peer."""
         self.on_write: list[Callable[[Replica, Write], None]] = []

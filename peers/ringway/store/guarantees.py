@@ -1,4 +1,9 @@
-"""What a session has written and read, and what its guarantees then ask of a replica. Pure."""
+"""Terry et al.'s "Session guarantees for weakly consistent replicated data".
+
+For each shard, a session keeps a vector of what it has written and a vector of what it has read.
+Each guarantee requires a replica to cover one of those two before it serves a read, or a write.
+This module is pure.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,6 +31,8 @@ def parse_guarantees(names: Iterable[str]) -> frozenset[str]:
 
 @dataclass
 class SessionVectors:
+    """A session's write and read vectors, and the guarantees that it has chosen."""
+
     guarantees: frozenset[str]
     written: dict[ShardId, Vector] = field(default_factory=dict)
     read: dict[ShardId, Vector] = field(default_factory=dict)
@@ -37,7 +44,7 @@ class SessionVectors:
         return self._needs(shard, written="monotonic_writes", read="writes_follow_reads")
 
     def shards_needed(self, bucket: str, *, writing: bool = False) -> list[ShardId]:
-        """Those of a bucket's shards in which an operation must come after something."""
+        """The shards of a bucket in which an operation must come after earlier ones."""
         needs = self.before_writing if writing else self.before_reading
         return [s for s in self.written | self.read if s.bucket == bucket and needs(s)]
 
@@ -46,7 +53,7 @@ class SessionVectors:
             self.read[shard] = joined(self.read.get(shard, {}), seen)
 
     def note_write(self, shard: ShardId, vector: Vector, after: Vector) -> None:
-        """No replica has a write without those that it came `after`, so it can stand for them."""
+        """Record a write. Any replica with it has all that it came `after`, so that is dropped."""
         if vector:
             self.written[shard] = joined(beyond(self.written.get(shard, {}), after), vector)
 

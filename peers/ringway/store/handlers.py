@@ -1,4 +1,8 @@
-"""Turning requests into reads and writes of a replica, whichever way that is kept up to date."""
+"""Turning requests into reads and writes of a replica.
+
+The same handlers serve sharded buckets, `everywhere` buckets and clients' offline copies. Those
+differ only in their `ReplicaAccess`, which brings the replica up to date and passes writes on.
+"""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
@@ -36,11 +40,11 @@ class _Seen(Protocol):
 
 Seen = TypeVar("Seen", bound=_Seen)
 
-_MAX_LARGE_READS = 8  # reads of a value that is larger than a page
+_MAX_LARGE_READS = 8  # at once, of values that are larger than a page
 
 
 class Redirected(Unavailable):
-    """Nothing has been done, so the caller may safely try another host."""
+    """Carries a `Redirect` to the handler's caller. Nothing was done, so a retry is safe."""
 
     def __init__(self, answer: Redirect) -> None:
         super().__init__(answer)
@@ -51,12 +55,12 @@ class Redirected(Unavailable):
 
 
 class ReplicaBehind(Redirected):
-    """Hosts were asked, and none has the caller's past."""
+    """No host that was asked has all that the caller's session has written or read."""
 
 
 @contextlib.contextmanager
 def redirecting() -> Iterator[None]:
-    """Around steps that leave no write behind if they fail."""
+    """Turn `Unavailable` into a redirect, around steps that leave no write behind if they fail."""
     try:
         yield
     except Redirected:
@@ -96,12 +100,14 @@ def quorum_too_large(quorum: int, hosts: int) -> Redirected:
 
 
 class ReplicaAccess(Protocol):
+    """How one kind of bucket is read and written: at a quorum, or locally."""
+
     async def read(
         self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
     ) -> tuple[Seen | None, bool]:
-        """What `look` saw, or None if the shard was never written; and whether that may be partial.
+        """Return what `look` saw, and whether the replica may lack earlier writes.
 
-        It raises only `Redirected`.
+        The result is None if the shard was never written. The only error is `Redirected`.
         """
 
     async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
@@ -109,6 +115,8 @@ class ReplicaAccess(Protocol):
 
 
 class RequestHandlers:
+    """The handlers of get, peek, scan, changes and put."""
+
     def __init__(self, access_to: Callable[[ShardId], Awaitable[ReplicaAccess]]) -> None:
         self.handlers: dict[Method[Any, Any], Callable[[Any], Awaitable[Any]]] = {
             protocol.GET: self.get,
@@ -121,6 +129,7 @@ class RequestHandlers:
         self._access_to = access_to
 
     async def get(self, request: Get) -> Got:
+        """Try within the size of a page first, so that only large values wait for their turn."""
         got = await self._get(request, strict=True)
         due = [each for each in got.found.versions if each.live and each.dot not in request.have]
         if due and all(each.value is None for each in due):
@@ -147,7 +156,7 @@ class RequestHandlers:
             lambda rows: look_up(rows, request.key, PageBudget(values=False)),
             to_write=not request.deleting,
         )
-        if partial and request.deleting:  # what it cannot see would come back
+        if partial and request.deleting:  # versions that the peek cannot see would come back
             raise lost(target.shard)
         return got or Got(Found(request.key, ()), {})
 

@@ -1,7 +1,6 @@
 """Taking a request to a host that can answer it."""
 
 import functools
-from typing import TypeVar
 
 import trio
 
@@ -13,23 +12,19 @@ from ringway.store.shard import ShardId
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.rpc import Method
-from ringway_overlay.tasks import EndpointClosed, ExpiringSet
+from ringway_overlay.rpc.methods import Reply, Request
+from ringway_overlay.tasks import ExpiringSet
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
-
-_AVOIDANCE_PERIOD = 60.0
+_AVOIDANCE_PERIOD = 60.0  # for which no fast write goes to a host that has refused a write
 
 
 class HostClient:
+    """Sends the store's requests to hosts. A host calls its own store directly, with no RPC."""
+
     def __init__(self, context: PeerContext, server: StoreServer | None) -> None:
         self.me = context.me
-        self.rpc = context.rpc
-        self.random = context.world.random
-        self.server = server  # a host's own
-        self.closed = False
-        self._router = context.router
-        self._locator = context.locator
+        self.server = server  # this peer's own, if it is a host
+        self._context = context
         self._avoided = ExpiringSet[Id](_AVOIDANCE_PERIOD)
 
     async def ask(
@@ -40,18 +35,19 @@ class HostClient:
         copies: int | None = None,
         deadline: float | None = None,
     ) -> tuple[Reply, Contact]:
-        """Ask a holder of a shard that has so many copies, or else any host, until one answers."""
+        """Ask the holders of a shard, or with no shard any hosts, until one answers."""
         attempt = functools.partial(self.call, method, request)
         deadline = deadline or trio.current_time() + REQUEST_TIMEOUT
-        return await self._locator.ask(_position(shard, copies), copies or 1, attempt, deadline)
+        key = _position(shard, copies)
+        return await self._context.locator.ask(key, copies or 1, attempt, deadline)
 
     async def fast_read(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
-        """The shortcut that a host has."""
-        self.require_open()
-        glanced = await self.server.fast_reads.read(request, copies) if self.server else None
-        if glanced and isinstance(request, Peek) and self._is_avoided(glanced[1]):
+        """Read in one round trip. None on a client, or if a holder must coordinate the read."""
+        self._context.require_open()
+        answer = await self.server.fast_reads.read(request, copies) if self.server else None
+        if answer and isinstance(request, Peek) and answer[1].id in self._avoided:
             return None
-        return glanced
+        return answer
 
     async def call(
         self,
@@ -60,23 +56,17 @@ class HostClient:
         host: Contact,
         on_overdue: OnOverdue | None = None,
     ) -> Reply | Redirect:
-        self.require_open()
+        """Ask one host, once."""
+        self._context.require_open()
         if self.server and host.id == self.me.id and self.server.answers(method):
             answer: Reply | Redirect = await self.server.answer(method, request)
             return answer
-        return await self._router.call(host, method, request, on_overdue)
+        return await self._context.router.call(host, method, request, on_overdue)
 
     def avoid(self, host: Contact, shard: ShardId, copies: int | None) -> None:
-        """It has refused a write, perhaps for a full disk, so the next should go to another."""
-        self._locator.demote(_position(shard, copies), host)
+        """Prefer other holders to a host that has refused a request, perhaps for a full disk."""
+        self._context.locator.demote(_position(shard, copies), host)
         self._avoided.add(host.id)
-
-    def require_open(self) -> None:
-        if self.closed:
-            raise EndpointClosed()
-
-    def _is_avoided(self, host: Contact) -> bool:
-        return host.id in self._avoided
 
 
 def _position(shard: ShardId | None, copies: int | None) -> Id | None:

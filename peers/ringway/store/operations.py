@@ -28,12 +28,14 @@ from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Unreachable
 from ringway_overlay.tasks import jittered, open_nursery
 
-SHARDS_AT_ONCE = 32
+SHARDS_AT_ONCE = 32  # that one list or watch reads
 
-_RETRY_DELAY = 0.25
+_RETRY_DELAY = 0.25  # after a host has refused a write, or has not yet heard of the bucket
 
 
 class Operations:
+    """Gets, scans and writes on one bucket, in bytes, and within a session if there is one."""
+
     def __init__(
         self,
         store: StoreClient,
@@ -82,10 +84,13 @@ class Operations:
         replaces: tuple[Dot, ...] | None,
         quorum: int | None,
     ) -> bool:
-        """Return whether a live value was replaced. With no `replaces`, all that a peek sees is.
+        """Write or delete a key, and return whether a live value was replaced.
 
-        Only the peek goes on to another host when one is slow or dead. A write that two had taken
-        could come back to life after its other copy had been replaced.
+        A peek first finds the key's versions, and a holder that can take the write. With no
+        `replaces`, all the versions that the peek sees are replaced.
+
+        Only the peek moves on to another host when one is slow or dead. If two hosts took the same
+        write, one copy could come back to life after the other had been replaced.
         """
         store, session, deleting = self._store, self._session, value is None
         rights.require(store.chain, WRITE, self.bucket, key)
@@ -97,21 +102,19 @@ class Operations:
             return False
         shard = self._shard_of(key, settings)
         needs = joined(session.before_writing(shard) if session else {}, vector_of(replaces or ()))
-        target, deadline = (
-            _target(shard, settings, needs, quorum),
-            trio.current_time() + REQUEST_TIMEOUT,
-        )
+        target = _target(shard, settings, needs, quorum)
+        deadline = trio.current_time() + REQUEST_TIMEOUT
         while True:
             peek = Peek(target, key, deleting)
             got, host = await store.look_up(PEEK, peek, settings.replicas, deadline)
-            doomed = [
+            replaced = [
                 v for v in got.found.versions if replaces is None or v.dot in replaces or not v.live
             ]
-            was_live = any(version.live for version in doomed)
+            was_live = any(version.live for version in replaced)
             if deleting and not was_live:
                 self._note_write(shard, got.seen, {})
                 return False
-            dots = tuple(version.dot for version in doomed)
+            dots = tuple(version.dot for version in replaced)
             try:
                 put = Put(target, (Change(key, value, dots, ttl),))
                 answer = await store.put(put, host, got.dedup_id)
@@ -125,12 +128,12 @@ class Operations:
             if trio.current_time() > deadline:
                 raise Unavailable(answer.reason)
             store.hosts.avoid(host, shard, settings.replicas)
-            await trio.sleep(jittered(self._store.hosts.random, _RETRY_DELAY))
+            await trio.sleep(jittered(self._store.context.world.random, _RETRY_DELAY))
 
     async def fetch(
         self, key: str, settings: BucketSettings, quorum: int | None, seen: Vector
     ) -> Found:
-        """Large values come one to a reply, so ask until there is none to come."""
+        """Read a key. Large values come one to a reply, so this asks until it has them all."""
         shard = self._shard_of(key, settings)
         values: dict[Dot, bytes] = {}
         while True:
@@ -159,6 +162,7 @@ class Operations:
                 return [each for each in found if each.live]
 
     async def shards_with(self, prefix: str, settings: BucketSettings) -> list[ShardId]:
+        """The shards that may have keys under a prefix."""
         if settings.everywhere or tag_of(prefix):
             return [self._shard_of(prefix, settings)]
         description = await self._store.describe(Describe(self.bucket, self.wanted, fresh=True))
@@ -171,21 +175,15 @@ class Operations:
     ) -> BucketSettings | None:
         """The bucket's settings, if it exists.
 
-        A session that has used it knows that it does, and whether it is sharded. A host that has
-        not heard of it must not answer for it, nor make another by its name.
+        A session that has used the bucket knows that it exists, and whether it is sharded. A host
+        that has not heard of the bucket must then neither call it absent nor create another by its
+        name.
         """
         if self._found and self._found.replicas:  # an `everywhere` one may yet have to be copied
             return self._found
-        wanted, session, deadline = (
-            self.wanted,
-            self._session,
-            trio.current_time() + REQUEST_TIMEOUT,
-        )
-        used = (
-            session.shards_needed(self.bucket, writing=writing)
-            if session and not self._found
-            else []
-        )
+        wanted, deadline = self.wanted, trio.current_time() + REQUEST_TIMEOUT
+        session = None if self._found else self._session
+        used = session.shards_needed(self.bucket, writing=writing) if session else []
         used = [s for s in used if not wanted or wanted.everywhere == (s.number == WHOLE)]
         kinds = {shard.number == WHOLE for shard in used}
         while True:
@@ -194,7 +192,7 @@ class Operations:
                 break
             if trio.current_time() > deadline:
                 raise Unavailable(str(behind(used[0])))
-            await trio.sleep(jittered(self._store.hosts.random, _RETRY_DELAY))
+            await trio.sleep(jittered(self._store.context.world.random, _RETRY_DELAY))
         if settings and settings.everywhere and self._sharded:
             raise BadInput(f"the bucket {self.bucket} is everywhere, and was opened as sharded")
         self._found = settings
@@ -206,6 +204,7 @@ class Operations:
     def reading(
         self, shard: ShardId, settings: BucketSettings, quorum: int | None, seen: Vector
     ) -> ShardTarget:
+        """The target of a read that must reflect both `seen` and the session's guarantees."""
         needs = joined(self._session.before_reading(shard), seen) if self._session else seen
         return _target(shard, settings, needs, quorum)
 

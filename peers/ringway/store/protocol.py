@@ -1,7 +1,7 @@
 """What any peer may ask of a host's store. Most requests can be answered with `Redirect`."""
 
 from types import NoneType
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Annotated, Any, Self, cast
 
 from msgspec import Meta
 
@@ -13,17 +13,15 @@ from ringway_overlay.access import HOST, INSPECT, MEMBER
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
 from ringway_overlay.rpc import MAX_MESSAGE, Method, StreamMethod
-
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
+from ringway_overlay.rpc.methods import Reply, Request
 
 READ, WRITE = "read", "write"
 
-MAX_REQUEST = 256 << 10  # unless it carries values
+MAX_REQUEST = 256 << 10  # bytes of a request that carries no values
 MAX_WRITERS = 10_000  # that uploads may bring a bucket to, so that its vector fits in a request
 
 CopyCount = Annotated[int, Meta(ge=1, le=MAX_COPIES)]
-WatchTopic = ShardNumber | None  # of news: a shard, or else the bucket
+WatchTopic = ShardNumber | None  # a shard's writes, or with None the bucket's new shards
 
 
 class BucketSettings(Message, frozen=True):
@@ -50,7 +48,7 @@ class Describe(Message, frozen=True):
 
 class Description(Message, frozen=True, tag=True):
     settings: BucketSettings | None  # None if there is no such bucket
-    written: list[ShardNumber]  # the shards that ever were
+    written: list[ShardNumber]  # the shards that were ever written
 
 
 class ShardTarget(Message, frozen=True):
@@ -78,7 +76,7 @@ class Peek(Message, frozen=True):
 class Got(Message, frozen=True, tag=True):
     found: Found
     seen: Vector  # a replica that covers this has nothing older to show
-    dedup_id: bytes | None = None  # after a glance, with which the write can be dispatched
+    dedup_id: bytes | None = None  # from a fast read, for the fast write that follows it
 
 
 class Scan(Message, frozen=True):
@@ -105,7 +103,7 @@ class Done(Message, frozen=True, tag=True):
 class Changes(Message, frozen=True):
     target: ShardTarget
     prefix: Key
-    since: Vector | None  # None asks only where the shard stands
+    since: Vector | None  # None asks only for the shard's present vector
 
 
 class Changed(Message, frozen=True, tag=True):
@@ -123,7 +121,7 @@ class Stalled(Message, frozen=True, tag=True):
 
 
 class OpenWatch(Message, frozen=True):
-    """Opens a stream. The caller sends what news it waits for; the host, lists of its subjects."""
+    """Opens a stream. The caller sends what it waits for, and the host lists what has changed."""
 
     bucket: BucketName
     prefix: Key
@@ -143,7 +141,7 @@ class NewShards(Message, frozen=True, tag=True):
 
 
 class CopyOffer(Message, frozen=True):
-    """Of a client's copy. The host pulls until it covers the vector, and answers with its own."""
+    """Offers a client's copy. The host pulls until it covers the vector, and returns its own."""
 
     bucket: BucketName
     vector: Vector
@@ -177,6 +175,7 @@ class Retired(Message, frozen=True, tag=True):
 def request(
     name: str, kind: type[Request], reply: type[Reply], right: str, **options: Any
 ) -> Method[Request, Reply | Redirect]:
+    """A method that may answer with `Redirect`, and by default is safe to repeat."""
     options = {"idempotent": True, "limit": MAX_REQUEST} | options
     return Method(name, kind, cast(Any, reply) | Redirect, right=right, **options)
 

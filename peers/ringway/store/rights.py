@@ -13,7 +13,7 @@ def parse_scope(scope: str) -> tuple[str, str]:
 
 
 def allows(chain: Chain, kind: str, bucket: str, prefix: str) -> bool:
-    """Whether it allows every key that starts with the prefix."""
+    """Whether the chain allows every key that starts with the prefix."""
     return all(
         any(prefix.startswith(each) for each in _prefixes(scopes, bucket))
         for scopes in chain.restrictions(kind)
@@ -21,6 +21,7 @@ def allows(chain: Chain, kind: str, bucket: str, prefix: str) -> bool:
 
 
 def allows_some(chain: Chain, kind: str, bucket: str) -> bool:
+    """Whether the chain allows any key of the bucket."""
     grants = chain.restrictions(kind)
     candidates = ["", *(prefix for scopes in grants for prefix in _prefixes(scopes, bucket))]
     return any(allows(chain, kind, bucket, prefix) for prefix in candidates)

@@ -18,7 +18,7 @@ class Session:
     ) -> None:
         chosen = parse_guarantees(GUARANTEES if guarantees is None else guarantees)
         root = store.trust.chain.root
-        self._session = (
+        self._vectors = (
             SessionVectors(chosen) if token is None else tokens.decode(token, root, chosen)
         )
         self._store = store
@@ -36,9 +36,9 @@ class Session:
     ) -> Bucket[V]:
         """As `peer.bucket`, with each of its operations a step of this session."""
         return Bucket(
-            self._store, self._session, name, replicas, everywhere, merge, read, write, type
+            self._store, self._vectors, name, replicas, everywhere, merge, read, write, type
         )
 
     def token(self) -> str:
         """All that `peer.session` needs to carry on from here. It grants no rights."""
-        return tokens.encode(self._session, self._store.trust.chain.root)
+        return tokens.encode(self._vectors, self._store.trust.chain.root)

@@ -1,6 +1,6 @@
-"""A session's past as one line of text. Pure.
+"""A session's vectors as one line of text. Pure.
 
-It is CBOR, deflated, in URL-safe base64. Each writer is named once, and then by its index.
+The token is CBOR, deflated, in URL-safe base64. Each writer is named once, and then by its index.
 """
 
 import base64
@@ -18,11 +18,11 @@ from ringway_overlay.errors import BadInput, Malformed
 
 _TOKEN = re.compile(r"ringway-session-(\d+):([\w-]*)", re.ASCII)
 _VERSION = "1"
-_NETWORK_ID_SIZE = 8  # bytes of its root key
-_MAX_SIZE = 16 << 20
+_NETWORK_ID_SIZE = 8  # bytes of the network's root key
+_MAX_SIZE = 16 << 20  # bytes of a token, once it is inflated
 # Deflate can make a thousand bytes of one, and decoding over a hundred of each of those.
 _BASE_SIZE = 256 << 10
-_MAX_RATIO = 8  # beyond that size. Huffman codes alone never reach it
+_MAX_RATIO = 8  # of inflation beyond the base size. Huffman codes alone never reach it
 
 _Vectors = dict[
     BucketName, list[tuple[ShardNumber, Counter, Counter]]

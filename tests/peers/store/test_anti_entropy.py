@@ -58,7 +58,7 @@ async def test_a_replica_that_returns_after_the_reaping_revives_nothing(
     await swarm.kill(away)
     await bucket.delete("{k}gone")
     await trio.sleep(40)
-    assert await replicas_of(first).storage.database.run(certificates) == 0
+    assert await replicas_of(first).storage.database.run(tombstones) == 0
     if recreated:
         await bucket.put("{k}gone", b"new")
     away = await swarm.restart(away)
@@ -69,12 +69,12 @@ async def test_a_replica_that_returns_after_the_reaping_revives_nothing(
         assert [(entry.key, entry.values) for entry in listed] == expected
 
 
-def certificates(db):
+def tombstones(db):
     return db.execute("SELECT count(*) FROM versions WHERE value IS NULL").fetchone()[0]
 
 
 @on_swarm(5)
-async def test_an_old_death_certificate_spares_a_recreated_key(swarm):
+async def test_an_old_tombstone_spares_a_recreated_key(swarm):
     first, second, third, *_ = by_rank(swarm)
     await first.bucket("b").put("k", b"old")
     await first.bucket("b").delete("k", write=3)

@@ -50,11 +50,11 @@ async def test_a_host_reads_and_writes_with_no_lookup(swarm, overlay):
 
 
 @on_swarm(8)
-async def test_a_wrong_guess_is_put_right_by_the_host_that_it_names(swarm):
+async def test_a_wrong_hint_is_put_right_by_the_host_that_it_names(swarm):
     *ranked, host = await written(swarm)
     assert await value(host) == b"v"
     wrong = [Internals(each).router.geometry.me for each in ranked[-3:]]
-    Internals(host).store.server.fast_reads.hints.confirm(shard("k").position, wrong)
+    Internals(host).store.server.context.hints.confirm(shard("k").position, wrong)
     lookups = lookups_by(host)
     assert (await value(host), lookups) == (b"v", [])
 

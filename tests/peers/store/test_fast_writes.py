@@ -1,4 +1,4 @@
-"""A write that goes as a question is made once, however often it is sent."""
+"""A write that goes as a datagram request is made once, however often it is sent."""
 
 import itertools
 
@@ -28,7 +28,7 @@ async def count_versions(host):
     return len((await host.bucket("b").get("k")).dots)
 
 
-async def dispatch(sender, holder, serial, dedup_id=None):
+async def fast_write(sender, holder, serial, dedup_id=None):
     put = Put(ShardTarget(shard("k"), {}, None), (Change("k", b"again"),))
     request = FastWrite(
         dedup_id or Internals(holder).store.server.fast_writes.dedup_id, serial, put
@@ -40,16 +40,16 @@ async def dispatch(sender, holder, serial, dedup_id=None):
 
 @pytest.mark.parametrize("kind", [DatagramKind.REQUEST, DatagramKind.REPLY])
 @on_swarm(4)
-async def test_a_write_is_made_once_though_its_question_or_answer_is_lost(swarm, world, kind):
+async def test_a_write_is_made_once_though_its_request_or_reply_is_lost(swarm, world, kind):
     holder, outsider = await holder_and_outsider(swarm)
     ends, count, lost = {swarm.site(holder).ip, swarm.site(outsider).ip}, itertools.count(), []
 
-    def lose_the_one_after_the_glance(datagram, source, to):
+    def lose_the_one_after_the_fast_read(datagram, source, to):
         if is_lost := datagram[0] == kind and {source[0], to[0]} == ends and next(count) == 1:
             lost.append(datagram)
         return is_lost
 
-    world.taps.append(lose_the_one_after_the_glance)
+    world.taps.append(lose_the_one_after_the_fast_read)
     await outsider.bucket("b").put("k", b"second", replacing=None)
     assert (len(lost), await count_versions(holder)) == (1, 2)
 
@@ -57,10 +57,10 @@ async def test_a_write_is_made_once_though_its_question_or_answer_is_lost(swarm,
 @on_swarm(4)
 async def test_a_repeat_gets_the_first_outcome_and_a_late_one_is_refused(swarm):
     holder, outsider = await holder_and_outsider(swarm)
-    assert await dispatch(outsider, holder, 100) == await dispatch(outsider, holder, 100)
-    await dispatch(outsider, holder, 101)
+    assert await fast_write(outsider, holder, 100) == await fast_write(outsider, holder, 100)
+    await fast_write(outsider, holder, 101)
     with pytest.raises(Unavailable, match="given this write up"):
-        await dispatch(outsider, holder, 100)
+        await fast_write(outsider, holder, 100)
     assert await count_versions(holder) == 3
 
 
@@ -68,10 +68,10 @@ async def test_a_repeat_gets_the_first_outcome_and_a_late_one_is_refused(swarm):
 async def test_a_holder_that_has_restarted_does_not_make_a_write_again(swarm):
     holder, outsider = await holder_and_outsider(swarm)
     dedup_id = Internals(holder).store.server.fast_writes.dedup_id
-    await dispatch(outsider, holder, 100, dedup_id)
+    await fast_write(outsider, holder, 100, dedup_id)
     holder = await swarm.restart(holder)
     with pytest.raises(Unavailable, match="may or may not"):
-        await dispatch(outsider, holder, 100, dedup_id)
+        await fast_write(outsider, holder, 100, dedup_id)
     assert await count_versions(outsider) == 2
 
 
@@ -92,13 +92,13 @@ async def test_writes_side_by_side_are_all_made_and_a_refusal_keeps_its_kind(swa
 
 
 @on_swarm(5)
-async def test_a_holder_that_cannot_reach_its_fellows_passes_a_write_on(swarm):
+async def test_a_holder_that_cannot_reach_the_other_holders_passes_a_write_on(swarm):
     holder, outsider = await holder_and_outsider(swarm)
-    swarm.block([holder], fellows := by_rank(swarm)[1:3])
-    swarm.block(fellows, [holder])
+    swarm.block([holder], others := by_rank(swarm)[1:3])
+    swarm.block(others, [holder])
     await trio.sleep(2.5)
     await outsider.bucket("b").put("k", b"second")
-    assert (await fellows[0].bucket("b").get("k")).value == b"second"
+    assert (await others[0].bucket("b").get("k")).value == b"second"
 
 
 @pytest.mark.parametrize("seed", range(1, 5))

@@ -164,7 +164,7 @@ async def test_a_live_host_that_is_retired_gives_up_its_shards(swarm):
     await others[0].retire(first.id)
     assert await value(first) == b"v"
     with trio.fail_after(5):
-        await Internals(first).store.server.retiring.wait_until_done()
+        await Internals(first).store.server.admin.wait_until_retired()
     await swarm.kill(first)
     assert await value(others[-1]) == b"v"
 

@@ -90,8 +90,8 @@ async def test_a_cancelled_receive_loses_nothing(swarm):
         for key in keys:
             nursery.start_soon(bucket.put, key, b"v")
         while len(found) < len(keys):
-            for patience in 0, 0.005:
-                with trio.move_on_after(patience):
+            for timeout in 0, 0.005:
+                with trio.move_on_after(timeout):
                     found.append((await changes.receive()).key)
     assert sorted(found) == keys
 

@@ -1,9 +1,4 @@
-"""The variants of rumour mongering. Pure.
-
-The rumours that a host still finds worth telling. Pure.
-
-However fast writes come, it holds `MAX_WRITES` small writes, and one bare claim for each bucket.
-"""
+"""The rumours that a host still finds worth telling, and when it loses interest in one. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,12 +8,19 @@ from typing import Literal
 from ringway.store.gossip.protocol import Rumour
 from ringway.store.shard import Vector, joined
 
+MAX_WRITES = 32  # among the hot rumours. Past that, a bucket's writes are folded into one claim
+MAX_FAILURES = 32  # of one rumour's tellings, after which it is left to anti-entropy
+
+
 Direction = Literal["push", "pull", "both"]
 
 
 @dataclass(frozen=True)
 class RumourPolicy:
-    """The default costs k + 1 tellings a host, and misses about one host in e^(k + 1)."""
+    """A variant of rumour mongering.
+
+    The default costs k + 1 tellings a host, and misses about one host in e^(k + 1).
+    """
 
     direction: Direction = "push"
     coin: bool = False  # lose interest with a chance of 1/k each time, and not at the kth time
@@ -42,27 +44,23 @@ class RumourPolicy:
         return random.random() < 1 / self.k if self.coin else strikes >= self.k
 
 
-MAX_WRITES = 32
-MAX_FAILURES = 32  # of one rumour's tellings, after which it is left to anti-entropy
-
-
 @dataclass(eq=False)
 class HotRumour:
     rumour: Rumour
     unmailed: bool  # it began here, and is to go to all partners at once
-    under_way: int = 0  # tellings. It waits for their feedback before it is told again
+    under_way: int = 0  # tellings. The rumour is not told again until their feedback is in
     polls: int = 0  # in this round
-    wanted: bool = False  # by any of them
-    strikes: int = 0
+    wanted: bool = False  # by any of those polls
+    strikes: int = 0  # tellings that count toward losing interest
     failures: int = 0
 
 
 class HotRumours:
+    """However fast writes come, this holds `MAX_WRITES` of them and one claim for each bucket."""
+
     def __init__(self, random: Random) -> None:
         self._random = random
-        self._hot: list[
-            HotRumour
-        ] = []  # oldest first, which is an order that they can be applied in
+        self._hot: list[HotRumour] = []  # oldest first, so that they can be applied in order
 
     def __iter__(self) -> Iterator[HotRumour]:
         return iter(list(self._hot))

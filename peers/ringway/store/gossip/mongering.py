@@ -1,6 +1,8 @@
-"""Bringing our replicas up to what another host has told us.
+"""A host's rounds of telling rumours, and its answers to hosts that tell or poll it.
 
-A host's rounds of telling rumours, and its answers to those who tell or ask.
+A new write first goes to all the writer's partners at once, which is the paper's direct mail. From
+then on each host that hears it tells one partner a round. A reply says which rumours were news, and
+that feedback decides when the teller loses interest.
 """
 
 import contextlib
@@ -17,9 +19,9 @@ from ringway.store.gossip.protocol import (
     Gossip,
     GossipReply,
     Rumour,
-    shard_of,
     size_of,
     whole_replicas,
+    whole_shard,
 )
 from ringway.store.shard import Copier, Replica, ReplicaSet, Vector, Write, covers, joined
 from ringway.store.shard.vectors import beyond
@@ -29,8 +31,13 @@ from ringway_overlay.routing import HostRouter
 from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import Signal, open_nursery
 
+MAX_DIRECT_MAIL_SIZE = 64 << 10  # bytes. All partners would pull a larger write at once
+MAX_CALLS = 64  # under way, not counting those that are overdue
 
-class RumourApplier:
+
+class _RumourApplier:
+    """Brings our replicas up to what a rumour tells of: by the write in it, or else by a pull."""
+
     def __init__(self, replicas: ReplicaSet, copier: Copier) -> None:
         self._replicas = replicas
         self._copier = copier
@@ -38,20 +45,19 @@ class RumourApplier:
         self._turns: dict[str, trio.Lock] = defaultdict(trio.Lock)
 
     def lacks(self, rumour: Rumour) -> bool:
-        replica = self._replicas.get(shard_of(rumour.bucket))
+        replica = self._replicas.get(whole_shard(rumour.bucket))
         return not replica or not covers(replica.vector, rumour.vector)
 
-    async def take(self, teller: Contact, rumours: Sequence[Rumour]) -> list[Rumour]:
+    async def take(self, sender: Contact, rumours: Sequence[Rumour]) -> list[Rumour]:
         """Commit all that the rumours speak of, and return what was news."""
         news = []
         for bucket in dict.fromkeys(rumour.bucket for rumour in rumours):
             if lacking := [each for each in rumours if each.bucket == bucket and self.lacks(each)]:
-                news += await self._take(
-                    teller, await self._replicas.open(shard_of(bucket)), lacking
-                )
+                replica = await self._replicas.open(whole_shard(bucket))
+                news += await self._take(sender, replica, lacking)
         return news
 
-    async def _take(self, teller: Contact, replica: Replica, rumours: list[Rumour]) -> list[Rumour]:
+    async def _take(self, sender: Contact, replica: Replica, rumours: list[Rumour]) -> list[Rumour]:
         news, goal, carried = [], Vector(), Vector()
         for rumour in rumours:
             goal = joined(goal, rumour.vector)
@@ -61,44 +67,33 @@ class RumourApplier:
                 carried = joined(carried, rumour.vector)
         # A pull may bring more than was spoken of. That is news too: when its own rumour comes, we
         # shall seem to know it, and would never pass it on.
-        if pulled := beyond(await self._pull(teller, replica, goal), carried):
+        if pulled := beyond(await self._pull(sender, replica, goal), carried):
             news.append(Rumour(replica.shard.bucket, claim=pulled))
         return news
 
-    async def _pull(self, teller: Contact, replica: Replica, goal: Vector) -> Vector:
+    async def _pull(self, sender: Contact, replica: Replica, goal: Vector) -> Vector:
         """Return the entries of our vector that advanced."""
         if covers(replica.vector, goal):
             return {}
         async with self._turns[replica.shard.bucket]:
             before = replica.vector
-            if not await self._copier.catch_up(replica, teller, goal):
-                raise Unavailable(f"host {teller} no longer has what it told of {replica.shard}")
+            if not await self._copier.catch_up(replica, sender, goal):
+                raise Unavailable(f"host {sender} no longer has what it told of {replica.shard}")
             return beyond(replica.vector, before)
 
 
-MAX_DIRECT_MAIL_SIZE = (
-    64 << 10
-)  # bytes. All partners would pull a larger write from its source at once
-MAX_CALLS = 64  # under way, not counting those that are overdue
-
-
 class RumourMonger:
-    def __init__(
-        self,
-        rpc: Rpc,
-        router: HostRouter,
-        replicas: ReplicaSet,
-        partners: Partners,
-        applier: RumourApplier,
-    ) -> None:
+    """Runs one host's rounds. A host with no hot rumour sends nothing, unless it polls."""
+
+    def __init__(self, rpc: Rpc, router: HostRouter, replicas: ReplicaSet, copier: Copier) -> None:
         self.policy = RumourPolicy()
         self.hot = HotRumours(router.random)
         self.tellings = 0  # of one rumour to one host, in vain or not
         self.calls_made = 0  # each has any number of rumours, and a poll may have none
-        self._router = router
-        self._replicas = replicas
-        self._partners = partners
-        self._applier = applier
+        self.router = router
+        self.replicas = replicas
+        self.partners = Partners(rpc, router)
+        self._applier = _RumourApplier(replicas, copier)
         self._awaited = 0
         self._leaving = False
         self._changed = Signal()
@@ -121,14 +116,14 @@ class RumourMonger:
         self.hot.add(Rumour.of(replica.shard.bucket, write))
         self._changed.notify()
 
-    async def hear(self, teller: Contact, rumours: Sequence[Rumour]) -> None:
-        for rumour in await self._applier.take(teller, rumours):
+    async def hear(self, sender: Contact, rumours: Sequence[Rumour]) -> None:
+        for rumour in await self._applier.take(sender, rumours):
             self.hot.add(rumour)
-            self._partners.defer(teller.id)
+            self.partners.defer(sender.id)
             self._changed.notify()
 
     async def hand_off(self, host: Contact, on_overdue: OnOverdue) -> bool:
-        """Have a host take and spread all that it lacks of ours, and say if it stays to do so."""
+        """Have a host take and spread all that it lacks of ours. False if it is leaving too."""
         self._leaving = True
         claims = [Rumour(bucket, claim=vector) for bucket, vector in self._vectors().items()]
         return not (await self._call(host, Gossip(claims), on_overdue)).leaving
@@ -153,24 +148,24 @@ class RumourMonger:
             self._awaited += 1
             for hot in told:
                 hot.under_way += 1
-            nursery.start_soon(self._converse, host, told, gossip)
+            nursery.start_soon(self._exchange, host, told, gossip)
 
         due = self.hot.due() if self.policy.pushes else []
         mail, rest = [hot for hot in due if hot.unmailed], [hot for hot in due if not hot.unmailed]
-        if not self._partners.all():
-            self.hot.clear()  # whoever comes later catches up
+        if not self.partners.all():
+            self.hot.clear()  # a host that joins later catches up by anti-entropy
             return
         if mail:
-            hosts = self._partners.next(USUAL_PARTNERS)
+            hosts = self.partners.next(USUAL_PARTNERS)
             for host in hosts:
                 start(host, mail, Gossip(_rumours(mail), mailed=self._digest(hosts)))
             for hot in mail:
                 hot.unmailed = False
         if rest or self.policy.pulls:
             have = self._vectors() if self.policy.pulls else None
-            start(self._partners.next()[0], rest, Gossip(_rumours(rest), have))
+            start(self.partners.next()[0], rest, Gossip(_rumours(rest), have))
 
-    async def _converse(self, host: Contact, told: list[HotRumour], gossip: Gossip) -> None:
+    async def _exchange(self, host: Contact, told: list[HotRumour], gossip: Gossip) -> None:
         @functools.cache  # so that it happens once
         def stop_waiting() -> None:
             self._awaited -= 1
@@ -180,29 +175,29 @@ class RumourMonger:
 
         self.tellings += len(told)
         try:
-            response = await self._call(host, gossip, on_overdue=stop_waiting)
+            reply = await self._call(host, gossip, on_overdue=stop_waiting)
         except Error:
             for hot in told:
                 self.hot.failed(hot)
         else:
-            for hot, needed in zip(told, response.needed, strict=False):
+            for hot, needed in zip(told, reply.needed, strict=False):
                 self.hot.told(hot, self.policy, needed=needed)
             with contextlib.suppress(Error):
-                await self.hear(host, response.rumours)
+                await self.hear(host, reply.rumours)
         stop_waiting()
 
     async def _call(self, host: Contact, gossip: Gossip, on_overdue: OnOverdue) -> GossipReply:
         self.calls_made += 1
         try:
-            return await self._router.call(host, GOSSIP, gossip, on_overdue)
+            return await self.router.call(host, GOSSIP, gossip, on_overdue)
         except Unreachable:
-            self._partners.lose(host.id)
+            self.partners.lose(host.id)
             raise
 
     async def _on_gossip(self, caller: Remote, gossip: Gossip) -> GossipReply:
         needed = [self._applier.lacks(rumour) for rumour in gossip.rumours]
         offered = [] if gossip.have is None else self._offer(gossip.have)
-        if gossip.mailed is not None and gossip.mailed == self._digest(self._partners.all()):
+        if gossip.mailed is not None and gossip.mailed == self._digest(self.partners.all()):
             await self._applier.take(caller.contact, gossip.rumours)  # all whom we could tell know
         else:
             await self.hear(caller.contact, gossip.rumours)
@@ -220,11 +215,11 @@ class RumourMonger:
         return offered
 
     def _vectors(self) -> dict[str, Vector]:
-        return {replica.shard.bucket: replica.vector for replica in whole_replicas(self._replicas)}
+        return {replica.shard.bucket: replica.vector for replica in whole_replicas(self.replicas)}
 
     def _digest(self, others: Iterable[Contact]) -> int:
-        """Of us and them. Ids are hashes already, so a sum will do."""
-        return sum(host.id for host in [self._router.geometry.me, *others]) % 2**62
+        """A digest of this host and some others. Ids are hashes already, so a sum will do."""
+        return sum(host.id for host in [self.router.geometry.me, *others]) % 2**62
 
 
 def _rumours(told: Iterable[HotRumour]) -> list[Rumour]:

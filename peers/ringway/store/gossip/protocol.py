@@ -1,6 +1,7 @@
 """What hosts say to each other about `everywhere` buckets."""
 
 from collections.abc import Iterator
+from types import NoneType
 from typing import Self
 
 from ringway.store.shard import WHOLE, Replica, ReplicaSet, ShardId, Vector, Write
@@ -9,9 +10,8 @@ from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
 from ringway_overlay.rpc import MAX_MESSAGE, Method
 
-MAX_INLINE_WRITE = (
-    1024  # bytes of keys and values. Most tellings are in vain, so each must be cheap
-)
+# Bytes of keys and values in a rumour. Most tellings are in vain, so each must be cheap.
+MAX_INLINE_WRITE = 1024
 
 
 class Rumour(Message, frozen=True):
@@ -47,7 +47,7 @@ class GossipReply(Message, frozen=True):
 
 
 class Inquiry(Message, frozen=True):
-    """Answered with the entries of the other's vector that ours does not cover."""
+    """Asks for the entries of the other host's vector that `have` does not cover."""
 
     bucket: BucketName
     have: Vector
@@ -61,9 +61,10 @@ def whole_replicas(replicas: ReplicaSet) -> Iterator[Replica]:
     return (replica for replica in replicas if replica.shard.number == WHOLE and replica.vector)
 
 
-def shard_of(bucket: str) -> ShardId:
+def whole_shard(bucket: str) -> ShardId:
     return ShardId(bucket, WHOLE)
 
 
 GOSSIP = Method("store.gossip", Gossip, GossipReply, right=HOST, idempotent=True, limit=MAX_MESSAGE)
 INQUIRE = Method("store.inquire", Inquiry, Vector, right=HOST, idempotent=True, limit=MAX_MESSAGE)
+MEET = Method("store.meet", NoneType, NoneType, right=HOST, idempotent=True)

@@ -1,38 +1,28 @@
-"""Asking around, for a caller who cannot wait until a rumour comes by."""
+"""Asking partners for writes, on behalf of a session that cannot wait for their rumour."""
 
 import functools
 
 import trio
 
 from ringway.store.gossip.mongering import RumourMonger
-from ringway.store.gossip.partners import Partners
-from ringway.store.gossip.protocol import INQUIRE, Inquiry, Rumour, shard_of
-from ringway.store.shard import Replica, ReplicaSet, Vector
+from ringway.store.gossip.protocol import INQUIRE, Inquiry, Rumour, whole_shard
+from ringway.store.shard import Replica, Vector
 from ringway.store.shard.vectors import beyond
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Remote
-from ringway_overlay.routing import HostRouter
 from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import Spawn
 
 _PARTNERS_PER_PULL = 4
-_PULL_WAIT = 0.1
+_PULL_WAIT = 0.1  # for the replica to advance, before the caller may ask further partners
 
 
 class OnDemandPull:
-    def __init__(
-        self,
-        rpc: Rpc,
-        router: HostRouter,
-        replicas: ReplicaSet,
-        partners: Partners,
-        monger: RumourMonger,
-        start: Spawn,
-    ) -> None:
-        self._router = router
-        self._replicas = replicas
-        self._partners = partners
+    """Asks a few partners at a time what they have beyond a replica, and pulls that."""
+
+    def __init__(self, rpc: Rpc, monger: RumourMonger, start: Spawn) -> None:
+        self._router, self._replicas = monger.router, monger.replicas
         self._monger = monger
         self._start = start
         self._under_way: set[tuple[str, Id]] = set()
@@ -44,7 +34,7 @@ class OnDemandPull:
         The asking goes on meanwhile, so a dead partner or a large value holds no caller up.
         """
         before = replica.vector
-        for host in self._partners.next(_PARTNERS_PER_PULL):
+        for host in self._monger.partners.next(_PARTNERS_PER_PULL):
             if (key := (replica.shard.bucket, host.id)) not in self._under_way:
                 self._start(functools.partial(self._ask, host, replica))
                 self._under_way.add(key)
@@ -63,5 +53,5 @@ class OnDemandPull:
             self._under_way.remove((bucket, host.id))
 
     def _on_inquiry(self, _: Remote, inquiry: Inquiry) -> Vector:
-        replica = self._replicas.get(shard_of(inquiry.bucket))
+        replica = self._replicas.get(whole_shard(inquiry.bucket))
         return beyond(replica.vector, inquiry.have) if replica else {}

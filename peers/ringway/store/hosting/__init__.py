@@ -1,4 +1,16 @@
-"""A host's part in the store: holding shards, answering for them, and keeping them replicated."""
+"""A host's part in the store: holding shards, answering for them, and keeping them replicated.
+
+server, context, protocol   the parts wired together, what they share, and their messages
+coordinator, fast_path      quorum reads and writes, and their forms of one round trip
+view_change, repair         moving a shard to the right hosts, and noticing that it must move
+anti_entropy                making two hosts' replicas equal
+everywhere_sync             keeping `everywhere` buckets in step, by gossip and anti-entropy
+catalog, bulletin           what every host must know: buckets, written shards, retired hosts
+primary                     one writer for each shard, for mailboxes and retained events
+watch_server, uploads       serving watches, and clients' offline copies
+admin                       health, recovery and retirement
+disk_quota, clock_check     the room that clients may fill; checking the clock after a restart
+"""
 
 from ringway.store.hosting.bulletin import Bulletin, Posting
 from ringway.store.hosting.primary import AGEING, PrimaryShard, age_of

@@ -16,14 +16,17 @@ from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Remote
 
-_VIEW_SIZE, _VECTOR_SIZE = 2, 5  # bytes of each in a shard's summary, which follow its number
+# Bytes in a shard's summary: its number, part of its view's id, and part of its vector's digest.
+_VIEW_SIZE, _VECTOR_SIZE = 2, 5
 _SUMMARY_SIZE = 1 + _VIEW_SIZE + _VECTOR_SIZE
 
 
 class AntiEntropy:
+    """Both ends of an exchange. `caught_up` has the scopes that this host vouches for."""
+
     def __init__(self, context: StoreContext) -> None:
-        self.informed: set[SyncScope] = set()
-        self.on_other_view: list[Callable[[ShardId], None]] = []  # a holder is not in ours
+        self.caught_up: set[SyncScope] = set()
+        self.on_other_view: list[Callable[[ShardId], None]] = []  # if a holder's view differs
         self._context = context
         context.rpc.serve(COMPARE, self._on_compare)
         context.rpc.serve(PULL, self._on_pull)
@@ -31,13 +34,13 @@ class AntiEntropy:
     async def exchange(
         self, host: Contact, scope: SyncScope, on_overdue: OnOverdue | None = None
     ) -> bool:
-        """Return whether the other host is informed."""
+        """Make the replicas of a scope equal with a host's, and say if that host has caught up."""
         request = Compare(scope, _digest(self._replicas(scope, host.id)))
         reply = await self._context.call(host, COMPARE, request, on_overdue)
         if reply.summaries is not None:
             for replicas in await self._differing(scope, host.id, reply.summaries):
                 await self._context.copier.pull(host, replicas, mutual=True)
-        return reply.informed
+        return reply.caught_up
 
     async def _differing(
         self, scope: SyncScope, host: Id, summaries: dict[str, bytes]
@@ -62,13 +65,16 @@ class AntiEntropy:
         return list(by_bucket.values())
 
     def _on_compare(self, host: Remote, request: Compare) -> Compared:
-        replicas, informed = self._replicas(request.scope, host.id), request.scope in self.informed
+        replicas, caught_up = (
+            self._replicas(request.scope, host.id),
+            request.scope in self.caught_up,
+        )
         if _digest(replicas) == request.digest:
-            return Compared(informed)
+            return Compared(caught_up)
         summaries: dict[str, bytes] = defaultdict(bytes)
         for replica in replicas:
             summaries[replica.shard.bucket] += _summary(replica)
-        return Compared(informed, dict(summaries))
+        return Compared(caught_up, dict(summaries))
 
     async def _on_pull(self, host: Remote, request: Pull) -> Pulled:
         replicas, behind = self._context.replicas, []

@@ -18,7 +18,7 @@ from ringway_overlay.errors import Error
 from ringway_overlay.link import Contact
 from ringway_overlay.tasks import open_nursery
 
-BROADCAST_TIMEOUT = 5.0
+BROADCAST_TIMEOUT = 5.0  # for all hosts in reach to acknowledge an entry
 
 _BULLETIN_PREFIX = "$"  # which no user's bucket can start with
 

@@ -23,10 +23,11 @@ _MAX_FACTS_PER_POST = 256
 
 
 class Catalog:
+    """This host's copy of those facts, and the means to add one or to confirm its absence."""
+
     def __init__(self, context: StoreContext, anti_entropy: AntiEntropy) -> None:
-        self.buckets: dict[
-            str, list[BucketSettings]
-        ] = {}  # several, if they were created concurrently
+        # A bucket has several settings if it was created on several hosts at once.
+        self.buckets: dict[str, list[BucketSettings]] = {}
         self.written: dict[str, set[int]] = defaultdict(set)
         self.retired: set[Id] = set()
         self._context = context
@@ -115,10 +116,9 @@ class Catalog:
             self._learn(kind, name, detail)
 
     def _learn(self, kind: str, name: str, detail: str) -> None:
-        if kind == "bucket" and (settings := BucketSettings.parse(detail)) not in self.buckets.get(
-            name, []
-        ):
-            self.buckets.setdefault(name, []).append(settings)
+        if kind == "bucket":
+            if (settings := BucketSettings.parse(detail)) not in self.buckets.get(name, []):
+                self.buckets.setdefault(name, []).append(settings)
         elif kind == "written":
             self.written[name].add(int(detail))
         elif kind == "retired":

@@ -1,7 +1,7 @@
 """Checking, after a restart, for how long a host was down: its wall clock may have been set.
 
-Other holders know how long the same values have left. Of all opinions, its own included, it takes
-the middle one, and of two the one that expires less.
+Other holders know how long the same values have left. The host takes the median of their clocks and
+its own and, of two middle ones, the clock that expires fewer values.
 """
 
 import contextlib
@@ -18,9 +18,9 @@ from ringway_overlay.link import Contact
 from ringway_overlay.routing import HostRouter
 from ringway_overlay.tasks import open_nursery
 
-_MAX_SAMPLES = 32
+_MAX_SAMPLES = 32  # values whose time to live is compared
 _MAX_HOSTS_ASKED = 4
-_CHECK_TIMEOUT = 1.0
+_CHECK_TIMEOUT = 1.0  # for their answers. The host serves nothing meanwhile
 
 
 async def check_clock(replicas: ReplicaSet, router: HostRouter) -> None:

@@ -1,49 +1,33 @@
 """What the parts of a host's store share."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-import trio
-
-from ringway.placement import HolderHints, KnownHosts
+from ringway.placement import MAX_COPIES, KnownHosts
+from ringway.service import HostContext
+from ringway.store.hosting.protocol import PULL
 from ringway.store.shard import Copier, ReplicaSet
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.routing import HostRouter
-from ringway_overlay.rpc import Method, Rpc
-from ringway_overlay.tasks import EndpointClosed
+from ringway_overlay.rpc.methods import Method, Reply, Request
+from ringway_overlay.tasks import open_nursery
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
+T = TypeVar("T")
 
 
-async def call_host(
-    router: HostRouter,
-    to: Contact,
-    method: Method[Request, Reply],
-    request: Request,
-    on_overdue: OnOverdue | None = None,
-) -> Reply:
-    """Whatever is wrong with another host or its answer, it is only unavailable to us."""
-    try:
-        return await router.call(to, method, request, on_overdue)
-    except Unavailable:
-        raise
-    except Error as error:
-        raise Unavailable(f"host {to}: {error}") from None
-
-
-@dataclass
 class StoreContext:
-    rpc: Rpc
-    router: HostRouter
-    replicas: ReplicaSet
-    copier: Copier
-    known_hosts: KnownHosts
-    hints: HolderHints
-    nursery: trio.Nursery
-    leaving: bool = False
+    """What the store uses of its host's context, and the state that it has read from disk."""
+
+    def __init__(self, host: HostContext, replicas: ReplicaSet, known_hosts: KnownHosts) -> None:
+        assert host.locator.hints, "a host's locator has hints"
+        self.rpc, self.router, self.start = host.rpc, host.router, host.start
+        self.hints = host.locator.hints
+        self.replicas = replicas
+        self.known_hosts = known_hosts
+        self.copier = Copier(replicas, lambda source, pull: self.call(source, PULL, pull))
+        self.leaving = False  # this host is handing its shards over, and joins no new view
+        self._host = host
 
     @property
     def me(self) -> Contact:
@@ -51,8 +35,7 @@ class StoreContext:
 
     @property
     def is_closed(self) -> bool:
-        """Calls may still arrive once the store has closed."""
-        return self.nursery.cancel_scope.cancel_called
+        return self._host.is_closed
 
     async def call(
         self,
@@ -61,9 +44,33 @@ class StoreContext:
         request: Request,
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
-        return await call_host(self.router, to, method, request, on_overdue)
+        """Call another host. Any error of that host, or in its reply, is `Unavailable` here."""
+        try:
+            return await self.router.call(to, method, request, on_overdue)
+        except Unavailable:
+            raise
+        except Error as error:
+            raise Unavailable(f"host {to}: {error}") from None
 
-    def start(self, task: Callable[[], Awaitable[object]]) -> None:
-        if self.is_closed:
-            raise EndpointClosed()
-        self.nursery.start_soon(task)
+    async def nearby_hosts(self) -> list[Contact]:
+        """Look up live hosts: all of a small network, or one more than `KnownHosts` can hold.
+
+        The routing table would not do: it keeps the dead for a while, and on CAN lacks most hosts.
+        """
+        return await self.router.holders(self.me.id, MAX_COPIES + 1)
+
+
+async def ask_each(
+    hosts: Iterable[Contact], ask: Callable[[Contact], Awaitable[T]]
+) -> dict[Contact, T]:
+    """Ask all the hosts at once, and return the answers of those that were available."""
+    answers = {}
+
+    async def ask_one(host: Contact) -> None:
+        with contextlib.suppress(Unavailable):
+            answers[host] = await ask(host)
+
+    async with open_nursery() as nursery:
+        for host in hosts:
+            nursery.start_soon(ask_one, host)
+    return answers

@@ -1,6 +1,11 @@
-"""Between the holders of a shard: learning where the others stand, and bringing them up to date.
+"""Quorum reads and writes of a sharded bucket, coordinated by one of the shard's holders.
 
-Coordinating a read or a write of a sharded bucket, at one of the shard's holders.
+A write commits on the coordinator's replica, and returns once a quorum of one view has it. A read
+first pulls what a quorum has, and returns only once a quorum has all that it saw. That second step
+is the write-back of Attiya, Bar-Noy and Dolev: without it, a later read could show less.
+
+A holder counts toward a quorum only while it is settled in the coordinator's view. When too few
+are, the coordinator asks for a view change, and goes on in the new view.
 """
 
 import contextlib
@@ -31,126 +36,17 @@ from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
 from ringway_overlay.rpc import NoReply, PendingReply
 from ringway_overlay.tasks import EndpointClosed, jittered
 
-_PROMPT_REPLY_WAIT = 0.005  # beyond a round trip: an answer that takes longer is waiting for a disk
-_RECENT_WINDOW = 2.0
-_PROBE_TIMEOUT = 5.0
-
-
-class OtherHolders:
-    def __init__(self, context: StoreContext, suspect: Callable[[ShardId], None]) -> None:
-        self._context = context
-        self._suspect = suspect
-        self._troubles: dict[Id, str] = {}  # with which holders last failed, though they answered
-        context.rpc.serve(SYNC, self._on_sync)
-
-    def of(self, view: ShardView) -> list[Contact]:
-        """The nearest first. Those that are known to be dead are left out."""
-        router, me = self._context.router, self._context.me.id
-        alive = [h for h in view.holders if h.id != me and not router.is_dead(h.id)]
-        return sorted(alive, key=lambda holder: router.round_trip(holder.id))
-
-    def trouble(self, replica: Replica) -> str:
-        """To end the text of an error with."""
-        members = replica.view.members if replica.view else []
-        return "".join(self._troubles.get(holder, "") for holder in members)
-
-    async def are_in_touch(self, shard: ShardId, view: ShardView, needed: int) -> bool:
-        """Whether so many have lately been heard from, or else answer now."""
-        context, since = self._context, trio.current_time() - _RECENT_WINDOW
-
-        async def answers(holder: Contact, on_overdue: OnOverdue) -> bool:
-            return await self.sync(Sync(shard, view.id, {}), holder, on_overdue) is not None
-
-        heard = [
-            h for h in view.members if h != context.me.id and context.router.last_heard(h) > since
-        ]
-        if len(heard) >= needed:
-            return True
-        with trio.move_on_after(_PROBE_TIMEOUT):
-            return await ask_quorum(self.of(view), needed, answers, context.start)
-        return False
-
-    async def sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> SyncReply | None:
-        """None unless it answers from within the view."""
-        position = None
-        try:
-            position = await self._context.call(holder, SYNC, request, on_overdue)
-        except Unreachable:
-            self._troubles.pop(holder.id, None)
-        except Unavailable as error:
-            self._troubles[holder.id] = f"; host {holder} said: {error}"
-        if position and request.needs:
-            self._troubles.pop(holder.id, None)
-        if position and position.in_view:
-            return position
-        self._suspect(request.shard)
-        return None
-
-    async def update(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> bool:
-        return _is_met(request, await self.sync(request, holder, on_overdue))
-
-    async def update_all(self, request: Sync, holders: list[Contact], needed: int) -> bool:
-        """Whether so many take it. Only holders that are slow to answer get a task each."""
-        context = self._context
-        asked = {holder.id: context.rpc.ask(holder.id, SYNC, request) for holder in holders}
-
-        async def has_answered(holder: Contact) -> bool:
-            met = await _confirms(asked[holder.id], request)
-            if met:
-                self._troubles.pop(holder.id, None)
-            return met
-
-        async def insist(holder: Contact, on_overdue: OnOverdue) -> bool:
-            return await has_answered(holder) or await self.update(request, holder, on_overdue)
-
-        rest = list(holders)
-        if holders and all(asked.values()):
-            with trio.move_on_after(context.router.round_trip(holders[0].id) + _PROMPT_REPLY_WAIT):
-                while rest and (needed > 0 or _is_in(asked[rest[0].id])):
-                    if not await has_answered(rest[0]):
-                        break
-                    needed, rest = needed - 1, rest[1:]
-        if not rest:
-            return needed <= 0
-        return await ask_quorum(rest, needed, insist, context.start, ask_all=True)
-
-    def _on_sync(self, coordinator: Remote, request: Sync) -> SyncReply | Awaitable[SyncReply]:
-        async def once_taken(replica: Replica) -> SyncReply:
-            if request.write:
-                await replica.apply(request.write)
-            await self._context.copier.catch_up(replica, coordinator.contact, request.needs)
-            return SyncReply(replica.is_settled_in(request.view), replica.vector)
-
-        if not (replica := self._context.replicas.get(request.shard)):
-            return SyncReply(in_view=False, vector={})
-        if request.write:
-            replica.try_to_apply(request.write)
-        if covers(replica.vector, request.needs):
-            return SyncReply(replica.is_settled_in(request.view), replica.vector)
-        return once_taken(replica)
-
-
-def _is_met(request: Sync, position: SyncReply | None) -> bool:
-    return position is not None and position.in_view and covers(position.vector, request.needs)
-
-
-def _is_in(asked: PendingReply[SyncReply] | None) -> bool:
-    return asked is not None and asked.answer is not None
-
-
-async def _confirms(asked: PendingReply[SyncReply] | None, request: Sync) -> bool:
-    """Whatever else comes of the question, a call is to find out why."""
-    with contextlib.suppress(NoReply, Error):
-        return asked is not None and _is_met(request, await asked.reply())
-    return False
-
-
-_VIEW_CHANGE_WAIT = 5.0  # for which a caller waits here, before it is sent elsewhere
-_REPLICATION_TIMEOUT = 15.0  # for which a write that is on our disk is offered to others
-_RETRY_DELAY = 0.25
+_VIEW_CHANGE_WAIT = 5.0  # for a shard's new view, before the caller is redirected
+_REPLICATION_TIMEOUT = 15.0  # for a write on our disk to reach a quorum. It outlasts a view change
+_RETRY_DELAY = 0.25  # between attempts at that within one view
+_PROMPT_REPLY_WAIT = 0.005  # beyond a round trip. A reply that takes longer is waiting for a disk
+_RECENT_WINDOW = 2.0  # within which a holder that was heard from counts as reachable
+_PROBE_TIMEOUT = 5.0  # for holders that were not heard from within that window
 
 
 class Coordinator:
+    """The `ReplicaAccess` of sharded buckets. It calls `suspect` if a view seems out of date."""
+
     def __init__(
         self,
         context: StoreContext,
@@ -162,7 +58,7 @@ class Coordinator:
         self._catalog = catalog
         self._views = views
         self._suspect = suspect
-        self._others = OtherHolders(context, suspect)
+        self._others = _OtherHolders(context, suspect)
 
     async def read(
         self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
@@ -176,18 +72,19 @@ class Coordinator:
                 await catalog.confirm(shard.position, catalog.copies(shard.bucket), target.quorum)
                 if not catalog.is_written(shard):
                     return None, False
-            if not (
-                replica := await self.replica_in_view(
-                    target, Purpose.WRITE if to_write else Purpose.REPAIR
-                )
-            ):
+            purpose = Purpose.WRITE if to_write else Purpose.REPAIR
+            if not (replica := await self.replica_in_view(target, purpose)):
                 return None, False
             if result := await self._read(replica, target, look):
                 return result
-            raise Unavailable(f"too few holders of {shard} answered{self._others.trouble(replica)}")
+            errors = self._others.last_errors(replica)
+            raise Unavailable(f"too few holders of {shard} answered{errors}")
 
     async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
-        """A glance shows only that its caller reaches a quorum, and a commit cannot be undone."""
+        """Check that a quorum is in reach, and then commit, since a commit cannot be undone.
+
+        A fast read before the write shows only that the caller reaches a quorum, not that we do.
+        """
         replica = self._context.replicas.get(target.shard)
         if replica and replica.settled and (view := replica.view) and _is_possible(target, view):
             needed = (target.quorum or majority(view.size)) - 1
@@ -202,6 +99,7 @@ class Coordinator:
         changes: Sequence[Change],
         on_commit: Callable[[], None] | None = None,
     ) -> Vector:
+        """Write to our replica, call `on_commit`, and return once a quorum has the write."""
         with redirecting():
             replica = self._context.replicas.get(target.shard)
             if not (replica and replica.settled and _is_possible(target, replica.view)):
@@ -213,7 +111,7 @@ class Coordinator:
         if on_commit:
             on_commit()
         try:
-            await self._confirm(replica, write, target.quorum)
+            await self._replicate(replica, write, target.quorum)
         except EndpointClosed:
             raise stopped_midway() from None
         return write.vector
@@ -222,9 +120,9 @@ class Coordinator:
         """Our replica, once it is in a fresh view. None if the shard was never written."""
         shard, context = target.shard, self._context
         try:
-            with trio.move_on_after(_VIEW_CHANGE_WAIT) as patience:
+            with trio.move_on_after(_VIEW_CHANGE_WAIT) as timeout:
                 view = await self._views.change_view(shard, purpose)
-            if patience.cancelled_caught:
+            if timeout.cancelled_caught:
                 raise Unavailable(f"{shard} is being copied to its new holders")
         except Unavailable:
             replica = context.replicas.get(shard)
@@ -251,11 +149,11 @@ class Coordinator:
         vectors: dict[Id, Vector] = {}
 
         async def learn(holder: Contact, on_overdue: OnOverdue) -> bool:
-            if position := await self._others.sync(
+            if reply := await self._others.sync(
                 Sync(target.shard, view.id, {}), holder, on_overdue
             ):
-                vectors[holder.id] = position.vector
-                return await self._context.copier.catch_up(replica, holder, position.vector)
+                vectors[holder.id] = reply.vector
+                return await self._context.copier.catch_up(replica, holder, reply.vector)
             return False
 
         if not await ask_quorum(others, needed, learn, self._context.start):
@@ -265,16 +163,15 @@ class Coordinator:
         stale = [h for h in others if h.id not in vectors or not covers(vectors[h.id], result.seen)]
         stale.sort(key=lambda holder: holder.id not in vectors)
         repair = functools.partial(self._others.update, Sync(target.shard, view.id, result.seen))
-        if not await ask_quorum(
-            stale, needed - (len(others) - len(stale)), repair, self._context.start
-        ):
+        lacking = needed - (len(others) - len(stale))
+        if not await ask_quorum(stale, lacking, repair, self._context.start):
             return None
         return result, view.incomplete
 
-    async def _confirm(self, replica: Replica, write: Write, quorum: int | None) -> None:
-        """Follow the shard into later views if need be: they start from a copy of our replica."""
+    async def _replicate(self, replica: Replica, write: Write, quorum: int | None) -> None:
+        """Send a write to a quorum, in a later view if need be: that starts from our replica."""
         view, deadline = replica.view, trio.current_time() + _REPLICATION_TIMEOUT
-        assert view, "it was in one when it wrote"
+        assert view, "the replica was in a view when it took the write"
         while True:
             ours = replica.is_settled_in(view.id) or quorum == 1
             needed = (quorum or majority(view.size)) - ours
@@ -284,7 +181,7 @@ class Coordinator:
             if trio.current_time() > deadline:
                 raise Unavailable(
                     f"the write did not reach a quorum of {replica.shard}, "
-                    f"but may still take effect{self._others.trouble(replica)}"
+                    f"but may still take effect{self._others.last_errors(replica)}"
                 )
             former = view
             with contextlib.suppress(Unavailable), trio.move_on_after(_VIEW_CHANGE_WAIT):
@@ -293,6 +190,8 @@ class Coordinator:
                 await trio.sleep(jittered(self._context.router.random, _RETRY_DELAY))
 
     async def catch_up(self, replica: Replica, needs: Vector) -> None:
+        """Pull from the other holders until the replica covers `needs`."""
+
         async def pull(holder: Contact, _: OnOverdue) -> bool:
             return await self._context.copier.catch_up(replica, holder, needs)
 
@@ -303,5 +202,117 @@ class Coordinator:
                 raise behind(replica.shard)
 
 
+class _OtherHolders:
+    """Both ends of `Sync`, by which a coordinator reads and updates the other holders."""
+
+    def __init__(self, context: StoreContext, suspect: Callable[[ShardId], None]) -> None:
+        self._context = context
+        self._suspect = suspect
+        self._errors: dict[Id, str] = {}  # the last error that each holder has answered with
+        context.rpc.serve(SYNC, self._on_sync)
+
+    def of(self, view: ShardView) -> list[Contact]:
+        """The other holders in a view, nearest first, without those that are known to be dead."""
+        router, me = self._context.router, self._context.me.id
+        alive = [h for h in view.holders if h.id != me and not router.is_dead(h.id)]
+        return sorted(alive, key=lambda holder: router.round_trip(holder.id))
+
+    def last_errors(self, replica: Replica) -> str:
+        """What the holders last failed with, as text to append to an error message."""
+        members = replica.view.members if replica.view else []
+        return "".join(self._errors.get(holder, "") for holder in members)
+
+    async def are_in_touch(self, shard: ShardId, view: ShardView, needed: int) -> bool:
+        """Whether `needed` other holders have lately been heard from, or else answer now."""
+        context, since = self._context, trio.current_time() - _RECENT_WINDOW
+
+        async def answers(holder: Contact, on_overdue: OnOverdue) -> bool:
+            return await self.sync(Sync(shard, view.id, {}), holder, on_overdue) is not None
+
+        others = (id for id in view.members if id != context.me.id)
+        if sum(context.router.last_heard(id) > since for id in others) >= needed:
+            return True
+        with trio.move_on_after(_PROBE_TIMEOUT):
+            return await ask_quorum(self.of(view), needed, answers, context.start)
+        return False
+
+    async def sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> SyncReply | None:
+        """A holder's reply from within the view. Otherwise None, and the view is suspect."""
+        reply = None
+        try:
+            reply = await self._context.call(holder, SYNC, request, on_overdue)
+        except Unreachable:
+            self._errors.pop(holder.id, None)
+        except Unavailable as error:
+            self._errors[holder.id] = f"; host {holder} said: {error}"
+        if reply and request.needs:
+            self._errors.pop(holder.id, None)
+        if reply and reply.in_view:
+            return reply
+        self._suspect(request.shard)
+        return None
+
+    async def update(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> bool:
+        return _is_met(request, await self.sync(request, holder, on_overdue))
+
+    async def update_all(self, request: Sync, holders: list[Contact], needed: int) -> bool:
+        """Send a write to all holders, and return whether `needed` of them take it.
+
+        Each holder gets a datagram request. Only holders that are slow to reply get a task each.
+        """
+        context = self._context
+        asked = {holder.id: context.rpc.ask(holder.id, SYNC, request) for holder in holders}
+
+        async def has_answered(holder: Contact) -> bool:
+            met = await _confirms(asked[holder.id], request)
+            if met:
+                self._errors.pop(holder.id, None)
+            return met
+
+        async def confirm_or_call(holder: Contact, on_overdue: OnOverdue) -> bool:
+            return await has_answered(holder) or await self.update(request, holder, on_overdue)
+
+        rest = list(holders)
+        if holders and all(asked.values()):
+            with trio.move_on_after(context.router.round_trip(holders[0].id) + _PROMPT_REPLY_WAIT):
+                while rest and (needed > 0 or _has_arrived(asked[rest[0].id])):
+                    if not await has_answered(rest[0]):
+                        break
+                    needed, rest = needed - 1, rest[1:]
+        if not rest:
+            return needed <= 0
+        return await ask_quorum(rest, needed, confirm_or_call, context.start, ask_all=True)
+
+    def _on_sync(self, coordinator: Remote, request: Sync) -> SyncReply | Awaitable[SyncReply]:
+        async def once_taken(replica: Replica) -> SyncReply:
+            if request.write:
+                await replica.apply(request.write)
+            await self._context.copier.catch_up(replica, coordinator.contact, request.needs)
+            return SyncReply(replica.is_settled_in(request.view), replica.vector)
+
+        if not (replica := self._context.replicas.get(request.shard)):
+            return SyncReply(in_view=False, vector={})
+        if request.write:
+            replica.try_to_apply(request.write)
+        if covers(replica.vector, request.needs):
+            return SyncReply(replica.is_settled_in(request.view), replica.vector)
+        return once_taken(replica)
+
+
 def _is_possible(target: ShardTarget, view: ShardView | None) -> bool:
     return view is not None and (target.quorum or 0) <= view.size
+
+
+def _is_met(request: Sync, reply: SyncReply | None) -> bool:
+    return reply is not None and reply.in_view and covers(reply.vector, request.needs)
+
+
+def _has_arrived(asked: PendingReply[SyncReply] | None) -> bool:
+    return asked is not None and asked.answer is not None
+
+
+async def _confirms(asked: PendingReply[SyncReply] | None, request: Sync) -> bool:
+    """Whether the reply confirms the write. If not, a call will find out why."""
+    with contextlib.suppress(NoReply, Error):
+        return asked is not None and _is_met(request, await asked.reply())
+    return False

@@ -15,10 +15,11 @@ from ringway.store.shard.records import Item
 from ringway.store.shard.schema import KEY_COPIES, VERSION_OVERHEAD
 from ringway_overlay.errors import TooLarge
 
-MAX_BUCKETS = 1000  # past which only a host's rights create one
+MAX_BUCKETS = 1000  # in a network, past which only a host's rights create one
 
+# The disk is measured again after so many seconds, or once so many bytes have been granted.
 _REMEASURE_INTERVAL = 1.0
-_REMEASURE_BYTES = 1 << 20  # bytes
+_REMEASURE_BYTES = 1 << 20
 
 
 class DiskQuota:
@@ -27,9 +28,10 @@ class DiskQuota:
         self._taken: dict[str, int] = {}
         self._room = 0
         self._measured = -math.inf
-        self._granted = 0  # since then
+        self._granted = 0  # bytes, since that measurement
 
     async def take(self, bucket: str, versions: Sequence[Change | Item]) -> None:
+        """Count versions against a bucket's room, or raise `TooLarge`. Deletions always fit."""
         size = sum(
             VERSION_OVERHEAD + KEY_COPIES * len(v.key) + len(v.value or b"") for v in versions
         )
@@ -49,7 +51,7 @@ class DiskQuota:
         self._granted += size
 
     async def _only_deletes(self, bucket: str, versions: Sequence[Change | Item]) -> bool:
-        """Of values that exist: certificates for other keys could fill any room."""
+        """Whether these only delete values that exist. Other tombstones could fill any room."""
         query = """SELECT 1 FROM shards JOIN versions ON shard = id
             WHERE bucket = ? AND key = ? AND value NOT NULL"""
         return all(each.value is None for each in versions) and await self._database.run(

@@ -1,4 +1,9 @@
-"""Keeping a host's `everywhere` buckets in step: rumours for speed, anti-entropy for certainty."""
+"""Keeping a host's `everywhere` buckets in step: rumours for speed, anti-entropy for certainty.
+
+A host that starts must catch up before it answers: first on the bulletins, and then on all the
+`everywhere` buckets. It catches up by an exchange with a host that has caught up itself. A host
+that leaves hands its writes to a host that stays.
+"""
 
 import contextlib
 from collections.abc import Iterable
@@ -6,7 +11,7 @@ from collections.abc import Iterable
 import trio
 
 from ringway.placement import MAX_COPIES, ask_quorum
-from ringway.store.gossip import OnDemandPull, Partners, RumourApplier, RumourMonger
+from ringway.store.gossip import OnDemandPull, RumourMonger
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.bulletin import remind_both_sides
 from ringway.store.hosting.catalog import Catalog
@@ -17,43 +22,38 @@ from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.tasks import jittered, open_nursery
 
-_ANTI_ENTROPY_INTERVAL = 5.0  # of anti-entropy
-
-_CATCH_UP_TIMEOUT = 5.0  # for an informed host. If all have just started, none is
-_RETRY_DELAY = 0.1
-_MAX_HAND_OFF_HOSTS = (
-    16  # that a leaving host tries. If all of them are leaving too, so is the network
-)
+_ANTI_ENTROPY_INTERVAL = 5.0  # on average, between exchanges
+_CATCH_UP_TIMEOUT = 5.0  # to find a neighbour that has caught up. If all just started, none has
+_RETRY_DELAY = 0.1  # between rounds of that search
+_MAX_HAND_OFF_HOSTS = 16  # that a leaving host tries. If they are all leaving, so is the network
 
 
 class EverywhereSync:
+    """Runs a host's gossip and anti-entropy. `caught_up` has an event for each scope."""
+
     def __init__(self, context: StoreContext, catalog: Catalog, anti_entropy: AntiEntropy) -> None:
         rpc, router, replicas = context.rpc, context.router, context.replicas
-        self.informed = {SyncScope.BULLETINS: trio.Event(), SyncScope.EVERYWHERE: trio.Event()}
+        self.caught_up = {SyncScope.BULLETINS: trio.Event(), SyncScope.EVERYWHERE: trio.Event()}
         self.has_copied_bulletins = False
         self.rumours_only = False  # holds anti-entropy off, to measure what rumours miss
-        self.partners = Partners(rpc, router)
-        self.monger = RumourMonger(
-            rpc, router, replicas, self.partners, RumourApplier(replicas, context.copier)
-        )
-        self._inquiries = OnDemandPull(
-            rpc, router, replicas, self.partners, self.monger, context.start
-        )
+        self.monger = RumourMonger(rpc, router, replicas, context.copier)
+        self.partners = self.monger.partners
+        self._on_demand = OnDemandPull(rpc, self.monger, context.start)
         self._needs_hand_off = True
         self._context = context
         self._catalog = catalog
         self._anti_entropy = anti_entropy
-        router.merge_notices.on_announcing.append(self._reunite_soon)
+        router.merge_notices.on_announcing.append(self._on_merge)
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
             nursery.start_soon(self.monger.run)
-            await self._get_informed()
+            await self._catch_up_at_start()
             await self._context.replicas.in_use.wait()
-            await self._note_informed()
+            await self._save_caught_up()
             while not self._has_everywhere_bucket():
                 await self._exchange_in_a_while()
-            nursery.start_soon(self.partners.keep_acquainted)
+            nursery.start_soon(self.partners.keep_introducing)
             while True:
                 await self._exchange_in_a_while()
 
@@ -63,17 +63,17 @@ class EverywhereSync:
         self.monger.spread(replica, write)
 
     async def wait_for_bulletins(self) -> None:
-        await self.informed[SyncScope.BULLETINS].wait()
+        await self.caught_up[SyncScope.BULLETINS].wait()
 
     async def copy_bulletins(self) -> bool:
-        """Return whether a host was found that has caught up on them itself."""
+        """Copy the bulletins, and return whether their source had caught up on them itself."""
         self.has_copied_bulletins = await self._catch_up(SyncScope.BULLETINS)
-        self._vouch()
+        self._advertise_caught_up()
         return self.has_copied_bulletins
 
     async def pull(self, replica: Replica) -> None:
-        """One short try at catching up."""
-        await self._inquiries.ask_around(replica)
+        """Make one short attempt to bring a replica up to date."""
+        await self._on_demand.ask_around(replica)
 
     async def hand_over(self) -> None:
         """Return once a host that stays has all that we have, even what is written meanwhile."""
@@ -83,23 +83,20 @@ class EverywhereSync:
                 await self.hand_off(self.partners.next(_MAX_HAND_OFF_HOSTS))
 
     async def hand_off(self, hosts: Iterable[Contact]) -> None:
-        """Return once one of these, which stays, has on its disk all that ours has."""
-        unfit, cause = (
-            {self._context.me.id, *self._catalog.retired},
-            "no host that stays is in reach",
-        )
+        """Return once one of these hosts, which stays, has on its disk all that ours has."""
+        unfit = {self._context.me.id, *self._catalog.retired}
+        cause = "no host that stays is in reach"
 
-        async def offer(heir: Contact, on_overdue: OnOverdue) -> bool:
+        async def offer(host: Contact, on_overdue: OnOverdue) -> bool:
             nonlocal cause
             try:
-                return await self.monger.hand_off(heir, on_overdue)
+                return await self.monger.hand_off(host, on_overdue)
             except Error as error:
-                cause = f"host {heir}: {error}"
+                cause = f"host {host}: {error}"
                 return False
 
-        if not await ask_quorum(
-            [h for h in hosts if h.id not in unfit], 1, offer, self._context.start
-        ):
+        candidates = [host for host in hosts if host.id not in unfit]
+        if not await ask_quorum(candidates, 1, offer, self._context.start):
             raise Unavailable(cause)
 
     async def exchange(self) -> None:
@@ -108,16 +105,16 @@ class EverywhereSync:
                 await self._anti_entropy.exchange(host, SyncScope.EVERYWHERE)
             await self._catalog.refresh()
 
-    def _reunite_soon(self, stranger: Contact) -> None:
-        """Each side of a partition has missed the other's broadcasts."""
+    def _on_merge(self, stranger: Contact) -> None:
+        """Reconcile across a healed partition: each side has missed the other's broadcasts."""
 
-        async def reunite() -> None:
+        async def reconcile() -> None:
             with contextlib.suppress(Unavailable):
                 await self._anti_entropy.exchange(stranger, SyncScope.BULLETINS)
                 await remind_both_sides(self._context, stranger)
 
         if not self._context.is_closed:
-            self._context.start(reunite)
+            self._context.start(reconcile)
 
     async def _exchange_in_a_while(self) -> None:
         await trio.sleep(_ANTI_ENTROPY_INTERVAL * self._context.router.random.uniform(0.5, 1.5))
@@ -125,7 +122,7 @@ class EverywhereSync:
             await self.exchange()
 
     def _counterpart(self) -> Contact | None:
-        """Partners may all be on one side of a partition that has healed. Neighbours never are."""
+        """A partner, or at times a neighbour: all partners may be on one side of a partition."""
         random, neighbours = self._context.router.random, self._context.router.geometry.neighbours()
         if neighbours and random.random() < 1 / 4:
             return random.choice(neighbours)
@@ -134,34 +131,33 @@ class EverywhereSync:
     def _has_everywhere_bucket(self) -> bool:
         return any(s.everywhere for settings in self._catalog.buckets.values() for s in settings)
 
-    async def _get_informed(self) -> None:
+    async def _catch_up_at_start(self) -> None:
         """A host that has just started answers for nothing until it has caught up with another."""
         await self.copy_bulletins()
         with contextlib.suppress(Unavailable):
             await self._catalog.refresh()
-        self._declare(SyncScope.BULLETINS)
-        # One that has done so before is at worst out of date. Any other would call old keys absent.
+        self._mark_caught_up(SyncScope.BULLETINS)
+        # A host that once caught up is at worst out of date. Any other would call old keys absent.
         while self._has_everywhere_bucket() and not await self._catch_up(SyncScope.EVERYWHERE):
             if self._context.replicas.notes.get("informed") or await self._has_asked_everyone():
                 break
             await self._context.router.neighbourhood.changed.wait_at_most(_CATCH_UP_TIMEOUT)
-        self._declare(SyncScope.EVERYWHERE)
+        self._mark_caught_up(SyncScope.EVERYWHERE)
 
     async def _has_asked_everyone(self) -> bool:
-        """If all hosts that are not retired are as new as we, there is no more to be had."""
+        """Whether every unretired host is as new as this one, so that there is no more to copy."""
         context = self._context
         with contextlib.suppress(Unavailable):
             await self._catalog.refresh()
-            hosts = await context.router.holders(context.me.id, MAX_COPIES + 1)
-            if len(hosts) <= MAX_COPIES and {host.id for host in hosts} >= {
-                *context.known_hosts.others
-            }:
+            if len(hosts := await context.nearby_hosts()) > MAX_COPIES:
+                return False
+            if {host.id for host in hosts}.issuperset(context.known_hosts.others):
                 for host in hosts:
                     await self._anti_entropy.exchange(host, SyncScope.EVERYWHERE)
                 return True
         return False
 
-    async def _note_informed(self) -> None:
+    async def _save_caught_up(self) -> None:
         replicas = self._context.replicas
         if not replicas.notes.get("informed"):
             with contextlib.suppress(Unavailable):
@@ -177,11 +173,13 @@ class EverywhereSync:
             await trio.sleep(jittered(router.random, _RETRY_DELAY))
         return False
 
-    def _declare(self, scope: SyncScope) -> None:
-        self.informed[scope].set()
-        self._vouch()
+    def _mark_caught_up(self, scope: SyncScope) -> None:
+        self.caught_up[scope].set()
+        self._advertise_caught_up()
 
-    def _vouch(self) -> None:
-        """Two hosts that came with no state must not take each other's word."""
+    def _advertise_caught_up(self) -> None:
+        """Let others catch up from this host, unless it came with no state and copied none."""
         if self.has_copied_bulletins or not self._context.router.newcomer:
-            self._anti_entropy.informed.update(s for s, it in self.informed.items() if it.is_set())
+            self._anti_entropy.caught_up.update(
+                s for s, it in self.caught_up.items() if it.is_set()
+            )

@@ -1,15 +1,14 @@
-"""Sending a small write to its holder as a question, though it must not be made twice.
+"""A host's reads and small writes in one round trip each, as datagram requests with no lookup.
 
-A host numbers its writes, and has at most one on its way to each holder. A holder remembers each
-host's latest, and what came of it. So if the question is not answered, the call that repeats it
-gets the outcome of whichever came first. A holder that has lost that memory refuses the write.
+In a fast read, the host that wants a key asks a quorum of likely holders itself. One holder looks
+the key up, and the others give only their views and vectors. That is a quorum read with nothing to
+repair if all are settled in one view, the holder that looked has all that the others have, and the
+others have what it saw. Otherwise nothing is concluded, and a holder must coordinate the read.
 
-Reading a key in one round trip, with no lookup, while its holders agree.
-
-The host that wants the key asks a quorum of likely holders itself. One looks the key up, and the
-others only say where they stand. That is a quorum read with nothing to repair, if all are settled
-in one view, the one that looked has all that the others have, and they have what it saw. In any
-other case nothing is concluded, and a holder must coordinate the read.
+A fast write may be sent twice, but must not be made twice. So a host numbers its writes, and has at
+most one on its way to each holder, and a holder remembers the outcome of each host's latest. If the
+datagram gets no reply, the call that repeats it gets the outcome of whichever came first. A holder
+that has lost those outcomes has a new `dedup_id`, and refuses the write.
 """
 
 import contextlib
@@ -36,14 +35,182 @@ from ringway_overlay.rpc import NoReply, PendingReply
 from ringway_overlay.tasks import EndpointClosed
 from ringway_overlay.tasks.single_flight import SharedTask
 
+_SPARE_TRIES = 3  # hosts that a read asks beyond a shard's copies, before it does a lookup
+_COMMIT_WAIT = 0.1  # for a holder's commit, beyond the link's timeout, before a call follows
+_MAX_SENDERS = 4096  # whose latest write a holder remembers
+
+# The same methods, as calls on a stream and never as datagram requests.
+_FAST_READ_BY_CALL = dataclasses.replace(FAST_READ, repeatable=False)
+_FAST_WRITE_BY_CALL = dataclasses.replace(FAST_WRITE, repeatable=False)
+
+
 Outcome = Done | Redirect
 
-_COMMIT_WAIT = 0.1  # that a holder is given, beyond the link's timeout, before it is called
-_MAX_SENDERS = 4096
-_FAST_WRITE_BY_CALL = dataclasses.replace(FAST_WRITE, repeatable=False)  # never as a question
+
+class _ReadTally:
+    """The replies to one fast read so far, and what follows from them. Pure."""
+
+    def __init__(self, look: FastRead, quorum: int | None) -> None:
+        self.look = look
+        self.hosts: list[Contact] = []
+        self._quorum = quorum
+        self._size = look.copies  # until a holder reports the size of its view
+        self._with_value: tuple[Got, FastReadReply, Contact] | None = None
+        self._others: list[FastReadReply] = []
+
+    def add(self, host: Contact, reply: FastReadReply) -> None:
+        self.hosts.append(host)
+        self._size = reply.size
+        if reply.got and not self._with_value:
+            self._with_value = reply.got, reply, host
+        else:
+            self._others.append(reply)
+
+    @property
+    def lacking(self) -> int:
+        """How many more replies make a quorum in which one holder has looked the key up."""
+        short = (self._quorum or majority(self._size)) - len(self.hosts)
+        return max(short, 0 if self._with_value else 1)
+
+    def requests(self, extra: int) -> list[FastRead]:
+        """One request for each lacking reply. With any extra, all look, since any may be first."""
+        count, status = self.lacking, FastRead(self.look.shard, self.look.copies)
+        if self._with_value:
+            return [status] * (count + extra)
+        return [self.look] * (count + extra) if extra else [self.look] + [status] * (count - 1)
+
+    def conclusion(self, needs: Vector) -> tuple[Got, Contact] | None:
+        if self.lacking or not self._with_value:
+            return None
+        got, looked, host = self._with_value
+        is_agreed = covers(looked.vector, needs) and all(
+            other.view == looked.view
+            and covers(looked.vector, other.vector)
+            and covers(other.vector, got.seen)
+            for other in self._others
+        )
+        return (got, host) if is_agreed and (got.found.whole or not self.look.values) else None
+
+
+class FastReads:
+    """Both ends of a fast read."""
+
+    def __init__(self, context: StoreContext, catalog: Catalog, fast_writes: "FastWrites") -> None:
+        self._hints = context.hints
+        self._context = context
+        self._catalog = catalog
+        self._fast_writes = fast_writes
+        context.rpc.serve(FAST_READ, self._on_fast_read)
+
+    async def read(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
+        """What a quorum has under a key, and the holder that looked. None if that is unclear."""
+        target, values = request.target, isinstance(request, Get)
+        is_resumed = isinstance(request, Get) and request.have  # its values take several replies
+        if is_resumed or not self._catalog.is_written(target.shard):
+            return None
+        tally = _ReadTally(FastRead(target.shard, copies, request.key, values), target.quorum)
+        if replica := self._serving(target.shard):
+            with contextlib.suppress(Unavailable):
+                tally.add(self._context.me, await replica.run(_reader(replica, tally.look)))
+        await self._ask_others(tally)
+        return tally.conclusion(target.needs)
+
+    async def _ask_others(self, tally: _ReadTally) -> None:
+        """Ask likely holders until a quorum has replied, passing over late hosts and non-holders.
+
+        Hosts tend to fail together, so once one is late, all that are linked are asked at once.
+        """
+        context, position, copies = self._context, tally.look.shard.position, tally.look.copies
+        likely = self._hints.holders(position, copies - len(tally.hosts))
+        likely.sort(key=lambda host: not context.rpc.is_linked(host.id))  # to spare a handshake
+        tried, is_hedging = {context.me.id}, False
+        while tally.lacking:
+            if len(likely) < tally.lacking or len(tried) > copies + _SPARE_TRIES:
+                return
+            turns = zip(likely, tally.requests(copies if is_hedging else 0), strict=False)
+            send = context.router.datagram_request
+            sent = [(host, request, send(host, FAST_READ, request)) for host, request in turns]
+            for host, request, asked in sent:
+                tried.add(host.id)
+                match await self._answer(host, request, asked):
+                    case FastReadReply() as reply:
+                        tally.add(host, reply)
+                    case Redirect(holders=nearer):
+                        self._hints.meet(nearer)
+                        likely = [*nearer, *likely]
+                    case None:
+                        self._hints.forget(host.id)
+                        is_hedging = True
+                if not tally.lacking:
+                    break
+            likely = list({host.id: host for host in likely if host.id not in tried}.values())
+        spares = likely[: max(0, copies - len(tally.hosts))]
+        if not self._hints.knows(position):
+            self._link_to(spares)
+        self._hints.confirm(position, [*tally.hosts, *spares])
+
+    def _link_to(self, spares: list[Contact]) -> None:
+        """Link to spare holders now, so that a later read can fall back on them at once."""
+        for host in spares:
+            if not self._context.rpc.is_linked(host.id):
+                self._context.start(functools.partial(self._context.router.measure, host))
+
+    async def _answer(
+        self, host: Contact, request: FastRead, asked: PendingReply[FastReadReply | Redirect] | None
+    ) -> FastReadReply | Redirect | None:
+        """A host's reply, by a call if no datagram would do. None if the reply is overdue."""
+        try:
+            if asked:
+                return await asked.reply()
+        except Error:
+            return None
+        except NoReply as no_reply:
+            if no_reply.is_overdue:
+                self._context.router.suspect(host)
+                return None
+        with trio.CancelScope() as scope, contextlib.suppress(Unavailable):
+            return await self._context.call(host, _FAST_READ_BY_CALL, request, scope.cancel)
+        return None
+
+    def _on_fast_read(
+        self, _: Remote, request: FastRead
+    ) -> FastReadReply | Redirect | Awaitable[FastReadReply]:
+        if not (replica := self._serving(request.shard)):
+            nearer = self._hints.nearest(request.shard.position, request.copies)
+            return Redirect("it is in no view of the shard", tuple(nearer))
+        if request.key is None:
+            return _position_of(replica)
+        look = _reader(replica, request, None if request.values else self._fast_writes.dedup_id)
+        return replica.run_now(look) or replica.run(look)
+
+    def _serving(self, shard: ShardId) -> Replica | None:
+        """Our replica of a shard, if it may count toward a quorum."""
+        replica = self._context.replicas.get(shard)
+        is_sound = replica and replica.settled and replica.view and not replica.view.incomplete
+        return replica if is_sound and not self._context.is_closed else None
+
+
+def _position_of(replica: Replica) -> FastReadReply:
+    assert replica.view, "it is serving"
+    return FastReadReply(replica.view.id, replica.view.size, replica.vector)
+
+
+def _reader(
+    replica: Replica, request: FastRead, dedup_id: bytes | None = None
+) -> Callable[[Rows], FastReadReply]:
+    """A transaction that looks the key up. Its rows are at least as new as the vector it gives."""
+    status = _position_of(replica)
+
+    def look(rows: Rows) -> FastReadReply:
+        got = look_up(rows, request.key or "", PageBudget(values=request.values, strict=True))
+        return replace(status, got=replace(got, dedup_id=dedup_id) if dedup_id else got)
+
+    return look
 
 
 class FastWrites:
+    """Both ends of a fast write."""
+
     def __init__(
         self, context: StoreContext, write: Callable[[Remote, Put], Awaitable[Outcome]]
     ) -> None:
@@ -56,11 +223,10 @@ class FastWrites:
         context.rpc.serve(FAST_WRITE, self._on_fast_write)
 
     async def send(self, put: Put, holder: Contact, dedup_id: bytes) -> Outcome:
-        """To a holder that has just named its memory."""
+        """Send a write to a holder that has just given its `dedup_id` in a fast read."""
         router, request = self._context.router, FastWrite(dedup_id, next(self._serials), put)
-        if holder.id in self._awaited or not (
-            asked := router.datagram_request(holder, FAST_WRITE, request)
-        ):
+        is_free = holder.id not in self._awaited
+        if not (is_free and (asked := router.datagram_request(holder, FAST_WRITE, request))):
             return await router.call(holder, PUT, put)
         asked.due += _COMMIT_WAIT
         self._awaited.add(holder.id)
@@ -77,186 +243,21 @@ class FastWrites:
             self.dedup_id, self._latest = self._context.replicas.new_name(), {}
         if request.dedup_id != self.dedup_id:
             raise Unavailable("its holder has restarted, and the write may or may not take effect")
-        serial, flight = self._latest.get(process, (-1, None))
-        if not flight or request.serial > serial:
+        serial, task = self._latest.get(process, (-1, None))
+        if not task or request.serial > serial:
             if self._context.is_closed:
                 return Redirect("the host is stopping")
             write = functools.partial(self._write, sender, request.put)
-            flight = SharedTask(
-                self._context.start, write, Exception
-            )  # no request may end the peer
-            self._latest[process] = request.serial, flight
+            # Every exception goes to the sender, since no request may end this peer.
+            task = SharedTask(self._context.start, write, Exception)
+            self._latest[process] = request.serial, task
         elif request.serial < serial:
             raise Unavailable("the sender has given this write up")
-        return _outcome_of(flight)
+        return _outcome_of(task)
 
 
-async def _outcome_of(flight: SharedTask[Outcome]) -> Outcome:
+async def _outcome_of(task: SharedTask[Outcome]) -> Outcome:
     try:
-        return await flight.outcome()
+        return await task.outcome()
     except EndpointClosed:
         raise stopped_midway() from None
-
-
-_SPARE_TRIES = 3  # beyond a shard's copies. If those fail too, a lookup is the better way
-_FAST_READ_BY_CALL = dataclasses.replace(FAST_READ, repeatable=False)  # never as a question
-
-
-class _ReadTally:
-    """What holders have said so far, and what follows from it."""
-
-    def __init__(self, look: FastRead, quorum: int | None) -> None:
-        self.look = look
-        self.hosts: list[Contact] = []
-        self._quorum = quorum
-        self._size = look.copies  # until a holder says that of its view
-        self._looker: tuple[Got, FastReadReply, Contact] | None = None
-        self._others: list[FastReadReply] = []
-
-    def add(self, host: Contact, reply: FastReadReply) -> None:
-        self.hosts.append(host)
-        self._size = reply.size
-        if reply.got and not self._looker:
-            self._looker = reply.got, reply, host
-        else:
-            self._others.append(reply)
-
-    @property
-    def lacking(self) -> int:
-        """Answers, for a quorum of which one has looked."""
-        short = (self._quorum or majority(self._size)) - len(self.hosts)
-        return max(short, 0 if self._looker else 1)
-
-    def requests(self, extra: int) -> list[FastRead]:
-        """One for each answer that is lacking. With any extra, all look, as any may be first."""
-        count, status = self.lacking, FastRead(self.look.shard, self.look.copies)
-        if self._looker:
-            return [status] * (count + extra)
-        return [self.look] * (count + extra) if extra else [self.look] + [status] * (count - 1)
-
-    def conclusion(self, needs: Vector) -> tuple[Got, Contact] | None:
-        if self.lacking or not self._looker:
-            return None
-        got, looked, host = self._looker
-        is_agreed = covers(looked.vector, needs) and all(
-            other.view == looked.view
-            and covers(looked.vector, other.vector)
-            and covers(other.vector, got.seen)
-            for other in self._others
-        )
-        return (got, host) if is_agreed and (got.found.whole or not self.look.values) else None
-
-
-class FastReads:
-    def __init__(self, context: StoreContext, catalog: Catalog, fast_writes: FastWrites) -> None:
-        self.hints = context.hints
-        self._context = context
-        self._catalog = catalog
-        self._fast_writes = fast_writes
-        context.rpc.serve(FAST_READ, self._on_fast_read)
-
-    async def read(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
-        """What a quorum has under a key, and the holder that looked. None if that is not clear."""
-        target, values = request.target, isinstance(request, Get)
-        is_resumed = isinstance(request, Get) and request.have  # its values take several replies
-        if is_resumed or not self._catalog.is_written(target.shard):
-            return None
-        tally = _ReadTally(FastRead(target.shard, copies, request.key, values), target.quorum)
-        if replica := self._serving(target.shard):
-            with contextlib.suppress(Unavailable):
-                tally.add(self._context.me, await replica.run(_reader(replica, tally.look)))
-        await self._ask_others(tally)
-        return tally.conclusion(target.needs)
-
-    async def _ask_others(self, tally: _ReadTally) -> None:
-        """Until a quorum has answered. Hosts that are late or hold nothing are passed over.
-
-        Hosts tend to fail together, so once one is late, all that are linked are asked at once.
-        """
-        context, position, copies = self._context, tally.look.shard.position, tally.look.copies
-        likely = self.hints.holders(position, copies - len(tally.hosts))
-        likely.sort(key=lambda host: not context.rpc.is_linked(host.id))  # to spare a handshake
-        tried, is_hedging = {context.me.id}, False
-        while tally.lacking:
-            if len(likely) < tally.lacking or len(tried) > copies + _SPARE_TRIES:
-                return
-            turns = zip(likely, tally.requests(copies if is_hedging else 0), strict=False)
-            sent = [
-                (h, request, context.router.datagram_request(h, FAST_READ, request))
-                for h, request in turns
-            ]
-            for host, request, asked in sent:
-                tried.add(host.id)
-                match await self._answer(host, request, asked):
-                    case FastReadReply() as reply:
-                        tally.add(host, reply)
-                    case Redirect(holders=nearer):
-                        self.hints.meet(nearer)
-                        likely = [*nearer, *likely]
-                    case None:
-                        self.hints.forget(host.id)
-                        is_hedging = True
-                if not tally.lacking:
-                    break
-            likely = list({host.id: host for host in likely if host.id not in tried}.values())
-        spares = likely[: max(0, copies - len(tally.hosts))]
-        if not self.hints.knows(position):
-            self._get_to_know(spares)
-        self.hints.confirm(position, [*tally.hosts, *spares])
-
-    def _get_to_know(self, spares: list[Contact]) -> None:
-        """So that one can stand in at once, and by a timeout that has been measured."""
-        for host in spares:
-            if not self._context.rpc.is_linked(host.id):
-                self._context.start(functools.partial(self._context.router.measure, host))
-
-    async def _answer(
-        self, host: Contact, request: FastRead, asked: PendingReply[FastReadReply | Redirect] | None
-    ) -> FastReadReply | Redirect | None:
-        """None unless it comes in good time."""
-        try:
-            if asked:
-                return await asked.reply()
-        except Error:
-            return None
-        except NoReply as unanswered:
-            if unanswered.is_overdue:
-                self._context.router.suspect(host)
-                return None
-        with trio.CancelScope() as scope, contextlib.suppress(Unavailable):
-            return await self._context.call(host, _FAST_READ_BY_CALL, request, scope.cancel)
-        return None
-
-    def _on_fast_read(
-        self, _: Remote, request: FastRead
-    ) -> FastReadReply | Redirect | Awaitable[FastReadReply]:
-        if not (replica := self._serving(request.shard)):
-            nearer = self.hints.nearest(request.shard.position, request.copies)
-            return Redirect("it is in no view of the shard", tuple(nearer))
-        if request.key is None:
-            return _position_of(replica)
-        look = _reader(replica, request, None if request.values else self._fast_writes.dedup_id)
-        return replica.run_now(look) or replica.run(look)
-
-    def _serving(self, shard: ShardId) -> Replica | None:
-        replica = self._context.replicas.get(shard)
-        is_sound = replica and replica.settled and replica.view and not replica.view.incomplete
-        return replica if is_sound and not self._context.is_closed else None
-
-
-def _position_of(replica: Replica) -> FastReadReply:
-    assert replica.view, "it is serving"
-    return FastReadReply(replica.view.id, replica.view.size, replica.vector)
-
-
-def _reader(
-    replica: Replica, request: FastRead, dedup_id: bytes | None = None
-) -> Callable[[Rows], FastReadReply]:
-    """The rows that it looks at are at least as new as the vector that it gives."""
-    status = _position_of(replica)
-
-    def look(rows: Rows) -> FastReadReply:
-        got = look_up(rows, request.key or "", PageBudget(values=request.values, strict=True))
-        return replace(status, got=replace(got, dedup_id=dedup_id) if dedup_id else got)
-
-    return look

@@ -1,8 +1,8 @@
 """Built-in sharded buckets, for services whose writes depend on what they have just read.
 
 Of a shard's holders only its primary writes: the first in its view. So there is one writer at a
-time, but for a moment as the view changes, and on each side of a partition. What two primaries wrote
-is kept side by side, like any concurrent writes, for the service to merge.
+time, except for a moment as the view changes, and on each side of a partition. What two primaries
+wrote is kept side by side, like any concurrent writes, for the service to merge.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -56,14 +56,14 @@ class PrimaryShard:
 
     @property
     def foreign_writes(self) -> Hashable:
-        """It changes when another host's writes arrive: what is known of the shard is then old."""
+        """A value that changes when another host's writes arrive, making cached state stale."""
         replica = self.replica
         others = (entry for entry in replica.vector.items() if entry[0] != replica.writer)
         return replica.row, frozenset(others)
 
     @property
     def epoch(self) -> int:
-        assert self.replica.view, "a steward is in one"
+        assert self.replica.view, "a primary is in a view"
         return self.replica.view.epoch
 
     async def write(
@@ -85,7 +85,7 @@ class PrimaryShard:
         return vector
 
     def require_no_foreign_writes(self, foreign_writes: Hashable) -> None:
-        """Send the caller round again if another host's writes have arrived since then."""
+        """Redirect the caller if `foreign_writes` has changed from this earlier value."""
         if self.foreign_writes != foreign_writes:
             raise self._displaced()
 
@@ -98,7 +98,7 @@ class PrimaryShard:
 
     def _displaced(self) -> Redirected:
         holders = view.holders if (view := self.replica.view) else ()
-        return Redirected(Redirect(f"{self.replica.shard} has had another steward", holders))
+        return Redirected(Redirect(f"{self.replica.shard} has had another primary", holders))
 
     @property
     def _target(self) -> ShardTarget:
@@ -106,6 +106,8 @@ class PrimaryShard:
 
 
 class Primaries:
+    """The shards of built-in buckets, as the services on this host read and write them."""
+
     def __init__(
         self, context: StoreContext, catalog: Catalog, coordinator: Coordinator, quota: DiskQuota
     ) -> None:
@@ -115,7 +117,7 @@ class Primaries:
         self._quota = quota
 
     def held(self, shard: ShardId) -> PrimaryShard | None:
-        """Our seat, if we have it as things stand."""
+        """The shard, if this host is its primary now."""
         replica = self._context.replicas.get(shard)
         if not (replica and replica.view) or replica.view.incomplete:
             return None
@@ -140,7 +142,7 @@ class Primaries:
         return primary
 
     async def read(self, shard: ShardId, look: Callable[[Rows], T]) -> T | None:
-        """At a quorum, which any holder may ask. None if the shard was never written."""
+        """Read at a quorum, which any holder may do. None if the shard was never written."""
         if shard.bucket not in self._catalog.buckets and not await self.written(shard.bucket):
             return None
         looked, partial = await self._coordinator.read(
@@ -151,7 +153,7 @@ class Primaries:
         return looked.result if looked else None
 
     async def written(self, bucket: str) -> list[int]:
-        """The shards that ever were, as far as a majority of some holders knows."""
+        """The shards that were ever written, as far as a majority of nearby hosts knows."""
         with redirecting():
             await self._catalog.confirm()
         return sorted(self._catalog.written.get(bucket, ()))

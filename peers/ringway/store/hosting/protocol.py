@@ -14,7 +14,7 @@ from ringway_overlay.rpc import MAX_MESSAGE, Method
 
 
 class Sync(Message, frozen=True):
-    """Take this write, if any, pull from me until you cover `needs`, and say where you stand."""
+    """Asks a holder to take any write, pull until it covers `needs`, and give its vector."""
 
     shard: ShardId
     view: int
@@ -28,10 +28,10 @@ class SyncReply(Message, frozen=True):
 
 
 class FastRead(Message, frozen=True):
-    """Say where you stand and, if there is a key, what you have under it. Ask nobody else."""
+    """Asks a holder for its view and vector, and for the key if there is one. It asks no other."""
 
     shard: ShardId
-    copies: CopyCount  # so many likelier hosts are wanted from one that is no holder
+    copies: CopyCount  # a host that is no holder names so many likelier hosts
     key: Key | None = None
     values: bool = False
 
@@ -44,7 +44,7 @@ class FastReadReply(Message, frozen=True, tag="Glimpse"):
 
 
 class FastWrite(Message, frozen=True):
-    """A write that may be sent again, while the holder has the same memory of earlier ones."""
+    """A write that is safe to send again, for as long as the holder has this `dedup_id`."""
 
     dedup_id: bytes
     serial: int
@@ -55,11 +55,13 @@ class Purpose(IntEnum):
     """How far to go for a shard of which no copy is found."""
 
     REPAIR = 0  # not at all
-    WRITE = 1  # start it afresh, and blind if it was ever written
+    WRITE = 1  # start it afresh, as incomplete if it was ever written
     RECOVER = 2  # start it afresh, and give up what it held
 
 
 class ChangeView(Message, frozen=True):
+    """Asks a host to lead a view change, if the shard needs one."""
+
     shard: ShardId
     purpose: Purpose
 
@@ -69,6 +71,8 @@ class ViewChanged(Message, frozen=True, tag="Mustered"):
 
 
 class PrepareView(Message, frozen=True):
+    """Asks for a replica's status, after any copying or sealing that is asked for."""
+
     shard: ShardId
     hold: Vector | None = None  # have a replica, and pull from me until it covers this
     seal: int | None = None  # acknowledge nothing more until the view with this id
@@ -88,7 +92,7 @@ class ReplicaStatus(Message, frozen=True):
 
 
 class InstallView(Message, frozen=True):
-    """A member enters the view once it covers the vector. Any other lets go of its replica."""
+    """A member enters the view once it covers the vector. Any other host drops its replica."""
 
     shard: ShardId
     view: ShardView
@@ -112,7 +116,7 @@ class Compare(Message, frozen=True):
 
 
 class Compared(Message, frozen=True):
-    informed: bool  # it has caught up on this scope since it started
+    caught_up: bool  # on this scope, since the host started
     summaries: dict[str, bytes] | None = None  # by bucket, unless the digests are equal
 
 

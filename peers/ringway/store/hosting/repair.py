@@ -1,4 +1,4 @@
-"""Noticing that a shard's holders are no longer the right ones, and having that mended."""
+"""Noticing that a shard's holders are no longer the right ones, and asking for a view change."""
 
 import contextlib
 import functools
@@ -18,15 +18,22 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact
 from ringway_overlay.tasks import EndpointClosed, open_nursery
 
-_CHECK_INTERVAL = 1.0
-_EXCHANGE_INTERVAL = 2.0  # with one fellow holder after another
-_AUDIT_INTERVAL = 10.0  # of one shard after another, for changes that no neighbour shows
-_DELAY_PER_RANK = 1.0  # by rank, so that mostly the first holder alone asks
-_MAX_RETRY_DELAY = 30.0
-_MAX_VIEW_CHANGES = 32
+_CHECK_INTERVAL = 1.0  # between checks of all views, and at least between two attempts at a repair
+_EXCHANGE_INTERVAL = 2.0  # between exchanges of anti-entropy, with one holder after another
+_AUDIT_INTERVAL = 10.0  # between lookups, of one shard after another
+_DELAY_PER_RANK = 1.0  # before a holder asks for a view change, so that mostly the first alone asks
+_MAX_RETRY_DELAY = 30.0  # for a repair that keeps failing
+_MAX_VIEW_CHANGES = 32  # that a host asks for at once
 
 
 class ShardRepair:
+    """Runs three loops over a host's sharded replicas, each of which can make a view suspect.
+
+    One loop checks each view against the live neighbours. One runs anti-entropy with the other
+    holders, which also shows views that differ. One looks shards up, for changes that no neighbour
+    shows.
+    """
+
     def __init__(
         self,
         context: StoreContext,
@@ -38,26 +45,27 @@ class ShardRepair:
         self._catalog = catalog
         self._views = views
         self._anti_entropy = anti_entropy
-        self._mending: dict[ShardId, trio.Event] = {}  # set by each further doubt
+        self._repairing: dict[ShardId, trio.Event] = {}  # set by each further suspicion
         self._limiter = trio.CapacityLimiter(_MAX_VIEW_CHANGES)
         anti_entropy.on_other_view.append(self.suspect)
 
     def suspect(self, shard: ShardId) -> None:
-        if shard in self._mending:
-            self._mending[shard].set()
+        """Repair a shard in the background, until its replica is in a good view or dropped."""
+        if shard in self._repairing:
+            self._repairing[shard].set()
         elif replica := self._context.replicas.get(shard):
             with contextlib.suppress(EndpointClosed):
-                self._context.start(functools.partial(self._mend, replica))
-                self._mending[shard] = trio.Event()
+                self._context.start(functools.partial(self._repair, replica))
+                self._repairing[shard] = trio.Event()
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
-            nursery.start_soon(self._keep_watch)
+            nursery.start_soon(self._keep_checking)
             nursery.start_soon(self._keep_exchanging)
             nursery.start_soon(self._keep_auditing)
 
     async def hand_over(self) -> None:
-        """Before we leave: give our shards to the next in rank, or at least our writes."""
+        """Before this host leaves, give its shards to the next in rank, or at least its writes."""
 
         async def give(shard: ShardId) -> None:
             async with self._limiter:
@@ -67,13 +75,13 @@ class ShardRepair:
         self._context.leaving = True
         neighbours = {host.id for host in self._context.router.geometry.neighbours()}
         async with open_nursery() as nursery:
-            for holder in self._others():
+            for holder in self._other_holders():
                 nursery.start_soon(self._exchange, holder)
             for replica in self._sharded():
                 if neighbours.difference(replica.view.members if replica.view else ()):
                     nursery.start_soon(give, replica.shard)
 
-    async def _keep_watch(self) -> NoReturn:
+    async def _keep_checking(self) -> NoReturn:
         context, known, retired = self._context, set[Contact](), 0
         while True:
             with contextlib.suppress(Unavailable):
@@ -85,31 +93,31 @@ class ShardRepair:
             news = newcomers or retired < len(self._catalog.retired)
             retired = len(self._catalog.retired)
             for replica in self._sharded():
-                is_due = news or replica.shard not in self._mending
+                is_due = news or replica.shard not in self._repairing
                 if is_due and self._is_stale(replica, newcomers):
                     self.suspect(replica.shard)
             await trio.sleep(_CHECK_INTERVAL)
 
     async def _keep_exchanging(self) -> NoReturn:
         while True:
-            await self._rest(_EXCHANGE_INTERVAL)
-            for holder in self._others():
+            await self._sleep_about(_EXCHANGE_INTERVAL)
+            for holder in self._other_holders():
                 await self._exchange(holder)
-                await self._rest(_EXCHANGE_INTERVAL)
+                await self._sleep_about(_EXCHANGE_INTERVAL)
 
     async def _keep_auditing(self) -> None:
         for turn in itertools.count():
-            await self._rest(_AUDIT_INTERVAL)
+            await self._sleep_about(_AUDIT_INTERVAL)
             led = [replica for replica in self._sharded() if self._rank_in(replica) == 0]
             if led and not await self._is_well_placed(replica := led[turn % len(led)]):
                 self.suspect(replica.shard)
 
-    async def _rest(self, period: float) -> None:
-        """Hosts start their stores in the same instant, and must not stay in step."""
+    async def _sleep_about(self, period: float) -> None:
+        """Sleep about a period. Hosts start their stores together, and must not stay in step."""
         await trio.sleep(period * self._context.router.random.uniform(0.5, 1.5))
 
     async def _is_well_placed(self, replica: Replica) -> bool:
-        """Whether a lookup names the members of its view, and that wants for nothing."""
+        """Whether a view is complete, of full size, and of the hosts that a lookup names."""
         shard, view = replica.shard, replica.view
         with contextlib.suppress(Unavailable):
             copies = self._catalog.copies(shard.bucket)
@@ -126,16 +134,16 @@ class ShardRepair:
         with contextlib.suppress(Unavailable):  # if it has died, the overlay now knows
             await self._anti_entropy.exchange(holder, SyncScope.SHARED)
 
-    async def _mend(self, replica: Replica) -> None:
+    async def _repair(self, replica: Replica) -> None:
         shard, view, began = replica.shard, replica.view, trio.current_time()
         try:
             await trio.sleep(_DELAY_PER_RANK * self._rank_in(replica))
             while not replica.dropped:
-                again = self._mending[shard] = trio.Event()
+                again = self._repairing[shard] = trio.Event()
                 async with self._limiter:
                     neighbours = self._context.router.geometry.neighbours()
                     if replica.view != view and not self._is_stale(replica, neighbours):
-                        return  # another has seen to it
+                        return  # another holder has repaired it
                     with contextlib.suppress(Unavailable):
                         view = await self._views.change_view(shard)
                         if replica.settled and not again.is_set():
@@ -145,9 +153,10 @@ class ShardRepair:
                 with trio.move_on_after(min(overdue, _MAX_RETRY_DELAY)):
                     await again.wait()
         finally:
-            del self._mending[shard]
+            del self._repairing[shard]
 
     def _is_stale(self, replica: Replica, candidates: Sequence[Contact]) -> bool:
+        """Whether a view has a dead or retired member, or one of the candidates belongs in it."""
         context, view, retired = self._context, replica.view, self._catalog.retired
         if not (view and replica.settled):
             return True
@@ -171,7 +180,7 @@ class ShardRepair:
     def _sharded(self) -> list[Replica]:
         return [replica for replica in self._context.replicas if replica.shard.number != WHOLE]
 
-    def _others(self) -> list[Contact]:
+    def _other_holders(self) -> list[Contact]:
         views = (replica.view for replica in self._sharded() if replica.view)
         holders = {holder.id: holder for view in views for holder in view.holders}
         router, me = self._context.router, self._context.me.id

@@ -14,17 +14,17 @@ from ringway.store import protocol
 from ringway.store.authorization import authorize
 from ringway.store.everywhere import EverywhereAccess
 from ringway.store.handlers import Redirected, ReplicaAccess, RequestHandlers, redirecting
-from ringway.store.hosting.admin import AdminHandlers, Retirement
+from ringway.store.hosting.admin import AdminHandlers
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.clock_check import check_clock, time_left
-from ringway.store.hosting.context import Reply, Request, StoreContext, call_host
+from ringway.store.hosting.context import StoreContext
 from ringway.store.hosting.coordinator import Coordinator
 from ringway.store.hosting.disk_quota import MAX_BUCKETS, DiskQuota
 from ringway.store.hosting.everywhere_sync import EverywhereSync
 from ringway.store.hosting.fast_path import FastReads, FastWrites
 from ringway.store.hosting.primary import Primaries
-from ringway.store.hosting.protocol import PULL, TIME_LEFT, SyncScope
+from ringway.store.hosting.protocol import TIME_LEFT, SyncScope
 from ringway.store.hosting.repair import ShardRepair
 from ringway.store.hosting.uploads import Uploads
 from ringway.store.hosting.view_change import ViewChangeParticipant
@@ -38,25 +38,26 @@ from ringway.store.protocol import (
     OpenWatch,
     Put,
 )
-from ringway.store.shard import WHOLE, Copier, ReplicaSet, ShardId, covers
+from ringway.store.shard import WHOLE, ReplicaSet, ShardId, covers
 from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.link import Contact, Remote
 from ringway_overlay.routing import HostRouter
 from ringway_overlay.rpc import Method, Stream
-from ringway_overlay.tasks import open_background, open_nursery
+from ringway_overlay.rpc.methods import Reply, Request
+from ringway_overlay.tasks import open_nursery
 from ringway_overlay.world import DiskFailure
 
-_MAX_TENANT_REQUESTS = (
-    256  # of one tenant's requests: each may hold a page while it waits for a quorum
-)
-_SAVE_INTERVAL = 1.0
-_HANDOVER_TIMEOUT = 10.0
-_INITIAL_COPY_WAIT = 2.0  # for which a caller waits here, before it is sent elsewhere
+_MAX_TENANT_REQUESTS = 256  # under way for one tenant. Each may hold a page while it waits
+_SAVE_INTERVAL = 1.0  # at least, between two saves of the known hosts
+_HANDOVER_TIMEOUT = 10.0  # for a leaving host to give its data to others
+_INITIAL_COPY_WAIT = 2.0  # for a new host's `everywhere` buckets, before the caller is redirected
 
 
 class StoreServer:
+    """Authorizes each request, waits until the host has caught up, and calls the handler."""
+
     def __init__(self, context: StoreContext) -> None:
         self.context = context
         self._quota = DiskQuota(context.replicas)
@@ -72,17 +73,17 @@ class StoreServer:
         self.primaries = Primaries(context, self.catalog, self.coordinator, self._quota)
         self.everywhere = EverywhereAccess(context.replicas, self.everywhere_sync.pull)
         self.everywhere.on_write.append(self.everywhere_sync.spread)
-        self.retiring = Retirement(context, self.catalog, self.everywhere_sync)
-        desk, care = RequestHandlers(self._access_to), AdminHandlers(context, self.catalog, views)
-        self._large_reads = desk.large_reads
-        self._turns = weakref.WeakValueDictionary[GrantId, trio.Semaphore]()
+        self.admin = AdminHandlers(context, self.catalog, views, self.everywhere_sync)
+        requests = RequestHandlers(self._access_to)
+        self._large_reads = requests.large_reads
+        self._tenant_slots = weakref.WeakValueDictionary[GrantId, trio.Semaphore]()
         self._handlers: dict[Method[Any, Any], Callable[[Any], Awaitable[Any]]] = {
-            **desk.handlers,
+            **requests.handlers,
             protocol.DESCRIBE: self._describe,
-            protocol.OVERVIEW: care.overview,
-            protocol.HEALTH: care.health,
-            protocol.RECOVER: care.recover,
-            protocol.RETIRE: self.retiring.retire,
+            protocol.OVERVIEW: self.admin.overview,
+            protocol.HEALTH: self.admin.health,
+            protocol.RECOVER: self.admin.recover,
+            protocol.RETIRE: self.admin.retire,
         }
         for method in self._handlers:
             context.rpc.serve(method, functools.partial(self._on_request, method))
@@ -94,15 +95,15 @@ class StoreServer:
     def when_ready(
         self, handler: Callable[[Remote, Request], Awaitable[Reply]]
     ) -> Callable[[Remote, Request], Awaitable[Reply | Redirect]]:
-        """For a handler that keeps its data here: it waits for the store, and may `Redirected`."""
-        return lambda by, request: self._once_informed(functools.partial(handler, by), request)
+        """Wrap another service's handler, which needs the store and may raise `Redirected`."""
+        return lambda by, request: self._once_caught_up(functools.partial(handler, by), request)
 
     def answers(self, method: Method[Any, Any]) -> bool:
         return method in self._handlers
 
     async def answer(self, method: Method[Any, Any], request: object) -> Any:
-        """Our own programs call this directly."""
-        return await self._once_informed(self._handlers[method], request)
+        """Answer an authorized request. The host's own programs call this directly."""
+        return await self._once_caught_up(self._handlers[method], request)
 
     async def hand_over(self) -> None:
         if self.context.replicas.in_use.is_set():
@@ -111,12 +112,12 @@ class StoreServer:
                     nursery.start_soon(self.everywhere_sync.hand_over)
                     nursery.start_soon(self.repair.hand_over)
 
-    async def _once_informed(
+    async def _once_caught_up(
         self, handler: Callable[[Any], Awaitable[Any]], request: object
     ) -> Any:
         try:
-            if not (informed := self.everywhere_sync.informed[SyncScope.BULLETINS]).is_set():
-                await informed.wait()
+            if not (caught_up := self.everywhere_sync.caught_up[SyncScope.BULLETINS]).is_set():
+                await caught_up.wait()
             with redirecting():
                 await self.catalog.refresh()
             return await handler(request)
@@ -127,7 +128,7 @@ class StoreServer:
         authorize(caller.chain, method, request)
         if not (tenant := caller.chain.tenant):
             return await self.answer(method, request)
-        async with self._turns.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS)):
+        async with self._tenant_slots.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS)):
             await self._check_room(request)
             return await self.answer(method, request)
 
@@ -151,7 +152,7 @@ class StoreServer:
 
     async def _on_offer(self, client: Remote, request: CopyOffer) -> Any:
         authorize(client.chain, protocol.OFFER, request)
-        return await self._once_informed(functools.partial(self._accept, client.contact), request)
+        return await self._once_caught_up(functools.partial(self._accept, client.contact), request)
 
     async def _accept(self, client: Contact, offer: CopyOffer) -> Done:
         await self._access_to(shard := ShardId(offer.bucket, WHOLE))  # if there is such a bucket
@@ -163,21 +164,20 @@ class StoreServer:
         return Done(replica.vector)
 
     async def _describe(self, request: Describe) -> Description:
-        catalog, bucket = self.catalog, request.bucket
+        catalog, bucket, wanted = self.catalog, request.bucket, request.wanted
         with redirecting():
             if request.fresh or bucket not in catalog.buckets:
-                settings = (
-                    catalog.settings(bucket, request.wanted) or request.wanted or BucketSettings()
-                )
+                settings = catalog.settings(bucket, wanted) or wanted or BucketSettings()
                 if settings.replicas or not request.create:
                     position = ShardId(bucket, WHOLE).position
                     await catalog.confirm(position, min(settings.replicas or 3, 3))
                 if request.create and bucket not in catalog.buckets:
                     await catalog.create(bucket, settings)
         written = sorted(catalog.written.get(bucket, ()))
-        return Description(catalog.settings(bucket, request.wanted), written)
+        return Description(catalog.settings(bucket, wanted), written)
 
     async def _access_to(self, shard: ShardId) -> ReplicaAccess:
+        """The access for a shard's kind of bucket. Redirects if this host cannot answer for it."""
         catalog, whole = self.catalog, shard.number == WHOLE
 
         def is_known() -> bool:
@@ -190,13 +190,12 @@ class StoreServer:
                 raise Redirected(Redirect(f"no host in reach has heard of {shard}"))
         if not whole:
             return self.coordinator
-        if not (informed := self.everywhere_sync.informed[SyncScope.EVERYWHERE]).is_set():
+        if not (caught_up := self.everywhere_sync.caught_up[SyncScope.EVERYWHERE]).is_set():
             with trio.move_on_after(_INITIAL_COPY_WAIT):
-                await informed.wait()
-            if not informed.is_set():
-                raise Redirected(
-                    Redirect(f"the hosts in reach are new, and have yet to copy {shard}")
-                )
+                await caught_up.wait()
+            if not caught_up.is_set():
+                reason = f"the hosts in reach are new, and have yet to copy {shard}"
+                raise Redirected(Redirect(reason))
         return self.everywhere
 
 
@@ -224,21 +223,16 @@ async def _maintain_replicas(replicas: ReplicaSet, repair: ShardRepair) -> None:
 async def open_server(
     context: HostContext, replicas: ReplicaSet, known_hosts: KnownHosts
 ) -> AsyncIterator[StoreServer]:
-    router, hints = context.router, context.locator.hints
-    assert hints, "a host's locator has them"
-    await check_clock(replicas, router)
-    copier = Copier(replicas, lambda host, pull: call_host(router, host, PULL, pull))
-    async with open_background() as nursery:
-        server = StoreServer(
-            StoreContext(context.rpc, router, replicas, copier, known_hosts, hints, nursery)
-        )
-        nursery.start_soon(_track_hosts, router, known_hosts)
-        nursery.start_soon(_maintain_replicas, replicas, server.repair)
-        nursery.start_soon(server.everywhere_sync.run)
-        try:
-            yield server
-            await server.hand_over()
-        finally:
-            nursery.cancel_scope.cancel()
-            for informed in server.everywhere_sync.informed.values():
-                informed.set()  # those who wait go on to find the store closed
+    """Run a host's store, and hand its data over to other hosts if the block ends normally."""
+    await check_clock(replicas, context.router)
+    server = StoreServer(StoreContext(context, replicas, known_hosts))
+    context.nursery.start_soon(_track_hosts, context.router, known_hosts)
+    context.nursery.start_soon(_maintain_replicas, replicas, server.repair)
+    context.nursery.start_soon(server.everywhere_sync.run)
+    try:
+        yield server
+        await server.hand_over()
+    finally:
+        context.nursery.cancel_scope.cancel()
+        for caught_up in server.everywhere_sync.caught_up.values():
+            caught_up.set()  # waiting requests go on, and find the store closed

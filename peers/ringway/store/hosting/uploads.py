@@ -21,45 +21,49 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.rpc import Rpc
 
-_MAX_COUNTER = 2**48  # beyond any true count, and so far below the largest that a writer can go on
-_MAX_SIBLINGS = 1000
+_MAX_COUNTER = 2**48  # beyond any true count, yet so far below the limit that a writer can go on
+_MAX_SIBLINGS = 1000  # concurrent versions of one uploaded key
 
 
 class Uploads:
+    """Takes one upload at a time from each client, within the disk quota."""
+
     def __init__(self, rpc: Rpc, replicas: ReplicaSet, quota: DiskQuota) -> None:
         self._rpc = rpc
         self._quota = quota
         self._copier = Copier(replicas, self._fetch)
-        self._turns = weakref.WeakValueDictionary[Id, trio.Lock]()
-        self._inspectors: dict[Id, _UploadValidator] = {}
+        self._locks = weakref.WeakValueDictionary[Id, trio.Lock]()
+        self._validators: dict[Id, _UploadValidator] = {}
 
     async def take(self, replica: Replica, client: Contact, goal: Vector) -> None:
-        async with self._turns.setdefault(client.id, trio.Lock()):
-            self._inspectors[client.id] = _UploadValidator(replica)
+        async with self._locks.setdefault(client.id, trio.Lock()):
+            self._validators[client.id] = _UploadValidator(replica)
             try:
                 await self._copier.catch_up(replica, client, goal)
             except sqlite3.IntegrityError:
                 raise Malformed("the upload has two versions under one dot") from None
             finally:
-                del self._inspectors[client.id]
+                del self._validators[client.id]
 
     async def _fetch(self, client: Contact, pull: Pull) -> Pulled:
         pulled = await self._rpc.call(client, UPLOAD, pull)
         if len(pulled.pages) > 1:
             raise Malformed("the upload has pages that were not asked for")
         for page in pulled.pages:
-            self._inspectors[client.id].check(page)
+            self._validators[client.id].check(page)
             await self._quota.take(pull.bucket, page.items)
         return pulled
 
 
 class _UploadValidator:
+    """Checks the pages of one upload, in order."""
+
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._claimed: Vector = {}  # by the page before
 
     def check(self, page: Page) -> None:
-        """The last page's vector is what we go on from, so it must cover all that came before."""
+        """The replica adopts the last page's vector, so each must cover the one before."""
         ours, theirs = self._replica.vector, page.vector
         if not covers(theirs, self._claimed):
             raise Malformed("the upload's vector goes backwards")

@@ -1,27 +1,28 @@
-"""Finding out who should hold a shard, and who does.
+"""View change: moving a shard to the right hosts after a join, a leave, a crash or a partition.
 
-Leading a shard from one view to the next, after a join, a leave, a crash or a partition.
+A leader surveys who should hold the shard and who does. It copies from every replica that it finds,
+and the new holders copy from the leader, while the old view still serves. Then the leader seals all
+the replicas, so that the old view acknowledges nothing more, copies what came since, and installs
+the new view. The old holders drop their replicas only when every new holder has everything. If the
+leader fails part-way, the replicas that it sealed ask for another view change.
 
-The leader copies from every replica that it finds, and the new holders copy from it, while the old
-view still serves. Then it seals them all, so that the old view acknowledges nothing more, copies
-what came since, and installs the new view. Only when each new holder has everything do the others
-let go. If the leader fails part-way, the replicas that it sealed ask for another.
-
-A holder's part in its shards' views: following a leader, and asking for one.
+A new view has every acknowledged write if it was copied from a majority of the view before. When no
+such majority turns up in time, the change is unclean: it goes on from the copies in reach. With no
+copy at all the view is `incomplete`, and takes writes but never calls a key absent.
 """
 
 import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable
 
 import trio
 
 from ringway.placement import Redirect, ShardView, has_majority_of_latest, majority
 from ringway.store.handlers import Redirected, lost
 from ringway.store.hosting.catalog import Catalog
-from ringway.store.hosting.context import StoreContext
+from ringway.store.hosting.context import StoreContext, ask_each
 from ringway.store.hosting.protocol import (
     CHANGE_VIEW,
     INSTALL,
@@ -41,14 +42,24 @@ from ringway_overlay.tasks import open_nursery
 from ringway_overlay.tasks.single_flight import SingleFlight
 from ringway_overlay.world import DiskFailure
 
-_STATUS_TIMEOUT = 5.0
+# How long a leader waits for a majority of the old holders, before it goes on with those it has.
+UNCLEAN_VIEW_CHANGE_AFTER = 8.0
+
+# That wait starts again after so long with no attempt. This must exceed repair's longest delay.
+_SHORTFALL_TTL = 60.0
+
+_STATUS_TIMEOUT = 5.0  # for a host's answer to a survey
+
+_log = logging.getLogger("ringway")
 
 
 class HolderSurvey:
+    """Finds out which hosts should hold a shard, and what each host that may hold it has."""
+
     def __init__(self, context: StoreContext, catalog: Catalog, shard: ShardId) -> None:
-        self.ranking: list[Contact] = []  # those who should
+        self.ranking: list[Contact] = []  # the hosts that should hold the shard, best first
         self.statuses: dict[Id, ReplicaStatus] = {}
-        self.contacts: dict[Id, Contact] = {}  # of all that were asked
+        self.contacts: dict[Id, Contact] = {}  # of every host that was asked
         self._context = context
         self._catalog = catalog
         self._shard = shard
@@ -68,7 +79,7 @@ class HolderSurvey:
 
     @property
     def views(self) -> dict[Id, ShardView]:
-        """Those to go on from: blind ones only if there are no others."""
+        """The views to go on from, by host. Incomplete views count only if there are no others."""
         statuses = self.statuses.items()
         views = {id: each.view for id, each in statuses if each.view and not each.superseded}
         return {id: view for id, view in views.items() if not view.incomplete} or views
@@ -84,10 +95,10 @@ class HolderSurvey:
 
     @property
     def strays(self) -> list[Contact]:
-        """Those who do, and should not."""
+        """The hosts that hold the shard, and should not."""
         ranked = {host.id for host in self.ranking}
-        views = (id for id, each in self.statuses.items() if each.vector is not None)
-        return [self.contacts[id] for id in views if id not in ranked]
+        holders = (id for id, each in self.statuses.items() if each.vector is not None)
+        return [self.contacts[id] for id in holders if id not in ranked]
 
     @property
     def agreed(self) -> ShardView | None:
@@ -98,7 +109,7 @@ class HolderSurvey:
         return view if fits and all(s.settled and s.view == view for s in statuses) else None
 
     async def conduct(self, hints: Iterable[Contact] = ()) -> None:
-        """A host that is silent or leaving is passed over, and the next stands in."""
+        """Rank and ask hosts. One that is silent or leaving is passed over for the next in rank."""
         context, passed_over = self._context, set(self._catalog.retired)
         while True:
             self.ranking = await rank(context, self._shard, self._copies, passed_over)
@@ -108,10 +119,9 @@ class HolderSurvey:
                 break
             passed_over |= unfit
         if not any(each.settled and each.complete for each in self.statuses.values()):
-            # Nobody here has followed the shard all along, so it may have moved on without them.
-            await self._ask(
-                await context.router.holders(self._shard.position, 2 * self._copies + 3)
-            )
+            # No host so far has followed the shard all along, so the shard may have moved on.
+            farther = await context.router.holders(self._shard.position, 2 * self._copies + 3)
+            await self._ask(farther)
         context.known_hosts.count(host.id for host in self.ranking)
         context.known_hosts.count(id for view in self.views.values() for id in view.members)
 
@@ -119,11 +129,11 @@ class HolderSurvey:
         return host in self.statuses and not self.statuses[host].leaving
 
     async def _ask(self, hosts: Iterable[Contact]) -> None:
-        """And the members of every view that they name."""
+        """Ask these hosts, and the members of every view that they name."""
         async with open_nursery() as nursery:
             self._visit(hosts, nursery)
 
-    # Not closures: these two would be a cycle, which kept every survey until a full collection.
+    # As closures these two would form a cycle, and keep each survey until a full collection.
 
     def _visit(self, hosts: Iterable[Contact], nursery: trio.Nursery) -> None:
         for host in hosts:
@@ -143,6 +153,7 @@ class HolderSurvey:
 async def rank(
     context: StoreContext, shard: ShardId, copies: int, without: set[Id]
 ) -> list[Contact]:
+    """The first `copies` live hosts for a shard, passing over those in `without`."""
     count = copies
     while True:
         found = await context.router.holders(shard.position, count)
@@ -152,25 +163,19 @@ async def rank(
         count += copies - len(willing)
 
 
-UNCLEAN_VIEW_CHANGE_AFTER = (
-    8.0  # for a majority of the old holders to turn up, before those that survive must do
-)
-
-_SHORTFALL_TTL = 60.0
-
-_log = logging.getLogger("ringway")
-
-
 class ViewChangeLeader:
+    """Leads view changes, one at a time for each shard."""
+
     def __init__(self, context: StoreContext, catalog: Catalog) -> None:
         self._context = context
         self._catalog = catalog
-        self._turns = weakref.WeakValueDictionary[ShardId, trio.Lock]()
-        self._short: dict[tuple[ShardId, int], tuple[float, float]] = {}  # first and last found so
+        self._locks = weakref.WeakValueDictionary[ShardId, trio.Lock]()
+        # When each shard and epoch was first, and last, found with too few of its old holders.
+        self._shortfalls: dict[tuple[ShardId, int], tuple[float, float]] = {}
 
     async def lead(self, shard: ShardId, purpose: Purpose, caller: Contact) -> ShardView | None:
         """Return the view that now holds, or None for a shard that nobody has written."""
-        async with self._turns.setdefault(shard, trio.Lock()):
+        async with self._locks.setdefault(shard, trio.Lock()):
             survey = HolderSurvey(self._context, self._catalog, shard)
             await survey.conduct([caller])
             if not (survey.written or survey.views or survey.strays or purpose is Purpose.WRITE):
@@ -180,11 +185,11 @@ class ViewChangeLeader:
                 return view
             self._check_quorum(shard, survey)
             self._check_sources(shard, survey, purpose)
-            return await self._form(
-                shard, survey, incomplete=survey.lost and purpose is not Purpose.RECOVER
-            )
+            incomplete = survey.lost and purpose is not Purpose.RECOVER
+            return await self._form(shard, survey, incomplete=incomplete)
 
     def _check_quorum(self, shard: ShardId, survey: HolderSurvey) -> None:
+        """Raise unless the new view would have a majority, and this host would be in it."""
         if len(survey.ranking) < majority(survey.size):
             raise Unavailable(
                 f"{shard} needs {majority(survey.size)} hosts, and only {len(survey.ranking)} "
@@ -194,14 +199,16 @@ class ViewChangeLeader:
             raise Redirected(Redirect(f"{shard} has moved", tuple(survey.ranking)))
 
     def _check_sources(self, shard: ShardId, survey: HolderSurvey, purpose: Purpose) -> None:
+        """Raise unless the copies in reach are enough to start the new view from."""
         is_sound = survey.has_majority and not survey.outdated
         if is_sound or purpose is Purpose.RECOVER or not (survey.written or survey.views):
             return
         now = trio.current_time()
-        self._short = {k: t for k, t in self._short.items() if t[1] > now - _SHORTFALL_TTL}
+        oldest = now - _SHORTFALL_TTL
+        self._shortfalls = {k: times for k, times in self._shortfalls.items() if times[1] > oldest}
         key = shard, max((view.epoch for view in survey.views.values()), default=0)
-        since, _ = self._short.get(key, (now, now))
-        self._short[key] = since, now
+        since, _ = self._shortfalls.get(key, (now, now))
+        self._shortfalls[key] = since, now
         if now < since + UNCLEAN_VIEW_CHANGE_AFTER:
             raise Unavailable(f"too few of the hosts that held {shard} can be reached")
         # An outdated copy could revive what has been deleted since.
@@ -209,13 +216,13 @@ class ViewChangeLeader:
             raise lost(shard)
 
     async def _form(self, shard: ShardId, survey: HolderSurvey, *, incomplete: bool) -> ShardView:
+        """Copy, seal, copy again and install."""
         context, ranking, strays = self._context, survey.ranking, survey.strays
         replica = await context.replicas.open(shard)
         before = dict(survey.statuses)
         epoch = max((each.view.epoch for each in before.values() if each.view), default=0)
-        view = ShardView(
-            epoch + 1, context.router.random.getrandbits(62), (*ranking,), survey.size, incomplete
-        )
+        view_id = context.router.random.getrandbits(62)
+        view = ShardView(epoch + 1, view_id, tuple(ranking), survey.size, incomplete)
 
         async def precopy(host: Contact) -> None:
             if not covers(before[host.id].vector or {}, replica.vector):
@@ -230,18 +237,18 @@ class ViewChangeLeader:
                 raise Unavailable("it has been sealed again")
 
         await self._copy(replica, survey)
-        await _each([host for host in ranking if host.id != context.me.id], precopy)
-        unsealed = await _each([*ranking, *strays], seal)
+        await ask_each([host for host in ranking if host.id != context.me.id], precopy)
+        sealed = await ask_each([*ranking, *strays], seal)
         changed = any(survey.statuses[id].view != each.view for id, each in before.items())
-        if changed or any(before[host.id].view for host in unsealed):
+        if changed or any(before[h.id].view for h in [*ranking, *strays] if h not in sealed):
             raise Unavailable(f"the holders of {shard} are changing")
         await self._copy(replica, survey)
         vector = replica.vector
-        missing = await _each(ranking, install)
-        if len(ranking) - len(missing) < majority(view.size):
+        installed = await ask_each(ranking, install)
+        if len(installed) < majority(view.size):
             raise Unavailable(f"too few hosts could take {shard}")
-        if not missing:
-            await _each(strays, install)
+        if len(installed) == len(ranking):
+            await ask_each(strays, install)
         _log.debug("%s is now held by %s", shard, ", ".join(id.short for id in view.members))
         return view
 
@@ -252,29 +259,14 @@ class ViewChangeLeader:
                 raise Unavailable(f"{source} no longer has {replica.shard}")
 
 
-async def _each(
-    hosts: Sequence[Contact], step: Callable[[Contact], Awaitable[None]]
-) -> list[Contact]:
-    """Take a step with all of them at once, and return those with which it failed."""
-    failed = list(hosts)
-
-    async def take(host: Contact) -> None:
-        with contextlib.suppress(Unavailable):
-            await step(host)
-            failed.remove(host)
-
-    async with open_nursery() as nursery:
-        for host in hosts:
-            nursery.start_soon(take, host)
-    return failed
-
-
 class ViewChangeParticipant:
+    """A host's part in view changes: asking a leader for one, and doing as a leader says."""
+
     def __init__(self, context: StoreContext, catalog: Catalog) -> None:
         self._context = context
         self._catalog = catalog
-        self._handover = ViewChangeLeader(context, catalog)
-        self._flights: SingleFlight[ChangeView, ShardView | None] = SingleFlight(context.start)
+        self._leader = ViewChangeLeader(context, catalog)
+        self._requests: SingleFlight[ChangeView, ShardView | None] = SingleFlight(context.start)
         context.rpc.serve(CHANGE_VIEW, self._on_change_view)
         context.rpc.serve(PREPARE, self._on_prepare)
         context.rpc.serve(INSTALL, self._on_install)
@@ -284,10 +276,10 @@ class ViewChangeParticipant:
     ) -> ShardView | None:
         """Have a shard's view brought in line with the hosts that there are, and return it."""
         request = ChangeView(shard, purpose)
-        return await self._flights.join(request, functools.partial(self._ask_leader, request))
+        return await self._requests.join(request, functools.partial(self._ask_leader, request))
 
     async def _ask_leader(self, request: ChangeView) -> ShardView | None:
-        """The first in rank leads, so that there is seldom more than one."""
+        """Ask the hosts in order of rank, so that a shard seldom has more than one leader."""
         context, shard = self._context, request.shard
         without = self._catalog.retired | ({context.me.id} if context.leaving else set())
         leaders = await rank(context, shard, self._catalog.copies(shard.bucket), without)
@@ -295,7 +287,7 @@ class ViewChangeParticipant:
         while leaders:
             try:
                 answer = await context.call(leader := leaders.pop(0), CHANGE_VIEW, request)
-            except Unavailable as error:  # it has died, or its disk has
+            except Unavailable as error:  # the leader has died, or its disk has
                 failure = failure if isinstance(error, Unreachable) else error
                 continue
             if isinstance(answer, ViewChanged):
@@ -309,9 +301,8 @@ class ViewChangeParticipant:
     async def _on_change_view(self, caller: Remote, request: ChangeView) -> ViewChanged | Redirect:
         await self._catalog.refresh()
         try:
-            return ViewChanged(
-                await self._handover.lead(request.shard, request.purpose, caller.contact)
-            )
+            view = await self._leader.lead(request.shard, request.purpose, caller.contact)
+            return ViewChanged(view)
         except Redirected as redirect:
             return redirect.answer
         except DiskFailure:
@@ -332,7 +323,7 @@ class ViewChangeParticipant:
     def _seal(self, request: PrepareView) -> ReplicaStatus:
         replica = self._context.replicas.get(request.shard)
         marked, leaving = self._catalog.is_written(request.shard), self._context.leaving
-        if self._context.replicas.storage.database.damage:  # it has no copy, and can take none
+        if self._context.replicas.storage.database.damage:  # so no copy can be given or taken
             return ReplicaStatus(None, None, settled=False, marked=marked, leaving=True)
         if not replica or replica.dropped:
             return ReplicaStatus(None, None, settled=False, marked=marked, leaving=leaving)
@@ -349,7 +340,7 @@ class ViewChangeParticipant:
         if not (replica := context.replicas.get(request.shard)) or replica.next_view != view.id:
             return False
         if context.me.id not in view.members:
-            if context.leaving:  # it may well come back, and must know then who has gone on
+            if context.leaving:  # this host may come back, and must know its successors then
                 await replica.save_view(view)
             else:
                 await context.replicas.drop(replica, request.vector)

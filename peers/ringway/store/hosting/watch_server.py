@@ -1,4 +1,4 @@
-"""Telling one watcher when to read again: once for each time that it asks."""
+"""Telling a watcher when to read again: once for each time that it asks."""
 
 import math
 from dataclasses import dataclass, field
@@ -17,15 +17,16 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import open_background
 
-_CHECK_INTERVAL = 2.0
-_MAX_SKIP_TIME = 60.0
+_CHECK_INTERVAL = 2.0  # between checks for waits that this host can no longer serve
+_MAX_SKIP_TIME = 60.0  # for which writes to other keys wake no watcher. Far below tombstones' life
 
 
 @dataclass
 class _ShardWait:
-    """Writes to other keys are passed over, but only for a page or a minute.
+    """A watcher's wait for one shard. It skips writes to other keys, for a page or a minute.
 
-    The watcher's cursor must keep up, or it would take their reaping for deletions that it missed.
+    The watcher's cursor must keep up with those writes, or it would take the reaping of their
+    tombstones for deletions that it had missed.
     """
 
     position: Vector
@@ -35,6 +36,8 @@ class _ShardWait:
 
 
 class WatchServer:
+    """Serves the stream of one watcher."""
+
     def __init__(
         self, context: StoreContext, catalog: Catalog, stream: Stream, request: OpenWatch
     ) -> None:
@@ -43,23 +46,23 @@ class WatchServer:
         self._stream = stream
         self._prefix = request.prefix
         self._bucket = request.bucket
-        self._posts: dict[ShardId, _ShardWait] = {}
-        self._known_shards: frozenset[int] | None = None  # if it asks to hear of others
-        self._stirred = trio.Event()
+        self._waits: dict[ShardId, _ShardWait] = {}
+        self._known_shards: frozenset[int] | None = None  # while the watcher waits for other shards
+        self._changed = trio.Event()
 
     async def run(self) -> None:
         async with open_background() as nursery:
             nursery.start_soon(self._take_requests)
-            nursery.start_soon(self._heed_shelf)
-            patrol = trio.current_time() + _CHECK_INTERVAL
+            nursery.start_soon(self._follow_replicas)
+            next_check = trio.current_time() + _CHECK_INTERVAL
             while True:
-                with trio.move_on_at(patrol):
-                    await self._stirred.wait()
-                self._stirred = trio.Event()
+                with trio.move_on_at(next_check):
+                    await self._changed.wait()
+                self._changed = trio.Event()
                 subjects = await self._news()
-                if trio.current_time() >= patrol:
-                    subjects += self._patrol()
-                    patrol = trio.current_time() + _CHECK_INTERVAL
+                if trio.current_time() >= next_check:
+                    subjects += self._end_stale_waits()
+                    next_check = trio.current_time() + _CHECK_INTERVAL
                 if subjects:
                     await self._stream.send(codec.encode(subjects))
 
@@ -67,49 +70,49 @@ class WatchServer:
         while True:
             match await self._stream.receive(cast(Any, NewWrites | NewShards), MAX_REQUEST):
                 case NewWrites(number, since):
-                    self._posts[ShardId(self._bucket, number)] = _ShardWait(since)
+                    self._waits[ShardId(self._bucket, number)] = _ShardWait(since)
                 case NewShards(known):
                     self._known_shards = frozenset(known)
-            self._stirred.set()
+            self._changed.set()
 
-    async def _heed_shelf(self) -> NoReturn:
+    async def _follow_replicas(self) -> NoReturn:
         while True:
-            self._stirred.set()
+            self._changed.set()
             await self._context.replicas.changed.wait()
 
     async def _news(self) -> list[WatchTopic]:
         subjects: list[WatchTopic] = []
-        for shard, post in list(self._posts.items()):
+        for shard, wait in list(self._waits.items()):
             replica = self._context.replicas.get(shard)
-            unchecked = replica and replica.vector is not post.checked
-            if replica and unchecked and await self._has_new_writes(replica, post):
-                subjects.append(self._relieve(shard))
+            unchecked = replica and replica.vector is not wait.checked
+            if replica and unchecked and await self._has_new_writes(replica, wait):
+                subjects.append(self._end_wait(shard))
         if await self._has_new_shards():
             self._known_shards = None
             subjects.append(None)
         return subjects
 
-    def _patrol(self) -> list[WatchTopic]:
+    def _end_stale_waits(self) -> list[WatchTopic]:
         now = trio.current_time()
-        due = [s for s, post in self._posts.items() if post.deadline < now or self._is_adrift(s)]
-        return [self._relieve(shard) for shard in due]
+        due = [s for s, w in self._waits.items() if w.deadline < now or self._may_miss_writes(s)]
+        return [self._end_wait(shard) for shard in due]
 
-    def _relieve(self, shard: ShardId) -> WatchTopic:
-        del self._posts[shard]
+    def _end_wait(self, shard: ShardId) -> WatchTopic:
+        del self._waits[shard]
         return shard.number
 
-    async def _has_new_writes(self, replica: Replica, post: _ShardWait) -> bool:
-        post.checked = replica.vector
-        if covers(post.position, replica.vector):
+    async def _has_new_writes(self, replica: Replica, wait: _ShardWait) -> bool:
+        wait.checked = replica.vector
+        if covers(wait.position, replica.vector):
             return False
-        post.deadline = min(post.deadline, trio.current_time() + _MAX_SKIP_TIME)
+        wait.deadline = min(wait.deadline, trio.current_time() + _MAX_SKIP_TIME)
         try:
-            found, post.position = await replica.run(
-                lambda rows: rows.changed(post.position, self._prefix, post.budget)
+            found, wait.position = await replica.run(
+                lambda rows: rows.changed(wait.position, self._prefix, wait.budget)
             )
         except Unavailable:
             return True
-        return bool(found) or post.budget.spent
+        return bool(found) or wait.budget.spent
 
     async def _has_new_shards(self) -> bool:
         if (known := self._known_shards) is None:
@@ -119,8 +122,8 @@ class WatchServer:
         written = self._catalog.written.get(self._bucket, ())
         return (whole and WHOLE not in known) or not known.issuperset(written)
 
-    def _is_adrift(self, shard: ShardId) -> bool:
-        """Whether writes to a shard may pass us by."""
+    def _may_miss_writes(self, shard: ShardId) -> bool:
+        """Whether a shard may be written without this host's hearing of it."""
         if shard.number == WHOLE:
             return False
         replica = self._context.replicas.get(shard)

@@ -1,30 +1,28 @@
-"""A client's copy of one bucket, as its own program reads and writes it.
-
-All of a client's copies.
-"""
+"""A client's offline copies, as its own program reads and writes them."""
 
 from typing import Any, NoReturn
 
-import trio
-
 from ringway.placement import Redirect
+from ringway.service import PeerContext
 from ringway.store import rights
 from ringway.store.everywhere import EverywhereAccess
 from ringway.store.handlers import Redirected, ReplicaAccess, RequestHandlers
-from ringway.store.host_client import HostClient, Reply, Request
+from ringway.store.host_client import HostClient
 from ringway.store.offline.sync import OfflineSync, is_complete
 from ringway.store.protocol import DOWNLOAD, MAX_WRITERS, PEEK, PUT, READ, UPLOAD, WRITE
 from ringway.store.shard import WHOLE, Copier, Replica, ReplicaSet, ShardId, Vector, covers
-from ringway_overlay.access import Chain, Trust
+from ringway_overlay.access import Chain
 from ringway_overlay.rpc import Method
+from ringway_overlay.rpc.methods import Reply, Request
 from ringway_overlay.tasks import Signal, open_background, open_nursery
 
-_MAX_WRITERS_FOR_LOCAL_WRITES = (
-    MAX_WRITERS * 4 // 5
-)  # which leaves room for those that are offline now
+# Past this many writers a copy sends its writes to a host, which leaves room for offline clients.
+_MAX_WRITERS_FOR_LOCAL_WRITES = MAX_WRITERS * 4 // 5
 
 
 class OfflineCopy:
+    """The copy of one bucket. It answers requests with the same handlers as a host does."""
+
     def __init__(self, replicas: ReplicaSet, replica: Replica, sync: OfflineSync) -> None:
         self.sync = sync
         self._replicas = replicas
@@ -55,35 +53,24 @@ class OfflineCopy:
 
 
 async def _pull_nothing(_: Replica) -> None:
-    """The tether brings all that its host has, unasked."""
-
-
-def has_copies(replicas: ReplicaSet, chain: Chain) -> bool:
-    return any(_is_usable(replica, chain) for replica in replicas)
+    """A copy has nothing to ask for: `OfflineSync` brings all that the host has."""
 
 
 class OfflineCopies:
-    def __init__(
-        self,
-        hosts: HostClient,
-        replicas: ReplicaSet,
-        trust: Trust,
-        nursery: trio.Nursery,
-        *,
-        attached: bool,
-    ) -> None:
+    """All the copies of one client, each with the task that keeps it in step."""
+
+    def __init__(self, context: PeerContext, hosts: HostClient, replicas: ReplicaSet) -> None:
+        self._context = context
         self._hosts = hosts
         self._replicas = replicas
-        self._trust = trust
-        self._nursery = nursery
-        self._copier = Copier(replicas, lambda host, pull: hosts.rpc.call(host, DOWNLOAD, pull))
+        self._copier = Copier(replicas, lambda host, pull: context.rpc.call(host, DOWNLOAD, pull))
         self._copies: dict[ShardId, OfflineCopy] = {}
-        self._setbacks = Signal()
-        hosts.rpc.serve(UPLOAD, lambda _, pull: self._copier.serve(pull))
+        self._failures = Signal()  # of any copy to reach a host
+        context.rpc.serve(UPLOAD, lambda _, pull: self._copier.serve(pull))
         for replica in replicas:
-            if _is_usable(replica, trust.chain):
-                self._add(replica, in_touch=attached)
-        trust.on_renewal.append(self._renew)
+            if _is_usable(replica, context.trust.chain):
+                self._add(replica, in_touch=bool(context.router.known_hosts()))
+        context.trust.on_renewal.append(self._renew)
 
     def get(self, shard: ShardId) -> OfflineCopy | None:
         return self._copies.get(shard)
@@ -91,9 +78,9 @@ class OfflineCopies:
     async def use(self, bucket: str) -> None:
         """Keep a copy of an `everywhere` bucket from now on, if we may read all of it."""
         shard = ShardId(bucket, WHOLE)
-        if shard not in self._copies and rights.allows(self._trust.chain, READ, bucket, ""):
+        if shard not in self._copies and self._may(READ, shard):
             replica = await self._replicas.open(shard)
-            self._hosts.require_open()
+            self._context.require_open()
             if shard not in self._copies:
                 self._add(replica, in_touch=True)
         if copy := self.get(shard):
@@ -106,32 +93,41 @@ class OfflineCopies:
 
     def _add(self, replica: Replica, *, in_touch: bool) -> None:
         if not self._copies:
-            self._nursery.start_soon(self._keep_reaping)
-            self._nursery.start_soon(self._replicas.clock.keep_saved)
-        hosts, replicas, copier = self._hosts, self._replicas, self._copier
-        uploads = self._may_upload(replica.shard)
+            self._context.start(self._keep_reaping)
+            self._context.start(self._replicas.clock.keep_saved)
         sync = OfflineSync(
-            hosts, replicas, copier, replica, self._setbacks, uploads=uploads, in_touch=in_touch
+            self._context,
+            self._hosts,
+            self._replicas,
+            self._copier,
+            replica,
+            self._failures,
+            uploads=self._may(WRITE, replica.shard),
+            in_touch=in_touch,
         )
-        self._copies[replica.shard] = OfflineCopy(replicas, replica, sync)
-        self._nursery.start_soon(sync.run)
+        self._copies[replica.shard] = OfflineCopy(self._replicas, replica, sync)
+        self._context.start(sync.run)
 
-    def _may_upload(self, shard: ShardId) -> bool:
-        return rights.allows(self._trust.chain, WRITE, shard.bucket, "")
+    def _may(self, right: str, shard: ShardId) -> bool:
+        return rights.allows(self._context.trust.chain, right, shard.bucket, "")
 
     def _renew(self) -> None:
         for shard, copy in self._copies.items():
-            copy.sync.renew(uploads=self._may_upload(shard))
+            copy.sync.renew(uploads=self._may(WRITE, shard))
 
     async def _keep_reaping(self) -> NoReturn:
-        """Each setback restarts the reaper's long pause, so nothing is reaped while out of touch.
+        """Reap tombstones, but not while out of touch: each failure restarts the long pause.
 
-        A deletion whose certificate no host had seen would cost every replica a sweep.
+        Reaping a tombstone that no host had seen would cost every replica a sweep.
         """
         while True:
             async with open_background() as nursery:
                 nursery.start_soon(self._replicas.keep_reaping)
-                await self._setbacks.wait()
+                await self._failures.wait()
+
+
+def has_copies(replicas: ReplicaSet, chain: Chain) -> bool:
+    return any(_is_usable(replica, chain) for replica in replicas)
 
 
 def _is_usable(replica: Replica, chain: Chain) -> bool:

@@ -7,6 +7,7 @@ from typing import NoReturn
 import trio
 
 from ringway.placement import REQUEST_TIMEOUT, ShardView
+from ringway.service import PeerContext
 from ringway.store.host_client import HostClient
 from ringway.store.notifications import ChangeNotifier
 from ringway.store.protocol import OFFER, CopyOffer, NewWrites
@@ -18,23 +19,32 @@ from ringway_overlay.tasks import Signal, jittered, open_nursery
 from ringway_overlay.world import DiskFailure
 
 _SYNC_WAIT = 2.0  # for which a program waits for a host that seems to be in reach
-_FLUSH_TIMEOUT, _OFFLINE_FLUSH_TIMEOUT = 10.0, 1.0
-_RETRY_DELAY, _REFUSED_RETRY_DELAY = 0.5, 5.0
+_FLUSH_TIMEOUT = 10.0  # for the last upload, when the peer closes
+_OFFLINE_FLUSH_TIMEOUT = 1.0  # the same, if no host was in reach at the last attempt
+_RETRY_DELAY = 0.5  # after no host could be reached. It also bounds the retries of one offer
+_REFUSED_RETRY_DELAY = 5.0  # after a refusal or a disk failure, which are likely to last
 
 
 def is_complete(replica: Replica) -> bool:
-    """A copy's view names the host that first filled it. An empty vector could mean either."""
+    """Whether a copy was ever filled. Its view marks that, since a bucket may really be empty."""
     return replica.shard.number == WHOLE and replica.view is not None
 
 
 class OfflineSync:
+    """Downloads to one copy and uploads from it, in two loops that retry for ever.
+
+    While a host is in reach, reads and writes wait briefly for it, so that the client seems to be
+    online. Otherwise they go on with the copy alone.
+    """
+
     def __init__(
         self,
+        context: PeerContext,
         hosts: HostClient,
         replicas: ReplicaSet,
         copier: Copier,
         replica: Replica,
-        setbacks: Signal,
+        failures: Signal,
         *,
         uploads: bool,
         in_touch: bool,
@@ -42,20 +52,20 @@ class OfflineSync:
         self.uploads = uploads
         self.in_touch = in_touch
         self._hosts = hosts
+        self._random = context.world.random
         self._changed = replicas.changed
         self._copier = copier
         self._replica = replica
-        self._setbacks = setbacks
-        self._notifier = ChangeNotifier(hosts.rpc, hosts.random, replica.shard.bucket, "")
+        self._failures = failures
+        self._notifier = ChangeNotifier(context, replica.shard.bucket, "")
         self._written = replica.vector if uploads else {}  # an earlier run may have left some
         self._at_hosts: Vector = {}
         self._upload_due = math.inf
         self._followed: tuple[Id, trio.CancelScope] | None = None
         self._refusal: Error | None = None
         self._renewed = Signal()
-        self._fresh_by = trio.current_time() + (
-            _SYNC_WAIT if is_complete(replica) else REQUEST_TIMEOUT
-        )
+        first_wait = _SYNC_WAIT if is_complete(replica) else REQUEST_TIMEOUT
+        self._fresh_by = trio.current_time() + first_wait
 
     async def run(self) -> None:
         async with open_nursery() as nursery:
@@ -77,7 +87,7 @@ class OfflineSync:
         await self._wait(lambda: self._fresh_by == -math.inf, self._fresh_by)
 
     async def wait_until_shared(self, write: Vector) -> None:
-        """Until both the copy and a host have a write. Once one upload is late, none waits."""
+        """Wait until the copy and a host both have a write, unless an upload is already late."""
         deadline = min(self._upload_due, trio.current_time() + _SYNC_WAIT)
         await self._wait(
             lambda: covers(self._at_hosts, write) and covers(self._replica.vector, write), deadline
@@ -86,11 +96,11 @@ class OfflineSync:
             raise afresh(self._refusal)
 
     async def finish(self) -> None:
-        """What no host takes in time stays on disk, for the next run."""
+        """Upload what is left. Writes that no host takes in time stay on disk, for the next run."""
         began = trio.current_time()
         while not (self.is_uploaded() or self._refusal):
-            patience = _FLUSH_TIMEOUT if self.in_touch else _OFFLINE_FLUSH_TIMEOUT
-            if (left := began + patience - trio.current_time()) <= 0:
+            timeout = _FLUSH_TIMEOUT if self.in_touch else _OFFLINE_FLUSH_TIMEOUT
+            if (left := began + timeout - trio.current_time()) <= 0:
                 return
             await self._changed.wait_at_most(left)
         if self._refusal and not self.is_uploaded():
@@ -117,7 +127,7 @@ class OfflineSync:
             self._followed[1].cancel()
 
     async def _offer(self) -> tuple[Vector, Contact]:
-        """Have a host take what it lacks, and return where it then stands."""
+        """Have a host take the writes that it lacks, and return its vector after that."""
         request = CopyOffer(
             self._replica.shard.bucket, self._replica.vector if self.uploads else {}
         )
@@ -138,10 +148,10 @@ class OfflineSync:
                 self.in_touch = False
                 self._refusal = None if isinstance(error, Unavailable) else error
                 self._changed.notify()
-                self._setbacks.notify()
+                self._failures.notify()
                 lasting = self._refusal or isinstance(error, DiskFailure)
                 pause = _REFUSED_RETRY_DELAY if lasting else _RETRY_DELAY
-                await self._renewed.wait_at_most(jittered(self._hosts.random, pause))
+                await self._renewed.wait_at_most(jittered(self._random, pause))
 
     async def _wait(self, is_done: Callable[[], bool], deadline: float) -> None:
         while self.in_touch and not is_done() and (left := deadline - trio.current_time()) > 0:

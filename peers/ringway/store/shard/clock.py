@@ -15,9 +15,9 @@ import trio
 from ringway.store.shard import schema
 from ringway_overlay.world import DiskFailure, World
 
-CLOCK_TOLERANCE = 2.0  # of a difference that is not worth mending
+CLOCK_TOLERANCE = 2.0  # seconds of difference between two clocks that are not worth correcting
 
-_SAVE_INTERVAL = 10.0
+_SAVE_INTERVAL = 10.0  # between checks of whether the time must be saved
 
 
 class ExpiryClock:
@@ -35,11 +35,11 @@ class ExpiryClock:
         self.set(self._world.wall_time() + self._saved_lead)
 
     def set(self, time: float) -> None:
-        """Only before the peer serves anything."""
+        """Set the time, though never before the saved one. Only before the peer serves."""
         self._epoch = max(time, self._saved_time) - self._elapsed()
 
     async def keep_saved(self) -> NoReturn:
-        """Whenever a value has expired, or the wall clock has moved."""
+        """Save the time whenever a value has expired, or the wall clock has been set."""
 
         def save(db: Connection) -> bool:
             query = "SELECT 1 FROM versions WHERE dies > ? AND dies <= ? AND value NOT NULL"

@@ -1,11 +1,12 @@
 """Cutting what one replica has beyond another into pages, and applying them.
 
-A page states facts: these versions exist, and any other version of their keys that my vector covers
-is dead. The receiver applies all pages of a transfer in one transaction, since any part of it could
-hold a write without one that it depends on.
+A page states facts: these versions exist, and any other version of their keys that the sender's
+vector covers is dead. The receiver applies all pages of a transfer in one transaction, since any
+part of the transfer could hold a write without one that it depends on.
 
-A reaped death certificate can no longer be sent. A replica that never saw it gets a sweep: the dots
-of all that still lives. It drops the rest of what the sender's vector covers, and revives nothing.
+A tombstone that has been reaped can no longer be sent. A replica that never saw it gets a sweep:
+the dots of all live versions. That replica drops every other version that the sender's vector
+covers, and so revives nothing.
 """
 
 from collections.abc import Iterable
@@ -17,18 +18,19 @@ from ringway.store.shard.vectors import Vector, beyond, covers
 
 
 def cut(rows: Rows, cursor: PullCursor, generation: int, budget: PageBudget) -> Page:
+    """The next page of what these rows have beyond the cursor."""
     vector, reaped, bookmark = rows.vector(), rows.reaped(), cursor.bookmark
     if not bookmark or bookmark.generation != generation or _is_overtaken(bookmark, reaped):
         sweeping = not covers(cursor.have, reaped)
         bookmark = Bookmark({} if sweeping else cursor.have, sweeping, generation)
-    draft = _PageBuilder(rows, cursor.have, budget, dict(bookmark.position))
-    done = all(draft.add_writer(*entry) for entry in beyond(vector, bookmark.position).items())
+    builder = _PageBuilder(rows, cursor.have, budget, dict(bookmark.position))
+    done = all(builder.add_writer(*entry) for entry in beyond(vector, bookmark.position).items())
     return Page(
         cursor.number,
         vector,
-        draft.items,
-        None if done else Bookmark(draft.position, bookmark.sweeping, generation),
-        Sweep(bookmark.position, draft.live) if bookmark.sweeping else None,
+        builder.items,
+        None if done else Bookmark(builder.position, bookmark.sweeping, generation),
+        Sweep(bookmark.position, builder.live) if bookmark.sweeping else None,
         continues=bookmark is cursor.bookmark,
         reaped=reaped,
     )
@@ -48,6 +50,7 @@ def apply(rows: Rows, pages: Iterable[tuple[Page, float]]) -> tuple[Vector, bool
 
 
 def _is_overtaken(bookmark: Bookmark, reaped: Vector) -> bool:
+    """Whether tombstones that the transfer had yet to send have been reaped meanwhile."""
     return not bookmark.sweeping and not covers(bookmark.position, reaped)
 
 
@@ -61,7 +64,7 @@ class _PageBuilder:
     live: dict[bytes, list[int]] = field(default_factory=dict)
 
     def add_writer(self, writer: bytes, last: int) -> bool:
-        """Return whether all of its versions fitted."""
+        """Add a writer's versions up to `last`, and return whether they all fitted."""
         rows, budget = self.rows, self.budget
         for row in rows.written(writer, self.position.get(writer, 0), last):
             key, counter = row.key, row.counter
@@ -90,7 +93,7 @@ def _apply_items(rows: Rows, page: Page, ours: Vector) -> None:
         others = (each for each in rows.dots(item.key) if each not in live)
         dead = [(w, n) for w, n in others if n <= page.vector.get(w, 0)]
         rows.remove(item.key, dead)
-        # It may be gone by reaping, and then no version tells others of what it replaced.
+        # What replaced these may have been reaped. Then only a sweep can tell others of their end.
         rows.note_reaped((w, n) for w, n in dead if n <= page.reaped.get(w, 0))
         if item.counter > ours.get(item.writer, 0):
             rows.insert(dot, item.key, item.value, item.ttl)

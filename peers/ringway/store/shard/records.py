@@ -14,8 +14,8 @@ SHARDS = 256
 WHOLE = SHARDS  # the number of an `everywhere` bucket's one shard
 
 MAX_KEY = 1024  # bytes
-MAX_VALUE = 16 << 20
-MAX_TTL = 100 * 365 * 86_400
+MAX_VALUE = 16 << 20  # bytes
+MAX_TTL = 100 * 365 * 86_400  # seconds
 
 BucketName = Annotated[str, Meta(min_length=1, max_length=64)]
 ShardNumber = Annotated[int, Meta(ge=0, le=WHOLE)]
@@ -32,7 +32,7 @@ class ShardId(NamedTuple):
 
     @property
     def position(self) -> Id:
-        """The key whose holders hold it."""
+        """The key in the overlay whose holders hold this shard."""
         return _position(self)
 
     def __str__(self) -> str:
@@ -46,14 +46,16 @@ def _position(shard: ShardId) -> Id:
 
 
 class Change(Message, frozen=True):
+    """One key's part in a write: its new value, and the versions that this replaces."""
+
     key: Key
-    value: Value | None  # None makes a death certificate
+    value: Value | None  # None makes a tombstone
     replaces: tuple[Dot, ...] = ()
     ttl: Ttl | None = None
 
 
 def needed_by(changes: Iterable[Change], needs: Vector) -> Vector:
-    """A replica must have seen what a change replaces, or that could arrive after its own end."""
+    """What a replica must cover to take changes. A replaced version must not arrive afterwards."""
     return joined(needs, vector_of(dot for change in changes for dot in change.replaces))
 
 
@@ -72,6 +74,8 @@ class Write(Message, frozen=True):
 
 
 class Version(Message, frozen=True):
+    """One of a key's concurrent values, or a tombstone."""
+
     dot: Dot
     live: bool  # or else it was deleted, or has expired
     value: bytes | None = None  # unless it is dead, or was left out
@@ -110,19 +114,23 @@ class Item(Message, frozen=True):
 
 
 class Sweep(Message, frozen=True):
-    """For a replica that missed death certificates which are now reaped: all that still lives."""
+    """The dots of all live versions, for a replica that missed tombstones which are now reaped."""
 
     after: Vector  # it speaks of dots from here to the page's end
     live: dict[Writer, list[Counter]]  # those that are not among the page's items
 
 
 class Bookmark(Message, frozen=True):
+    """Where a transfer of several pages goes on."""
+
     position: Vector
     sweeping: bool
     generation: int  # of the sender's replica
 
 
 class PullCursor(Message, frozen=True):
+    """What the puller has of one shard."""
+
     number: ShardNumber
     have: Vector
     bookmark: Bookmark | None = None  # from the page before

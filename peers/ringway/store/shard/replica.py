@@ -27,31 +27,33 @@ class Storage:
 
     database: Database
     now: Callable[[], float]
-    changed: Signal = field(default_factory=Signal)  # some replica's vector or view has
-    listeners: dict[ShardId, Callable[[], None]] = field(default_factory=dict)  # to its vector
+    changed: Signal = field(default_factory=Signal)  # at any change of a vector or a view
+    listeners: dict[ShardId, Callable[[], None]] = field(default_factory=dict)  # of one vector
     transfers: Iterator[int] = field(default_factory=itertools.count)  # numbers for staged pages
 
 
 class Replica:
+    """Runs transactions on one shard, and keeps `vector` equal to what they have committed."""
+
     def __init__(self, storage: Storage, shard: ShardId, row: int, writer: bytes) -> None:
         self.shard = shard
         self.row = row
         self.vector: Vector = {}  # as committed
         self.view: ShardView | None = None
-        self.settled = False  # it has been in that view without a break, and so acknowledges in it
-        self.next_view: int | None = None  # the id of the one that is being formed
-        # It changes if versions vanish other than by writes and by reaping.
+        self.settled = False  # in that view without a break, and so able to acknowledge writes
+        self.next_view: int | None = None  # the id of the view that is being formed
+        # The generation changes if versions vanish other than by writes and by reaping.
         self.generation = int.from_bytes(writer[:6])
-        self.busy = 0
+        self.busy = 0  # transactions under way
         self.dropped = False
         self._storage = storage
         self.writer = writer
-        self._told: Vector = {}  # what our own writes so far have needed
+        self._needed: Vector = {}  # what our own writes so far have needed
         self._digest: tuple[Vector, bytes] | None = None
 
     @property
     def digest(self) -> bytes:
-        """Of the vector."""
+        """A hash of the vector."""
         if not self._digest or self._digest[0] is not self.vector:
             entries = (writer + n.to_bytes(8) for writer, n in sorted(self.vector.items()))
             self._digest = self.vector, hashlib.blake2b(b"".join(entries), digest_size=16).digest()
@@ -64,7 +66,7 @@ class Replica:
         return Rows(db, self.row, self._storage.now())
 
     async def run(self, work: Callable[[Rows], T]) -> T:
-        """On return, and until the caller next waits, `vector` is as the work saw it."""
+        """Run a transaction. From its return to the next await, `vector` is as it saw it."""
         if self.dropped:
             raise Unavailable(f"{self.shard} has moved")
         self.busy += 1
@@ -74,7 +76,7 @@ class Replica:
             self.busy -= 1
 
     def run_now(self, work: Callable[[Rows], T], *, writes: bool = False) -> T | None:
-        """None, with nothing done, if it would have to wait."""
+        """As `run`, without waiting. None, with nothing done, if the database is busy."""
         if self.dropped:
             return None
         return self._storage.database.run_now(lambda db: work(self.rows(db)), writes=writes)
@@ -89,14 +91,14 @@ class Replica:
         assert covers(self.vector, replaced), "the caller has caught up"
         await trio.lowlevel.checkpoint_if_cancelled()
         first = self.run_now(originate, writes=True) or await self.run(originate)
-        needs = beyond(self.vector if causal else replaced, self._told)
+        needs = beyond(self.vector if causal else replaced, self._needed)
         write = Write(self.writer, first, needs, tuple(changes))
-        self._told = self._told | needs | write.vector
+        self._needed = self._needed | needs | write.vector
         self.advance(write.vector)
         return write
 
     async def apply(self, write: Write) -> bool:
-        """Return whether we have it now. If not, we lack something that it needs."""
+        """Take another replica's write. False if something that it needs is missing here."""
         if not covers(self.vector, write.vector) and await self.run(lambda r: r.apply(write)):
             self.advance(write.vector)
         return covers(self.vector, write.vector)

@@ -17,11 +17,11 @@ from ringway_overlay import codec
 from ringway_overlay.world import DiskFailure, World
 from ringway_overlay.world.integrity import MirroredQuery
 
-TOMBSTONE_RETENTION = (
-    3600.0  # of a death certificate. A shorter one costs more sweeps, but revives nothing
-)
+# For which a tombstone is kept. A shorter time costs more sweeps, but revives nothing.
+TOMBSTONE_RETENTION = 3600.0
 
-_REAP_BATCH = 1000
+_REAP_BATCH = 1000  # tombstones in one transaction
+
 
 _ID_OF_SHARD = MirroredQuery(
     "SELECT id FROM shards INDEXED BY sqlite_autoindex_shards_1 WHERE bucket = ? AND number = ?",
@@ -30,6 +30,8 @@ _ID_OF_SHARD = MirroredQuery(
 
 
 class ReplicaSet:
+    """Loads, creates and drops a peer's replicas, and reaps their tombstones."""
+
     def __init__(self, world: World) -> None:
         self.clock = ExpiryClock(world)
         self.notes: dict[str, float] = {}  # as they were at the start
@@ -49,7 +51,7 @@ class ReplicaSet:
         return self._replicas.get(shard)
 
     def new_name(self) -> bytes:
-        """Which no other peer has had, nor this one before it restarted."""
+        """A random name that no other peer has had, nor this peer before it restarted."""
         return self._world.secret(WRITER_SIZE)
 
     async def load(self) -> None:
@@ -76,7 +78,7 @@ class ReplicaSet:
         return self.get(shard) or self._add(shard, row)
 
     async def drop(self, replica: Replica, safe_elsewhere: Vector) -> None:
-        """Let go of a replica, unless it has, or is about to have, more than that."""
+        """Erase a replica, unless it has, or is about to have, more than `safe_elsewhere`."""
         if replica.busy or replica.dropped or not covers(safe_elsewhere, replica.vector):
             return
         replica.dropped, replica.settled = True, False

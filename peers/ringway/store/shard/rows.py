@@ -18,22 +18,21 @@ from ringway_overlay.world.integrity import Damage, MirroredQuery
 
 MAX_VERSIONS = 100  # of one key, side by side
 
-PAGE_BYTES = 512 << 10
-ROW_OVERHEAD = 256  # so that a page has at most 2,048 rows, and takes little time
+PAGE_BYTES = 512 << 10  # of rows and values in one message
+ROW_OVERHEAD = 256  # bytes charged for a row, so that a page has at most 2,048 and is quick to cut
 
-_MAX_INLINE_VALUE = (
-    1024  # a value of so few bytes is read with its row, whether or not it is wanted
-)
-
+_MAX_INLINE_VALUE = 1024  # bytes of a value that is read with its row, whether wanted or not
 _ERASE_BATCH = 1000  # rows that are held in memory while a shard is erased
 
 
 class Row(NamedTuple):
+    """One version, as the `versions` table has it."""
+
     key: str
     writer: bytes
     counter: int
     dies: float | None
-    size: int | None  # None in a death certificate
+    size: int | None  # None in a tombstone
     checksum: int
     rowid: int
     small_value: bytes | None
@@ -105,6 +104,8 @@ class PageBudget:
 
 @dataclass(slots=True)
 class Rows:
+    """One shard's part of the tables, at one moment of the expiry clock."""
+
     db: Connection
     shard: int
     now: float
@@ -113,6 +114,7 @@ class Rows:
         return {writer: counter for writer, counter, _ in _ALL_WRITERS.rows(self.db, [self.shard])}
 
     def reaped(self) -> Vector:
+        """For each writer, the last of its versions that has been reaped."""
         return {writer: n for writer, _, n in _ALL_WRITERS.rows(self.db, [self.shard]) if n}
 
     def counter(self, writer: bytes) -> int:
@@ -153,7 +155,7 @@ class Rows:
                 yield row.key, row.size or 0, row.ttl(self.now)
 
     def values(self, key: str) -> list[tuple[bytes, float | None]]:
-        """Each live one, whatever its size, with its ttl."""
+        """Each live value of a key, whatever its size, with its ttl."""
         live = (row for row in self.of_key(key) if row.is_live(self.now))
         return [(self.value(row), row.ttl(self.now)) for row in live]
 
@@ -232,7 +234,7 @@ class Rows:
             self._raise_progress(writer, 0, counter)
 
     def value(self, row: Row) -> bytes:
-        """A damaged value spoils nothing else, so the database stays in use."""
+        """A row's value. A damaged value spoils nothing else, so the database stays in use."""
         value = row.small_value
         if value is None:
             query = "SELECT value FROM versions WHERE rowid = ?"

@@ -30,7 +30,7 @@ from ringway_overlay.world.integrity import Damage
 class Pull(Message, frozen=True):
     bucket: BucketName
     cursors: list[PullCursor]
-    mutual: bool = False  # the other is to pull in turn where it is the one behind
+    mutual: bool = False  # asks the source to pull back, from shards in which it is behind
 
 
 class Pulled(Message, frozen=True):
@@ -39,6 +39,8 @@ class Pulled(Message, frozen=True):
 
 
 class Copier:
+    """Both ends of a transfer: `pull` fetches and applies pages, and `serve` cuts them."""
+
     def __init__(
         self, replicas: ReplicaSet, ask: Callable[[Contact, Pull], Awaitable[Pulled]]
     ) -> None:
@@ -47,7 +49,7 @@ class Copier:
         self._turns = weakref.WeakValueDictionary[tuple[ShardId, Id], trio.Lock]()
 
     async def catch_up(self, replica: Replica, source: Contact, goal: Vector) -> bool:
-        """Pull unless we cover the goal, and say if we do then. Callers share one transfer."""
+        """Pull if need be, and say whether the replica covers the goal. Callers share a pull."""
         if not covers(replica.vector, goal):
             async with self._turns.setdefault((replica.shard, source.id), trio.Lock()):
                 if not covers(replica.vector, goal):
@@ -57,7 +59,7 @@ class Copier:
     async def pull(
         self, source: Contact, replicas: Sequence[Replica], *, mutual: bool = False
     ) -> None:
-        """The replicas are of one bucket."""
+        """Bring some replicas of one bucket up to date with a source."""
         while replicas:
             cursors = {r.shard.number: PullCursor(r.shard.number, r.vector) for r in replicas}
             request = Pull(replicas[0].shard.bucket, list(cursors.values()), mutual)
@@ -87,6 +89,7 @@ class Copier:
         return await self._replicas.storage.database.run(cut)
 
     def _ahead(self, bucket: str, cursor: PullCursor) -> Replica | None:
+        """Our replica of the cursor's shard, if it has writes that the cursor lacks."""
         replica = self._replicas.get(ShardId(bucket, cursor.number))
         return replica if replica and not covers(cursor.have, replica.vector) else None
 
@@ -99,7 +102,7 @@ class Copier:
             return
         transfer = _Transfer(next(self._replicas.storage.transfers))
         try:
-            # In a longer one, a version could be sent, deleted and reaped, and so stay with us.
+            # In a longer transfer, a version could be sent, deleted and reaped, and so stay here.
             with trio.move_on_after(replica_set.TOMBSTONE_RETENTION / 2):
                 while page.bookmark:
                     transfer = await replica.run(functools.partial(transfer.stage, page))

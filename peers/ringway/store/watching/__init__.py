@@ -1,8 +1,8 @@
-"""Watching the keys under a prefix: the watcher's side. A host's side is `hosting.sentry`.
+"""Watching the keys under a prefix: the watcher's side. A host's side is `hosting.watch_server`.
 
-A watch has a feed for each shard, whose cursor is a version vector and so holds at any replica. A
-feed reads what lies beyond its cursor, as a get would, and then has the holder that answered keep a
-lookout for more. A holder only ever says "read again": whatever befalls it, nothing is lost.
+A watch has a cursor for each shard. A cursor is a version vector, and so is valid at any replica.
+It reads what lies beyond that vector, as a get would, and then waits for the holder that answered
+to notify it of more. A notification only says "read again", so a holder's crash loses nothing.
 """
 
 from ringway.store.watching.channel import WatchChannel

@@ -1,4 +1,4 @@
-"""Where a watch's feeds meet its reader. A feed waits until its offer is taken."""
+"""Where a watch's cursors meet its reader."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -21,31 +21,37 @@ class _PendingEntry:
 
 
 class WatchChannel:
+    """An unbuffered channel of keys and errors. A cursor waits until its key is taken.
+
+    A key is checked against the session as it is taken, since the session may have moved on while
+    the key waited.
+    """
+
     def __init__(self, session: SessionVectors | None) -> None:
         self._session = session
         self._offers: deque[_PendingEntry] = deque()
-        self._obstacles: dict[ShardId, str] = {}
-        self._lapse: str | None = None
+        self._stalls: dict[ShardId, str] = {}
+        self._missed: str | None = None
         self._end: Error | None = None
         self._changed = Signal()
 
     async def offer(self, shard: ShardId, found: Found, as_of: Vector) -> Vector | None:
-        """Return None once it is taken. If the reader's session has moved past it, say how far."""
+        """Return None once the key is taken, or else the vector at which it must be read again."""
         self._offers.append(offer := _PendingEntry(shard, found, as_of))
         self._changed.notify()
         await offer.answered.wait()
         return offer.lacks
 
-    def report_obstacle(self, shard: ShardId, reason: str) -> None:
-        self._obstacles[shard] = reason
+    def report_stall(self, shard: ShardId, reason: str) -> None:
+        self._stalls[shard] = reason
         self._changed.notify()
 
-    def withdraw_obstacle(self, shard: ShardId) -> None:
-        """A reader that has not heard of it yet need never know."""
-        self._obstacles.pop(shard, None)
+    def withdraw_stall(self, shard: ShardId) -> None:
+        """A stall that ends before the reader has heard of it is never reported."""
+        self._stalls.pop(shard, None)
 
-    def report_lapse(self, shard: ShardId) -> None:
-        self._lapse = (
+    def report_missed_deletions(self, shard: ShardId) -> None:
+        self._missed = (
             f"the watch may have missed deletions in {shard}: it was out of touch, or unread, for "
             "longer than they are remembered. List the keys to see which are left"
         )
@@ -78,9 +84,9 @@ class WatchChannel:
     def _raise_any_error(self) -> None:
         if self._end:
             raise self._end.with_traceback(None)
-        if lapse := self._lapse:
-            self._lapse = None
-            raise Unavailable(lapse)
-        if obstacles := list(self._obstacles.values()):
-            self._obstacles.clear()
-            raise Unavailable(obstacles[0])
+        if missed := self._missed:
+            self._missed = None
+            raise Unavailable(missed)
+        if stalls := list(self._stalls.values()):
+            self._stalls.clear()
+            raise Unavailable(stalls[0])

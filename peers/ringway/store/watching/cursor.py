@@ -1,10 +1,4 @@
-"""The requests of one watch.
-
-Following one shard for a watch.
-
-`_since` is the cursor, and moves only once the reader has taken a page. `_seen` is all that the
-feed has ever read: a replica must cover it to answer, and so no key goes backwards.
-"""
+"""Following one shard for a watch."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -24,11 +18,15 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact
 from ringway_overlay.tasks import EndpointClosed, jittered
 
-_ATTEMPT_TIMEOUT = 1.0  # a feed tries again by itself, and meanwhile lets others have their turn
+_ATTEMPT_TIMEOUT = 1.0  # for one page. Short, so that a stuck cursor lets the others have a turn
+_RETRY_DELAY = 0.5  # between such attempts
+_STALL_TIMEOUT = 10.0  # for which hosts may lack writes that we need, before the reader is told
 
 
 @dataclass
 class WatchRequests:
+    """The requests that the cursors of one watch send."""
+
     store: StoreClient
     operations: Operations
     notifier: ChangeNotifier
@@ -37,7 +35,7 @@ class WatchRequests:
     quorum: int | None
 
     async def start(self, shard: ShardId) -> Vector:
-        """A cursor that is past every write that has been acknowledged."""
+        """A vector that covers every write that has been acknowledged."""
         target = self.operations.reading(shard, self.settings, self.quorum, {})
         request = Changes(target, self.prefix, since=None)
         page, _ = await self.store.ask(CHANGES, request, shard, self.settings.replicas)
@@ -67,78 +65,81 @@ class WatchRequests:
             await self.notifier.wait(host, NewWrites(shard.number, since))
 
 
-_STALL_TIMEOUT = 10.0  # for which hosts may lack what we need, before the reader is told
-_RETRY_DELAY = 0.5
-
-
 class ShardCursor:
+    """Reads a shard's changes page by page, and delivers them to the watch's reader.
+
+    `_since` is the position, and moves only once the reader has taken a whole page. `_seen` is all
+    that the cursor has ever read. A replica must cover `_seen` to answer, so no key goes backwards.
+    """
+
     def __init__(
         self,
-        source: WatchRequests,
+        requests: WatchRequests,
         channel: WatchChannel,
-        turns: trio.CapacityLimiter,
+        limiter: trio.CapacityLimiter,
         shard: ShardId,
         start: Vector,
     ) -> None:
-        """`turns` bounds the pages that all feeds of a watch hold at once."""
-        self._source = source
+        """`limiter` bounds the pages that all the cursors of a watch hold at once."""
+        self._requests = requests
         self._channel = channel
-        self._turns = turns
+        self._limiter = limiter
         self._shard = shard
         self._since = self._seen = start
-        self._told: dict[str, list[Dot]] = {}  # keys that the reader has, and a page may repeat
-        self._lapsed: Vector = {}  # what was reaped unread, as far as the reader knows
+        self._delivered: dict[str, list[Dot]] = {}  # keys that a later page may repeat
+        self._reaped_unread: Vector = {}  # as far as the reader has been told
         self._report_at: float | None = None  # while it is stalled
 
     async def replay(self) -> None:
-        """Hand over what lived at the start. A key that has changed since comes as a change."""
+        """Deliver the keys that lived at the start. One that has changed comes as a change."""
         position: Vector = {}
         while not covers(position, self._since):
-            page, _ = await self._relay(position, self._was_present)
+            page, _ = await self._deliver_page(position, self._was_present)
             position = page.position
             self._move_to(self._since)
 
     async def follow(self) -> NoReturn:
         while True:
-            page, host = await self._relay(self._since, lambda _: True)
-            if not covers(joined(self._since, self._lapsed), page.reaped):
-                self._lapsed = page.reaped
-                self._channel.report_lapse(self._shard)
+            page, host = await self._deliver_page(self._since, lambda _: True)
+            if not covers(joined(self._since, self._reaped_unread), page.reaped):
+                self._reaped_unread = page.reaped
+                self._channel.report_missed_deletions(self._shard)
             self._move_to(page.position)
             if not page.more:
-                await self._source.wait(host, self._shard, self._since)
+                await self._requests.wait(host, self._shard, self._since)
 
-    async def _relay(
+    async def _deliver_page(
         self, since: Vector, is_wanted: Callable[[Found], bool]
     ) -> tuple[Changed, Contact]:
-        """Hand over the next page, however long that takes. Return it without its keys."""
+        """Deliver the next page, however long that takes, and return the page without its keys."""
         while True:
             try:
-                async with self._turns:
-                    page, host = await self._source.changes(self._shard, since, self._seen)
+                async with self._limiter:
+                    page, host = await self._requests.changes(self._shard, since, self._seen)
                     if isinstance(page, Changed):
                         self._on_page(page)
-                        await self._hand_over(filter(is_wanted, page.found))
+                        await self._deliver(filter(is_wanted, page.found))
                         return replace(page, found=[]), host
                     self._on_stalled(page)
             except EndpointClosed:
                 raise
             except Unavailable:
                 pass
-            await trio.sleep(jittered(self._source.store.hosts.random, _RETRY_DELAY))
+            await trio.sleep(jittered(self._requests.store.context.world.random, _RETRY_DELAY))
 
-    async def _hand_over(self, keys: Iterable[Found]) -> None:
+    async def _deliver(self, keys: Iterable[Found]) -> None:
         page_as_of = self._seen
         for found in keys:
             as_of, needs = page_as_of, None if found.whole else self._seen
             while True:
-                if needs is not None:  # it is too large for a page, or too old for the session
-                    found, as_of = await self._source.get(found.key, joined(self._seen, needs))
+                if needs is not None:  # the key is too large for a page, or too old for the session
+                    found, as_of = await self._requests.get(found.key, joined(self._seen, needs))
                     self._seen = as_of
-                if self._told.get(found.key) == (dots := sorted(v.dot for v in found.versions)):
+                dots = sorted(version.dot for version in found.versions)
+                if self._delivered.get(found.key) == dots:
                     break
                 if (needs := await self._channel.offer(self._shard, found, as_of)) is None:
-                    self._told[found.key] = dots
+                    self._delivered[found.key] = dots
                     break
 
     def _was_present(self, found: Found) -> bool:
@@ -146,18 +147,18 @@ class ShardCursor:
 
     def _move_to(self, since: Vector) -> None:
         self._since = since
-        self._told = {
-            k: dots for k, dots in self._told.items() if not covers(since, vector_of(dots))
+        self._delivered = {
+            k: dots for k, dots in self._delivered.items() if not covers(since, vector_of(dots))
         }
 
     def _on_page(self, page: Changed) -> None:
         self._seen = joined(self._seen, page.seen)
         self._report_at = None
-        self._channel.withdraw_obstacle(self._shard)
+        self._channel.withdraw_stall(self._shard)
 
     def _on_stalled(self, stalled: Stalled) -> None:
         if self._report_at is None:
             self._report_at = trio.current_time() + _STALL_TIMEOUT
         elif trio.current_time() > self._report_at:
             self._report_at = math.inf
-            self._channel.report_obstacle(self._shard, stalled.reason)
+            self._channel.report_stall(self._shard, stalled.reason)

@@ -1,7 +1,4 @@
-"""All the feeds of one watch: those that it starts with, and one for each shard written later.
-
-A watch, as a program holds it.
-"""
+"""A watch, as a program holds it, and the cursors behind it."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -25,12 +22,14 @@ from ringway.store.watching.cursor import ShardCursor, WatchRequests
 from ringway_overlay.errors import BadInput, Error, TooLarge, Unavailable
 from ringway_overlay.tasks import EndpointClosed, jittered, open_nursery
 
-MAX_WATCHES = 256  # each takes one of a link's streams
+MAX_WATCHES = 256  # of one peer. Each takes one of a link's streams
 
-_RETRY_DELAY = 0.5
+_RETRY_DELAY = 0.5  # after no host could describe the bucket
 
 
 class CursorSet:
+    """The cursors of one watch: one for each shard that is written, at the start or later."""
+
     def __init__(
         self,
         store: StoreClient,
@@ -47,14 +46,12 @@ class CursorSet:
         self._prefix = prefix
         self._quorum = quorum
         self._current = current
-        self._turns = trio.CapacityLimiter(SHARDS_AT_ONCE)
-        self._notifier = ChangeNotifier(
-            store.hosts.rpc, store.hosts.random, operations.bucket, prefix
-        )
+        self._limiter = trio.CapacityLimiter(SHARDS_AT_ONCE)
+        self._notifier = ChangeNotifier(store.context, operations.bucket, prefix)
         self._cursors: dict[int, ShardCursor] = {}
 
     async def start(self, scope: trio.CancelScope) -> None:
-        """Return once no later write can be missed. They run until the scope is cancelled."""
+        """Return once no later write can be missed. Cancelling the scope stops the cursors."""
         store, operations = self._store, self._operations
         await trio.lowlevel.checkpoint()
         rights.require(store.chain, READ, operations.bucket, self._prefix)
@@ -64,7 +61,7 @@ class CursorSet:
                     nursery.start_soon(self._add_from_now, shard, settings)
         if store.watches >= MAX_WATCHES:
             raise TooLarge(f"a peer has at most {MAX_WATCHES} watches")
-        store.start(functools.partial(self._run, scope, settings))
+        store.context.start(functools.partial(self._run, scope, settings))
         store.watches += 1
 
     async def _run(self, scope: trio.CancelScope, settings: BucketSettings | None) -> None:
@@ -86,7 +83,7 @@ class CursorSet:
             self._store.watches -= 1
 
     async def _keep_checking_right(self) -> None:
-        """No host would end a watch of a client's own copy."""
+        """End the watch when its right ends, since no host ends a watch of an offline copy."""
         while True:
             rights.require(self._store.chain, READ, self._operations.bucket, self._prefix)
             await self._store.trust_changed.wait()
@@ -107,7 +104,7 @@ class CursorSet:
             except EndpointClosed:
                 raise
             except Unavailable:
-                await trio.sleep(jittered(store.hosts.random, _RETRY_DELAY))
+                await trio.sleep(jittered(store.context.world.random, _RETRY_DELAY))
                 continue
             known = []
             if settings:
@@ -125,15 +122,15 @@ class CursorSet:
         return [shard_of(self._prefix)] if tag_of(self._prefix) else range(SHARDS)
 
     async def _add_from_now(self, shard: ShardId, settings: BucketSettings) -> None:
-        async with self._turns:
-            self._add(shard, settings, await self._source(settings).start(shard))
+        async with self._limiter:
+            self._add(shard, settings, await self._requests(settings).start(shard))
 
     def _add(self, shard: ShardId, settings: BucketSettings, start: Vector) -> ShardCursor:
-        cursor = ShardCursor(self._source(settings), self._channel, self._turns, shard, start)
+        cursor = ShardCursor(self._requests(settings), self._channel, self._limiter, shard, start)
         self._cursors[shard.number] = cursor
         return cursor
 
-    def _source(self, settings: BucketSettings) -> WatchRequests:
+    def _requests(self, settings: BucketSettings) -> WatchRequests:
         store, operations = self._store, self._operations
         return WatchRequests(
             store, operations, self._notifier, settings, self._prefix, self._quorum
