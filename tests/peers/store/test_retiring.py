@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import trio
 
@@ -106,6 +108,24 @@ async def test_new_hosts_go_on_once_the_only_old_one_is_retired(swarm, world):
         await value(new)
     await new.retire(old.id)
     assert await value(new) is None
+
+
+@on_swarm(1)
+async def test_a_host_that_never_met_the_only_old_one_waits_for_it_too(swarm, world):
+    old = swarm.peers[0]
+    await old.bucket("b", everywhere=True).put("k", bytes(4 << 20))
+    world.conditions.bandwidth = 300_000
+    new = await swarm.add()
+    await trio.sleep(1)
+    await swarm.kill(old)
+    later = await swarm.add()
+    for host in later, new:
+        with pytest.raises(Unavailable, match="yet to copy"):
+            await value(host)
+    await swarm.restart(old)
+    world.conditions.bandwidth = math.inf
+    await swarm.settle()
+    assert len(await value(later)) == 4 << 20
 
 
 @on_swarm(7)
