@@ -7,9 +7,10 @@ from tests.peers.security.rows import scoped
 
 def add_at_owner(scene):
     """Any other host would only redirect the request."""
-    owns = Internals(scene.peer).router.geometry.owns
+    geometry = Internals(scene.peer).router.geometry
     names = (f"t.{n}" for n in itertools.count())
-    return AddItem(next(name for name in names if owns(key_of(name), ())), b"an item")
+    owned = (name for name in names if not any(geometry.next_hops(key_of(name), None, ())))
+    return AddItem(next(owned), b"an item")
 
 
 ROWS = [scoped("tally.add", add_at_owner, "tally:t.*", "tally:u.*")]
