@@ -38,6 +38,8 @@ def reach(target: Target, inputs: Iterable[bytes]) -> dict[str, tuple[set[int], 
 
 
 def _lines(code: CodeType) -> Iterator[int]:
+    if code.co_name == "__annotate__":  # from Python 3.14, annotations are code that need not run
+        return
     if code.co_flags & inspect.CO_OPTIMIZED:  # a function, and not a module or a class
         yield from (line for *_, line in code.co_lines() if line and line > code.co_firstlineno)
     for constant in code.co_consts:

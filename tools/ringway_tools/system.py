@@ -1,8 +1,11 @@
-"""What the system allows the tools: room for many peers in one process, and POSIX processes."""
+"""How the tools start processes, and what the operating system allows them."""
 
 import sys
 
 from ringway_overlay.errors import BadInput
+
+# Followed by a module's name. -P keeps the current folder's files from shadowing modules.
+RUN_MODULE = (sys.executable, "-P", "-m")
 
 _MAX_OPEN_FILES = 10_240  # the most that macOS grants
 

@@ -203,8 +203,8 @@ def children(monkeypatch):
 
 @pytest.mark.parametrize("command", ["lab hops --peers 2 --seeds 2", "bench pubsub"])
 def test_no_child_of_the_lab_or_a_benchmark_is_given_a_ticket(run, children, monkeypatch, command):
-    monkeypatch.setattr(sys, "executable", "/bin/false")
-    monkeypatch.setattr("ringway_tools.bench.processes._PYTHON", ("/bin/false",))
+    monkeypatch.setattr("ringway_tools.lab.worker.RUN_MODULE", ("/bin/false",))
+    monkeypatch.setattr("ringway_tools.bench.processes.RUN_MODULE", ("/bin/false",))
     run(*command.split())
     assert children
     assert not any("ringway1." in child for child in children)

@@ -1,6 +1,5 @@
 import shutil
 import statistics
-import sys
 from random import Random
 
 import pytest
@@ -52,7 +51,7 @@ def test_the_tally_counts_wrong_answers_and_late_ones():
 
 
 def test_a_run_whose_process_dies_is_named(monkeypatch):
-    monkeypatch.setattr(sys, "executable", shutil.which("sh"))  # which refuses Python's options
+    monkeypatch.setattr("ringway_tools.lab.worker.RUN_MODULE", [shutil.which("false")])
     with pytest.raises(Unavailable, match=f"2 chord peers, seed {shifted(7)}, failed"):
         run_apart((Setup("static", "chord", {}, 2, seed=shifted(7)), Hops(lookups=1)))
 

@@ -12,9 +12,7 @@ import trio
 from ringway import Error
 from ringway_overlay.tasks import open_background
 from ringway_tools.bench.protocol import Pipe
-
-# -P keeps the current folder's files from shadowing modules.
-_PYTHON = (sys.executable, "-P", "-m")
+from ringway_tools.system import RUN_MODULE
 
 
 @contextlib.asynccontextmanager
@@ -22,7 +20,7 @@ async def open_side(module: str, job: object) -> AsyncIterator[Pipe]:
     """A process that is ready for its cue, and that ends with the block."""
     run = functools.partial(
         trio.run_process,
-        (*_PYTHON, module),
+        (*RUN_MODULE, module),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         check=False,

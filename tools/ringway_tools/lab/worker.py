@@ -13,6 +13,7 @@ from ringway_tools.lab.experiment import Experiment, Setup, run
 from ringway_tools.lab.overlay.experiments import Hops
 from ringway_tools.lab.overlay.static import run_static
 from ringway_tools.rows import Row
+from ringway_tools.system import RUN_MODULE
 
 Job = tuple[Setup, Experiment]
 
@@ -32,7 +33,7 @@ def run_here(job: Job) -> Row:
 
 def run_apart(job: Job) -> Row:
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "ringway_tools.lab.worker"],
+        [*RUN_MODULE, "ringway_tools.lab.worker"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         bufsize=0,

@@ -15,7 +15,7 @@ from ringway_overlay.world.disk import open_private
 from ringway_overlay.world.locks import InUse, claim
 from ringway_tools.swarm.plan import log_file, worker_folder
 from ringway_tools.swarm.protocol import CARD, Card
-from ringway_tools.system import NotOnWindows
+from ringway_tools.system import RUN_MODULE, NotOnWindows
 
 _POLL_INTERVAL = 0.02
 _START_TIMEOUT = 60.0
@@ -61,15 +61,7 @@ class Child:
         environment.pop("RINGWAY_TICKET", None)
         with open_private(log_file(profile)) as log:
             self._process = subprocess.Popen(
-                # -P keeps the current folder's files from shadowing modules.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "ringway_tools.swarm.worker",
-                    profile.name,
-                    str(index),
-                ],
+                [*RUN_MODULE, "ringway_tools.swarm.worker", profile.name, str(index)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -1,13 +1,13 @@
 """One run of the kv workload, in a process of its own."""
 
 import json
-import sys
 
 import trio
 
 from ringway import Unavailable
 from ringway_tools.bench.processes import open_side
 from ringway_tools.rows import Row
+from ringway_tools.system import RUN_MODULE
 from rivals.kv.workload import FAIL, PEERS
 from rivals.libraries import MODULES
 
@@ -17,7 +17,7 @@ _TIMES = [f"{step}_{figure}_ms" for step in ("put", "get") for figure in ("cpu",
 
 
 async def measure_ours(operations: int, *options: str, fail: float = FAIL) -> Row:
-    command = (sys.executable, "-P", "-m", "ringway_tools", "bench", "kv", "--json", *options)
+    command = (*RUN_MODULE, "ringway_tools", "bench", "kv", "--json", *options)
     sizes = (f"--peers={PEERS}", f"--operations={operations}", f"--fail={fail}")
     done = await trio.run_process(
         (*command, *sizes), capture_stdout=True, check=False, start_new_session=True
