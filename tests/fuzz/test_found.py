@@ -30,9 +30,9 @@ def test_two_hosts_with_the_same_zone_of_one_key_both_keep_it(senior):
     assert zones.conceded((ONE_KEY,), (ONE_KEY,), senior=senior) == (ONE_KEY,)
 
 
-def test_a_host_can_read_its_own_zones_after_a_gift_of_one_key_that_the_giver_keeps():
+def test_a_host_can_read_its_own_zones_after_a_handover_of_one_key_that_the_giver_keeps():
     giver = zones.holding(Contact(fixtures.KEYS[0].id, ()), [ONE_KEY], 2)
-    target, update = load("message"), ZoneUpdate(giver, 0, 0, [], gift=(ONE_KEY,))
+    target, update = load("message"), ZoneUpdate(giver, 0, 0, [], handed_over=(ONE_KEY,))
     target.run(parts.join((target.KINDS.index(ZoneUpdate), codec.encode(update))))
 
 

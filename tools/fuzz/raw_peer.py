@@ -36,7 +36,7 @@ _STATIC, _EPHEMERAL = (noise.KeyPair(bytes([n]) * aead.KEY_SIZE) for n in (1, 2)
 _HEADER = struct.Struct("!B8sBQ")
 
 
-def greeting_of(credentials: Credentials) -> HandshakePayload:
+def payload_of(credentials: Credentials) -> HandshakePayload:
     proof = credentials.identity.sign(
         _PROOF_DOMAIN + bytes(credentials.network.id) + _STATIC.public
     )
@@ -100,28 +100,28 @@ class RawPeer:
         signed = bytes([DatagramKind.RESET]) + stateless_reset.handle_for(_TOKEN) + counter_and_age
         self.send(signed + mac(_TOKEN, b"notice", signed))
 
-    async def dial(self, greeting: bytes | None) -> None:
-        """With no greeting, the handshake is left half open."""
+    async def dial(self, payload: bytes | None) -> None:
+        """With no payload, the handshake is left half open."""
         self._hellos += 1
         link_id = self._hellos.to_bytes(len(LINK_ID))
         handshake = self._handshake(link_id, initiator=True)
         self.send_hello(link_id + bytes(MAC_SIZE) + handshake.write(bytes(HELLO_SIZE)))
         await trio.sleep(ROUND_TRIP)
         if welcome := self._assemble(DatagramKind.WELCOME, link_id):
-            handshake, payload = handshake.read(welcome)
-            self.their_link_id = codec.decode(payload, HandshakePayload).link_id
-            if greeting is not None:
-                self._send_in_pieces(DatagramKind.FINISH, handshake.write(greeting))
+            handshake, theirs = handshake.read(welcome)
+            self.their_link_id = codec.decode(theirs, HandshakePayload).link_id
+            if payload is not None:
+                self._send_in_pieces(DatagramKind.FINISH, handshake.write(payload))
                 self._begin(handshake, first_stream=0)
 
-    async def welcome(self, greeting: bytes) -> None:
+    async def welcome(self, payload: bytes) -> None:
         """Answer the latest HELLO, if there is one."""
         if hellos := [each for each in self.heard if each[0] == DatagramKind.HELLO]:
             self.their_link_id = hellos[-1][1:BODY]
             handshake = self._handshake(self.their_link_id, initiator=False)
             handshake, _ = handshake.read(hellos[-1][BODY + MAC_SIZE : -MAC_SIZE])
             self.heard.clear()
-            self._send_in_pieces(DatagramKind.WELCOME, handshake.write(greeting))
+            self._send_in_pieces(DatagramKind.WELCOME, handshake.write(payload))
             await trio.sleep(ROUND_TRIP)
             if finish := self._assemble(DatagramKind.FINISH, LINK_ID):
                 try:

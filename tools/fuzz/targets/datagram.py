@@ -13,7 +13,7 @@ from enum import IntEnum
 import trio
 
 from fuzz import fixtures, parts, round_trip
-from fuzz.raw_peer import LINK_ID, ROUND_TRIP, RawPeer, greeting_of
+from fuzz.raw_peer import LINK_ID, ROUND_TRIP, RawPeer, payload_of
 from ringway_overlay import codec
 from ringway_overlay.access import MEMBER, Credentials, Trust
 from ringway_overlay.errors import Error
@@ -49,8 +49,8 @@ def _prefixed(*messages: bytes) -> bytes:
 _SLICED_MESSAGES = [bytes(range(size)) for size in (1, 0, 40, 3, 100)]
 _SLICE_DATA = _prefixed(_SLICED.name.encode(), codec.encode(b""), *_SLICED_MESSAGES)
 _SLICED_STREAM = 1000
-_HOST_GREETING = codec.encode(greeting_of(fixtures.ANOTHER_HOST))
-_CLIENT_GREETING = codec.encode(greeting_of(fixtures.A_CLIENT))
+_HOST_PAYLOAD = codec.encode(payload_of(fixtures.ANOTHER_HOST))
+_CLIENT_PAYLOAD = codec.encode(payload_of(fixtures.A_CLIENT))
 
 
 class Step(IntEnum):
@@ -60,7 +60,7 @@ class Step(IntEnum):
     ADDRESSED = 1  # a kind, and what follows the victim's link id
     HELLO = 2  # what stands between the kind and the MAC
     HALF_OPEN = 3
-    FINISH = 4  # a greeting, or nothing for a client's proper one
+    FINISH = 4  # a handshake payload, or nothing for a client's proper one
     WELCOME = 5  # the same, or a host's, for a victim that is dialling
     PACKET = 6  # its plaintext
     REKEYED = 7  # an epoch, a counter and the plaintext
@@ -117,7 +117,7 @@ def _open(
 async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
     is_sealed = step in (Step.PACKET, Step.REKEYED, Step.SLICE, Step.ROUND, *_PATH_KINDS)
     if (is_sealed or step is Step.RESET) and not raw.session:
-        await raw.dial(_CLIENT_GREETING)
+        await raw.dial(_CLIENT_PAYLOAD)
     match step:
         case Step.RAW:
             raw.send(payload)
@@ -128,9 +128,9 @@ async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
         case Step.HALF_OPEN:
             await raw.dial(None)
         case Step.FINISH:
-            await raw.dial(payload or _CLIENT_GREETING)
+            await raw.dial(payload or _CLIENT_PAYLOAD)
         case Step.WELCOME:
-            await raw.welcome(payload or _HOST_GREETING)
+            await raw.welcome(payload or _HOST_PAYLOAD)
         case Step.PACKET if _spares_sliced_stream(payload):
             raw.send_packet(payload)
         case Step.REKEYED if payload and _spares_sliced_stream(payload[9:]):
@@ -210,7 +210,7 @@ def seeds() -> Iterator[bytes]:
     challenge = Step.PATH, codec.encode(PathChallenge(bytes(NONCE_SIZE), "10.0.0.1:7400"))
     addresses = "10.0.0.2:7400", "127.0.0.1:1", "[ff02::1]:1", "a.name"
     invitation = Step.PATH, codec.encode(PunchRequest(addresses, False, bytes(320)))
-    as_host, peer = (Step.FINISH, _HOST_GREETING), bytes(fixtures.KEYS[0].id)
+    as_host, peer = (Step.FINISH, _HOST_PAYLOAD), bytes(fixtures.KEYS[0].id)
     scripts: list[list[parts.Part]] = [
         [(Step.RAW, bytes([kind]) + bytes(36)) for kind in DatagramKind],
         [(Step.HELLO, LINK_ID + bytes(MAC_SIZE) + fixtures.KEYS[0].key), wait],
@@ -223,17 +223,17 @@ def seeds() -> Iterator[bytes]:
         [call, (Step.ADDRESSED, bytes([DatagramKind.COOKIE]) + b"c" * MAC_SIZE), accept],
         [
             call,
-            (Step.WELCOME, _HOST_GREETING),
+            (Step.WELCOME, _HOST_PAYLOAD),
             _sealed(Ack(1, 0, (1,)), StreamData(0, 0, reply, True)),
         ],
         [call, accept, _sealed(Abort(0, "denied", "why")), call, _sealed(Close("revoked", "00"))],
         [call, accept, (Step.RESET, bytes(8) + b"\x42\0\0\0"), accept, wait],
         [
-            (Step.FINISH, _CLIENT_GREETING),
+            (Step.FINISH, _CLIENT_PAYLOAD),
             _sealed(StreamData(0, 0, echo, True)),
             _sealed(Ack(1, 0, (1,))),
         ],
-        [(Step.FINISH, _HOST_GREETING), (Step.UPLOAD, b"\x50"), *acks, _sealed(Credit(1, 1 << 20))],
+        [(Step.FINISH, _HOST_PAYLOAD), (Step.UPLOAD, b"\x50"), *acks, _sealed(Credit(1, 1 << 20))],
         [_sealed(StreamData(0, 0, slow, True)), (Step.WAIT, b"\1"), *acks, wait],
         [
             _sealed(StreamData(2, 9, mirror[9:]), StreamData(2, 0, mirror[:12])),

@@ -23,7 +23,7 @@ from ringway_overlay.routing import geometry_named, geometry_names
 from ringway_overlay.world import parse_address
 
 _PREFIX = "ringway1."
-_CHECKSUM = 4
+_CHECKSUM_SIZE = 4
 _ROOT = fixtures.NETWORK.root
 _SIGNERS = {identity.key: identity for identity in fixtures.KEYS}
 _OVERLAYS = geometry_names()
@@ -45,7 +45,7 @@ def run(data: bytes) -> None:
             case Form.TICKET:
                 _read_ticket(parts.as_text(payload))
             case Form.CONTENT:
-                checked = payload + hashlib.sha256(payload).digest()[:_CHECKSUM]
+                checked = payload + hashlib.sha256(payload).digest()[:_CHECKSUM_SIZE]
                 _read_ticket(_PREFIX + base64.urlsafe_b64encode(checked).decode())
             case Form.CHAIN:
                 _read_chain(payload)
@@ -141,7 +141,7 @@ def seeds() -> Iterator[bytes]:
     ):
         ticket = issuer.invite(audience, ["sub:t.>"], name="é", contacts=contacts, serial=b"serial")
         text = ticket.encode()
-        content = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")[:-_CHECKSUM]
+        content = base64.urlsafe_b64decode(text.removeprefix(_PREFIX) + "==")[:-_CHECKSUM_SIZE]
         yield parts.join((Form.TICKET, text.encode()))
         yield parts.join((Form.CONTENT, content))
         yield parts.join((Form.CHAIN, bytes(ticket.chain)))

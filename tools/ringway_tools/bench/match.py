@@ -18,7 +18,7 @@ R = TypeVar("R")
 
 Event: TypeAlias = tuple[str, dict[str, Any]]
 
-_MATCHES = 10
+_MATCHES = 10  # subscriptions that an event matches, on average
 _MAX_EVENTS = 5000
 _MAX_SCANNED = 2_000_000  # filters that the scan tries in all: a few seconds' worth
 _MIN_SCANS = 10

@@ -27,6 +27,8 @@ def demo(overlay: str) -> None:
 
 
 class _Tour:
+    """The demo's steps, each under a heading."""
+
     def __init__(self, overlay: str) -> None:
         self._overlay = overlay
         self._random = Random()

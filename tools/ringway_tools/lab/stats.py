@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 _T_FOR_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447}  # by degrees of freedom
-_Z = 1.959964
+_Z = 1.959964  # the normal distribution's 97.5th percentile
 
 
 def mean(values: Sequence[float]) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-PAYLOAD = 128
+PAYLOAD = 128  # bytes
 
 _SERIAL = 8  # bytes at the start of a payload
 _SYMBOLS = ("ACME", "BOLT", "CRUX", "DYNE")
@@ -16,6 +16,8 @@ Event = tuple[dict[str, Any], bytes]  # attributes, and a payload
 
 @dataclass(frozen=True)
 class Workload:
+    """The events of one benchmark, and the subscribers that must get them."""
+
     name: str
     events: int
     subscribers: int = 1  # which share one process

@@ -11,6 +11,8 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 class SubjectTemplate:
+    """Gives each event its subject, and the one pattern that covers all those subjects."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         sample = _PLACEHOLDER.sub("_", text)

@@ -52,6 +52,8 @@ _REPORTED = (
 
 @dataclass(frozen=True)
 class AllServices(NemesisExperiment):
+    """Five workloads share one generator, and faults are aimed at the hosts that they need."""
+
     view = Presentation(HOSTS, _FIGURES, upright=True)
 
     operations: int = 300

@@ -36,6 +36,8 @@ _MTU = 16_384  # as on loopback, so that bytes take few datagrams to simulate
 
 @dataclass(frozen=True)
 class Flood(Experiment):
+    """Honest clients' success and latency, and the host's memory and CPU, under one flood."""
+
     view = Presentation(
         Axis("kind", "Flood", "bars"),
         (

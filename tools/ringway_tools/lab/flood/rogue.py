@@ -22,7 +22,7 @@ from ringway_overlay.tasks import open_nursery
 
 MACHINES = 64
 
-_TICK = 0.05
+_TICK = 0.05  # seconds between the bursts of a flood
 _PACKET_SIZE = 1100  # bytes of requests
 _FRAME_OVERHEAD = 10
 

@@ -32,6 +32,8 @@ _SHORTEST_ROUND = 0.05
 
 @dataclass(frozen=True)
 class Gossip(Experiment):
+    """Residue, traffic and delay for each variant and each k, as Demers et al. measure them."""
+
     view = Presentation(
         Axis("variant", "Variant", "bars"),
         (

@@ -25,6 +25,8 @@ _PROMPT_JOINS = Figure("prompt_joins", "Joins within 10 s (%)", "score")
 
 @dataclass(frozen=True)
 class Churn(Experiment):
+    """Lookups and joins, while hosts' sessions are drawn from a distribution of lifetimes."""
+
     view = Presentation(
         MEDIAN_SESSION, (CORRECT, MEAN_HOPS, P99_MS, _PROMPT_JOINS, BYTES_PER_PEER), (HOP_SHARES,)
     )

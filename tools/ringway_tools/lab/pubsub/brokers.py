@@ -71,7 +71,7 @@ class _Edge:
 
 
 class Broker:
-    """A host's part in a baseline, with as much of a `Peer`'s face as a workload needs."""
+    """One host's broker in a baseline, with those methods of `Peer` that a workload needs."""
 
     def __init__(self, host: Peer, everyone: Sequence["Broker"]) -> None:
         self.id = host.id

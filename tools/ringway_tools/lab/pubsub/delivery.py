@@ -46,6 +46,8 @@ def _latency_by_rank(runs: Sequence[Row]) -> Points:
 
 @dataclass(frozen=True)
 class Delivery(Experiment):
+    """Checks and times every delivery, while peers crash at the end of random sessions."""
+
     view = Presentation(
         Axis("median_session", "Median session (s)", "bars"),
         (

@@ -32,6 +32,8 @@ def _timeline(runs: Sequence[Row]) -> Points:
 
 @dataclass(frozen=True)
 class Fanout(Experiment):
+    """The copies that any one peer sends, and the time that a relay tree takes to heal."""
+
     view = Presentation(
         Axis("peers", "Hosts", "bars"),
         (

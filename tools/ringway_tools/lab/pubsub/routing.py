@@ -29,6 +29,8 @@ _DRAIN_TIME = 1.0  # of the last window, for the last events to arrive
 
 @dataclass(frozen=True)
 class Routing(Experiment):
+    """The traffic, load and state that one routing strategy needs for the workload."""
+
     view = Presentation(
         Axis("strategy", "Strategy", "bars"),
         (
@@ -64,7 +66,7 @@ class Routing(Experiment):
 
     async def measure(self, env: Environment) -> Row:
         swarm, random, checker = env.swarm, env.random, PubsubChecker(strict=True)
-        # The first host has no part, so that it can be a server and nothing else.
+        # The first host has no role, so that it can be a server and nothing else.
         chosen = random.sample(range(1, len(swarm.peers)), self.publishers + self.subscribers)
         sources = {chosen.pop(): Source.draw(random) for _ in range(self.publishers)}
         interests = {place: draw_interest(random) for place in chosen}

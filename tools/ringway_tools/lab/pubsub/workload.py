@@ -44,7 +44,7 @@ def draw_interest(random: Random) -> Selector:
 
 @dataclass(frozen=True)
 class Source:
-    """A publisher's part. It has its own seed, so that its events do not depend on the network."""
+    """One publisher's events. It has its own seed, so that they do not depend on the network."""
 
     topic: str
     floor: int

@@ -25,7 +25,7 @@ from ringway_tools.web.dashboard.on_demand import Viewers
 HOSTS_A_SECOND = 40
 MIN_POLL_INTERVAL = 1.5  # no host is asked more often
 
-_TICK = 0.1
+_TICK = 0.1  # seconds between choices of hosts to poll
 _NEW_HOSTS_A_TICK = 12  # besides, so that the first picture is soon whole
 _MAX_CONCURRENT_POLLS = 64
 _POLL_TIMEOUT = 3.0

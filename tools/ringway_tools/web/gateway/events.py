@@ -38,6 +38,8 @@ class _PublishQuery(Form, frozen=True):
 
 
 class _EventBody(Form, frozen=True):
+    """One event as a request gives it, before it is checked."""
+
     subject: str
     attributes: msgspec.Raw = msgspec.Raw(b"null")
     data: msgspec.Raw = msgspec.Raw(b"null")
