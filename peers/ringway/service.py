@@ -77,11 +77,9 @@ class PeerContext:
     opened: dict[Declaration[Any], Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.rpc, self.trust, self.world = (
-            self.endpoint.rpc,
-            self.endpoint.trust,
-            self.endpoint.world,
-        )
+        self.rpc = self.endpoint.rpc
+        self.trust = self.endpoint.trust
+        self.world = self.endpoint.world
         self.budgets = self.rpc.budgets  # of the tenants that this peer works for
 
     @property

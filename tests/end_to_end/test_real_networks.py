@@ -18,7 +18,7 @@ BLACK_HOLE = "meta length > 1280 drop"
 
 
 class Fleet:
-    """Set up as docs/guide/operations.md says."""
+    """Set up as docs/guide/real-network.md says."""
 
     def __init__(self, stack, folder):
         self._stack, self._folder = stack, folder

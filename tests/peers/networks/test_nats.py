@@ -78,7 +78,7 @@ async def test_forwarding_fits_the_smallest_path_and_shows_the_host_nothing(swar
     reader, publisher = await behind(swarm, world, SYMMETRIC, SYMMETRIC)
     seen = []
     for host in swarm.peers:
-        forwarding = host._endpoint._forwarding
+        forwarding = host._endpoint._forwarder
         forwarding.on_forward = lambda link, content, act=forwarding.on_forward: (
             seen.append(content) or act(link, content)
         )

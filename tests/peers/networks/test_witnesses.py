@@ -86,7 +86,7 @@ def test_a_host_that_has_only_been_dialled_is_told_where_it_is_seen(monkeypatch,
         async with open_swarm(1, world=world) as swarm:
             (first,) = swarm.peers
             ip, port = swarm.site(first).ip, first.addresses[0].split(":")[1]
-            monkeypatch.setattr(swarm, "_ways_in", lambda: [f"{ip}:{port}"])
+            monkeypatch.setattr(swarm, "_some_hosts", lambda: [f"{ip}:{port}"])
             await swarm.add()
             await trio.sleep(20)
             assert f"at 10.9.9.9:{port}: they see it at {ip}." in caplog.text

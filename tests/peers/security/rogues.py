@@ -78,7 +78,7 @@ async def open_rogue(world, credentials, *, as_host=False, at=None):
     address = at[1] if at else f"{process.machine.ip}:7400"
     async with open_endpoint(process, Careless(credentials, process.wall_time), address) as rogue:
         if not as_host:
-            rogue._greeter.addresses, rogue._vetting.as_host = (), False
+            rogue.auth.addresses, rogue._authorizer.as_host = (), False
         rogue.reachable = Contact(rogue.id, (address,))
         yield rogue
 

@@ -310,7 +310,7 @@ _STORE = [
     for_hosts("store.glance", hosting.FastRead(SHARDED, 3, "k", values=True)),
     for_hosts("store.dispatch", _dispatch, changes=("store",)),
     for_hosts("store.compare", hosting.Compare(hosting.SyncScope.BULLETINS, b"")),
-    for_hosts("store.muster", hosting.ChangeView(SHARDED, hosting.Purpose.MEND)),
+    for_hosts("store.muster", hosting.ChangeView(SHARDED, hosting.Purpose.REPAIR)),
     for_hosts("store.prepare", hosting.PrepareView(ShardId("s", 0), hold={}), changes=("store",)),
     for_hosts("store.install", lambda scene: hosting.InstallView(SHARDED, scene.view, {})),
     for_hosts("store.gossip", Gossip([Rumour("b", _WRITE)]), changes=("store",)),
@@ -413,4 +413,5 @@ def _rows_of_other_services():
         yield from importlib.import_module(f"tests.peers.{path.parent.name}.security_rows").ROWS
 
 
-ROWS = [*ROUTING, *SERVICES, *_rows_of_other_services()]
+SERVICES += _rows_of_other_services()
+ROWS = [*ROUTING, *SERVICES]
