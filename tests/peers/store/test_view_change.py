@@ -187,16 +187,17 @@ async def test_no_write_is_lost_when_a_disk_goes_back_in_time(swarm, disk):
 async def test_acknowledged_writes_survive_the_crash_of_every_host(swarm, overlay):
     hosts, acknowledged = swarm.peers, []
 
-    async def write():
-        for n in range(1000):
+    async def write(numbers):
+        for n in numbers:
             await hosts[0].bucket("b").put(f"k{n}", b"v")
             acknowledged.append(f"k{n}")
 
-    with trio.move_on_after(5):
-        await write()
+    await write(range(4))
+    with trio.move_on_after(5):  # so that the crash meets a write that is under way
+        await write(range(4, 1000))
     await swarm.kill(*hosts)
     hosts = [await swarm.restart(host) for host in hosts]
-    assert len(acknowledged) > 3
+    assert len(acknowledged) > 4
     assert {entry.key for entry in await hosts[-1].bucket("b").list()} >= {*acknowledged}
 
 
