@@ -144,7 +144,10 @@ async def test_a_lease_lapses_at_holders_on_the_other_side_of_a_partition(swarm,
         await drain(events)  # its own side may have been slow to find new holders
         swarm.heal()
         await swarm.settle()
-        assert await story(events) == [LAPSE]
+        told = await story(events)
+        # CAN deals its zones anew in a merge, which can leave the slot with the reader's side.
+        kept_most = overlay == "can" and sum(h in hosts[4:] for h in by_rank(swarm)[:3]) >= 2
+        assert told == [LAPSE] or (kept_most and told == [])
 
 
 @patterns
