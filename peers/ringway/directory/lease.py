@@ -7,6 +7,8 @@ it has kept the lease since its last reply.
 
 A holder that has not kept the lease may just be new, which readers allow for. It counts as a
 witness of a lapse only if the lease reached it late: see `_has_gone_without`.
+
+The end of a partition is a lapse of every lease, since the other side had holders of its own.
 """
 
 import contextlib
@@ -77,6 +79,7 @@ class SlotRegistration:
         self._renewed: ClockReading | None = None  # when the last majority was asked
         self._confirmed = -math.inf  # when that majority had answered
         self._lapse_reported = -math.inf
+        self._was_merging = False  # in the last round that succeeded
 
     @property
     def is_overdue(self) -> bool:
@@ -114,8 +117,8 @@ class SlotRegistration:
         copies, now = await self.reader.ask(), trio.current_time()
         if self._renewed and self._shows_lapse(copies):
             self.lapse = self.lapse or Lapse(self._renewed.monotonic, now)
-        if not self.reader.merging:  # a merge may bring its witnesses a round apart
-            self._witnesses.clear()
+        self._witnesses.clear()
+        self._was_merging = self.reader.merging
         self._renewed, self._confirmed = min(copy.asked for copy in copies), now
         oldest = self._renewed.monotonic - LEASE_TTL
         self._copies = {id: c for id, c in self._copies.items() if c.asked.monotonic > oldest}
@@ -123,6 +126,10 @@ class SlotRegistration:
         return self.matches.merge(by_holder, now, complete=self.reader.complete)
 
     def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
+        # One lapse covers all the slots, which hear of a merge at different times.
+        is_reported = trio.current_time() < self._lapse_reported + _MAX_MERGE_TIME
+        if self.reader.merging and not (self._was_merging or is_reported):
+            return True
         if self.reader.complete and all(copy.is_new for copy in copies):
             return True  # a reading that finds every live lease would not have found this one
         holders = copies[:HOLDERS]
@@ -162,9 +169,7 @@ class SlotRegistration:
         if last and last.asked >= renewed and last.stored_at != reply.stored_at:
             # Unless it has restarted, the lease ran out there while both our clocks stood still.
             return last.matches.version.epoch == reply.update.version.epoch
-        # It was on the other side of a partition. One lapse covers all holders of one merge.
-        is_reported = trio.current_time() < self._lapse_reported + _MAX_MERGE_TIME
-        return status.merging and status.warm and not is_reported
+        return False
 
 
 class Lease:

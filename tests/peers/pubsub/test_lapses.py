@@ -10,7 +10,7 @@ from ringway_overlay.tasks import open_background, open_nursery
 
 from .scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
 
-patterns = pytest.mark.parametrize("pattern", ["t.x", ">"])  # at one place, and at all sixteen
+patterns = pytest.mark.parametrize("pattern", ["t.x", ">"])  # at one slot, and at all sixteen
 hosts_and_clients = pytest.mark.parametrize("kind", ["host", "client"])
 
 
@@ -135,19 +135,20 @@ async def test_where_no_holder_remembers_a_suspend_is_a_lapse_and_a_step_is_none
 
 
 @every_overlay
+@patterns
+@pytest.mark.parametrize("with_its_holders", [False, True])
 @on_swarm(7, aged=True)
-async def test_a_lease_lapses_at_holders_on_the_other_side_of_a_partition(swarm, overlay):
+async def test_the_end_of_a_partition_is_a_lapse_on_either_side(
+    swarm, overlay, pattern, with_its_holders
+):
     hosts, reader = by_rank(swarm), await swarm.client()
-    async with reader.subscribe("t.x") as events:
-        swarm.partition([reader, *hosts[4:]])
+    async with reader.subscribe(pattern) as events:
+        swarm.partition([reader, *(hosts[:4] if with_its_holders else hosts[4:])])
         await trio.sleep(60)
         await drain(events)  # its own side may have been slow to find new holders
         swarm.heal()
         await swarm.settle()
-        told = await story(events)
-        # CAN deals its zones anew in a merge, which can leave the slot with the reader's side.
-        kept_most = overlay == "can" and sum(h in hosts[4:] for h in by_rank(swarm)[:3]) >= 2
-        assert told == [LAPSE] or (kept_most and told == [])
+        assert await story(events) == [LAPSE]
 
 
 @patterns
