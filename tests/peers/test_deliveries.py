@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ringway import Event, Id, Missed, Unavailable
 from ringway.pubsub.events import UNKNOWN
-from ringway.testing import Deliveries, open_swarm, simulate
+from ringway.testing import Deliveries, Mail, open_swarm, simulate
 from tests.seeds import shifted
 
 
@@ -230,6 +230,17 @@ async def test_each_report_of_a_lapse_needs_a_cause_of_its_own(
     await trio.sleep(1)
     await scene.subscriber.hand(*[Missed(UNKNOWN, None)] * reports)
     assert scene.faults() == faults
+
+
+async def test_the_checker_of_mailboxes_holds_subscriptions_to_the_same_disturbances(
+    scene, nursery, autojump_clock
+):
+    scene.deliveries = Mail()
+    await nursery.start(scene.read)
+    with scene.deliveries.disturbance():
+        await trio.sleep(20)
+    await scene.subscriber.hand(*[Missed(UNKNOWN, None)] * 2)
+    assert scene.faults() == {"missed": 1}
 
 
 @pytest.mark.parametrize(

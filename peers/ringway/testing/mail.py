@@ -82,15 +82,10 @@ class MailVerdict:
         return sum(fault.kind == kind for fault in self.faults)
 
 
-def judge(
-    boxes: Iterable[MailboxHistory],
-    record: DeliveryHistory,
-    disturbances: list[Span],
-    faultless: bool,
-) -> MailVerdict:
+def judge(boxes: Iterable[MailboxHistory], record: DeliveryHistory, faultless: bool) -> MailVerdict:
     verdict = MailVerdict(sum(each.flushed < math.inf for each in record.publications.values()))
     for box in boxes:
-        _MailboxChecker(box, record, disturbances, faultless, verdict).run()
+        _MailboxChecker(box, record, faultless, verdict).run()
     return verdict
 
 
@@ -100,7 +95,6 @@ class _MailboxChecker:
 
     box: MailboxHistory
     record: DeliveryHistory
-    disturbances: list[Span]
     faultless: bool
     verdict: MailVerdict
 
@@ -173,7 +167,7 @@ class _MailboxChecker:
                 newest[event.publisher] = event.began
 
     def _is_disturbed(self, *spans: Span) -> bool:
-        return any(span.overlaps(each) for span in spans for each in self.disturbances)
+        return any(span.overlaps(each) for span in spans for each in self.record.disturbances)
 
     def _matches(self, event: RecordedEvent) -> bool:
         return self.box.selector.matches(event.subject, event.attributes)
@@ -194,7 +188,6 @@ class Mail(Deliveries):
     def __init__(self) -> None:
         super().__init__()
         self._boxes: dict[str, MailboxHistory] = {}
-        self._disturbances: list[Span] = []
 
     async def create(
         self, peer: Peer, name: str, pattern: str, where: str | None = None, **limits: Any
@@ -222,15 +215,15 @@ class Mail(Deliveries):
         return status
 
     def disturbance(self) -> contextlib.AbstractContextManager[None]:
-        """Around a time when a mailbox may have two primaries, or lack what a quorum stored."""
-        return during(Span(), self._disturbances)
+        """Around a time when leases may lapse, and a mailbox may have two primaries."""
+        return super().disturbance()
 
     def audit(self, *, faultless: bool = False) -> MailVerdict:
         """First drain each mailbox and its dead letters, and ask for its `status`.
 
         In a `faultless` run, an event comes again only if its reader retries it.
         """
-        return judge(self._boxes.values(), self._record, self._disturbances, faultless)
+        return judge(self._boxes.values(), self._record, faultless)
 
 
 class RecordedMailbox:

@@ -77,6 +77,6 @@ class SoakChecker:
         return checked
 
     def _allow_anomalies(self, checker: Mail | History) -> None:
-        """A disturbance excuses a stale read and a repeated letter, but no loss."""
+        """A disturbance excuses a stale read, a repeated letter and a lapsed lease, but no loss."""
         if not self._is_calm:
             self._disturbances.enter_context(checker.disturbance())
