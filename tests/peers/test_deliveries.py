@@ -239,6 +239,7 @@ async def test_the_checker_of_mailboxes_holds_subscriptions_to_the_same_disturba
     await nursery.start(scene.read)
     with scene.deliveries.disturbance():
         await trio.sleep(20)
+    await trio.sleep(1)
     await scene.subscriber.hand(*[Missed(UNKNOWN, None)] * 2)
     assert scene.faults() == {"missed": 1}
 
