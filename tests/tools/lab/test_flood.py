@@ -33,7 +33,9 @@ def small_limits(monkeypatch):
 
 @pytest.mark.parametrize("kind", FLOOD_KINDS)
 def test_a_flooded_host_serves_honest_clients_in_bounded_memory(small_limits, kind):
-    flood = Flood(kind, handshakes=4000, times=100 if kind == "filters" else 20, duration=1)
+    # These two send a few large requests, which take several round trips to reach a limit.
+    duration = 3 if kind in ("relays", "feeds") else 1
+    flood = Flood(kind, handshakes=4000, times=100 if kind == "filters" else 20, duration=duration)
     row = run(Setup("sim", "chord", {}, 1, shifted(1)), flood)
     assert (row["success"], row["first_errors"]) == (1, [])
     assert row["p99_ms"] < 2 * row["quiet_p99_ms"]

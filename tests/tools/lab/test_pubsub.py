@@ -68,7 +68,9 @@ def test_a_violation_fails_the_command_and_says_how_to_replay_it(monkeypatch, ca
         return await receive(self)
 
     monkeypatch.setattr(Subscription, "receive", drop_every_other)
-    command = "ringway lab delivery --peers 4 --subscribers 6 --duration 6s --set k=4 --json"
+    # Interests are drawn at random, so it takes many for some to match on any seed.
+    workload = "--publishers 4 --subscribers 16 --rate 4 --duration 6s"
+    command = f"ringway lab delivery --peers 12 {workload} --set k=4 --json"
     assert lab(command).exit_code == 5
     first = capfd.readouterr()
     assert json.loads(first.out)["lost"] > 0
