@@ -300,9 +300,8 @@ class Peer:
 
     async def revoke(self, ticket: str) -> None:
         """End a ticket for good, and all that were delegated from it. Only an issuer above can."""
-        await self._context.service(REVOCATION_SERVICE).revoke(
-            Ticket.parse(ticket).chain.as_issued()
-        )
+        chain = Ticket.parse(ticket).chain.as_issued()
+        await self._context.service(REVOCATION_SERVICE).revoke(chain)
 
     def renew(self, ticket: str) -> None:
         """Go on under another ticket, with the same identity, subscriptions and data."""

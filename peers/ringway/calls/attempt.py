@@ -6,24 +6,9 @@ from collections.abc import Callable
 
 import trio
 
+from ringway.calls import protocol
 from ringway.calls.errors import RemoteError
-from ringway.calls.protocol import (
-    CALL_STREAM,
-    HEARTBEAT_INTERVAL,
-    MAX_CONTROL_SIZE,
-    SERVE,
-    Admission,
-    Declined,
-    Expired,
-    Progress,
-    Queued,
-    Raised,
-    Reserve,
-    Reserved,
-    Returned,
-    StartCall,
-    Value,
-)
+from ringway.calls.protocol import Declined, Expired
 from ringway.calls.server_list import KnownServer
 from ringway.permissions import Permission
 from ringway.values import from_wire
@@ -35,7 +20,7 @@ from ringway_overlay.rpc import Rpc, Stream
 
 Outcome = tuple[object] | RemoteError | Declined | Expired  # the reply, or why there is none
 
-_SILENCE_TIMEOUT = 3 * HEARTBEAT_INTERVAL  # after which an idempotent call is hedged
+_SILENCE_TIMEOUT = 3 * protocol.HEARTBEAT_INTERVAL  # after which an idempotent call is hedged
 
 
 class CallAttempt:
@@ -49,7 +34,7 @@ class CallAttempt:
         self.server = server
         self.began = trio.current_time()
         self.has_answered = False
-        self.reservation: Reserved | None = None
+        self.reservation: protocol.Reserved | None = None
         self._rpc, self._name, self._number = rpc, name, number
         self._others = 0  # other callers' calls that were running when the slot was reserved
         self._stream: Stream | None = None
@@ -71,15 +56,15 @@ class CallAttempt:
         server = self.server
         try:
             stream = await self._open(None)
-            answer = await stream.expect(Admission, MAX_CONTROL_SIZE)
+            answer = await stream.expect(protocol.Admission, protocol.MAX_CONTROL_SIZE)
             self.has_answered = True
-            if isinstance(answer, Queued):
+            if isinstance(answer, protocol.Queued):
                 server.was_idle = False
                 on_queued()
-                answer = await stream.expect(Admission, MAX_CONTROL_SIZE)
+                answer = await stream.expect(protocol.Admission, protocol.MAX_CONTROL_SIZE)
         except Left:
             answer = Declined()
-        if isinstance(answer, Reserved):
+        if isinstance(answer, protocol.Reserved):
             self.reservation = answer
             self._others = max(0, answer.running - len(server.attempts))
             server.was_idle, server.failed_at = self.is_idle, -math.inf
@@ -97,7 +82,7 @@ class CallAttempt:
         if self._stream.error:
             return False
         left = max(0.0, trio.current_effective_deadline() - trio.current_time())
-        start = StartCall(self._number, left if left < math.inf else None)
+        start = protocol.StartCall(self._number, left if left < math.inf else None)
         self._stream.send_nowait(codec.encode(start), request)
         return True
 
@@ -113,17 +98,17 @@ class CallAttempt:
         while True:
             with contextlib.suppress(Reset):
                 return await _follow(await self._open(self._number), on_silence)
-            await trio.sleep(HEARTBEAT_INTERVAL)
+            await trio.sleep(protocol.HEARTBEAT_INTERVAL)
 
     def close(self) -> None:
         self._held.close()
 
     async def _open(self, resume: int | None) -> Stream:
         rpc, listing = self._rpc, self.server.listing
-        opening = Reserve(self._name, listing.number, resume)
-        stream = self._stream = await rpc.open_stream(listing.owner, CALL_STREAM, opening)
+        opening = protocol.Reserve(self._name, listing.number, resume)
+        stream = self._stream = await rpc.open_stream(listing.owner, protocol.CALL_STREAM, opening)
         self._held.enter_context(stream)
-        Permission.shown(stream.remote.chain, SERVE, rpc.budgets).require_name(self._name)
+        Permission.shown(stream.remote.chain, protocol.SERVE, rpc.budgets).require_name(self._name)
         return stream
 
 
@@ -131,14 +116,14 @@ async def _follow(stream: Stream, on_silence: Callable[[], None]) -> Outcome:
     """Read the server's heartbeats until the outcome comes."""
     has_returned = False
     while True:
-        with trio.move_on_after(HEARTBEAT_INTERVAL):
+        with trio.move_on_after(protocol.HEARTBEAT_INTERVAL):
             if has_returned:
-                return (from_wire(await stream.expect(Value)),)
-            match progress := await stream.expect(Progress, MAX_CONTROL_SIZE):
+                return (from_wire(await stream.expect(protocol.Value)),)
+            match progress := await stream.expect(protocol.Progress, protocol.MAX_CONTROL_SIZE):
                 case Declined() | Expired():
                     return progress
-                case Raised(type_name, message):
+                case protocol.Raised(type_name, message):
                     return RemoteError(type_name, message)
-            has_returned = isinstance(progress, Returned)
+            has_returned = isinstance(progress, protocol.Returned)
         if trio.current_time() > stream.last_heard + _SILENCE_TIMEOUT:
             on_silence()

@@ -11,17 +11,11 @@ from typing import Any
 
 import trio
 
+from ringway.calls import protocol
 from ringway.calls.attempt import CallAttempt
 from ringway.calls.balancer import ServerPicker
 from ringway.calls.errors import OutcomeUnknown, RemoteError
-from ringway.calls.protocol import (
-    HEARTBEAT_INTERVAL,
-    SERVERS,
-    Declined,
-    Expired,
-    TypedInput,
-    encode_value,
-)
+from ringway.calls.protocol import TypedInput, encode_value
 from ringway.calls.server_list import KnownServer, ServerList
 from ringway.content import check_name
 from ringway.directory import DIRECTORY_SERVICE, slots_for
@@ -78,7 +72,7 @@ class CallClient:
     def _server_list(self, name: str) -> ServerList:
         if not (servers := self._server_lists.pop(name, None)):
             (slot,) = slots_for(name)
-            search = self._directory.search(SERVERS, slot, codec.encode(name))
+            search = self._directory.search(protocol.SERVERS, slot, codec.encode(name))
             servers = ServerList(self._context, name, search)
         self._server_lists[name] = servers
         if len(self._server_lists) > _MAX_SERVER_LISTS:
@@ -134,7 +128,7 @@ class Call:
         except Unavailable:
             if not self._under_way:
                 raise
-            await trio.sleep(HEARTBEAT_INTERVAL)
+            await trio.sleep(protocol.HEARTBEAT_INTERVAL)
             return
         move_on = trio.Event()
         nursery.start_soon(self._attempt, attempt, move_on, nursery.cancel_scope)
@@ -173,9 +167,9 @@ class Call:
             if reservation.idempotent:
                 return None
             raise Unavailable(f"its server was lost ({error})") from None
-        if isinstance(outcome, Expired):
+        if isinstance(outcome, protocol.Expired):
             raise Unavailable("its server stopped it at the deadline")
-        if not isinstance(outcome, Declined):
+        if not isinstance(outcome, protocol.Declined):
             return outcome
         self._started -= 1
         self._declined += 1

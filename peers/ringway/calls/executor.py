@@ -8,19 +8,9 @@ from typing import Any
 
 import trio
 
+from ringway.calls import protocol
 from ringway.calls.concurrency import ConcurrencyLimiter, Permit
 from ringway.calls.handlers import Caller, handle
-from ringway.calls.protocol import (
-    HEARTBEAT_INTERVAL,
-    MAX_CONTROL_SIZE,
-    Declined,
-    Expired,
-    Queued,
-    Reserved,
-    StartCall,
-    Value,
-    Working,
-)
 from ringway.values import from_wire
 from ringway_overlay import codec
 from ringway_overlay.errors import afresh
@@ -113,7 +103,7 @@ class CallExecutor:
                 permit = slot.enter_context(self.limiter.permit(stream.remote.chain.tenant))
                 if not (start := await self._admit(stream, permit)):
                     linger = _RESERVATION_TIMEOUT if permit.granted else 0
-                    await _deliver(stream, [codec.encode(Declined())], slot, linger)
+                    await _deliver(stream, [codec.encode(protocol.Declined())], slot, linger)
                     return
                 key = stream.remote.id, stream.remote.incarnation, self.name, start.number
                 with contextlib.closing(ReplyChannel(stream, attempt)) as channel:
@@ -137,30 +127,30 @@ class CallExecutor:
         while self._attempts:
             await self._ended.wait()
 
-    async def _admit(self, stream: Stream, permit: Permit) -> StartCall | None:
+    async def _admit(self, stream: Stream, permit: Permit) -> protocol.StartCall | None:
         """Reserve a slot. None if the service ended first, or the caller is too slow to start."""
         if not permit.granted:
-            stream.send_nowait(codec.encode(Queued()))
+            stream.send_nowait(codec.encode(protocol.Queued()))
             await permit.decided.wait()
         if permit.granted:
             expected = self.limiter.taken - self._running - 1
-            reserved = Reserved(self._running, expected, self.limiter.count, *self._traits)
+            reserved = protocol.Reserved(self._running, expected, self.limiter.count, *self._traits)
             stream.send_nowait(codec.encode(reserved))
             with trio.move_on_after(_RESERVATION_TIMEOUT):
-                return await stream.expect(StartCall, MAX_CONTROL_SIZE)
+                return await stream.expect(protocol.StartCall, protocol.MAX_CONTROL_SIZE)
         return None
 
     async def _perform(
-        self, stream: Stream, start: StartCall, channel: ReplyChannel
+        self, stream: Stream, start: protocol.StartCall, channel: ReplyChannel
     ) -> list[bytes]:
         """Receive the request and handle it. Return the messages that tell the outcome."""
         deadline = math.inf if start.timeout is None else trio.current_time() + start.timeout
         self._running += 1
         try:
             with trio.move_on_after(_TRANSFER_TIMEOUT) as transfer:
-                request = from_wire(await stream.expect(Value))
+                request = from_wire(await stream.expect(protocol.Value))
             if transfer.cancelled_caught:
-                return [codec.encode(Declined())]
+                return [codec.encode(protocol.Declined())]
             caller = Caller(stream.remote.id, stream.remote.chain.name)
             return await self._run(request, caller, deadline, channel)
         finally:
@@ -170,7 +160,7 @@ class CallExecutor:
         self, request: object, caller: Caller, deadline: float, channel: ReplyChannel
     ) -> list[bytes]:
         """Run the handler, and send heartbeats meanwhile."""
-        outcome = [codec.encode(Expired())]
+        outcome = [codec.encode(protocol.Expired())]
 
         async def work() -> None:
             nonlocal outcome
@@ -182,9 +172,9 @@ class CallExecutor:
             nursery.cancel_scope.deadline = deadline  # the handler's own calls pass it on
             self._context.run(nursery.start_soon, work)
             while True:
-                await trio.sleep(HEARTBEAT_INTERVAL)
+                await trio.sleep(protocol.HEARTBEAT_INTERVAL)
                 if (stream := await channel.stream()).drained:
-                    stream.send_nowait(codec.encode(Working()))
+                    stream.send_nowait(codec.encode(protocol.Working()))
         return outcome
 
 

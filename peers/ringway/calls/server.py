@@ -8,17 +8,10 @@ from typing import Self
 
 import trio
 
+from ringway.calls import protocol
 from ringway.calls.executor import CallExecutor, ReplyChannels
 from ringway.calls.handlers import as_handler
-from ringway.calls.protocol import (
-    CALL,
-    CALL_STREAM,
-    MAX_CONCURRENCY,
-    SERVE,
-    SERVERS,
-    Declined,
-    Reserve,
-)
+from ringway.calls.protocol import CALL, SERVE, SERVERS
 from ringway.content import check_name
 from ringway.directory import DIRECTORY_SERVICE, Lease, LeasePolicy, slots_for
 from ringway.permissions import Permission
@@ -55,7 +48,7 @@ class CallServer:
         self._channels: ReplyChannels = {}
         if holder := self._directory.server:
             holder.serve_searchable(SERVERS, LeasePolicy(self._admit_name, operator.eq))
-        context.rpc.serve_stream(CALL_STREAM, self._on_attempt)
+        context.rpc.serve_stream(protocol.CALL_STREAM, self._on_attempt)
         context.trust.on_change.append(self._on_trust_change)
 
     async def open(self, executor: CallExecutor) -> _OpenService:
@@ -99,7 +92,7 @@ class CallServer:
         Permission.shown(chain, right, self._context.budgets).require_name(name)
         return name
 
-    async def _on_attempt(self, stream: Stream, reserve: Reserve) -> None:
+    async def _on_attempt(self, stream: Stream, reserve: protocol.Reserve) -> None:
         caller, name = stream.remote, reserve.name
         check_name(name)
         Permission.shown(caller.chain, CALL, self._context.budgets).require_name(name)
@@ -111,7 +104,7 @@ class CallServer:
         elif (service := self._services.get(reserve.service)) and service.executor.name == name:
             await service.executor.serve(stream, self._channels)
         else:
-            stream.send_nowait(codec.encode(Declined()))
+            stream.send_nowait(codec.encode(protocol.Declined()))
 
     def _require_right(self, name: str) -> None:
         Permission.of(self._context.trust.require(), SERVE).require_name(name)
@@ -141,8 +134,8 @@ class Service:
         verbatim: bool,
     ) -> None:
         check_name(name)
-        if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
-            raise BadInput(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY:,}")
+        if type(concurrency) is not int or not 1 <= concurrency <= protocol.MAX_CONCURRENCY:
+            raise BadInput(f"concurrency is a whole number from 1 to {protocol.MAX_CONCURRENCY:,}")
         if not (isinstance(idempotent, bool) and isinstance(verbatim, bool)):
             raise BadInput("idempotent and verbatim are True or False")
         self._server = server

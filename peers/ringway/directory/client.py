@@ -2,35 +2,22 @@
 
 from collections.abc import Callable, Sequence
 
-import trio
-
+from ringway.directory import protocol
 from ringway.directory.lease import Lease, SlotRegistration
-from ringway.directory.protocol import (
-    SLOTS,
-    Find,
-    Inspect,
-    InspectReply,
-    LeaseKey,
-    LeaseKind,
-    NamedListing,
-    Register,
-    SearchableKind,
-)
+from ringway.directory.protocol import SLOTS, LeaseKey, LeaseKind, NamedListing, SearchableKind
 from ringway.directory.reader import DirectoryContext, read_in_full
 from ringway.directory.search import LeaseSearch
 from ringway.directory.server import DirectoryServer
+from ringway.service import PeerContext
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.routing import Router
-from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import open_nursery
-from ringway_overlay.world import World
 
 
 class Directory:
     """One peer's access to the directory: it holds leases, searches for them, or lists them all."""
 
-    def __init__(self, rpc: Rpc, router: Router, world: World, nursery: trio.Nursery) -> None:
-        self._context = DirectoryContext(rpc, router, nursery, world.wall_time, world.uptime)
+    def __init__(self, context: PeerContext) -> None:
+        self._context = DirectoryContext(context)
         self.server: DirectoryServer | None = None  # only a host has one
 
     def lease(
@@ -38,25 +25,26 @@ class Directory:
     ) -> Lease:
         """Register and renew a lease until it is closed. `on_round` is called after each round."""
         context = self._context
-        context.check_open()
+        context.require_open()
         number = context.router.random.getrandbits(62)
-        requests = (Register(slot, number, content) for slot in slots)
+        requests = (protocol.Register(slot, number, content) for slot in slots)
         lease = Lease(number, [SlotRegistration(context, kind, request) for request in requests])
         context.nursery.start_soon(lease.run, on_round)
         return lease
 
     def search(self, kind: SearchableKind, slot: int, content: bytes) -> LeaseSearch:
-        return LeaseSearch(self._context, kind, Find(slot, content))
+        return LeaseSearch(self._context, kind, protocol.Find(slot, content))
 
     async def list_all(self, kind: LeaseKind) -> list[NamedListing]:
         """Each live lease of a kind, once, or else `Unavailable`. Needs the right `inspect`."""
         context = self._context
-        context.check_open()
+        context.require_open()
         found: dict[LeaseKey, NamedListing] = {}  # several slots and holders may list one lease
 
         async def read(slot: int) -> None:
-            async def inspect(holder: Contact, on_overdue: OnOverdue) -> InspectReply:
-                return await context.rpc.call(holder, kind.inspect, Inspect(slot), on_overdue)
+            async def inspect(holder: Contact, on_overdue: OnOverdue) -> protocol.InspectReply:
+                request = protocol.Inspect(slot)
+                return await context.rpc.call(holder, kind.inspect, request, on_overdue)
 
             for reply in await read_in_full(context, slot, inspect):
                 found.update((each.listing.key, each) for each in reply.listings)

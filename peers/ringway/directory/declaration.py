@@ -17,9 +17,9 @@ class DirectoryStatistics:
 
 @contextlib.asynccontextmanager
 async def open_directory(context: PeerContext) -> AsyncIterator[Directory]:
-    directory = Directory(context.rpc, context.router, context.world, context.nursery)
+    directory = Directory(context)
     if isinstance(context, HostContext):
-        directory.server = DirectoryServer(context.rpc, context.router, context.trust)
+        directory.server = DirectoryServer(context)
     yield directory
 
 

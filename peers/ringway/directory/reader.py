@@ -7,7 +7,6 @@ to renew. It stays settled only while its rounds keep coming.
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import trio
@@ -22,12 +21,11 @@ from ringway.directory.protocol import (
     key_of,
 )
 from ringway.directory.quorum import Completeness
+from ringway.service import PeerContext
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.limits import Busy
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.routing import Router
-from ringway_overlay.rpc import Rpc
 from ringway_overlay.tasks import EndpointClosed, FanOut, jittered, open_background
 
 _WIDTHS = (HOLDERS, 12, 48)  # how many hosts to ask in turn, while too few of them are warm
@@ -58,20 +56,14 @@ class ClockReading(NamedTuple):
     uptime: float
 
 
-@dataclass
 class DirectoryContext:
     """What a peer's leases and searches share."""
 
-    rpc: Rpc
-    router: Router
-    nursery: trio.Nursery
-    wall_time: Callable[[], float]
-    uptime: Callable[[], float]
-    known: dict[int, _CachedHolders] = field(default_factory=dict)  # by slot
-
-    def check_open(self) -> None:
-        if self.nursery.cancel_scope.cancel_called:
-            raise EndpointClosed()
+    def __init__(self, peer: PeerContext) -> None:
+        self.rpc, self.router, self.nursery = peer.rpc, peer.router, peer.nursery
+        self.wall_time, self.uptime = peer.world.wall_time, peer.world.uptime
+        self.require_open = peer.require_open
+        self.known: dict[int, _CachedHolders] = {}  # by slot
 
     def now(self) -> ClockReading:
         return ClockReading(trio.current_time(), self.uptime())
@@ -133,7 +125,7 @@ class HolderQuery(Generic[Reply]):
     async def _ask(self, holders: list[Contact]) -> dict[Id, Reply]:
         """Gather replies, by rank, but stop waiting for a holder once it is overdue."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._context.check_open()
+        self._context.require_open()
         # The requests outlive the round: a far holder's handshake must get to finish.
         fan_out = FanOut(self._context.nursery.start_soon, self._ask_one, ignore=Unavailable)
         for holder in holders:

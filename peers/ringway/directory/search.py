@@ -38,7 +38,7 @@ class LeaseSearch:
 
     def refresh(self, max_age: float) -> None:
         """Begin a reading, unless one is under way or began within `max_age`."""
-        self._context.check_open()
+        self._context.require_open()
         if not self.is_reading and trio.current_time() >= self._last_began + max_age:
             self.begun += 1
             self._last_began = trio.current_time()

@@ -8,26 +8,11 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from ringway.directory.protocol import (
-    HOLDERS,
-    LEASE_TTL,
-    SETTLING_TIME,
-    Find,
-    FindReply,
-    HolderStatus,
-    Inspect,
-    InspectReply,
-    LeaseKind,
-    Listing,
-    NamedListing,
-    Register,
-    RegisterReply,
-    SearchableKind,
-    Withdraw,
-    key_of,
-)
+from ringway.directory import protocol
+from ringway.directory.protocol import HOLDERS, LEASE_TTL, SETTLING_TIME, LeaseKind, Listing, key_of
 from ringway.directory.table import LeaseRecord, LeaseTable
-from ringway_overlay.access import Chain, Trust
+from ringway.service import HostContext
+from ringway_overlay.access import Chain
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.identity import Id
 from ringway_overlay.limits.lease_memory import (
@@ -37,8 +22,6 @@ from ringway_overlay.limits.lease_memory import (
     reading_cost,
 )
 from ringway_overlay.link import Remote
-from ringway_overlay.routing import HostRouter
-from ringway_overlay.rpc import Rpc
 
 T = TypeVar("T")
 
@@ -71,24 +54,24 @@ class DirectoryServer:
     its tenant, which has one share of memory and of CPU time for all kinds.
     """
 
-    def __init__(self, rpc: Rpc, router: HostRouter, trust: Trust) -> None:
-        self._rpc = rpc
-        self._budgets = rpc.budgets
+    def __init__(self, context: HostContext) -> None:
+        self._rpc = context.rpc
+        self._budgets = context.budgets
         self._memory_quota = SharedMemoryQuota()
-        self._router = router
-        self._trust = trust
+        self._router = context.router
+        self._trust = context.trust
         self._policies: dict[LeaseKind, LeasePolicy[Any]] = {}
         self._tables: dict[tuple[LeaseKind | None, int], LeaseTable[Any]] = defaultdict(
-            lambda: LeaseTable(router.random.getrandbits(48), self._memory_quota)
+            lambda: LeaseTable(context.router.random.getrandbits(48), self._memory_quota)
         )
-        rpc.on_left.append(self._withdraw_all)
+        context.rpc.on_left.append(self._withdraw_all)
 
     def serve_pair(self, one: LeaseKind, other: LeaseKind, policy: LeasePolicy[T]) -> None:
         """Hold leases of two kinds that look for each other."""
         self._serve(one, other, policy)
         self._serve(other, one, policy)
 
-    def serve_searchable(self, kind: SearchableKind, policy: LeasePolicy[T]) -> None:
+    def serve_searchable(self, kind: protocol.SearchableKind, policy: LeasePolicy[T]) -> None:
         self._serve(kind, None, policy)  # whose tables stay empty
         self._rpc.serve(kind.find, functools.partial(self._find, kind))
 
@@ -103,8 +86,8 @@ class DirectoryServer:
         self._rpc.serve(kind.inspect, functools.partial(self._inspect, kind))
 
     def _register(
-        self, kind: LeaseKind, other: LeaseKind | None, owner: Remote, request: Register
-    ) -> RegisterReply:
+        self, kind: LeaseKind, other: LeaseKind | None, owner: Remote, request: protocol.Register
+    ) -> protocol.RegisterReply:
         ours, theirs = self._table(kind, request.slot), self._table(other, request.slot)
         listing, tenant = _listing(owner, request), owner.chain.tenant
         before = ours.get(listing.key)
@@ -127,7 +110,7 @@ class DirectoryServer:
         if not before:
             matches = min(len(update.listings), _MAX_CHARGED_MATCHES)
             self._budgets.spend(tenant, matches * _COST_PER_MATCH)
-        return RegisterReply(self._status(request.slot), update, stored_at)
+        return protocol.RegisterReply(self._status(request.slot), update, stored_at)
 
     def _accept(
         self, kind: LeaseKind, owner: Remote, listing: Listing, before: LeaseRecord[T] | None
@@ -170,25 +153,29 @@ class DirectoryServer:
                 table.expire(trio.current_time())
         return self._memory_quota.fits(charge)
 
-    def _find(self, kind: SearchableKind, seeker: Remote, request: Find) -> FindReply:
+    def _find(
+        self, kind: protocol.SearchableKind, seeker: Remote, request: protocol.Find
+    ) -> protocol.FindReply:
         policy, table = self._policies[kind], self._table(kind, request.slot)
         wanted = policy.admit(kind.find.right, seeker.chain, request.content)
         self._budgets.spend(seeker.chain.tenant, len(table) * _COST_PER_TEST)
         listings = [entry.listing for entry in table if policy.meet(wanted, entry.meaning)]
         lost = [] if listings else self._dead_contenders(request.slot)
-        return FindReply(self._status(request.slot), listings, lost)
+        return protocol.FindReply(self._status(request.slot), listings, lost)
 
     def _dead_contenders(self, slot: int) -> list[Id]:
         contenders = self._router.neighbourhood.contenders(key_of(slot), HOLDERS, LEASE_TTL)
         return [contender for contender in contenders if self._router.is_dead(contender)]
 
-    def _inspect(self, kind: LeaseKind, caller: Remote, request: Inspect) -> InspectReply:
+    def _inspect(
+        self, kind: LeaseKind, caller: Remote, request: protocol.Inspect
+    ) -> protocol.InspectReply:
         table = self._table(kind, request.slot)
         self._budgets.spend(caller.chain.tenant, len(table) * _COST_PER_INSPECTED_LEASE)
-        listings = [NamedListing(entry.listing, entry.owner.chain.name) for entry in table]
-        return InspectReply(self._status(request.slot), listings)
+        listings = [protocol.NamedListing(entry.listing, entry.owner.chain.name) for entry in table]
+        return protocol.InspectReply(self._status(request.slot), listings)
 
-    def _withdraw(self, kind: LeaseKind, owner: Remote, request: Withdraw) -> None:
+    def _withdraw(self, kind: LeaseKind, owner: Remote, request: protocol.Withdraw) -> None:
         self._table(kind, request.slot).remove((owner.id, request.number))
 
     def _withdraw_all(self, owner: Remote) -> None:
@@ -200,11 +187,11 @@ class DirectoryServer:
         table.expire(trio.current_time())
         return table
 
-    def _status(self, slot: int) -> HolderStatus:
+    def _status(self, slot: int) -> protocol.HolderStatus:
         router, trust, since = self._router, self._trust, self._router.serving_since
         settled_before = trio.current_time() - SETTLING_TIME
         warm = since is not None and max(since, trust.admits_clients_from) < settled_before
-        return HolderStatus(
+        return protocol.HolderStatus(
             contenders=router.neighbourhood.contenders(key_of(slot), HOLDERS, SETTLING_TIME),
             warm=warm,
             restarted=router.resumed and not warm,
@@ -214,7 +201,7 @@ class DirectoryServer:
         )
 
 
-def _listing(owner: Remote, request: Register) -> Listing:
+def _listing(owner: Remote, request: protocol.Register) -> Listing:
     claimed = request.attached_host
     host = claimed.plain() if claimed and not owner.is_host and claimed.id != owner.id else None
     contact, tenant = owner.contact.plain(), owner.chain.tenant

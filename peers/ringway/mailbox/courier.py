@@ -17,8 +17,8 @@ from ringway.store.shard import Vector
 from ringway_overlay.errors import Error
 from ringway_overlay.tasks import jittered
 
-_PAUSE = 0.25
-_ATTEMPT = 3.0  # so that the latest trouble is known to whoever gives up waiting
+_RETRY_DELAY = 0.25  # seconds before a deposit that failed, or found no room, is repeated
+_DEPOSIT_TIMEOUT = 3.0  # so that the latest trouble is known to whoever gives up waiting
 
 # For so long, only a primary that has our earlier events may take later ones. After that, they
 # may be gone for good.
@@ -66,7 +66,7 @@ class Courier:
                 _log.info("events wait for the mailbox %s: %s", self.ref.name, outbox.trouble)
             self._on_change(self)
             if outbox.trouble:
-                await trio.sleep(jittered(self._context.world.random, _PAUSE))
+                await trio.sleep(jittered(self._context.world.random, _RETRY_DELAY))
         self._is_running = False
 
     async def _deposit(self) -> None:
@@ -75,7 +75,7 @@ class Courier:
         parcel = list(self._next_parcel())
         self._parcel_end = self.outbox.records[len(parcel) - 1].seq
         request = Deposit(self.ref, parcel, self._after, self._previous)
-        shard, deadline = shard_for(self.ref.name), trio.current_time() + _ATTEMPT
+        shard, deadline = shard_for(self.ref.name), trio.current_time() + _DEPOSIT_TIMEOUT
         match await self._context.ask(DEPOSIT, request, shard.position, deadline=deadline):
             case Stored(through, vector):
                 self._after, self._previous = vector, through

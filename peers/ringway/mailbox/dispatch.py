@@ -1,7 +1,7 @@
 """A publisher's part: knowing which mailboxes there are, and giving each its events.
 
-An event is sent to the mailboxes of a list that is at most `NOTICE` older than it. One that has no
-such list yet is held until a host has given one. So a peer asks only while it publishes.
+An event is sent to the mailboxes of a list that is at most `LISTING_TTL` older than it. An event
+with no such list yet is held until a host has given one. So a peer asks only while it publishes.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from ringway.content.language.evaluation import Attributes
 from ringway.mailbox.courier import Courier
 from ringway.mailbox.definition import Address, Ref
 from ringway.mailbox.outbox import DepositBuffer, NoRoom
-from ringway.mailbox.protocol import ADDRESSES, NOTICE, Addresses, Enquiry
+from ringway.mailbox.protocol import ADDRESSES, LISTING_TTL, Addresses, Enquiry
 from ringway.placement import REQUEST_TIMEOUT
 from ringway.pubsub.log import CAPACITY, EventRecord, RecordBatch, weight_of
 from ringway.service import PeerContext
@@ -23,8 +23,8 @@ from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.tasks import jittered
 
 _ALL_COURIERS = 8 * CAPACITY
-_PAUSE = 0.25
-_SEARCH = 2.0
+_RETRY_DELAY = 0.25  # seconds before a failed request for the list of mailboxes is repeated
+_ENQUIRY_TIMEOUT = 2.0  # seconds to find a host that is in touch with others, before any will do
 
 # A host that leaves a mailbox out may only be behind, so we go on until its primary says that it
 # is gone. Primaries can say so for far longer than this.
@@ -129,22 +129,22 @@ class MailboxDispatcher:
             else:
                 if chain is not self._context.trust.chain:
                     continue
-                self._digest, self._known_until = listing.digest, asked + NOTICE
+                self._digest, self._known_until = listing.digest, asked + LISTING_TTL
                 self._take(listing.addresses)
                 known = held.advance(lambda each: each.time <= self._known_until)
                 for record in known if self._couriers else ():
                     self._route(record, (event := record.decode()).subject, event.attributes)
             self._changed()
             if not held.records:
-                self._ask_from = self._known_until - NOTICE / 2
+                self._ask_from = self._known_until - LISTING_TTL / 2
                 return
             if held.trouble:
-                await trio.sleep(jittered(self._context.world.random, _PAUSE))
+                await trio.sleep(jittered(self._context.world.random, _RETRY_DELAY))
 
     async def _enquire(self) -> Addresses:
         """A host on its own may be out of date, or all that is left. It is believed last."""
         ask, now = self._context.ask, trio.current_time
-        with contextlib.suppress(Unavailable), trio.move_on_after(_SEARCH):
+        with contextlib.suppress(Unavailable), trio.move_on_after(_ENQUIRY_TIMEOUT):
             return await ask(ADDRESSES, Enquiry(self._digest), deadline=now())
         return await ask(ADDRESSES, Enquiry(self._digest, last_resort=True), deadline=now())
 

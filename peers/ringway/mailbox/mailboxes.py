@@ -23,7 +23,6 @@ class Mailboxes:
 
     def __init__(self, context: PeerContext) -> None:
         self._context = context
-        self._random = context.world.random
         self._readers: dict[int, Reader] = {}
         context.rpc.serve(protocol.PRESENT, self._on_present)
 
@@ -44,16 +43,13 @@ class Mailboxes:
 
     async def status(self, name: str) -> Status:
         name = self._admit(name)
-        return _found(
-            name, await self._context.ask(protocol.STATUS, name, shard_for(name).position)
-        )
+        reply = await self._context.ask(protocol.STATUS, name, shard_for(name).position)
+        return _found(name, reply)
 
     async def open(self, name: str, lane: str) -> Reader:
-        name, number = self._admit(name), self._random.getrandbits(62)
-        opened = _found(
-            name, await self._context.ask(protocol.OPEN, name, shard_for(name).position)
-        )
-        reader = self._readers[number] = Reader(self._context, opened, lane, number)
+        name, number = self._admit(name), self._context.world.random.getrandbits(62)
+        reply = await self._context.ask(protocol.OPEN, name, shard_for(name).position)
+        reader = self._readers[number] = Reader(self._context, _found(name, reply), lane, number)
         self._context.start(functools.partial(self._keep, number))
         return reader
 

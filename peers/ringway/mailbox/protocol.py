@@ -20,11 +20,11 @@ from ringway_overlay.rpc import MAX_MESSAGE, Method
 
 MAILBOX = "mailbox"
 
-# What a host says of which mailboxes there are is good for the events of so many seconds. Creating
-# one takes as long, so no event that is published afterwards is sent by what was said before.
-NOTICE = 1.0
+# Seconds for which a publisher may route events by a host's list of mailboxes. Creating a mailbox
+# takes as long, so no event that is published afterwards is routed by an earlier list.
+LISTING_TTL = 1.0
 
-HOLD = 4.0  # the longest that a primary keeps a call waiting for events, or for room
+LONG_POLL_TIMEOUT = 4.0  # seconds for which a primary keeps a call waiting for events, or for room
 LONGEST_AHEAD = 1.0  # that a reader keeps events which its program has yet to ask for
 
 MAX_VERDICTS = 4096

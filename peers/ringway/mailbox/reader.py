@@ -10,23 +10,10 @@ from collections import deque
 
 import trio
 
+from ringway.mailbox import protocol
 from ringway.mailbox.definition import NoSuchMailbox, shard_for
 from ringway.mailbox.letter import Letter
-from ringway.mailbox.protocol import (
-    FETCH,
-    MAX_STEWARDS,
-    MAX_VERDICTS,
-    SETTLE,
-    Fetch,
-    Fetched,
-    FetchTurn,
-    Gone,
-    Lent,
-    LetterVerdict,
-    Opened,
-    Settle,
-    VerdictKind,
-)
+from ringway.mailbox.protocol import MAX_STEWARDS, Fetch, LetterVerdict, Opened, VerdictKind
 from ringway.pubsub.protocol import Published
 from ringway.pubsub.validation import MAX_EVENTS
 from ringway.service import PeerContext
@@ -35,8 +22,8 @@ from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.tasks import EndpointClosed, Signal, SingleFlight, jittered
 
-_MOMENT = 0.1
-_PAUSE = 0.25
+_PREFETCH_TIME = 0.1  # seconds of the program's work for which events are fetched ahead
+_RETRY_DELAY = 0.25  # seconds before verdicts that were not stored are sent again
 
 
 class Reader:
@@ -110,7 +97,7 @@ class Reader:
         try:
             while not await self._settle_some():
                 if self._failure:
-                    await trio.sleep(jittered(self._context.world.random, _PAUSE))
+                    await trio.sleep(jittered(self._context.world.random, _RETRY_DELAY))
         except Error as error:
             self._failure = error
         finally:
@@ -124,12 +111,12 @@ class Reader:
             await self._work.wait_at_most(self._stale - trio.current_time())
             if trio.current_time() >= self._stale:
                 self._give_back()
-        verdicts = self._verdicts[:MAX_VERDICTS]
+        verdicts = self._verdicts[: protocol.MAX_VERDICTS]
         is_last = self.is_leaving and len(verdicts) == len(self._verdicts)
         try:
             if self._fetches:
-                request = Settle(self._turn(), verdicts, is_last)
-                await self._context.ask(SETTLE, request, self._shard.position)
+                request = protocol.Settle(self._turn(), verdicts, is_last)
+                await self._context.ask(protocol.SETTLE, request, self._shard.position)
         except (Unavailable, Denied) as error:
             failure = type(error)(f"acknowledgements may not be stored: {error}")
             if self.is_leaving:
@@ -159,11 +146,11 @@ class Reader:
         self._work.notify()
 
     def _pace(self) -> int:
-        elapsed = max(trio.current_time() - self._arrived, _MOMENT / 2)
-        return max(1, min(int(self._taken * _MOMENT / elapsed), MAX_EVENTS))
+        elapsed = max(trio.current_time() - self._arrived, _PREFETCH_TIME / 2)
+        return max(1, min(int(self._taken * _PREFETCH_TIME / elapsed), MAX_EVENTS))
 
-    def _turn(self) -> FetchTurn:
-        return FetchTurn(self._mailbox, self._number, self._received)
+    def _turn(self) -> protocol.FetchTurn:
+        return protocol.FetchTurn(self._mailbox, self._number, self._received)
 
     async def _fetch(self, most: int | None) -> None:
         count = most or self._pace()
@@ -173,12 +160,12 @@ class Reader:
                 return
             self._fetches += 1
             request = Fetch(self._turn(), self._fetches, self._lane, count, is_ahead=not most)
-            reply = await self._context.ask(FETCH, request, self._shard.position)
+            reply = await self._context.ask(protocol.FETCH, request, self._shard.position)
             await trio.lowlevel.checkpoint_if_cancelled()
             match reply:
-                case Gone():
+                case protocol.Gone():
                     raise NoSuchMailbox(f"the mailbox {self._mailbox.name} has been removed")
-                case Fetched(primary, parcels, ahead):
+                case protocol.Fetched(primary, parcels, ahead):
                     others = [each for each in self._received.items() if each[0] != primary]
                     self._received = dict([(primary, request.number), *others][:MAX_STEWARDS])
                     self._taken = 0
@@ -187,7 +174,7 @@ class Reader:
                     self._stale = self._arrived + ahead
                     self._work.notify()
 
-    def _open(self, lent: Lent) -> list[Letter]:
+    def _open(self, lent: protocol.Lent) -> list[Letter]:
         items = codec.decode(codec.join([item for *_, item in lent.events]), list[Published])
         unwrap(item.attributes for item in items)
         return [

@@ -39,17 +39,15 @@ class PubSub:
     """A peer's publishing, subscribing and, on a host, relaying."""
 
     def __init__(self, context: PeerContext, sink: DurableSink, retain: StoreRetained) -> None:
-        rpc, router, trust = context.rpc, context.router, context.trust
-        directory = context.service(DIRECTORY_SERVICE)
-        trees = context.tuned(Trees)
-        self.sender = sender = Sender(context.me.id, rpc, router.random, context.nursery, trees)
-        self.publisher = Publisher(sender, router, directory, trust, sink, retain)
+        random, trees = context.router.random, context.tuned(Trees)
+        self.sender = sender = Sender(context.me.id, context.rpc, random, context.nursery, trees)
+        self.publisher = Publisher(context, sender, sink, retain)
         self.implicit = ImplicitAdvertisements(self.publisher)
-        self.subscriber = Subscriber(rpc, router, directory, trust)
+        self.subscriber = Subscriber(context)
         self.relay_server: RelayServer | None = None
         self._sink = sink
-        if directory.server:
-            hold_interests(directory.server, context.budgets)
+        if holder := context.service(DIRECTORY_SERVICE).server:
+            hold_interests(holder, context.budgets)
             self.relay_server = RelayServer(sender)
         show_trees(sender, self.publisher.subscribers.table, self.relay_server)
 

@@ -14,18 +14,7 @@ from ringway.pubsub import PUB, SUB, quotas
 from ringway.pubsub.protocol import Origin, Published
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS, validate_events
 from ringway.retained import protocol
-from ringway.retained.protocol import (
-    FORMAT,
-    Cleared,
-    Keep,
-    Kept,
-    Retained,
-    RetainedMark,
-    RetainedPage,
-    SearchRetained,
-    Written,
-    shard_for,
-)
+from ringway.retained.protocol import Retained, SearchRetained, shard_for
 from ringway.service import PeerContext
 from ringway.store.handlers import redirecting
 from ringway.store.hosting import AGEING, PrimaryShard, StoreServer, age_of
@@ -63,7 +52,7 @@ class Archive:
         context.rpc.serve(protocol.CLEAR, service.when_ready(self._on_clear))
         context.rpc.serve(protocol.SHARDS_WRITTEN, service.when_ready(self._on_shards))
 
-    async def _on_keep(self, caller: Remote, request: Keep) -> Kept:
+    async def _on_keep(self, caller: Remote, request: protocol.Keep) -> protocol.Kept:
         shard, tenant = ShardId(RETAINED, request.shard), caller.chain.tenant
         events = validate_events(request.items, caller, self._budgets)
         if any(shard_for(event.subject) != shard for event in events):
@@ -75,13 +64,13 @@ class Archive:
             with redirecting():
                 await primary.check_room([Change(key, item) for key, (_, item) in latest.items()])
         await self._write(primary, functools.partial(_replacements, Origin.of(caller), latest))
-        return Kept()
+        return protocol.Kept()
 
-    async def _on_read(self, caller: Remote, request: SearchRetained) -> RetainedPage:
+    async def _on_read(self, caller: Remote, request: SearchRetained) -> protocol.RetainedPage:
         found = await self._search(caller, SUB, request)
-        return RetainedPage(list(found.events.values()), found.next)
+        return protocol.RetainedPage(list(found.events.values()), found.next)
 
-    async def _on_clear(self, caller: Remote, request: SearchRetained) -> Cleared:
+    async def _on_clear(self, caller: Remote, request: SearchRetained) -> protocol.Cleared:
         def deletions(rows: Rows) -> list[Change]:
             unchanged = (key for key, event in found.events.items() if _last(rows, key) == event)
             return [rows.replacing(key, None) for key in unchanged]
@@ -90,10 +79,10 @@ class Archive:
         if found.events:
             primary = await self._primaries.acquire(ShardId(RETAINED, request.shard))
             count = await self._write(primary, deletions)
-        return Cleared(count, found.next)
+        return protocol.Cleared(count, found.next)
 
-    async def _on_shards(self, *_: object) -> Written:
-        return Written(await self._primaries.written(RETAINED))
+    async def _on_shards(self, *_: object) -> protocol.Written:
+        return protocol.Written(await self._primaries.written(RETAINED))
 
     async def _search(
         self, caller: Remote, right: str, request: SearchRetained
@@ -104,9 +93,8 @@ class Archive:
         permission = Permission.shown(caller.chain, right, self._budgets)
         permission.require_pattern(selector.pattern)
         look = functools.partial(_search, selector, permission, request.start)
-        found = (
-            await self._primaries.read(ShardId(RETAINED, request.shard), look) or _RetainedMatches()
-        )
+        shard = ShardId(RETAINED, request.shard)
+        found = await self._primaries.read(shard, look) or _RetainedMatches()
         self._budgets.spend(tenant, found.cost)
         return found
 
@@ -124,11 +112,9 @@ def _replacements(origin: Origin, events: dict[str, tuple[int, bytes]], rows: Ro
     for subject, (seq, item) in events.items():
         marks = last.marks if (last := _last(rows, subject)) else []
         if not any(mark.run == origin.run and mark.seq >= seq for mark in marks):
-            marks = [
-                RetainedMark(*origin.run, seq),
-                *(each for each in marks if each.run != origin.run),
-            ]
-            value = codec.encode(Retained(FORMAT, origin, item, marks[:_MARKS]))
+            others = [each for each in marks if each.run != origin.run]
+            marks = [protocol.RetainedMark(*origin.run, seq), *others]
+            value = codec.encode(Retained(protocol.FORMAT, origin, item, marks[:_MARKS]))
             changes.append(rows.replacing(subject, value, AGEING))
     return changes
 
@@ -159,7 +145,6 @@ def _search(selector: Selector, permission: Permission, start: str, rows: Rows) 
 
 def _subjects(rows: Rows, selector: Selector, start: str) -> Iterator[tuple[str, int]]:
     """Those that start as the pattern does, each with its size."""
-    for subject, versions in itertools.groupby(
-        rows.live(start, selector.pattern.prefix), lambda row: row[0]
-    ):
+    live = rows.live(start, selector.pattern.prefix)
+    for subject, versions in itertools.groupby(live, lambda row: row[0]):
         yield subject, max(size for _, size, _ in versions)

@@ -11,14 +11,7 @@ from ringway.pubsub import PUB, SUB, Event, RetainedSnapshot
 from ringway.pubsub.protocol import Interest, Published
 from ringway.pubsub.subscribe.queue import VALUE_OVERHEAD
 from ringway.retained import protocol
-from ringway.retained.protocol import (
-    Cleared,
-    Keep,
-    Retained,
-    RetainedPage,
-    SearchRetained,
-    shard_for,
-)
+from ringway.retained.protocol import Cleared, Retained, RetainedPage, SearchRetained, shard_for
 from ringway.service import PeerContext
 from ringway.store.names import RETAINED
 from ringway.store.operations import SHARDS_AT_ONCE
@@ -49,9 +42,8 @@ class Retainer:
             by_shard[shard_for(subject)].append(item)
 
         async def keep(shard: ShardId) -> None:
-            await self._context.ask(
-                protocol.KEEP, Keep(shard.number, by_shard[shard]), shard.position
-            )
+            request = protocol.Keep(shard.number, by_shard[shard])
+            await self._context.ask(protocol.KEEP, request, shard.position)
 
         try:
             await _in_each(list(by_shard), keep)

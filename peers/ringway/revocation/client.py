@@ -7,14 +7,8 @@ from typing import NoReturn
 import trio
 
 from ringway.placement import REQUEST_TIMEOUT, Locator, Redirect
-from ringway.revocation.protocol import (
-    EXPIRED,
-    IN_USE,
-    LONG_POLL_TIMEOUT,
-    REVOKE,
-    REVOKED,
-    RevocationPage,
-)
+from ringway.revocation import protocol
+from ringway.revocation.protocol import LONG_POLL_TIMEOUT, RevocationPage
 from ringway.service import PeerContext
 from ringway_overlay.access import Chain, Revocation
 from ringway_overlay.errors import BadInput, Error, Unavailable
@@ -55,8 +49,8 @@ class RevocationClient:
             if target.id in (await self._endpoint.connect(host, on_overdue)).remote.chain.ids:
                 others = await self._router.holders(host.id, _REDIRECT_HOSTS)
                 return Redirect(_LAST_HOSTS, tuple(others), final=True)
-            answer = await self._router.call(host, REVOKE, signed, on_overdue)
-            is_moot = answer == EXPIRED and target.has_expired(self._trust.wall_time())
+            answer = await self._router.call(host, protocol.REVOKE, signed, on_overdue)
+            is_moot = answer == protocol.EXPIRED and target.has_expired(self._trust.wall_time())
             return None if is_moot else answer
 
         await self._locator.ask(None, 1, attempt, trio.current_time() + REQUEST_TIMEOUT)
@@ -70,7 +64,7 @@ class RevocationClient:
         async def ask(host: Contact) -> None:
             async with limiter:
                 with contextlib.suppress(Unavailable), trio.move_on_after(_REPLY_TIMEOUT):
-                    found.update(dict.fromkeys(await self._rpc.call(host, IN_USE, None)))
+                    found.update(dict.fromkeys(await self._rpc.call(host, protocol.IN_USE, None)))
 
         async with open_nursery() as nursery:
             for host in hosts:
@@ -85,9 +79,9 @@ class RevocationClient:
     async def learn_from(
         self, host: Contact, on_overdue: OnOverdue | None = None
     ) -> RevocationPage:
-        page = await self._rpc.call(host, REVOKED, None, on_overdue)
+        page = await self._rpc.call(host, protocol.REVOKED, None, on_overdue)
         while self._take(page).more:
-            page = await self._rpc.call(host, REVOKED, page.cursor, on_overdue)
+            page = await self._rpc.call(host, protocol.REVOKED, page.cursor, on_overdue)
         return page
 
     async def follow(self, start: tuple[RevocationPage, Contact] | None) -> NoReturn:
@@ -98,7 +92,7 @@ class RevocationClient:
                 with trio.CancelScope() as poll:
                     while True:
                         poll.deadline = trio.current_time() + LONG_POLL_TIMEOUT + _REPLY_TIMEOUT
-                        page = self._take(await self._rpc.call(host, REVOKED, page.cursor))
+                        page = self._take(await self._rpc.call(host, protocol.REVOKED, page.cursor))
             start = None
             await trio.sleep(jittered(self._router.random, _FOLLOW_RETRY_INTERVAL))
 

@@ -14,17 +14,9 @@ from typing import NoReturn
 import trio
 
 from ringway.placement import Redirect
+from ringway.revocation import protocol
 from ringway.revocation.client import RevocationClient
-from ringway.revocation.protocol import (
-    EXPIRED,
-    IN_USE,
-    LONG_POLL_TIMEOUT,
-    RETENTION,
-    REVOKE,
-    REVOKED,
-    RevocationCursor,
-    RevocationPage,
-)
+from ringway.revocation.protocol import RETENTION, RevocationCursor, RevocationPage
 from ringway.service import HostContext
 from ringway.store.hosting import Bulletin, Posting, StoreServer
 from ringway.store.hosting.bulletin import BROADCAST_TIMEOUT
@@ -104,16 +96,16 @@ class RevocationServer:
         self._verified: set[Id] = set()  # a broadcast entry comes again from our replica
         self._epoch = self._router.random.getrandbits(48)
         self._changed = Signal.among(self._trust.on_change)
-        context.rpc.serve(REVOKE, self._on_revoke)
-        context.rpc.serve(REVOKED, self._on_follow)
-        context.rpc.serve(IN_USE, self._on_list)
+        context.rpc.serve(protocol.REVOKE, self._on_revoke)
+        context.rpc.serve(protocol.REVOKED, self._on_follow)
+        context.rpc.serve(protocol.IN_USE, self._on_list)
 
     async def run(self) -> NoReturn:
         await self._open_to_clients()
         while True:
             await self._store.context.replicas.storage.database.failed.wait()
             await self._ask_neighbours()
-            await trio.sleep(LONG_POLL_TIMEOUT)
+            await trio.sleep(protocol.LONG_POLL_TIMEOUT)
 
     async def _ask_neighbours(self) -> None:
         """A disk that cannot take the bulletin must not keep us from enforcing it."""
@@ -169,7 +161,7 @@ class RevocationServer:
         # whose revocation then stays in the client's quota for long.
         cutoff = now if revocation.signer.tenant else now - RETENTION + SKEW_ALLOWANCE
         if target.has_expired(cutoff):
-            return EXPIRED
+            return protocol.EXPIRED
         if broadcasts := [self._posted[grant] for grant in target.ids if grant in self._posted]:
             await trio.sleep_until(min(broadcasts))  # the caller may have asked another host first
             self._context.budgets.spend(caller.chain.tenant, _COST_OF_A_REMINDER)
@@ -193,7 +185,7 @@ class RevocationServer:
         if cursor and cursor.epoch == self._epoch:
             position = min(cursor.position, len(revoked))
             if position == len(revoked):
-                await self._changed.wait_at_most(LONG_POLL_TIMEOUT)
+                await self._changed.wait_at_most(protocol.LONG_POLL_TIMEOUT)
         page = dict(itertools.islice(revoked.items(), position, position + _PAGE_SIZE))
         position += len(page)
         cursor = RevocationCursor(self._epoch, position)

@@ -18,7 +18,6 @@ A request passes down this list:
 
 from ringway.store.admin import Health, health, recover, retire
 from ringway.store.bucket import Bucket
-from ringway.store.client import StoreClient
 from ringway.store.declaration import STORE_SERVICE
 from ringway.store.entry import Conflict, Entry, Merge
 from ringway.store.protocol import READ, WRITE, BucketHealth
@@ -36,7 +35,6 @@ __all__ = [
     "Health",
     "Merge",
     "Session",
-    "StoreClient",
     "Watch",
     "health",
     "recover",

@@ -14,18 +14,7 @@ from ringway.store.names import (
     check_value,
     shard_of,
 )
-from ringway.store.protocol import (
-    READ,
-    WRITE,
-    Changes,
-    CopyOffer,
-    Describe,
-    Get,
-    OpenWatch,
-    Peek,
-    Put,
-    Scan,
-)
+from ringway.store.protocol import READ, WRITE
 from ringway.store.shard import WHOLE, ShardId
 from ringway.store.shard.transfer import Pull
 from ringway_overlay.access import HOST, Chain
@@ -36,24 +25,24 @@ from ringway_overlay.rpc import Method, StreamMethod
 def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], request: object) -> None:
     """Raise unless the request is well formed, and the chain has the rights for all of it."""
     match request:
-        case Get(target, key) | Peek(target, key):
+        case protocol.Get(target, key) | protocol.Peek(target, key):
             _authorize_key(chain, method.right, target.shard, key)
-        case Put(target, changes):
+        case protocol.Put(target, changes):
             for change in changes:
                 check_value(change.value or b"")
                 _authorize_key(chain, WRITE, target.shard, change.key)
-        case Scan(target, prefix) | Changes(target, prefix):
+        case protocol.Scan(target, prefix) | protocol.Changes(target, prefix):
             _authorize_prefix(chain, READ, target.shard.bucket, prefix)
-        case OpenWatch(bucket, prefix):
+        case protocol.OpenWatch(bucket, prefix):
             _authorize_prefix(chain, READ, bucket, prefix)
-        case CopyOffer(bucket, vector):
+        case protocol.CopyOffer(bucket, vector):
             for kind in (READ, WRITE) if vector else (READ,):
                 _authorize_prefix(chain, kind, bucket, "")
         case Pull(bucket, cursors):
             _authorize_prefix(chain, READ, bucket, "")
             if [cursor.number for cursor in cursors] != [WHOLE]:
                 raise Malformed("a client copies only `everywhere` buckets")
-        case Describe(bucket, _, create):
+        case protocol.Describe(bucket, _, create):
             check_bucket(bucket)
             kinds = [WRITE] if create else [READ, WRITE]
             if not any(rights.allows_some(chain, kind, bucket) for kind in kinds):

@@ -6,21 +6,11 @@ import trio
 
 from ringway.placement import Redirect
 from ringway.service import PeerContext
+from ringway.store import protocol
 from ringway.store.authorization import authorize
 from ringway.store.host_client import HostClient
 from ringway.store.offline import OfflineCopies, OfflineCopy
-from ringway.store.protocol import (
-    DESCRIBE,
-    PUT,
-    BucketSettings,
-    Describe,
-    Description,
-    Done,
-    Get,
-    Got,
-    Peek,
-    Put,
-)
+from ringway.store.protocol import BucketSettings, Describe, Done, Get, Got, Peek, Put
 from ringway.store.shard import WHOLE, ShardId
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import Unavailable
@@ -65,8 +55,8 @@ class StoreClient:
             await self._copies.use(bucket)
         return settings
 
-    async def describe(self, request: Describe) -> Description:
-        description, _ = await self.ask(DESCRIBE, request)
+    async def describe(self, request: Describe) -> protocol.Description:
+        description, _ = await self.ask(protocol.DESCRIBE, request)
         if description.settings:
             self._settings[request.bucket, request.wanted] = description.settings
         return description
@@ -107,10 +97,10 @@ class StoreClient:
         """Send a write to the peer that answered its peek."""
         self.context.require_open()
         if at is self.hosts.me and (copy := self.copy_of(request.target.shard)):
-            return await copy.answer(PUT, request)
+            return await copy.answer(protocol.PUT, request)
         if dedup_id and self.server:
             return await self.server.fast_writes.send(request, at, dedup_id)
-        return await self.hosts.call(PUT, request, at)
+        return await self.hosts.call(protocol.PUT, request, at)
 
     def copy_of(self, shard: ShardId) -> OfflineCopy | None:
         return self._copies.get(shard) if self._copies else None

@@ -12,19 +12,7 @@ import trio
 
 from ringway.placement import Redirect
 from ringway.store import protocol
-from ringway.store.protocol import (
-    Changed,
-    Changes,
-    Done,
-    Get,
-    Got,
-    Peek,
-    Put,
-    Scan,
-    Scanned,
-    ShardTarget,
-    Stalled,
-)
+from ringway.store.protocol import Changed, Changes, Get, Got, Peek, Put, Scan
 from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, covers, joined
 from ringway.store.shard.rows import PageBudget, Rows
 from ringway_overlay.errors import Unavailable
@@ -103,14 +91,14 @@ class ReplicaAccess(Protocol):
     """How one kind of bucket is read and written: at a quorum, or locally."""
 
     async def read(
-        self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
+        self, target: protocol.ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
     ) -> tuple[Seen | None, bool]:
         """Return what `look` saw, and whether the replica may lack earlier writes.
 
         The result is None if the shard was never written. The only error is `Redirected`.
         """
 
-    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
+    async def write(self, target: protocol.ShardTarget, changes: Sequence[Change]) -> Vector:
         """After any error but `Redirected`, the write may yet take effect."""
 
 
@@ -160,22 +148,22 @@ class RequestHandlers:
             raise lost(target.shard)
         return got or Got(Found(request.key, ()), {})
 
-    async def scan(self, request: Scan) -> Scanned:
-        def look(rows: Rows) -> Scanned:
+    async def scan(self, request: Scan) -> protocol.Scanned:
+        def look(rows: Rows) -> protocol.Scanned:
             found = rows.scan(request.prefix, request.after, budget := PageBudget(strict=True))
             seen = rows.reaped()
             for each in found:
                 seen = joined(seen, each.vector)
             live = [each for each in found if each.live]
-            return Scanned(live, seen, found[-1].key if budget.spent else None)
+            return protocol.Scanned(live, seen, found[-1].key if budget.spent else None)
 
         access = await self._access_to(request.target.shard)
         scanned, partial = await access.read(request.target, look)
         if partial:
             raise lost(request.target.shard)
-        return scanned or Scanned([], {})
+        return scanned or protocol.Scanned([], {})
 
-    async def changes(self, request: Changes) -> Changed | Stalled:
+    async def changes(self, request: Changes) -> Changed | protocol.Stalled:
         shard = request.target.shard
         access = await self._access_to(shard)
         try:
@@ -184,18 +172,18 @@ class RequestHandlers:
                 raise lost(shard)
         except Redirected as redirect:
             if request.since is not None and isinstance(redirect, ReplicaBehind):
-                return Stalled(
+                return protocol.Stalled(
                     f"no host in reach has all of {shard} that the watch, or its session, has "
                     "seen. If those writes are gone for good, start anew"
                 )
             if request.since is not None and redirect.answer.final:
-                return Stalled(redirect.answer.reason)
+                return protocol.Stalled(redirect.answer.reason)
             raise
         return changed or Changed([], request.since or {}, {}, {})
 
-    async def put(self, request: Put) -> Done:
+    async def put(self, request: Put) -> protocol.Done:
         access = await self._access_to(request.target.shard)
-        return Done(await access.write(request.target, request.changes))
+        return protocol.Done(await access.write(request.target, request.changes))
 
 
 def _changed(rows: Rows, request: Changes) -> Changed:

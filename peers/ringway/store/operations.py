@@ -4,25 +4,12 @@ import trio
 from msgspec.structs import replace
 
 from ringway.placement import REQUEST_TIMEOUT, Redirect
-from ringway.store import rights
+from ringway.store import protocol, rights
 from ringway.store.client import StoreClient
 from ringway.store.guarantees import SessionVectors
 from ringway.store.handlers import behind
 from ringway.store.names import shard_of, tag_of
-from ringway.store.protocol import (
-    GET,
-    PEEK,
-    READ,
-    SCAN,
-    WRITE,
-    BucketSettings,
-    Describe,
-    Get,
-    Peek,
-    Put,
-    Scan,
-    ShardTarget,
-)
+from ringway.store.protocol import READ, WRITE, BucketSettings, Describe, ShardTarget
 from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, joined, vector_of
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Unreachable
@@ -105,8 +92,8 @@ class Operations:
         target = _target(shard, settings, needs, quorum)
         deadline = trio.current_time() + REQUEST_TIMEOUT
         while True:
-            peek = Peek(target, key, deleting)
-            got, host = await store.look_up(PEEK, peek, settings.replicas, deadline)
+            peek = protocol.Peek(target, key, deleting)
+            got, host = await store.look_up(protocol.PEEK, peek, settings.replicas, deadline)
             replaced = [
                 v for v in got.found.versions if replaces is None or v.dot in replaces or not v.live
             ]
@@ -116,7 +103,7 @@ class Operations:
                 return False
             dots = tuple(version.dot for version in replaced)
             try:
-                put = Put(target, (Change(key, value, dots, ttl),))
+                put = protocol.Put(target, (Change(key, value, dots, ttl),))
                 answer = await store.put(put, host, got.dedup_id)
             except Unreachable as error:
                 raise Unavailable(f"the write may or may not take effect: {error}") from None
@@ -137,8 +124,8 @@ class Operations:
         shard = self._shard_of(key, settings)
         values: dict[Dot, bytes] = {}
         while True:
-            request = Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
-            got, _ = await self._store.look_up(GET, request, settings.replicas)
+            request = protocol.Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
+            got, _ = await self._store.look_up(protocol.GET, request, settings.replicas)
             found = _with_values(got.found, values) if values else got.found
             if found.whole:
                 self._note_read(shard, got.seen)
@@ -150,8 +137,8 @@ class Operations:
     ) -> list[Found]:
         found, after, seen = [], None, Vector()
         while True:
-            request = Scan(self.reading(shard, settings, quorum, seen), prefix, after)
-            page, _ = await self._store.ask(SCAN, request, shard, settings.replicas)
+            request = protocol.Scan(self.reading(shard, settings, quorum, seen), prefix, after)
+            page, _ = await self._store.ask(protocol.SCAN, request, shard, settings.replicas)
             seen = joined(seen, page.seen)
             self._note_read(shard, page.seen)
             for each in page.found:

@@ -1,9 +1,9 @@
 """A directory of plain words, beside pub/sub's: two leases meet if their first letters agree."""
 
 import contextlib
+import dataclasses
 
 from ringway.directory import Directory, DirectoryServer, LeaseKind, LeasePolicy
-from ringway.inspection import Internals
 from ringway_overlay.access import MEMBER
 from ringway_overlay.tasks import open_background
 
@@ -20,11 +20,11 @@ class Words:
             self.comparisons += 1
             return one[0] == other[0]
 
-        holder = DirectoryServer(Internals(host).rpc, Internals(host).router, Internals(host).trust)
+        holder = DirectoryServer(host._context)
         holder.serve_pair(OFFERS, WANTS, LeasePolicy(lambda _, __, word: word, meet))
 
     def directory(self, peer):
-        return Directory(Internals(peer).rpc, peer._router, peer._endpoint.world, self._nursery)
+        return Directory(dataclasses.replace(peer._context, nursery=self._nursery))
 
     async def lease(self, peer, kind, word, slots=(0,)):
         lease = self.directory(peer).lease(kind, slots, word.encode(), lambda: None)

@@ -12,26 +12,7 @@ from ringway.mailbox.hosting.loans import ReaderKey
 from ringway.mailbox.hosting.postbox import Postbox
 from ringway.mailbox.hosting.postboxes import Postboxes
 from ringway.mailbox.hosting.registry import Registry, RegistryEntry
-from ringway.mailbox.protocol import (
-    HOLD,
-    MAILBOX,
-    QUEUE,
-    Addresses,
-    Define,
-    Deposit,
-    Enquiry,
-    Fetch,
-    Fetched,
-    Full,
-    Gone,
-    MailboxDone,
-    Names,
-    Opened,
-    Settle,
-    Status,
-    Stored,
-    lane_of,
-)
+from ringway.mailbox.protocol import MAILBOX, Full, Gone, MailboxDone, Names, Stored
 from ringway.permissions import Permission
 from ringway.placement import Redirect
 from ringway.pubsub import PUB, SUB, quotas
@@ -72,15 +53,13 @@ class PostOffice:
         context.rpc.serve(protocol.SETTLE, service.when_ready(self._on_settle))
         context.start(self._postboxes.keep_tidy)
 
-    async def _on_define(self, caller: Remote, request: Define) -> MailboxDone:
-        self._admit(
-            caller, request.name, _COST_OF_DEFINING + quotas.reading_cost_of(request.interest)
-        )
+    async def _on_define(self, caller: Remote, request: protocol.Define) -> MailboxDone:
+        cost = _COST_OF_DEFINING + quotas.reading_cost_of(request.interest)
+        self._admit(caller, request.name, cost)
         selector = request.interest.selector()
         (permission := self._permission(caller, SUB)).require_pattern(selector.pattern)
-        await self._registry.define(
-            request, caller.chain.as_issued(), permission.limiting(selector)
-        )
+        creator = caller.chain.as_issued()
+        await self._registry.define(request, creator, permission.limiting(selector))
         return MailboxDone()
 
     async def _on_remove(self, caller: Remote, name: str) -> MailboxDone | Gone:
@@ -93,7 +72,7 @@ class PostOffice:
         self._budgets.spend(caller.chain.tenant, len(names) * _COST_PER_EVENT)
         return Names([n for n in names if self._registry.live(n) and permission.allows(n, {})])
 
-    async def _on_addresses(self, caller: Remote, request: Enquiry) -> Addresses:
+    async def _on_addresses(self, caller: Remote, request: protocol.Enquiry) -> protocol.Addresses:
         if not request.last_resort:
             await self._registry.catch_up()
             if self._context.router.cut_off:
@@ -101,20 +80,19 @@ class PostOffice:
         await self._registry.refresh()
         digest, entries = self._registry.listing()
         if digest == request.digest:
-            return Addresses(digest, None)
+            return protocol.Addresses(digest, None)
         permission = self._permission(caller, PUB)
         self._budgets.spend(caller.chain.tenant, len(entries) * _COST_PER_EVENT)
         reachable = (each for each in entries if permission.overlaps(each.pattern))
-        return Addresses(digest, [each.definition.address for each in reachable])
+        return protocol.Addresses(digest, [each.definition.address for each in reachable])
 
-    async def _on_deposit(self, caller: Remote, request: Deposit) -> Stored | Full | Gone:
-        deadline, events = trio.current_time() + HOLD, None
+    async def _on_deposit(self, caller: Remote, request: protocol.Deposit) -> Stored | Full | Gone:
+        deadline, events = trio.current_time() + protocol.LONG_POLL_TIMEOUT, None
         while entry := await self._entry(request.mailbox):
             events = events or self._check(caller, entry, request.items)
             postbox, primary = await self._postboxes.as_primary(entry, request.after)
-            reply = await postbox.deposit(
-                primary, Consignment(Origin.of(caller), events, request.previous)
-            )
+            consignment = Consignment(Origin.of(caller), events, request.previous)
+            reply = await postbox.deposit(primary, consignment)
             if isinstance(reply, Full) and self._registry.suspension(entry):
                 break  # whoever has lost the right to subscribe must not hold publishers up
             if isinstance(reply, Stored) or trio.current_time() >= deadline:
@@ -122,17 +100,15 @@ class PostOffice:
             await postbox.has_room.wait_at_most(deadline - trio.current_time())
         return Gone()
 
-    async def _on_status(self, caller: Remote, name: str) -> Status | Gone:
+    async def _on_status(self, caller: Remote, name: str) -> protocol.Status | Gone:
         if not (entry := await self._named(caller, name)):
             return Gone()
         postbox, primary = await self._postboxes.as_primary(entry)
         await primary.confirm()
         oldest, expired = await postbox.inspect(primary)
-        totals, lent = (
-            postbox.totals,
-            sum(lane_of(key) == QUEUE for key, _ in postbox.loans.by_place),
-        )
-        return Status(
+        totals = postbox.totals
+        lent = sum(protocol.lane_of(key) == protocol.QUEUE for key, _ in postbox.loans.by_place)
+        return protocol.Status(
             entry.definition.address,
             entry.definition.limits,
             creator=entry.creator.name,
@@ -145,13 +121,13 @@ class PostOffice:
             oldest=oldest,
         )
 
-    async def _on_open(self, caller: Remote, name: str) -> Opened | Gone:
+    async def _on_open(self, caller: Remote, name: str) -> protocol.Opened | Gone:
         if not (entry := await self._named(caller, name)):
             return Gone()
         self._require_entitled(caller, entry)
         postbox, primary = await self._postboxes.as_primary(entry)
         await self._call_the_roll(postbox)
-        return Opened(entry.definition.ref, primary.primary)
+        return protocol.Opened(entry.definition.ref, primary.primary)
 
     async def _call_the_roll(self, postbox: Postbox) -> None:
         """If a new reader follows one that has crashed, it gets that one's events first."""
@@ -167,12 +143,10 @@ class PostOffice:
                 for reader, borrower in borrowers.items():
                     nursery.start_soon(check, reader, borrower.contact)
 
-    async def _on_fetch(self, caller: Remote, request: Fetch) -> Fetched | Gone:
+    async def _on_fetch(self, caller: Remote, request: protocol.Fetch) -> protocol.Fetched | Gone:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
-        deadline = trio.current_time() + HOLD
-        is_new = (
-            self._context.me.id not in request.turn.received
-        )  # it was opened at another primary
+        deadline = trio.current_time() + protocol.LONG_POLL_TIMEOUT
+        is_new = self._context.me.id not in request.turn.received  # opened at another primary
         while entry := await self._entry(request.turn.mailbox):
             self._require_entitled(caller, entry)
             postbox, primary = await self._postboxes.as_primary(entry)
@@ -184,14 +158,13 @@ class PostOffice:
                 self._budgets.spend(caller.chain.tenant, count * _COST_PER_EVENT)
                 return fetched
             if (now := trio.current_time()) >= deadline:
-                await (
-                    primary.confirm()
-                )  # or a primary that was cut off would say for ever "no events"
+                # A primary that was cut off would otherwise say "no events" for ever.
+                await primary.confirm()
                 return fetched
             await postbox.has_events.wait_at_most(min(deadline, postbox.loans.next_due) - now)
         return Gone()
 
-    async def _on_settle(self, caller: Remote, request: Settle) -> MailboxDone | Gone:
+    async def _on_settle(self, caller: Remote, request: protocol.Settle) -> MailboxDone | Gone:
         self._admit(caller, request.turn.mailbox.name, COST_OF_A_WRITE)
         if not (entry := await self._entry(request.turn.mailbox)):
             return Gone()

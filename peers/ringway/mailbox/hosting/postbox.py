@@ -13,28 +13,13 @@ from typing import TypeVar
 
 import trio
 
+from ringway.mailbox import protocol
 from ringway.mailbox.definition import Limits, Ref
 from ringway.mailbox.hosting import sorting
 from ringway.mailbox.hosting.intake import Consignment, DepositQueue
 from ringway.mailbox.hosting.ledger import MailboxLedger, Totals
 from ringway.mailbox.hosting.loans import Loan, Loans, ReaderKey
-from ringway.mailbox.protocol import (
-    DEAD,
-    LANES,
-    LONGEST_AHEAD,
-    QUEUE,
-    Fetch,
-    Fetched,
-    FetchTurn,
-    Full,
-    Lent,
-    LetterVerdict,
-    Place,
-    Settle,
-    Stored,
-    VerdictKind,
-    lane_of,
-)
+from ringway.mailbox.protocol import DEAD, LONGEST_AHEAD, QUEUE, Place, VerdictKind, lane_of
 from ringway.pubsub.validation import MAX_EVENTS
 from ringway.store.handlers import redirecting
 from ringway.store.hosting import PrimaryShard
@@ -62,11 +47,13 @@ class Postbox:
         self._intake = DepositQueue()
         self._turn = trio.Lock()
         self._foreign_writes: Hashable = None
-        self._heads = {lane: lane for lane in LANES}  # no parcel is before these keys
+        self._heads = {lane: lane for lane in protocol.LANES}  # no parcel is before these keys
         self._cursors = dict(self._heads)  # and no event waits before these
         self._may_have_spent = True  # events, that are out of deliveries
 
-    async def deposit(self, primary: PrimaryShard, consignment: Consignment) -> Stored | Full:
+    async def deposit(
+        self, primary: PrimaryShard, consignment: Consignment
+    ) -> protocol.Stored | protocol.Full:
         with self._intake.holding(consignment):
             async with self._turn:
                 if not consignment.outcome:  # or else an earlier one's write took it along
@@ -75,14 +62,16 @@ class Postbox:
         assert consignment.outcome, "it was in some write"
         return consignment.outcome
 
-    async def fetch(self, primary: PrimaryShard, caller: Contact, request: Fetch) -> Fetched:
+    async def fetch(
+        self, primary: PrimaryShard, caller: Contact, request: protocol.Fetch
+    ) -> protocol.Fetched:
         reader, loans, lane = (caller.id, request.turn.reader), self.loans, request.lane
         ahead = min(self.limits.ack_timeout / 4, LONGEST_AHEAD)
 
-        def lend(ledger: MailboxLedger) -> tuple[list[Lent], str]:
+        def lend(ledger: MailboxLedger) -> tuple[list[protocol.Lent], str]:
             return sorting.lend(ledger, self.limits, self._cursors[lane], loans.by_place, request)
 
-        def note(outcome: tuple[list[Lent], str]) -> None:
+        def note(outcome: tuple[list[protocol.Lent], str]) -> None:
             parcels, self._cursors[lane] = outcome
             until = trio.current_time() + ahead + self.limits.ack_timeout
             loan = Loan(reader, until, request.number)
@@ -92,16 +81,18 @@ class Postbox:
 
         async with self._tidied(primary):
             if reader in loans.departed or loans.since(reader, request.number):  # it is an old one
-                return Fetched(primary.primary, [], ahead)
+                return protocol.Fetched(primary.primary, [], ahead)
             if lost := self._never_received(primary, reader, request.turn):
                 await self._settle(primary, [], lost)
             is_drained = self._cursors[lane] >= sorting.end_of(lane, self.totals)
             if is_drained or len(loans.by_place) + request.most > MAX_LOANS:
-                return Fetched(primary.primary, [], ahead)
+                return protocol.Fetched(primary.primary, [], ahead)
             (parcels, _), _ = await self._step(primary, lend, note)
-        return Fetched(primary.primary, parcels, ahead)
+        return protocol.Fetched(primary.primary, parcels, ahead)
 
-    async def settle(self, primary: PrimaryShard, caller: Contact, request: Settle) -> None:
+    async def settle(
+        self, primary: PrimaryShard, caller: Contact, request: protocol.Settle
+    ) -> None:
         reader, loans, verdicts = (caller.id, request.turn.reader), self.loans, request.verdicts
         async with self._tidied(primary):
             acknowledged = [each.place for each in verdicts if each.kind == VerdictKind.ACK]
@@ -150,7 +141,7 @@ class Postbox:
             self._foreign_writes = foreign_writes
         self._take_back(self.loans.due(trio.current_time()))
         if self.limits.max_age < math.inf:
-            for lane in LANES:
+            for lane in protocol.LANES:
                 await self._expire(primary, lane)
         while self._may_have_spent:
             await self._step(primary, self._bury, self._note_burial)
@@ -163,31 +154,31 @@ class Postbox:
             with redirecting():
                 await primary.check_room([Change("", i) for each in batch for _, i in each.events])
         except TooLarge:
-            batch[0].outcome = Full("the host that holds it has no room")
+            batch[0].outcome = protocol.Full("the host that holds it has no room")
             return
         lasts, vector = await self._step(primary, store, lambda _: self.has_events.notify())
         if not vector and any(lasts):  # they are repeats, whose first write may lack its quorum
             vector = primary.replica.vector
             await primary.confirm()
         for each, last in zip(batch, lasts, strict=True):
-            each.outcome = self._full() if last is None else Stored(last, vector)
+            each.outcome = self._full() if last is None else protocol.Stored(last, vector)
 
     def _never_received(
-        self, primary: PrimaryShard, reader: ReaderKey, turn: FetchTurn
+        self, primary: PrimaryShard, reader: ReaderKey, turn: protocol.FetchTurn
     ) -> list[Place]:
         return self.loans.since(reader, turn.received.get(primary.primary, 0))
 
-    def _full(self) -> Full:
+    def _full(self) -> protocol.Full:
         totals, limits = self.totals, self.limits
         if totals.size >= limits.max_bytes:
-            return Full(f"it has reached its max_bytes of {limits.max_bytes:,}")
+            return protocol.Full(f"it has reached its max_bytes of {limits.max_bytes:,}")
         dead = f", with {totals.dead:,} among the dead letters" if totals.dead else ""
-        return Full(f"it has reached its max_events of {limits.max_events:,}{dead}")
+        return protocol.Full(f"it has reached its max_events of {limits.max_events:,}{dead}")
 
     async def _take_stock(self, primary: PrimaryShard) -> None:
         self._take_back(list(self.loans.by_place))  # readers may have dealt with another primary
         self._foreign_writes, self.totals = None, Totals(position=self.totals.position)
-        for lane in LANES:
+        for lane in protocol.LANES:
             self._heads[lane] = self._cursors[lane] = lane
             start: str | None = lane
             while start:
@@ -230,7 +221,7 @@ class Postbox:
         work = functools.partial(sorting.settle, acknowledged=acknowledged, unseen=unseen)
         return (await self._step(primary, work, note))[1]
 
-    def _reschedule(self, verdict: LetterVerdict) -> None:
+    def _reschedule(self, verdict: protocol.LetterVerdict) -> None:
         if verdict.kind == VerdictKind.EXTEND:
             self.loans.extend(verdict.place, trio.current_time() + self.limits.ack_timeout)
         elif verdict.kind == VerdictKind.RETRY and verdict.delay:

@@ -17,7 +17,7 @@ from ringway.store.hosting import PrimaryShard, StoreServer
 from ringway.store.shard import Vector
 from ringway_overlay.errors import Unavailable
 
-_ROUND = 5.0
+_TIDY_INTERVAL = 5.0  # seconds between passes that expire events and purge removed mailboxes
 _PURGED_AT_ONCE = 1024
 
 
@@ -34,10 +34,9 @@ class Postboxes:
     async def as_primary(
         self, entry: RegistryEntry, after: Vector | None = None
     ) -> tuple[Postbox, PrimaryShard]:
+        shard = shard_for(entry.definition.ref.name)
         try:
-            primary = await self._service.primaries.acquire(
-                shard_for(entry.definition.ref.name), after
-            )
+            primary = await self._service.primaries.acquire(shard, after)
         except ReplicaBehind:
             raise Redirected(Redirect("no host in reach has the events before these")) from None
         return self._postbox(entry), primary
@@ -55,7 +54,7 @@ class Postboxes:
         """Events expire, and those of a removed mailbox go."""
         await self._registry.in_use.wait()
         while True:
-            await trio.sleep(_ROUND)
+            await trio.sleep(_TIDY_INTERVAL)
             for name, entry in list(self._registry.entries.items()):
                 primary = self._service.primaries.held(shard_for(name))
                 if entry.definition.removed or not self._context.replicas.get(shard_for(name)):

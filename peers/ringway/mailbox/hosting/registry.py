@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ringway.content import Pattern
 from ringway.mailbox.definition import Address, Definition, Intent, Limits
-from ringway.mailbox.protocol import NOTICE, Define
+from ringway.mailbox.protocol import LISTING_TTL, Define
 from ringway.permissions import Limiting
 from ringway.pubsub.protocol import Interest
 from ringway.store.handlers import redirecting
@@ -134,7 +134,7 @@ class Registry:
             else:
                 with redirecting():
                     await self._bulletin.remind()
-            await trio.sleep(NOTICE)
+            await trio.sleep(LISTING_TTL)
             if entry := self.live(request.name):  # another may have been created at the same time
                 _require_same(entry, request.interest, limiting)
                 if entry.definition == wanted:

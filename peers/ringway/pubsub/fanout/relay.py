@@ -12,6 +12,7 @@ import trio
 from ringway.content import check_subject
 from ringway.directory import LeaseKey
 from ringway.permissions import Permission
+from ringway.pubsub import protocol
 from ringway.pubsub.fanout import backlog
 from ringway.pubsub.fanout.backlog import Backlog
 from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT, idle, is_anyone_starved, is_stuck
@@ -21,23 +22,7 @@ from ringway.pubsub.fanout.recipient import Recipient
 from ringway.pubsub.fanout.table import ForwardingTable
 from ringway.pubsub.fanout.tree import MONITOR_INTERVAL, RelayTree, TreeMonitor
 from ringway.pubsub.log import RECORD_OVERHEAD, EventRecord, RecordBatch
-from ringway.pubsub.protocol import (
-    BRANCH,
-    PUB,
-    RECEIPT_PERIOD,
-    Accept,
-    Gap,
-    Join,
-    Leave,
-    Origin,
-    Published,
-    RelayBatch,
-    RelayRequest,
-    Release,
-    Report,
-    SetHost,
-    publisher_has_gone,
-)
+from ringway.pubsub.protocol import PUB, Gap, Origin, Published, Release
 from ringway.pubsub.quotas import DOWNSTREAM_COST, RelayQuota
 from ringway.pubsub.validation import read_batch
 from ringway_overlay import codec
@@ -89,7 +74,7 @@ class Relay:
         finally:
             if self._quota:
                 self._quota.close()
-            ended_cleanly |= publisher_has_gone(self._upstream, self.origin)
+            ended_cleanly |= protocol.publisher_has_gone(self._upstream, self.origin)
             for downstream in self.table.downstreams:
                 if ended_cleanly and not downstream.backlog:
                     downstream.close()
@@ -97,7 +82,7 @@ class Relay:
                     downstream.interrupt()
 
     async def on_first_accept(
-        self, stream: SubscriberStream, accept: Accept, offered: float
+        self, stream: SubscriberStream, accept: protocol.Accept, offered: float
     ) -> None:
         if stream.recipient.is_served_early_enough(accept, offered):
             self.on_confirmed(stream.recipient)
@@ -132,18 +117,18 @@ class Relay:
                 await self._node.changed.wait()
             await self._upstream.wait_for_room()  # or reports would pile up
             message = await self._upstream.receive_bytes()
-            batch = read_batch(message, RelayBatch, self._upstream.charge_for)
+            batch = read_batch(message, protocol.RelayBatch, self._upstream.charge_for)
             del message
             now = trio.current_time()
             for item in batch:
                 match item:
-                    case Join():
+                    case protocol.Join():
                         await self._join(item)
-                    case Leave(key):
+                    case protocol.Leave(key):
                         if recipient := self.table.recipient(key):
                             self._tree.dismiss(recipient)
                             self._forget(recipient)
-                    case SetHost(key, host):
+                    case protocol.SetHost(key, host):
                         if recipient := self.table.recipient(key):
                             self._tree.set_host(recipient, self._unless_ours(host))
                     case _:
@@ -158,7 +143,7 @@ class Relay:
                 quota.hold(self._pending())
                 await quota.pay(quota.cost_of_batch(len(self.table.direct)))
 
-    async def _join(self, join: Join) -> None:
+    async def _join(self, join: protocol.Join) -> None:
         if len(self.table) >= MAX_RECIPIENTS:
             raise TooLarge(
                 f"a relay serves at most {MAX_RECIPIENTS:,} subscriptions of a publisher"
@@ -219,7 +204,7 @@ class Relay:
             if received > reported or news or now >= due:
                 self._report(received, bool(slowest and slowest.full), counted=received > reported)
                 reported, due = received, math.inf
-            due = min(due, now + RECEIPT_PERIOD) if slowest else math.inf
+            due = min(due, now + protocol.RECEIPT_PERIOD) if slowest else math.inf
             with trio.move_on_at(due):
                 await self._node.changed.wait()
 
@@ -228,7 +213,7 @@ class Relay:
         node, delivered, reached = self._node, 0, 0
         if counted:
             delivered, reached, node.delivered, node.reached = node.delivered, node.reached, 0, 0
-        report = Report(
+        report = protocol.Report(
             received, full, delivered, reached, self._confirmed, self._ended, self._released
         )
         self._upstream.send_nowait(codec.encode(report))
@@ -281,7 +266,7 @@ class Relay:
 
 def _wants_more(downstream: Downstream, now: float) -> bool:
     """A subscriber with no room says so every period, and falls silent once it has room."""
-    is_full = downstream.full and now < downstream.last_heard + 1.5 * RECEIPT_PERIOD
+    is_full = downstream.full and now < downstream.last_heard + 1.5 * protocol.RECEIPT_PERIOD
     return downstream.attached and not (downstream.backlog or is_full)
 
 
@@ -295,7 +280,7 @@ class RelayServer:
         self._for_clients = Quota(MAX_PER_TENANT, 4 * MAX_PER_TENANT)
         self._pending = Quota(MAX_PENDING, 4 * MAX_PENDING)
         self._received_before = 0  # by relays that have ended
-        sender.rpc.serve_stream(BRANCH, self._on_request)
+        sender.rpc.serve_stream(protocol.BRANCH, self._on_request)
 
     @property
     def events_received(self) -> int:
@@ -310,11 +295,11 @@ class RelayServer:
 
     def close(self) -> None:
         """Make every sender find another relay now."""
-        self._sender.rpc.withdraw(BRANCH)
+        self._sender.rpc.withdraw(protocol.BRANCH)
         for upstream in list(self._upstreams.values()):
             upstream.interrupt()
 
-    async def _on_request(self, stream: Stream, request: RelayRequest) -> None:
+    async def _on_request(self, stream: Stream, request: protocol.RelayRequest) -> None:
         origin = Origin.of(stream.remote, request.origin)
         tenant = request.tenant if request.origin else stream.remote.chain.tenant
         if former := self._upstreams.get(origin.id):  # a host has one place in a publisher's tree

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import trio
 
 from ringway.content import Selector, check_subject
-from ringway.directory import Directory
+from ringway.directory import DIRECTORY_SERVICE
 from ringway.permissions import Permission
 from ringway.pubsub.events import Attributes, Data, as_received, as_stored, pack_event
 from ringway.pubsub.fanout.downstream import Sender
@@ -23,9 +23,8 @@ from ringway.pubsub.publish.flush import AwaitedEvents, Completion, Wait
 from ringway.pubsub.publish.leases import AdvertisementLease, AdvertisementLeases
 from ringway.pubsub.publish.queue import EventColumns, PublishQueue
 from ringway.pubsub.publish.subscribers import SubscriberSet
-from ringway_overlay.access import Trust
+from ringway.service import PeerContext
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
-from ringway_overlay.routing import Router
 from ringway_overlay.tasks import EndpointClosed, YieldBudget
 
 BRIEF_FLUSH_TIMEOUT = 5.0  # seconds for which a program that has failed still waits for its events
@@ -51,14 +50,9 @@ class Publisher:
     """Numbers events, applies backpressure, and waits for delivery to subscribers and mailboxes."""
 
     def __init__(
-        self,
-        sender: Sender,
-        router: Router,
-        directory: Directory,
-        trust: Trust,
-        sink: DurableSink,
-        retain: StoreRetained,
+        self, context: PeerContext, sender: Sender, sink: DurableSink, retain: StoreRetained
     ) -> None:
+        trust, directory = context.trust, context.service(DIRECTORY_SERVICE)
         self.permission = Permission.of(trust.chain, PUB)
         self.log = EventLog()
         self.discards = Discards()
@@ -66,7 +60,7 @@ class Publisher:
         self.ads = AdvertisementLeases(sender.rpc, directory, self.subscribers, self.log)
         self.queue = PublishQueue(self.log, self.subscribers, sink)
         self.yield_budget = YieldBudget(_TIME_SLICE)
-        self._router = router
+        self._router = context.router
         self._trust = trust
         self._sink = sink
         self._retain = retain

@@ -14,20 +14,10 @@ import trio
 from ringway.content import Selector, check_subject
 from ringway.directory import LEASE_TTL
 from ringway.permissions import Permission
+from ringway.pubsub import protocol
 from ringway.pubsub.events import UNKNOWN, Event, Missed
 from ringway.pubsub.hooks import RetainedSnapshot
-from ringway.pubsub.protocol import (
-    LAST_SEQ,
-    RECEIPT_PERIOD,
-    Accept,
-    Batch,
-    Farewell,
-    Gap,
-    Origin,
-    Published,
-    Receipt,
-    publisher_has_gone,
-)
+from ringway.pubsub.protocol import Farewell, Gap, Origin, Published
 from ringway.pubsub.subscribe.queue import VALUE_OVERHEAD, SubscriptionQueue
 from ringway.pubsub.validation import read_for_program
 from ringway_overlay import codec
@@ -95,14 +85,14 @@ class Receiver:
             if state.reading is not scope:
                 stream.interrupt()
             else:
-                ended_cleanly = finished or publisher_has_gone(stream, origin)
+                ended_cleanly = finished or protocol.publisher_has_gone(stream, origin)
                 state.reading, state.broke_at = None, None if ended_cleanly else trio.current_time()
 
     def close(self, error: Error) -> None:
         self.queue.end(error)
         for state in self._publishers.values():
             if (stream := state.owed_receipt) and not stream.error:
-                stream.send_nowait(codec.encode(Receipt(state.received)))
+                stream.send_nowait(codec.encode(protocol.Receipt(state.received)))
             if state.reading:
                 state.reading.cancel()
 
@@ -110,9 +100,9 @@ class Receiver:
         if origin.run not in self._publishers:
             self._require_room()
         state = self._state_of(origin, tenant)
-        if state.received == LAST_SEQ:
+        if state.received == protocol.LAST_SEQ:
             return
-        state.received = LAST_SEQ  # whatever is still on its way counts as missed
+        state.received = protocol.LAST_SEQ  # whatever is still on its way counts as missed
         count = None if farewell.total is None else farewell.total - state.accounted
         if count is None or count > 0:
             self.queue.add([Missed(origin.id, count)])
@@ -142,7 +132,7 @@ class Receiver:
         for state in self._publishers.values():
             if state.return_by and state.return_by <= now:
                 state.return_by = None
-                if not state.reading and state.broke_at and state.received < LAST_SEQ:
+                if not state.reading and state.broke_at and state.received < protocol.LAST_SEQ:
                     self.queue.add([Missed(state.origin.id, None)])
         expired = [run for run, left in self._departed.items() if left < now - _DEPARTED_RETENTION]
         for run in expired:
@@ -178,7 +168,7 @@ class Receiver:
         stream.send_nowait(codec.encode(self._acceptance(state)))
         while True:
             taken, stalled = queue.taken, False
-            if await queue.wait_for_room(RECEIPT_PERIOD):
+            if await queue.wait_for_room(protocol.RECEIPT_PERIOD):
                 message = await stream.receive_bytes()
                 await trio.lowlevel.checkpoint_if_cancelled()  # a newer stream has our position
                 self._require_room()
@@ -190,14 +180,14 @@ class Receiver:
                 await self._let_the_reader_run(stream, state)
             else:  # show that we are alive, and whether the program is reading, however slowly
                 stalled = queue.taken == taken
-            await stream.send(codec.encode(Receipt(state.received, queue.full, stalled)))
+            await stream.send(codec.encode(protocol.Receipt(state.received, queue.full, stalled)))
             state.owed_receipt = None
 
-    def _acceptance(self, state: _PublisherState) -> Accept:
+    def _acceptance(self, state: _PublisherState) -> protocol.Accept:
         age, entering = None, 0.0
         if self.entered is not None:
             age, entering = trio.current_time() - self.entered, self.entered - self.called
-        return Accept(state.received, state.accounted, age, self.queue.full, entering)
+        return protocol.Accept(state.received, state.accounted, age, self.queue.full, entering)
 
     async def _let_the_reader_run(self, stream: Stream, state: _PublisherState) -> None:
         """Sending a receipt first would add an eighth to the latency of a lone event."""
@@ -207,7 +197,7 @@ class Receiver:
                 await trio.lowlevel.checkpoint()
 
     def _accept(
-        self, permission: Permission, state: _PublisherState, batch: Batch, size: int
+        self, permission: Permission, state: _PublisherState, batch: protocol.Batch, size: int
     ) -> None:
         """Queue all new items of a batch, or raise and queue none."""
         id, name, received = state.origin.id, state.origin.name, state.received

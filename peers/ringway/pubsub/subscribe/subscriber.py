@@ -2,28 +2,15 @@
 
 import trio
 
-from ringway.directory import SETTLING_TIME, Directory, Lease
+from ringway.directory import DIRECTORY_SERVICE, SETTLING_TIME, Lease
 from ringway.permissions import Permission
-from ringway.pubsub.protocol import (
-    ATTACH,
-    FAREWELL,
-    FEED,
-    PUB,
-    SUB,
-    TAKEN,
-    Attach,
-    Farewell,
-    Interest,
-    Origin,
-    StreamOffer,
-    Taken,
-)
+from ringway.pubsub import protocol
+from ringway.pubsub.protocol import PUB, SUB, Interest, Origin
 from ringway.pubsub.subscribe.receiver import Receiver
-from ringway_overlay.access import Trust
+from ringway.service import PeerContext
 from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
 from ringway_overlay.link import Contact, Left, Remote
-from ringway_overlay.routing import Router
-from ringway_overlay.rpc import Rpc, Stream
+from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import EndpointClosed, jittered
 
 # One publisher may send to them all, and its link must keep some streams free for calls.
@@ -36,19 +23,19 @@ _COST_PER_UNREAD = 0.1e-6  # seconds that a `taken` request costs for each unrea
 class Subscriber:
     """Holds a peer's subscriptions, and passes each request to the `Receiver` that it names."""
 
-    def __init__(self, rpc: Rpc, router: Router, directory: Directory, trust: Trust) -> None:
-        self.directory = directory
-        self.trust = trust
-        self._rpc = rpc
-        self._router = router
+    def __init__(self, context: PeerContext) -> None:
+        self.directory = context.service(DIRECTORY_SERVICE)
+        self.trust = context.trust
+        self._rpc = rpc = context.rpc
+        self._router = context.router
         self._receivers: dict[int, Receiver] = {}  # by the number of the subscription's lease
         self._leases: dict[int, Lease] = {}
         self._accepted_before = 0  # by subscriptions that have ended
-        rpc.serve_stream(FEED, self._on_offer)
-        rpc.serve(TAKEN, self._on_taken)
-        rpc.serve(FAREWELL, self._on_farewell)
+        rpc.serve_stream(protocol.FEED, self._on_offer)
+        rpc.serve(protocol.TAKEN, self._on_taken)
+        rpc.serve(protocol.FAREWELL, self._on_farewell)
         rpc.on_left.append(self._on_left)
-        trust.on_change.append(self._on_trust_change)
+        context.trust.on_change.append(self._on_trust_change)
 
     @property
     def permission(self) -> Permission:
@@ -78,15 +65,15 @@ class Subscriber:
     async def attach(self, publisher: Contact, number: int, interest: Interest) -> None:
         """Return once the publisher streams to the subscription, refuses it, or has left."""
         while True:
-            request = Attach(number, interest, self._router.attached_host())
+            request = protocol.Attach(number, interest, self._router.attached_host())
             try:
-                return await self._rpc.call(publisher, ATTACH, request)
+                return await self._rpc.call(publisher, protocol.ATTACH, request)
             except (Left, Denied, BadInput):
                 return None
             except Unavailable:
                 await trio.sleep(jittered(self._router.random, _RETRY_INTERVAL))
 
-    async def _on_offer(self, stream: Stream, offer: StreamOffer) -> None:
+    async def _on_offer(self, stream: Stream, offer: protocol.StreamOffer) -> None:
         origin = Origin.of(stream.remote, offer.origin)
         await self._wait_out_lapse(offer.subscription)
         receiver = self._receiver_for(stream.remote, offer.subscription)
@@ -104,13 +91,13 @@ class Subscriber:
                 while lease.may_have_lapsed and not lease.is_closed:
                     await lease.changed.wait()
 
-    async def _on_taken(self, publisher: Remote, request: Taken) -> None:
+    async def _on_taken(self, publisher: Remote, request: protocol.Taken) -> None:
         if receiver := self._receiver_for(publisher, request.subscription):
             cost = receiver.queue.unread * _COST_PER_UNREAD
             self._rpc.budgets.spend(publisher.chain.tenant, cost)
             await receiver.queue.wait_until_taken(publisher.id, request.seq)
 
-    def _on_farewell(self, publisher: Remote, farewell: Farewell) -> None:
+    def _on_farewell(self, publisher: Remote, farewell: protocol.Farewell) -> None:
         if receiver := self._receiver_for(publisher, farewell.subscription):
             receiver.on_farewell(Origin.of(publisher), publisher.chain.tenant, farewell)
 

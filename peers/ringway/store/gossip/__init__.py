@@ -12,7 +12,6 @@ cheap, and misses a few hosts, which anti-entropy then finds. No guarantee rests
 
 from ringway.store.gossip.hot_rumours import Direction, RumourPolicy
 from ringway.store.gossip.mongering import RumourMonger
-from ringway.store.gossip.partners import Partners
 from ringway.store.gossip.pull import OnDemandPull
 
-__all__ = ["Direction", "OnDemandPull", "Partners", "RumourMonger", "RumourPolicy"]
+__all__ = ["Direction", "OnDemandPull", "RumourMonger", "RumourPolicy"]

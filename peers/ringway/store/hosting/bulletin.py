@@ -50,6 +50,8 @@ async def remind_both_sides(context: StoreContext, stranger: Contact) -> None:
 
 
 class Bulletin:
+    """A host's copy of one bulletin: it posts entries to all hosts, and learns of theirs."""
+
     def __init__(
         self,
         context: StoreContext,

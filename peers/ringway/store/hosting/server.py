@@ -29,15 +29,7 @@ from ringway.store.hosting.repair import ShardRepair
 from ringway.store.hosting.uploads import Uploads
 from ringway.store.hosting.view_change import ViewChangeParticipant
 from ringway.store.hosting.watch_server import WatchServer
-from ringway.store.protocol import (
-    BucketSettings,
-    CopyOffer,
-    Describe,
-    Description,
-    Done,
-    OpenWatch,
-    Put,
-)
+from ringway.store.protocol import Describe, Description, Put
 from ringway.store.shard import WHOLE, ReplicaSet, ShardId, covers
 from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.access import GrantId
@@ -141,7 +133,7 @@ class StoreServer:
             case Describe(bucket, _, True) if bucket not in buckets and len(buckets) >= MAX_BUCKETS:
                 raise TooLarge(f"clients create at most {MAX_BUCKETS:,} buckets in a network")
 
-    async def _on_watch(self, stream: Stream, request: OpenWatch) -> None:
+    async def _on_watch(self, stream: Stream, request: protocol.OpenWatch) -> None:
         authorize(stream.remote.chain, protocol.WATCH, request)
         await WatchServer(self.context, self.catalog, stream, request).run()
 
@@ -150,24 +142,24 @@ class StoreServer:
         async with self._large_reads:
             return await self.context.copier.serve(request)
 
-    async def _on_offer(self, client: Remote, request: CopyOffer) -> Any:
+    async def _on_offer(self, client: Remote, request: protocol.CopyOffer) -> Any:
         authorize(client.chain, protocol.OFFER, request)
         return await self._once_caught_up(functools.partial(self._accept, client.contact), request)
 
-    async def _accept(self, client: Contact, offer: CopyOffer) -> Done:
+    async def _accept(self, client: Contact, offer: protocol.CopyOffer) -> protocol.Done:
         await self._access_to(shard := ShardId(offer.bucket, WHOLE))  # if there is such a bucket
         with redirecting():
             replica = await self.context.replicas.open(shard)
             if not covers(replica.vector, offer.vector):
                 await self._uploads.take(replica, client, offer.vector)
                 self.everywhere_sync.spread(replica)
-        return Done(replica.vector)
+        return protocol.Done(replica.vector)
 
     async def _describe(self, request: Describe) -> Description:
         catalog, bucket, wanted = self.catalog, request.bucket, request.wanted
         with redirecting():
             if request.fresh or bucket not in catalog.buckets:
-                settings = catalog.settings(bucket, wanted) or wanted or BucketSettings()
+                settings = catalog.settings(bucket, wanted) or wanted or protocol.BucketSettings()
                 if settings.replicas or not request.create:
                     position = ShardId(bucket, WHOLE).position
                     await catalog.confirm(position, min(settings.replicas or 3, 3))

@@ -6,7 +6,7 @@ It keeps only versions that nothing has replaced. So a dot that a replica's vect
 it does not have, is dead, and two replicas with equal vectors are equal.
 """
 
-from ringway.store.shard.records import WHOLE, Change, Found, ShardId, Version, Write, needed_by
+from ringway.store.shard.records import WHOLE, Change, Found, ShardId, Write, needed_by
 from ringway.store.shard.replica import Replica
 from ringway.store.shard.replica_set import ReplicaSet
 from ringway.store.shard.transfer import Copier
@@ -22,7 +22,6 @@ __all__ = [
     "ReplicaSet",
     "ShardId",
     "Vector",
-    "Version",
     "Write",
     "covers",
     "joined",
