@@ -9,16 +9,8 @@ import trio
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, Credentials
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link import Contact, stateless_reset
-from ringway_overlay.link.datagrams import (
-    BODY,
-    HELLO_SIZE,
-    MAC_SIZE,
-    DatagramKind,
-    Reassembler,
-    fragment,
-    mac,
-)
+from ringway_overlay.link import Contact, datagrams, stateless_reset
+from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, DatagramKind
 from ringway_overlay.link.handshake import noise
 from ringway_overlay.link.handshake.payload import _PROOF_DOMAIN, VERSIONS, HandshakePayload
 from ringway_overlay.link.nat.path_validation import ChallengeEcho, PathChallenge, read_probe
@@ -68,13 +60,13 @@ class RawPeer:
         self._hellos = 0
         self.contact = Contact(credentials.identity.id, (format_address(self._port.address),))
 
-    def send(self, *datagrams: bytes) -> None:
-        for datagram in datagrams:
+    def send(self, *batch: bytes) -> None:
+        for datagram in batch:
             self._port.send(datagram, self._victim)
 
     def send_hello(self, body: bytes) -> None:
         signed = (bytes([DatagramKind.HELLO]) + body).ljust(HELLO_SIZE - MAC_SIZE, b"\0")
-        self.send(signed + mac(self._network, b"hello", signed))
+        self.send(signed + datagrams.mac(self._network, b"hello", signed))
 
     def move(self) -> None:
         """Go on from another port."""
@@ -98,7 +90,7 @@ class RawPeer:
 
     def send_reset(self, counter_and_age: bytes) -> None:
         signed = bytes([DatagramKind.RESET]) + stateless_reset.handle_for(_TOKEN) + counter_and_age
-        self.send(signed + mac(_TOKEN, b"notice", signed))
+        self.send(signed + datagrams.mac(_TOKEN, b"notice", signed))
 
     async def dial(self, payload: bytes | None) -> None:
         """With no payload, the handshake is left half open."""
@@ -130,7 +122,7 @@ class RawPeer:
                     return  # it repeats the FINISH of an earlier handshake
 
     def _send_in_pieces(self, kind: DatagramKind, message: bytes) -> None:
-        self.send(*fragment(kind, self.their_link_id, message))
+        self.send(*datagrams.fragment(kind, self.their_link_id, message))
 
     def _handshake(self, link_id: bytes, *, initiator: bool) -> noise.Handshake:
         prologue = b"ringway" + self._network + link_id
@@ -143,7 +135,7 @@ class RawPeer:
         self.session = _Session(sending, cipher.Opener(receiving), first_stream)
 
     def _assemble(self, kind: DatagramKind, link_id: bytes) -> bytes | None:
-        pieces = Reassembler()
+        pieces = datagrams.Reassembler()
         wanted = (each for each in self.heard if each[:BODY] == bytes([kind]) + link_id)
         return next(filter(None, map(pieces.add, wanted)), None)
 

@@ -71,9 +71,8 @@ def _read_one(value: object) -> None:
         case Published():
             check_subject(value.subject)
             Permission.of(fixtures.A_GUEST.chain, SUB).allows(value.subject, value.attributes)
-            Permission.of(fixtures.A_GUEST.chain, PUB).require_event(
-                value.subject, value.attributes
-            )
+            publishing = Permission.of(fixtures.A_GUEST.chain, PUB)
+            publishing.require_event(value.subject, value.attributes)
         case Write():
             assert covers(needed_by(value.changes, value.needs), value.needs)
             assert Rumour.of("t", value).vector == value.vector

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import trio
 
 from ringway import MailboxStatus, NoSuchMailbox, Peer, Unavailable
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 
 _MAX_CONCURRENT_READS = 32
 
@@ -26,7 +26,5 @@ async def read_backlogs(peer: Peer, names: Iterable[str]) -> Backlogs:
             except Unavailable as error:
                 found[name] = error
 
-    async with open_nursery() as nursery:
-        for name in names:
-            nursery.start_soon(ask, name)
+    await for_each(names, ask)
     return {name: found[name] for name in sorted(found)}

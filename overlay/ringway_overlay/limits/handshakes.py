@@ -8,8 +8,8 @@ whole.
 
 import math
 
-PERIOD = 1.0  # seconds, after which all spending is forgotten
-# Seconds in a period: for all, for one source, for its first handshakes, for all unproven sources.
+BUDGET_WINDOW = 1.0  # seconds, after which all spending is forgotten
+# Seconds in a window: for all, for one source, for its first handshakes, for all unproven sources.
 TOTAL_TIME, SOURCE_TIME, FIRST_TIME, UNPROVEN_TIME = 0.5, 0.125, 0.0008, 0.05
 HELLO_COST, FINISH_COST, COST_PER_BYTE = 0.0002, 0.0001, 0.5e-6  # seconds
 
@@ -57,4 +57,4 @@ class HandshakeLimiter:
         if now >= self._ends:
             self._spent.clear()
             self._total = self._on_firsts = 0.0
-            self._ends = now + PERIOD
+            self._ends = now + BUDGET_WINDOW

@@ -11,16 +11,8 @@ import trio
 
 from ringway_overlay.access import Revoked, Trust
 from ringway_overlay.errors import Denied, Error, Unavailable
-from ringway_overlay.link.errors import (
-    LEFT,
-    RENEWED,
-    REVOKED,
-    PeerRevoked,
-    Refused,
-    Reset,
-    error_for,
-    reason_for,
-)
+from ringway_overlay.link import errors
+from ringway_overlay.link.errors import PeerRevoked, Refused, Reset
 from ringway_overlay.link.link import Link, LinkOwner
 from ringway_overlay.link.transport.frames import Close, clip
 
@@ -31,8 +23,8 @@ _DRAIN_TIME = 5.0  # seconds for which calls may then still finish on the old li
 def close_frame_for(error: Denied) -> Close:
     """What a peer is told when we refuse it."""
     if isinstance(error, Revoked):
-        return Close(REVOKED, error.grant.hex())
-    return Close(reason_for(error), clip(str(error)))
+        return Close(errors.REVOKED, error.grant.hex())
+    return Close(errors.reason_for(error), clip(str(error)))
 
 
 def refusal_of(peer: object, error: Denied) -> Refused:
@@ -65,14 +57,14 @@ class Authorizer:
     def review(self, links: Iterable[Link]) -> None:
         for link in links:
             if lapse := self._trust.lapse:
-                link.close(LEFT, lapse, self._denial(lapse))
+                link.close(errors.LEFT, lapse, self._denial(lapse))
             else:
                 self.passes(link)
 
     def error_for(self, link: Link, close: Close) -> Error:
         """The error with which a link fails when its peer has closed it."""
-        error, trust = error_for(close.reason, close.detail), self._trust
-        if close.reason == REVOKED:
+        error, trust = errors.error_for(close.reason, close.detail), self._trust
+        if close.reason == errors.REVOKED:
             ours = [each for each in trust.chain.ids if each.hex() == close.detail]
             if not (ours and link.remote.is_host):
                 return Refused(f"the peer {link.remote.contact} takes our capability for revoked")
@@ -98,4 +90,4 @@ async def replace_link(owner: LinkOwner, link: Link) -> None:
         await owner.connect(link.remote.contact)
     await trio.sleep(_DRAIN_TIME)
     detail = "the link made way for one with a renewed capability"
-    link.close(RENEWED, detail, Reset(detail))
+    link.close(errors.RENEWED, detail, Reset(detail))

@@ -14,7 +14,7 @@ from ringway_overlay.routing.host import HostRouter
 from ringway_overlay.routing.messages import GOODBYE, HOSTS
 from ringway_overlay.routing.reachability import Undialable
 from ringway_overlay.rpc import Endpoint
-from ringway_overlay.tasks import Backoff, open_background, open_nursery, retry
+from ringway_overlay.tasks import Backoff, for_each, open_background, open_nursery, retry
 
 JOIN_TIMEOUT = 20.0  # to find a seed, and as long again to join through it
 
@@ -139,6 +139,5 @@ async def _leave(endpoint: Endpoint, router: HostRouter) -> None:
         await router.geometry.leave()
     router.stop_serving()
     with trio.move_on_after(_GOODBYE_TIMEOUT):
-        async with open_nursery() as nursery:
-            for host in {h.id: h for h in [*before, *router.geometry.neighbours()]}.values():
-                nursery.start_soon(say_goodbye, host)
+        neighbours = {host.id: host for host in [*before, *router.geometry.neighbours()]}
+        await for_each(neighbours.values(), say_goodbye)

@@ -25,7 +25,7 @@ from ringway_overlay.routing.messages import APART
 from ringway_overlay.routing.pace import Pace
 from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.rpc import Endpoint
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 
 _TOPIC = "reunion"
 _MERGE_DURATION = 10.0  # from a notice, until both sides are taken to be one
@@ -78,9 +78,7 @@ class MergeNotices:
             self._last_news = trio.current_time()
             for callback in self.on_announcing:
                 callback(stranger)
-            async with open_nursery() as nursery:
-                for via in (None, stranger):
-                    nursery.start_soon(self._tell, via)
+            await for_each((None, stranger), self._tell)
 
     async def _tell(self, via: Contact | None) -> None:
         with contextlib.suppress(Error):

@@ -17,9 +17,8 @@ class Neighbourhood:
         self.changed = Signal()
         self._geometry = geometry
         self._present: list[Contact] = []
-        self._former = ExpiringSet[Contact](
-            _FORMER_NEIGHBOUR_LIFETIME
-        )  # dropped out, or changed their state
+        # Neighbours that dropped out, or changed their state.
+        self._former = ExpiringSet[Contact](_FORMER_NEIGHBOUR_LIFETIME)
 
     def update(self) -> None:
         before, self._present = self._present, list(self._geometry.neighbours())

@@ -27,9 +27,8 @@ async def forward(
     known_dead = dict.fromkeys(dead)
 
     def choices() -> list[Contact]:
-        return list(
-            itertools.islice(geometry.next_hops(key, previous, known_dead), _MAX_HOPS_IN_FLIGHT)
-        )
+        best_first = geometry.next_hops(key, previous, known_dead)
+        return list(itertools.islice(best_first, _MAX_HOPS_IN_FLIGHT))
 
     async def attempt(hop: Contact, on_overdue: OnOverdue) -> LookupResult:
         if hops >= MAX_HOPS:

@@ -8,13 +8,14 @@ Use these in place of a loop of your own:
 - `ExpiringSet` remembers something for a time.
 - `Signal` wakes waiting tasks, and `YieldBudget` says when a hot loop must let them run.
 - `open_nursery` and `open_background` own tasks, and raise plain exceptions.
+- `concurrently` and `for_each` run several steps at once, and wait for all of them.
 """
 
 from ringway_overlay.tasks.backoff import Backoff, jittered, retry
 from ringway_overlay.tasks.errors import EndpointClosed
 from ringway_overlay.tasks.expiring import ExpiringSet
 from ringway_overlay.tasks.fan_out import FanOut, Spawn
-from ringway_overlay.tasks.nurseries import open_background, open_nursery
+from ringway_overlay.tasks.nurseries import concurrently, for_each, open_background, open_nursery
 from ringway_overlay.tasks.signal import Signal
 from ringway_overlay.tasks.single_flight import SingleFlight
 from ringway_overlay.tasks.yield_budget import YieldBudget
@@ -28,6 +29,8 @@ __all__ = [
     "SingleFlight",
     "Spawn",
     "YieldBudget",
+    "concurrently",
+    "for_each",
     "jittered",
     "open_background",
     "open_nursery",

@@ -1,11 +1,14 @@
 """Nurseries that raise plain exceptions, so that callers need no `except*`."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import trio
 
 from ringway_overlay.errors import Error
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -41,3 +44,17 @@ async def open_background() -> AsyncIterator[trio.Nursery]:
     async with open_nursery() as nursery:
         yield nursery
         nursery.cancel_scope.cancel()
+
+
+async def concurrently(steps: Iterable[Callable[[], Awaitable[object]]]) -> None:
+    """Run each step in a task of its own, and wait for all. It raises as `open_nursery` does."""
+    async with open_nursery() as nursery:
+        for step in steps:
+            nursery.start_soon(step)
+
+
+async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[object]]) -> None:
+    """As `concurrently`, with one action that is applied to all the items at once."""
+    async with open_nursery() as nursery:
+        for item in items:
+            nursery.start_soon(action, item)

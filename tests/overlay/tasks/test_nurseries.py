@@ -6,7 +6,7 @@ import trio
 import trio.testing
 
 from ringway_overlay.errors import Denied, Unavailable
-from ringway_overlay.tasks import Signal, open_background, open_nursery
+from ringway_overlay.tasks import Signal, concurrently, for_each, open_background, open_nursery
 from ringway_overlay.world.timers import Timers
 
 
@@ -90,3 +90,15 @@ async def test_timers_fire_in_order_and_never_early(autojump_clock, nursery):
         timers.call_at(when, lambda name: fired.append((name, trio.current_time())), name)
     await trio.sleep(10)
     assert fired == [("overdue", 0), ("first", 1.5), ("second", 1.5), ("last", 9)]
+
+
+async def test_steps_and_items_run_side_by_side_and_all_are_awaited(autojump_clock):
+    await for_each([1, 3, 2], trio.sleep)
+    assert trio.current_time() == 3
+    await concurrently([lambda: trio.sleep(2)] * 3)
+    assert trio.current_time() == 5
+
+
+async def test_an_error_for_one_item_is_raised_as_itself():
+    with pytest.raises(Denied):
+        await for_each([Denied("no")], fail)

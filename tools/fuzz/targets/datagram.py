@@ -20,16 +20,8 @@ from ringway_overlay.errors import Error
 from ringway_overlay.link import Remote
 from ringway_overlay.link.datagrams import MAC_SIZE, DatagramKind
 from ringway_overlay.link.nat.path_validation import NONCE_SIZE, PathChallenge, PunchRequest
-from ringway_overlay.link.transport.frames import (
-    Abort,
-    Ack,
-    Close,
-    Credit,
-    Frame,
-    Packet,
-    Ping,
-    StreamData,
-)
+from ringway_overlay.link.transport import frames
+from ringway_overlay.link.transport.frames import Abort, Ack, Close, Packet, Ping, StreamData
 from ringway_overlay.packing import pack
 from ringway_overlay.rpc import Endpoint, Method, Stream, StreamMethod, open_endpoint
 from ringway_overlay.tasks import open_background
@@ -101,9 +93,8 @@ async def _play(steps: list[tuple[Step, bytes]], world: SimulatedWorld) -> None:
             else:
                 await _act(raw, step, payload)
             await trio.sleep(ROUND_TRIP)
-        async with _open(
-            world, fixtures.delegate(fixtures.ROOT, fixtures.KEYS[5], ["host"])
-        ) as bystander:
+        credentials = fixtures.delegate(fixtures.ROOT, fixtures.KEYS[5], ["host"])
+        async with _open(world, credentials) as bystander:
             assert await bystander.rpc.call(victim.contact, _ECHO, b"alive") == b"alive"
 
 
@@ -156,9 +147,9 @@ async def _act(raw: RawPeer, step: Step, payload: bytes) -> None:
 
 def _spares_sliced_stream(plaintext: bytes) -> bool:
     packet = round_trip.unpack(plaintext, Packet)
-    frames = [] if packet is round_trip.REFUSED else packet.frames
+    carried = [] if packet is round_trip.REFUSED else packet.frames
     return not any(
-        isinstance(f, StreamData) and f.stream // 2 == _SLICED_STREAM // 2 for f in frames
+        isinstance(f, StreamData) and f.stream // 2 == _SLICED_STREAM // 2 for f in carried
     )
 
 
@@ -192,12 +183,12 @@ async def _check_slices(stream: Stream, _: bytes) -> None:
     assert heard == _SLICED_MESSAGES
 
 
-def _packet(*frames: Frame) -> bytes:
-    return pack(Packet(list(frames)))
+def _packet(*carried: frames.Frame) -> bytes:
+    return pack(Packet(list(carried)))
 
 
-def _sealed(*frames: Frame) -> parts.Part:
-    return Step.PACKET, _packet(*frames)
+def _sealed(*carried: frames.Frame) -> parts.Part:
+    return Step.PACKET, _packet(*carried)
 
 
 def seeds() -> Iterator[bytes]:
@@ -233,7 +224,7 @@ def seeds() -> Iterator[bytes]:
             _sealed(StreamData(0, 0, echo, True)),
             _sealed(Ack(1, 0, (1,))),
         ],
-        [(Step.FINISH, _HOST_PAYLOAD), (Step.UPLOAD, b"\x50"), *acks, _sealed(Credit(1, 1 << 20))],
+        [as_host, (Step.UPLOAD, b"\x50"), *acks, _sealed(frames.Credit(1, 1 << 20))],
         [_sealed(StreamData(0, 0, slow, True)), (Step.WAIT, b"\1"), *acks, wait],
         [
             _sealed(StreamData(2, 9, mirror[9:]), StreamData(2, 0, mirror[:12])),

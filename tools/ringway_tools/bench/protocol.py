@@ -58,3 +58,8 @@ class Pipe:
 
     async def wait(self) -> None:
         await self.receive(type(None))
+
+    async def take_cue(self) -> None:
+        """Say that this side is ready, and wait until the benchmark answers."""
+        await self.send()
+        await self.wait()

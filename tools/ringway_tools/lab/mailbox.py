@@ -16,14 +16,10 @@ from ringway import Peer
 from ringway.mailbox.definition import shard_for
 from ringway.testing import Deliveries, Swarm
 from ringway.testing.mail import FAULTS, Mail, RecordedMailbox
+from ringway_overlay.tasks import for_each
 from ringway_tools.lab.checker import VIOLATIONS
 from ringway_tools.lab.experiment import Environment
-from ringway_tools.lab.nemesis.run import (
-    NemesisExperiment,
-    NemesisTest,
-    concurrently,
-    open_nemesis_test,
-)
+from ringway_tools.lab.nemesis.run import NemesisExperiment, NemesisTest, open_nemesis_test
 from ringway_tools.lab.store.replicas import copy_on, holders_of, rank_of
 from ringway_tools.lab.view import HOSTS, Figure, Presentation
 from ringway_tools.rows import Row
@@ -73,7 +69,7 @@ class Publishers:
         self._deliveries = deliveries
 
     async def run(self) -> None:
-        await concurrently(functools.partial(self._publish, n) for n in range(len(self.peers)))
+        await for_each(range(len(self.peers)), self._publish)
 
     async def finish(self) -> None:
         """Once the faults have healed, an event that everyone wants must get through."""
@@ -86,7 +82,7 @@ class Publishers:
                     checker.note("unavailable", f"the last flush of {peer.id.short}")
 
         checker, before = self._test.checker, self._deliveries.published
-        await concurrently(functools.partial(send_last, peer) for peer in self.peers)
+        await for_each(self.peers, send_last)
         self.last_events = self._deliveries.published - before
         if self.last_events < len(self.peers):
             checker.note("unavailable", "the last events could not be published")
@@ -138,7 +134,7 @@ class Readers:
             await self._mail.create(host, name, *MAILBOXES[name], ack_timeout=_ACK_TIMEOUT)
 
         nodes = self._test.nodes
-        await concurrently(functools.partial(create, name) for name in MAILBOXES)
+        await for_each(MAILBOXES, create)
         for reader in self._readers:
             read = functools.partial(self._keep_reading, reader)
             self._test.background.start_soon(nodes.keep_running, reader.peer, read)
@@ -235,7 +231,7 @@ class MailboxWorkload:
 
     async def final(self) -> None:
         await self.publishers.finish()
-        await concurrently(functools.partial(self._drain, name) for name in MAILBOXES)
+        await for_each(MAILBOXES, self._drain)
 
     def check(self) -> tuple[int, Row]:
         """An event has succeeded once it is flushed."""

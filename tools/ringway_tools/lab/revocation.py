@@ -8,7 +8,7 @@ from ringway import Denied, Peer
 from ringway.inspection import Internals
 from ringway.testing import Swarm
 from ringway_overlay.access import Ticket
-from ringway_overlay.tasks import open_background, open_nursery
+from ringway_overlay.tasks import for_each, open_background
 from ringway_tools.lab.checker import Checker
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.view import HOSTS, Figure, Presentation
@@ -127,7 +127,5 @@ async def _admitted(swarm: Swarm, tickets: list[str], when: str) -> list[str]:
             return
         faults.append(f"a revoked ticket got in {when}")
 
-    async with open_nursery() as nursery:
-        for ticket in tickets:
-            nursery.start_soon(try_ticket, ticket)
+    await for_each(tickets, try_ticket)
     return faults

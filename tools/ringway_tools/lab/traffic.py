@@ -5,7 +5,11 @@ import math
 import trio
 
 from ringway.testing import Swarm
+from ringway_tools.lab.view import Figure
 from ringway_tools.rows import Row
+
+BYTES_PER_PEER = Figure("bytes_per_peer_s", "Bytes sent a second a peer")
+DATAGRAMS_PER_PEER = Figure("datagrams_per_peer_s", "Datagrams sent a second a peer")
 
 
 class TrafficMeter:

@@ -76,5 +76,3 @@ MEDIAN_SESSION = Axis("median_session", "Median session (s)")
 
 P50_MS = Figure("p50_ms", "Latency, median (ms)")
 P99_MS = Figure("p99_ms", "Latency, 99th percentile (ms)")
-BYTES_PER_PEER = Figure("bytes_per_peer_s", "Bytes sent a second a peer")
-DATAGRAMS_PER_PEER = Figure("datagrams_per_peer_s", "Datagrams sent a second a peer")

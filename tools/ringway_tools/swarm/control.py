@@ -13,7 +13,7 @@ from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Unreachable
 from ringway_overlay.routing import geometry_named
 from ringway_overlay.rpc import Method, Rpc
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each, open_nursery
 from ringway_tools.swarm import protocol
 from ringway_tools.swarm.plan import Plan
 from ringway_tools.swarm.processes import find_workers
@@ -116,9 +116,7 @@ class Control:
         async def ask(index: int) -> None:
             replies[index] = await self._rpc.call(self._workers[index], method, request)
 
-        async with open_nursery() as nursery:
-            for index in self._workers:
-                nursery.start_soon(ask, index)
+        await for_each(self._workers, ask)
         return [replies[index] for index in sorted(replies)]
 
 

@@ -72,9 +72,8 @@ class Server:
             async with open_background() as nursery:
                 client = ClientConnection(stream, nursery.cancel_scope)
                 nursery.start_soon(client.close_on_cancel)
-                wrapped = wrap_app(
-                    cast(Framework, functools.partial(client.handle, app)), 0, "asgi"
-                )
+                handle = cast(Framework, functools.partial(client.handle, app))
+                wrapped = wrap_app(handle, 0, "asgi")
                 state = ConnectionState({})
                 await _Http1(wrapped, self._config, WorkerContext(None), state, cast(Any, client))
         except Exception:  # noqa: BLE001 - those of the routes never come this far

@@ -89,8 +89,7 @@ async def _read_all(users: _Users, keys: Sequence[str]) -> list[float]:
 def run_on(start: Callable[[N | None], Awaitable[N]]) -> None:
     async def work(pipe: Pipe) -> Row:
         operations = await pipe.receive(int)
-        await pipe.send()
-        await pipe.wait()
+        await pipe.take_cue()
         return await trio.to_thread.run_sync(lambda: asyncio.run(measure(start, operations)))
 
     run_side(work)

@@ -129,12 +129,8 @@ def run_either(
     """Be the process that the job names. The library gets a thread of its own."""
 
     async def work(pipe: Pipe) -> Report:
-        async def take_cue() -> None:
-            await pipe.send()
-            await pipe.wait()
-
         job, token = await pipe.receive(Job), trio.lowlevel.current_trio_token()
-        cue = functools.partial(trio.from_thread.run, take_cue, trio_token=token)
+        cue = functools.partial(trio.from_thread.run, pipe.take_cue, trio_token=token)
         if job.role == "publisher":
             source = Source(job.workload, cue, job.as_json)
             await trio.to_thread.run_sync(publish, job.address, source)

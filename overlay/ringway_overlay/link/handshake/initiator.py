@@ -18,30 +18,16 @@ from ringway_overlay import codec
 from ringway_overlay.errors import Denied, Error, Malformed, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.limits.errors import Busy
+from ringway_overlay.link import datagrams, paths
 from ringway_overlay.link.authorization import refusal_of
 from ringway_overlay.link.contact import Contact, Via
-from ringway_overlay.link.datagrams import (
-    BODY,
-    HELLO_SIZE,
-    MAC_SIZE,
-    NO_COOKIE,
-    DatagramKind,
-    Reassembler,
-    fragment,
-    mac,
-)
+from ringway_overlay.link.datagrams import BODY, MAC_SIZE, DatagramKind, Reassembler, mac
 from ringway_overlay.link.errors import Unreachable
 from ringway_overlay.link.handshake import noise
 from ringway_overlay.link.handshake.payload import HandshakePayload, HandshakeResult
 from ringway_overlay.link.link import Link, LinkOwner, OnOverdue
 from ringway_overlay.link.nat.forwarding import Forwarder
-from ringway_overlay.link.paths import (
-    ForwardedPath,
-    NetworkPath,
-    describe,
-    overhead_of,
-    parse_valid,
-)
+from ringway_overlay.link.paths import ForwardedPath, NetworkPath, describe, parse_valid
 from ringway_overlay.link.transport import aead
 from ringway_overlay.link.transport.connection import SILENCE_LIMIT
 from ringway_overlay.link.transport.recovery import RoundTrip
@@ -49,7 +35,7 @@ from ringway_overlay.tasks import Signal, open_background
 from ringway_overlay.world import Address
 from ringway_overlay.world.address import is_numeric
 
-_PADDING = bytes(HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
+_PADDING = bytes(datagrams.HELLO_SIZE - BODY - aead.KEY_SIZE - 2 * MAC_SIZE)
 _INITIAL_ROUND_TRIP = 0.1  # seconds, until a handshake has measured a round trip
 _MAX_SOURCES = 8  # from which one dial collects the fragments of a WELCOME
 _MAX_RESPONSES = 48  # cookies and WELCOMEs that one dial acts on, since each costs more than itself
@@ -119,8 +105,8 @@ class Dialer:
         target = to.id if isinstance(to, Contact) else to
         dial, ours = self._by_target.get(target) or self._start(target), set[NetworkPath]()
 
-        def found(paths: Iterable[NetworkPath]) -> None:
-            for path in paths:
+        def found(candidates: Iterable[NetworkPath]) -> None:
+            for path in candidates:
                 if path not in ours and len(ours) < _MAX_PATHS:
                     ours.add(path)
                     self._add(dial, path)
@@ -240,7 +226,7 @@ class Dialer:
 
     def _add(self, dial: _Dial, path: NetworkPath) -> None:
         if dial.outcome is None and path not in dial.cookies:
-            dial.cookies[path], dial.first_tried[path] = NO_COOKIE, trio.current_time()
+            dial.cookies[path], dial.first_tried[path] = datagrams.NO_COOKIE, trio.current_time()
             self._hello(dial, path)
 
     def _end_if_hopeless(self, dial: _Dial, named: Sequence[str]) -> None:
@@ -299,7 +285,8 @@ class Dialer:
                 round_trip=min(elapsed, self.round_trip.timeout()),
             )
         )
-        finish = fragment(DatagramKind.FINISH, payload.link_id, message, overhead_of(source))
+        overhead = paths.overhead_of(source)
+        finish = datagrams.fragment(DatagramKind.FINISH, payload.link_id, message, overhead)
         link.finish_handshake(finish)
         if not isinstance(source, ForwardedPath):
             self._learn_from(dial, link, elapsed)

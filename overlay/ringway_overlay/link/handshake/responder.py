@@ -18,19 +18,10 @@ from ringway_overlay import codec
 from ringway_overlay.errors import Denied, Malformed
 from ringway_overlay.limits.errors import Busy
 from ringway_overlay.limits.handshakes import HandshakeLimiter, Source
+from ringway_overlay.link import datagrams
 from ringway_overlay.link.authorization import close_frame_for
 from ringway_overlay.link.contact import Remote
-from ringway_overlay.link.datagrams import (
-    BASE_SIZE,
-    BODY,
-    HELLO_SIZE,
-    MAC_SIZE,
-    NO_COOKIE,
-    DatagramKind,
-    Reassembler,
-    fragment,
-    mac,
-)
+from ringway_overlay.link.datagrams import BODY, MAC_SIZE, DatagramKind, Reassembler, mac
 from ringway_overlay.link.errors import BUSY, Unreachable
 from ringway_overlay.link.handshake import noise
 from ringway_overlay.link.handshake.payload import HandshakePayload, HandshakeResult
@@ -119,9 +110,8 @@ class Responder:
 
     def on_hello(self, datagram: bytes, path: NetworkPath) -> None:
         signed, tag = datagram[:-MAC_SIZE], datagram[-MAC_SIZE:]
-        if not HELLO_SIZE <= len(datagram) <= BASE_SIZE or not hmac.compare_digest(
-            tag, mac(self._auth.network_key, b"hello", signed)
-        ):
+        fits = datagrams.HELLO_SIZE <= len(datagram) <= datagrams.BASE_SIZE
+        if not fits or not hmac.compare_digest(tag, mac(self._auth.network_key, b"hello", signed)):
             raise Malformed("a HELLO from a stranger")
         now, hello = trio.current_time(), (path, signed[1:BODY])
         self._table.expire(now)
@@ -151,7 +141,7 @@ class Responder:
     def hold(self, packet: bytes) -> None:
         """Keep a packet for a link that is still half open."""
         half = self._table.by_link_id[packet[1:BODY]]
-        if len(half.early) < _MAX_EARLY_PACKETS and len(packet) <= BASE_SIZE:
+        if len(half.early) < _MAX_EARLY_PACKETS and len(packet) <= datagrams.BASE_SIZE:
             half.early.append(packet)
 
     def clear(self) -> None:
@@ -160,7 +150,7 @@ class Responder:
     def _begin(self, hello: Hello, body: bytes, now: float) -> HalfOpen | None:
         """None if the initiator must show a cookie first, or has shown one and must wait."""
         (path, their_id), cookie = hello, body[:MAC_SIZE]
-        proven = cookie != NO_COOKIE and any(
+        proven = cookie != datagrams.NO_COOKIE and any(
             hmac.compare_digest(cookie, self._cookie(hello, now - age))
             for age in (0, _COOKIE_PERIOD)
         )
@@ -172,12 +162,13 @@ class Responder:
         self._limiter.charge_hello(source)
         link_id = self._auth.new_link_id()
         payload = self._auth.make_payload(link_id, path)
-        if not proven and len(payload) + _WELCOME_OVERHEAD + overhead_of(path) > 3 * HELLO_SIZE:
+        welcome_size = len(payload) + _WELCOME_OVERHEAD + overhead_of(path)
+        if not proven and welcome_size > 3 * datagrams.HELLO_SIZE:
             return None
         fresh = self._auth.handshake(initiator=False, initiator_id=their_id)
         handshake, _ = fresh.read(body[MAC_SIZE:])
         message = handshake.write(payload)
-        welcome = fragment(DatagramKind.WELCOME, their_id, message, overhead_of(path))
+        welcome = datagrams.fragment(DatagramKind.WELCOME, their_id, message, overhead_of(path))
         self._table.add(link_id, half := HalfOpen(hello, source, handshake, welcome, now))
         return half
 

@@ -16,7 +16,7 @@ from ringway_overlay.link.contact import AddressText, Remote
 from ringway_overlay.link.datagrams import LINK_ID_SIZE, DatagramKind
 from ringway_overlay.link.link import LinkOwner
 from ringway_overlay.link.paths import describe, parse_valid
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 from ringway_overlay.world import Address
 
 TOKEN_SIZE = LINK_ID_SIZE
@@ -71,9 +71,7 @@ class DialBack:
 
         port = world.bind((self._owner.port.address[0], 0), lambda _: None)
         with contextlib.closing(port):
-            async with open_nursery() as nursery:
-                for address in parse_valid(caller.contact.addresses):
-                    nursery.start_soon(call, address)
+            await for_each(parse_valid(caller.contact.addresses), call)
         seen = describe(link.path) if link else ""
         if DialBackOutcome.UNRESOLVED in outcomes:
             return DialBackResult(DialBackOutcome.UNRESOLVED, seen)

@@ -59,9 +59,8 @@ class PathValidation:
 
     def __init__(self) -> None:
         self.former: NetworkPath | None = None
-        self.contender: ValidatedPath | None = (
-            None  # it takes over, unless the current path answers
-        )
+        # The path that takes over, unless the current path answers.
+        self.contender: ValidatedPath | None = None
         self.punch_addresses: list[Address] = []
         self.is_dialling = False  # a link to a forwarding host is being made
         self.punch_at, self.punch_interval = -math.inf, FIRST_PUNCH_INTERVAL

@@ -4,6 +4,8 @@ from bisect import bisect_left, bisect_right
 
 
 class RangeSet:
+    """Integers kept as sorted, disjoint ranges, so that its size follows the number of gaps."""
+
     __slots__ = ("_edges",)
 
     def __init__(self) -> None:

@@ -8,18 +8,11 @@ from collections.abc import Iterator, Sequence
 
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
+from ringway_overlay.routing.can import zones
 from ringway_overlay.routing.can.table import CanParameters, ZoneTable, roomiest
 from ringway_overlay.routing.can.tiling import Tiling
 from ringway_overlay.routing.can.torus import torus_of
-from ringway_overlay.routing.can.zones import (
-    EVERYTHING,
-    divided,
-    holding,
-    merged,
-    path,
-    volume,
-    zones_of,
-)
+from ringway_overlay.routing.can.zones import EVERYTHING, holding, zones_of
 from ringway_overlay.routing.geometry import Snapshot
 
 
@@ -39,7 +32,7 @@ class ConvergedTorus:
         return table
 
     def owner(self, key: Id) -> Id:
-        holder = self._tiling.holder(path(key))
+        holder = self._tiling.holder(zones.path(key))
         assert holder is not None, "splits leave no holes"
         return holder.id
 
@@ -47,10 +40,10 @@ class ConvergedTorus:
         donor = self.hosts[self.owner(newcomer.id)]
         while (roomier := roomiest(donor, self._tiling.around(donor))) is not donor:
             donor = roomier
-        kept, given = divided(zones_of(donor), newcomer.id)
+        kept, given = zones.divided(zones_of(donor), newcomer.id)
         self._tiling.remove(donor)
-        for host, zones in ((donor, kept), (newcomer, (given,))):
-            self.hosts[host.id] = holding(host, zones, self._dimensions)
+        for host, share in ((donor, kept), (newcomer, (given,))):
+            self.hosts[host.id] = holding(host, share, self._dimensions)
             self._tiling.place(self.hosts[host.id])
 
 
@@ -70,8 +63,8 @@ def _check_zones(hosts: Sequence[Snapshot]) -> Iterator[str]:
     for (zone, host), (following, other) in itertools.pairwise(claims):
         if following.startswith(zone):
             yield f"the zones of {host.short} and {other.short} overlap"
-    if hosts and (held := merged(zone for zone, _ in claims)) != (EVERYTHING,):
-        yield f"{1 - volume(held):.2%} of the space has no owner"
+    if hosts and (held := zones.merged(zone for zone, _ in claims)) != (EVERYTHING,):
+        yield f"{1 - zones.volume(held):.2%} of the space has no owner"
     for snapshot in hosts:
         if (count := len(zones_of(snapshot.host))) != 1:
             yield f"{snapshot.host.id.short} has {count} zones"

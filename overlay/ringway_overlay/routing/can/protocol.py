@@ -9,21 +9,14 @@ from ringway_overlay.codec import Message
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
-from ringway_overlay.routing.can import torus
+from ringway_overlay.routing.can import torus, zones
 from ringway_overlay.routing.can.converged import ConvergedTorus, check_torus
 from ringway_overlay.routing.can.islands import IslandDetector
 from ringway_overlay.routing.can.portrait import CanPortrait
 from ringway_overlay.routing.can.repair import ZoneRepair
 from ringway_overlay.routing.can.table import CanParameters, ZoneTable, roomiest
 from ringway_overlay.routing.can.updates import ZoneUpdate, ZoneUpdates
-from ringway_overlay.routing.can.zones import (
-    EVERYTHING,
-    divided,
-    holding,
-    position,
-    volume,
-    zones_of,
-)
+from ringway_overlay.routing.can.zones import EVERYTHING, holding, zones_of
 from ringway_overlay.routing.geometry import Converged, Geometry, Overlay, Snapshot
 from ringway_overlay.rpc import Method
 from ringway_overlay.tasks import open_nursery
@@ -63,7 +56,7 @@ class Can(Geometry[CanParameters]):
 
     @staticmethod
     def position(host: Contact) -> Id:
-        return position(host)
+        return zones.position(host)
 
     def next_hops(self, key: Id, previous: Id | None, dead: Container[Id]) -> Iterator[Contact]:
         return self._table.next_hops(key, previous, dead)
@@ -78,7 +71,7 @@ class Can(Geometry[CanParameters]):
         return {"neighbours": self.neighbours()}
 
     def share(self) -> float:
-        return volume(self._table.zones)
+        return zones.volume(self._table.zones)
 
     def children(self, scope: bytes | None) -> Iterator[tuple[Contact, bytes]]:
         """A scope names its child, so that a dead child's heir does not take it for a repeat."""
@@ -154,7 +147,7 @@ class Can(Geometry[CanParameters]):
         donor = roomiest(table.me, table.neighbours.values())
         if donor is not table.me and not insists:
             return SplitReply(referral=donor)
-        kept, given = divided(table.zones, newcomer.id)
+        kept, given = zones.divided(table.zones, newcomer.id)
         grant = self._updates.hand_over((given,), newcomer, kept)
         self._updates.hear_of([holding(newcomer, [given], self.parameters.dimensions)])
         return SplitReply(grant)

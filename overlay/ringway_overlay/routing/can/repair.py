@@ -21,7 +21,7 @@ from ringway_overlay.routing.can.zones import Zone, overlap, sibling, without, z
 from ringway_overlay.routing.geometry import Overlay
 from ringway_overlay.routing.messages import NEAREST, OBITUARY, Query
 from ringway_overlay.routing.pace import Pace
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each, open_nursery
 
 _SEARCH_ROUNDS, _HOSTS_PER_ROUND = 4, 4
 _CONTACTS_PER_QUERY = 6
@@ -73,9 +73,7 @@ async def search(table: ZoneTable, overlay: Overlay, zone: Zone, spot: Zone) -> 
     for _ in range(_SEARCH_ROUNDS):
         fresh = (host for host in known.values() if host.id not in asked)
         ranked = sorted(fresh, key=lambda host: (not is_inside(host), distance(near, host)))
-        async with open_nursery() as nursery:
-            for host in ranked[:_HOSTS_PER_ROUND]:
-                nursery.start_soon(ask, host)
+        await for_each(ranked[:_HOSTS_PER_ROUND], ask)
         if any(host.id in asked for host in occupants()):
             break
     return ZoneSearchResult(list(heard_of.values()), vacant=not occupants())

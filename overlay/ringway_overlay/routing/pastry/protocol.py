@@ -18,7 +18,7 @@ from ringway_overlay.routing.pastry.portrait import PastryPortrait
 from ringway_overlay.routing.pastry.probing import Prober
 from ringway_overlay.routing.pastry.table import PastryParameters, PastryState
 from ringway_overlay.routing.pastry.tuning import Tuner
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently
 
 
 class Pastry(Geometry[PastryParameters]):
@@ -79,9 +79,7 @@ class Pastry(Geometry[PastryParameters]):
         await self._prober.join()
 
     async def upkeep(self) -> None:
-        async with open_nursery() as nursery:
-            nursery.start_soon(self._prober.run)
-            nursery.start_soon(self._tuner.run)
+        await concurrently([self._prober.run, self._tuner.run])
 
     async def refresh(self) -> None:
         await self._tuner.refresh()

@@ -13,16 +13,10 @@ import trio
 from ringway import Bucket, Unavailable
 from ringway.store.names import shard_of
 from ringway.testing import Swarm
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently
 from ringway_tools.bench.hosts import open_hosts
-from ringway_tools.bench.kv.timing import (
-    BUCKET,
-    IN_FLIGHT,
-    key_of,
-    milliseconds_since,
-    timed,
-    value_of,
-)
+from ringway_tools.bench.kv import timing
+from ringway_tools.bench.kv.timing import key_of, milliseconds_since, timed, value_of
 from ringway_tools.lab.stats import percentile
 from ringway_tools.rows import Row
 
@@ -90,7 +84,7 @@ class _Users:
 
     def _open_buckets(self) -> list[Bucket]:
         replicas = self._workload.replicas
-        return [peer.bucket(BUCKET, replicas=replicas) for peer in self._swarm.peers]
+        return [peer.bucket(timing.BUCKET, replicas=replicas) for peer in self._swarm.peers]
 
 
 def _warming_keys(keys: Sequence[str]) -> list[str]:
@@ -126,9 +120,7 @@ async def _read_all(users: _Users, keys: Sequence[str]) -> Row:
                 answered.append(milliseconds_since(began))
 
     users.outcomes.clear()
-    async with open_nursery() as nursery:
-        for _ in range(IN_FLIGHT):
-            nursery.start_soon(keep_reading)
+    await concurrently([keep_reading] * timing.IN_FLIGHT)
     return {
         "right": users.outcomes["right"],
         "wrong": users.outcomes["wrong"],

@@ -102,8 +102,7 @@ async def _work(pipe: Pipe) -> Report:
             await stack.enter_async_context(ringway.open_peer(job.ticket))
             for _ in range(phase.publishers if is_filling else 1)
         ]
-        await pipe.send()
-        await pipe.wait()
+        await pipe.take_cue()
         return await (_fill(phase, peers) if is_filling else _drain(phase, peers[0]))
 
 

@@ -17,7 +17,7 @@ import trio
 import ringway
 import ringway.asyncio
 import ringway.sync
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently
 from ringway_tools.bench.processes import run_side
 from ringway_tools.bench.protocol import Job, Pipe, Report
 
@@ -32,12 +32,6 @@ class _Library(NamedTuple):
     sleep: Callable[[float], Awaitable[None]]
     gather: Callable[[Sequence[Task]], Awaitable[None]]
     wait_for_cue: Callable[[], Awaitable[None]]
-
-
-async def _gather_on_trio(tasks: Sequence[Task]) -> None:
-    async with open_nursery() as nursery:
-        for task in tasks:
-            nursery.start_soon(task)
 
 
 async def _gather_on_asyncio(tasks: Sequence[Task]) -> None:
@@ -185,17 +179,13 @@ async def _work(pipe: Pipe) -> Report:
     job, token = await pipe.receive(Job), trio.lowlevel.current_trio_token()
     publishes = job.role == "publisher"
 
-    async def cue() -> None:
-        await pipe.send()
-        await pipe.wait()
-
-    blocking_cue = functools.partial(trio.from_thread.run, cue, trio_token=token)
+    blocking_cue = functools.partial(trio.from_thread.run, pipe.take_cue, trio_token=token)
     if job.api == "sync":
         plain = _publish_plainly if publishes else _subscribe_plainly
         return await trio.to_thread.run_sync(plain, job, blocking_cue)
     side = _publish if publishes else _subscribe
     if job.api == "trio":
-        return await side(job, _Library(ringway.open_peer, trio.sleep, _gather_on_trio, cue))
+        return await side(job, _Library(ringway.open_peer, trio.sleep, concurrently, pipe.take_cue))
     cue_on_loop = functools.partial(asyncio.to_thread, blocking_cue)
     library = _Library(ringway.asyncio.open_peer, asyncio.sleep, _gather_on_asyncio, cue_on_loop)
     return await trio.to_thread.run_sync(asyncio.run, side(job, library))

@@ -103,9 +103,8 @@ class _Run:
                 nursery.start_soon(self.visitors.run_until, end)
                 with self._checker.insist("churn"):
                     await self.churn.run_until(end)
-            if warning := await wait_for_store(
-                self._control.holdings, self._operator, self._report
-            ):
+            warning = await wait_for_store(self._control.holdings, self._operator, self._report)
+            if warning:
                 self._checker.faults.append(f"unequal: {warning}")
             await self._load.finish(users)
 

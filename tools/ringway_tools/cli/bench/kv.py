@@ -1,6 +1,5 @@
 """`ringway bench kv`."""
 
-import functools
 from typing import Any
 
 import click
@@ -73,9 +72,7 @@ def _measure_swarm(wanted: workload.Workload, on_disk: bool, json: bool) -> None
         raise click.UsageError("a quorum cannot be more than the replicas, or than the peers")
     allow_many_sockets()
     with scratch_folder() as folder, terminal.progress("starting") as report:
-        row: dict[str, Any] = run(
-            functools.partial(workload.measure, wanted, folder if on_disk else None, report)
-        )
+        row = run(workload.measure, wanted, folder if on_disk else None, report)
     if json:
         terminal.show_json(row)
         return
@@ -100,7 +97,7 @@ def _measure_swarm(wanted: workload.Workload, on_disk: bool, json: bool) -> None
 
 def _measure_growth(sizes: list[int], operations: int, seed: int, json: bool) -> None:
     with scratch_folder() as folder, terminal.progress("starting") as report:
-        rows = run(functools.partial(growth.measure, sizes, operations, seed, folder, report))
+        rows = run(growth.measure, sizes, operations, seed, folder, report)
     if json:
         terminal.show_json(*rows)
     else:

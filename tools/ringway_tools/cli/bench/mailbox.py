@@ -1,7 +1,5 @@
 """`ringway bench mailbox`."""
 
-import functools
-
 import click
 
 from ringway_tools.bench.hosts import scratch_folder
@@ -36,7 +34,7 @@ def mailbox(events: int, singly: int | None, json: bool) -> None:
     """
     phases = plan(events, events // 100 if singly is None else singly)
     with scratch_folder() as folder, terminal.progress("starting") as report:
-        rows = run(functools.partial(measure, phases, folder, report))
+        rows = run(measure, phases, folder, report)
     if json:
         terminal.show_json(*rows)
     else:

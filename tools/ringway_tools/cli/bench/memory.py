@@ -1,7 +1,5 @@
 """`ringway bench memory`."""
 
-import functools
-
 import click
 
 from ringway_overlay.routing import DEFAULT_OVERLAY, geometry_names
@@ -35,7 +33,7 @@ def memory(overlay: str, peers: int, duration: float, json: bool) -> None:
     rows = []
     for each in geometry_names() if overlay == "all" else [overlay]:
         with terminal.progress("starting") as report:
-            rows.append(row := run(functools.partial(measure, each, peers, duration, report)))
+            rows.append(row := run(measure, each, peers, duration, report))
         if json:
             terminal.show_json(row)
     if not json:

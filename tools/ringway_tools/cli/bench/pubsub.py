@@ -1,7 +1,6 @@
 """`ringway bench pubsub`."""
 
 import dataclasses
-import functools
 from typing import get_args
 
 import click
@@ -63,8 +62,7 @@ def pubsub(
             label, rows = f"{name}, batched" if batched else name, dict[Api, Row]()
             for api in apis:
                 with terminal.progress(f"{label}, on {api}"):
-                    work = functools.partial(measure, workload, batched=batched, api=api)
-                    row = rows[api] = run(work)
+                    row = rows[api] = run(measure, workload, batched=batched, api=api)
                 if compares:
                     row |= compare(row, rows["trio"])
                 if json:

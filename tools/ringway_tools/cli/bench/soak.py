@@ -1,7 +1,5 @@
 """`ringway bench soak`."""
 
-import functools
-
 import click
 
 from ringway_overlay.routing import DEFAULT_OVERLAY
@@ -31,7 +29,7 @@ def soak(overlay: str, peers: int, duration: float, seed: int, json: bool) -> No
     """
     allow_many_sockets()
     with terminal.progress("starting") as report:
-        row = run(functools.partial(soak_swarm, overlay, peers, duration, seed, report))
+        row = run(soak_swarm, overlay, peers, duration, seed, report)
     if json:
         terminal.show_json(row)
     else:

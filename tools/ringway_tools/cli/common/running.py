@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 import trio
 
@@ -11,6 +11,7 @@ from ringway_overlay.tasks import open_background
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.exit_status import INTERRUPTED
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -22,7 +23,7 @@ def _signals() -> list[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *hang_up]
 
 
-def run(main: Callable[[], Awaitable[T]]) -> T:
+def run(main: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
     """A signal cancels `main`, and the command exits as shells expect: with 128 + its number."""
 
     async def supervise() -> T:
@@ -36,7 +37,7 @@ def run(main: Callable[[], Awaitable[T]]) -> T:
         with trio.open_signal_receiver(*_signals()) as signals:
             async with open_background() as nursery:
                 nursery.start_soon(watch)
-                return await main()
+                return await main(*args, **kwargs)
         raise SystemExit(status)
 
     return trio.run(supervise)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, NoReturn, get_args
 
 import click
@@ -136,38 +137,29 @@ def pub(
     run(main)
 
 
+@dataclass
 class _Sender:
     """Fills in each event's subject and fixed attributes, and publishes it at the given rate."""
 
-    def __init__(
-        self,
-        peer: Peer,
-        publisher: Peer | Advertisement,
-        template: SubjectTemplate,
-        fixed: dict[str, Any],
-        data: bytes,
-        rate: float | None,
-        retain: bool,
-    ) -> None:
-        self._peer = peer
-        self._publisher = publisher
-        self._template = template
-        self._fixed = fixed
-        self._data = data
-        self._rate = rate
-        self._retain = retain
-        self._next = 0.0  # when the rate allows another event
+    peer: Peer
+    publisher: Peer | Advertisement
+    template: SubjectTemplate
+    fixed: dict[str, Any]
+    data: bytes
+    rate: float | None
+    retain: bool
+    _next: float = 0.0  # when the rate allows another event
 
     async def send(self, objects: Iterable[dict[str, Any]]) -> None:
-        filled = (_overlaid(attributes, self._fixed) for attributes in objects)
-        events = ((self._template.fill(each), each, self._data) for each in filled)
-        if not self._rate:
-            return await self._publisher.publish_many(events, retain=self._retain)
+        filled = (_overlaid(attributes, self.fixed) for attributes in objects)
+        events = ((self.template.fill(each), each, self.data) for each in filled)
+        if not self.rate:
+            return await self.publisher.publish_many(events, retain=self.retain)
         for event in events:
             await trio.sleep_until(self._next)
-            await self._publisher.publish(*event, retain=self._retain)
+            await self.publisher.publish(*event, retain=self.retain)
             now = trio.current_time()
-            self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self._rate
+            self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self.rate
         return None
 
     async def send_file(self, file: BinaryIO, options: Options) -> None:
@@ -183,7 +175,7 @@ class _Sender:
                     await self._send_lines(batch)
                     update(f"published {self._published()}")
         except (BadInput, Denied) as error:
-            await self._peer.flush()
+            await self.peer.flush()
             error.add_note(f"{self._published()} went out before that")
             raise
 
@@ -204,7 +196,7 @@ class _Sender:
             raise kind(f"line {at}: {error}" if at else str(error)) from None
 
     def _published(self) -> str:
-        return terminal.count(self._peer.statistics().events_published, "event")
+        return terminal.count(self.peer.statistics().events_published, "event")
 
 
 def _note(message: str) -> None:

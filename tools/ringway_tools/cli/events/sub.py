@@ -48,6 +48,8 @@ def sub(
 
 
 class _Printer:
+    """Prints a subscription's events until it is to stop, and notes whether any were missed."""
+
     def __init__(self, json: bool, stop: Stop) -> None:
         self.missed = False
         self._json = json

@@ -85,12 +85,10 @@ class SessionFile:
         return "".join(content.decode("utf-16" if wide else "utf-8-sig", "replace").split())
 
     def _decode(self, token: str) -> SessionVectors:
+        if not token:
+            return SessionVectors(frozenset())
         try:
-            return (
-                tokens.decode(token, self._root, frozenset())
-                if token
-                else SessionVectors(frozenset())
-            )
+            return tokens.decode(token, self._root, frozenset())
         except BadInput as error:
             raise BadInput(f"{self.path}: {error}") from None
 

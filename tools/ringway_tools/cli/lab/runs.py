@@ -55,8 +55,9 @@ class Lab:
             finished = grouped(runs)
             runs.clear()
             groups.extend(finished)
-            for group in finished:
-                self._stream(group, view)
+            if self.json:
+                for group in finished:
+                    terminal.show_json(*group.rows(view.figures))
 
         try:
             with terminal.progress(f"0 of {len(jobs)} runs are done") as update:
@@ -109,10 +110,6 @@ class Lab:
                 f"To {again}: {shlex.join(words)}",
             ]
         )
-
-    def _stream(self, group: RunGroup, view: Presentation) -> None:
-        if self.json:
-            terminal.show_json(*group.rows(view.figures))
 
     def _write(self, groups: list[RunGroup], view: Presentation) -> None:
         if not self.json:

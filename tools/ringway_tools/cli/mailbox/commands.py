@@ -9,15 +9,9 @@ from ringway.content import Selector, check_name
 from ringway.mailbox.definition import MAX_DELIVERIES
 from ringway_tools.arguments import duration
 from ringway_tools.backlogs import Backlogs, read_backlogs
-from ringway_tools.cli.common import terminal
+from ringway_tools.cli.common import options, terminal
 from ringway_tools.cli.common.exit_status import UNREACHABLE
-from ringway_tools.cli.common.options import (
-    Target,
-    json_option,
-    network_options,
-    size,
-    where_option,
-)
+from ringway_tools.cli.common.options import Target, json_option, network_options, size
 from ringway_tools.cli.mailbox.read import read
 
 _HEADER = ("NAME", "TAKES", "BACKLOG", "IN FLIGHT", "DEAD", "EXPIRED", "OLDEST", "BYTES", "LIMITS")
@@ -37,7 +31,7 @@ def _age(text: str) -> float:
 @mailbox.command()
 @click.argument("name")
 @click.argument("pattern")
-@where_option
+@options.where_option
 @click.option("--max-events", type=click.IntRange(1), metavar="N", help="It is full with so many.")
 @click.option("--max-bytes", type=size, metavar="SIZE", help="Or with so much [default: 1GiB]")
 @click.option("--max-age", type=_age, metavar="T", help="Drop older events [default: none]")

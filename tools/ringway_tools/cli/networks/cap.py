@@ -15,26 +15,12 @@ from ringway.inspection import Internals
 from ringway.network.choice import ChosenNetwork
 from ringway.network.home import new_identity, read_key
 from ringway.revocation import REVOCATION_SERVICE
-from ringway_overlay.access import (
-    CLIENT,
-    HOST,
-    INSPECT,
-    Chain,
-    Credentials,
-    GrantId,
-    Ticket,
-    format_date,
-)
+from ringway_overlay import access
+from ringway_overlay.access import Chain, Credentials, GrantId, Ticket, format_date
 from ringway_overlay.identity import Identity
-from ringway_tools.cli.common import terminal
+from ringway_tools.cli.common import options, terminal
 from ringway_tools.cli.common.exit_status import DENIED, UNREACHABLE
-from ringway_tools.cli.common.options import (
-    Target,
-    json_option,
-    network_options,
-    read_ticket,
-    root_key_option,
-)
+from ringway_tools.cli.common.options import Target, json_option, network_options
 from ringway_tools.cli.common.running import run
 from ringway_tools.cli.networks import issued
 from ringway_tools.errors import NotFound
@@ -64,7 +50,7 @@ class _KnownChains:
         """Delegation is offline, so hosts know only of those that are connected."""
         internals = Internals(peer)
         self.revoked.update(internals.trust.revoked)
-        if internals.trust.chain.allows(INSPECT):
+        if internals.trust.chain.allows(access.INSPECT):
             hosts = [each.host for each in await peer.members()]
             in_use = await internals.service(REVOCATION_SERVICE).in_use(hosts)
             self.in_use = {chain.id for chain in in_use}
@@ -96,7 +82,7 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
         credentials = target.chosen().credentials
         given = Ticket(credentials.network, (), credentials.chain)
     else:
-        given = read_ticket(ticket)
+        given = options.read_ticket(ticket)
     chain, network, revoked = given.chain, given.network, issued.known_revoked(given.network)
     steps = chain.invitations() or [chain]
     if json:
@@ -148,7 +134,7 @@ def list_(json: bool, target: Target) -> int:
 
 @cap.command()
 @click.argument("which", metavar="ID|TICKET|-")
-@root_key_option
+@options.root_key_option
 @click.option("--force", is_flag=True, help="With --root-key: even this machine's own capability.")
 @json_option
 @network_options
@@ -177,7 +163,7 @@ def revoke(which: str, root_key: Path | None, force: bool, json: bool, target: T
 def _chain_of(text: str) -> Chain:
     if text != "-" and "ringway" not in text:
         raise BadInput("give a ticket, or at least 4 digits of an id from `ringway cap list`")
-    return read_ticket(text).chain.as_issued()
+    return options.read_ticket(text).chain.as_issued()
 
 
 def _open_as(
@@ -190,7 +176,7 @@ def _open_as(
         chosen.require_running()
     ticket = Credentials.of_root(chosen.credentials.network, root).invite(
         new_identity(),
-        [CLIENT],
+        [access.CLIENT],
         name="",
         contacts=chosen.contacts,
         expires=int(time.time()) + _ROOT_TICKET_TTL,
@@ -213,7 +199,7 @@ def _report(chain: Chain, known: _KnownChains, json: bool) -> None:
     else:
         terminal.show(terminal.one_line(f"revoked {label(chain)}; no delegation of it is known"))
     terminal.say("whatever else was delegated from it, offline, has ended too")
-    if chain.allows(HOST):
+    if chain.allows(access.HOST):
         terminal.say("hosts that ran under it count toward majorities until `ringway retire`")
 
 

@@ -1,6 +1,5 @@
 """`ringway swarm`."""
 
-import functools
 import random
 import time
 
@@ -124,7 +123,8 @@ def logs(follow: bool, name: str | None) -> None:
 def down(name: str | None) -> None:
     """Stop the swarm. Its data stays, and `up` resumes it."""
     profile = _chosen(name)
-    terminal.say(f"stopped {profile.name}" if _stop(profile) else f"{profile.name} was not running")
+    stopped = run(stop_workers, profile)
+    terminal.say(f"stopped {profile.name}" if stopped else f"{profile.name} was not running")
 
 
 @swarm.command()
@@ -132,10 +132,6 @@ def down(name: str | None) -> None:
 def rm(name: str | None) -> None:
     """Stop the swarm, and delete it with its data."""
     profile = _chosen(name)
-    _stop(profile)
+    run(stop_workers, profile)
     Home().remove(profile)
     terminal.say(f"removed {profile.name}")
-
-
-def _stop(profile: Profile) -> int:
-    return run(functools.partial(stop_workers, profile))

@@ -16,7 +16,7 @@ from ringway.store.names import shard_of
 from ringway.store.protocol import PUT, Done, Put, ShardTarget
 from ringway.store.shard import WHOLE, Change, ShardId
 from ringway.testing import SimulatedWorld
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.traffic import TrafficMeter
 from ringway_tools.lab.view import Axis, Figure, Presentation
@@ -84,9 +84,7 @@ class AntiEntropy(Experiment):
             await replica.write([Change(key, self._value(env), tuple(dots))])
 
         keys = [_key(n) for n in env.random.sample(range(self.keys), self.differences)]
-        async with open_nursery() as nursery:
-            for key in keys:
-                nursery.start_soon(overwrite, key)
+        await for_each(keys, overwrite)
         return sum(len(key) + self.value_size for key in keys)
 
     async def _round(self, first: StoreServer, second: StoreServer, env: Environment) -> int:

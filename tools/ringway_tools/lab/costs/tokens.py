@@ -6,7 +6,7 @@ import trio
 
 from ringway import Bucket, Unavailable
 from ringway.testing import Swarm
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each, open_nursery
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.view import Axis, Figure, Presentation
 from ringway_tools.rows import Row
@@ -68,7 +68,5 @@ class Tokens(Experiment):
 async def _restart_all(swarm: Swarm) -> None:
     hosts = swarm.peers
     await swarm.kill(*hosts)
-    async with open_nursery() as nursery:
-        for host in hosts:
-            nursery.start_soon(swarm.restart, host)
+    await for_each(hosts, swarm.restart)
     await swarm.settle()

@@ -6,8 +6,9 @@ import trio
 
 from ringway import Peer, Unavailable
 from ringway.testing import Executions
+from ringway_overlay.tasks import concurrently, for_each
 from ringway_tools.lab.calls import NAMES, serve
-from ringway_tools.lab.nemesis.run import NemesisTest, concurrently
+from ringway_tools.lab.nemesis.run import NemesisTest
 from ringway_tools.rows import Row
 
 _SERVING_HOSTS = 2
@@ -46,7 +47,7 @@ class CallWorkload:
                 test.checker.note("unavailable", f"the last call to {name}")
 
         test = self._test
-        await concurrently(functools.partial(call, name) for name in NAMES)
+        await for_each(NAMES, call)
 
     def check(self) -> tuple[int, Row]:
         self._test.checker.note_all(self._executions.faults())

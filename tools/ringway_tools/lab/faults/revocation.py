@@ -8,7 +8,6 @@ went_on    its holder's subscription did not raise `Denied`, even once all had h
 """
 
 import contextlib
-import functools
 from dataclasses import dataclass, field
 
 import trio
@@ -17,8 +16,9 @@ from ringway import Denied, Missed, Peer, Unavailable
 from ringway.inspection import Internals
 from ringway.testing.timeline import Span, during
 from ringway_overlay.access import GrantId, Ticket
+from ringway_overlay.tasks import for_each
 from ringway_tools.lab.checker import until
-from ringway_tools.lab.nemesis.run import NemesisTest, concurrently
+from ringway_tools.lab.nemesis.run import NemesisTest
 from ringway_tools.lab.revocation import through
 from ringway_tools.rows import Row
 
@@ -78,7 +78,7 @@ class RevocationWorkload:
                     await self._count_try(test.random.choice([new, *self._issued]))
 
     async def final(self) -> None:
-        await concurrently(functools.partial(self._check_finally, each) for each in self._issued)
+        await for_each(self._issued, self._check_finally)
 
     def check(self) -> tuple[int, Row]:
         return self._succeeded, {"refusals": self._refusals}

@@ -12,17 +12,8 @@ from ringway.store.protocol import GET
 from ringway_overlay import codec
 from ringway_overlay.access import Trust
 from ringway_overlay.access.chain import MAX_GRANTS
-from ringway_overlay.link import cache
-from ringway_overlay.link.datagrams import (
-    BODY,
-    HELLO_SIZE,
-    LINK_ID_SIZE,
-    MAC_SIZE,
-    DatagramKind,
-    Reassembler,
-    fragment,
-    mac,
-)
+from ringway_overlay.link import cache, datagrams
+from ringway_overlay.link.datagrams import BODY, HELLO_SIZE, MAC_SIZE, DatagramKind
 from ringway_overlay.link.demux import Datagrams
 from ringway_overlay.link.handshake import noise
 from ringway_overlay.link.handshake.payload import Authenticator, HandshakePayload
@@ -60,12 +51,12 @@ class HalfOpenDialer:
         self._awaiting: set[bytes] = set()
 
     def dial(self) -> None:
-        self._awaiting.add(link_id := self._process.random.randbytes(LINK_ID_SIZE))
+        self._awaiting.add(link_id := self._process.random.randbytes(datagrams.LINK_ID_SIZE))
         self._hello(link_id, bytes(MAC_SIZE))
 
     def _hello(self, link_id: bytes, cookie: bytes) -> None:
         hello = bytes([DatagramKind.HELLO]) + link_id + cookie + self._message
-        self.port.send(hello + mac(self._rogue.network_key, b"hello", hello), self._host)
+        self.port.send(hello + datagrams.mac(self._rogue.network_key, b"hello", hello), self._host)
 
     def _receive(self, batch: Datagrams) -> None:
         for datagram, _ in batch:
@@ -96,7 +87,7 @@ class LinkHoarder(HalfOpenDialer):
                 self._open_stream(link)
 
     def _on_welcome(self, datagram: bytes) -> None:
-        link_id, welcome = datagram[1:BODY], Reassembler().add(datagram)
+        link_id, welcome = datagram[1:BODY], datagrams.Reassembler().add(datagram)
         assert welcome, "a swarm's host has a short chain"
         trust = Trust(self._rogue.new_key(), self._process.wall_time)
         authenticator = Authenticator(self._process, trust, in_use=lambda _: False)
@@ -104,7 +95,7 @@ class LinkHoarder(HalfOpenDialer):
         handshake.write(_PADDING)
         handshake, payload = handshake.read(welcome)
         theirs = codec.decode(payload, HandshakePayload).link_id
-        for piece in fragment(
+        for piece in datagrams.fragment(
             DatagramKind.FINISH, theirs, handshake.write(authenticator.make_payload(link_id))
         ):
             self.port.send(piece, self._host)

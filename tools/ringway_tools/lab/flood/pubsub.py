@@ -4,22 +4,9 @@ import trio
 
 from ringway.directory import slots_for
 from ringway.directory.protocol import Register
-from ringway.pubsub import quotas
+from ringway.pubsub import protocol, quotas
 from ringway.pubsub.events import MAX_DATA
-from ringway.pubsub.protocol import (
-    ADVERTISEMENTS,
-    ATTACH,
-    BRANCH,
-    FEED,
-    SUBSCRIPTIONS,
-    Accept,
-    Attach,
-    Interest,
-    Join,
-    Published,
-    RelayRequest,
-    StreamOffer,
-)
+from ringway.pubsub.protocol import Accept, Attach, Interest, Join, Published, StreamOffer
 from ringway.pubsub.subscribe import queue
 from ringway_overlay import codec
 from ringway_overlay.identity import Id
@@ -42,7 +29,7 @@ async def register_leases(rogue: Rogue) -> None:
     content = codec.encode(_INTEREST)
 
     def make(number: int) -> bytes:
-        return opening(SUBSCRIPTIONS.register, Register(_PLACE, number, content))
+        return opening(protocol.SUBSCRIPTIONS.register, Register(_PLACE, number, content))
 
     await blast(rogue, _subscribers(rogue), lease_memory.SHARE / _LEASE_WEIGHT, make)
 
@@ -50,7 +37,7 @@ async def register_leases(rogue: Rogue) -> None:
 async def register_long_filters(rogue: Rogue) -> None:
     def make(number: int) -> bytes:
         content = codec.encode(Interest(_INTEREST.pattern, f"{_LONG_FILTER} = {number}"))
-        return opening(SUBSCRIPTIONS.register, Register(_PLACE, number, content))
+        return opening(protocol.SUBSCRIPTIONS.register, Register(_PLACE, number, content))
 
     limit = affordable(rogue, reading_cost(len(_LONG_FILTER)))
     await pour(rogue, _subscribers(rogue), limit, make)
@@ -58,7 +45,8 @@ async def register_long_filters(rogue: Rogue) -> None:
 
 async def attach_subscriptions(rogue: Rogue) -> None:
     limit = lease_memory.SHARE / quotas.RECIPIENT_WEIGHT
-    await blast(rogue, _subscribers(rogue), limit, lambda n: opening(ATTACH, Attach(n, _INTEREST)))
+    links = _subscribers(rogue)
+    await blast(rogue, links, limit, lambda n: opening(protocol.ATTACH, Attach(n, _INTEREST)))
 
 
 async def name_strangers(rogue: Rogue) -> None:
@@ -67,17 +55,17 @@ async def name_strangers(rogue: Rogue) -> None:
     limit = lease_memory.SHARE / quotas.RECIPIENT_WEIGHT / _JOINS
     strangers = (Contact(Id(n), addresses) for n in range(_JOINS))
     joins = pack([Join(each, 0, _INTEREST, 0, None, None) for each in strangers])
-    request = opening(BRANCH, RelayRequest()) + framed(joins)
+    request = opening(protocol.BRANCH, protocol.RelayRequest()) + framed(joins)
     await pour(rogue, rogue.links(16 * MACHINES), limit, lambda _: request)
 
 
 async def feed_a_stalled_subscription(rogue: Rogue) -> None:
     links, content = rogue.links(8 * MACHINES), codec.encode(Interest(STALLED))
     found = await links[0].endpoint.rpc.call(
-        rogue.host, ADVERTISEMENTS.register, Register(_PLACE, 0, content)
+        rogue.host, protocol.ADVERTISEMENTS.register, Register(_PLACE, 0, content)
     )
     event = pack([Published(1, STALLED, {}, bytes(MAX_DATA))])
-    request = opening(FEED, StreamOffer(found.update.listings[0].number)) + framed(event)
+    request = opening(protocol.FEED, StreamOffer(found.update.listings[0].number)) + framed(event)
     await pour(rogue, links, (queue.CAPACITY + queue.OVERFLOW) / MAX_DATA, lambda _: request)
 
 
@@ -90,5 +78,5 @@ def _subscribers(rogue: Rogue) -> list[RogueLink]:
 
     links = rogue.links()
     for each in links:
-        each.endpoint.rpc.serve_stream(FEED, accept)
+        each.endpoint.rpc.serve_stream(protocol.FEED, accept)
     return links

@@ -9,7 +9,7 @@ import trio
 from ringway import Peer
 from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER
 from ringway.testing.timeline import Span, now
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 from ringway_overlay.world.simulated import Machine
 from ringway_tools.lab.experiment import Environment
 from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
@@ -80,9 +80,7 @@ class Nemesis:
 
         with self._anomalies.absence(peers):
             await self._nodes.kill(peers)
-            async with open_nursery() as nursery:
-                for peer in peers:
-                    nursery.start_soon(bring_back, peer)
+            await for_each(peers, bring_back)
 
     async def _wipe(self, aimed: list[Peer]) -> None:
         """The host falls silent first, so that its last writes are on no other disk."""

@@ -1,14 +1,14 @@
 """One test: workloads run through faults, everything heals, and the checkers judge."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from random import Random
 from typing import Protocol
 
 import trio
 
 from ringway import Peer
-from ringway_overlay.tasks import Signal, open_background, open_nursery
+from ringway_overlay.tasks import Signal, concurrently, open_background
 from ringway_tools.lab.checker import Checker, until
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
@@ -151,9 +151,3 @@ async def open_nemesis_test(
     generator = OperationGenerator(operations, think_factor, env.random)
     async with open_background() as background, open_background() as recoveries:
         yield NemesisTest(env, nodes, generator, background, recoveries)
-
-
-async def concurrently(steps: Iterable[Callable[[], Awaitable[object]]]) -> None:
-    async with open_nursery() as nursery:
-        for step in steps:
-            nursery.start_soon(step)

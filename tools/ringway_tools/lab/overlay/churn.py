@@ -12,7 +12,8 @@ from ringway_overlay.tasks import open_background
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.overlay.lookups import CORRECT, HOP_SHARES, MEAN_HOPS, LookupTally
 from ringway_tools.lab.stats import percentile
-from ringway_tools.lab.view import BYTES_PER_PEER, MEDIAN_SESSION, P99_MS, Figure, Presentation
+from ringway_tools.lab.traffic import BYTES_PER_PEER
+from ringway_tools.lab.view import MEDIAN_SESSION, P99_MS, Figure, Presentation
 from ringway_tools.rows import Row
 
 LOOKUP_PERIOD = 10.0  # for each host
@@ -85,9 +86,8 @@ class _Population:
                 while len(self._swarm.peers) == 1:  # noqa: ASYNC110 - newcomers need a contact
                     await trio.sleep(1)
             self.tally.note_membership()
-            await (self._swarm.kill if self._churn.departure == "crash" else self._swarm.leave)(
-                host
-            )
+            depart = self._swarm.kill if self._churn.departure == "crash" else self._swarm.leave
+            await depart(host)
             self.tally.note_membership()
             host = await self._join()
             self.tally.meter(host)

@@ -9,7 +9,7 @@ import trio
 from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.testing import Swarm
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently, open_nursery
 from ringway_tools.gauges import peak_memory
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.overlay.lookups import (
@@ -23,17 +23,8 @@ from ringway_tools.lab.overlay.lookups import (
     LookupTally,
     describe_tables,
 )
-from ringway_tools.lab.traffic import TrafficMeter
-from ringway_tools.lab.view import (
-    BYTES_PER_PEER,
-    DATAGRAMS_PER_PEER,
-    HOSTS,
-    P50_MS,
-    P99_MS,
-    Axis,
-    Figure,
-    Presentation,
-)
+from ringway_tools.lab.traffic import BYTES_PER_PEER, DATAGRAMS_PER_PEER, TrafficMeter
+from ringway_tools.lab.view import HOSTS, P50_MS, P99_MS, Axis, Figure, Presentation
 from ringway_tools.rows import Row
 
 _CONVERGENCE_TIMEOUT = 600.0
@@ -143,9 +134,7 @@ async def _look_up(env: Environment, tally: LookupTally, count: int, at_once: in
         for _ in waiting:
             await tally.look_up(env.random.choice(hosts))
 
-    async with open_nursery() as nursery:
-        for _ in range(at_once):
-            nursery.start_soon(look_up)
+    await concurrently([look_up] * at_once)
 
 
 async def _time_to_converge(swarm: Swarm) -> Row:

@@ -101,9 +101,8 @@ class LookupTally:
             return sum(world.delay(a, b) for a, b in itertools.pairwise(map(site, path)))
 
         direct = sum(length([route.path[0], route.owner]) for route in self.routes)
-        return (
-            round(sum(length(route.path) for route in self.routes) / direct, 4) if direct else None
-        )
+        routed = sum(length(route.path) for route in self.routes)
+        return round(routed / direct, 4) if direct else None
 
 
 def count_hops(hops: Sequence[int], failed: int, wrong: int) -> Row:

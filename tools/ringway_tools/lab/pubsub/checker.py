@@ -7,7 +7,7 @@ import trio
 
 from ringway.testing import Deliveries, Verdict
 from ringway.testing.deliveries import FAULTS, Participant
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each
 from ringway_tools.lab import checker
 from ringway_tools.lab.stats import percentile
 from ringway_tools.lab.view import Figure
@@ -47,9 +47,7 @@ class PubsubChecker:
         return trio.current_time() - began
 
     async def conclude(self, publishers: Iterable[Participant]) -> tuple[Verdict, Row]:
-        async with open_nursery() as nursery:
-            for publisher in publishers:
-                nursery.start_soon(self.flush, publisher)
+        await for_each(publishers, self.flush)
         await trio.sleep(_DUPLICATE_WAIT)
         verdict, errors = self.deliveries.verdict(), self.deliveries.errors
         self._checker.note_all(verdict.faults)

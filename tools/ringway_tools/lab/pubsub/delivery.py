@@ -14,23 +14,14 @@ import trio
 from ringway import Peer
 from ringway.content import Selector
 from ringway_overlay.tasks import open_background
+from ringway_tools.lab.checker import VIOLATIONS
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.nemesis.nodes import retry_join
 from ringway_tools.lab.pubsub.checker import CHECKS, PubsubChecker, in_ms, latencies
 from ringway_tools.lab.pubsub.workload import Source, draw_interest, median_audience
 from ringway_tools.lab.stats import percentile
-from ringway_tools.lab.traffic import TrafficMeter
-from ringway_tools.lab.view import (
-    BYTES_PER_PEER,
-    DATAGRAMS_PER_PEER,
-    P50_MS,
-    P99_MS,
-    Axis,
-    Curve,
-    Figure,
-    Points,
-    Presentation,
-)
+from ringway_tools.lab.traffic import BYTES_PER_PEER, DATAGRAMS_PER_PEER, TrafficMeter
+from ringway_tools.lab.view import P50_MS, P99_MS, Axis, Curve, Figure, Points, Presentation
 from ringway_tools.rows import Row
 
 _FLUSH_PERIOD = 15.0  # a flush says what is owed to a peer that crashes later
@@ -55,7 +46,7 @@ class Delivery(Experiment):
             Figure("median_audience", "Subscribers of a publisher", "count", plotted=False),
             Figure("published", "Events published", "count", plotted=False),
             *CHECKS,
-            Figure("violations", "Violations of the promise", "count"),
+            VIOLATIONS,
             P50_MS,
             P99_MS,
             Figure("max_ms", "Latency, worst (ms)", plotted=False),

@@ -6,7 +6,7 @@ import trio
 
 from ringway import Peer
 from ringway.testing.history import RecordedBucket
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently, open_nursery
 from ringway_tools.lab.checker import Checker
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.nemesis.run import NemesisExperiment, open_nemesis_test
@@ -83,9 +83,7 @@ class Replacement(Experiment):
             with checker.insist("joining"):
                 await swarm.add()
 
-        async with open_nursery() as nursery:
-            for _ in range(_WRITERS):
-                nursery.start_soon(write)
+        await concurrently([write] * _WRITERS)
         async with open_nursery() as nursery:
             for host in victims:
                 nursery.start_soon(replace, host)

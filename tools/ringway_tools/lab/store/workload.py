@@ -15,9 +15,9 @@ import trio
 from ringway import Bucket, Entry, Peer
 from ringway.store.shard import replica_set
 from ringway.testing.history import History, RecordedBucket, RecordedWrite
-from ringway_overlay.tasks import Signal, open_nursery
+from ringway_overlay.tasks import Signal, for_each, open_nursery
 from ringway_overlay.world.simulated import Machine
-from ringway_tools.lab.nemesis.run import NemesisTest, concurrently
+from ringway_tools.lab.nemesis.run import NemesisTest
 from ringway_tools.lab.store.audit import StoreChecker
 from ringway_tools.lab.store.disks import DiskTracker
 from ringway_tools.lab.store.replicas import holders_of, shard_for
@@ -84,7 +84,7 @@ class _Users:
         history.on_writing.append(self._on_writing)
 
     async def run(self) -> None:
-        await concurrently(functools.partial(self._keep_operating, user) for user in self._users)
+        await for_each(self._users, self._keep_operating)
 
     async def next_write(
         self, is_wanted: Callable[[Peer, RecordedWrite], bool]
@@ -106,7 +106,7 @@ class _Users:
 
         checker = self._test.checker
         around = checker.attempt if self._history.record.wipes else checker.insist
-        await concurrently(functools.partial(read_all, u) for u in self._users if u.session)
+        await for_each((user for user in self._users if user.session), read_all)
 
     async def _keep_operating(self, user: _User) -> None:
         test, random = self._test, self._random
@@ -133,9 +133,8 @@ class _Users:
         random, self._calling = self._random, peer
         session = peer.session(user.token) if user.session else None
         bucket = (session or peer).bucket(user.bucket, everywhere=BUCKETS[user.bucket])
-        timeout = (
-            random.uniform(0, _MAX_TIME_TO_CANCEL) if random.random() < _CANCEL_CHANCE else math.inf
-        )
+        cancels = random.random() < _CANCEL_CHANCE
+        timeout = random.uniform(0, _MAX_TIME_TO_CANCEL) if cancels else math.inf
         try:
             with trio.move_on_after(timeout):
                 await self._call(user, self._recording(user, bucket))
@@ -226,7 +225,7 @@ class StoreWorkload:
         self._during_faults = round(overlapping / max(1, len(operations)), 4)
         self._succeeded = self._audit.count_succeeded()
         wiped = [host for host in nodes.hosts if self._test.swarm.site(host) in self._wiped]
-        await concurrently(functools.partial(self._write_again, host) for host in wiped)
+        await for_each(wiped, self._write_again)
         await self._audit.await_convergence(nodes.clients)
         async with open_nursery() as nursery:
             nursery.start_soon(self._users.look_back)

@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from ringway import Peer
 from ringway.network.home import Profile
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import concurrently
 from ringway_tools.web.dashboard.charts import Charts
 from ringway_tools.web.dashboard.controls import Controls
 from ringway_tools.web.dashboard.interests import Interests
@@ -36,6 +36,4 @@ class Dashboard:
         ]
 
     async def run(self) -> None:
-        async with open_nursery() as nursery:
-            nursery.start_soon(self._observer.run)
-            nursery.start_soon(self._charts.run)
+        await concurrently([self._observer.run, self._charts.run])

@@ -80,9 +80,8 @@ class KvRoutes:
 
 async def _get(request: Request, source: Peer | Session) -> Response:
     bucket, key = _bucket_and_key(request)
-    if not (
-        entry := await source.bucket(bucket).get(key, read=parsing.query(request, _GetQuery).read)
-    ):
+    entry = await source.bucket(bucket).get(key, read=parsing.query(request, _GetQuery).read)
+    if not entry:
         raise NoSuchKey(bucket, key)
     headers = {VERSION: _version_of(entry)}
     if entry.ttl is not None:

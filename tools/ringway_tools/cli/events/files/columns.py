@@ -123,6 +123,8 @@ def _number(cell: str, mark: str) -> int | float | None:
 
 
 class _Column:
+    """The formats seen in one column, and the type that they settle for all its cells."""
+
     def __init__(self, name: str, is_text: bool) -> None:
         self.name = name
         self.kind = CellKind.TEXT if is_text else None  # until it is settled
@@ -210,6 +212,8 @@ class _Column:
 
 
 class Columns:
+    """Infers the type of each column of a table, and the decimal mark that they all share."""
+
     def __init__(
         self,
         names: Sequence[str],
