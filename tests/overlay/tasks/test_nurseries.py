@@ -1,3 +1,4 @@
+import functools
 import gc
 import weakref
 
@@ -95,7 +96,7 @@ async def test_timers_fire_in_order_and_never_early(autojump_clock, nursery):
 async def test_steps_and_items_run_side_by_side_and_all_are_awaited(autojump_clock):
     await for_each([1, 3, 2], trio.sleep)
     assert trio.current_time() == 3
-    await concurrently([lambda: trio.sleep(2)] * 3)
+    await concurrently([functools.partial(trio.sleep, 2)] * 3)
     assert trio.current_time() == 5
 
 
