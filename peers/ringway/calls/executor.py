@@ -11,6 +11,7 @@ import trio
 from ringway.calls import protocol
 from ringway.calls.concurrency import ConcurrencyLimiter, Permit
 from ringway.calls.handlers import Caller, handle
+from ringway.calls.protocol import Declined, Expired, Queued, Reserved, Working
 from ringway.values import from_wire
 from ringway_overlay import codec
 from ringway_overlay.errors import afresh
@@ -103,7 +104,7 @@ class CallExecutor:
                 permit = slot.enter_context(self.limiter.permit(stream.remote.chain.tenant))
                 if not (start := await self._admit(stream, permit)):
                     linger = _RESERVATION_TIMEOUT if permit.granted else 0
-                    await _deliver(stream, [codec.encode(protocol.Declined())], slot, linger)
+                    await _deliver(stream, [codec.encode(Declined())], slot, linger)
                     return
                 key = stream.remote.id, stream.remote.incarnation, self.name, start.number
                 with contextlib.closing(ReplyChannel(stream, attempt)) as channel:
@@ -130,11 +131,11 @@ class CallExecutor:
     async def _admit(self, stream: Stream, permit: Permit) -> protocol.StartCall | None:
         """Reserve a slot. None if the service ended first, or the caller is too slow to start."""
         if not permit.granted:
-            stream.send_nowait(codec.encode(protocol.Queued()))
+            stream.send_nowait(codec.encode(Queued()))
             await permit.decided.wait()
         if permit.granted:
             expected = self.limiter.taken - self._running - 1
-            reserved = protocol.Reserved(self._running, expected, self.limiter.count, *self._traits)
+            reserved = Reserved(self._running, expected, self.limiter.count, *self._traits)
             stream.send_nowait(codec.encode(reserved))
             with trio.move_on_after(_RESERVATION_TIMEOUT):
                 return await stream.expect(protocol.StartCall, protocol.MAX_CONTROL_SIZE)
@@ -150,7 +151,7 @@ class CallExecutor:
             with trio.move_on_after(_TRANSFER_TIMEOUT) as transfer:
                 request = from_wire(await stream.expect(protocol.Value))
             if transfer.cancelled_caught:
-                return [codec.encode(protocol.Declined())]
+                return [codec.encode(Declined())]
             caller = Caller(stream.remote.id, stream.remote.chain.name)
             return await self._run(request, caller, deadline, channel)
         finally:
@@ -160,7 +161,7 @@ class CallExecutor:
         self, request: object, caller: Caller, deadline: float, channel: ReplyChannel
     ) -> list[bytes]:
         """Run the handler, and send heartbeats meanwhile."""
-        outcome = [codec.encode(protocol.Expired())]
+        outcome = [codec.encode(Expired())]
 
         async def work() -> None:
             nonlocal outcome
@@ -174,7 +175,7 @@ class CallExecutor:
             while True:
                 await trio.sleep(protocol.HEARTBEAT_INTERVAL)
                 if (stream := await channel.stream()).drained:
-                    stream.send_nowait(codec.encode(protocol.Working()))
+                    stream.send_nowait(codec.encode(Working()))
         return outcome
 
 
