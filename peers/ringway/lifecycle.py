@@ -11,7 +11,7 @@ from ringway.network.expiry import watch_expiry
 from ringway.peer import SERVICES, Peer
 from ringway.placement import HolderHints, Locator
 from ringway.revocation import keep_cached, load_cached
-from ringway.service import Declaration, HostContext, PeerContext, Restored
+from ringway.service import Declaration, HostContext, PeerContext, Restored, is_ordinary
 from ringway_overlay.access import Credentials, Trust
 from ringway_overlay.routing import open_client_router, open_host_router
 from ringway_overlay.rpc import open_endpoint
@@ -68,8 +68,22 @@ async def run_peer(
             context.opened[service] = await enter(service.open(own))
         peer = Peer(context)
         _log.info("%r has joined %s, as %r", peer, network.name, chain.name)
-        stack.callback(_log.info, "%r is leaving", peer)
-        yield peer
+        try:
+            yield peer
+        except BaseException as error:
+            if is_ordinary(error):
+                await _flush(peer, context, briefly=not isinstance(error, SystemExit))
+            raise
+        await _flush(peer, context, briefly=False)
+
+
+async def _flush(peer: Peer, context: PeerContext, *, briefly: bool) -> None:
+    """A service that fails to flush does not keep the others from it."""
+    _log.info("%r is leaving", peer)
+    async with contextlib.AsyncExitStack() as flushes:
+        for service in SERVICES:
+            if flush := service.flush_briefly if briefly else service.flush:
+                flushes.push_async_callback(flush, context.service(service))
 
 
 async def restore(world: World, trust: Trust, *, is_host: bool) -> dict[Declaration[Any], Restored]:

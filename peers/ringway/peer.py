@@ -265,11 +265,13 @@ class Peer:
         """Find the host that owns a key. Text and bytes are hashed; an id is a position."""
         await trio.lowlevel.checkpoint()
         self._trust.require()
+        self._context.require_open()
         return await self._router.lookup(_position(key))
 
     async def members(self) -> list[Snapshot]:
         """Every host that answers, with its routing table. Needs the right `inspect`."""
         self._trust.require()
+        self._context.require_open()
         return await survey(self._context.rpc, await self._router.holders(self.id, 3))
 
     def invite(

@@ -1,16 +1,16 @@
 """The seam between a peer and its services.
 
 A service is a `Declaration`: its rights, messages, statistics and tables, and an `open_x(context)`
-block that runs it. `peer.SERVICES` lists the declarations. A peer opens them in that order and
-closes them in reverse, so a service may use any that stands before it, even as it closes.
+block that runs it. `peer.SERVICES` lists the declarations. A peer opens them in that order, so a
+service may use any that stands before it. On the way out it flushes them all, in reverse, and only
+then closes them, so that each goes on working while another is still flushing.
 
 All that a service needs of its peer comes through its context. Tickets, metrics, the database's
 migrations, the fuzzer and the security tests read the declarations, and name no service.
 """
 
-import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -55,6 +55,8 @@ class Declaration(Generic[T]):
     """All that the rest of Ringway knows of a service."""
 
     open: Callable[["PeerContext"], AbstractAsyncContextManager[T]]
+    flush: Callable[[T], Awaitable[None]] | None = None  # as the peer is left normally
+    flush_briefly: Callable[[T], Awaitable[None]] | None = None  # or by an exception
     rights: Sequence[Right] = ()
     methods: Sequence[AnyMethod] = ()  # that it serves, on a host or on a client
     nested: Sequence[Any] = ()  # the types of messages that travel as bytes inside others
@@ -160,23 +162,3 @@ def is_ordinary(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_ordinary, error.exceptions))
     return isinstance(error, Exception | SystemExit)
-
-
-@contextlib.asynccontextmanager
-async def flushing(
-    flush: Callable[[], Awaitable[None]], on_error: Callable[[], Awaitable[None]] | None = None
-) -> AsyncIterator[None]:
-    """Flush when the block is left normally or by `sys.exit`.
-
-    `on_error` runs in its place when an exception leaves it, but not at cancellation or Ctrl-C.
-    """
-    try:
-        yield
-    except SystemExit:
-        await flush()
-        raise
-    except BaseException as error:
-        if on_error and is_ordinary(error):
-            await on_error()
-        raise
-    await flush()

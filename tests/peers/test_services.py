@@ -5,12 +5,13 @@ import dataclasses
 
 import pytest
 
-from ringway import Denied, Statistics
+from ringway import Denied, Statistics, Unavailable
 from ringway import peer as peer_module
 from ringway.inspection import Internals
+from ringway.lifecycle import run_peer
 from ringway.peer import RIGHTS, SERVICES
-from ringway.service import Declaration, flushing
-from ringway_overlay.access import HOST, INSPECT, MEMBER
+from ringway.service import Declaration
+from ringway_overlay.access import HOST, INSPECT, MEMBER, Credentials, Ticket
 from ringway_overlay.rpc import Method
 from ringway_overlay.world.schemas import Schema
 from tests.peers.pubsub.scenarios import on_swarm
@@ -86,17 +87,51 @@ async def test_a_services_tables_are_made_and_then_migrated(swarm, add_service):
 
 
 @pytest.mark.parametrize(
-    ("error", "expected"),
-    [(None, ["flush"]), (SystemExit, ["flush"]), (KeyError, ["brief"]), (KeyboardInterrupt, [])],
+    ("error", "flushes"),
+    [
+        (None, ["full"] * 2),
+        (SystemExit, ["full"] * 2),
+        (KeyError, ["brief"] * 2),
+        (KeyboardInterrupt, []),
+    ],
 )
-async def test_how_a_block_is_left_decides_how_it_flushes(error, expected):
+@on_swarm(1)
+async def test_every_service_flushes_before_any_closes_though_one_fails(
+    swarm, world, add_service, error, flushes
+):
     ran = []
 
-    async def note(what):
-        ran.append(what)
+    @contextlib.asynccontextmanager
+    async def open_noting(context):
+        try:
+            yield
+        finally:
+            ran.append("close")
 
-    with pytest.raises(error) if error else contextlib.nullcontext():
-        async with flushing(lambda: note("flush"), on_error=lambda: note("brief")):
+    async def flush(_):
+        ran.append("full")
+        raise Unavailable("it could not")
+
+    async def flush_briefly(_):
+        ran.append("brief")
+
+    for _ in range(2):
+        add_service(Declaration(open=open_noting, flush=flush, flush_briefly=flush_briefly))
+    ticket = Ticket.parse(swarm.peers[0].invite(["client"]))
+
+    async def program():
+        async with run_peer(world.boot(), Credentials.redeem(ticket), ticket.contacts):
             if error:
                 raise error
-    assert ran == expected
+
+    with pytest.raises(Unavailable if "full" in flushes else error):
+        await program()
+    assert ran == [*flushes, "close", "close"]
+
+
+@on_swarm(2)
+async def test_a_host_that_has_left_says_so_at_once(swarm):
+    await swarm.leave(host := swarm.peers[1])
+    for ask in lambda: host.lookup("k"), host.members:
+        with pytest.raises(Unavailable, match="closed"):
+            await ask()

@@ -7,7 +7,7 @@ from ringway.mailbox import protocol
 from ringway.mailbox.hosting import PostOffice
 from ringway.mailbox.mailboxes import Mailboxes
 from ringway.permissions import pattern_right
-from ringway.service import Declaration, HostContext, PeerContext, flushing, methods_in
+from ringway.service import Declaration, HostContext, PeerContext, methods_in
 from ringway.store import STORE_SERVICE
 
 
@@ -15,11 +15,12 @@ from ringway.store import STORE_SERVICE
 async def open_mailboxes(context: PeerContext) -> AsyncIterator[Mailboxes]:
     if isinstance(context, HostContext) and (storage := context.service(STORE_SERVICE).server):
         PostOffice(context, storage)
-    mailboxes = Mailboxes(context)
-    async with flushing(mailboxes.finish):
-        yield mailboxes
+    yield Mailboxes(context)
 
 
 MAILBOX_SERVICE = Declaration(
-    open=open_mailboxes, rights=[pattern_right(protocol.MAILBOX)], methods=methods_in(protocol)
+    open=open_mailboxes,
+    flush=Mailboxes.finish,
+    rights=[pattern_right(protocol.MAILBOX)],
+    methods=methods_in(protocol),
 )

@@ -17,7 +17,7 @@ from ringway.pubsub.inspection import TREE, show_trees
 from ringway.pubsub.publish.advertisement import ImplicitAdvertisements
 from ringway.pubsub.publish.publisher import Publisher
 from ringway.pubsub.subscribe.subscriber import Subscriber
-from ringway.service import Declaration, PeerContext, flushing, methods_in
+from ringway.service import Declaration, PeerContext, methods_in
 from ringway_overlay.counters import counter, gauge
 
 
@@ -81,8 +81,7 @@ async def open_pubsub(
     context: PeerContext,
 ) -> AsyncIterator[PubSub]:
     with contextlib.closing(PubSub(context, sink(context), retain(context))) as pubsub:
-        async with flushing(pubsub.publisher.finish, on_error=pubsub.publisher.finish_briefly):
-            yield pubsub
+        yield pubsub
 
 
 def declare_pubsub(
@@ -90,6 +89,8 @@ def declare_pubsub(
 ) -> Declaration[PubSub]:
     return Declaration(
         open=functools.partial(open_pubsub, sink, retain),
+        flush=lambda pubsub: pubsub.publisher.finish(),
+        flush_briefly=lambda pubsub: pubsub.publisher.finish_briefly(),
         rights=[pattern_right(protocol.PUB), pattern_right(protocol.SUB)],
         methods=[TREE, *methods_in(protocol, protocol.ADVERTISEMENTS, protocol.SUBSCRIPTIONS)],
         nested=[protocol.Interest],

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from ringway.placement import KnownHosts
-from ringway.service import Declaration, HostContext, PeerContext, Right, flushing, methods_in
+from ringway.service import Declaration, HostContext, PeerContext, Right, methods_in
 from ringway.store import protocol, rights
 from ringway.store.client import StoreClient
 from ringway.store.gossip import protocol as gossip_protocol
@@ -50,13 +50,12 @@ async def open_store(context: PeerContext) -> AsyncIterator[StoreClient]:
         hosts = HostClient(context, server)
         if restored and not server:
             copies = OfflineCopies(context, hosts, restored.replicas)
-        store = StoreClient(context, hosts, copies)
-        async with flushing(store.finish):
-            yield store
+        yield StoreClient(context, hosts, copies)
 
 
 STORE_SERVICE = Declaration(
     open=open_store,
+    flush=StoreClient.finish,
     rights=[
         Right(kind, "BUCKET/PREFIX", functools.partial(rights.require_scope, kind))
         for kind in (protocol.READ, protocol.WRITE)
