@@ -31,7 +31,11 @@ def test_a_host_that_leaves_is_forgotten_without_waiting_for_a_timeout(overlay):
 def test_tables_are_repaired_after_a_crash_of_many(overlay, survivors):
     @in_swarm(24, overlay)
     async def scenario(swarm, world):
-        await swarm.kill(*swarm.peers[survivors:])
+        # Survivors of which none knows another could never meet again.
+        first = swarm.peers[0]
+        known = {each.id for each in Internals(first).router.geometry.contacts()}
+        hosts = sorted(swarm.peers, key=lambda host: host is not first and host.id not in known)
+        await swarm.kill(*hosts[survivors:])
         assert swarm.violations()
         await swarm.settle(60)
         await assert_lookups_correct(swarm)

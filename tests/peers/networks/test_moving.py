@@ -20,13 +20,16 @@ async def test_a_subscriber_keeps_its_links_when_its_address_changes(swarm, worl
     reader, publisher = await behind(swarm, world, CONE, CONE)
     async with reader.subscribe("t.x") as events:
         assert await goes_direct(swarm, publisher, events)
-        was_at, handshakes = reader.outside_address, reader.statistics().handshakes
+        was_at, links = reader.outside_address, list(Internals(reader).endpoint._links)
         if change == "rebinding":
             swarm.site(reader).nat.forget()
         else:
             swarm.move(reader, world.add_nat() if change == "another network" else None)
         assert await goes_direct(swarm, publisher, events)
-        assert reader.statistics().handshakes == handshakes
+        now = list(Internals(reader).endpoint._links)
+        assert set(links) <= set(now)
+        # A client may also look for hosts by address at any time, which makes links of its own.
+        assert all(new.remote.is_host for new in now if new not in links)
         assert reader.outside_address != was_at
 
         # Its lease has followed, so a newcomer is told the new address.

@@ -57,6 +57,8 @@ class AdminHandlers:
         async def check(shard: ShardId) -> None:
             survey = HolderSurvey(self._context, self._catalog, shard)
             await survey.conduct()
+            if survey.lost:  # a copy that moved during the survey can be missed at both ends
+                await (survey := HolderSurvey(self._context, self._catalog, shard)).conduct()
             view = survey.agreed
             if survey.lost:
                 lost.append(shard.number)

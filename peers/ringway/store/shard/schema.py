@@ -91,6 +91,4 @@ def prepare(db: Connection) -> None:
         LEFT JOIN writers USING (shard, writer) WHERE counter IS NULL OR counter < last"""
     if db.execute(uncovered).fetchall():
         raise Damage("a shard has versions that its vector lacks")
-    db.execute(
-        "DELETE FROM staged WHERE 1"
-    )  # even with no rows, it fails on a read-only file
+    db.execute("DELETE FROM staged WHERE 1")  # even with no rows, it fails on a read-only file
