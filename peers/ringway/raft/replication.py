@@ -1,0 +1,87 @@
+"""The two ends of log replication: what a leader knows of a follower, and what a follower owes.
+
+Neither end keeps a queue of messages. Each notes what has changed, and makes its messages when the
+driver asks for them, so everything that happened since the last time goes in one batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ringway.raft.log import RaftLog
+from ringway.raft.protocol import Appended, AppendEntries, Mismatch
+
+
+@dataclass(frozen=True)
+class FlowControl:
+    batch_bytes: int = 256 << 10  # in one append, unless its first entry is larger
+    window_bytes: int = 4 << 20  # sent to a follower, and not yet on its disk
+
+
+@dataclass(slots=True)
+class FollowerProgress:
+    """A leader sends ahead without waiting for answers. After a mismatch it probes, with empty
+    appends, until it has found where the two logs agree."""
+
+    sent: int  # the next append follows this entry
+    match: int = 0
+    commit: int = 0  # that the follower knows of
+    read_round: int = 0  # the last that it has echoed
+    is_probing: bool = False
+    is_due: bool = True  # it is to get an append, if only an empty one
+    awaits_snapshot: bool = False  # the driver is sending one
+
+    def needs_snapshot(self, log: RaftLog) -> bool:
+        return self.sent < log.checkpoint.index
+
+    def is_caught_up(self, log: RaftLog, flow: FlowControl) -> bool:
+        """It has answered in this term, and all that it lacks can be on its way at once."""
+        has_answered = self.match >= max(log.checkpoint.index, 1)
+        return has_answered and log.last_within(self.match, flow.window_bytes) == log.last_index
+
+    def remind(self) -> None:
+        """It may have forgotten who leads, and what is committed, neither of which it saves."""
+        self.is_due, self.commit = True, 0
+
+    def on_appended(self, reply: Appended) -> None:
+        self.match = max(self.match, reply.match)
+        self.commit = max(self.commit, reply.commit)
+        self.read_round = max(self.read_round, reply.read_round)
+        if self.match >= self.sent:
+            self.sent, self.is_probing = self.match, False
+
+    def on_mismatch(self, reply: Mismatch, log: RaftLog) -> None:
+        is_stale = self.is_probing and reply.previous_index != self.sent
+        if reply.previous_index > self.match and not (is_stale or self.needs_snapshot(log)):
+            self.sent = max(self.match, log.last_possible_match(reply.hint_index, reply.hint_term))
+            self.is_probing = self.is_due = True
+
+    def appends(
+        self, log: RaftLog, flow: FlowControl, term: int, commit: int, read_round: int
+    ) -> Iterator[AppendEntries]:
+        """If the log no longer has what the follower needs, it still hears who leads."""
+        may_stream = not (self.is_probing or self.needs_snapshot(log))
+        end = log.last_within(self.match, flow.window_bytes) if may_stream else 0
+        while self.is_due or self.sent < end:
+            previous, self.is_due = max(self.sent, log.checkpoint.index), False
+            if self.sent < end:
+                self.sent = min(end, log.last_within(self.sent, flow.batch_bytes))
+            entries = log.between(previous, max(self.sent, previous))
+            yield AppendEntries(term, previous, log.term_of(previous), entries, commit, read_round)
+
+
+@dataclass(slots=True)
+class Acknowledgement:
+    """A follower's standing with the leader of one term."""
+
+    verified: int = 0  # up to here, its log in memory is the leader's
+    read_round: int = 0
+    reported: int = 0
+    is_due: bool = False
+
+    def reply(self, log: RaftLog, term: int, commit: int) -> Appended | None:
+        """It never speaks for more than the disk has, so it need not wait for a sync."""
+        match = min(self.verified, log.saved)
+        if not self.is_due and match <= self.reported:
+            return None
+        self.reported, self.is_due = match, False
+        return Appended(term, match, commit, self.read_round)
