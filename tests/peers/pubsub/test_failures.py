@@ -336,7 +336,8 @@ async def test_a_subscription_survives_the_restart_of_every_host(swarm, overlay)
         await swarm.settle()
         await send(publisher, [0])
         await swarm.leave(publisher)
-        await expect(events, [0])
+        # Hosts that start together may form two overlays for a while, whose merge is a lapse.
+        assert await drain(events) in ([0], [LAPSE, 0], [0, LAPSE])
 
 
 @on_swarm(3)
