@@ -56,7 +56,7 @@ def wipe(group, member):
     left = set(group.members) - {member.id}
     in_logs = (entry.content for entry, _ in group.entries.values())
     possible = [each for each in in_logs if hasattr(each, "voters")]
-    possible += (each.core.log.configuration for each in group if each.core.commit)
+    possible += (each.core.log.checkpoint.configuration for each in group if each.core.commit)
     if all(each.has_majority(left) for each in possible):
         group.destroy(member)
         group.add()
