@@ -28,6 +28,10 @@ class Unavailable(Error):
     """The peers that are needed did not answer in time."""
 
 
+class OutcomeUnknown(Unavailable):
+    """A request was sent, and no reply came: it may have taken effect, or may yet."""
+
+
 E = TypeVar("E", bound=Error)
 
 

@@ -15,6 +15,7 @@ from ringway.open import open_peer
 from ringway.peer import Peer, Statistics
 from ringway.pubsub import Advert, Advertisement, Event, Missed, Subscription
 from ringway.store import Bucket, Conflict, Entry, Health, Session, Watch
+from ringway.table import Changed, HistoryGone, LockLost
 from ringway_overlay.errors import BadInput, Denied, Error, TooLarge, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.routing import Route, Snapshot
@@ -27,14 +28,17 @@ __all__ = [
     "BadSubject",
     "Bucket",
     "Caller",
+    "Changed",
     "Conflict",
     "Denied",
     "Entry",
     "Error",
     "Event",
     "Health",
+    "HistoryGone",
     "Id",
     "Letter",
+    "LockLost",
     "Mailbox",
     "MailboxStatus",
     "Missed",

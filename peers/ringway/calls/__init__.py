@@ -16,10 +16,11 @@ now, and a call that fails before the request is sent has surely run nothing.
 
 from ringway.calls.client import Stub
 from ringway.calls.declaration import CALLS_SERVICE
-from ringway.calls.errors import NoServer, OutcomeUnknown, RemoteError
+from ringway.calls.errors import NoServer, RemoteError
 from ringway.calls.handlers import Caller, current_caller
 from ringway.calls.protocol import MAX_VALUE, SERVERS, TypedInput
 from ringway.calls.server import DEFAULT_CONCURRENCY, Service
+from ringway_overlay.errors import OutcomeUnknown
 
 __all__ = [
     "CALLS_SERVICE",

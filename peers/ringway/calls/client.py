@@ -14,14 +14,14 @@ import trio
 from ringway.calls import protocol
 from ringway.calls.attempt import CallAttempt
 from ringway.calls.balancer import ServerPicker
-from ringway.calls.errors import OutcomeUnknown, RemoteError
+from ringway.calls.errors import RemoteError
 from ringway.calls.protocol import TypedInput, encode_value
 from ringway.calls.server_list import KnownServer, ServerList
 from ringway.content import check_name
 from ringway.directory import DIRECTORY_SERVICE, slots_for
 from ringway.service import PeerContext
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Error, Unavailable
+from ringway_overlay.errors import BadInput, Error, OutcomeUnknown, Unavailable
 from ringway_overlay.tasks import open_nursery
 
 _MAX_DECLINES = 10  # by servers that the request did not reach in time, before a call gives up

@@ -7,10 +7,6 @@ class NoServer(Unavailable):
     """Nobody serves the name."""
 
 
-class OutcomeUnknown(Unavailable):
-    """The request went to a server, and no reply came: it may have run, wholly or in part."""
-
-
 class RemoteError(Error):
     """The handler raised an exception."""
 

@@ -12,7 +12,7 @@ import trio
 
 from ringway.placement import Redirect
 from ringway.store import protocol
-from ringway.store.protocol import Changed, Changes, Get, Got, Peek, Put, Scan
+from ringway.store.protocol import Changes, ChangesPage, Get, Got, Peek, Put, Scan
 from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, covers, joined
 from ringway.store.shard.rows import PageBudget, Rows
 from ringway_overlay.errors import Unavailable
@@ -163,7 +163,7 @@ class RequestHandlers:
             raise lost(request.target.shard)
         return scanned or protocol.Scanned([], {})
 
-    async def changes(self, request: Changes) -> Changed | protocol.Stalled:
+    async def changes(self, request: Changes) -> ChangesPage | protocol.Stalled:
         shard = request.target.shard
         access = await self._access_to(shard)
         try:
@@ -179,22 +179,22 @@ class RequestHandlers:
             if request.since is not None and redirect.answer.final:
                 return protocol.Stalled(redirect.answer.reason)
             raise
-        return changed or Changed([], request.since or {}, {}, {})
+        return changed or ChangesPage([], request.since or {}, {}, {})
 
     async def put(self, request: Put) -> protocol.Done:
         access = await self._access_to(request.target.shard)
         return protocol.Done(await access.write(request.target, request.changes))
 
 
-def _changed(rows: Rows, request: Changes) -> Changed:
+def _changed(rows: Rows, request: Changes) -> ChangesPage:
     vector = rows.vector()
     if request.since is None:
-        return Changed([], vector, vector, {})
+        return ChangesPage([], vector, vector, {})
     budget = PageBudget(strict=True)  # a watcher holds many pages at once
     found, position = rows.changed(request.since, request.prefix, budget)
     # A key with a version beyond this page comes with that version.
     found = [each for each in found if covers(position, each.vector)]
-    return Changed(found, position, vector, rows.reaped(), more=not covers(position, vector))
+    return ChangesPage(found, position, vector, rows.reaped(), more=not covers(position, vector))
 
 
 def look_up(rows: Rows, key: str, budget: PageBudget, have: Collection[Dot] = ()) -> Got:

@@ -106,7 +106,7 @@ class Changes(Message, frozen=True):
     since: Vector | None  # None asks only for the shard's present vector
 
 
-class Changed(Message, frozen=True, tag=True):
+class ChangesPage(Message, frozen=True, tag="Changed"):
     found: list[Found]
     position: Vector  # to go on from
     seen: Vector
@@ -186,8 +186,8 @@ SCAN = request("store.scan", Scan, Scanned, READ)
 PEEK = request("store.peek", Peek, Got, WRITE)
 PUT = request("store.put", Put, Done, WRITE, idempotent=False, limit=MAX_MESSAGE)
 
-CHANGES: Method[Changes, Changed | Stalled | Redirect]
-CHANGES = request("store.changes", Changes, cast(Any, Changed | Stalled), READ)
+CHANGES: Method[Changes, ChangesPage | Stalled | Redirect]
+CHANGES = request("store.changes", Changes, cast(Any, ChangesPage | Stalled), READ)
 WATCH = StreamMethod(
     "store.attend",
     OpenWatch,

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ringway.store.client import StoreClient
 from ringway.store.notifications import ChangeNotifier
 from ringway.store.operations import Operations
-from ringway.store.protocol import CHANGES, BucketSettings, Changed, Changes, NewWrites, Stalled
+from ringway.store.protocol import CHANGES, BucketSettings, Changes, ChangesPage, NewWrites, Stalled
 from ringway.store.shard import Dot, Found, ShardId, Vector, covers, joined, vector_of
 from ringway.store.watching.channel import WatchChannel
 from ringway_overlay.errors import Unavailable
@@ -39,12 +39,12 @@ class WatchRequests:
         target = self.operations.reading(shard, self.settings, self.quorum, {})
         request = Changes(target, self.prefix, since=None)
         page, _ = await self.store.ask(CHANGES, request, shard, self.settings.replicas)
-        assert isinstance(page, Changed), "only a watch that has started can stall"
+        assert isinstance(page, ChangesPage), "only a watch that has started can stall"
         return page.position
 
     async def changes(
         self, shard: ShardId, since: Vector, seen: Vector
-    ) -> tuple[Changed | Stalled, Contact]:
+    ) -> tuple[ChangesPage | Stalled, Contact]:
         target = self.operations.reading(shard, self.settings, self.quorum, seen)
         copies, deadline = self.settings.replicas, trio.current_time() + _ATTEMPT_TIMEOUT
         request = Changes(target, self.prefix, since)
@@ -110,13 +110,13 @@ class ShardCursor:
 
     async def _deliver_page(
         self, since: Vector, is_wanted: Callable[[Found], bool]
-    ) -> tuple[Changed, Contact]:
+    ) -> tuple[ChangesPage, Contact]:
         """Deliver the next page, however long that takes, and return the page without its keys."""
         while True:
             try:
                 async with self._limiter:
                     page, host = await self._requests.changes(self._shard, since, self._seen)
-                    if isinstance(page, Changed):
+                    if isinstance(page, ChangesPage):
                         self._on_page(page)
                         await self._deliver(filter(is_wanted, page.found))
                         return replace(page, found=[]), host
@@ -151,7 +151,7 @@ class ShardCursor:
             k: dots for k, dots in self._delivered.items() if not covers(since, vector_of(dots))
         }
 
-    def _on_page(self, page: Changed) -> None:
+    def _on_page(self, page: ChangesPage) -> None:
         self._seen = joined(self._seen, page.seen)
         self._report_at = None
         self._channel.withdraw_stall(self._shard)
