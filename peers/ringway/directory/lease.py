@@ -70,6 +70,7 @@ class SlotRegistration:
         self.reader = QuorumReader(context, request.slot, self._register_at)
         self.matches = Matches()
         self.lapse: Lapse | None = None  # the first that is yet to be reported
+        self.lapse_includes_merge = False
         self.error: Error | None = None  # of the last round
         self._context = context
         self._kind = kind
@@ -78,7 +79,7 @@ class SlotRegistration:
         self._witnesses: set[Id] = set()  # holders that have gone without the lease
         self._renewed: ClockReading | None = None  # when the last majority was asked
         self._confirmed = -math.inf  # when that majority had answered
-        self._lapse_reported = -math.inf
+        self._merge_reported = -math.inf
         self._was_merging = False  # in the last round that succeeded
 
     @property
@@ -89,10 +90,12 @@ class SlotRegistration:
     def is_confirmed_since(self, time: float) -> bool:
         return self._confirmed >= time and not self.is_overdue
 
-    def forget_lapse(self) -> None:
+    def forget_lapse(self, *, included_merge: bool) -> None:
         """The lease has reported a lapse, here or at another of its slots."""
-        self.lapse, self._lapse_reported = None, trio.current_time()
+        self.lapse, self.lapse_includes_merge = None, False
         self._witnesses.clear()
+        if included_merge:
+            self._merge_reported = trio.current_time()
 
     async def run(self, on_round: Callable[[list[LeaseKey]], None]) -> None:
         """`on_round` is given the keys of the matches that may have changed."""
@@ -115,8 +118,10 @@ class SlotRegistration:
 
     async def _renew(self) -> list[LeaseKey]:
         copies, now = await self.reader.ask(), trio.current_time()
-        if self._renewed and self._shows_lapse(copies):
+        is_new_merge = self._shows_new_merge()
+        if self._renewed and (is_new_merge or self._shows_lapse(copies)):
             self.lapse = self.lapse or Lapse(self._renewed.monotonic, now)
+            self.lapse_includes_merge |= is_new_merge
         self._witnesses.clear()
         self._was_merging = self.reader.merging
         self._renewed, self._confirmed = min(copy.asked for copy in copies), now
@@ -125,11 +130,15 @@ class SlotRegistration:
         by_holder = [copy.matches for copy in copies]
         return self.matches.merge(by_holder, now, complete=self.reader.complete)
 
+    def _shows_new_merge(self) -> bool:
+        """Slots hear of a merge at different times, and one report of that merge covers them all.
+
+        The report of another lapse does not, since the partition may have outlasted that report.
+        """
+        is_reported = trio.current_time() < self._merge_reported + _MAX_MERGE_TIME
+        return self.reader.merging and not (self._was_merging or is_reported)
+
     def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
-        # One lapse covers all the slots, which hear of a merge at different times.
-        is_reported = trio.current_time() < self._lapse_reported + _MAX_MERGE_TIME
-        if self.reader.merging and not (self._was_merging or is_reported):
-            return True
         if self.reader.complete and all(copy.is_new for copy in copies):
             return True  # a reading that finds every live lease would not have found this one
         holders = copies[:HOLDERS]
@@ -277,8 +286,9 @@ class Lease:
         noticed = min(lapse.ended for lapse in lapses)
         if not all(each.is_confirmed_since(noticed) for each in self._registrations):
             return None
+        included_merge = any(each.lapse_includes_merge for each in self._registrations)
         for registration in self._registrations:
-            registration.forget_lapse()
+            registration.forget_lapse(included_merge=included_merge)
         return Lapse(min(lapse.began for lapse in lapses), trio.current_time())
 
     def _review(self, touched: Iterable[LeaseKey]) -> None:
