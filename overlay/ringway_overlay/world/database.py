@@ -2,31 +2,36 @@
 
 Work is done in the order in which it was asked for, and callers resume in that order. All that is
 waiting shares one transaction, and so one sync. Nobody sees a result before it is committed.
+Work may do without the sync. A power cut may then lose its commit, but only with all later commits.
 
 A failure that may pass, such as a full disk, fails only the work that met it. Damage ends all work
-for good, since a write could build on it. `integrity` says how damage is found, and `schemas` how
-a service gets its tables.
+for good, since a write could build on it. `integrity` says how damage is found, `schemas` how a
+service gets its tables, and `copy_detection` how a file notices that it is a copy.
 """
 
 import abc
 import contextlib
+import errno
 import functools
 import logging
 import shutil
 import sqlite3
 import traceback
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random, SystemRandom
 from typing import Any, TypeVar
 
 import trio
 
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.tasks.signal import Signal
-from ringway_overlay.world.integrity import Damage, check_file, check_log, mark_log
+from ringway_overlay.world.copy_detection import FileIdentity
+from ringway_overlay.world.integrity import Damage, check_file, check_log, force_sync, mark_log
+from ringway_overlay.world.memory_image import MemoryImage
 from ringway_overlay.world.schemas import Schema, UnknownFormat, read_versions
+from ringway_overlay.world.syncing import sync_file
 
 T = TypeVar("T")
 
@@ -58,6 +63,7 @@ class DiskFailure(Unavailable):
 @dataclass(slots=True)
 class _QueuedWork:
     work: Callable[[sqlite3.Connection], Any]
+    sync: bool
     done: bool = False
     result: Any = None
     error: Exception | None = None
@@ -70,7 +76,6 @@ class Database(abc.ABC):
         self.name = name
         self.failed = Signal()
         self.damage: str | None = None  # the first that was found
-        self._connection: sqlite3.Connection | None = None  # made when it is first needed
         self.schemas: list[Schema] = []  # that the next work is to install or migrate first
         self._closed = False
         self._checked = False
@@ -82,6 +87,13 @@ class Database(abc.ABC):
     @property
     @abc.abstractmethod
     def exists(self) -> bool: ...
+
+    @abc.abstractmethod
+    def identity(self) -> bytes:
+        """16 bytes that outlast restarts and crashes, and differ in a copy of the database.
+
+        It is to be called from within some work, and is as durable as that work's commit.
+        """
 
     def room(self, connection: sqlite3.Connection) -> int:
         """How many more bytes it can take. It is to be called from within some work."""
@@ -111,7 +123,7 @@ class Database(abc.ABC):
 
         refusal = f"cannot open {self.name}, and left it as it is"
         try:
-            return await self._run(check_and_work)
+            return await self._run(check_and_work, sync=True)
         except UnknownFormat as error:
             raise BadInput(f"{refusal}: {error}") from None
         except DiskFailure as failure:
@@ -122,9 +134,12 @@ class Database(abc.ABC):
             damaged.add_note(_IF_DAMAGED)
             raise damaged from None
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """Do all of the work or none. It may be run twice, and once begun is not cancelled."""
-        return await self._run(functools.partial(self._after_migrating, work))
+    async def run(self, work: Callable[[sqlite3.Connection], T], *, sync: bool = True) -> T:
+        """Do all of the work or none. It may be run twice, and once begun is not cancelled.
+
+        With `sync` off, the commit is durable only once a later synced commit has changed a row.
+        """
+        return await self._run(functools.partial(self._after_migrating, work), sync=sync)
 
     def _after_migrating(
         self, work: Callable[[sqlite3.Connection], T], db: sqlite3.Connection
@@ -133,9 +148,9 @@ class Database(abc.ABC):
             schema.install(db)
         return work(db)
 
-    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _run(self, work: Callable[[sqlite3.Connection], T], *, sync: bool) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._queue.append(job := _QueuedWork(work))
+        self._queue.append(job := _QueuedWork(work, sync))
         with trio.CancelScope(shield=True):
             async with self._turn:
                 if not job.done:
@@ -217,14 +232,7 @@ def _shows_damage(error: Exception) -> bool:
     )
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    connection.execute("PRAGMA temp_store = MEMORY")  # there may be no folder for temporary files
-    return connection
-
-
-def _begin(connection: sqlite3.Connection, batch: list[_QueuedWork]) -> None:
-    connection.execute("BEGIN")
+def _do_work(connection: sqlite3.Connection, batch: list[_QueuedWork]) -> None:
     try:
         for job in batch:
             job.result = job.work(connection)
@@ -241,16 +249,35 @@ class FileDatabase(Database):
         super().__init__(str(path))
         self._path = path
         self._log_path = path.with_name(f"{path.name}-wal")
+        self._connection: sqlite3.Connection | None = None  # made when it is first needed
+        self._identity: FileIdentity | None = None
+        self._is_syncing = True  # the connection's present setting
         self._busy = False
 
     @property
     def exists(self) -> bool:
         return self._path.exists()
 
+    def identity(self) -> bytes:
+        assert self._connection, "it is called from within some work"
+        self._identity = self._identity or FileIdentity(self._path, self._connection)
+        return self._identity.value
+
     def close(self) -> None:
         self._closed = True
-        if self._connection and not self._busy:
-            self._connection.close()
+        if (connection := self._connection) and not self._busy:
+            self._connection = None
+            # If this fails, the last stamp stays in force.
+            with contextlib.closing(connection), contextlib.suppress(OSError, sqlite3.Error):
+                self._renew_stamp_at_close(connection)
+
+    def _renew_stamp_at_close(self, connection: sqlite3.Connection) -> None:
+        if self._identity and not self.damage and self._identity.is_due_at_close(connection):
+            self._set_syncing(connection, True)
+            with connection:
+                connection.execute("BEGIN")
+                self._identity.renew(connection)
+            self._identity.note_commit(renewed=True, synced=True)
 
     def _room_to_grow(self, size: int) -> int:
         return shutil.disk_usage(self._path).free
@@ -266,11 +293,28 @@ class FileDatabase(Database):
 
     def _transact_now(self, batch: list[_QueuedWork]) -> None:
         connection = self._connection = self._connection or self._connect()
-        changes = connection.total_changes
+        sync, changes, renewed = any(job.sync for job in batch), connection.total_changes, False
+        self._set_syncing(connection, sync)
         with connection:
-            _begin(connection, batch)
-        if connection.total_changes != changes:
-            mark_log(connection)
+            connection.execute("BEGIN")
+            _do_work(connection, batch)
+            identity = self._identity
+            if identity and identity.is_due(writing=connection.total_changes != changes):
+                identity.renew(connection)
+                renewed = True
+            synced = sync and connection.total_changes != changes and force_sync(connection)
+        if identity:
+            identity.note_commit(renewed=renewed, synced=synced)
+        if synced:
+            # The commit stands, even if the disk has no room for the marker.
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._set_syncing(connection, False)
+                mark_log(connection)
+
+    def _set_syncing(self, connection: sqlite3.Connection, syncing: bool) -> None:
+        if syncing != self._is_syncing:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if syncing else 'NORMAL'}")
+            self._is_syncing = syncing
 
     def _connect(self) -> sqlite3.Connection:
         if not self._path.exists():
@@ -278,6 +322,10 @@ class FileDatabase(Database):
         if self._path.stat().st_size < _SMALLEST_FILE:
             raise Damage("it is empty, or has been cut short")
         check_log(self._log_path)
+        if self._log_path.exists():
+            # A killed process leaves unsynced commits, which a service would take for durable.
+            with self._log_path.open("ab") as log:
+                sync_file(log.fileno())
         return _open_file(self._path)
 
     def _create(self) -> None:
@@ -291,9 +339,10 @@ class FileDatabase(Database):
 
 
 def _open_file(path: Path) -> sqlite3.Connection:
-    connection = _connect(path)
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(connection.close)
+        connection.execute("PRAGMA temp_store = MEMORY")  # there may be no folder for such files
         # Nobody else opens it, and so the log needs no index in shared memory.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         try:
@@ -309,48 +358,51 @@ def _open_file(path: Path) -> sqlite3.Connection:
     return connection
 
 
-class MemoryImage:
-    """What a database in memory keeps from one process to the next."""
-
-    def __init__(self) -> None:
-        self.connection: sqlite3.Connection | None = None
-
-    def connect(self) -> sqlite3.Connection:
-        if not self.connection:
-            self.connection = _connect(":memory:")
-            # In a cycle, `__del__` could come after the connection's warning that it is open.
-            weakref.finalize(self, self.connection.close).atexit = False
-        return self.connection
-
-    def copy(self) -> "MemoryImage":
-        other = MemoryImage()
-        if self.connection:
-            self.connection.backup(other.connect())
-        return other
-
-
 class MemoryDatabase(Database):
-    """With a `sync_time` it stands for a disk: a commit takes that long, and a crash undoes it."""
+    """A database in a `MemoryImage`.
 
-    def __init__(self, memory: MemoryImage, sync_time: float = 0.0) -> None:
+    With a `sync_time` and a seeded `random` it stands for a disk: a sync takes that long, and
+    `close` is a power cut, which may lose any commit that is not synced yet.
+    """
+
+    def __init__(
+        self, memory: MemoryImage, sync_time: float = 0.0, random: Random | None = None
+    ) -> None:
         super().__init__("the database in memory")
         self._memory = memory
         self._sync_time = sync_time
+        self._is_simulated = random is not None
+        self._random = random or SystemRandom()
+        self._identity: bytes | None = None
 
     @property
     def exists(self) -> bool:
-        return self._memory.connection is not None
+        return self._connection is not None
+
+    @property
+    def _connection(self) -> sqlite3.Connection | None:
+        return self._memory.connection
+
+    def identity(self) -> bytes:
+        self._identity = self._identity or self._memory.identity(self._random)
+        return self._identity
+
+    def room(self, connection: sqlite3.Connection) -> int:
+        return 0 if self._memory.is_full else super().room(connection)
 
     def close(self) -> None:
-        if self._connection and not self._closed:
-            self._connection.rollback()
-        self._closed = True
+        if not self._closed:
+            self._closed = True
+            self._memory.crash(self._random)
+            self._memory.stall_ended.notify()
 
     def run_now(self, work: Callable[[sqlite3.Connection], T], *, writes: bool) -> T | None:
-        if self._turn.locked() or (writes and self._sync_time):
+        memory = self._memory
+        is_slow = self._sync_time or memory.is_stalled or memory.is_full or memory.unsynced
+        if self._turn.locked() or (writes and is_slow):
             return None
         self._check_open()
-        connection = self._connection = self._memory.connect()
+        connection = memory.connect()
         try:
             if not writes:  # nothing can come between its statements
                 return work(connection)
@@ -364,14 +416,30 @@ class MemoryDatabase(Database):
         return MEMORY_LIMIT - size
 
     async def _transact(self, batch: list[_QueuedWork]) -> None:
-        connection = self._connection = self._memory.connect()
-        changes = connection.total_changes
-        try:
-            _begin(connection, batch)
-        except Exception:
-            connection.rollback()
-            raise
-        if self._sync_time and connection.total_changes > changes:
+        memory = self._memory
+        with memory.transaction() as connection:
+            before = _count_changes(connection)
+            _do_work(connection, batch)
+            changed = _count_changes(connection) != before
+            if changed and memory.is_full:
+                raise OSError(errno.ENOSPC, "database or disk is full")
+        if not changed:
+            memory.forget_empty_commit()
+        elif any(job.sync for job in batch):
+            await self._sync()
+        elif not self._is_simulated:
+            memory.sync()
+
+    async def _sync(self) -> None:
+        if self._sync_time:
             await trio.sleep(self._sync_time)
-            self._check_open()
-        connection.commit()
+        while self._memory.is_stalled and not self._closed:
+            await self._memory.stall_ended.wait()
+        self._check_open()
+        self._memory.sync()
+
+
+def _count_changes(connection: sqlite3.Connection) -> tuple[int, int]:
+    """Of rows, and of tables' definitions."""
+    ((schema_version,),) = connection.execute("PRAGMA schema_version")
+    return connection.total_changes, schema_version

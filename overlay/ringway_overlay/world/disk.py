@@ -7,27 +7,59 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from random import Random
 from typing import BinaryIO
 
 import trio
 
-from ringway_overlay.world.database import Database, FileDatabase, MemoryDatabase, MemoryImage
+from ringway_overlay.world.copy_detection import mark_restored
+from ringway_overlay.world.database import Database, FileDatabase, MemoryDatabase
+from ringway_overlay.world.memory_image import MemoryImage
+from ringway_overlay.world.syncing import sync_file, sync_folder
 
 _REPLACE_TRIES, _REPLACE_PAUSE = 40, 0.05  # while a reader or a virus scanner has the file open
 
 
 class MemoryDisk:
-    """A `Disk` that lasts as long as this object."""
+    """A `Disk` that lasts as long as this object, with the faults that a test can cause in it."""
 
     def __init__(self, files: dict[str, bytes] | None = None) -> None:
         self.files = dict(files or {})
         self.memory = MemoryImage()
 
-    def copy(self) -> "MemoryDisk":
-        """A backup. Take it while no process has the disk."""
+    def copy(self, *, exact: bool = False) -> "MemoryDisk":
+        """A backup, whose database notices that it is a copy. An `exact` one is a machine image."""
         other = MemoryDisk(self.files)
-        other.memory = self.memory.copy()
+        other.memory = self.memory.copy(exact=exact)
         return other
+
+    def mark_restored(self) -> None:
+        """Give the database a new identity, from the next time that it is opened."""
+        self.memory.mark_restored()
+
+    @property
+    def is_full(self) -> bool:
+        """While it is set, writes fail and change nothing, and reads go on."""
+        return self.memory.is_full
+
+    @is_full.setter
+    def is_full(self, is_full: bool) -> None:
+        self.memory.is_full = is_full
+
+    def stall(self) -> None:
+        """Hold up the database's syncs, and so all work behind them, until `resume`.
+
+        A crash ends a process's wait. Cancellation does not, just as on a real disk.
+        """
+        self.memory.is_stalled = True
+
+    def resume(self) -> None:
+        self.memory.is_stalled = False
+        self.memory.stall_ended.notify()
+
+    def flip_bit(self, random: Random, *, within: bytes | None = None) -> None:
+        """Flip one bit of the database: anywhere, or in one of the places that hold `within`."""
+        self.memory.flip_bit(random, within)
 
     def open_database(self) -> Database:
         return MemoryDatabase(self.memory)
@@ -36,6 +68,8 @@ class MemoryDisk:
         return self.files.get(name)
 
     async def write(self, name: str, content: bytes) -> None:
+        if self.is_full:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), name)
         self.files[name] = content
 
 
@@ -44,9 +78,14 @@ class FolderDisk:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._database = folder / "store.db"
 
     def open_database(self) -> Database:
-        return FileDatabase(self._folder / "store.db")
+        return FileDatabase(self._database)
+
+    def mark_restored(self) -> None:
+        """Durably give the database a new identity, from the next time that it is opened."""
+        mark_restored(self._database)
 
     async def read(self, name: str) -> bytes | None:
         try:
@@ -68,38 +107,16 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            _sync(descriptor)
+            sync_file(descriptor)
         (_replace if replace else _create)(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    _sync_folder(path.parent)  # or a power cut could still take the new name away
+    sync_folder(path.parent)  # or a power cut could still take the new name away
 
 
 def open_private(path: Path) -> BinaryIO:
     """Open a lock or a log for appending. If it is new, it has mode 0600."""
     return open(path, "ab", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
-
-
-def _sync(descriptor: int) -> None:
-    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
-        import fcntl
-
-        try:
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-            return
-        except OSError as error:
-            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # a network share's
-                raise
-    os.fsync(descriptor)
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform != "win32":  # where a folder cannot be opened
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            _sync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _replace(draft: str, path: Path) -> None:

@@ -9,10 +9,10 @@ A column that is too large to store twice gets a checksum, and the checksum is m
 The write-ahead log does have checksums, but SQLite takes a wrong one for the trace of a crash, and
 silently drops every commit from there on. So each commit, once it is synced, is followed by a
 marker. A crash cannot tear a frame that comes before a marker, and `check_log` calls that damage.
+An unsynced commit gets no marker, so frames after the last marker may be torn in any way.
 The log's format is in https://www.sqlite.org/fileformat2.html#walformat.
 """
 
-import contextlib
 import itertools
 import sqlite3
 import struct
@@ -65,15 +65,25 @@ def check_file(db: sqlite3.Connection) -> None:
         raise Damage(verdict.splitlines()[-1])
 
 
-def mark_log(db: sqlite3.Connection) -> None:
-    """Append a marker: an unsynced commit of the first page alone, which changes nothing."""
-    db.execute("PRAGMA synchronous = NORMAL")
+def force_sync(db: sqlite3.Connection) -> bool:
+    """Make sure that the open transaction writes to the log. False if it has no table to write to.
+
+    SQLite neither writes nor syncs for an update that changes no byte, and a marker would then
+    vouch for frames that were never synced. An update of a primary key always rewrites its page.
+    """
     try:
-        # The commit before it stands, even if the disk has no room for the marker.
-        with contextlib.suppress(sqlite3.OperationalError):
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    finally:
-        db.execute("PRAGMA synchronous = FULL")
+        return db.execute("UPDATE services SET name = name").rowcount > 0
+    except sqlite3.IntegrityError as error:
+        raise Damage(error) from None
+    except sqlite3.OperationalError as error:
+        if getattr(error, "sqlite_errorcode", None) != sqlite3.SQLITE_ERROR:
+            raise
+        return False
+
+
+def mark_log(db: sqlite3.Connection) -> None:
+    """Append a marker: a commit of the first page alone, which changes nothing."""
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 
 
 def check_log(path: Path) -> None:

@@ -54,6 +54,10 @@ class StateFolder:
     def save(self, settings: SavedSettings) -> None:
         write_private(self._path, msgspec.json.encode(settings))
 
+    def mark_restored(self) -> None:
+        """Say that the folder is a copy, where it cannot notice: in a restored machine image."""
+        self.disk.mark_restored()
+
 
 def shortcuts_to(folder: Path) -> dict[str, str]:
     """Where this machine reaches the host of a state folder, by each address that it announces.

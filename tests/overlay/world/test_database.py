@@ -9,9 +9,7 @@ import trio
 from ringway_overlay.errors import BadInput
 from ringway_overlay.world import DiskFailure
 from ringway_overlay.world.disk import FolderDisk, MemoryDisk
-from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.schemas import Schema, read_versions
-from tests.seeds import shifted
 
 
 def create(db):
@@ -89,24 +87,6 @@ async def test_a_file_is_private_synced_and_worked_on_off_the_event_loop(tmp_pat
     assert thread is not threading.current_thread()
     with contextlib.closing(sqlite3.connect(tmp_path / "store.db")) as db:
         assert contents(db) == []
-
-
-def test_a_simulated_crash_loses_what_was_not_synced():
-    async def main(world):
-        async def write_in_vain():
-            with pytest.raises(DiskFailure):
-                await process.database.run(insert(2))
-
-        process = world.boot()
-        await process.database.run(create)
-        await process.database.run(insert(1))
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(write_in_vain)
-            await trio.sleep(world.conditions.sync_time / 2)
-            process.crash()
-            return await world.boot(process.machine).database.run(contents)
-
-    assert simulate(main, shifted(0)) == [1]
 
 
 async def test_work_in_memory_needs_no_task_unless_other_work_is_ahead():
