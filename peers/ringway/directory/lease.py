@@ -24,6 +24,7 @@ from ringway.directory.protocol import (
     DIRECTORY_TIMEOUT,
     HOLDERS,
     LEASE_TTL,
+    RENEWAL_INTERVAL,
     SETTLING_TIME,
     HolderStatus,
     LeaseKey,
@@ -40,7 +41,9 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Via
 from ringway_overlay.tasks import EndpointClosed, Signal, open_nursery
 
-_MAX_MERGE_TIME = SETTLING_TIME + LEASE_TTL  # for which holders may change as a partition ends
+# For which one report covers a merge. It must exceed the 10 s for which holders tell of a merge,
+# and leave time for a round before they have finished telling of a second merge straight after it.
+_MAX_MERGE_TIME = 10.0 + RENEWAL_INTERVAL
 _UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # for holders that answer, but never settle the lease
 _CHECK_INTERVAL = 1.0  # between checks of those timeouts, while a lease waits to be stored
 
@@ -80,7 +83,6 @@ class SlotRegistration:
         self._renewed: ClockReading | None = None  # when the last majority was asked
         self._confirmed = -math.inf  # when that majority had answered
         self._merge_reported = -math.inf
-        self._was_merging = False  # in the last round that succeeded
 
     @property
     def is_overdue(self) -> bool:
@@ -122,8 +124,9 @@ class SlotRegistration:
         if self._renewed and (is_new_merge or self._shows_lapse(copies)):
             self.lapse = self.lapse or Lapse(self._renewed.monotonic, now)
             self.lapse_includes_merge |= is_new_merge
+        elif is_new_merge:  # a new lease is owed no report of a partition that came before it
+            self._merge_reported = now
         self._witnesses.clear()
-        self._was_merging = self.reader.merging
         self._renewed, self._confirmed = min(copy.asked for copy in copies), now
         oldest = self._renewed.monotonic - LEASE_TTL
         self._copies = {id: c for id, c in self._copies.items() if c.asked.monotonic > oldest}
@@ -136,7 +139,7 @@ class SlotRegistration:
         The report of another lapse does not, since the partition may have outlasted that report.
         """
         is_reported = trio.current_time() < self._merge_reported + _MAX_MERGE_TIME
-        return self.reader.merging and not (self._was_merging or is_reported)
+        return self.reader.merging and not is_reported
 
     def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
         if self.reader.complete and all(copy.is_new for copy in copies):

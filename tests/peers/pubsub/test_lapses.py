@@ -172,6 +172,25 @@ async def test_the_end_of_a_partition_is_reported_however_soon_after_another_lap
 
 
 @patterns
+@pytest.mark.parametrize("seed", range(3))
+@on_swarm(7, aged=True)
+async def test_a_partition_that_returns_at_once_is_reported_again(swarm, pattern, seed):
+    hosts, reader, publisher = by_rank(swarm), await swarm.client(), await swarm.client()
+    async with reader.subscribe(pattern) as events:
+        swarm.partition([reader, *hosts[:4]])
+        await trio.sleep(40)
+        await drain(events)  # its own side may have been slow to find new holders
+        swarm.heal()
+        with pytest.raises(Missed):
+            await events.receive()
+        swarm.partition([reader, *hosts[:4]])
+        await send(publisher, [0])
+        await swarm.leave(publisher)
+        swarm.heal()
+        assert LAPSE in await story(events)
+
+
+@patterns
 @pytest.mark.parametrize("size", [1, 2, 4])
 def test_a_short_pause_and_a_step_of_the_wall_clock_are_no_lapse(size, pattern):
     @on_swarm(size, aged=True)
