@@ -7,6 +7,7 @@ world and in the `simulated` one. A peer on real UDP never imports the simulated
 from ringway_overlay.world.address import Address, format_address, parse_address
 from ringway_overlay.world.database import Database, DiskFailure
 from ringway_overlay.world.interfaces import Disk, Port, Receiver, World
+from ringway_overlay.world.timers import Timers
 
 __all__ = [
     "Address",
@@ -15,6 +16,7 @@ __all__ = [
     "DiskFailure",
     "Port",
     "Receiver",
+    "Timers",
     "World",
     "format_address",
     "parse_address",

@@ -80,7 +80,7 @@ class SimulatedWorld:
         self._receivers: dict[Address, Receiver] = {}
         self._nats: dict[str, Nat] = {}
         self._seed = seed
-        self._ips = self._sides = self._boots = 0
+        self._ips = self._sides = self._databases = 0
         self._trace = hashlib.blake2b(digest_size=16)
 
     def add_machine(self) -> Machine:
@@ -96,10 +96,13 @@ class SimulatedWorld:
 
     def boot(self, machine: Machine | None = None) -> "SimulatedProcess":
         """Start a process on a machine: a new one, by default."""
-        self._boots += 1
-        # A stream of its own, so that what a disk draws changes no other choice of the run.
-        disk_random = Random(f"disk {self._seed} {self._boots}")
-        return SimulatedProcess(self, machine or self.add_machine(), disk_random)
+        return SimulatedProcess(self, machine or self.add_machine())
+
+    def open_database(self, disk: MemoryDisk) -> Database:
+        """With a random stream of its own, so that what it draws changes no other choice."""
+        self._databases += 1
+        random = Random(f"database {self._seed} {self._databases}")
+        return MemoryDatabase(disk.memory, self.conditions.sync_time, random)
 
     def move(self, machine: Machine, nat: Nat | None = None) -> None:
         """Give a machine a new address, on another network. Its ports stay open."""
@@ -202,14 +205,12 @@ class SimulatedWorld:
 class SimulatedProcess:
     """The `World` of one process on a simulated machine."""
 
-    def __init__(self, world: SimulatedWorld, machine: Machine, disk_random: Random) -> None:
+    def __init__(self, world: SimulatedWorld, machine: Machine) -> None:
         self.machine = machine
         self.random = world.random
         self.timers: Timers = _MachineTimers(world.timers, machine)
         self.disk: Disk = machine.disk
-        self.database: Database = MemoryDatabase(
-            machine.disk.memory, world.conditions.sync_time, disk_random
-        )
+        self.database = world.open_database(machine.disk)
         self._world = world
         self._ports: set[_SimulatedPort] = set()
 
