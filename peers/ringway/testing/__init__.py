@@ -3,7 +3,8 @@
 `open_swarm` starts the deployed peer code on loopback UDP or in a seeded simulation, and can crash,
 pause and partition peers. A checker makes calls for a test, records what they returned and when,
 and then judges that history: `Deliveries` for pub/sub, `Mail` for mailboxes, `History` for the
-store, and `Executions` for remote calls. No checker looks inside a peer.
+store, `Linearizability` for consistent buckets, `Exclusion` for locks, and `Executions` for remote
+calls. No checker looks inside a peer.
 """
 
 from ringway.pubsub import Trees
@@ -11,6 +12,13 @@ from ringway.testing.conformance import check_geometry
 from ringway.testing.deliveries import Deliveries, Verdict
 from ringway.testing.executions import Executions
 from ringway.testing.history import History
+from ringway.testing.linearizability import (
+    Exclusion,
+    Linearizability,
+    Operation,
+    SequentialModel,
+    check_linearizable,
+)
 from ringway.testing.mail import Mail
 from ringway.testing.swarm import Swarm, open_swarm
 from ringway_overlay.world.nat import Nat
@@ -20,15 +28,20 @@ from ringway_overlay.world.simulated import Conditions, SimulatedWorld
 __all__ = [
     "Conditions",
     "Deliveries",
+    "Exclusion",
     "Executions",
     "History",
+    "Linearizability",
     "Mail",
     "Nat",
+    "Operation",
+    "SequentialModel",
     "SimulatedWorld",
     "Swarm",
     "Trees",
     "Verdict",
     "check_geometry",
+    "check_linearizable",
     "open_swarm",
     "simulate",
 ]
