@@ -10,7 +10,9 @@ from ringway.calls import (
     current_caller,
 )
 from ringway.content import BadFilter, BadSubject
+from ringway.locks import Barrier, Leader, LeaderWatch, Lock, LockClaim, Locked
 from ringway.mailbox import Letter, Mailbox, MailboxStatus, NoSuchMailbox
+from ringway.metadata import GroupStatus, MemberStatus
 from ringway.open import open_peer
 from ringway.peer import Peer, Statistics
 from ringway.pubsub import Advert, Advertisement, Event, Missed, Subscription
@@ -26,6 +28,7 @@ __all__ = [
     "BadFilter",
     "BadInput",
     "BadSubject",
+    "Barrier",
     "Bucket",
     "Caller",
     "Changed",
@@ -34,13 +37,20 @@ __all__ = [
     "Entry",
     "Error",
     "Event",
+    "GroupStatus",
     "Health",
     "HistoryGone",
     "Id",
+    "Leader",
+    "LeaderWatch",
     "Letter",
+    "Lock",
+    "LockClaim",
     "LockLost",
+    "Locked",
     "Mailbox",
     "MailboxStatus",
+    "MemberStatus",
     "Missed",
     "NoServer",
     "NoSuchMailbox",

@@ -7,7 +7,9 @@ import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
+from ringway.metadata import METADATA_SERVICE
 from ringway.network.expiry import watch_expiry
+from ringway.network.founding import FoundingMark
 from ringway.peer import SERVICES, Peer
 from ringway.placement import HolderHints, Locator
 from ringway.revocation import keep_cached, load_cached
@@ -31,11 +33,16 @@ async def run_peer(
     announce: Sequence[str] = (),
     shortcuts: Mapping[str, str] | None = None,
     founder: bool = False,
+    mark: FoundingMark | None = None,
     returning: bool = False,
     keeps_copies: bool = False,
     tuning: Sequence[object] = (),
 ) -> AsyncIterator[Peer]:
-    """A host if it listens, else a client: one that `keeps_copies` has its disk to itself."""
+    """A host if it listens, else a client: one that `keeps_copies` has its disk to itself.
+
+    A `founder` stands alone if no other host answers. It founds the root group if it gets the
+    `mark`.
+    """
     chain, network = credentials.chain, credentials.network
     trust = Trust(credentials, world.wall_time)
     trust.revoked = await load_cached(world.disk)
@@ -61,11 +68,16 @@ async def run_peer(
             )
             locator = Locator(endpoint.contact, host, HolderHints(host.geometry))
             context = HostContext(endpoint, host, locator, await enter(open_background()), tuning)
+        context.declarations = SERVICES
         watch_expiry(trust, context.nursery, is_host=listen is not None)
         for service in SERVICES:
             nursery = await enter(open_background())
             own = dataclasses.replace(context, nursery=nursery, restored=restored.get(service))
             context.opened[service] = await enter(service.open(own))
+        registry = context.service(METADATA_SERVICE).registry
+        if registry and founder and mark and mark.claim(endpoint.id):
+            await registry.found_root()
+            mark.use_up(endpoint.id)
         peer = Peer(context)
         _log.info("%r has joined %s, as %r", peer, network.name, chain.name)
         try:

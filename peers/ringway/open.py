@@ -11,10 +11,11 @@ import trio
 from ringway.inspection import Internals
 from ringway.lifecycle import restore, run_peer
 from ringway.network.choice import choose_network
-from ringway.network.home import is_owners, new_identity
+from ringway.network.home import Profile, is_owners, new_identity
 from ringway.network.renewal import follow_profile
 from ringway.network.state_folder import SavedSettings, StateFolder, open_state, shortcuts_to
 from ringway.peer import Peer
+from ringway.raft import Remedy
 from ringway_overlay.access import Credentials, Trust
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.tasks import open_background
@@ -34,6 +35,7 @@ async def open_peer(
     listen: str | None = None,
     announce: str | Sequence[str] = (),
     contacts: str | Sequence[str] = (),
+    restored: bool = False,
 ) -> AsyncIterator[Peer]:
     """Enter a network: the ticket's, the named one, or else the current one.
 
@@ -41,6 +43,7 @@ async def open_peer(
     A client keeps copies of `everywhere` buckets there, and can then open with no network.
     A `host` is a member of the overlay, at `listen`, known to others by `announce` if that differs.
     One that they cannot reach raises `Unavailable`.
+    Say that its state is `restored` if that has come back with a machine's image.
     `contacts` are further addresses to get in by. Leaving normally, or by `sys.exit`, flushes.
     An exception flushes for up to 5 s, and goes on. Cancellation and Ctrl-C close at once.
     """
@@ -50,6 +53,8 @@ async def open_peer(
         raise BadInput("only a host listens: pass host=True as well")
     given = [format_address(parse_address(each)) for each in _as_list(contacts)]
     with contextlib.nullcontext() if state is None else open_state(Path(state)) as kept:
+        if kept and restored:
+            kept.mark_restored()
         identity = kept.identity if kept else new_identity()
         chosen = choose_network(ticket, network, identity)
         profile, credentials = chosen.profile, chosen.credentials.pass_to(identity)
@@ -77,6 +82,8 @@ async def open_peer(
                 announce=announced,
                 shortcuts=shortcuts_to(profile.host_folder) if profile else None,
                 founder=founder,
+                mark=profile.founding_mark if profile else None,
+                tuning=[remedy_for(profile)],
                 returning=bool(kept and kept.returning),
                 keeps_copies=kept is not None,
             ) as peer,
@@ -92,6 +99,14 @@ async def open_peer(
             if profile:
                 nursery.start_soon(follow_profile, Internals(peer).trust, profile, host)
             yield peer
+
+
+def remedy_for(profile: Profile | None) -> Remedy:
+    if profile and profile.is_swarm:
+        return Remedy(
+            f"start the peers that are down with `ringway swarm up --name {profile.name}`"
+        )
+    return Remedy()
 
 
 def choose_addresses(

@@ -9,8 +9,23 @@ import trio
 from ringway import store
 from ringway.calls import CALLS_SERVICE, DEFAULT_CONCURRENCY, SERVERS, Service, Stub
 from ringway.content import Selector
+from ringway.content.subjects import check_name
 from ringway.directory import DIRECTORY_SERVICE, DirectoryStatistics
+from ringway.locks import (
+    DEFAULT_TTL,
+    LOCKS_SERVICE,
+    Barrier,
+    ClaimMode,
+    Leader,
+    LeaderWatch,
+    Lock,
+    LockClaim,
+    find_leader,
+    list_claims,
+    terms_of,
+)
 from ringway.mailbox import MAILBOX_SERVICE, Mailbox, MailboxDispatcher
+from ringway.metadata import METADATA_SERVICE, GroupStatus
 from ringway.network import invitations, renewal
 from ringway.pubsub import (
     Advert,
@@ -26,11 +41,13 @@ from ringway.pubsub import (
 )
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.publish.batch import Events
+from ringway.raft import RAFT_SERVICE, RaftStatistics
 from ringway.retained import RETAINED_SERVICE
 from ringway.revocation import REVOCATION_SERVER, REVOCATION_SERVICE
 from ringway.service import Declaration, HostContext, PeerContext
 from ringway.statistics import STATISTICS, LinkStatistics, link_statistics
-from ringway.store import STORE_SERVICE, Bucket, Health, Merge, Session
+from ringway.store import STORE_SERVICE, Bucket, BucketKind, Health, Merge, Session
+from ringway.store.consistent import group_of
 from ringway.store.typed import V
 from ringway_overlay.access import Ticket
 from ringway_overlay.errors import BadInput
@@ -43,6 +60,9 @@ PUBSUB_SERVICE = declare_pubsub(
 
 SERVICES: list[Declaration[Any]] = [
     REVOCATION_SERVICE,
+    RAFT_SERVICE,
+    METADATA_SERVICE,
+    LOCKS_SERVICE,
     STORE_SERVICE,
     REVOCATION_SERVER,
     DIRECTORY_SERVICE,
@@ -56,7 +76,7 @@ RIGHTS = {right.kind: right for service in SERVICES for right in service.rights}
 
 
 @dataclasses.dataclass
-class Statistics(DirectoryStatistics, EventStatistics, LinkStatistics):
+class Statistics(RaftStatistics, DirectoryStatistics, EventStatistics, LinkStatistics):
     """What a peer and its services have counted."""
 
 
@@ -70,6 +90,8 @@ class Peer:
         self._retainer = context.service(RETAINED_SERVICE)
         self._mailboxes = context.service(MAILBOX_SERVICE)
         self._store = context.service(STORE_SERVICE)
+        self._metadata = context.service(METADATA_SERVICE)
+        self._locks = context.service(LOCKS_SERVICE)
         self._remote_calls = context.service(CALLS_SERVICE)
         if isinstance(context, HostContext):
             context.rpc.serve(STATISTICS, lambda *_: dataclasses.asdict(self.statistics()))
@@ -231,17 +253,20 @@ class Peer:
         *,
         replicas: int | None = None,
         everywhere: bool | None = None,
+        consistent: bool | None = None,
         merge: Merge[V] | None = None,
         read: int | None = None,
         write: int | None = None,
         type: type[V] = bytes,  # type: ignore[assignment]
     ) -> Bucket[V]:
-        """A bucket with so many `replicas`, or with one on every host. With neither, it has the
-        settings that it was created with, or else 3 replicas.
+        """A bucket with so many `replicas`, with one on every host, or `consistent`: linearizable,
+        with revisions. With none of those, it has the settings that it was created with, or else 3
+        replicas.
 
         Its values are bytes, or of the given `type`, such as a dataclass, and then stored as JSON.
         """
-        return Bucket(self._store, None, name, replicas, everywhere, merge, read, write, type)
+        kind = BucketKind(replicas, everywhere, consistent)
+        return Bucket(self._store, None, name, kind, merge, read, write, type)
 
     def session(
         self, token: str | None = None, *, guarantees: Iterable[str] | None = None
@@ -249,17 +274,73 @@ class Peer:
         """A new session, or the one that gave a token. By default it has all four guarantees."""
         return Session(self._store, token, guarantees)
 
-    async def health(self) -> Health:
-        """Which shards lack copies. Needs the right `inspect`."""
-        return await store.health(self._store)
+    def lock(
+        self, name: str, *, shared: bool = False, wait: bool = True, ttl: float = DEFAULT_TTL
+    ) -> Lock:
+        """Use with `async with`: a lock for the whole network, granted in order of asking.
 
-    async def recover(self, bucket: str) -> int:
-        """Give up on a bucket's shards that have no copy in reach, and return how many they are."""
+        Without `wait`, a taken lock raises `Locked`. If this peer dies, the lock is free after
+        `ttl`.
+        """
+        mode = ClaimMode.SHARED if shared else ClaimMode.EXCLUSIVE
+        return Lock(self._locks, terms_of(name, mode, ttl), wait=wait)
+
+    def semaphore(
+        self, name: str, permits: int, *, wait: bool = True, ttl: float = DEFAULT_TTL
+    ) -> Lock:
+        """Use with `async with`: a lock that so many may hold at once."""
+        return Lock(self._locks, terms_of(name, ClaimMode.SEMAPHORE, ttl, permits), wait=wait)
+
+    def barrier(self, name: str, parties: int, *, ttl: float = DEFAULT_TTL) -> Barrier:
+        """A barrier at which so many parties wait for each other."""
+        return Barrier(self._locks, terms_of(name, ClaimMode.BARRIER, ttl, parties))
+
+    def lead(
+        self, name: str, value: object = None, *, wait: bool = True, ttl: float = DEFAULT_TTL
+    ) -> Lock:
+        """Use with `async with`: an exclusive lock, with a value that `leader` shows to others."""
+        terms = terms_of(name, ClaimMode.EXCLUSIVE, ttl, value=value)
+        return Lock(self._locks, terms, wait=wait)
+
+    async def leader(self, name: str) -> Leader | None:
+        """Who holds an exclusive lock now, if anyone does."""
+        return await find_leader(self._locks, check_name(name))
+
+    def watch_leader(self, name: str) -> LeaderWatch:
+        """Use with `async with`: the present leader or None, and then each change."""
+        return LeaderWatch(self._locks, name)
+
+    async def locks(self) -> list[LockClaim]:
+        """All holders and waiters. Needs the right `inspect`."""
+        return await list_claims(self._locks)
+
+    async def raft_status(self) -> list[GroupStatus]:
+        """Each Raft group's leader, members and lag. Needs the right `inspect`."""
+        return await self._metadata.status()
+
+    async def health(self) -> Health:
+        """Which shards lack copies, and how the Raft groups stand. Needs the right `inspect`."""
+        shards = await store.health(self._store)
+        return dataclasses.replace(shards, groups=await self._metadata.status())
+
+    async def recover(
+        self, bucket: str | None = None, *, groups: Iterable[str] | None = None
+    ) -> int:
+        """Give up on what is out of reach for good, and return how many shards or groups that was.
+
+        That is a bucket's shards that have no copy, or its Raft group if it is consistent. With no
+        bucket, it is each Raft group that has no majority, or each of those among `groups`.
+        """
+        if bucket is None:
+            return len(await self._metadata.recover(None if groups is None else [*groups]))
+        if await store.is_consistent(self._store, bucket):
+            return len(await self._metadata.recover([group_of(bucket)]))
         return await store.recover(self._store, bucket)
 
     async def retire(self, host: Id) -> None:
-        """Remove a host from the store for good, and return once its shards are copied."""
+        """Remove a host for good, and return once its shards and Raft groups have other hosts."""
         await store.retire(self._store, host)
+        await self._metadata.wait_until_rid_of(host)
 
     async def lookup(self, key: str | bytes | Id) -> Route:
         """Find the host that owns a key. Text and bytes are hashed; an id is a position."""

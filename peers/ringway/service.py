@@ -62,6 +62,7 @@ class Declaration(Generic[T]):
     nested: Sequence[Any] = ()  # the types of messages that travel as bytes inside others
     statistics: Callable[[T], Any] | None = None  # gives a dataclass of counters and gauges
     tables: Schema | None = None
+    machines: Sequence[Any] = ()  # the subclasses of `raft.StateMachine` that hosts run for it
     # It runs before the peer joins, since a peer that cannot read its disk must stay out.
     restore: Callable[[World, Trust, bool], Awaitable[Restored]] | None = None
 
@@ -75,6 +76,7 @@ class PeerContext:
     locator: Locator
     nursery: trio.Nursery  # the service's own, cancelled once its block has ended
     tuning: Sequence[object]
+    declarations: Sequence[Declaration[Any]] = ()  # of all the peer's services
     restored: Any = None  # by its declaration's `restore`, if the peer has a disk to itself
     opened: dict[Declaration[Any], Any] = field(default_factory=dict)
 

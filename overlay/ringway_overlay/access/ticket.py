@@ -17,13 +17,14 @@ _FORM = re.compile(r"ringway([0-9]{1,6})\.(.*)")
 _CHECKSUM_SIZE = 4
 
 
-class Network(codec.Message, frozen=True):
+class Network(codec.Message, frozen=True, omit_defaults=True):
     """What all peers of a network agree on."""
 
     root: Key
     name: str
     overlay: str
     parameters: dict[str, int | str]
+    live_only: bool = False  # it has no root group, and nothing that stands on agreement
 
     @property
     def id(self) -> Id:

@@ -1,5 +1,6 @@
 """The addresses of hosts that a peer has known, saved so that it outlives its ticket's contacts."""
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Literal, Self
 
@@ -38,7 +39,8 @@ async def save(disk: Disk, addresses: Iterable[str], *, served: bool = False) ->
     before = await load(disk)
     after = SavedAddresses(addresses=kept, served=served or before.served)
     if set(before.addresses) != set(kept) or before.served != after.served:
-        await disk.write(FILE, msgspec.json.encode(after))
+        with contextlib.suppress(OSError):  # they are hints, and a full disk must not end a peer
+            await disk.write(FILE, msgspec.json.encode(after))
 
 
 def addresses_of(hosts: Iterable[Contact]) -> list[str]:

@@ -121,9 +121,13 @@ class Rpc:
             may_repeat = True
 
     async def open_stream(
-        self, to: Contact, method: StreamMethod[Request], request: Request
+        self,
+        to: Contact,
+        method: StreamMethod[Request],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
     ) -> Stream:
-        return await self._open(to, method, request, None)
+        return await self._open(to, method, request, on_overdue)
 
     async def _open(
         self, to: Contact, method: AnyMethod, request: object, on_overdue: OnOverdue | None

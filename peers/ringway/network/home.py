@@ -3,6 +3,7 @@
 identity.key           the machine's key, which its saved tickets are issued to
 current                the name of the current network
 networks/NAME/ticket   with root.key where the network was made, and contacts.json
+networks/NAME/unfounded  until its first host has started
 sessions/ID            the token that `ringway kv` keeps for the network with that id
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ringway.network.founding import MarkFile
 from ringway_overlay.access import HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
@@ -64,6 +66,10 @@ class Profile:
     @property
     def root_key_file(self) -> Path:
         return self.folder / "root.key"
+
+    @property
+    def founding_mark(self) -> MarkFile:
+        return MarkFile(self.folder)
 
     @property
     def host_folder(self) -> Path:
@@ -191,7 +197,13 @@ class Home:
         )
 
     def create(
-        self, name: str, overlay: str, settings: Mapping[str, object], root_key: Path | None = None
+        self,
+        name: str,
+        overlay: str,
+        settings: Mapping[str, object],
+        root_key: Path | None = None,
+        *,
+        live_only: bool = False,
     ) -> Profile:
         """Make a network in which this machine has every right. Nothing is ever overwritten."""
         profile, root, machine = self.profile(name), new_identity(), self.identity()
@@ -204,7 +216,9 @@ class Home:
             write_private(root_key, root.to_file(), replace=False)
         except OSError as error:
             raise BadInput(f"cannot write a new root key to {root_key}: {error.strerror}") from None
-        network = Credentials.of_root(Network(root.key, name, overlay, parameters), root)
+        network = Credentials.of_root(Network(root.key, name, overlay, parameters, live_only), root)
+        if not live_only:
+            profile.founding_mark.create()
         profile.save(network.invite(machine.key, [HOST], name=_OWNER))
         return profile
 

@@ -1,21 +1,53 @@
-"""Raft: a log on which a group of members agrees, though a minority of them fails.
+"""Raft groups: Ringway's one mechanism of agreement. A service is a `StateMachine` on a group.
 
-`core` decides everything and touches nothing, `log` and `replication` are its tables, and
-`protocol` has what members say to each other and write to their disks.
+A command passes down this list:
+
+    client       any peer finds the group's leader, and sends it numbered commands
+    server       the leader checks them against the caller's rights and limits
+    driver/      batches them, and runs all of a host's replicas on its links and its disk
+    core/        Raft itself, which is pure
+    storage/     the log and the data, with checksums
+    machine      applies each command once, and keeps the group's clock
+
+`membership/` sees to it that each group has its voters. `ringway.metadata` says which groups exist.
 """
 
-from ringway.raft.core import ChangeRefused, LogWrite, NotLeader, Raft, Role
-from ringway.raft.protocol import Checkpoint, Configuration, HardState, LogEntry, MemberId
+from ringway.raft.client import GroupClient, GroupClients
+from ringway.raft.core.messages import Configuration, Natural
+from ringway.raft.declaration import RAFT_SERVICE, RaftHost, RaftStatistics
+from ringway.raft.machine import EPOCH_SPAN, MachineState, NotYet, Requester, StateMachine
+from ringway.raft.membership.plan import voters_among
+from ringway.raft.protocol import (
+    SERIAL_SIZE,
+    Epoch,
+    GroupName,
+    GroupSpec,
+    Remedy,
+    configuration_of,
+    contacts_in,
+    host_of,
+)
 
 __all__ = [
-    "ChangeRefused",
-    "Checkpoint",
+    "EPOCH_SPAN",
+    "RAFT_SERVICE",
+    "SERIAL_SIZE",
     "Configuration",
-    "HardState",
-    "LogEntry",
-    "LogWrite",
-    "MemberId",
-    "NotLeader",
-    "Raft",
-    "Role",
+    "Epoch",
+    "GroupClient",
+    "GroupClients",
+    "GroupName",
+    "GroupSpec",
+    "MachineState",
+    "Natural",
+    "NotYet",
+    "RaftHost",
+    "RaftStatistics",
+    "Remedy",
+    "Requester",
+    "StateMachine",
+    "configuration_of",
+    "contacts_in",
+    "host_of",
+    "voters_among",
 ]

@@ -1,110 +1,251 @@
-"""What the members of a Raft group say to each other, and what each keeps on its disk."""
+"""What hosts say about their Raft groups, and what any peer asks of a group's leader.
 
-from collections.abc import Callable, Container
-from typing import Annotated
-
-from msgspec import Meta
-
-from ringway_overlay.codec import Message
-
-Natural = Annotated[int, Meta(ge=0, le=2**62)]
-
-MemberId = bytes
-"""It names a disk, and not a host.
-
-A member's promises are on its disk. A host whose disk was wiped or put back from a backup has
-broken them, so it must come back under a new id, as a learner.
+The streams carry MessagePack after their first request, since every command pays for them.
 """
 
+import enum
+from dataclasses import dataclass
+from types import NoneType
+from typing import Annotated, Any, cast
 
-class Configuration(Message, frozen=True):
-    """Who is in a group. Learners get the log, and count toward nothing."""
+from msgspec import Meta, Raw
 
-    voters: tuple[MemberId, ...] = ()
-    learners: tuple[MemberId, ...] = ()
+from ringway.raft.core.messages import (
+    Configuration,
+    InstallSnapshot,
+    MemberId,
+    Natural,
+    RaftMessage,
+)
+from ringway_overlay.access import HOST, MEMBER
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import KEY_SIZE, Id
+from ringway_overlay.link import Contact
+from ringway_overlay.rpc import Method, StreamMethod
 
-    @property
-    def members(self) -> tuple[MemberId, ...]:
-        return self.voters + self.learners
+SERIAL_SIZE = 8  # random bytes that follow the host's id in a member's
+MAX_REQUESTS = 1024  # in one batch, and commands that one client has unanswered
+MAX_BATCH = 5 << 20  # bytes of a client's batch, which has room for the largest command
 
-    def has_majority(self, members: Container[MemberId]) -> bool:
-        return 2 * sum(voter in members for voter in self.voters) > len(self.voters)
-
-    def reached_by_majority(self, position_of: Callable[[MemberId], int]) -> int:
-        """The highest position at or beyond which a majority of the voters stands."""
-        return sorted(map(position_of, self.voters))[(len(self.voters) - 1) // 2]
-
-
-class LogEntry(Message, frozen=True, gc=False):
-    term: Natural
-    content: bytes | Configuration | None = None  # a command; none in a leader's first entry
-
-
-class HardState(Message, frozen=True):
-    term: Natural = 0
-    vote: MemberId | None = None
-
-
-class Checkpoint(Message, frozen=True):
-    """The last entry that a snapshot includes, and the configuration as of that entry."""
-
-    index: Natural = 0
-    term: Natural = 0
-    configuration: Configuration = Configuration()
+GroupName = Annotated[str, Meta(max_length=300)]  # the state machine's kind, or `kind/name`
+Millis = Natural  # on a group's own clock
+Position = tuple[Natural, Natural]  # the term and the index of a log's last entry
 
 
-class RequestVote(Message, frozen=True, tag=0):
-    term: Natural
-    last_index: Natural
-    last_term: Natural
-    is_pre_vote: bool  # then `term` is one that the sender has not entered, and nothing changes
+def host_of(member: MemberId) -> Id:
+    return Id.from_bytes(member[:KEY_SIZE])
 
 
-class Vote(Message, frozen=True, tag=1):
-    term: Natural  # of a pre-vote that is granted, the term that was asked about
-    is_granted: bool
-    is_pre_vote: bool
+def contacts_in(configuration: Configuration) -> list[Contact]:
+    pairs = zip(configuration.members, configuration.addresses, strict=True)
+    return [Contact(host_of(member), addresses) for member, addresses in pairs]
 
 
-class AppendEntries(Message, frozen=True, tag=2):
-    term: Natural
-    previous_index: Natural
-    previous_term: Natural
-    entries: list[LogEntry]
-    commit: Natural
-    read_round: Natural
+def configuration_of(voters: dict[MemberId, Contact]) -> Configuration:
+    return Configuration(tuple(voters), (), tuple(host.addresses for host in voters.values()))
 
 
-class Appended(Message, frozen=True, tag=3):
-    """It answers all the appends since the last such message."""
-
-    term: Natural
-    match: Natural  # up to here, the log on the follower's disk is the leader's
-    commit: Natural
-    read_round: Natural
+class GroupSpec(Message, frozen=True):
+    name: GroupName
+    voters: Annotated[int, Meta(ge=1, le=15)]  # in a network that is large enough
 
 
-class Mismatch(Message, frozen=True, tag=4):
-    """The follower lacks an append's previous entry. The logs agree no further than the hint."""
+class Epoch(Message, frozen=True):
+    """One unbroken history of a group. Members of different epochs exchange no Raft message."""
 
-    term: Natural
-    previous_index: Natural = 0
-    hint_index: Natural = 0
-    hint_term: Natural = 0
+    number: Natural
+    id: bytes  # random, so that two histories which got the same number are told apart
+    # The log that it began from. None if an operator began it, giving up any longer log.
+    forked_at: Position | None = (0, 0)
 
-
-class InstallSnapshot(Message, frozen=True, tag=5):
-    """It follows the last piece of a snapshot, all of which the follower has set aside."""
-
-    term: Natural
-    checkpoint: Checkpoint
+    def includes(self, position: Position) -> bool:
+        """Whether a replica of an earlier epoch can be dropped with no loss that nobody chose."""
+        return self.forked_at is None or position <= self.forked_at
 
 
-class Resign(Message, frozen=True, tag=6):
-    """The leader has stepped down. With no heartbeats, its followers would not notice."""
-
-    term: Natural
-    is_successor: bool = False  # the receiver has the whole log, and is to campaign at once
+# Between members.
 
 
-RaftMessage = RequestVote | Vote | AppendEntries | Appended | Mismatch | InstallSnapshot | Resign
+class Absent(Message, frozen=True, tag=7):
+    """No such member runs on this host. The envelope has the latest epoch that the host knows."""
+
+
+class Hello(Message, frozen=True, tag=8):
+    """A member with no leader shows itself, in case it was removed while it was away."""
+
+
+class Removed(Message, frozen=True, tag=9):
+    """The configuration as of a committed entry does not list the receiver."""
+
+    index: Natural
+
+
+class Leaving(Message, frozen=True, tag=10):
+    """To the leader, from a member whose host is about to stop."""
+
+
+class MayLeave(Message, frozen=True, tag=11):
+    """The leader has done what it can to keep a majority without the receiver."""
+
+
+MemberMessage = RaftMessage | Absent | Hello | Removed | Leaving | MayLeave
+
+
+class Envelope(Message, frozen=True, gc=False):
+    group: GroupName
+    epoch: Epoch
+    sender: bytes  # the members' serials. The link says which hosts they are on
+    receiver: bytes
+    message: MemberMessage
+
+
+class SnapshotOffer(Message, frozen=True):
+    group: GroupName
+    epoch: Epoch
+    sender: MemberId
+    receiver: MemberId
+
+
+class SnapshotPage(Message, frozen=True):
+    rows: list[tuple[bytes, bytes | None]]  # None deletes a row that an earlier page had
+    end: InstallSnapshot | None = None
+
+
+CHANNEL = StreamMethod("raft.channel", NoneType, right=HOST)  # then lists of `Envelope`, both ways
+SNAPSHOT = StreamMethod("raft.snapshot", SnapshotOffer, right=HOST)  # then each `SnapshotPage`
+
+
+# Between hosts, about which of them have a replica.
+
+
+class Standing(enum.Enum):
+    SOUND = "sound"  # only such a replica runs
+    RESTORED = "restored"  # its disk is a copy, so it may have forgotten what it promised
+    DAMAGED = "damaged"
+    STOPPED = "stopped"  # for another epoch
+
+
+class ReplicaReport(Message, frozen=True):
+    group: GroupSpec
+    epoch: Epoch
+    latest_epoch: Epoch  # another, if the replica has stopped for it
+    member: MemberId
+    standing: Standing
+    position: Position
+    applied: Natural
+    size: Natural  # bytes
+    configuration: Configuration
+    is_leader: bool
+
+
+class HostReport(Message, frozen=True):
+    host: Contact
+    epoch: Natural  # the highest number that it has heard of, in any group
+    replicas: list[ReplicaReport]
+
+
+class Invitation(Message, frozen=True):
+    """Asks a host for an empty replica, in place of any that the group no longer lists."""
+
+    group: GroupSpec
+    epoch: Epoch
+    commit: Natural = 0  # the leader's. It is 0 for a group that is yet to be founded
+
+
+class Founding(Message, frozen=True):
+    group: GroupName
+    founders: Configuration
+
+
+class NewEpoch(Message, frozen=True):
+    group: GroupSpec
+    epoch: Epoch
+
+
+class GroupSearch(Message, frozen=True):
+    """Broadcast. Each host that has such a replica reports it to the searcher."""
+
+    searcher: Contact
+    group: GroupName | None  # None for every group that is past its first epoch
+
+
+def _between_hosts(name: str, request: Any, reply: Any) -> Method[Any, Any]:
+    return Method(name, request, reply, right=HOST, idempotent=True, limit=8 << 20)
+
+
+UPTIME: Method[None, float] = _between_hosts("raft.uptime", NoneType, float)
+INVITE: Method[Invitation, ReplicaReport] = _between_hosts("raft.invite", Invitation, ReplicaReport)
+FOUND: Method[Founding, bool] = _between_hosts("raft.found", Founding, bool)
+REPORT: Method[str | None, HostReport] = _between_hosts("raft.report", str | None, HostReport)
+SIGHTED: Method[HostReport, None] = _between_hosts("raft.sighted", HostReport, NoneType)
+NOTE_EPOCH: Method[int, None] = _between_hosts("raft.epoch", Natural, NoneType)
+FREEZE: Method[NewEpoch, HostReport] = _between_hosts("raft.freeze", NewEpoch, HostReport)
+RESTART: Method[NewEpoch, None] = _between_hosts("raft.restart", NewEpoch, NoneType)
+
+
+# Between any peer and a group.
+
+
+class Locate(Message, frozen=True):
+    group: GroupName
+    again: bool = False  # the members that the caller knows were of no use
+
+
+class FindLeader(Message, frozen=True):
+    group: GroupName
+    suspect: Id | None = None  # a leader that is slow to answer the caller
+
+
+class Sighting(Message, frozen=True):
+    """What one member knows. A host with no running replica names no members."""
+
+    leader: Contact | None
+    members: list[Contact]
+    trouble: str = ""  # why there is no leader
+
+
+class Connect(Message, frozen=True):
+    group: GroupName
+    client: Annotated[bytes, Meta(max_length=SERIAL_SIZE)]  # new each time a peer starts
+
+
+class Command(Message, frozen=True, gc=False):
+    number: Natural
+    stamp: Millis  # when it was first sent
+    body: Raw
+
+
+class Question(Message, frozen=True, gc=False):
+    number: Natural
+    body: Raw
+
+
+class Requests(Message, frozen=True):
+    settled: Natural  # the client will send no command with a lower number again
+    commands: Annotated[list[Command], Meta(max_length=MAX_REQUESTS)]
+    questions: Annotated[list[Question], Meta(max_length=MAX_REQUESTS)]
+    withdrawn: Annotated[list[Natural], Meta(max_length=MAX_REQUESTS)]  # questions
+
+
+class Replies(Message, frozen=True):
+    """The first, which is empty, says that a majority has just confirmed the leader."""
+
+    epoch: Natural
+    clock: Millis
+    results: list[tuple[Natural, Raw]]
+    refusals: list[tuple[Natural, str, str]]  # each with its kind of error, and the text
+
+
+LOCATE = Method("raft.locate", Locate, cast(Any, list[Contact]), right=MEMBER, idempotent=True)
+LEADER = Method("raft.leader", FindLeader, Sighting, right=MEMBER, idempotent=True, vital=True)
+CONNECT = StreamMethod("raft.connect", Connect, right=MEMBER)  # then `Requests` and `Replies`
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """How an error tells its reader to bring hosts back. A swarm has a command for that."""
+
+    start: str = "start the hosts that are down"
+
+    def __str__(self) -> str:
+        return f"{self.start}, or if they are gone for good, run `ringway recover`"

@@ -3,7 +3,8 @@
 A sharded bucket is split into 256 shards. Each shard is held by a few hosts, and is read and
 written at majorities of them. An `everywhere` bucket is one shard that every host holds, and is
 read and written locally. Concurrent writes to a key are kept side by side, as in Dynamo, and
-sessions give the four guarantees of Terry et al.
+sessions give the four guarantees of Terry et al. A consistent bucket is a table on a Raft group:
+from `bucket` its requests go to consistent/, and no further down this list.
 
 A request passes down this list:
 
@@ -16,8 +17,8 @@ A request passes down this list:
   shard/                         the replicas themselves, in SQLite
 """
 
-from ringway.store.admin import Health, health, recover, retire
-from ringway.store.bucket import Bucket
+from ringway.store.admin import Health, health, is_consistent, recover, retire
+from ringway.store.bucket import Bucket, BucketKind
 from ringway.store.declaration import STORE_SERVICE
 from ringway.store.entry import Conflict, Entry, Merge
 from ringway.store.protocol import READ, WRITE, BucketHealth
@@ -30,6 +31,7 @@ __all__ = [
     "WRITE",
     "Bucket",
     "BucketHealth",
+    "BucketKind",
     "Conflict",
     "Entry",
     "Health",
@@ -37,6 +39,7 @@ __all__ = [
     "Session",
     "Watch",
     "health",
+    "is_consistent",
     "recover",
     "retire",
 ]

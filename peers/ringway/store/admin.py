@@ -1,12 +1,21 @@
 """An operator's calls: `health`, `recover` and `retire`. Hosts answer them in `hosting.admin`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 
+from ringway.metadata import GroupStatus
 from ringway.store.client import StoreClient
 from ringway.store.names import BUILT_IN, check_bucket
-from ringway.store.protocol import HEALTH, OVERVIEW, RECOVER, RETIRE, BucketHealth
+from ringway.store.protocol import (
+    CONSISTENT,
+    HEALTH,
+    OVERVIEW,
+    RECOVER,
+    RETIRE,
+    BucketHealth,
+    Describe,
+)
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import BITS, Id
 
@@ -18,6 +27,7 @@ _POLL_INTERVAL = 1.0  # between the health checks of `retire`
 class Health:
     buckets: list[BucketHealth]
     absent: list[Id]  # hosts that are gone, and count toward majorities until they are retired
+    groups: list[GroupStatus] = field(default_factory=list)
 
     @property
     def lacking(self) -> int:
@@ -25,13 +35,19 @@ class Health:
 
     @property
     def ok(self) -> bool:
-        return not self.lacking
+        return not self.lacking and all(group.ok for group in self.groups)
 
 
 async def health(store: StoreClient) -> Health:
     overview, _ = await store.ask(OVERVIEW, None)
     buckets = [(await store.ask(HEALTH, name))[0] for name in overview.buckets]
     return Health(buckets, overview.absent)
+
+
+async def is_consistent(store: StoreClient, bucket: str) -> bool:
+    if bucket in BUILT_IN:
+        return False
+    return (await store.describe(Describe(check_bucket(bucket), None))).settings == CONSISTENT
 
 
 async def recover(store: StoreClient, bucket: str) -> int:

@@ -1,33 +1,50 @@
 """A bucket, as a program holds it."""
 
 import builtins
+import contextlib
 import enum
 import functools
 import math
-from typing import Generic
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
+from ringway.locks import Lock, fence_of
 from ringway.placement import MAX_COPIES
-from ringway.store.client import StoreClient
-from ringway.store.entry import Entry, Merge, entry_of
+from ringway.store.client import FoundConsistent, StoreClient
+from ringway.store.consistent import ConsistentOperations, HistoryFollower
+from ringway.store.entry import Entry, Merge, entry_of, entry_of_row
 from ringway.store.guarantees import SessionVectors
 from ringway.store.names import check_bucket, check_key, check_prefix
 from ringway.store.operations import Operations
 from ringway.store.protocol import BucketSettings
-from ringway.store.shard import Dot
+from ringway.store.shard import Dot, Found
 from ringway.store.shard.records import MAX_TTL
 from ringway.store.typed import V, codec_for
 from ringway.store.watching import CursorSet, Watch, WatchChannel
-from ringway_overlay.errors import BadInput
+from ringway.table import Add, Commit, TableRow
+from ringway.table.protocol import MAX_COUNT, MAX_KEYS
+from ringway_overlay.errors import BadInput, TooLarge
+
+T = TypeVar("T")
 
 
 class _Default(enum.Enum):
     ALL_SEEN = enum.auto()
 
 
+class BucketKind(NamedTuple):
+    """What a program has said of a bucket's settings. None is for whatever the bucket has."""
+
+    replicas: int | None
+    everywhere: bool | None
+    consistent: bool | None
+
+
 class Bucket(Generic[V]):
     """Keys and values. A bucket is created by its first write, with the settings that it has then.
 
-    `read` and `write` say how many copies an operation involves; by default, a majority.
+    `read` and `write` say how many copies an operation involves; by default, a majority. Revisions,
+    conditions and `holding` need a consistent bucket, and create one if there is none.
     """
 
     def __init__(
@@ -35,33 +52,49 @@ class Bucket(Generic[V]):
         store: StoreClient,
         session: SessionVectors | None,
         name: str,
-        replicas: int | None,
-        everywhere: bool | None,
+        kind: BucketKind,
         merge: Merge[V] | None,
         read: int | None,
         write: int | None,
-        kind: type[V],
+        value_type: type[V],
     ) -> None:
         name = check_bucket(name)
         if merge is not None and not callable(merge):
             raise BadInput("merge is a function, from a list of values to one")
         self.name = name
-        wanted = _settings(replicas, everywhere)
-        self._operations = Operations(store, session, name, wanted, sharded=everywhere is False)
+        wanted = _settings(kind)
+        self._operations = Operations(
+            store, session, name, wanted, sharded=kind.everywhere is False
+        )
+        self._consistent = ConsistentOperations(store, name, kind.replicas)
+        # None until the bucket's recorded settings show which it is.
+        self._is_consistent = False if wanted else kind.consistent
         self._store = store
         self._session = session
-        self._codec = codec_for(kind)
-        self._entry_of = functools.partial(entry_of, name, self._codec, merge)
+        self._codec, self._merge = codec_for(value_type), merge
         self._read, self._write = _count("read", read), _count("write", write)
+        if kind.consistent:
+            self._consistently()
 
     async def create(self) -> None:
         """Record the bucket's settings now, without a write."""
-        await self._operations.create()
+        if not self._is_consistent:
+            with self._unless_consistent():
+                await self._operations.create()
+                return
+        await self._consistently().table(create=True)
 
-    async def get(self, key: str, *, read: int | None = None) -> Entry[V] | None:
+    async def get(
+        self, key: str, *, read: int | None = None, holding: Lock | None = None
+    ) -> Entry[V] | None:
+        """With `holding`, it raises `LockLost` once a later holder has used the bucket."""
         key = check_key(key)
-        found = await self._operations.get(key, _count("read", read) or self._read)
-        return self._entry_of(found) if found.live else None
+        if not (self._is_consistent or holding):
+            with self._unless_consistent():
+                found = await self._operations.get(key, _count("read", read) or self._read)
+                return self._entry_of(found) if found.live else None
+        row = await self._consistently(read).get(key, fence_of(holding))
+        return self._entry_of(row) if row else None
 
     async def put(
         self,
@@ -71,14 +104,27 @@ class Bucket(Generic[V]):
         replacing: Entry[V] | _Default | None = _Default.ALL_SEEN,
         ttl: float | None = None,
         write: int | None = None,
-    ) -> None:
+        if_revision: int | None = None,
+        holding: Lock | None = None,
+    ) -> int | None:
         """Replace all that its quorum can see, or only what was read, or with None nothing.
 
-        If it is cancelled, or raises `Unavailable`, it may still take effect.
+        A consistent bucket returns the new revision. With `if_revision` it raises `Changed` unless
+        the key is at that revision, where 0 means absent.
+
+        If it is cancelled, it may still take effect. So it may after `OutcomeUnknown` from a
+        consistent bucket, and after any `Unavailable` from another.
         """
-        key = check_key(key)
-        replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
-        await self._operations.write(key, self._codec.encode(value), _ttl(ttl), replaces, quorum)
+        key, data = check_key(key), self._codec.encode(value)
+        if not (self._is_consistent or holding) and if_revision is None:
+            with self._unless_consistent():
+                replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
+                await self._operations.write(key, data, _ttl(ttl), replaces, quorum)
+                return None
+        commit = Commit(
+            [(key, data)], _condition(key, if_revision), _millis(ttl), fence_of(holding)
+        )
+        return (await self._consistently(write, replacing).commit(commit)).revision
 
     async def delete(
         self,
@@ -86,32 +132,139 @@ class Bucket(Generic[V]):
         *,
         replacing: Entry[V] | _Default | None = _Default.ALL_SEEN,
         write: int | None = None,
+        if_revision: int | None = None,
+        holding: Lock | None = None,
     ) -> bool:
         """Return whether there was a value to delete. One that is written concurrently stays."""
         key = check_key(key)
-        replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
-        return await self._operations.write(key, None, None, replaces, quorum)
+        if not (self._is_consistent or holding) and if_revision is None:
+            with self._unless_consistent():
+                replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
+                return await self._operations.write(key, None, None, replaces, quorum)
+        commit = Commit([(key, None)], _condition(key, if_revision), None, fence_of(holding))
+        return bool((await self._consistently(write, replacing).commit(commit)).count)
+
+    async def commit(
+        self,
+        changes: Mapping[str, V | None],
+        *,
+        if_revisions: Mapping[str, int] | None = None,
+        ttl: float | None = None,
+        holding: Lock | None = None,
+    ) -> int:
+        """Put several keys, and delete those whose value is None: all at one revision, or none.
+
+        It raises `Changed` unless each key of `if_revisions` is at that revision.
+        """
+        encode = self._codec.encode
+        writes = [(k, None if v is None else encode(v)) for k, v in _items("changes", changes)]
+        conditions = [(k, _revision(v)) for k, v in _items("if_revisions", if_revisions or {})]
+        commit = Commit(writes, conditions, _millis(ttl), fence_of(holding))
+        return (await self._consistently().commit(commit)).revision
+
+    async def update(
+        self,
+        key: str,
+        function: Callable[[V | None], V | None],
+        *,
+        ttl: float | None = None,
+        holding: Lock | None = None,
+    ) -> Entry[V] | None:
+        """Replace a key's value by a function of it, and return the new entry. None means absent.
+
+        If another write comes between, the function is called again.
+        """
+
+        def apply(row: TableRow | None) -> bytes | None:
+            value = function(self._entry_of(row).value if row else None)
+            return None if value is None else self._codec.encode(value)
+
+        fence = functools.partial(fence_of, holding)
+        row = await self._consistently().update(check_key(key), apply, _millis(ttl), fence)
+        return None if row.value is None else self._entry_of(row)
+
+    async def add(self, key: str, amount: int = 1, *, holding: Lock | None = None) -> int:
+        """Add to a counter, which is decimal text and starts at 0, and return the total."""
+        if type(amount) is not int or abs(amount) > MAX_COUNT:
+            raise BadInput(f"an amount is a whole number that fits in 64 bits, not {amount!r}")
+        command = Add(check_key(key), amount, fence_of(holding))
+        return (await self._consistently().commit(command)).count
+
+    async def wait_for(self, key: str, predicate: Callable[[V], object] | None = None) -> Entry[V]:
+        """Return a key's entry once it has a value, or one for which the predicate is true."""
+
+        def is_wanted(row: TableRow) -> bool:
+            return not predicate or bool(predicate(self._entry_of(row).value))
+
+        return self._entry_of(await self._consistently().wait_for(check_key(key), is_wanted))
 
     async def list(self, prefix: str = "", *, read: int | None = None) -> builtins.list[Entry[V]]:
-        """The entries whose keys start with a prefix, in order of key."""
+        """The entries whose keys start with a prefix, in order of key.
+
+        Those of a consistent bucket are all as of one moment.
+        """
         prefix = check_prefix(prefix)
-        found = await self._operations.scan(prefix, _count("read", read) or self._read)
-        return [self._entry_of(each) for each in found]
+        if not self._is_consistent:
+            with self._unless_consistent():
+                found = await self._operations.scan(prefix, _count("read", read) or self._read)
+                return [self._entry_of(each) for each in found]
+        return [self._entry_of(row) for row in await self._consistently(read).list(prefix)]
 
     def watch(
-        self, prefix: str = "", current: bool = False, *, read: int | None = None
+        self,
+        prefix: str = "",
+        current: bool = False,
+        *,
+        read: int | None = None,
+        after: int | None = None,
     ) -> Watch[V]:
         """Use with `async with`: an entry for each key under a prefix that is written or deleted.
 
-        With `current`, the present entries come first.
+        With `current`, the present entries come first. With `after`, the changes since that
+        revision of a consistent bucket do.
         """
-        prefix = check_prefix(prefix)
-        quorum, channel = _count("read", read) or self._read, WatchChannel(self._session)
-        cursors = CursorSet(self._store, self._operations, channel, prefix, quorum, current=current)
-        return Watch(cursors, channel, self._entry_of)
+        prefix, quorum = check_prefix(prefix), _count("read", read) or self._read
+        cursors = follower = None
+        if current and after is not None:
+            raise BadInput("a watch begins either with the current entries or after a revision")
+        if not self._is_consistent and after is None:
+            store, channel = self._store, WatchChannel(self._session)
+            cursors = CursorSet(store, self._operations, channel, prefix, quorum, current=current)
+        if not cursors or (self._is_consistent is None and not quorum):
+            start = None if after is None else _revision(after)
+            follower = HistoryFollower(self._consistently(read), prefix, start, current=current)
+        return Watch(cursors, follower, self._entry_of)
 
     def __repr__(self) -> str:
         return f"<Bucket {self.name}>"
+
+    @contextlib.contextmanager
+    def _unless_consistent(self) -> Iterator[None]:
+        """The block is abandoned, with nothing done, if the bucket turns out to be consistent."""
+        try:
+            yield
+        except FoundConsistent:
+            if self._is_consistent is False:
+                raise
+            self._is_consistent = True
+
+    def _consistently(
+        self, quorum: int | None = None, replacing: object = _Default.ALL_SEEN
+    ) -> ConsistentOperations:
+        if self._is_consistent is False:
+            raise BadInput(
+                f"only a consistent bucket can do that, and {self.name} was not opened so"
+            )
+        if quorum or self._read or self._write:
+            raise BadInput("a consistent bucket always uses a majority, and takes no read or write")
+        if replacing is not _Default.ALL_SEEN:
+            raise BadInput("a consistent bucket has no conflicts: use if_revision, not replacing")
+        return self._consistent
+
+    def _entry_of(self, found: Found | TableRow) -> Entry[V]:
+        if isinstance(found, TableRow):
+            return entry_of_row(self.name, self._codec, found)
+        return entry_of(self.name, self._codec, self._merge, found)
 
     def _dots(self, key: str, replacing: Entry[V] | _Default | None) -> tuple[Dot, ...] | None:
         if replacing is _Default.ALL_SEEN or replacing is None:
@@ -123,7 +276,13 @@ class Bucket(Generic[V]):
         return replacing.dots
 
 
-def _settings(replicas: int | None, everywhere: bool | None) -> BucketSettings | None:
+def _settings(kind: BucketKind) -> BucketSettings | None:
+    """Those of a bucket that is not to be consistent, if the program has given any."""
+    replicas, everywhere, consistent = kind
+    if consistent and (everywhere or replicas not in (None, 3, 5)):
+        raise BadInput("a consistent bucket has 3 replicas or 5, and is not everywhere")
+    if consistent:
+        return None
     if everywhere and replicas is not None:
         raise BadInput("a bucket is either everywhere or has a number of replicas")
     if everywhere:
@@ -145,3 +304,27 @@ def _ttl(ttl: float | None) -> float | None:
     if not isinstance(ttl, int | float) or not 0 < ttl <= MAX_TTL:
         raise BadInput(f"a ttl is a number of seconds, above 0 and within 100 years, not {ttl!r}")
     return float(ttl)
+
+
+def _millis(ttl: float | None) -> int | None:
+    return None if (seconds := _ttl(ttl)) is None else math.ceil(1000 * seconds)
+
+
+def _revision(revision: object) -> int:
+    if type(revision) is not int or not 0 <= revision <= 2**62:
+        raise BadInput(f"a revision is a whole number, and 0 means absent, not {revision!r}")
+    return revision
+
+
+def _condition(key: str, revision: int | None) -> list[tuple[str, int]]:
+    return [] if revision is None else [(key, _revision(revision))]
+
+
+def _items(name: str, mapping: Mapping[str, T]) -> list[tuple[str, T]]:
+    if not isinstance(mapping, Mapping):
+        raise BadInput(
+            f"{name} is a mapping with the keys as its keys, not {type(mapping).__name__}"
+        )
+    if len(mapping) > MAX_KEYS:
+        raise TooLarge(f"a commit has at most {MAX_KEYS:,} {name}, not {len(mapping):,}")
+    return [(check_key(key), value) for key, value in mapping.items()]

@@ -13,13 +13,17 @@ from ringway.store.offline import OfflineCopies, OfflineCopy
 from ringway.store.protocol import BucketSettings, Describe, Done, Get, Got, Peek, Put
 from ringway.store.shard import WHOLE, ShardId
 from ringway_overlay.access import Chain
-from ringway_overlay.errors import Unavailable
+from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.link import Contact
 from ringway_overlay.rpc import Method
 from ringway_overlay.rpc.methods import Reply, Request
 from ringway_overlay.tasks import Signal
 
 _Lookup = TypeVar("_Lookup", Get, Peek)
+
+
+class FoundConsistent(BadInput):
+    """A bucket that was opened with no settings is consistent, so the operation starts again."""
 
 
 class StoreClient:
@@ -51,6 +55,8 @@ class StoreClient:
         if self.copy_of(ShardId(bucket, WHOLE)) and (not wanted or wanted.everywhere):
             settings = BucketSettings(None)
         settings = settings or (await self.describe(Describe(bucket, wanted, create))).settings
+        if settings and settings.consistent and not wanted:
+            raise FoundConsistent(f"the bucket {bucket} is consistent, and was opened as sharded")
         if settings and settings.everywhere and self._copies:
             await self._copies.use(bucket)
         return settings

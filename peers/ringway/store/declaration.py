@@ -9,6 +9,7 @@ from ringway.placement import KnownHosts
 from ringway.service import Declaration, HostContext, PeerContext, Right, methods_in
 from ringway.store import protocol, rights
 from ringway.store.client import StoreClient
+from ringway.store.consistent import BucketMachine
 from ringway.store.gossip import protocol as gossip_protocol
 from ringway.store.host_client import HostClient
 from ringway.store.hosting import open_server
@@ -63,5 +64,6 @@ STORE_SERVICE = Declaration(
     methods=methods_in(protocol, hosting_protocol, gossip_protocol),
     nested=[BulletinUpdate],
     tables=SCHEMA,
+    machines=[BucketMachine],
     restore=_restore,
 )

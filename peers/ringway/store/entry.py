@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from ringway.store.shard import Dot, Found
 from ringway.store.typed import V, ValueCodec
+from ringway.table import TableRow
 from ringway_overlay.errors import BadInput, Error
 
 Merge = Callable[[list[V]], V]
@@ -33,6 +34,7 @@ class Entry(Generic[V]):
     values: list[V]  # distinct, and in the order of their bytes
     ttl: float | None = None  # seconds that were left when it was read, if it expires
     dots: tuple[Dot, ...] = field(default=(), repr=False)  # the versions that were read
+    revision: int | None = None  # of its last change, in a consistent bucket
 
     @property
     def deleted(self) -> bool:
@@ -62,3 +64,8 @@ def entry_of(bucket: str, codec: ValueCodec[V], merge: Merge[V] | None, found: F
     ttls = [version.ttl for version in live if version.ttl is not None]
     ttl = max(ttls) if live and len(ttls) == len(live) else None
     return Entry(bucket, found.key, values, ttl, tuple(each.dot for each in found.versions))
+
+
+def entry_of_row(bucket: str, codec: ValueCodec[V], row: TableRow) -> Entry[V]:
+    values = [] if row.value is None else [codec.decode(row.value, bucket, row.key)]
+    return Entry(bucket, row.key, values, row.ttl and row.ttl / 1000, revision=row.revision)

@@ -26,17 +26,27 @@ WatchTopic = ShardNumber | None  # a shard's writes, or with None the bucket's n
 
 class BucketSettings(Message, frozen=True):
     replicas: CopyCount | None = 3  # None for a copy on every host
+    consistent: bool = False  # then the root group has its number of replicas
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if text == "consistent":
+            return cls(consistent=True)
         return cls(None if text == "everywhere" else int(text.removeprefix("replicas=")))
 
     @property
     def everywhere(self) -> bool:
         return self.replicas is None
 
+    @property
+    def kind(self) -> str:
+        return "consistent" if self.consistent else "everywhere" if self.everywhere else "sharded"
+
     def __str__(self) -> str:
-        return "everywhere" if self.everywhere else f"replicas={self.replicas}"
+        return f"replicas={self.replicas}" if self.kind == "sharded" else self.kind
+
+
+CONSISTENT = BucketSettings(consistent=True)
 
 
 class Describe(Message, frozen=True):
@@ -155,6 +165,7 @@ class BucketHealth(Message, frozen=True, tag=True):
     lacking: list[int]  # the shards that have fewer
     lost: list[int]  # those of them that have none in reach
     everywhere: bool = False  # with `replicas` too, if the name was created both ways at once
+    consistent: bool = False  # its copies are those of its Raft group
 
 
 class Overview(Message, frozen=True, tag=True):

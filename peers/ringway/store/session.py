@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ringway.store import tokens
-from ringway.store.bucket import Bucket
+from ringway.store.bucket import Bucket, BucketKind
 from ringway.store.client import StoreClient
 from ringway.store.entry import Merge
 from ringway.store.guarantees import GUARANTEES, SessionVectors, parse_guarantees
@@ -29,15 +29,15 @@ class Session:
         *,
         replicas: int | None = None,
         everywhere: bool | None = None,
+        consistent: bool | None = None,
         merge: Merge[V] | None = None,
         read: int | None = None,
         write: int | None = None,
         type: type[V] = bytes,  # type: ignore[assignment]
     ) -> Bucket[V]:
         """As `peer.bucket`, with each of its operations a step of this session."""
-        return Bucket(
-            self._store, self._vectors, name, replicas, everywhere, merge, read, write, type
-        )
+        kind = BucketKind(replicas, everywhere, consistent)
+        return Bucket(self._store, self._vectors, name, kind, merge, read, write, type)
 
     def token(self) -> str:
         """All that `peer.session` needs to carry on from here. It grants no rights."""

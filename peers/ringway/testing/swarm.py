@@ -10,8 +10,12 @@ import trio
 
 from ringway.inspection import Internals
 from ringway.lifecycle import run_peer
+from ringway.metadata import ROOT
+from ringway.network.founding import MarkInMemory
 from ringway.peer import Peer
 from ringway.pubsub import Trees
+from ringway.raft import RAFT_SERVICE, RaftHost, host_of, voters_among
+from ringway.raft.driver.replica import RunningReplica
 from ringway.testing.backends import LoopbackBackend, SimulatedBackend, SwarmBackend
 from ringway.testing.runner import PeerRunner
 from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
@@ -52,6 +56,8 @@ class Swarm:
         settings: dict[str, object],
         trees: Trees | None,
         nursery: trio.Nursery,
+        *,
+        live_only: bool = False,
     ) -> None:
         self.geometry = geometry_named(overlay)
         self.parameters = self.geometry.parameters_type.parse(settings)
@@ -59,7 +65,8 @@ class Swarm:
         self._trees = trees
         self._nursery = nursery
         root = self._new_identity()
-        network = Network(root.key, "swarm", overlay, self.parameters.as_dict())
+        network = Network(root.key, "swarm", overlay, self.parameters.as_dict(), live_only)
+        self._mark = MarkInMemory()
         self._root = Credentials.of_root(network, root)
         self._members: dict[Id, _SwarmPeer] = {}
         self._hosts: dict[Id, Peer] = {}
@@ -167,6 +174,31 @@ class Swarm:
                 )
             await trio.sleep(pause := min(1.5 * pause, 1.0))
 
+    def leader(self, group: str = ROOT.name) -> Peer | None:
+        """The host that leads a Raft group: "root", "locks", or "bucket/" and a bucket's name."""
+        leading = [(host, replica) for host, replica in self._replicas(group) if replica.leadership]
+        return max(leading, key=lambda each: each[1].core.term)[0] if leading else None
+
+    def voters(self, group: str = ROOT.name) -> list[Peer]:
+        """The live hosts that vote in a Raft group, each by its own account."""
+        cores = ((host, replica.core) for host, replica in self._replicas(group))
+        return [host for host, core in cores if core.me in core.log.configuration.voters]
+
+    async def settle_groups(self, timeout: float = 180) -> None:
+        """Wait until each Raft group on the live hosts has a leader, and all the voters it can.
+
+        It raises `Unavailable` for those that do not by then.
+        """
+        deadline, pause = trio.current_time() + timeout, 0.005
+        for raft in self._raft_hosts().values():
+            raft.rebalancer.review_all()
+        await trio.lowlevel.checkpoint()
+        while unsettled := self._unsettled_groups():
+            if trio.current_time() > deadline:
+                names = ", ".join(unsettled[:5])
+                raise Unavailable(f"after {timeout:g} s, a leader or voters are lacking in {names}")
+            await trio.sleep(pause := min(1.2 * pause, 0.5))
+
     def contacts(self) -> list[Contact]:
         """The live hosts, each as it describes itself now."""
         return [Internals(host).router.geometry.me for host in self._hosts.values()]
@@ -207,6 +239,7 @@ class Swarm:
             contacts=member.contacts,
             listen=member.listen,
             founder=not member.contacts,
+            mark=self._mark,
             returning=member.credentials.identity.id in self._members,
             keeps_copies=True,
             tuning=[self._trees],
@@ -220,6 +253,31 @@ class Swarm:
             member.listen = peer.addresses[0]
             self._hosts[peer.id] = peer
         return peer
+
+    def _raft_hosts(self) -> dict[Peer, RaftHost]:
+        hosts = ((peer, Internals(peer).service(RAFT_SERVICE).host) for peer in self.peers)
+        return {peer: raft for peer, raft in hosts if raft}
+
+    def _replicas(self, group: str) -> list[tuple[Peer, RunningReplica]]:
+        found = (
+            (peer, raft.driver.running.get(group)) for peer, raft in self._raft_hosts().items()
+        )
+        return [(peer, replica) for peer, replica in found if replica]
+
+    def _unsettled_groups(self) -> list[str]:
+        groups, whole = set[str](), set[str]()
+        for raft in self._raft_hosts().values():
+            hosts = len(self._hosts.keys() - {*raft.rebalancer.retired})
+            groups.update(name for name, each in raft.driver.stopped.items() if each.log.last_index)
+            for name, replica in raft.driver.running.items():
+                core, voters = replica.core, replica.core.log.configuration.voters
+                wanted = min(hosts, voters_among(hosts, replica.record.group.voters))
+                groups.update([name] if voters else [])
+                sound = sum(core.is_caught_up(v) and host_of(v) in self._hosts for v in voters)
+                is_whole = sound >= wanted and sound in (len(voters), hosts)
+                if is_whole and replica.leadership and core.commit >= core.log.configured_at:
+                    whole.add(name)
+        return sorted(groups - whole)
 
     def _new_machine(self, nat: Nat | None) -> Machine:
         site = self._backend.new_machine()
@@ -260,10 +318,12 @@ async def open_swarm(
     *,
     world: SimulatedWorld | None = None,
     trees: Trees | None = None,
+    live_only: bool = False,
     **settings: object,
 ) -> AsyncIterator[Swarm]:
     """So many hosts, converged on entry: in a simulated world, or else on loopback UDP.
 
+    The root group has all its voters by then, unless the network is `live_only` and has none.
     Other keywords are the overlay's settings, as `--set` takes them.
     """
     if not trio.lowlevel.in_trio_task():
@@ -273,10 +333,11 @@ async def open_swarm(
         )
     backend: SwarmBackend = SimulatedBackend(world) if world else LoopbackBackend()
     async with open_background() as nursery:
-        swarm = Swarm(backend, overlay, settings, trees, nursery)
+        swarm = Swarm(backend, overlay, settings, trees, nursery, live_only=live_only)
         try:
             # Real peers share one processor, and too many joins at once look like dead hosts.
             await swarm.grow(size, at_once=size if world else 4)
+            await swarm.settle_groups()
             yield swarm
         finally:
             swarm.cut_all()

@@ -9,7 +9,7 @@ import itertools
 from dataclasses import dataclass, field
 from random import Random
 
-from ringway.raft import (
+from ringway.raft.core import (
     ChangeRefused,
     Checkpoint,
     Configuration,
@@ -18,9 +18,9 @@ from ringway.raft import (
     Raft,
     Role,
 )
-from ringway.raft.log import RaftLog
-from ringway.raft.protocol import InstallSnapshot
-from ringway.raft.replication import FlowControl
+from ringway.raft.core.log import RaftLog
+from ringway.raft.core.messages import InstallSnapshot
+from ringway.raft.core.replication import FlowControl
 
 
 class Violation(AssertionError):

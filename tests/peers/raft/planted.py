@@ -1,6 +1,6 @@
 """Bugs that Raft libraries have had, for the checker to catch."""
 
-from ringway.raft import HardState, Raft
+from ringway.raft.core import HardState, Raft
 
 from .group import Disk
 from .schedules import FAULTS

@@ -7,8 +7,8 @@ which the group must elect a leader, commit, and become idle.
 import sys
 from collections import Counter
 
-from ringway.raft import Raft, Role
-from ringway.raft.replication import FlowControl
+from ringway.raft.core import Raft, Role
+from ringway.raft.core.replication import FlowControl
 
 from .group import Group, require
 

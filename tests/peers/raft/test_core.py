@@ -2,11 +2,11 @@
 
 import pytest
 
-from ringway.raft import ChangeRefused, Configuration, NotLeader, Role
-from ringway.raft.core import STALL_TICKS, TRANSFER_TICKS
-from ringway.raft.log import ENTRY_OVERHEAD
-from ringway.raft.protocol import AppendEntries, InstallSnapshot, RaftMessage
-from ringway.raft.replication import FlowControl
+from ringway.raft.core import ChangeRefused, Configuration, NotLeader, Role
+from ringway.raft.core.log import ENTRY_OVERHEAD
+from ringway.raft.core.member import STALL_TICKS, TRANSFER_TICKS
+from ringway.raft.core.messages import AppendEntries, InstallSnapshot, RaftMessage
+from ringway.raft.core.replication import FlowControl
 from ringway_overlay.packing import pack, unpack
 from tests.seeds import shifted
 
@@ -128,13 +128,6 @@ def test_a_member_that_alone_has_lost_the_leader_disturbs_nobody():
     group.heal_link(leader, doubter)
     assert group.run()
     assert (group.leader, doubter.core.leader, doubter.core.term) == (leader, leader.id, term)
-
-
-def test_a_leader_whose_disk_stalls_gives_way():
-    group, old, *_ = settled(3)
-    group.propose(old)
-    group.run(ticks=STALL_TICKS + 100, stalled=[old])
-    assert group.leader not in (old, None)
 
 
 def test_a_transfer_waits_for_the_successor_and_needs_no_tick():

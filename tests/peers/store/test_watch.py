@@ -8,7 +8,7 @@ from ringway.inspection import Internals
 from ringway.network.home import Home
 from ringway.store.shard import rows
 from ringway.store.shard.records import MAX_VALUE
-from ringway.store.watching import watch
+from ringway.store.watching import cursors as watch
 from tests.peers.pubsub.scenarios import datagrams_while_idle, every_overlay, on_swarm
 
 either_kind = pytest.mark.parametrize("everywhere", [False, True])

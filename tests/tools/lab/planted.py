@@ -19,7 +19,7 @@ def skipped_sync(monkeypatch):
     """A crash takes what the system had not yet written out by itself."""
     run, close = MemoryDatabase.run, MemoryDatabase.close
 
-    async def run_without_sync(self, work):
+    async def run_without_sync(self, work, sync=True):
         def after_write_back(connection):
             due = getattr(self, "written_at", -math.inf) + _WRITE_BACK
             if trio.current_time() > due and connection.execute("PRAGMA page_count").fetchone()[0]:

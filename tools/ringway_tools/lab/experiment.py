@@ -73,7 +73,12 @@ class Experiment(ABC):
 def run(setup: Setup, experiment: Experiment) -> Row:
     async def main(world: SimulatedWorld | None) -> Row:
         async with open_swarm(
-            setup.peers, setup.overlay, world=world, trees=experiment.trees, **setup.parameters
+            setup.peers,
+            setup.overlay,
+            world=world,
+            trees=experiment.trees,
+            live_only=False,
+            **setup.parameters,
         ) as swarm:
             return await experiment.measure(Environment(swarm, world, Random(setup.seed)))
 

@@ -16,6 +16,7 @@ from ringway.inspection import Internals
 from ringway.lifecycle import run_peer
 from ringway.network.choice import ChosenNetwork, choose_network
 from ringway.network.home import Profile, keep_key
+from ringway.open import remedy_for
 from ringway.store.admin import retirement
 from ringway.testing.runner import PeerRunner
 from ringway_overlay import codec
@@ -138,6 +139,8 @@ class Worker:
             contacts=request.contacts,
             listen=listen,
             founder=not request.contacts,
+            mark=self._profile.founding_mark,
+            tuning=[remedy_for(self._profile)],
             returning=request.address is not None,
         )
         return await PeerRunner.start(self._nursery, open_world(), open_peer)

@@ -78,8 +78,10 @@ class AdminHandlers:
                 lacking.append(WHOLE)
         replicas = max(self._catalog.replica_counts(bucket), default=None)
         copies = min(replicas or 0, self._context.known_hosts.size)
+        lacking.sort()
+        consistent = any(each.consistent for each in self._catalog.buckets[bucket])
         return BucketHealth(
-            bucket, replicas, len(written), copies, sorted(lacking), sorted(lost), everywhere
+            bucket, replicas, len(written), copies, lacking, sorted(lost), everywhere, consistent
         )
 
     async def recover(self, bucket: str) -> Recovered:
@@ -117,8 +119,10 @@ class AdminHandlers:
         """Return once this host is retired, and holds nothing that others need."""
         context = self._context
         while True:
-            if context.me.id in self._catalog.retired and all(
-                replica.shard.number == WHOLE for replica in context.replicas
+            if (
+                context.me.id in self._catalog.retired
+                and all(replica.shard.number == WHOLE for replica in context.replicas)
+                and not (context.raft and context.raft.is_a_member)
             ):
                 with contextlib.suppress(Unavailable):
                     return await self._hand_off()

@@ -41,17 +41,23 @@ class Catalog:
         """Those of a bucket that exists. Of two sharded ones, the more copies hold."""
         recorded = self.buckets.get(bucket, [])
         if wanted and recorded and wanted not in recorded:
-            raise BadInput(f"the bucket {bucket} has {recorded[0]}, and was opened with {wanted}")
-        fitting = [s for s in recorded if not wanted or s.everywhere == wanted.everywhere]
-        if len({each.everywhere for each in fitting}) > 1:
+            has = "is" if recorded[0].consistent else "has"
+            opened = "as" if wanted.consistent else "with"
+            raise BadInput(
+                f"the bucket {bucket} {has} {recorded[0]}, and was opened {opened} {wanted}"
+            )
+        fitting = [s for s in recorded if not wanted or s.kind == wanted.kind]
+        if len({each.kind for each in fitting}) > 1:
             raise BadInput(
                 f"the bucket {bucket} was created twice at once, with "
-                f"{' and '.join(map(str, fitting))}: choose one, with replicas or everywhere"
+                f"{' and '.join(map(str, fitting))}: choose one, with replicas, everywhere or "
+                "consistent"
             )
         return max(fitting, key=lambda each: each.replicas or 0, default=None)
 
     def replica_counts(self, bucket: str) -> list[int]:
-        return [each.replicas for each in self.buckets.get(bucket, []) if each.replicas]
+        sharded = (each for each in self.buckets.get(bucket, []) if not each.consistent)
+        return [each.replicas for each in sharded if each.replicas]
 
     def copies(self, bucket: str) -> int:
         """Of each shard, in a network that is large enough."""
@@ -124,3 +130,6 @@ class Catalog:
         elif kind == "retired":
             self.retired.add(Id(name, 16))
             self._context.known_hosts.exclude(self.retired)
+            if raft := self._context.raft:
+                raft.rebalancer.retired = self.retired
+                raft.rebalancer.review_all()

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from ringway.placement import MAX_COPIES, KnownHosts
+from ringway.raft import RAFT_SERVICE
 from ringway.service import HostContext
 from ringway.store.hosting.protocol import PULL
 from ringway.store.shard import Copier, ReplicaSet
@@ -23,6 +24,7 @@ class StoreContext:
         assert host.locator.hints, "a host's locator has hints"
         self.rpc, self.router, self.start = host.rpc, host.router, host.start
         self.hints = host.locator.hints
+        self.raft = host.service(RAFT_SERVICE).host
         self.replicas = replicas
         self.known_hosts = known_hosts
         self.copier = Copier(replicas, lambda source, pull: self.call(source, PULL, pull))

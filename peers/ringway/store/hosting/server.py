@@ -160,7 +160,7 @@ class StoreServer:
         with redirecting():
             if request.fresh or bucket not in catalog.buckets:
                 settings = catalog.settings(bucket, wanted) or wanted or protocol.BucketSettings()
-                if settings.replicas or not request.create:
+                if not settings.consistent and (settings.replicas or not request.create):
                     position = ShardId(bucket, WHOLE).position
                     await catalog.confirm(position, min(settings.replicas or 3, 3))
                 if request.create and bucket not in catalog.buckets:
@@ -173,7 +173,8 @@ class StoreServer:
         catalog, whole = self.catalog, shard.number == WHOLE
 
         def is_known() -> bool:
-            return any(each.everywhere == whole for each in catalog.buckets.get(shard.bucket, ()))
+            kind = "everywhere" if whole else "sharded"
+            return any(each.kind == kind for each in catalog.buckets.get(shard.bucket, ()))
 
         if not is_known():
             with redirecting():

@@ -6,6 +6,7 @@ to notify it of more. A notification only says "read again", so a holder's crash
 """
 
 from ringway.store.watching.channel import WatchChannel
-from ringway.store.watching.watch import CursorSet, Watch
+from ringway.store.watching.cursors import CursorSet
+from ringway.store.watching.handle import Watch
 
 __all__ = ["CursorSet", "Watch", "WatchChannel"]

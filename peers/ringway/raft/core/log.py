@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from operator import attrgetter
 
-from ringway.raft.protocol import Checkpoint, Configuration, LogEntry
+from ringway.raft.core.messages import Checkpoint, Configuration, LogEntry
 
 ENTRY_OVERHEAD = 16  # bytes that an entry counts for, beside its command
 
@@ -67,6 +67,9 @@ class RaftLog:
         offset = max(after - self.checkpoint.index, 0)
         fitting = bisect_right(self._bytes_through, self._bytes_through[offset] + size) - 1
         return min(self.checkpoint.index + max(fitting, offset + 1), self.last_index)
+
+    def bytes_after(self, index: int) -> int:
+        return self._bytes_through[-1] - self._bytes_through[max(index - self.checkpoint.index, 0)]
 
     def last_possible_match(self, index: int, term: int) -> int:
         """The last entry that could agree with a log which has that term at that index.

@@ -1,25 +1,21 @@
-"""A watch, as a program holds it, and the cursors behind it."""
+"""The cursors behind a watch of a sharded or an `everywhere` bucket."""
 
 import functools
-from collections.abc import Callable, Collection
-from types import TracebackType
-from typing import Generic, Self
+from collections.abc import Collection
 
 import trio
 
 from ringway.store import rights
 from ringway.store.client import StoreClient
-from ringway.store.entry import Entry
 from ringway.store.names import shard_of, tag_of
 from ringway.store.notifications import ChangeNotifier
 from ringway.store.operations import SHARDS_AT_ONCE, Operations
 from ringway.store.protocol import DESCRIBE, READ, BucketSettings, Describe, NewShards
-from ringway.store.shard import WHOLE, Found, ShardId, Vector
+from ringway.store.shard import WHOLE, ShardId, Vector
 from ringway.store.shard.records import SHARDS
-from ringway.store.typed import V
 from ringway.store.watching.channel import WatchChannel
 from ringway.store.watching.cursor import ShardCursor, WatchRequests
-from ringway_overlay.errors import BadInput, Error, TooLarge, Unavailable
+from ringway_overlay.errors import Error, TooLarge, Unavailable
 from ringway_overlay.tasks import EndpointClosed, jittered, open_nursery
 
 MAX_WATCHES = 256  # of one peer. Each takes one of a link's streams
@@ -42,7 +38,7 @@ class CursorSet:
     ) -> None:
         self._store = store
         self._operations = operations
-        self._channel = channel
+        self.channel = channel
         self._prefix = prefix
         self._quorum = quorum
         self._current = current
@@ -75,9 +71,9 @@ class CursorSet:
                         nursery.start_soon(cursor.follow)
                     await self._discover(settings, nursery)
         except Error as error:
-            self._channel.end(error)
+            self.channel.end(error)
         except trio.Cancelled:
-            self._channel.end(EndpointClosed())
+            self.channel.end(EndpointClosed())
             raise
         finally:
             self._store.watches -= 1
@@ -126,7 +122,7 @@ class CursorSet:
             self._add(shard, settings, await self._requests(settings).start(shard))
 
     def _add(self, shard: ShardId, settings: BucketSettings, start: Vector) -> ShardCursor:
-        cursor = ShardCursor(self._requests(settings), self._channel, self._limiter, shard, start)
+        cursor = ShardCursor(self._requests(settings), self.channel, self._limiter, shard, start)
         self._cursors[shard.number] = cursor
         return cursor
 
@@ -135,55 +131,3 @@ class CursorSet:
         return WatchRequests(
             store, operations, self._notifier, settings, self._prefix, self._quorum
         )
-
-
-class _WatchClosed(BadInput):
-    pass
-
-
-class Watch(Generic[V]):
-    """Once its `async with` is entered, the last state of each key that changes arrives.
-
-    `Unavailable` reports a lost shard, or deletions that were missed. Reading can go on after it.
-    """
-
-    def __init__(
-        self, cursors: CursorSet, channel: WatchChannel, entry_of: Callable[[Found], Entry[V]]
-    ) -> None:
-        self._cursors = cursors
-        self._channel = channel
-        self._entry_of = entry_of
-        self._scope: trio.CancelScope | None = None
-
-    async def __aenter__(self) -> Self:
-        if self._scope:
-            raise BadInput("a watch can be entered only once")
-        self._scope = trio.CancelScope()
-        try:
-            await self._cursors.start(self._scope)
-        except BaseException:
-            self._channel.end(_WatchClosed("the watch was never entered"))
-            raise
-        return self
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
-        assert self._scope, "entered before"
-        self._scope.cancel()
-        self._channel.end(_WatchClosed("the watch is closed"))
-
-    async def receive(self) -> Entry[V]:
-        """The next key that was written or deleted. Cancelling the wait loses nothing."""
-        if not self._scope:
-            raise BadInput("a watch can be read only inside its `async with` block")
-        return self._entry_of(await self._channel.take())
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Entry[V]:
-        try:
-            return await self.receive()
-        except _WatchClosed:
-            raise StopAsyncIteration from None

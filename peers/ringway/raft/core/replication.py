@@ -7,8 +7,8 @@ driver asks for them, so everything that happened since the last time goes in on
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringway.raft.log import RaftLog
-from ringway.raft.protocol import Appended, AppendEntries, Mismatch
+from ringway.raft.core.log import RaftLog
+from ringway.raft.core.messages import Appended, AppendEntries, Mismatch
 
 
 @dataclass(frozen=True)

@@ -24,17 +24,19 @@ sync. Nothing that is safe depends on ticks or on `on_link`: those only decide w
 There are no heartbeats. Hosts watch each other once for all their groups, and a follower trusts its
 leader until the link to it breaks, or the leader resigns. A group in which every member that can be
 reached has everything is idle: it needs no ticks, and sends nothing. In return, the driver must
-report to both ends any break of a link in which a message may have been lost.
+report to both ends any break of a link in which a message may have been lost. It breaks its links
+itself when its disk fails or stalls, which is how a leader that cannot write gives way.
 """
 
 import enum
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
+from typing import Generic, TypeVar
 
-from ringway.raft.log import RaftLog
-from ringway.raft.protocol import (
+from ringway.raft.core.log import RaftLog
+from ringway.raft.core.messages import (
     Appended,
     AppendEntries,
     Checkpoint,
@@ -49,13 +51,15 @@ from ringway.raft.protocol import (
     Resign,
     Vote,
 )
-from ringway.raft.replication import Acknowledgement, FlowControl, FollowerProgress
+from ringway.raft.core.replication import Acknowledgement, FlowControl, FollowerProgress
 from ringway_overlay.errors import Unavailable
+
+Reader = TypeVar("Reader")  # whatever the driver tells its reads apart by
 
 # A member with no leader campaigns after a random number of ticks, from one of these spans to twice
 # that. The span doubles with each try, until it outlasts a round trip and two syncs.
 FIRST_ELECTION_TICKS, LONGEST_ELECTION_TICKS = 2, 64
-STALL_TICKS = 100  # for which a leader's disk or majority may hold up work, before it resigns
+STALL_TICKS = 100  # for which a majority may hold up work, before its leader resigns
 TRANSFER_TICKS = 20  # for a successor to catch up, while the leader takes no commands
 
 
@@ -82,7 +86,7 @@ class LogWrite:
     entries: list[LogEntry]
 
 
-class Raft:
+class Raft(Generic[Reader]):
     def __init__(
         self,
         me: MemberId,
@@ -92,21 +96,19 @@ class Raft:
         random: Random,
         flow: FlowControl = FlowControl(),  # noqa: B008 - it is frozen
     ) -> None:
-        """From what the disk has. Founders' logs start at a checkpoint of index 1 that lists them,
-        and a later member's is empty."""
+        """From what the disk has. A new member's log is empty."""
         self.me, self.log = me, log
         self.term, self._vote = state.term, state.vote
         self.role = Role.FOLLOWER
         self.leader: MemberId | None = None
         self.commit = self.applied = applied
         self._random, self._flow = random, flow
-        self._unreachable: set[MemberId] = set()
+        self.unreachable: set[MemberId] = set()
         self._outbox: list[tuple[MemberId, RaftMessage]] = []
 
         self._saved_state = state
         self._unsaved_snapshot: Checkpoint | None = None
         self._write: LogWrite | None = None  # that the disk is busy with
-        self._write_ticks = 0
 
         self._acknowledgement = Acknowledgement()
         self._votes: set[MemberId] = set()
@@ -114,13 +116,35 @@ class Raft:
         self._ticks_to_election = random.randint(1, 2 * FIRST_ELECTION_TICKS)
 
         self._followers: dict[MemberId, FollowerProgress] = {}
-        self._reads: deque[tuple[int, Hashable]] = deque()  # each with the round that confirms it
+        self._reads: deque[tuple[int, Reader]] = deque()  # each with the round that confirms it
         self._read_round = 0  # the last that was sent
         self._stalled_ticks = 0
         self._successor: MemberId | None = None
         self._transfer_ticks = 0
 
+    def found(self, founders: Configuration) -> None:
+        """Start a new group's log. A founder that is never told gets it as a snapshot."""
+        if not self.log.last_index:
+            self._adopt(Checkpoint(1, 0, founders))
+
     # What a service asks of a leader.
+
+    @property
+    def takes_requests(self) -> bool:
+        return self.role is Role.LEADER and not self._successor
+
+    def match_of(self, member: MemberId) -> int:
+        """Up to where a member's disk is known to have the leader's log."""
+        if member == self.me:
+            return self.log.saved
+        return follower.match if (follower := self._followers.get(member)) else 0
+
+    def is_caught_up(self, member: MemberId) -> bool:
+        follower = self._followers.get(member) if self.can_reach(member) else None
+        return member == self.me or bool(follower and follower.is_caught_up(self.log, self._flow))
+
+    def can_reach(self, member: MemberId) -> bool:
+        return member not in self.unreachable
 
     def propose(self, command: bytes) -> int:
         """Return its index. It has taken effect if the entry committed there has today's term."""
@@ -128,7 +152,7 @@ class Raft:
         self.log.extend([LogEntry(self.term, command)])
         return self.log.last_index
 
-    def read(self, reader: Hashable) -> None:
+    def read(self, reader: Reader) -> None:
         """Have `take_reads` name the reader once a majority has confirmed that we still lead.
 
         All reads since the last round share the next. They are dropped if the leadership ends.
@@ -145,11 +169,7 @@ class Raft:
         # Until an entry of our term commits, an earlier leader's rival change could still win.
         if not self._has_committed_in_term or self.log.configured_at > self.commit:
             raise ChangeRefused("an earlier change, or the leader's first entry, is not committed")
-        followers = self._reachable_followers()
-        sound = {
-            self.me,
-            *(id for id, each in followers if each.is_caught_up(self.log, self._flow)),
-        }
+        sound = {*filter(self.is_caught_up, new.voters)}
         if not sound >= {*new.voters} - {*old.voters}:
             raise ChangeRefused("a new voter must first catch up as a learner")
         if not new.has_majority(sound):
@@ -167,7 +187,7 @@ class Raft:
         self._advance()
 
     def _require_leader(self) -> None:
-        if self.role is not Role.LEADER or self._successor:
+        if not self.takes_requests:
             raise NotLeader("this member does not lead its group")
 
     # What the driver reports.
@@ -176,12 +196,10 @@ class Raft:
     def is_idle(self) -> bool:
         """Whether ticks would do nothing."""
         if self.role is not Role.LEADER:
-            return self._trusts_leader or not self._may_campaign
-        is_busy = self._write or self._successor or self._awaits_majority
-        return not (is_busy or self._unsettled_followers())
+            return self.trusts_leader or not self._may_campaign
+        return not (self._successor or self._awaits_majority or self._unsettled_followers())
 
     def tick(self) -> None:
-        self._write_ticks += bool(self._write)
         if self.role is Role.LEADER:
             self._tick_as_leader()
         elif not self.is_idle:
@@ -191,7 +209,7 @@ class Raft:
 
     def on_link(self, member: MemberId, *, is_up: bool) -> None:
         """A member's host has gone out of reach, or is back. A restart is both, in turn."""
-        (self._unreachable.discard if is_up else self._unreachable.add)(member)
+        (self.unreachable.discard if is_up else self.unreachable.add)(member)
         if member == self.leader:
             self._follow(None)  # if it still leads, it will say so
         elif follower := self._followers.get(member):
@@ -203,7 +221,6 @@ class Raft:
         """The last write is on the disk. One that fails is tried again, or the core is rebuilt."""
         assert self._write, "a write was taken"
         self._saved_state, self._write = self._write.state, None
-        self._write_ticks = 0
         if not self._unsaved_snapshot:
             self.log.saved = self.log.handed_out
         if self.role is Role.CANDIDATE and self._is_state_saved:
@@ -290,7 +307,7 @@ class Raft:
         entries, self.applied = self.log.between(self.applied, last), last
         return entries
 
-    def take_reads(self) -> list[Hashable]:
+    def take_reads(self) -> list[Reader]:
         """Each may be answered once the state machine has applied all up to `commit`."""
         if not (self._reads and self._has_committed_in_term):
             return []
@@ -316,9 +333,9 @@ class Raft:
     # Elections.
 
     @property
-    def _trusts_leader(self) -> bool:
+    def trusts_leader(self) -> bool:
         """A dead leader's last message may come after the news of its death."""
-        return self.leader is not None and self.leader not in self._unreachable
+        return self.leader is not None and self.leader not in self.unreachable
 
     @property
     def _may_campaign(self) -> bool:
@@ -327,7 +344,7 @@ class Raft:
         return self.me in latest.voters + committed.voters and self._can_reach_majority(latest)
 
     def _can_reach_majority(self, configuration: Configuration) -> bool:
-        return configuration.has_majority({*configuration.voters} - self._unreachable)
+        return configuration.has_majority({*configuration.voters} - self.unreachable)
 
     def _enter_term(self, term: int) -> None:
         self.term, self._vote = term, None
@@ -380,7 +397,7 @@ class Raft:
         elif follower := self._followers.get(sender):
             follower.remind()
         is_granted = (
-            not self._trusts_leader and request.term > self.term and self._is_up_to_date(request)
+            not self.trusts_leader and request.term > self.term and self._is_up_to_date(request)
         )
         term = request.term if is_granted else self.term
         self._outbox.append((sender, Vote(term, is_granted, is_pre_vote=True)))
@@ -414,11 +431,15 @@ class Raft:
             self._follow(leader)
         # If we have the snapshot's last entry, later ones may be acknowledged, and must stay.
         if checkpoint.index > self.commit and self.log.term_at(checkpoint.index) != checkpoint.term:
-            self.log.reset(checkpoint)
-            self._unsaved_snapshot, self.applied = checkpoint, checkpoint.index
+            self._adopt(checkpoint)
         self.commit = max(self.commit, checkpoint.index)
         standing = self._acknowledgement
         standing.verified, standing.is_due = max(standing.verified, checkpoint.index), True
+
+    def _adopt(self, snapshot: Checkpoint) -> None:
+        self.log.reset(snapshot)
+        self._unsaved_snapshot = snapshot
+        self.commit = self.applied = snapshot.index
 
     # Leading.
 
@@ -439,17 +460,12 @@ class Raft:
         }
 
     def _reachable_followers(self) -> Iterable[tuple[MemberId, FollowerProgress]]:
-        return (each for each in self._followers.items() if each[0] not in self._unreachable)
+        return (each for each in self._followers.items() if each[0] not in self.unreachable)
 
     def _unsettled_followers(self) -> list[FollowerProgress]:
         """Those that lack entries, or word that they are committed."""
         last, reachable = self.log.last_index, self._reachable_followers()
         return [each for _, each in reachable if each.match < last or each.commit < self.commit]
-
-    def _match_of(self, member: MemberId) -> int:
-        if member == self.me:
-            return self.log.saved
-        return follower.match if (follower := self._followers.get(member)) else 0
 
     def _read_round_of(self, member: MemberId) -> int:
         return self._read_round + 1 if member == self.me else self._followers[member].read_round
@@ -468,12 +484,12 @@ class Raft:
 
     def _advance(self) -> None:
         log, voters = self.log, self.log.configuration.voters
-        index = log.configuration.reached_by_majority(self._match_of)
+        index = log.configuration.reached_by_majority(self.match_of)
         if index > self.commit and self._may_commit(index):
             self.commit, self._stalled_ticks = index, 0
         if self.me not in voters and log.configured_at <= self.commit:
-            self._resign(max(voters, key=self._match_of))
-        elif self._successor and self._match_of(self._successor) == self.commit == log.last_index:
+            self._resign(max(voters, key=self.match_of))
+        elif self._successor and self.match_of(self._successor) == self.commit == log.last_index:
             self._resign(self._successor)
 
     def _appends(self) -> Iterable[tuple[MemberId, AppendEntries]]:
@@ -494,6 +510,5 @@ class Raft:
         if self._transfer_ticks <= 0:
             self._successor = None
         self._stalled_ticks = self._stalled_ticks + 1 if self._awaits_majority else 0
-        is_stuck = max(self._stalled_ticks, self._write_ticks) > STALL_TICKS
-        if is_stuck and self.log.configuration.voters != (self.me,):
+        if self._stalled_ticks > STALL_TICKS and self.log.configuration.voters != (self.me,):
             self._resign()

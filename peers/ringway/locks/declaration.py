@@ -1,0 +1,25 @@
+"""Locks as a service."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from ringway.locks.client import LockSession
+from ringway.locks.machine import LockMachine
+from ringway.locks.protocol import LOCK
+from ringway.metadata import METADATA_SERVICE
+from ringway.permissions import pattern_right
+from ringway.service import Declaration, PeerContext
+
+
+@contextlib.asynccontextmanager
+async def open_locks(context: PeerContext) -> AsyncIterator[LockSession]:
+    yield LockSession(context, context.service(METADATA_SERVICE))
+
+
+LOCKS_SERVICE = Declaration(
+    open=open_locks,
+    flush=LockSession.finish,
+    flush_briefly=LockSession.finish,
+    rights=[pattern_right(LOCK)],
+    machines=[LockMachine],
+)

@@ -1,0 +1,251 @@
+"""Locks, semaphores, barriers and elections, as a program holds them."""
+
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self
+
+import trio
+
+from ringway import values
+from ringway.content.subjects import check_name
+from ringway.locks.client import Claim, LockSession
+from ringway.locks.protocol import (
+    LEAST_TTL,
+    LONGEST_TTL,
+    MAX_CLAIMS,
+    MAX_VALUE,
+    ClaimMode,
+    ClaimPage,
+    ClaimReport,
+    ClaimTerms,
+    FindHolder,
+    ListClaims,
+)
+from ringway.table import Fence, LockLost
+from ringway_overlay import codec
+from ringway_overlay.errors import BadInput, Malformed, TooLarge
+from ringway_overlay.identity import Id
+
+DEFAULT_TTL = 10.0
+
+
+def terms_of(
+    name: str, mode: ClaimMode, ttl: float, count: int = 1, value: object = None
+) -> ClaimTerms:
+    least, longest = LEAST_TTL / 1000, LONGEST_TTL / 1000
+    if isinstance(ttl, bool) or not isinstance(ttl, int | float) or not least <= ttl <= longest:
+        raise BadInput(f"a lock's ttl is from {least:g} to {longest:,.0f} seconds, not {ttl!r}")
+    if type(count) is not int or not 1 <= count <= MAX_CLAIMS:
+        what = "parties" if mode is ClaimMode.BARRIER else "permits"
+        raise BadInput(f"a {mode.value} has from 1 to {MAX_CLAIMS:,} {what}, not {count!r}")
+    data = b"" if value is None else codec.encode(values.to_wire(value, "the value", MAX_VALUE))
+    if len(data) > MAX_VALUE:
+        raise TooLarge(f"a leader's value is at most {MAX_VALUE:,} bytes, not {len(data):,}")
+    return ClaimTerms(check_name(name), mode, count, round(1000 * ttl), data)
+
+
+class Lock:
+    """Held inside its `async with` block. If it is lost, the block is cancelled, and raises
+    `LockLost`.
+
+    A holder that is paused cannot know that it has lost the lock. So pass it as `holding=` to a
+    consistent bucket, or give its `fence` to whatever else it protects.
+    """
+
+    def __init__(self, session: LockSession, terms: ClaimTerms, *, wait: bool) -> None:
+        self.name = terms.name
+        self._session, self._terms, self._wait = session, terms, wait
+        self._claim: Claim | None = None
+        self._is_entered = False
+
+    @property
+    def fence(self) -> int:
+        """A number that is higher for each later grant."""
+        if not self._claim:
+            raise BadInput(f"the lock {self.name} has no fence until it has been acquired")
+        return self._claim.fence
+
+    @property
+    def held(self) -> bool:
+        """Once it is false, it stays so until the lock is entered again."""
+        return bool(self._claim and self._session.is_held(self._claim))
+
+    async def __aenter__(self) -> Self:
+        if self._is_entered:
+            raise BadInput(f"this handle of {self.name} is in use: make one for each task")
+        self._is_entered, self._claim = True, None
+        try:
+            self._claim = await self._session.acquire(self._terms, wait=self._wait)
+        except BaseException:
+            self._is_entered = False
+            raise
+        self._claim.scope.__enter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        claim, session = self._claim, self._session
+        assert claim, "entered before"
+        was_held, self._is_entered = self.held and not claim.scope.cancel_called, False
+        session.release(claim)
+        is_swallowed = claim.scope.__exit__(kind, error, trace) and error is not None
+        if is_swallowed or not (was_held or error):
+            raise self._lost(claim) from None
+        if was_held and not isinstance(error, trio.Cancelled | GeneratorExit):
+            with trio.CancelScope(deadline=claim.scope.deadline):  # from when it expires by itself
+                await session.wait_until_released(self.name)
+
+    def __repr__(self) -> str:
+        return f"<Lock {self.name}, {'held' if self.held else 'not held'}>"
+
+    def _lost(self, claim: Claim) -> LockLost:
+        reason = claim.lost or f"it was not renewed within its ttl of {claim.terms.ttl / 1000:g} s"
+        return LockLost(f"the lock {self.name} was lost: {reason}")
+
+
+def fence_of(lock: Lock | None) -> Fence | None:
+    """What a bucket is sent for `holding=`."""
+    if lock is None:
+        return None
+    if not isinstance(lock, Lock) or lock._terms.mode is not ClaimMode.EXCLUSIVE:
+        raise BadInput("holding is an exclusive lock, from `peer.lock` or `peer.lead`")
+    fence = Fence(lock.name, lock.fence)
+    if not lock.held:
+        assert lock._claim, "it has a fence"
+        if lock._is_entered or lock._claim.lost:
+            raise lock._lost(lock._claim)
+        raise LockLost(f"the lock {lock.name} has been released")
+    return fence
+
+
+class Barrier:
+    """Holds up its parties until all have come, and is then ready for as many again."""
+
+    def __init__(self, session: LockSession, terms: ClaimTerms) -> None:
+        self.name = terms.name
+        self._session, self._terms = session, terms
+
+    async def wait(self) -> int:
+        """Return this party's place in the order of arrival, from 0.
+
+        A party that is cancelled, or whose peer dies, before the last one comes is not counted.
+        """
+        claim = await self._session.acquire(self._terms, wait=True)
+        self._session.release(claim)
+        return claim.arrival
+
+    def __repr__(self) -> str:
+        return f"<Barrier {self.name} of {self._terms.count}>"
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The holder of an exclusive lock."""
+
+    id: Id
+    name: str  # that its ticket gives it
+    value: Any
+    fence: int
+
+
+@dataclass(frozen=True)
+class LockClaim:
+    """A peer that holds a lock or a semaphore, or waits for one or at a barrier."""
+
+    lock: str
+    mode: str  # exclusive, shared, semaphore or barrier
+    count: int  # a semaphore's permits, or a barrier's parties
+    id: Id
+    name: str
+    fence: int | None  # None while it waits
+    age: float  # seconds for which it has held, or waited
+    value: Any
+
+
+async def find_leader(session: LockSession, name: str, unless: int | None = None) -> Leader | None:
+    group = await session.group(name, create=unless is not None)
+    if not group:
+        return None
+    page = await group.ask(FindHolder(name, unless), ClaimPage, is_wait=unless is not None)
+    leaders = (Leader(c.peer, c.peer_name, _value_of(c), c.fence) for c in page.claims)
+    return next(leaders, None)
+
+
+async def list_claims(session: LockSession) -> list[LockClaim]:
+    """By name, and then holders and waiters in order."""
+    group, reports = await session.group(None, create=False), list[ClaimReport]()
+    after: bytes | None = b""
+    while group and after is not None:
+        page = await group.ask(ListClaims(after), ClaimPage)
+        reports += page.claims
+        after = page.last
+    return [
+        LockClaim(
+            each.terms.name,
+            each.terms.mode.value,
+            each.terms.count,
+            each.peer,
+            each.peer_name,
+            each.fence or None,
+            each.age / 1000,
+            _value_of(each),
+        )
+        for each in reports
+    ]
+
+
+def _value_of(claim: ClaimReport) -> Any:
+    """No host has looked at it, and a holder's bad value must not hide the holder."""
+    try:
+        return values.from_wire(codec.decode(claim.terms.value, object))
+    except (Malformed, BadInput):
+        return None
+
+
+class LeaderWatch:
+    """Inside its `async with` block, it gives the present leader or None, and then each change.
+
+    A reader that is slow gets the latest, and may skip some.
+    """
+
+    def __init__(self, session: LockSession, name: str) -> None:
+        self.name = check_name(name)
+        self._session = session
+        self._last_fence: int | None = None
+        self._is_open = False
+        self._turn = trio.StrictFIFOLock()
+        self._reading = trio.CancelScope()
+
+    async def __aenter__(self) -> Self:
+        await self._session.group(self.name)
+        self._is_open, self._last_fence = True, None
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._is_open = False
+        self._reading.cancel()
+
+    async def receive(self) -> Leader | None:
+        """The next leader, or None when there is none. Cancelling the wait loses nothing."""
+        try:
+            return await anext(self)
+        except StopAsyncIteration:
+            raise BadInput("a watch can be read only inside its `async with` block") from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Leader | None:
+        async with self._turn:
+            with trio.CancelScope() as self._reading:
+                if self._is_open:
+                    leader = await find_leader(self._session, self.name, self._last_fence)
+                    self._last_fence = leader.fence if leader else 0
+                    return leader
+        raise StopAsyncIteration

@@ -1,0 +1,15 @@
+"""The root group: the one Raft group of a network that says which others exist.
+
+It is founded once, by the first host's first start, and then looks after its own membership as any
+group does. It holds a revisioned table, and is off the path of other groups' reads and writes.
+
+    root    its table, and how another group is created
+    admin   the status of all groups, and their recovery
+    client  what any peer asks of those two
+"""
+
+from ringway.metadata.client import Metadata
+from ringway.metadata.declaration import METADATA_SERVICE
+from ringway.metadata.protocol import ROOT, GroupStatus, MemberStatus
+
+__all__ = ["METADATA_SERVICE", "ROOT", "GroupStatus", "MemberStatus", "Metadata"]

@@ -1,0 +1,88 @@
+"""What the root group records, and what any peer may ask a host about groups."""
+
+from types import NoneType
+from typing import Any, Literal, cast
+
+from ringway.placement import Redirect
+from ringway.raft import Configuration, Epoch, GroupName, GroupSpec
+from ringway_overlay.access import INSPECT, MEMBER
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import Id
+from ringway_overlay.rpc import Method
+
+ROOT = GroupSpec("root", voters=15)  # so many outlive the crash of a quarter of a large network
+
+MemberRole = Literal["leader", "voter", "learner"]
+MemberState = Literal["sound", "unreachable", "wiped", "restored", "damaged", "stopped"]
+
+
+class GroupRecord(Message, frozen=True):
+    """A group exists once the root group has this. Its members then go their own way."""
+
+    group: GroupSpec
+    epoch: Epoch
+    founders: Configuration | None  # until a majority of them has been told
+
+
+class OpenGroup(Message, frozen=True):
+    name: GroupName
+    create: GroupSpec | None = None  # if there is none of that name
+    wait: bool = False  # for a while, for another peer to create it
+
+
+class MemberStatus(Message, frozen=True):
+    host: Id
+    role: MemberRole
+    state: MemberState
+    lag: int | None  # entries of the longest log that it lacks, if it has a copy in reach
+
+
+class GroupStatus(Message, frozen=True):
+    """A Raft group, as its members in reach describe it."""
+
+    name: str
+    epoch: int
+    members: list[MemberStatus]
+    wanted: int  # the voters that it should have, with the hosts that there are
+    size: int  # bytes of data
+    copy: MemberStatus | None  # that `recover` would go on from
+
+    @property
+    def leader(self) -> Id | None:
+        return next((each.host for each in self.members if each.role == "leader"), None)
+
+    @property
+    def voters(self) -> list[MemberStatus]:
+        return [each for each in self.members if each.role != "learner"]
+
+    @property
+    def has_majority(self) -> bool:
+        return 2 * sum(each.state == "sound" for each in self.voters) > len(self.voters)
+
+    @property
+    def ok(self) -> bool:
+        """Whether it has a leader, and all the voters that it should have."""
+        sound = [each for each in self.voters if each.state == "sound"]
+        return self.leader is not None and len(sound) == len(self.voters) >= self.wanted
+
+    @property
+    def loss(self) -> str | None:
+        """What `recover` may lose, if the group has no majority."""
+        if self.has_majority:
+            return None
+        if not self.copy:
+            return "all that it held, as no host in reach has a copy"
+        source = f"the copy on host {self.copy.host.short}"
+        damage = ", and its damaged rows" if self.copy.state == "damaged" else ""
+        return f"any write that is missing from {source}{damage}"
+
+
+OPEN_GROUP: Method[OpenGroup, GroupSpec | Redirect | None] = Method(
+    "root.open", OpenGroup, cast(Any, GroupSpec | None), right=MEMBER, idempotent=True
+)
+GROUP_STATUS: Method[None, list[GroupStatus] | Redirect] = Method(
+    "root.status", NoneType, cast(Any, list[GroupStatus]), right=INSPECT, idempotent=True
+)
+RECOVER_GROUPS: Method[list[str] | None, list[str]] = Method(  # it needs every other right too
+    "root.recover", cast(Any, list[GroupName] | None), list[str], right=INSPECT, limit=1 << 20
+)

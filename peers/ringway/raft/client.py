@@ -1,0 +1,332 @@
+"""Any peer's client of one Raft group.
+
+It keeps a stream to the leader while it has requests, and all that are waiting go in one message.
+When the stream ends, whatever is unanswered is sent again to the next leader, which applies no
+command twice. When the leader is slow to acknowledge, the client asks the other members about it,
+which has them check on it too. That is how a group notices a dead leader within a second.
+
+A request fails only once no leader has been in reach for `LEADER_TIMEOUT`. A command that was
+never sent has then changed nothing. One that was sent raises `OutcomeUnknown`.
+"""
+
+import contextlib
+import itertools
+import math
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NoReturn, TypeVar
+
+import trio
+from msgspec import Raw
+from msgspec.structs import astuple
+
+from ringway.raft import protocol
+from ringway.raft.machine import COMMAND_LIFETIME
+from ringway.raft.protocol import (
+    MAX_REQUESTS,
+    SERIAL_SIZE,
+    Command,
+    Connect,
+    FindLeader,
+    Locate,
+    Question,
+    Remedy,
+    Replies,
+    Requests,
+)
+from ringway.service import PeerContext
+from ringway_overlay.errors import BadInput, Error, OutcomeUnknown, Unavailable, afresh
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact
+from ringway_overlay.link.errors import error_for
+from ringway_overlay.packing import pack, unpack
+from ringway_overlay.rpc import Stream
+from ringway_overlay.tasks import Backoff, EndpointClosed, Signal, open_background
+
+T = TypeVar("T")
+
+LEADER_TIMEOUT = 10.0  # it outlasts a crash and an election, on a slow network too
+
+_COMMAND_TIMEOUT = COMMAND_LIFETIME / 2000  # seconds, for a command whose leaders keep failing
+_LINGER = 5.0  # for which an idle stream is kept. It outlasts a lock's heartbeat
+_BATCH_BYTES = 256 << 10  # past which further requests go in another message
+_FIRST_LOCATE_DELAY, _LONGEST_LOCATE_DELAY = 1.5, 8.0  # while the known members name no leader
+_FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY = 0.02, 1.0
+_CHECK_INTERVAL = 0.5  # between looks for requests that have run out of time
+
+
+@dataclass(eq=False, slots=True)
+class _GroupRequest:
+    number: int
+    body: Raw
+    is_command: bool
+    is_wait: bool  # a question that may stay open for ever
+    began: float
+    stamp: int = 0
+    sends: int = 0
+    outcome: Raw | Error | None = None
+    done: trio.Event = field(default_factory=trio.Event)
+
+
+class GroupClient:
+    def __init__(self, context: PeerContext, group: str, title: str) -> None:
+        """The `title` names the group in errors."""
+        self.group = group
+        self.epoch = 0  # the highest that a leader has shown
+        self.members: list[Contact] = []
+        self._context, self._title = context, title
+        self._id = context.world.secret(SERIAL_SIZE)
+        self._numbers = itertools.count()
+        self._requests: dict[int, _GroupRequest] = {}
+        self._unsent: deque[_GroupRequest] = deque()
+        self._waits: deque[_GroupRequest] = deque()  # unsent, and never held back
+        self._window: deque[_GroupRequest] = deque()  # from the oldest unanswered that was sent
+        self._withdrawn: list[int] = []
+        self._has_work = Signal()
+        self._is_running = False
+        self._leader: Contact | None = None
+        self._leaderless_since = math.inf
+        self._trouble = ""
+        self._clock = 0, 0.0  # the group's, and our uptime when we heard it
+
+    async def command(self, command: object, kind: type[T]) -> T:
+        """If it is cancelled, it may still take effect."""
+        return unpack(await self._request(command, is_command=True, is_wait=False), kind)
+
+    async def ask(self, question: object, kind: type[T], *, is_wait: bool = False) -> T:
+        """The answer is as of some moment during the call."""
+        return unpack(await self._request(question, is_command=False, is_wait=is_wait), kind)
+
+    async def _request(self, body: object, *, is_command: bool, is_wait: bool) -> Raw:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._context.trust.require()
+        self._context.require_open()
+        if not self._is_running:
+            self._is_running = True
+            self._context.start(self._run)
+        number, now = next(self._numbers), trio.current_time()
+        request = _GroupRequest(number, Raw(pack(body)), is_command, is_wait, now)
+        self._requests[number] = request
+        (self._waits if is_wait else self._unsent).append(request)
+        self._has_work.notify()
+        try:
+            await request.done.wait()
+        finally:
+            if self._requests.pop(number, None):
+                if request.sends and not is_command:
+                    self._withdrawn.append(number)
+                self._has_work.notify()
+        if isinstance(request.outcome, Raw):
+            return request.outcome
+        raise request.outcome or EndpointClosed()
+
+    def _fail(self, request: _GroupRequest, error: Error, *, earlier_sends: int) -> None:
+        if request.is_command and earlier_sends:
+            cause, error = error, OutcomeUnknown(f"the write may or may not take effect: {error}")
+            error.__cause__ = cause
+        del self._requests[request.number]
+        request.outcome = error
+        request.done.set()
+
+    def _fail_all(self, error: Error) -> None:
+        for request in list(self._requests.values()):
+            self._fail(request, afresh(error), earlier_sends=request.sends)
+
+    async def _run(self) -> None:
+        """Until there has been no request for a while."""
+        error: Error = EndpointClosed()
+        self._leaderless_since, self._trouble = trio.current_time(), ""
+        try:
+            async with open_background() as nursery:
+                nursery.start_soon(self._keep_connected)
+                await self._expire_until_idle()
+                self._is_running = False
+        except Error as refusal:
+            error = refusal
+        finally:
+            if self._is_running:
+                self._is_running = False
+                self._fail_all(error)
+
+    async def _expire_until_idle(self) -> None:
+        idle_until = trio.current_time() + _LINGER
+        while self._requests or trio.current_time() < idle_until:
+            await trio.sleep(_CHECK_INTERVAL)
+            now = trio.current_time()
+            if self._requests or self._clock[1] + _CHECK_INTERVAL > self._context.world.uptime():
+                idle_until = now + _LINGER
+            for request in [*self._requests.values()] if self._leaderless_since < now else ():
+                is_too_old = request.is_command and now > request.began + _COMMAND_TIMEOUT
+                if is_too_old or now > max(request.began, self._leaderless_since) + LEADER_TIMEOUT:
+                    self._fail(request, self._no_leader(), earlier_sends=request.sends)
+
+    def _no_leader(self) -> Unavailable:
+        cause = self._trouble or "no member that knows of a leader answers"
+        remedy = self._context.tuned(Remedy)
+        return Unavailable(f"{self._title} has no majority in reach: {cause}. To go on, {remedy}")
+
+    async def _keep_connected(self) -> NoReturn:
+        random = self._context.world.random
+        backoff = Backoff(random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
+        while True:
+            while not self._requests:
+                await self._has_work.wait()
+            leader = self._leader = self._leader or await self._find_leader(None)
+            try:
+                await self._converse(leader)
+            except Unavailable as error:
+                self._context.require_open()
+                self._leader, self._trouble = None, str(error)
+            if self._leaderless_since == math.inf:
+                self._leaderless_since = trio.current_time()
+                backoff = Backoff(random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
+            elif not self._leader:
+                await backoff.wait()
+
+    async def _converse(self, leader: Contact) -> None:
+        """Return once another host is found to lead."""
+        overdue, request = Signal(), Connect(self.group, self._id)
+
+        async def look_for_successor() -> None:
+            await overdue.wait()
+            while (found := await self._find_leader(leader.id)).id == leader.id:
+                await overdue.wait()
+            self._leader = found
+            nursery.cancel_scope.cancel()
+
+        async with open_background() as nursery:
+            nursery.start_soon(look_for_successor)
+            await trio.lowlevel.checkpoint()
+            rpc = self._context.rpc
+            with await rpc.open_stream(leader, protocol.CONNECT, request, overdue.notify) as stream:
+                await self._receive(stream)
+                self._leaderless_since, self._trouble = math.inf, ""
+                nursery.start_soon(self._keep_sending, stream)
+                while True:
+                    await self._receive(stream)
+
+    async def _keep_sending(self, stream: Stream) -> NoReturn:
+        requests = self._requests.values()
+        self._unsent = deque(each for each in requests if not each.is_wait)
+        self._waits = deque(each for each in requests if each.is_wait)
+        self._window, self._withdrawn = deque(), []
+        while True:
+            while not (batch := self._take_batch()):
+                await self._has_work.wait()
+            stream.send_nowait(pack(batch))
+            await stream.wait_for_room()
+
+    def _take_batch(self) -> Requests | None:
+        window, pending = self._window, self._requests
+        while window and window[0].number not in pending:
+            window.popleft()
+        commands, questions, room = list[Command](), list[Question](), _BATCH_BYTES
+        stamp = self._clock[0] + int(1000 * (self._context.world.uptime() - self._clock[1]))
+        while room > 0 and len(commands) + len(questions) < MAX_REQUESTS:
+            if self._unsent and len(window) < MAX_REQUESTS:
+                window.append(request := self._unsent.popleft())
+            elif self._waits:
+                request = self._waits.popleft()
+            else:
+                break
+            if request.number in pending:
+                request.stamp = request.stamp if request.sends else stamp
+                request.sends += 1
+                room -= len(request.body)
+                if request.is_command:
+                    commands.append(Command(request.number, request.stamp, request.body))
+                else:
+                    questions.append(Question(request.number, request.body))
+        withdrawn, self._withdrawn = self._withdrawn[:MAX_REQUESTS], self._withdrawn[MAX_REQUESTS:]
+        if not (commands or questions or withdrawn):
+            return self._take_batch() if window and window[0].number not in pending else None
+        return Requests(window[0].number if window else 0, commands, questions, withdrawn)
+
+    async def _receive(self, stream: Stream) -> None:
+        try:
+            replies = unpack(await stream.receive_bytes(), Replies)
+        except trio.EndOfChannel:
+            raise Unavailable("the leader ended the stream") from None
+        if replies.epoch < self.epoch:
+            raise Unavailable(f"host {stream.remote.id.short} has yet to hear of a recovery")
+        self.epoch, self._clock = replies.epoch, (replies.clock, self._context.world.uptime())
+        for number, result in replies.results:
+            if request := self._requests.pop(number, None):
+                request.outcome = result
+                request.done.set()
+        for number, reason, detail in replies.refusals:
+            if request := self._requests.get(number):
+                error = error_for(reason, detail)
+                self._fail(request, error, earlier_sends=request.sends - 1)
+        if self._unsent:
+            self._has_work.notify()
+
+    async def _find_leader(self, suspect: Id | None) -> Contact:
+        """Ask each member that we hear of, until one names a leader. A suspect must name itself."""
+        context, asked, leaders = self._context, set[Contact](), list[Contact]()
+        found = trio.Event()
+
+        def ask_all(hosts: list[Contact]) -> None:
+            for host in hosts:
+                if host not in asked:
+                    asked.add(host)
+                    nursery.start_soon(keep_asking, host)
+
+        async def keep_asking(host: Contact) -> NoReturn:
+            backoff = Backoff(context.world.random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
+            while True:
+                with contextlib.suppress(Unavailable):
+                    request = FindLeader(self.group, suspect)
+                    leader, members, trouble = astuple(
+                        await context.rpc.call(host, protocol.LEADER, request)
+                    )
+                    self.members = members or self.members
+                    if trouble and (members or not self._trouble):
+                        self._trouble = trouble
+                    if leader and (leader.id != suspect or leader.id == host.id):
+                        leaders.append(leader)
+                        found.set()
+                    else:
+                        ask_all(members)
+                await backoff.wait()
+
+        async def keep_locating() -> NoReturn:
+            backoff = Backoff(context.world.random, _FIRST_LOCATE_DELAY, _LONGEST_LOCATE_DELAY)
+            key = Id.of(self.group.encode())
+            if asked:
+                await backoff.wait()
+            while True:
+                with contextlib.suppress(Unavailable):
+                    request = Locate(self.group, again=bool(asked))
+                    if (
+                        not (hosts := await context.ask(protocol.LOCATE, request, key))
+                        and not asked
+                    ):
+                        self._trouble = "no host in reach has a copy of it"
+                    ask_all(hosts)
+                await backoff.wait()
+
+        async with open_background() as nursery:
+            ask_all(self.members)
+            nursery.start_soon(keep_locating)
+            await found.wait()
+        return leaders[0]
+
+
+class GroupClients:
+    """A peer's one client for each group, which all its handles share."""
+
+    def __init__(self, context: PeerContext) -> None:
+        self._context = context
+        self._clients = weakref.WeakValueDictionary[str, GroupClient]()
+
+    def of(self, group: str, title: str) -> GroupClient:
+        if self._context.trust.credentials.network.live_only:
+            raise BadInput(
+                f"{title} needs agreement, and this network was made --live-only: "
+                "use one that was made without it"
+            )
+        if not (client := self._clients.get(group)):
+            client = self._clients[group] = GroupClient(self._context, group, title)
+        return client

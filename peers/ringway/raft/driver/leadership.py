@@ -1,0 +1,216 @@
+"""What a leader does for clients in one term: it batches commands, orders reads and keeps time.
+
+Commands wait here while two entries are uncommitted, so the busier a group is, the larger its
+entries are. A question is put to the state machine once a majority has confirmed the leader after
+the question came, and all that was committed by then has been applied. One whose answer is `NotYet`
+is parked, and put again after a change that concerns it.
+
+The group's clock goes on from the last entry in the log, by what this host has seen elapse since
+that entry reached it. Time is thus lost when hosts restart, but never gained.
+"""
+
+import bisect
+import functools
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import trio
+from msgspec import Raw
+
+from ringway.raft.core.member import Raft
+from ringway.raft.driver.transaction import TransactionResult
+from ringway.raft.machine import NEVER, ClientCommands, CommandBatch, NotYet
+from ringway_overlay.packing import pack
+from ringway_overlay.tasks import Signal
+from ringway_overlay.world import Timers
+
+_ENTRIES_IN_FLIGHT = 2  # that are uncommitted, unless a whole entry's worth of commands is waiting
+_ENTRY_BYTES = 256 << 10
+_CLOCK_INTERVAL = 60_000  # milliseconds between entries while an alarm is set: a restart loses less
+
+
+class Asker(Protocol):
+    """A client's connection, as its leader sees it."""
+
+    def reply(self, number: int, result: Raw | None) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def takes(self, question: "OpenQuestion") -> bool:
+        """Whether it has room for the answer. If not, it will call `ask_again` when it has."""
+
+
+@dataclass(eq=False, slots=True)
+class OpenQuestion:
+    asker: Asker
+    number: int
+    body: Any
+    is_withdrawn: bool = False
+
+
+class Leadership:
+    def __init__(
+        self,
+        core: Raft[Callable[[], None]],
+        epoch: int,
+        clock: tuple[int, float],
+        timers: Timers,
+        wake: Callable[[], None],
+    ) -> None:
+        """The `clock` is the group's at the last entry, with the time when that entry came."""
+        self.term, self.epoch = core.term, epoch
+        self.askers: dict[bytes, Asker] = {}  # by client
+        self.ended = trio.Event()
+        self.progressed = Signal()
+        self._core, self._timers, self._wake = core, timers, wake
+        self._commands: deque[tuple[ClientCommands, int]] = deque()  # each with its size
+        self._command_bytes = 0
+        self._reads: list[Callable[[], None]] = []  # that the core has yet to be given
+        self._confirmed: deque[tuple[int, list[OpenQuestion]]] = deque()  # each after an index
+        self._parked: dict[OpenQuestion, tuple[bytes, ...]] = {}
+        self._clock_base, self._clock_start = clock
+        self._next_alarm, self._applied = NEVER, 0  # as of the last transaction
+        self._timer_due = math.inf
+        self._propose([], is_first=True)
+        self._first_index = self._entry_index
+
+    @property
+    def clock(self) -> int:
+        return self._clock_base + int(1000 * (trio.current_time() - self._clock_start))
+
+    @property
+    def backlog(self) -> int:
+        """Bytes of commands that are not yet applied."""
+        return self._command_bytes + self._core.log.bytes_after(self._core.applied)
+
+    def submit(self, commands: ClientCommands, size: int) -> None:
+        self._commands.append((commands, size))
+        self._command_bytes += size
+        self._wake()
+
+    def ask(self, questions: list[OpenQuestion]) -> None:
+        self._reads.append(functools.partial(self._on_confirmed, questions))
+        self._wake()
+
+    def ask_again(self, questions: list[OpenQuestion]) -> None:
+        """They were confirmed once, and any later state will do."""
+        if questions:
+            self._confirmed.appendleft((0, questions))
+            self._wake()
+
+    def withdraw(self, question: OpenQuestion) -> None:
+        question.is_withdrawn = True
+        self._parked.pop(question, None)
+
+    async def confirm(self) -> bool:
+        """Whether a majority still follows us, as of some time during this call."""
+        confirmed = trio.Event()
+        self._reads += confirmed.set, self.progressed.notify
+        self._wake()
+        while not (confirmed.is_set() or self.ended.is_set()):
+            await self.progressed.wait()
+        return not self.ended.is_set()
+
+    def end(self) -> None:
+        self.ended.set()
+        self.progressed.notify()
+
+    def advance(self) -> None:
+        """Give the core what is waiting. During a transfer, it goes on waiting."""
+        core = self._core
+        if core.takes_requests:
+            while self._commands and (
+                core.log.last_index - core.commit < _ENTRIES_IN_FLIGHT
+                or self._command_bytes >= _ENTRY_BYTES
+            ):
+                self._propose(self._take_entry())
+            if self._next_alarm != NEVER:
+                self._keep_time()
+            reads, self._reads = self._reads, []
+            for reader in reads:
+                core.read(reader)
+        for on_confirmed in core.take_reads():
+            on_confirmed()
+
+    @property
+    def has_questions(self) -> bool:
+        return bool(self._confirmed)
+
+    def take_questions(self) -> list[OpenQuestion]:
+        """Those that may be answered once the entries taken so far are applied."""
+        questions: list[OpenQuestion] = []
+        while self._confirmed and self._confirmed[0][0] <= self._core.applied:
+            waiting = self._confirmed.popleft()[1]
+            questions += (q for q in waiting if not q.is_withdrawn and q.asker.takes(q))
+        return questions
+
+    def on_result(self, questions: list[OpenQuestion], result: TransactionResult) -> None:
+        answered: dict[Asker, None] = {}
+        for client, number, outcome in result.outcomes:
+            if asker := self.askers.get(client):
+                asker.reply(number, outcome)
+                answered[asker] = None
+        if self._parked and result.changed:
+            self._unpark(sorted(result.changed))
+        for question, answer in zip(questions, result.answers, strict=False):
+            if question.is_withdrawn:
+                continue
+            if isinstance(answer, NotYet):
+                self._parked[question] = answer.prefixes
+            else:
+                question.asker.reply(question.number, answer)
+                answered[question.asker] = None
+        self.ask_again(questions[len(result.answers) :])
+        self._applied = result.record.applied
+        if result.next_alarm is not None:
+            self._next_alarm = result.next_alarm
+        for asker in answered:
+            asker.flush()
+        self.progressed.notify()
+
+    def _on_confirmed(self, questions: list[OpenQuestion]) -> None:
+        """An alarm that is due goes first, so that no answer shows what has expired."""
+        is_due = self._next_alarm <= self._entry_clock
+        after = max(self._core.commit, self._entry_index if is_due else self._first_index)
+        self._confirmed.append((after, questions))
+
+    def _unpark(self, changed: list[bytes]) -> None:
+        def has_changed(prefix: bytes) -> bool:
+            at = bisect.bisect_left(changed, prefix)
+            return at < len(changed) and changed[at].startswith(prefix)
+
+        woken = [each for each, prefixes in self._parked.items() if any(map(has_changed, prefixes))]
+        for question in woken:
+            del self._parked[question]
+        self.ask_again(woken)
+
+    def _take_entry(self) -> list[ClientCommands]:
+        clients, end = [], self._command_bytes - _ENTRY_BYTES
+        while self._commands and self._command_bytes > end:
+            commands, size = self._commands.popleft()
+            clients.append(commands)
+            self._command_bytes -= size
+        return clients
+
+    def _propose(self, clients: list[ClientCommands], *, is_first: bool = False) -> None:
+        self._entry_clock = self.clock
+        batch = CommandBatch(self._entry_clock, self.epoch, is_first, clients)
+        self._entry_index = self._core.propose(pack(batch))
+
+    def _keep_time(self) -> None:
+        due = min(self._next_alarm, self._entry_clock + _CLOCK_INTERVAL)
+        if due <= self._entry_clock and self._applied < self._entry_index:
+            return  # the entry that sets it off is on its way
+        if due <= self.clock:
+            self._propose([])
+        elif (at := self._clock_start + (due + 1 - self._clock_base) / 1000) < self._timer_due:
+            self._timer_due = at
+            self._timers.call_at(at, self._on_timer, at)
+
+    def _on_timer(self, at: float) -> None:
+        if at == self._timer_due and not self.ended.is_set():
+            self._timer_due = math.inf
+            self._wake()

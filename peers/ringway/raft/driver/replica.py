@@ -1,0 +1,313 @@
+"""A running member of one group: the core, tied to the host's transport, disk and clock.
+
+Whatever happens to a replica only steps its core, and wakes it. The driver then calls `advance`,
+once for all that has happened, and later gives the replica its turn at the disk.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Protocol
+
+import trio
+
+from ringway.raft import protocol
+from ringway.raft.core.member import Raft, Role
+from ringway.raft.core.messages import InstallSnapshot, MemberId, RequestVote
+from ringway.raft.driver.leadership import Leadership, OpenQuestion
+from ringway.raft.driver.snapshots import SnapshotSender, StagedSnapshot
+from ringway.raft.driver.transaction import ReplicaTransaction, TransactionResult
+from ringway.raft.driver.transport import Transport
+from ringway.raft.machine import CommandBatch, StateMachine
+from ringway.raft.protocol import (
+    Absent,
+    Envelope,
+    Hello,
+    Leaving,
+    MayLeave,
+    MemberMessage,
+    Removed,
+    SnapshotOffer,
+    Standing,
+    contacts_in,
+    host_of,
+)
+from ringway.raft.storage.records import StoredReplica
+from ringway.service import HostContext
+from ringway_overlay.errors import Error
+from ringway_overlay.identity import KEY_SIZE, Id
+from ringway_overlay.link import Contact
+from ringway_overlay.packing import unpack
+from ringway_overlay.tasks import Signal
+
+# Applied entries are kept for members that fall behind: as many bytes of them as the data has,
+# since a snapshot is then no cheaper, but within these bounds.
+_LEAST_LOG_BYTES, _MOST_LOG_BYTES = 64 << 10, 4 << 20
+_MOST_LOG_BYTES_FOR_FOLLOWER = 32 << 20  # for one that is in reach, and catching up
+_SNAPSHOT_RETRY_DELAY = 1.0
+
+
+class ReplicaOwner(Protocol):
+    context: HostContext
+    transport: Transport
+    disk_trouble: str | None
+
+    def wake(self, replica: "RunningReplica") -> None: ...
+
+    def discard(self, keyspace: int) -> None: ...
+
+    def on_change(self, replica: "RunningReplica") -> None:
+        """Its leader, its members, or what it knows of them is not as before."""
+
+
+class RunningReplica:
+    def __init__(
+        self, owner: ReplicaOwner, stored: StoredReplica, machine: type[StateMachine]
+    ) -> None:
+        self.record = record = stored.record  # as the disk has it
+        self.name, self.machine = record.group.name, machine
+        self.core: Raft[Callable[[], None]] = Raft(
+            record.member, record.state, stored.log, record.applied, owner.context.world.random
+        )
+        self.leadership: Leadership | None = None
+        self.needed_hosts: set[Id] = set()
+        self.absent: set[MemberId] = set()  # their hosts answer, and do not have them
+        self.leaving: set[MemberId] = set()  # as they have told us, if we lead
+        self.may_leave = False
+        self.is_stopped = False
+        self.changed = Signal()  # as for `ReplicaOwner.on_change`
+        self._owner, self._transport = owner, owner.transport
+        self._situation: tuple[object, ...] = ()
+        self._last_entry = (stored.position, trio.current_time())  # and when it came
+        self._staged: StagedSnapshot | None = None
+        self._senders: dict[SnapshotSender, trio.CancelScope] = {}
+        self._asked: tuple[Leadership | None, list[OpenQuestion]] = None, []
+
+    @property
+    def stored(self) -> StoredReplica:
+        return StoredReplica(self.record, self.core.log, Standing.SOUND)
+
+    def wake(self) -> None:
+        self._owner.wake(self)
+
+    def stop(self) -> None:
+        """For good. The others are told, or they would wait for a leader that has gone."""
+        self.is_stopped = True
+        self._end_leadership()
+        for member in self.core.log.configuration.members:
+            self.send(member, Absent())
+        self._transport.flush()
+        self.changed.notify()
+
+    def send(self, member: MemberId, message: MemberMessage) -> None:
+        sender, receiver = self.core.me[KEY_SIZE:], member[KEY_SIZE:]
+        envelope = Envelope(self.name, self.record.epoch, sender, receiver, message)
+        self._transport.send(host_of(member), envelope)
+
+    def hurry(self) -> None:
+        """Somebody doubts the leader, or is waiting for one."""
+        if self.core.trusts_leader and self.core.leader:
+            self._transport.probe(host_of(self.core.leader))
+        if self.leadership or not self.core.trusts_leader:
+            for host in self.needed_hosts:
+                self._transport.probe(host)
+                self._transport.hurry(host)
+
+    # What happens to it.
+
+    def receive(self, sender: MemberId, message: MemberMessage) -> None:
+        core = self.core
+        match message:
+            case Absent():
+                self._on_absent(sender)
+            case Leaving() if self.leadership:
+                self.leaving.add(sender)
+                self._owner.on_change(self)
+            case MayLeave():
+                self.may_leave = True
+                self.changed.notify()
+            case Hello():
+                self._tell_if_removed(sender)
+            case Leaving() | Removed():
+                pass
+            case _:
+                if isinstance(message, RequestVote):
+                    self._tell_if_removed(sender)
+                    if core.trusts_leader and not self.leadership:
+                        self.hurry()
+                core.step(sender, message)
+        self.wake()
+
+    def on_link(self, host: Id, *, is_up: bool) -> None:
+        """It may be told of a host on which it knows no member, as its leader may be new to it."""
+        core = self.core
+        known = {*core.log.configuration.members, *core.unreachable, core.leader or core.me}
+        for member in sorted(each for each in known - {core.me} if host_of(each) == host):
+            self.absent.discard(member)
+            self.leaving.discard(member)
+            core.on_link(member, is_up=is_up)
+            if is_up and not core.trusts_leader:
+                self.send(member, Hello())
+            self._owner.on_change(self)
+            self.changed.notify()
+            self.wake()
+
+    def meet(self, member: MemberId, host: Contact) -> None:
+        """A search has found a member: perhaps at a new address, or one that has removed us."""
+        if not self.core.trusts_leader and member != self.core.me:
+            self._transport.connect(host)
+            self.send(member, Hello())
+            self.wake()
+
+    def install(self, sender: MemberId, staged: StagedSnapshot) -> None:
+        self.core.step(sender, staged.message)
+        unused: StagedSnapshot | None = staged
+        if self.core.log.checkpoint is staged.message.checkpoint:
+            self._staged, unused = staged, self._staged
+        if unused:
+            self._owner.discard(unused.keyspace)
+        self.wake()
+
+    def _on_absent(self, member: MemberId) -> None:
+        if member not in self.absent:
+            self.absent.add(member)
+            self.core.on_link(member, is_up=False)
+            self._owner.on_change(self)
+
+    def _tell_if_removed(self, member: MemberId) -> None:
+        log, commit = self.core.log, self.core.commit
+        if (
+            commit
+            and member not in log.configuration.members + log.configuration_at(commit).members
+        ):
+            self.send(member, Removed(commit))
+
+    # What it does about that.
+
+    def advance(self) -> None:
+        core = self.core
+        self._follow_role()
+        if self.leadership:
+            self.leadership.advance()
+        if (position := (core.log.last_term, core.log.last_index)) != self._last_entry[0]:
+            self._last_entry = position, trio.current_time()
+        situation = core.trusts_leader and core.leader, self.leadership, core.log.configuration
+        if situation != self._situation:
+            self._situation = situation
+            self._on_new_situation()
+        for member, message in core.take_messages():
+            self.send(member, message)
+        for member in core.take_laggards() if self.leadership else ():
+            self._senders[sender := SnapshotSender()] = trio.CancelScope()
+            self._owner.context.start(functools.partial(self._send_snapshot, member, sender))
+
+    def _follow_role(self) -> None:
+        core = self.core
+        may_lead = core.role is Role.LEADER and not self._owner.disk_trouble
+        if self.leadership and not (may_lead and self.leadership.term == core.term):
+            self._end_leadership()
+        if may_lead and core.takes_requests and not self.leadership:
+            clock = self._last_clock(), self._last_entry[1]
+            timers, epoch = self._owner.context.world.timers, self.record.epoch.number
+            self.leadership = Leadership(core, epoch, clock, timers, self.wake)
+
+    def _end_leadership(self) -> None:
+        if self.leadership:
+            self.leadership.end()
+        self.leadership = None
+        self.leaving.clear()
+        for scope in self._senders.values():
+            scope.cancel()
+
+    def _last_clock(self) -> int:
+        log = self.core.log
+        entries = reversed(log.between(log.checkpoint.index, log.last_index))
+        last = next((each.content for each in entries if isinstance(each.content, bytes)), None)
+        return unpack(last, CommandBatch).clock if last else self.record.clock
+
+    def _on_new_situation(self) -> None:
+        """A follower watches only its leader. Any other member has to know of everyone."""
+        core, hosts = self.core, contacts_in(self.core.log.configuration)
+        if core.trusts_leader and core.leader and core.leader != core.me:
+            self.needed_hosts = {host_of(core.leader)}
+        else:
+            self.needed_hosts = {host.id for host in hosts}
+            for host in hosts:
+                self._transport.connect(host)
+        for member in core.log.configuration.members:
+            if self._transport.down_since(host_of(member)) is not None and core.can_reach(member):
+                core.on_link(member, is_up=False)
+                self.wake()
+            elif not core.trusts_leader and core.me not in core.log.configuration.voters:
+                self.send(member, Hello())
+        self._owner.on_change(self)
+        self.changed.notify()
+
+    async def _send_snapshot(self, member: MemberId, sender: SnapshotSender) -> None:
+        offer = SnapshotOffer(self.name, self.record.epoch, self.core.me, member)
+        term, rpc = self.core.term, self._owner.context.rpc
+        with self._senders[sender]:
+            try:
+                host = self._transport.contact_of(host_of(member)) or Contact(host_of(member), ())
+                with await rpc.open_stream(host, protocol.SNAPSHOT, offer) as stream:
+                    self.wake()
+                    await sender.send(stream, self.wake)
+            except Error:
+                await trio.sleep(_SNAPSHOT_RETRY_DELAY)
+        del self._senders[sender]
+        if self.core.term == term:
+            self.core.on_snapshot_ended(member)
+            self.wake()
+
+    # Its turn at the disk.
+
+    def take_transaction(self) -> ReplicaTransaction | None:
+        core, leadership = self.core, self.leadership
+        write, committed = core.take_write(), core.take_committed()
+        questions = leadership.take_questions() if leadership else []
+        senders = [each for each in self._senders if each.wants_page]
+        if not (write or committed or questions or senders):
+            return None
+        staged, self._staged, self._asked = self._staged, None, (leadership, questions)
+        return ReplicaTransaction(
+            self.machine,
+            self.record,
+            core.log.checkpoint,
+            write,
+            staged,
+            committed,
+            core.applied,
+            [each.body for each in questions],
+            leadership.clock if leadership else 0,
+            senders,
+        )
+
+    def on_result(self, transaction: ReplicaTransaction, result: TransactionResult) -> None:
+        core, (leadership, questions) = self.core, self._asked
+        if transaction.staged:
+            self._owner.discard(self.record.data)
+        self.record, self._asked = result.record, (None, [])
+        if self.is_stopped:
+            return
+        if transaction.write:
+            core.on_saved()
+        if self.leadership:
+            if leadership is not self.leadership:
+                questions, result.answers = [], []
+            self.leadership.on_result(questions, result)
+            for sender in self._senders:
+                end = InstallSnapshot(core.term, core.log.checkpoint_at(self.record.applied))
+                sender.advance(result.pages.get(sender), result.changed, end)
+        self._compact()
+        self.wake()
+
+    def _compact(self) -> None:
+        """The disk follows at the replica's next transaction."""
+        core, log, applied = self.core, self.core.log, self.record.applied
+        kept = min(max(self.record.size, _LEAST_LOG_BYTES), _MOST_LOG_BYTES)
+        if (size := log.bytes_after(0)) < 2 * kept or applied <= log.checkpoint.index:
+            return
+        last = min(applied, log.last_within(0, size - kept))
+        if self.leadership and size < _MOST_LOG_BYTES_FOR_FOLLOWER:
+            in_reach = filter(core.can_reach, log.configuration.members)
+            last = min([last, *map(core.match_of, in_reach)])
+        core.compact(last)

@@ -1,0 +1,238 @@
+"""State machines: what a service puts on a Raft group, and what every one of them is given.
+
+A machine keeps nothing in memory. Its data is a keyspace, and what it does may depend only on that
+and on the log, since every replica must do the same. In return it gets three things.
+
+Commands apply once. A client numbers them, and the results that it has not yet seen are stored, so
+a command that is sent again through a new leader gets its first result (Ongaro, section 6.3). The
+results of a silent client are dropped in the end, so each command is stamped with the time when it
+was first sent, and one that is older than any dropped result is refused.
+
+A clock. Each entry has the milliseconds that have elapsed in the group's life, as its leaders have
+measured them. It never runs ahead of real time, and no wall clock has a part in it.
+
+Alarms. The leader writes an entry when one is due, so expiry is a step of the log like any other.
+"""
+
+import abc
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from ringway.raft.protocol import Command, Millis
+from ringway.raft.storage.keyspace import Keyspace
+from ringway_overlay.access import Chain
+from ringway_overlay.codec import Message
+from ringway_overlay.identity import Id
+from ringway_overlay.packing import pack, unpack
+
+T = TypeVar("T")
+
+COMMAND_LIFETIME = 120_000  # milliseconds from a command's stamp, for which it can be applied
+NEVER = 2**62  # a time
+
+# A number that rises with the log is this times the epoch, plus a count. So none is given twice,
+# though a recovery may lose the end of the log.
+EPOCH_SPAN = 10**13
+
+_ALARMS_PER_ENTRY = 1000  # so that a mass expiry holds no command up for long
+
+# A machine's own keys start with any other byte.
+_HEADER, _CLIENTS, _ALARMS, _CLIENT_EXPIRIES = b"\0h", b"\0c", b"\0a", b"\0e"
+
+
+class Requester(Message, frozen=True):
+    """Who sent a command, as its leader saw."""
+
+    peer: Id
+    name: str
+    tenant: bytes | None
+
+
+class ClientCommands(Message, frozen=True, gc=False):
+    client: bytes
+    requester: Requester
+    settled: int
+    commands: list[Command]
+
+
+class CommandBatch(Message, frozen=True, gc=False):
+    """The content of a log entry: all the commands that were waiting, of all clients."""
+
+    clock: Millis
+    epoch: int
+    is_first: bool  # of its leader
+    clients: list[ClientCommands]
+
+
+class _ClientRecord(Message, frozen=True, gc=False):
+    settled: int
+    kept_until: Millis
+    results: dict[int, Raw]
+
+
+class _MachineHeader(msgspec.Struct, array_like=True):
+    clock: Millis = 0
+    epoch: int = 0
+    elected_at: Millis = 0
+    next_alarm: Millis = NEVER  # nothing is due before these
+    next_client_expiry: Millis = NEVER
+
+
+Outcome = tuple[bytes, int, Raw | None]  # a client, a number, and a result if it is still known
+
+
+class MachineState:
+    """What a machine may use: its rows, the time, and alarms."""
+
+    def __init__(self, rows: Keyspace) -> None:
+        self.rows = rows
+        self._header = self.read(_HEADER, _MachineHeader) or _MachineHeader()
+
+    @property
+    def now(self) -> Millis:
+        return self._header.clock
+
+    @property
+    def epoch(self) -> int:
+        return self._header.epoch
+
+    @property
+    def elected_at(self) -> Millis:
+        """When the latest leader took over."""
+        return self._header.elected_at
+
+    @property
+    def next_alarm(self) -> Millis:
+        return self._header.next_alarm
+
+    def read(self, key: bytes, kind: type[T]) -> T | None:
+        value = self.rows.get(key)
+        return None if value is None else unpack(value, kind)
+
+    def write(self, key: bytes, value: object) -> None:
+        """None deletes."""
+        self.rows.put(key, None if value is None else pack(value))
+
+    def scan(self, prefix: bytes, kind: type[T], start: bytes = b"") -> Iterator[tuple[bytes, T]]:
+        return ((key, unpack(value, kind)) for key, value in self.rows.scan(prefix, start))
+
+    def set_alarm(self, at: Millis, token: bytes) -> None:
+        """Have `on_alarm` called with the token, at the first entry from that time on."""
+        self.rows.put(_ALARMS + at.to_bytes(8) + token, b"")
+        self._header.next_alarm = min(self._header.next_alarm, at)
+
+    def clear_alarm(self, at: Millis, token: bytes) -> None:
+        self.rows.put(_ALARMS + at.to_bytes(8) + token, None)
+
+    def apply(self, kind: type["StateMachine"], entry: bytes) -> list[Outcome]:
+        """Alarms come first, so that no command finds what has expired."""
+        batch, header = unpack(entry, CommandBatch), self._header
+        header.clock, header.epoch = max(header.clock, batch.clock), batch.epoch
+        if batch.is_first:
+            header.elected_at = header.clock
+        machine = kind(self)
+        if header.next_alarm <= header.clock:
+            tokens, header.next_alarm = self._take_due(_ALARMS)
+            for token in tokens:
+                machine.on_alarm(token)
+        outcomes = [each for sent in batch.clients for each in self._apply_once(machine, sent)]
+        machine.finish()
+        if header.next_client_expiry <= header.clock:
+            self._forget_silent_clients()
+        self.write(_HEADER, header)
+        return outcomes
+
+    def _apply_once(self, machine: "StateMachine", sent: ClientCommands) -> Iterator[Outcome]:
+        known = self.read(_CLIENTS + sent.client, _ClientRecord)
+        record = known or _ClientRecord(0, 0, {})
+        settled, kept_until = max(record.settled, sent.settled), record.kept_until
+        results = {number: each for number, each in record.results.items() if number >= settled}
+        for command in sent.commands:
+            number, expiry = command.number, command.stamp + COMMAND_LIFETIME
+            if number not in results and number >= settled and expiry > self.now:
+                body = unpack(command.body, machine.command_type)
+                results[number] = Raw(pack(machine.apply(body, sent.requester)))
+                kept_until = max(kept_until, expiry)
+            yield sent.client, number, results.get(number)
+        self.write(_CLIENTS + sent.client, _ClientRecord(settled, kept_until, results))
+        if not known:
+            self._forget_later(sent.client, kept_until)
+
+    def _forget_later(self, client: bytes, at: Millis) -> None:
+        """It is no alarm, as it is not worth waking an idle group."""
+        self.rows.put(_CLIENT_EXPIRIES + at.to_bytes(8) + client, b"")
+        self._header.next_client_expiry = min(self._header.next_client_expiry, at)
+
+    def _forget_silent_clients(self) -> None:
+        clients, self._header.next_client_expiry = self._take_due(_CLIENT_EXPIRIES)
+        for client in clients:
+            record = self.read(_CLIENTS + client, _ClientRecord)
+            if record and record.kept_until > self.now:
+                self._forget_later(client, record.kept_until)
+            else:
+                self.write(_CLIENTS + client, None)
+
+    def _take_due(self, schedule: bytes) -> tuple[list[bytes], Millis]:
+        """Remove the tokens that are due, and return them with the time of the next."""
+        due, next_time, start = list[bytes](), NEVER, len(schedule)
+        for key, _ in itertools.islice(self.rows.scan(schedule), _ALARMS_PER_ENTRY + 1):
+            at = int.from_bytes(key[start : start + 8])
+            if at > self.now or len(due) == _ALARMS_PER_ENTRY:
+                next_time = at
+                break
+            due.append(key)
+        for key in due:
+            self.rows.put(key, None)
+        return [key[start + 8 :] for key in due], next_time
+
+
+@dataclass(frozen=True, slots=True)
+class NotYet:
+    """The answer to a question that is to be put again, once a row under a prefix has changed."""
+
+    prefixes: tuple[bytes, ...]
+
+
+class StateMachine(abc.ABC):
+    """An instance lasts for one entry, or for some questions. It runs in the database's thread."""
+
+    kind: ClassVar[str]  # with which its groups' names begin
+    command_type: ClassVar[Any]
+    question_type: ClassVar[Any]
+
+    def __init__(self, state: MachineState) -> None:
+        self.state = state
+
+    @classmethod
+    @abc.abstractmethod
+    def admit(cls, chain: Chain, group: str, *, creating: bool = False) -> None:
+        """Raise unless the capability has some use for the group."""
+
+    @classmethod
+    @abc.abstractmethod
+    def check(cls, chain: Chain, group: str, request: Any) -> None:
+        """Raise unless a command or a question is well formed, and allowed. The leader calls it."""
+
+    @classmethod
+    def needs_room(cls, command: Any) -> bool:
+        """Whether a tenant's command is refused once the group has its share of the disk."""
+        return False
+
+    @abc.abstractmethod
+    def apply(self, command: Any, requester: Requester) -> object:
+        """Return a small result. A command that cannot be carried out says so in its result."""
+
+    @abc.abstractmethod
+    def answer(self, question: Any, now: Millis) -> object:
+        """It changes nothing, and may be `NotYet`. The leader's clock is ahead of the log's."""
+
+    @abc.abstractmethod
+    def on_alarm(self, token: bytes) -> None: ...
+
+    def finish(self) -> None:  # noqa: B027 - few machines need it
+        """Called at the end of an entry."""

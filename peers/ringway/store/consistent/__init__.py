@@ -1,0 +1,12 @@
+"""Consistent buckets: each is a `table` on a Raft group of its own, and is linearizable.
+
+machine     the rights that a host demands
+operations  finding or creating the group, and what is built from several requests
+watch       follows the table's history
+"""
+
+from ringway.store.consistent.machine import BucketMachine, group_of
+from ringway.store.consistent.operations import ConsistentOperations
+from ringway.store.consistent.watch import HistoryFollower
+
+__all__ = ["BucketMachine", "ConsistentOperations", "HistoryFollower", "group_of"]

@@ -1,0 +1,50 @@
+"""Which requests to a consistent bucket a capability allows."""
+
+from typing import Any
+
+from ringway.content.subjects import check_name
+from ringway.locks import LOCK
+from ringway.permissions import Permission
+from ringway.store import rights
+from ringway.store.names import check_bucket, check_key, check_prefix
+from ringway.store.protocol import READ, WRITE
+from ringway.table import Add, Commit, TableMachine
+from ringway.table.machine import check_size
+from ringway.table.protocol import ReadKey
+from ringway_overlay.access import Chain
+
+
+def group_of(bucket: str) -> str:
+    return f"{BucketMachine.kind}/{bucket}"
+
+
+class BucketMachine(TableMachine):
+    kind = "bucket"
+
+    @classmethod
+    def admit(cls, chain: Chain, group: str, *, creating: bool = False) -> None:
+        bucket = check_bucket(group.partition("/")[2])
+        kinds = [WRITE] if creating else [READ, WRITE]
+        if not any(rights.allows_some(chain, kind, bucket) for kind in kinds):
+            raise rights.denial(chain, kinds[0], bucket, "")
+
+    @classmethod
+    def check(cls, chain: Chain, group: str, request: Any) -> None:
+        """A condition shows a key's revision, to whoever may read the key or write it."""
+        bucket = group.partition("/")[2]
+        if isinstance(request, Commit):
+            check_size(request)
+            for key, _ in request.changes:
+                rights.require(chain, WRITE, bucket, check_key(key))
+            for key, _ in request.conditions:
+                if not rights.allows(chain, WRITE, bucket, check_key(key)):
+                    rights.require(chain, READ, bucket, key)
+        elif isinstance(request, Add | ReadKey):
+            rights.require(chain, READ, bucket, check_key(request.key))
+            if isinstance(request, Add):
+                rights.require(chain, WRITE, bucket, request.key)
+        else:
+            rights.require(chain, READ, bucket, check_prefix(request.prefix))
+            return
+        if request.fence:
+            Permission.of(chain, LOCK).require_name(check_name(request.fence.lock))

@@ -1,0 +1,94 @@
+"""The operations on one table, in bytes. Each is one request to its group, but for a listing."""
+
+from typing import Any, cast
+
+from ringway.raft import GroupClient
+from ringway.table.errors import Changed, HistoryGone, LockLost
+from ringway.table.machine import check_size
+from ringway.table.protocol import (
+    Add,
+    CommandResult,
+    Commit,
+    Committed,
+    Compacted,
+    ConditionFailed,
+    Fence,
+    Fenced,
+    NotACounter,
+    ReadChanges,
+    ReadKey,
+    ReadRange,
+    TablePage,
+    TableRow,
+)
+from ringway_overlay.errors import BadInput
+
+# A union is no `type` to a type checker.
+_RESULT, _ANSWER = cast(Any, CommandResult), cast(Any, TablePage | Fenced | Compacted)
+
+
+class Table:
+    def __init__(self, group: GroupClient) -> None:
+        self.group = group
+
+    async def get(self, key: str, fence: Fence | None = None) -> TablePage:
+        """A page with the key's row, or with none."""
+        while isinstance(answer := await self.group.ask(ReadKey(key, fence), _ANSWER), Fenced):
+            assert fence, "only a read with a fence is fenced"
+            if answer.highest > fence.token:
+                raise _lost(fence)
+            await self.commit(Commit([], [], fence=fence))  # a holder's first use raises the token
+        return cast(TablePage, answer)
+
+    async def commit(self, command: Commit | Add) -> Committed:
+        if isinstance(command, Commit):
+            check_size(command)
+        match await self.group.command(command, _RESULT):
+            case ConditionFailed(key, revision, expected):
+                raise Changed(key, revision, expected)
+            case Fenced() if command.fence:
+                raise _lost(command.fence)
+            case NotACounter(reason) if isinstance(command, Add):
+                raise BadInput(f"nothing can be added to the key {command.key!r}: {reason}")
+            case committed:
+                return cast(Committed, committed)
+
+    async def list(self, prefix: str, *, keys_only: bool = False) -> TablePage:
+        """The rows under a prefix, in order, as they all were at one revision.
+
+        Each page is read at its own revision, so the rows before it are brought up to that one.
+        """
+        rows: dict[str, TableRow] = {}
+        start, revision = "", None
+        while True:
+            page: TablePage = await self.group.ask(ReadRange(prefix, start, keys_only), _ANSWER)
+            while revision is not None and revision < page.revision:
+                changes = await self.changes(prefix, revision, keys_only=keys_only)
+                earlier = (r for r in changes.rows if r.key < start and r.revision <= page.revision)
+                rows.update((row.key, row) for row in earlier)
+                revision = changes.revision
+            rows.update((row.key, row) for row in page.rows)
+            if not page.more:
+                live = (row for _, row in sorted(rows.items()) if row.value is not None)
+                return TablePage(page.revision, [*live])
+            start, revision = page.rows[-1].key + "\0", page.revision
+
+    async def changes(
+        self, prefix: str, after: int | None, *, keys_only: bool = False, wait: bool = False
+    ) -> TablePage:
+        """The next changes after a revision, in order. Even with `wait`, there may be none."""
+        question = ReadChanges(prefix, after, keys_only, wait)
+        match await self.group.ask(question, _ANSWER, is_wait=wait):
+            case Compacted(_, latest) if after is not None and after > latest:
+                raise BadInput(f"the bucket has no revision {after} yet: its latest is {latest}")
+            case Compacted(oldest):
+                raise HistoryGone(
+                    f"the changes after revision {after} are no longer kept, only those after "
+                    f"{oldest}: list the keys, or watch with current=True, to begin again"
+                )
+            case page:
+                return cast(TablePage, page)
+
+
+def _lost(fence: Fence) -> LockLost:
+    return LockLost(f"the lock {fence.lock} has a later holder, which has used this bucket")
