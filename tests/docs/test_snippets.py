@@ -13,8 +13,10 @@ from tests.seeds import shifted
 
 PAGES = [
     "calls.md",
+    "consistent.md",
     "directory.md",
     "filters.md",
+    "locks.md",
     "mailboxes.md",
     "offline.md",
     "pubsub.md",
