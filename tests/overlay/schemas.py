@@ -11,8 +11,13 @@ from tests.manual import page
 
 PAGES = page("protocol.md") + page("messages.md") + "".join(service_sections("Messages"))
 
-_PLAIN = {inspect.BoolType: "bool", inspect.NoneType: "null", inspect.AnyType: "any"}
-_DEFAULTS = {"None": "null", "False": "false", "()": "[]", "b''": "h''", "''": '""'}
+_PLAIN = {
+    inspect.BoolType: "bool",
+    inspect.NoneType: "null",
+    inspect.AnyType: "any",
+    inspect.RawType: "any",
+}
+_DEFAULTS = {"None": "null", "False": "false", "b''": "h''", "''": '""'}
 
 
 def definitions(pages=PAGES):
@@ -57,6 +62,10 @@ def _spell(kind):
             return f"{{{_spell(kind.key_type)}:{_spell(kind.value_type)}}}"
         case inspect.UnionType():
             return "|".join(map(_spell, kind.types))
+        case inspect.LiteralType():
+            return _spell_choices(kind.values)
+        case inspect.EnumType() if not issubclass(kind.cls, int):
+            return _spell_choices(each.value for each in kind.cls)
         case inspect.EnumType():
             return f"int{_bounds(min(kind.cls), max(kind.cls))}"
         case inspect.IntType():
@@ -75,8 +84,20 @@ def _spell(kind):
 def _spell_field(field):
     if field.required:
         return f"{field.name}:{_spell(field.type)}"
-    default = repr(field.default_factory() if field.default is msgspec.NODEFAULT else field.default)
-    return f"{field.name}:{_spell(field.type)}={_DEFAULTS.get(default, default)}"
+    default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+    return f"{field.name}:{_spell(field.type)}={_spell_default(default)}"
+
+
+def _spell_default(value):
+    if isinstance(value, tuple):
+        return f"[{','.join(map(_spell_default, value))}]"
+    if isinstance(value, msgspec.Struct) and value == type(value)():
+        return "[]"  # as trailing fields that have their defaults may be left out
+    return _DEFAULTS.get(repr(value), repr(value))
+
+
+def _spell_choices(texts):
+    return "|".join(f'"{text}"' for text in sorted(texts))
 
 
 def _bounds(low, high):

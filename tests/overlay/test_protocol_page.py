@@ -9,8 +9,13 @@ import trio
 
 from fuzz.catalogue import catalogue
 from ringway.inspection import Internals
+from ringway.locks import protocol as locks
 from ringway.mailbox.definition import Definition
+from ringway.metadata.protocol import GroupRecord
+from ringway.raft.machine import CommandBatch
+from ringway.raft.protocol import GroupSearch
 from ringway.store.hosting.bulletin import BulletinUpdate
+from ringway.table import protocol as table
 from ringway.testing import open_swarm
 from ringway_overlay.access import HOST, Credentials, Ticket, chain, revocation, ticket
 from ringway_overlay.identity import Id, Identity
@@ -37,6 +42,16 @@ OUTSIDE_METHODS = {
     "Zones": tuple[zones.Dimensions, zones.Zones],
     "BulletinUpdate": BulletinUpdate,
     "Definition": Definition,
+    "CommandBatch": CommandBatch,
+    "GroupSearch": GroupSearch,
+    "GroupRecord": GroupRecord,
+    "TableCommand": table.TableCommand,
+    "TableQuestion": table.TableQuestion,
+    "TableResult": table.CommandResult | table.TablePage | table.Compacted,
+    "LockCommand": locks.LockCommand,
+    "LockQuestion": locks.LockQuestion,
+    "LockResult": locks.ClaimState | locks.NoClaim | locks.ClaimRefused,
+    "ClaimPage": locks.ClaimPage,
 }
 UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20}
 
