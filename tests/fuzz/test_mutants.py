@@ -11,7 +11,14 @@ from fuzz.mutation import mutants
 from ringway_overlay.link.transport.buffers import ReceiveBuffer
 from tests.seeds import shifted
 
-MUTANTS = {"datagram": 300, "message": 4000, "ticket": 2000, "token": 2000, "filter": 1200}
+MUTANTS = {
+    "datagram": 300,
+    "message": 4000,
+    "machine": 400,
+    "ticket": 2000,
+    "token": 2000,
+    "filter": 1200,
+}
 
 # Code behind a MAC, a signature, a checksum or an encoding, and the least share of it that runs.
 BEHIND_THE_DOOR = {
@@ -24,6 +31,7 @@ BEHIND_THE_DOOR = {
         "ringway_overlay.routing.circle": 0.5,
         "ringway.store.authorization": 0.7,
     },
+    "machine": {"ringway.table.machine": 0.5, "ringway.locks.machine": 0.5},
     "ticket": {"ringway_overlay.access.revocation": 0.6, "ringway_overlay.access.chain": 0.5},
     "token": {"ringway.store.tokens": 0.6},
     "filter": {"ringway.content.matching.trie": 0.5, "ringway.content.matching.cover": 0.5},

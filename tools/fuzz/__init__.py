@@ -7,7 +7,7 @@ import importlib
 from collections.abc import Iterator
 from typing import Protocol
 
-TARGETS = ("datagram", "message", "ticket", "token", "filter")
+TARGETS = ("datagram", "message", "machine", "ticket", "token", "filter")
 
 
 class Target(Protocol):

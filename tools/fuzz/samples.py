@@ -45,6 +45,8 @@ def _sample(kind: inspect.Type, random: Random) -> Any:
             return {_sample(kind.key_type, random): _sample(kind.value_type, random)}
         case inspect.EnumType():
             return random.choice(list(kind.cls))
+        case inspect.LiteralType():
+            return random.choice(kind.values)
         case inspect.CustomType() if kind.cls is Id:
             return random.choice(_IDS)
         case inspect.BytesType():
@@ -52,12 +54,12 @@ def _sample(kind: inspect.Type, random: Random) -> Any:
         case inspect.StrType():
             return "t"
         case inspect.IntType():
-            return random.choice((1, min(256, kind.le or 1)))
+            return max(kind.ge or 1, random.choice((1, min(256, kind.le or 1))))
         case inspect.FloatType():
             return 0.5
         case inspect.BoolType():
             return random.random() < 0.5
-        case inspect.NoneType() | inspect.AnyType():
+        case inspect.NoneType() | inspect.AnyType() | inspect.RawType():
             return None
     raise TypeError(f"there is no sample of {kind}")
 

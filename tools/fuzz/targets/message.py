@@ -10,7 +10,7 @@ from random import Random
 from typing import Any
 
 from fuzz import fixtures, parts, readers, round_trip
-from fuzz.catalogue import NESTED, PACKED, catalogue, kinds_of
+from fuzz.catalogue import BATCHES, NESTED, PACKED, catalogue, kinds_of
 from fuzz.samples import sample
 from ringway.pubsub.validation import read_batch
 from ringway.store.authorization import authorize
@@ -25,7 +25,7 @@ KINDS = list(dict.fromkeys([*(kind for each in _METHODS for kind in kinds_of(eac
 
 def run(data: bytes) -> None:
     for kind, payload in parts.read(data, KINDS):
-        decode = _read_batch if kind in PACKED else round_trip.decode
+        decode = _read_packed if kind in PACKED else round_trip.decode
         if (value := decode(payload, kind)) is round_trip.REFUSED:
             continue
         readers.read(value)
@@ -35,9 +35,10 @@ def run(data: bytes) -> None:
                     authorize(fixtures.A_GUEST.chain, method, value)
 
 
-def _read_batch(payload: bytes, kind: Any) -> object:
+def _read_packed(payload: bytes, kind: Any) -> object:
     try:
-        read_batch(payload, kind, lambda _: None)
+        if kind in BATCHES:
+            read_batch(payload, kind, lambda _: None)
     except Malformed:
         return round_trip.REFUSED
     return round_trip.unpack(payload, kind)
