@@ -111,8 +111,10 @@ class SnapshotPage(Message, frozen=True):
     end: InstallSnapshot | None = None
 
 
-CHANNEL = StreamMethod("raft.channel", NoneType, right=HOST)  # then lists of `Envelope`, both ways
-SNAPSHOT = StreamMethod("raft.snapshot", SnapshotOffer, right=HOST)  # then each `SnapshotPage`
+CHANNEL = StreamMethod(
+    "raft.channel", NoneType, right=HOST, sent=(list[Envelope],), returned=(list[Envelope],)
+)
+SNAPSHOT = StreamMethod("raft.snapshot", SnapshotOffer, right=HOST, sent=(SnapshotPage,))
 
 
 # Between hosts, about which of them have a replica.
@@ -238,7 +240,7 @@ class Replies(Message, frozen=True):
 
 LOCATE = Method("raft.locate", Locate, cast(Any, list[Contact]), right=MEMBER, idempotent=True)
 LEADER = Method("raft.leader", FindLeader, Sighting, right=MEMBER, idempotent=True, vital=True)
-CONNECT = StreamMethod("raft.connect", Connect, right=MEMBER)  # then `Requests` and `Replies`
+CONNECT = StreamMethod("raft.connect", Connect, right=MEMBER, sent=(Requests,), returned=(Replies,))
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ from ringway_overlay.tasks import open_background
 from ringway_overlay.world import DiskFailure
 
 R = TypeVar("R", Command, Question)
+T = TypeVar("T")
 
 MAX_TENANT_QUESTIONS = 16_384  # that one tenant has open at a host, waits and watches too
 
@@ -210,24 +211,26 @@ class _LeaderConnection:
         for number in requests.withdrawn:
             self._close_question(number)
         check_command = functools.partial(self._check_command, room)
-        if commands := [each for each in requests.commands if self._passes(check_command, each)]:
+        if commands := self._admitted(requests.commands, check_command):
             size = sum(len(each.body) for each in commands)
             sent = ClientCommands(self._client, self._requester, requests.settled, commands)
             leadership.submit(sent, size)
-        if opened := [each for each in requests.questions if self._passes(self._open, each)]:
-            leadership.ask([self._questions[each.number] for each in opened])
+        if questions := self._admitted(requests.questions, self._open):
+            leadership.ask(questions)
         if self._refusals:
             self.flush()
 
-    def _passes(self, check: Callable[[R], None], request: R) -> bool:
-        try:
-            check(request)
-        except Error as error:
-            self._refuse(request.number, error)
-            return False
-        return True
+    def _admitted(self, requests: list[R], admit: Callable[[R], T]) -> list[T]:
+        admitted = []
+        for request in requests:
+            try:
+                admitted.append(admit(request))
+            except Error as error:
+                self._refuse(request.number, error)
+        return admitted
 
-    def _check_command(self, room: float, command: Command) -> None:
+    def _check_command(self, room: float, command: Command) -> Command:
+        """The log gets what was checked, and not the client's bytes: those may have more."""
         machine, name = self._replica.machine, self._replica.name
         machine.check(self._chain, name, body := unpack(command.body, machine.command_type))
         if command.stamp > self._leadership.clock + COMMAND_LIFETIME:
@@ -238,8 +241,9 @@ class _LeaderConnection:
                 f"the {name.replace('/', ' ')} would take {size:,} bytes on a host that has only "
                 f"{room:,} more: delete from it, or give the host more room"
             )
+        return Command(command.number, command.stamp, Raw(pack(body)))
 
-    def _open(self, question: Question) -> None:
+    def _open(self, question: Question) -> OpenQuestion:
         machine, tenant = self._replica.machine, self._chain.tenant
         body = unpack(question.body, machine.question_type)
         machine.check(self._chain, self._replica.name, body)
@@ -251,7 +255,8 @@ class _LeaderConnection:
                 "watches open at a host"
             )
         self._server.questions.add(tenant, bool(tenant))
-        self._questions[question.number] = OpenQuestion(self, question.number, body)
+        opened = self._questions[question.number] = OpenQuestion(self, question.number, body)
+        return opened
 
     def _close_question(self, number: int) -> None:
         if question := self._questions.pop(number, None):
