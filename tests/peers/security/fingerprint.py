@@ -2,6 +2,7 @@
 
 from ringway.directory import DIRECTORY_SERVICE
 from ringway.inspection import Internals
+from ringway.raft import RAFT_SERVICE
 
 
 def fingerprint(peer):
@@ -23,12 +24,24 @@ def fingerprint(peer):
             "routing": (router.geometry.me, set(router.geometry.contacts())),
             "leases": {(place, e.listing) for place, replicas in shelves.items() for e in replicas},
             "relays": [_recipients(table) for table in Internals(peer).pubsub.relay_server.tables],
+            "groups": _groups(peer),
         }
     return parts
 
 
 def differences(before, after):
     return {part for part in before if before[part] != after[part]}
+
+
+def _groups(peer):
+    """Rows whose keys start with a zero byte are left out: the log, the clock and the clients."""
+    driver = Internals(peer).service(RAFT_SERVICE).host.driver
+    records = {
+        name: (each.record.epoch, each.record.member) for name, each in driver.running.items()
+    }
+    query = "SELECT keyspace, key, value FROM raft_rows WHERE key >= x'01'"
+    rows = driver.context.world.disk.memory.connect().execute(query).fetchall()
+    return records, set(rows), driver.highest_epoch
 
 
 def _recipients(table):

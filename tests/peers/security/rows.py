@@ -62,6 +62,10 @@ class Row:
     wrong_scopes: tuple[tuple[str, ...], ...] = ()
     why: str = ""  # it is safe, though it takes no right or looks at no scope
     then: Callable | None = None  # makes the next message of a stream
+    exchange: Callable | None = None  # or else holds the whole conversation on the stream
+    group: str | None = None  # whose leader is asked, and watched
+    or_else: tuple[str, ...] = ()  # other kinds of right that would do
+    refusal: str = "the right .* is missing"
     changes: tuple[str, ...] = ()  # parts of the fingerprint, at least, once it is accepted
     overlay: str | None = None
     variant: str = ""
@@ -271,6 +275,7 @@ _STORE = [
         "read:s/k",
         "read:other/ + write:other/",
         why="Either `read:` or `write:` will do, so the handler checks the right.",
+        or_else=("write",),
     ),
     scoped(
         "store.describe",

@@ -23,7 +23,6 @@ REASONS = {
     "borrowed": "belongs to another key",
     "foreign": "not from this network",
 }
-MISSING = "the right .* is missing"
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +63,12 @@ def test_the_request_is_accepted_with_the_proper_right(outcomes, row):
 
 @for_each(row for row in ROWS if row.rights)
 def test_with_every_right_but_that_one_it_is_refused_and_changes_nothing(outcomes, row):
-    assert_refused(outcomes, row, "no right", MISSING)
+    assert_refused(outcomes, row, "no right", row.refusal)
 
 
 @for_each(row for row in ROWS if row.wrong_scopes)
 def test_with_the_wrong_scope_it_is_refused_and_changes_nothing(outcomes, row):
-    assert_refused(outcomes, row, "wrong scope", MISSING)
+    assert_refused(outcomes, row, "wrong scope", row.refusal)
 
 
 @for_each(ROWS)
@@ -79,7 +78,7 @@ def test_with_a_chain_that_does_not_hold_it_is_refused_and_changes_nothing(outco
 
 
 def test_each_part_of_the_fingerprint_is_seen_to_change():
-    parts = {"routing", "leases", "feeds", "relays", "inboxes", "store", "revocations"}
+    parts = {"routing", "leases", "feeds", "relays", "inboxes", "store", "groups", "revocations"}
     assert {part for row in ROWS for part in row.changes} == parts
 
 

@@ -11,6 +11,8 @@ import trio
 from ringway import Error
 from ringway.directory import SETTLING_TIME
 from ringway.inspection import Internals
+from ringway.locks import LOCKS_SERVICE, ClaimMode
+from ringway.locks.protocol import LONGEST_TTL, SESSION_SIZE, Acquire, ClaimState, ClaimTerms
 from ringway.mailbox.definition import shard_for
 from ringway.peer import RIGHTS
 from ringway.placement import Redirect
@@ -83,6 +85,9 @@ class _Trial:
         await host.bucket("s").put("k", b"old")
         await client.bucket("b").get("k")
         self._mail = await _set_mail(host) if SERVICES[0] in rows else {}
+        if SERVICES[0] in rows:
+            await _set_groups(host)
+            await self._swarm.settle_groups()
         replicas = Internals(host).store.server.context.replicas
         self._primaries = {
             service: replica.view.holders[0]
@@ -159,6 +164,8 @@ class _Trial:
         return rogue
 
     async def _attempt(self, row, scene, flaw, rogue):
+        if leader := row.group and self._swarm.leader(row.group):
+            scene = SimpleNamespace(peer=leader, contact=contact_of(leader), primaries={})
         before, error = fingerprint(scene.peer), None
         with trio.fail_after(30), contextlib.ExitStack() as streams:
             try:
@@ -168,7 +175,7 @@ class _Trial:
             changed = differences(before, fingerprint(scene.peer))  # which upkeep may soon undo
             await trio.sleep(0.1)
             changed |= differences(before, fingerprint(scene.peer))
-        if row.then:
+        if row.then or row.exchange:
             await trio.sleep(0.1)  # for the target to see the stream end
         self._outcomes[str(row), flaw].append(Outcome(error, changed))
 
@@ -181,11 +188,17 @@ async def _set_mail(host):
         return {"mailbox": box._reader._mailbox, "place": (await box.receive())._place}
 
 
+async def _set_groups(host):
+    for name in ("c", "spare"):
+        await host.bucket(name, consistent=True).commit({"k": b"old", "k2": b"old"})
+    group = await Internals(host).service(LOCKS_SERVICE).group("held")
+    terms = ClaimTerms("held", ClaimMode.EXCLUSIVE, 1, LONGEST_TTL)
+    await group.command(Acquire(bytes(SESSION_SIZE), 0, terms, wait=False), ClaimState)
+
+
 def _all_but(row):
     needed = {right.partition(":")[0] for right in row.rights}
-    if row.method == "store.describe":
-        needed = {"read", "write"}
-    return [kind for kind in KINDS if kind not in needed]
+    return [kind for kind in KINDS if kind not in {*needed, *row.or_else}]
 
 
 async def _send(rpc, row, scene, streams):
@@ -197,6 +210,9 @@ async def _send(rpc, row, scene, streams):
         assert not isinstance(reply, Redirect), reply
         return
     stream = streams.enter_context(await rpc.open_stream(scene.contact, method, request))
+    if row.exchange:
+        await row.exchange(stream)
+        return
     await stream.send((pack if method in (FEED, BRANCH) else codec.encode)(row.then(scene)))
     if method is FEED:
         await stream.receive(Accept)

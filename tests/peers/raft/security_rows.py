@@ -1,0 +1,215 @@
+"""Rows for Raft groups, the root group, and the commands and questions of tables and locks.
+
+In the scene, the consistent buckets `c` and `spare` have the keys `k` and `k2`, and a host has the
+lock `held`.
+"""
+
+from msgspec import Raw
+
+from ringway.inspection import Internals
+from ringway.locks import protocol as locks
+from ringway.metadata.protocol import OpenGroup
+from ringway.raft import RAFT_SERVICE, Configuration, Epoch, GroupSpec
+from ringway.raft import protocol as raft
+from ringway.raft.core.messages import Checkpoint, InstallSnapshot
+from ringway.table import protocol as table
+from ringway_overlay.access import HOST, INSPECT
+from ringway_overlay.link.errors import error_for
+from ringway_overlay.packing import pack, unpack
+from tests.peers.security.rows import for_hosts, for_inspectors, scoped
+
+_SESSION = bytes(locks.SESSION_SIZE)
+_TERMS = locks.ClaimTerms("t.x", locks.ClaimMode.EXCLUSIVE, 1, locks.LONGEST_TTL)
+_FENCE = table.Fence("t.x", 1)
+_EPOCH = Epoch(1, b"an epoch", None)
+_CHANGED = ("groups",)
+
+_BY_KIND = "Its right depends on the kind of group, so the handler checks it."
+_BY_LEADER = "The leader checks the right to the group, and then the scope of each request."
+_ONLY_HOSTS = "only hosts use the root group|the right .* is missing"
+
+
+def _packed(message):
+    async def exchange(stream):
+        await stream.send(pack(message))
+        await stream.receive_bytes()
+
+    return exchange
+
+
+def _at_leader(variant, group, body, right, *wrong, **details):
+    """One command or question, which the leader refuses within the stream."""
+
+    async def exchange(stream):
+        clock = unpack(await stream.receive_bytes(), raft.Replies).clock
+        is_command = isinstance(body, table.TableCommand | locks.LockCommand)
+        commands = [raft.Command(0, clock, Raw(pack(body)))] * is_command
+        questions = [raft.Question(0, Raw(pack(body)))] * (not is_command)
+        await stream.send(pack(raft.Requests(0, commands, questions, [])))
+        replies = unpack(await stream.receive_bytes(), raft.Replies)
+        for _, reason, detail in replies.refusals:
+            raise error_for(reason, detail)
+        assert replies.results
+
+    details = {"why": _BY_LEADER, "exchange": exchange, "group": group} | details
+    return scoped(
+        "raft.connect", raft.Connect(group, b""), right, *wrong, variant=variant, **details
+    )
+
+
+def _in_bucket(variant, body, right, *wrong, **details):
+    return _at_leader(variant, "bucket/c", body, right, *wrong, **details)
+
+
+def _offer(scene):
+    record = Internals(scene.peer).service(RAFT_SERVICE).host.driver.running["bucket/c"].record
+    return raft.SnapshotOffer("bucket/c", record.epoch, bytes(40), record.member)
+
+
+_FINDING = [
+    row
+    for method, request in [
+        ("root.open", OpenGroup),
+        ("raft.locate", raft.Locate),
+        ("raft.leader", raft.FindLeader),
+    ]
+    for row in [
+        scoped(
+            method,
+            request("bucket/c"),
+            "read:c/k",
+            "read:other/ + write:other/",
+            why=_BY_KIND,
+            or_else=("write",),
+            variant="bucket",
+        ),
+        scoped(
+            method, request("locks"), "lock:t.x", why=_BY_KIND, or_else=(INSPECT,), variant="locks"
+        ),
+        scoped(
+            method,
+            request("root"),
+            HOST,
+            "client",
+            why=_BY_KIND,
+            refusal=_ONLY_HOSTS,
+            variant="root",
+        ),
+    ]
+]
+
+_ROOT = [
+    scoped(
+        "root.open",
+        OpenGroup("bucket/made", GroupSpec("bucket/made", 3)),
+        "write:made/k",
+        "read:made/ + write:other/",
+        why=_BY_KIND,
+        changes=_CHANGED,
+        variant="create a bucket",
+    ),
+    scoped(
+        "root.open",
+        OpenGroup("locks", locks.LOCKS),
+        "lock:t.x",
+        INSPECT,
+        why=_BY_KIND,
+        variant="create locks",
+    ),
+    for_inspectors("root.status"),
+    scoped("root.recover", ["bucket/c"], HOST, "client"),
+    _at_leader(
+        "root",
+        "root",
+        table.Commit([("k", b"new")], []),
+        HOST,
+        "client",
+        refusal=_ONLY_HOSTS,
+        changes=_CHANGED,
+    ),
+]
+
+_TABLES = [
+    _in_bucket(
+        "put",
+        table.Commit([("k", b"new"), ("l", b"new")], []),
+        "write:c/k + write:c/l",
+        "write:other/",
+        "write:c/k",
+        "write:c/l",
+        changes=_CHANGED,
+    ),
+    _in_bucket(
+        "delete", table.Commit([("k2", None)], []), "write:c/k2", "write:c/l", changes=_CHANGED
+    ),
+    _in_bucket(
+        "condition",
+        table.Commit([], [("k", 1 << 40)]),
+        "read:c/k",
+        "read:c/l + write:c/l",
+        or_else=("write",),
+    ),
+    _in_bucket(
+        "add",
+        table.Add("n", 1),
+        "read:c/n + write:c/n",
+        "read:c/n + write:c/k",
+        "read:c/k + write:c/n",
+        changes=_CHANGED,
+    ),
+    _in_bucket("get", table.ReadKey("k"), "read:c/k", "read:other/", "read:c/kk"),
+    _in_bucket("list", table.ReadRange("k", "", False), "read:c/k", "read:other/", "read:c/kk"),
+    _in_bucket("watch", table.ReadChanges("k", 0), "read:c/k", "read:other/", "read:c/kk"),
+    _in_bucket(
+        "fenced write",
+        table.Commit([("k", b"fenced")], [], fence=_FENCE),
+        "write:c/k + lock:t.x",
+        "write:c/k",
+        "write:c/k + lock:t.y",
+        changes=_CHANGED,
+    ),
+    _in_bucket(
+        "fenced read", table.ReadKey("k", _FENCE), "read:c/k + lock:t.x", "read:c/k + lock:t.y"
+    ),
+]
+
+_LOCKS = [
+    _at_leader(
+        "acquire",
+        "locks",
+        locks.Acquire(_SESSION, 0, _TERMS, wait=False),
+        "lock:t.x",
+        "lock:t.y",
+        "lock:t.x where n > 1",
+        changes=_CHANGED,
+    ),
+    _at_leader("leader", "locks", locks.FindHolder("t.x"), "lock:t.x", "lock:t.y"),
+    _at_leader("claims", "locks", locks.ListClaims(), INSPECT, "lock:>", f"{INSPECT}:t"),
+    # The scene's holder has the same session and number, under its own id, and keeps its lock.
+    _at_leader("release", "locks", locks.Relinquish(_SESSION, 0), "lock:held", or_else=(INSPECT,)),
+    _at_leader(
+        "heartbeat",
+        "locks",
+        locks.Renew(_SESSION, [], 1, (("held",),)),
+        "lock:held",
+        "lock:t.x",
+        refusal="claims other rights|the right .* is missing",
+    ),
+]
+
+_STALE_SNAPSHOT = raft.SnapshotPage([], InstallSnapshot(0, Checkpoint()))
+
+_BETWEEN_HOSTS = [
+    for_hosts("raft.channel", exchange=_packed([])),
+    for_hosts("raft.snapshot", _offer, exchange=_packed(_STALE_SNAPSHOT)),
+    for_hosts("raft.uptime"),
+    for_hosts("raft.report"),
+    for_hosts("raft.sighted", lambda scene: raft.HostReport(scene.bystander, 0, [])),
+    for_hosts("raft.found", raft.Founding("bucket/c", Configuration())),
+    for_hosts("raft.invite", raft.Invitation(GroupSpec("bucket/a", 3), _EPOCH), changes=_CHANGED),
+    for_hosts("raft.epoch", 100, changes=_CHANGED),
+    for_hosts("raft.freeze", raft.NewEpoch(GroupSpec("bucket/spare", 3), _EPOCH), changes=_CHANGED),
+    for_hosts("raft.restart", raft.NewEpoch(GroupSpec("bucket/b", 1), _EPOCH), changes=_CHANGED),
+]
+
+ROWS = [*_FINDING, *_ROOT, *_TABLES, *_LOCKS, *_BETWEEN_HOSTS]
