@@ -1,10 +1,14 @@
 """Bugs for the lab to find. Each takes pytest's `monkeypatch`."""
 
 import hashlib
-import math
 
-import trio
+from msgspec.structs import replace
 
+from ringway.raft.core import HardState, Raft, RaftLog
+from ringway.raft.core.messages import RequestVote
+from ringway.raft.driver.host import RaftDriver
+from ringway.raft.protocol import GroupSpec, Hello, Standing
+from ringway.raft.storage import records
 from ringway.store.hosting import coordinator
 from ringway.store.shard import ReplicaSet
 from ringway.store.shard.transfer import Copier
@@ -12,29 +16,11 @@ from ringway.store.shard.vectors import WRITER_SIZE
 from ringway_overlay.access import Trust
 from ringway_overlay.world.database import MemoryDatabase
 
-_WRITE_BACK = 30  # seconds for which Linux leaves written pages in memory
-
 
 def skipped_sync(monkeypatch):
     """A crash takes what the system had not yet written out by itself."""
-    run, close = MemoryDatabase.run, MemoryDatabase.close
-
-    async def run_without_sync(self, work, sync=True):
-        def after_write_back(connection):
-            due = getattr(self, "written_at", -math.inf) + _WRITE_BACK
-            if trio.current_time() > due and connection.execute("PRAGMA page_count").fetchone()[0]:
-                self.written_at, self.written = trio.current_time(), connection.serialize()
-            return work(connection)
-
-        return await run(self, after_write_back)
-
-    def lose_power(self):
-        close(self)
-        if written := vars(self).pop("written", None):
-            self._memory.connection.deserialize(written)
-
-    monkeypatch.setattr(MemoryDatabase, "run", run_without_sync)
-    monkeypatch.setattr(MemoryDatabase, "close", lose_power)
+    run = MemoryDatabase.run
+    monkeypatch.setattr(MemoryDatabase, "run", lambda self, work, **_: run(self, work, sync=False))
 
 
 def reused_writer_id(monkeypatch):
@@ -66,3 +52,43 @@ def short_quorum(monkeypatch):
 def ignored_revocation(monkeypatch):
     """Revocations are stored and spread, but no chain is checked against them."""
     monkeypatch.setattr(Trust, "check", lambda self, chain: chain.check_current(self.wall_time()))
+
+
+def unsaved_vote(monkeypatch):
+    """A member's term goes to its disk, but not whom it voted for."""
+    write_record = records.write_record
+
+    def write_without_vote(db, record):
+        write_record(db, replace(record, state=HardState(record.state.term)))
+
+    monkeypatch.setattr(records, "write_record", write_without_vote)
+
+
+def commit_of_an_earlier_term(monkeypatch):
+    """A leader commits any entry that a majority has, whatever its term."""
+    monkeypatch.setattr(Raft, "_may_commit", lambda self, index: True)
+
+
+def read_with_no_quorum(monkeypatch):
+    """A leader answers reads without asking whether it still leads."""
+    monkeypatch.setattr(Raft, "_read_round_of", lambda self, member: self._read_round + 1)
+
+
+def wiped_voter_that_votes(monkeypatch):
+    """A host that has lost a member starts it again empty, under the id that others know it by."""
+    on_stray = RaftDriver._on_stray
+
+    def revive(self, host, envelope):
+        if self.stored(envelope.group) or not isinstance(envelope.message, RequestVote | Hello):
+            return on_stray(self, host, envelope)
+        record = records.ReplicaRecord(
+            GroupSpec(envelope.group, 3),
+            envelope.epoch,
+            bytes(self.context.me.id) + envelope.receiver,
+            self.new_keyspace(),
+            self.new_keyspace(),
+        )
+        self._adopt(records.StoredReplica(record, RaftLog(record.checkpoint), Standing.SOUND))
+        return self.on_envelopes(host, [envelope])
+
+    monkeypatch.setattr(RaftDriver, "_on_stray", revive)

@@ -58,10 +58,15 @@ class Experiment(ABC):
     view: ClassVar[Presentation]
     tick: ClassVar[float] = TICK  # may be longer in an experiment that times nothing
     blames_peers: ClassVar[bool] = False  # whether an exception counts as a violation
+    live_only = False  # whether its network has no root group. Some make a field of this
 
     @property
     def trees(self) -> Trees:
         return Trees()
+
+    def tuning(self, seed: int) -> list[object]:
+        """Parameters for the peers, in place of their defaults."""
+        return []
 
     def conditions(self, seed: int) -> dict[str, float]:
         return {"latency": LATENCY}
@@ -77,7 +82,8 @@ def run(setup: Setup, experiment: Experiment) -> Row:
             setup.overlay,
             world=world,
             trees=experiment.trees,
-            live_only=False,
+            live_only=experiment.live_only,
+            tuning=experiment.tuning(setup.seed),
             **setup.parameters,
         ) as swarm:
             return await experiment.measure(Environment(swarm, world, Random(setup.seed)))

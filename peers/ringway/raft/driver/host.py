@@ -72,6 +72,7 @@ class RaftDriver:
         self.disk_trouble: str | None = None
         self.observers: list[Callable[[str], None]] = []  # told of each group that has changed
         self.highest_epoch = stored.epoch
+        self.snapshots_received = 0
         self._machines = {machine.kind: machine for machine in machines}
         self._last_keyspace = stored.last_keyspace
         self._garbage = stored.garbage
@@ -240,6 +241,7 @@ class RaftDriver:
         try:
             staged = await receive_snapshot(stream, self.context.database, keyspace)
             if is_taken := not replica.is_stopped:
+                self.snapshots_received += 1
                 replica.install(offer.sender, staged)
             stream.send_nowait(b"")
         finally:

@@ -6,6 +6,7 @@ once for all that has happened, and later gives the replica its turn at the disk
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import trio
@@ -13,6 +14,7 @@ import trio
 from ringway.raft import protocol
 from ringway.raft.core.member import Raft, Role
 from ringway.raft.core.messages import InstallSnapshot, MemberId, RequestVote
+from ringway.raft.core.replication import FlowControl
 from ringway.raft.driver.leadership import Leadership, OpenQuestion
 from ringway.raft.driver.snapshots import SnapshotSender, StagedSnapshot
 from ringway.raft.driver.transaction import ReplicaTransaction, TransactionResult
@@ -39,11 +41,17 @@ from ringway_overlay.link import Contact
 from ringway_overlay.packing import unpack
 from ringway_overlay.tasks import Signal
 
-# Applied entries are kept for members that fall behind: as many bytes of them as the data has,
-# since a snapshot is then no cheaper, but within these bounds.
-_LEAST_LOG_BYTES, _MOST_LOG_BYTES = 64 << 10, 4 << 20
-_MOST_LOG_BYTES_FOR_FOLLOWER = 32 << 20  # for one that is in reach, and catching up
 _SNAPSHOT_RETRY_DELAY = 1.0
+
+
+@dataclass(frozen=True)
+class LogRetention:
+    """Applied entries are kept for members that fall behind: as many bytes of them as the data has,
+    since a snapshot is then no cheaper, but within these bounds."""
+
+    least_bytes: int = 64 << 10
+    most_bytes: int = 4 << 20
+    most_bytes_for_follower: int = 32 << 20  # for one that is in reach, and catching up
 
 
 class ReplicaOwner(Protocol):
@@ -65,8 +73,9 @@ class RunningReplica:
     ) -> None:
         self.record = record = stored.record  # as the disk has it
         self.name, self.machine = record.group.name, machine
+        random, flow = owner.context.world.random, owner.context.tuned(FlowControl)
         self.core: Raft[Callable[[], None]] = Raft(
-            record.member, record.state, stored.log, record.applied, owner.context.world.random
+            record.member, record.state, stored.log, record.applied, random, flow
         )
         self.leadership: Leadership | None = None
         self.needed_hosts: set[Id] = set()
@@ -76,6 +85,7 @@ class RunningReplica:
         self.is_stopped = False
         self.changed = Signal()  # as for `ReplicaOwner.on_change`
         self._owner, self._transport = owner, owner.transport
+        self._retention = owner.context.tuned(LogRetention)
         self._situation: tuple[object, ...] = ()
         self._last_entry = (stored.position, trio.current_time())  # and when it came
         self._staged: StagedSnapshot | None = None
@@ -303,11 +313,11 @@ class RunningReplica:
     def _compact(self) -> None:
         """The disk follows at the replica's next transaction."""
         core, log, applied = self.core, self.core.log, self.record.applied
-        kept = min(max(self.record.size, _LEAST_LOG_BYTES), _MOST_LOG_BYTES)
+        kept = min(max(self.record.size, self._retention.least_bytes), self._retention.most_bytes)
         if (size := log.bytes_after(0)) < 2 * kept or applied <= log.checkpoint.index:
             return
         last = min(applied, log.last_within(0, size - kept))
-        if self.leadership and size < _MOST_LOG_BYTES_FOR_FOLLOWER:
+        if self.leadership and size < self._retention.most_bytes_for_follower:
             in_reach = filter(core.can_reach, log.configuration.members)
             last = min([last, *map(core.match_of, in_reach)])
         core.compact(last)

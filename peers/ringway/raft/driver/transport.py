@@ -13,7 +13,7 @@ a host is to send it an empty message.
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -66,6 +66,7 @@ class _HostChannel:
 
 class Transport:
     def __init__(self, context: HostContext, owner: TransportOwner) -> None:
+        self.taps: list[Callable[[Id, Envelope], None]] = []  # each sees all that is sent
         self._context, self._owner = context, owner
         self._channels: dict[Id, _HostChannel] = {}
         self._unflushed: dict[_HostChannel, None] = {}
@@ -94,6 +95,8 @@ class Transport:
     def send(self, host: Id, envelope: Envelope) -> None:
         """It leaves at the next `flush`, or is lost if the host is out of reach."""
         if (channel := self._channels.get(host)) and channel.down_since is None:
+            for tap in self.taps:
+                tap(host, envelope)
             channel.outbox.append(envelope)
             self._unflushed[channel] = None
 

@@ -6,7 +6,7 @@ from ringway import BadInput
 from ringway_tools.arguments import duration
 from ringway_tools.cli.common.options import fraction, period, several
 from ringway_tools.cli.lab import faults, pubsub, store
-from ringway_tools.cli.lab.options import lab_options
+from ringway_tools.cli.lab.options import lab_options, live_only_option
 from ringway_tools.lab.experiment import Setup
 from ringway_tools.lab.overlay.churn import DEFAULT_SHAPES, Churn
 from ringway_tools.lab.overlay.experiments import Failure, Hops, Idle, Partition
@@ -32,6 +32,7 @@ _warmup_option = click.option(
         *(pubsub.routing, pubsub.delivery, pubsub.fanout),
         *(store.gossip, store.store, store.anti_entropy, store.tokens),
         *(faults.mailbox, faults.calls, faults.revocation, faults.faults, faults.flood),
+        faults.raft,
     ],
     context_settings={"show_default": True},
 )
@@ -68,6 +69,7 @@ def failure(_: Setup, lookups: int, fail: list[float], no_repair: bool) -> list[
 @click.option("--lifetime", type=click.Choice(list(DEFAULT_SHAPES)), default="exponential")
 @click.option("--shape", type=_shape, metavar="X", help="[default: weibull 0.5, pareto 2]")
 @click.option("--departure", type=click.Choice(["crash", "leave"]), default="crash")
+@live_only_option
 def churn(
     _: Setup,
     median_session: list[float],
@@ -76,12 +78,16 @@ def churn(
     lifetime: str,
     shape: float | None,
     departure: str,
+    live_only: bool,
 ) -> list[Churn]:
     """Replace hosts all the time, while each looks a key up every 10 s."""
     if shape is not None and lifetime == "exponential":
         raise BadInput("--shape needs --lifetime weibull or pareto")
     shape = shape or DEFAULT_SHAPES[lifetime]
-    return [Churn(each, duration, warmup, lifetime, shape, departure) for each in median_session]
+    return [
+        Churn(each, duration, warmup, lifetime, shape, departure, live_only)
+        for each in median_session
+    ]
 
 
 @lab.command()
@@ -98,6 +104,7 @@ def partition(_: Setup, lookups: int, split: str, duration: float) -> list[Parti
 @lab_options("sim", "udp")
 @_warmup_option
 @_duration_option
-def idle(_: Setup, warmup: float, duration: float) -> list[Idle]:
+@live_only_option
+def idle(_: Setup, warmup: float, duration: float, live_only: bool) -> list[Idle]:
     """Measure the traffic, processor time and memory of an overlay that nobody uses."""
-    return [Idle(warmup, duration)]
+    return [Idle(warmup, duration, live_only)]

@@ -1,4 +1,7 @@
-"""The lab's checks under faults: `faults`, `mailbox`, `calls`, `revocation` and `flood`."""
+"""The lab's checks under faults: `faults`, `raft`, `mailbox`, `calls`, `revocation` and `flood`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
@@ -10,10 +13,29 @@ from ringway_tools.lab.experiment import Experiment, Setup
 from ringway_tools.lab.faults.experiment import FAULT_KINDS, AllServices
 from ringway_tools.lab.flood.experiment import FLOOD_KINDS, Flood
 from ringway_tools.lab.mailbox import MailboxUnderFaults
+from ringway_tools.lab.raft.experiments import RAFT_FAULT_KINDS, RaftUnderFaults, RootSurvival
 from ringway_tools.lab.revocation import RevocationSpread
 
-_ALL_KINDS = ", ".join(FAULT_KINDS)
 _CALL_LOSS = 0.2
+
+
+def _kinds_option(known: Sequence[str]) -> Callable[[Any], Any]:
+    listed = ", ".join(known)
+
+    def check(_: click.Context, __: click.Parameter, kinds: list[str]) -> str:
+        if unknown := [kind for kind in kinds if kind not in known]:
+            raise BadInput(f"there is no kind of fault {unknown[0]!r}; there are {listed}")
+        return ",".join(kinds)
+
+    return click.option(
+        "--kinds",
+        type=several(str),
+        default=",".join(known),
+        callback=check,
+        metavar="K[,K...]",
+        show_default=False,
+        help=f"Of {listed}.  [default: all]",
+    )
 
 
 @click.command()
@@ -25,27 +47,42 @@ _CALL_LOSS = 0.2
     metavar="N",
     help="Of all services together.",
 )
-@strikes_option
-@click.option(
-    "--kinds",
-    type=several(str),
-    default=AllServices.kinds,
-    metavar="K[,K...]",
-    show_default=False,
-    help=f"Of {_ALL_KINDS}.  [default: all]",
-)
-def faults(setup: Setup, operations: int, strikes: int, kinds: list[str]) -> list[AllServices]:
+@strikes_option()
+@_kinds_option(FAULT_KINDS)
+def faults(setup: Setup, operations: int, strikes: int, kinds: str) -> list[AllServices]:
     """Check pub/sub, buckets, mailboxes, calls and revocation together, under faults."""
     require_copies(setup)
-    if unknown := [kind for kind in kinds if kind not in FAULT_KINDS]:
-        raise BadInput(f"there is no kind of fault {unknown[0]!r}; there are {_ALL_KINDS}")
-    return [AllServices(operations, strikes, ",".join(kinds))]
+    return [AllServices(operations, strikes, kinds)]
+
+
+@click.command()
+@lab_options("sim", peers=5)
+@click.option(
+    "--operations", type=click.IntRange(1, 10_000), default=RaftUnderFaults.operations, metavar="N"
+)
+@strikes_option(RaftUnderFaults.strikes)
+@_kinds_option(RAFT_FAULT_KINDS)
+@click.option(
+    "--crash",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Instead, crash so many hosts for good, and see whether the root group survives.",
+)
+def raft(
+    setup: Setup, operations: int, strikes: int, kinds: str, crash: int | None
+) -> list[Experiment]:
+    """Check consistent buckets and locks, under faults aimed at their Raft groups."""
+    if crash is None:
+        return [RaftUnderFaults(operations, strikes, kinds)]
+    if crash >= setup.peers:
+        raise BadInput(f"--crash {crash} needs --peers {crash + 1} or more, for a host to be left")
+    return [RootSurvival(crash)]
 
 
 @click.command()
 @lab_options("sim", "udp", peers=12)
 @click.option("--events", type=click.IntRange(1, 10_000), default=300, metavar="N")
-@strikes_option
+@strikes_option()
 def mailbox(setup: Setup, events: int, strikes: int) -> list[Experiment]:
     """Check the promises of mailboxes under faults.
 

@@ -13,9 +13,16 @@ from ringway_tools.cli.lab.runs import Lab
 from ringway_tools.lab.experiment import Experiment, Setup
 from ringway_tools.lab.store.replicas import COPIES
 
-strikes_option = click.option(
-    "--strikes", type=click.IntRange(0, 1000), default=5, metavar="N", help="How many faults."
+live_only_option = click.option(
+    "--live-only", is_flag=True, help="Run on a network that has no root group."
 )
+
+
+def strikes_option(default: int = 5) -> Callable[[Any], Any]:
+    count = click.IntRange(0, 1000)
+    return click.option(
+        "--strikes", type=count, default=default, metavar="N", help="How many faults."
+    )
 
 
 def require_copies(setup: Setup) -> None:

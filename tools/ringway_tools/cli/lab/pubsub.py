@@ -4,7 +4,7 @@ import click
 
 from ringway import BadInput
 from ringway_tools.cli.common.options import fraction, period, several
-from ringway_tools.cli.lab.options import lab_options
+from ringway_tools.cli.lab.options import lab_options, live_only_option
 from ringway_tools.lab.experiment import Setup
 from ringway_tools.lab.pubsub.delivery import Delivery
 from ringway_tools.lab.pubsub.fanout import Fanout
@@ -82,6 +82,7 @@ def routing(
 @click.option("--loss", type=fraction, metavar="F", help="[default: 0.05, and 0 on UDP]")
 @click.option("--median-session", type=several(period), default="10m", metavar="T[,T...]")
 @click.option("--duration", type=period, default="5m", metavar="T")
+@live_only_option
 def delivery(
     setup: Setup,
     publishers: int | None,
@@ -90,6 +91,7 @@ def delivery(
     loss: float | None,
     median_session: list[float],
     duration: float,
+    live_only: bool,
 ) -> list[Delivery]:
     """Check the delivery promise while peers crash and are replaced.
 
@@ -102,7 +104,8 @@ def delivery(
     publishers, subscribers = _population(setup, publishers, subscribers)
     _require_hosts(setup, publishers + subscribers - subscribers // 2)
     return [
-        Delivery(publishers, subscribers, rate, loss, each, duration) for each in median_session
+        Delivery(publishers, subscribers, rate, loss, each, duration, live_only)
+        for each in median_session
     ]
 
 

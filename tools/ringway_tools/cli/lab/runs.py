@@ -97,7 +97,8 @@ class Lab:
         del options["parameters"]
         words = click.get_current_context().command_path.split()
         for name, value in options.items():
-            words += [f"--{name.replace('_', '-')}", plain(value)]
+            option = f"--{name.replace('_', '-')}"
+            words += [option] * value if isinstance(value, bool) else [option, plain(value)]
         for name, value in self.settings.items():
             if name in setup.parameters:
                 words += ["--set", f"{name}={value}"]

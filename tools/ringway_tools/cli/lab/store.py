@@ -19,7 +19,7 @@ _ANTI_ENTROPY_HOSTS = 2
 @click.command()
 @lab_options("sim", "udp", peers=12)
 @click.option("--operations", type=click.IntRange(1, 10_000), default=300, metavar="N")
-@strikes_option
+@strikes_option()
 @click.option(
     "--replace-every",
     type=period,

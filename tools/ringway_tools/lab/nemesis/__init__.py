@@ -6,6 +6,8 @@ and its checker judges the history.
 
 run                 the test's phases, the `Workload` interface and the generator
 nodes               the hosts and clients, across their restarts
-faults              the nemesis
+faults              the nemesis, with the faults of processes, networks and clocks
+disk_faults         disks that are full, stalled, damaged or put back from a backup
+membership_faults   hosts that leave, join and are retired
 allowed_anomalies   what each fault permits, and for how long
 """

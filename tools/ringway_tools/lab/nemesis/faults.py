@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Iterator
 import trio
 
 from ringway import Peer
+from ringway.raft.membership.rebalancer import REPLACE_AFTER
 from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER
-from ringway.testing.timeline import Span, now
+from ringway.testing.timeline import NEVER, Span, now
 from ringway_overlay.tasks import for_each
 from ringway_overlay.world.simulated import Machine
 from ringway_tools.lab.experiment import Environment
@@ -21,10 +22,13 @@ ONLY_SIMULATED = ("loss", "skew")
 _LOSS_RATE = (0.05, 0.2)
 _LOSS_DURATION = (5.0, 20.0)
 # An absence outlasts a view change's wait, so that fallback replicas take over.
-_ABSENCE_DURATION = (UNCLEAN_VIEW_CHANGE_AFTER + 4, UNCLEAN_VIEW_CHANGE_AFTER + 22)
+ABSENCE_DURATION = (UNCLEAN_VIEW_CHANGE_AFTER + 4, UNCLEAN_VIEW_CHANGE_AFTER + 22)
+_LONG_ABSENCE_DURATION = (REPLACE_AFTER + 1, REPLACE_AFTER + 15)  # so that Raft groups replace it
+_FLAP_DURATION = (0.5, 6.0)  # from barely noticed to well past an election
 _PAUSE_DURATION = (1.0, UNCLEAN_VIEW_CHANGE_AFTER + 12)  # from barely noticed to given up for dead
-_RESTART_DURATION = (0.0, 3.0)
+RESTART_DURATION = (0.0, 3.0)
 _SILENCE_BEFORE_WIPE = (0.0, 2.0)
+_SILENCE_AROUND_FREEZE = (0.0, 1.0)
 
 _SKEWS = (-86_400, -60, 60, 86_400)
 _CLIENT_CHANCE = 1 / 3  # that a fault also strikes a given client
@@ -38,16 +42,22 @@ class Nemesis:
     def __init__(self, env: Environment, nodes: Nodes, anomalies: AllowedAnomalies) -> None:
         self.struck: list[tuple[str, Span]] = []
         self.kinds: dict[str, Fault] = {
-            "crash": lambda aimed: self.take_down(self._victims(2, aimed), _ABSENCE_DURATION),
-            "restart": lambda aimed: self.take_down(self._victims(3, aimed), _RESTART_DURATION),
-            "blackout": lambda _: self.take_down(nodes.hosts, _RESTART_DURATION),
+            "crash": lambda aimed: self.take_down(self.victims(2, aimed), ABSENCE_DURATION),
+            "restart": lambda aimed: self.take_down(self.victims(3, aimed), RESTART_DURATION),
+            "absence": lambda aimed: self.take_down(self.victims(1, aimed), _LONG_ABSENCE_DURATION),
+            "majority": self._crash_majority,
+            "blackout": lambda _: self.take_down(nodes.hosts, RESTART_DURATION),
             "wipe": self._wipe,
             "pause": self._pause,
-            "partition": self._partition,
+            "freeze": lambda aimed: self.freeze(self.victims(1, aimed), _PAUSE_DURATION),
+            "partition": lambda aimed: self._partition(self._minority(aimed), ABSENCE_DURATION),
+            "flap": lambda aimed: self._partition(self.victims(1, aimed), _FLAP_DURATION),
             "one-way": self._one_way,
+            "broken-pair": self._break_pair,
             "loss": self._lose,
             "skew": self._skew,
         }
+        self.spared = 1  # hosts that stay up, unless a fault is meant for all
         self.on_wipe: list[Callable[[Machine], None]] = []
         self.may_wipe: Callable[[Machine], bool] = lambda _: True
         self._swarm, self._world, self._random = env.swarm, env.world, env.random
@@ -61,6 +71,10 @@ class Nemesis:
     def timeline(self) -> list[str]:
         return [f"{kind}@{s.began.time:.1f}-{s.ended.time:.1f}" for kind, s in self.struck]
 
+    @property
+    def has_healed(self) -> bool:
+        return all(span.ended != NEVER for _, span in self.struck)
+
     async def strike(self, kind: str, aimed: list[Peer]) -> None:
         """Return once it has healed."""
         self.struck.append((kind, span := Span()))
@@ -71,7 +85,7 @@ class Nemesis:
         self, peers: list[Peer], lasts: tuple[float, float], *, wipe: bool = False
     ) -> None:
         async def bring_back(peer: Peer) -> None:
-            await self._last(lasts)
+            await self.last(lasts)
             machine = self._swarm.site(peer)
             is_wiped = wipe and self.may_wipe(machine)
             for callback in self.on_wipe if is_wiped else ():
@@ -82,46 +96,74 @@ class Nemesis:
             await self._nodes.kill(peers)
             await for_each(peers, bring_back)
 
+    async def freeze(self, peers: list[Peer], lasts: tuple[float, float]) -> None:
+        """Cut peers off around a pause, so that they resume with no news of what they missed."""
+        with self.cutting_off(peers):
+            await self.last(_SILENCE_AROUND_FREEZE)
+            await self._pause_for([*filter(self._nodes.is_up, peers)], lasts)
+            await self.last(_SILENCE_AROUND_FREEZE)
+
+    @contextlib.contextmanager
+    def cutting_off(self, peers: list[Peer]) -> Iterator[None]:
+        """Each partition uses its own bit of `Machine.side`, so that partitions can overlap."""
+        with self._anomalies.split(peers):
+            machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
+            for machine in machines:
+                machine.side |= bit
+            yield
+            for machine in machines:
+                machine.side &= ~bit
+
+    async def _crash_majority(self, aimed: list[Peer]) -> None:
+        hosts = [*filter(self._nodes.is_up, aimed)] or self._nodes.hosts
+        await self.take_down(hosts[: len(hosts) // 2 + 1], RESTART_DURATION)
+
     async def _wipe(self, aimed: list[Peer]) -> None:
         """The host falls silent first, so that its last writes are on no other disk."""
-        (host,) = self._victims(1, aimed)
+        (host,) = self.victims(1, aimed)
         with self._blocking([host], self._nodes.everyone):
-            await self._last(_SILENCE_BEFORE_WIPE)
-        await self.take_down([await self._nodes.living(host)], _RESTART_DURATION, wipe=True)
+            await self.last(_SILENCE_BEFORE_WIPE)
+        if living := await self._nodes.living_unless_removed(host):
+            await self.take_down([living], RESTART_DURATION, wipe=True)
 
     async def _skew(self, aimed: list[Peer]) -> None:
         """Skew never heals. The store reads the wall clock only at start, so one host restarts."""
-        hosts = self._victims(3, aimed)
+        hosts = self.victims(3, aimed)
         for peer in hosts + self._some_clients():
             self._swarm.site(peer).clock_skew = self._random.choice(_SKEWS)
-        await self.take_down(hosts[:1], _RESTART_DURATION)
+        await self.take_down(hosts[:1], RESTART_DURATION)
 
     async def _pause(self, aimed: list[Peer]) -> None:
-        swarm, peers = self._swarm, self._victims(2, aimed) + self._some_clients()
+        await self._pause_for(self.victims(2, aimed) + self._some_clients(), _PAUSE_DURATION)
+
+    async def _pause_for(self, peers: list[Peer], lasts: tuple[float, float]) -> None:
+        swarm = self._swarm
         peers = [peer for peer in peers if not swarm.site(peer).paused]
         with self._anomalies.absence(peers), contextlib.ExitStack() as outages:
             for peer in peers:
                 outages.enter_context(self._anomalies.outage([peer]))
                 swarm.pause(peer)
-            await self._last(_PAUSE_DURATION)
+            await self.last(lasts)
             for peer in filter(self._nodes.is_up, peers):
                 swarm.resume(peer)
 
-    async def _partition(self, aimed: list[Peer]) -> None:
-        """Each partition uses its own bit of `Machine.side`, so that partitions can overlap."""
-        with self._anomalies.split(peers := self._minority(aimed)):
-            machines, bit = [*map(self._swarm.site, peers)], 1 << next(self._sides)
-            for machine in machines:
-                machine.side |= bit
-            await self._last(_ABSENCE_DURATION)
-            for machine in machines:
-                machine.side &= ~bit
+    async def _partition(self, peers: list[Peer], lasts: tuple[float, float]) -> None:
+        with self.cutting_off(peers):
+            await self.last(lasts)
+
+    async def _break_pair(self, aimed: list[Peer]) -> None:
+        """Two peers cannot reach each other, and both reach all the rest."""
+        peers = self._nodes.peers
+        pair = [*dict.fromkeys([*aimed, *self._random.sample(peers, len(peers))])][:2]
+        one, other = pair[:1], pair[1:]
+        with self._anomalies.split(one), self._blocking(one, other), self._blocking(other, one):
+            await self.last(ABSENCE_DURATION)
 
     async def _one_way(self, aimed: list[Peer]) -> None:
         with self._anomalies.split(peers := self._minority(aimed)):
             others = [peer for peer in self._nodes.everyone if peer not in peers]
             with self._blocking(*self._random.sample([peers, others], 2)):
-                await self._last(_ABSENCE_DURATION)
+                await self.last(ABSENCE_DURATION)
 
     async def _lose(self, _: list[Peer]) -> None:
         """Lose a share of datagrams, duplicate the same share, and delay the same share."""
@@ -133,7 +175,7 @@ class Nemesis:
 
         self._losses.append(loss := self._random.uniform(*_LOSS_RATE))
         apply()
-        await self._last(_LOSS_DURATION)
+        await self.last(_LOSS_DURATION)
         self._losses.remove(loss)
         apply()
 
@@ -148,17 +190,17 @@ class Nemesis:
         for block in self._blocks:
             self._swarm.block(*block)
 
-    async def _last(self, bounds: tuple[float, float]) -> None:
+    async def last(self, bounds: tuple[float, float]) -> None:
         """Wait while a fault lasts. Short times are likelier, as retries are slow to simulate."""
         await trio.sleep(self._random.triangular(*bounds, mode=bounds[0]))
 
     def _minority(self, aimed: list[Peer]) -> list[Peer]:
-        return self._victims(len(self._nodes.hosts) // 2, aimed) + self._some_clients()
+        return self.victims(len(self._nodes.hosts) // 2 or 1, aimed) + self._some_clients()
 
-    def _victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
-        """Up to `most` hosts, the aimed ones first, but never the last host that is up."""
+    def victims(self, most: int, aimed: list[Peer]) -> list[Peer]:
+        """Up to `most` hosts, the aimed ones first, but not the last that are `spared`."""
         hosts = self._nodes.hosts
-        count = min(self._random.randint(1, most), len(hosts) - 1)
+        count = min(self._random.randint(1, most), len(hosts) - self.spared)
         ranked = [*(peer for peer in aimed if peer in hosts), *self._random.sample(hosts, count)]
         return [*dict.fromkeys(ranked)][:count]
 

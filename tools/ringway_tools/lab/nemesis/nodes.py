@@ -6,9 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import NoReturn
 
-from ringway import Peer, Unavailable
+import trio
+
+from ringway import BadInput, Id, Peer, Unavailable
 from ringway.testing import Swarm
 from ringway_overlay.tasks import Signal
+
+_JOIN_RETRY_DELAY = 0.1  # a host whose disk is full fails in no time
 
 
 class Nodes:
@@ -16,6 +20,8 @@ class Nodes:
 
     def __init__(self, swarm: Swarm, clients: Sequence[Peer]) -> None:
         self.on_crash: list[Callable[[Peer], None]] = []  # called just before each crash
+        self.on_start: list[Callable[[Peer], None]] = []  # and after each restart or join
+        self.damaged: set[Id] = set()  # nodes that have a reason to refuse their databases
         self._swarm = swarm
         self._latest = {peer.id: peer for peer in [*swarm.peers, *clients]}
         self._up = dict(self._latest)
@@ -53,6 +59,11 @@ class Nodes:
             await self._returned.wait()
         return self._up[peer.id]
 
+    async def living_unless_removed(self, peer: Peer) -> Peer | None:
+        while peer.id in self._latest and peer.id not in self._up:
+            await self._returned.wait()
+        return self._up.get(peer.id)
+
     async def keep_running(
         self, peer: Peer, program: Callable[[Peer], Awaitable[object]]
     ) -> NoReturn:
@@ -62,16 +73,54 @@ class Nodes:
 
     async def kill(self, peers: Sequence[Peer]) -> None:
         for peer in peers:
-            for callback in self.on_crash:
-                callback(peer)
-            del self._up[peer.id]
+            self._note_stop(peer)
         await self._swarm.kill(*peers)
 
+    async def leave(self, peer: Peer) -> None:
+        self._note_stop(peer)
+        with contextlib.suppress(Unavailable):  # it has stopped, though it could not flush
+            await self._swarm.leave(peer)
+
+    async def remove(self, peer: Peer) -> None:
+        """Have a node leave for good."""
+        del self._latest[peer.id]
+        await self.leave(peer)
+
+    async def add(self) -> Peer:
+        async def join() -> Peer:
+            await self._wait_for_a_host()
+            return await self._swarm.add()
+
+        self._note_start(host := await retry_join(join))
+        return host
+
     async def restart(self, peer: Peer, *, wipe: bool) -> None:
-        while wipe and not self.hosts:  # it needs an address, or would found a network of its own
+        """A node that refuses a damaged database is wiped, as the error tells its operator to."""
+        if wipe:
+            await self._wait_for_a_host()
+        try:
+            peer = await retry_join(functools.partial(self._swarm.restart, peer, wipe=wipe))
+        except BadInput:
+            if wipe or peer.id not in self.damaged:
+                raise
+            await self.restart(peer, wipe=True)
+        else:
+            self._note_start(peer)
+
+    async def _wait_for_a_host(self) -> None:
+        """A peer with an empty disk needs an address, or would start a network of its own."""
+        while not self.hosts:
             await self._returned.wait()
-        peer = await retry_join(functools.partial(self._swarm.restart, peer, wipe=wipe))
+
+    def _note_stop(self, peer: Peer) -> None:
+        for callback in self.on_crash:
+            callback(peer)
+        del self._up[peer.id]
+
+    def _note_start(self, peer: Peer) -> None:
         self._up[peer.id] = self._latest[peer.id] = peer
+        for callback in self.on_start:
+            callback(peer)
         self._returned.notify()
 
 
@@ -80,3 +129,4 @@ async def retry_join(join: Callable[[], Awaitable[Peer]]) -> Peer:
     while True:
         with contextlib.suppress(Unavailable):
             return await join()
+        await trio.sleep(_JOIN_RETRY_DELAY)

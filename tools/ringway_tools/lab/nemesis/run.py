@@ -12,7 +12,9 @@ from ringway_overlay.tasks import Signal, concurrently, open_background
 from ringway_tools.lab.checker import Checker, until
 from ringway_tools.lab.experiment import Environment, Experiment
 from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
+from ringway_tools.lab.nemesis.disk_faults import DiskFaults
 from ringway_tools.lab.nemesis.faults import ONLY_SIMULATED, Nemesis
+from ringway_tools.lab.nemesis.membership_faults import MembershipFaults
 from ringway_tools.lab.nemesis.nodes import Nodes
 from ringway_tools.rows import Row
 
@@ -101,6 +103,9 @@ class NemesisTest:
         self.anomalies = AllowedAnomalies(env.swarm, nodes, recoveries)
         self.nemesis = Nemesis(env, nodes, self.anomalies)
         self.checker = Checker()
+        self.disks = DiskFaults(env, nodes, self.nemesis, self.anomalies)
+        membership = MembershipFaults(env, nodes, self.nemesis, self.anomalies, self.checker)
+        self.nemesis.kinds |= self.disks.kinds | membership.kinds
         self.recovered: dict[str, Callable[[], bool]] = {}  # must all hold before `final`
         self._is_simulated = env.world is not None
 
@@ -111,23 +116,24 @@ class NemesisTest:
         kinds: Sequence[str],
         aim: Aim | None = None,
     ) -> Row:
-        random, checker = self.random, self.checker
+        random, checker, nemesis = self.random, self.checker, self.nemesis
         kinds = [kind for kind in kinds if self._is_simulated or kind not in ONLY_SIMULATED]
 
         async def strike() -> None:
             kind = random.choice(kinds)
             await self.generator.reach(random.uniform(*_FAULT_WINDOW))
             aimed = await aim(kind) if aim else []
-            await until(lambda: len(self.nodes.hosts) > 1)  # or it would strike nobody
-            await self.nemesis.strike(kind, aimed)
+            await until(lambda: len(self.nodes.hosts) > nemesis.spared)  # or it would strike nobody
+            await nemesis.strike(kind, aimed)
 
         await concurrently(workload.setup for workload in workloads)
         await concurrently([*(workload.run for workload in workloads), *[strike] * strikes])
+        await until(lambda: nemesis.has_healed)  # of the faults that an aim or a workload began
         await self._await_regrouping()
         await concurrently(workload.final for workload in workloads)
         succeeded, figures = zip(*(workload.check() for workload in workloads), strict=True)
         return {
-            "struck": self.nemesis.timeline,
+            "struck": nemesis.timeline,
             "succeeded": checker.require_success(sum(succeeded), self.generator.operations),
             **{name: value for row in figures for name, value in row.items()},
             "excused": sum(row.get("excused", 0) for row in figures),

@@ -38,6 +38,7 @@ class Churn(Experiment):
     lifetime: str
     shape: float
     departure: str
+    live_only: bool = False
 
     def draw_session(self, random: Random) -> float:
         median, shape = self.median_session, self.shape

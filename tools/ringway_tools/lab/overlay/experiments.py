@@ -36,6 +36,7 @@ class Hops(Experiment):
     """Lookups of random keys from random hosts."""
 
     view = Presentation(HOSTS, (MEAN_HOPS, CORRECT, P99_HOPS, P50_MS, STRETCH), (HOP_SHARES,))
+    live_only = True
 
     lookups: int
 
@@ -55,6 +56,7 @@ class Failure(Experiment):
         (CORRECT, MEAN_HOPS, MEAN_TIMEOUTS, P99_MS, CONVERGED),
         (HOP_SHARES,),
     )
+    live_only = True
 
     lookups: int
     fail: float
@@ -85,6 +87,7 @@ class Partition(Experiment):
     """Some hosts are cut off for a while. Then the time is taken until there is one overlay."""
 
     view = Presentation(HOSTS, (CONVERGED, CORRECT, MEAN_HOPS), (HOP_SHARES,))
+    live_only = True
 
     lookups: int
     split: str  # "even" or "one"
@@ -114,6 +117,7 @@ class Idle(Experiment):
 
     warmup: float
     duration: float
+    live_only: bool = False
 
     async def measure(self, env: Environment) -> Row:
         await trio.sleep(self.warmup)

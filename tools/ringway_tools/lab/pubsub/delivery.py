@@ -63,6 +63,7 @@ class Delivery(Experiment):
     loss: float
     median_session: float
     duration: float
+    live_only: bool = False
 
     async def measure(self, env: Environment) -> Row:
         if env.world:
