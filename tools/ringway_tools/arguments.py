@@ -1,6 +1,7 @@
 """Reading what people type, on the command line or in a URL."""
 
 import re
+import shutil
 from collections.abc import Sequence
 
 from ringway import BadInput
@@ -16,6 +17,12 @@ def duration(text: str | float) -> float:
     if not found:
         raise ValueError(f"{text!r} is not a duration like 500ms, 10s, 5m, 2h, 7d or plain seconds")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def check_program(name: str) -> None:
+    if not shutil.which(name):
+        hint = ": give its arguments as separate words" if " " in name else ""
+        raise BadInput(f"there is no command {name!r} that can be run{hint}")
 
 
 def find_host(name: str, hosts: Sequence[Contact]) -> Contact:

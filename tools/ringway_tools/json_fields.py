@@ -34,6 +34,8 @@ def entry_fields(entry: Entry) -> dict[str, object]:
         fields[f"value{suffix}"] = values[0]
     else:
         fields[f"values{suffix}"] = values
+    if entry.revision is not None:
+        fields["revision"] = entry.revision
     if entry.ttl is not None:
         fields["ttl"] = round(entry.ttl, 3)
     return fields

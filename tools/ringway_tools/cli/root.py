@@ -25,10 +25,14 @@ _MODULES = {
     "retained": "events.retained",
     "mailbox": "mailbox.commands",
     "kv": "kv.commands",
+    "lock": "locks.commands",
+    "locks": "locks.commands",
     "serve": "calls.serve",
     "call": "calls.call",
     "health": "hosts.health",
     "retire": "hosts.retire",
+    "raft": "hosts.raft",
+    "recover": "hosts.recover",
     "lookup": "hosts.overlay",
     "table": "hosts.overlay",
     "members": "hosts.overlay",
@@ -45,7 +49,7 @@ _MODULES = {
     "completion": "completion",
 }
 _ON_NETWORKS_OF_THEIR_OWN = ("lab", "bench")
-_POSIX_ONLY = ("swarm", "lab", "bench")
+_POSIX_ONLY = ("swarm", "lock", "lab", "bench")
 _LONG_WORD = re.compile(r"[\w-]{16,}")
 
 

@@ -40,10 +40,11 @@ def swarm_to_start(
     size: int | None,
     processes: int | None,
     settings: Mapping[str, str],
+    live_only: bool = False,
 ) -> Profile:
     """Make the swarm, or find the one to resume, which must agree with all that was given."""
     current = home.current()
-    if not (name or overlay or size or settings) and current and current.is_swarm:
+    if not (name or overlay or size or settings or live_only) and current and current.is_swarm:
         name = current.name
     if overlay:
         geometry_named(overlay)
@@ -51,7 +52,7 @@ def swarm_to_start(
     if not profile.exists:
         size = size or DEFAULT_SIZE
         processes = processes or min(os.cpu_count() or 1, max(1, size // _PEERS_PER_PROCESS))
-        home.create(profile.name, overlay or DEFAULT_OVERLAY, settings)
+        home.create(profile.name, overlay or DEFAULT_OVERLAY, settings, live_only=live_only)
         Plan(first_size=size, processes=min(processes, size), addresses=[None] * size).save(profile)
         return profile
     if not profile.is_swarm:
@@ -60,6 +61,8 @@ def swarm_to_start(
     parse = geometry_named(network.overlay).parameters_type.parse
     if overlay not in (None, network.overlay):
         has = f"the overlay {network.overlay}"
+    elif live_only and not network.live_only:
+        has = "no --live-only"
     elif size not in (None, plan.first_size, len(plan.addresses)):
         has = f"{len(plan.addresses)} peers"
     elif processes and min(processes, plan.first_size) != plan.processes:

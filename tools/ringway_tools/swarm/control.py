@@ -15,7 +15,7 @@ from ringway_overlay.routing import geometry_named
 from ringway_overlay.rpc import Method, Rpc
 from ringway_overlay.tasks import for_each, open_nursery
 from ringway_tools.swarm import protocol
-from ringway_tools.swarm.plan import Plan
+from ringway_tools.swarm.plan import Plan, is_retired
 from ringway_tools.swarm.processes import find_workers
 from ringway_tools.swarm.protocol import Holdings, Running, Start, Usage
 
@@ -38,6 +38,12 @@ class Control:
     async def running(self) -> list[Running]:
         answers = await self._ask_all(protocol.LIST, None)
         return sorted((peer for each in answers for peer in each), key=lambda peer: peer.number)
+
+    async def down(self) -> list[int]:
+        """The numbers of the peers that should be running, and are not."""
+        live = {peer.number for peer in await self.running()}
+        numbers = range(len(self.plan.addresses))
+        return [each for each in numbers if each not in live and not is_retired(self.profile, each)]
 
     async def holdings(self) -> list[Holdings]:
         return [peer for each in await self._ask_all(protocol.HOLDINGS, None) for peer in each]

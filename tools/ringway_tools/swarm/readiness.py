@@ -1,4 +1,4 @@
-"""Waiting until a swarm that has resumed reads back all that it had acknowledged.
+"""Waiting until a swarm's Raft groups have their voters, and it reads back all that it has stored.
 
 Peers return one by one, so for a while a shard's copies can disagree on who holds it, and the last
 writes to an `everywhere` bucket can be on one host only.
@@ -9,14 +9,16 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
-from ringway import Peer
+from ringway import GroupStatus, Peer
 from ringway.inspection import Internals
 from ringway.store.shard import WHOLE, ShardId, Vector, covers, joined
+from ringway_tools.groups import NO_ROOT_GROUP, is_unfounded, names_of
 from ringway_tools.swarm.protocol import Holdings
 
-_NO_PROGRESS_TIMEOUT = 30.0  # the wait ends once no shard has recovered for so long
+_NO_PROGRESS_TIMEOUT = 30.0  # the wait ends once no shard or group has recovered for so long
 _TOTAL_TIMEOUT = 300.0
 _POLL_INTERVAL = 0.2
+_FIRST_POLL_INTERVAL = 0.02  # of groups, which mostly have their voters by the time that we ask
 
 
 def holdings_of(host: Peer) -> Holdings:
@@ -28,6 +30,30 @@ def holdings_of(host: Peer) -> Holdings:
         [each.shard for each in replicas if each.shard.number != WHOLE and not each.settled],
         {each.shard.bucket: each.vector for each in replicas if each.shard.number == WHOLE},
     )
+
+
+async def wait_for_groups(client: Peer, report: Callable[[str], None]) -> str | None:
+    """Return a warning if some groups do not get a leader and all their voters."""
+    fewest, since, pause = math.inf, trio.current_time(), _FIRST_POLL_INTERVAL
+    deadline = since + _TOTAL_TIMEOUT
+    while waiting := [each for each in await client.raft_status() if not each.ok]:
+        if all(map(is_unfounded, waiting)):
+            return f"note: {NO_ROOT_GROUP}"
+        if all(map(_needs_recovery, waiting)):
+            return (
+                f"warning: too few copies are left for a majority of {names_of(waiting)}: "
+                "`ringway recover` goes on without them"
+            )
+        if len(waiting) < fewest:
+            fewest, since = len(waiting), trio.current_time()
+        if trio.current_time() > min(since + _NO_PROGRESS_TIMEOUT, deadline):
+            return (
+                f"warning: a leader or a voter is still lacking in {names_of(waiting)}, and "
+                "`ringway raft status` says more"
+            )
+        report(f"waiting for {names_of(waiting)}")
+        await trio.sleep(pause := min(2 * pause, _POLL_INTERVAL))
+    return None
 
 
 async def wait_for_store(
@@ -54,6 +80,12 @@ async def wait_for_store(
         await trio.sleep(_POLL_INTERVAL)
 
 
+def _needs_recovery(group: GroupStatus) -> bool:
+    """A group restarts by itself from restored copies, or from those of half of its voters."""
+    gone = sum(each.state in ("wiped", "damaged") for each in group.voters)
+    return not group.voters or 2 * gone > len(group.voters)
+
+
 def _all_writes(hosts: Sequence[Holdings]) -> dict[str, Vector]:
     vectors: dict[str, Vector] = {}
     for host in hosts:
@@ -76,6 +108,6 @@ def _warning(shards: set[ShardId], cause: str) -> str | None:
         return None
     buckets = ", ".join(sorted({shard.bucket for shard in shards}))
     return (
-        f"for {len(shards):,} of the shards of {buckets}, {cause}: "
+        f"warning: for {len(shards):,} of the shards of {buckets}, {cause}: "
         "reads there may fail or be out of date, and `ringway health` says more"
     )

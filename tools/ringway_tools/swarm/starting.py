@@ -1,13 +1,13 @@
-"""Bringing a swarm up: its processes, then its peers, then their data."""
+"""Bringing a swarm up: its processes, then its peers, then their groups and data."""
 
 from collections.abc import Callable
 
 from ringway import open_peer
 from ringway.network.home import Profile
 from ringway_tools.swarm.control import open_control
-from ringway_tools.swarm.plan import Plan, is_retired
+from ringway_tools.swarm.plan import Plan
 from ringway_tools.swarm.processes import Child, find_worker
-from ringway_tools.swarm.readiness import wait_for_store
+from ringway_tools.swarm.readiness import wait_for_groups, wait_for_store
 
 
 async def start_workers(profile: Profile, children: list[Child]) -> None:
@@ -21,13 +21,14 @@ async def start_workers(profile: Profile, children: list[Child]) -> None:
 
 async def start_swarm(
     profile: Profile, children: list[Child], report: Callable[[str], None]
-) -> tuple[int, str | None]:
-    """Start whatever is down. Return how many peers run, and a warning if reads may be wrong."""
+) -> tuple[int, list[str]]:
+    """Start whatever is down. Return how many peers run, and warnings of what is amiss."""
     await start_workers(profile, children)
     async with open_control(profile) as control:
-        live = {peer.number for peer in await control.running()}
-        down = (number for number in range(len(control.plan.addresses)) if number not in live)
-        await control.start([number for number in down if not is_retired(profile, number)], report)
+        await control.start(await control.down(), report)
         async with open_peer(network=profile.name) as client:
-            warning = await wait_for_store(control.holdings, client, report)
-        return len(await control.running()), warning
+            warnings = [
+                await wait_for_groups(client, report),
+                await wait_for_store(control.holdings, client, report),
+            ]
+        return len(await control.running()), [each for each in warnings if each]

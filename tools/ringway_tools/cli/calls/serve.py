@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,11 +11,12 @@ from collections.abc import Sequence
 import click
 import trio
 
-from ringway import BadInput, TooLarge, current_caller
+from ringway import TooLarge, current_caller
 from ringway.calls import MAX_VALUE
 from ringway.calls.protocol import MAX_CONCURRENCY
 from ringway.content import check_name
 from ringway_overlay.tasks import open_background, open_nursery
+from ringway_tools.arguments import check_program
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.options import Target, network_options
 from ringway_tools.cli.common.running import run, wait_until_stopped
@@ -140,9 +140,7 @@ def serve(
     is an error for the caller. No shell is involved.
     """
     check_name(name)
-    if not shutil.which(command[0]):
-        hint = ": give its arguments as separate words" if " " in command[0] else ""
-        raise BadInput(f"there is no command {command[0]!r} that can be run{hint}")
+    check_program(command[0])
     handler = functools.partial(_handle_with, command)
 
     async def main() -> int:

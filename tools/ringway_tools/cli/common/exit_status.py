@@ -2,7 +2,18 @@
 
 import errno
 
-from ringway import BadInput, Denied, Error, Missed, NoSuchMailbox, Unavailable
+from ringway import (
+    BadInput,
+    Changed,
+    Denied,
+    Error,
+    HistoryGone,
+    Locked,
+    LockLost,
+    Missed,
+    NoSuchMailbox,
+    Unavailable,
+)
 from ringway_tools.errors import Misdelivered, NotFound
 
 NOT_FOUND = FAILED = 1  # FAILED means that a remote handler raised
@@ -10,7 +21,7 @@ BAD_INPUT = 2
 UNREACHABLE = 3
 DENIED = 4
 MISSED = 5
-CONFLICT = 6
+CONFLICT = 6  # of values, or with a condition, or with a lock's holder
 INTERRUPTED = 130
 
 # A service manager restarts on UNREACHABLE and never on BAD_INPUT, and these errors may clear up.
@@ -20,10 +31,14 @@ _STATUSES: dict[type[Error], int] = {
     NotFound: NOT_FOUND,
     NoSuchMailbox: NOT_FOUND,
     BadInput: BAD_INPUT,
+    HistoryGone: MISSED,
     Unavailable: UNREACHABLE,
+    LockLost: UNREACHABLE,  # not CONFLICT, which tells a script that its command never ran
     Denied: DENIED,
     Missed: MISSED,
     Misdelivered: MISSED,
+    Changed: CONFLICT,
+    Locked: CONFLICT,
 }
 
 

@@ -127,6 +127,11 @@ set_option = click.option(
     callback=_settings,
     help="An overlay setting, such as k=8 or routing=iterative.",
 )
+live_only_option = click.option(
+    "--live-only",
+    is_flag=True,
+    help="With no root group: it suits any churn, and has no consistent buckets or locks.",
+)
 root_key_option = click.option(
     "--root-key",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

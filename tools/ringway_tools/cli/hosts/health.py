@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 import click
 
-from ringway import Health, Peer
+from ringway import GroupStatus, Health, Peer
 from ringway.store import BucketHealth
 from ringway.store.shard import WHOLE
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.exit_status import UNREACHABLE
 from ringway_tools.cli.common.options import Target, json_option, network_options
+from ringway_tools.cli.hosts.raft import group_advice, group_fields, sound_voters
 
 _HEADER = ("BUCKET", "REPLICAS", "SHARDS", "COPIES", "LACKING", "LOST")
+_GROUP_HEADER = ("GROUP", "LEADER", "VOTERS", "SIZE", "STATE")
 
 
 @click.command()
 @json_option
 @network_options
 def health(json: bool, target: Target) -> int:
-    """Check that every shard has all its copies.
+    """Check that every shard has all its copies, and every Raft group its voters.
 
     The exit status is 3 while any lacks some.
     """
@@ -27,10 +29,14 @@ def health(json: bool, target: Target) -> int:
     if json:
         terminal.show_json(_fields(found))
     else:
-        if found.buckets:
-            terminal.show_table(_HEADER, (row for each in found.buckets for row in _rows(each)))
+        if rows := [row for each in found.buckets for row in _rows(each)]:
+            terminal.show_table(_HEADER, rows)
+        if rows and found.groups:
+            terminal.show("")
+        if found.groups:
+            terminal.show_table(_GROUP_HEADER, map(_group_row, found.groups))
         terminal.show(*(f"absent: host {host}" for host in found.absent))
-    terminal.say("\n".join(_advice(found)))
+    terminal.say("\n".join([*_advice(found), *group_advice(found.groups, target)]))
     return 0 if found.ok else UNREACHABLE
 
 
@@ -41,6 +47,12 @@ def _rows(bucket: BucketHealth) -> Iterator[tuple[object, ...]]:
     if bucket.replicas:
         lacking, lost = len(bucket.lacking) - behind, len(bucket.lost)
         yield bucket.name, bucket.replicas, bucket.shards, bucket.copies, lacking, lost
+
+
+def _group_row(group: GroupStatus) -> tuple[object, ...]:
+    leader = "-" if group.leader is None else group.leader.short
+    state = "ok" if group.ok else "degraded" if group.has_majority else "no majority"
+    return group.name, leader, sound_voters(group), terminal.size(group.size), state
 
 
 def _fields(found: Health) -> dict[str, object]:
@@ -56,15 +68,20 @@ def _fields(found: Health) -> dict[str, object]:
         }
         for each in found.buckets
     ]
-    absent = [host.hex() for host in found.absent]
-    return {"ok": found.ok, "lacking": found.lacking, "absent": absent, "buckets": buckets}
+    return {
+        "ok": found.ok,
+        "lacking": found.lacking,
+        "absent": [host.hex() for host in found.absent],
+        "buckets": buckets,
+        "groups": [group_fields(each) for each in found.groups],
+    }
 
 
 def _advice(found: Health) -> Iterator[str]:
-    if found.ok:
-        yield "ok: every shard has all its copies" if found.buckets else "ok: there are no buckets"
-    else:
+    if found.lacking:
         yield f"copies are missing for {terminal.count(found.lacking, 'shard')}"
+    elif found.ok:
+        yield "ok: every shard has all its copies" if found.buckets else "ok: there are no shards"
     if found.lacking > sum(len(each.lost) for each in found.buckets):
         yield "hosts make new copies by themselves, if enough of them are up and have room"
     for each in found.buckets:

@@ -38,12 +38,18 @@ from ringway_tools.web.access import Access
     type=click.Path(file_okay=False, path_type=Path),
     help="Keep its identity and data here: needed for a second host on one machine.",
 )
+@click.option(
+    "--restored",
+    is_flag=True,
+    help="Its state has come back from a machine's image or snapshot, and may be out of date.",
+)
 @access_options("--metrics", help="Serve Prometheus metrics here, such as 127.0.0.1:7480.")
 @network_options
 def peer(
     listen: str | None,
     announce: tuple[str, ...],
     state: Path | None,
+    restored: bool,
     access: Access | None,
     target: Target,
 ) -> int:
@@ -54,11 +60,15 @@ def peer(
     chosen = target.chosen()
     profile = chosen.profile
     state = state or (profile.host_folder if profile else None)
+    if restored and not state:
+        raise click.UsageError("--restored is about a state folder: name it with --state")
 
     async def main() -> int:
         async with (
             open_metrics(access) as start_metrics,
-            target.open_peer(host=True, listen=listen, announce=announce, state=state) as host,
+            target.open_peer(
+                host=True, listen=listen, announce=announce, state=state, restored=restored
+            ) as host,
         ):
             start_metrics(host)
             with (

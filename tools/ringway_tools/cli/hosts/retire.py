@@ -4,13 +4,15 @@ import re
 
 import click
 
-from ringway import BadInput, Id, Peer
+from ringway import BadInput, GroupStatus, Id, Peer
 from ringway.network.home import Profile, read_key
+from ringway.open import remedy_for
 from ringway_overlay.link import Contact
 from ringway_tools.arguments import find_host
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.options import Target, json_option, network_options
 from ringway_tools.errors import NotFound
+from ringway_tools.groups import names_of
 from ringway_tools.swarm.plan import Plan, mark_retired, peer_ids
 
 _WHOLE_ID = re.compile(r"[0-9a-fA-F]{64}")
@@ -22,7 +24,7 @@ _WHOLE_ID = re.compile(r"[0-9a-fA-F]{64}")
 @json_option
 @network_options
 def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
-    """Remove a host for good, and wait until its shards are copied.
+    """Remove a host for good, and wait until others have its shards and groups.
 
     PEER is its address or the start of its id; by default, this machine's host. A host that is
     running stops by itself once it holds nothing more.
@@ -33,21 +35,27 @@ def retire(name: str | None, force: bool, json: bool, target: Target) -> None:
     if name is None and own is None:
         raise BadInput("this machine runs no `ringway peer` for this network: name the host")
 
-    async def main(peer: Peer) -> Id:
+    async def main(peer: Peer) -> tuple[Id, list[GroupStatus]]:
         host = own if name is None else await _resolve(name, peer, _known_here(profile), force)
         assert host is not None
-        report(f"copying the shards of {host.short}")
+        report(f"copying the shards and groups of {host.short}")
         await peer.retire(host)
-        return host
+        groups = await peer.raft_status()
+        return host, [each for each in groups if any(m.host == host for m in each.members)]
 
     with terminal.progress("finding the host") as report:
-        host = target.with_peer(main)
-    if profile and host in in_swarm:
+        host, stuck = target.with_peer(main)
+    if profile and host in in_swarm and not stuck:  # or `swarm up` could not restore the majority
         mark_retired(profile, in_swarm[host])
     if json:
-        terminal.show_json({"retired": host.hex()})
+        terminal.show_json({"retired": host.hex(), "still_in": [each.name for each in stuck]})
     else:
         terminal.say(f"retired host {host}; its shards are copied")
+    if stuck:
+        terminal.say(
+            f"warning: with no majority in reach, {names_of(stuck)} cannot drop {host.short}: "
+            f"{remedy_for(profile)}"
+        )
 
 
 def _own_host(profile: Profile | None) -> Id | None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 
 import click
 
@@ -11,11 +12,13 @@ from ringway.store.shard.records import MAX_VALUE
 from ringway_tools.arguments import duration
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.exit_status import CONFLICT
-from ringway_tools.cli.kv import admin, output, watch
+from ringway_tools.cli.kv import admin, counters, output, watch
 from ringway_tools.cli.kv.scope import (
     DEFAULT_BUCKET,
     Scope,
+    if_revision_option,
     read_option,
+    revisions_option,
     scope_options,
     write_option,
 )
@@ -23,7 +26,7 @@ from ringway_tools.errors import NoSuchKey
 from ringway_tools.json_fields import entry_fields
 
 
-@click.group(commands=[watch.watch, admin.create, admin.recover, admin.session])
+@click.group(commands=[counters.add, watch.watch, admin.create, admin.recover, admin.session])
 @scope_options
 def kv(scope: Scope) -> None:
     """Read and write the replicated store.
@@ -37,25 +40,40 @@ def kv(scope: Scope) -> None:
 @click.argument("key")
 @click.argument("value", required=False)
 @click.option("--ttl", type=duration, metavar="T", help="Expire after this long.")
+@if_revision_option
 @write_option
 @scope_options
-def put(key: str, value: str | None, ttl: float | None, write: int | None, scope: Scope) -> None:
+def put(
+    key: str,
+    value: str | None,
+    ttl: float | None,
+    if_revision: int | None,
+    write: int | None,
+    scope: Scope,
+) -> None:
     """Set KEY to VALUE, or else to all of standard input.
 
-    It replaces conflicting values too. Put -- before a VALUE that starts with a dash.
+    It replaces conflicting values too. Put -- before a VALUE that starts with a dash. In a
+    consistent bucket, it prints the new revision.
     """
     check_key(key)
     content = terminal.standard_input("value", MAX_VALUE) if value is None else os.fsencode(value)
-    scope.with_bucket(lambda bucket: bucket.put(key, content, ttl=ttl, write=write))
+    revision = scope.with_bucket(
+        lambda bucket: bucket.put(key, content, ttl=ttl, write=write, if_revision=if_revision)
+    )
     if scope.json:
-        terminal.show_json({"bucket": scope.bucket, "key": key, "size": len(content)})
+        report = {"bucket": scope.bucket, "key": key, "size": len(content)}
+        terminal.show_json(report | {"revision": revision} if revision else report)
+    elif revision:
+        terminal.show(str(revision))
 
 
 @kv.command()
 @click.argument("key")
+@revisions_option
 @read_option
 @scope_options
-def get(key: str, read: int | None, scope: Scope) -> int:
+def get(key: str, revisions: bool, read: int | None, scope: Scope) -> int:
     """Print KEY's value, exactly as it was put."""
     check_key(key)
     if not (entry := scope.with_bucket(lambda bucket: bucket.get(key, read=read))):
@@ -63,10 +81,15 @@ def get(key: str, read: int | None, scope: Scope) -> int:
     in_conflict = len(entry.values) > 1
     if scope.json:
         terminal.show_json(entry_fields(entry))
+    elif revisions:
+        values = map(output.unmistakable, entry.values)
+        terminal.show(*(output.after_revision(entry, value) for value in values))
     elif in_conflict:
         terminal.show(*map(output.unmistakable, entry.values))
     else:
         terminal.show_verbatim(entry.value)
+        if entry.revision and sys.stdout.isatty():
+            terminal.say(f"revision {entry.revision}")
     if in_conflict:
         terminal.say(f"ringway: {_how_to_resolve(entry, scope)}")
     return CONFLICT if in_conflict else 0
@@ -74,33 +97,39 @@ def get(key: str, read: int | None, scope: Scope) -> int:
 
 @kv.command("del")
 @click.argument("key")
+@if_revision_option
 @write_option
 @scope_options
-def del_(key: str, write: int | None, scope: Scope) -> None:
+def del_(key: str, if_revision: int | None, write: int | None, scope: Scope) -> None:
     """Delete KEY."""
     check_key(key)
-    if not scope.with_bucket(lambda bucket: bucket.delete(key, write=write)):
+    if not scope.with_bucket(
+        lambda bucket: bucket.delete(key, write=write, if_revision=if_revision)
+    ):
         raise NoSuchKey(scope.bucket, key)
     if scope.json:
         terminal.show_json(entry_fields(Entry(scope.bucket, key, [])))
 
 
+kv.add_command(del_, "rm")
+
+
 @kv.command("list")
 @click.argument("prefix", default="")
 @click.option("--values", is_flag=True, help="Print each key's value too.")
+@revisions_option
 @read_option
 @scope_options
-def list_(prefix: str, values: bool, read: int | None, scope: Scope) -> None:
+def list_(prefix: str, values: bool, revisions: bool, read: int | None, scope: Scope) -> None:
     """List the keys that start with PREFIX, in order."""
     check_prefix(prefix)
     with terminal.progress(f"reading the bucket {scope.bucket}"):
         entries = scope.with_bucket(lambda bucket: bucket.list(prefix, read=read))
     if scope.json:
         terminal.show_json(*map(entry_fields, entries))
-    elif values:
-        terminal.show(*map(output.with_values, entries))
     else:
-        terminal.show(*(output.unmistakable(entry.key) for entry in entries))
+        lines = (output.with_values(e) if values else output.unmistakable(e.key) for e in entries)
+        terminal.show(*(map(output.after_revision, entries, lines) if revisions else lines))
     if conflicts := [entry.key for entry in entries if len(entry.values) > 1]:
         keys = terminal.count(len(conflicts), "key")
         terminal.say(f"note: there are conflicting values under {keys}, first {conflicts[0]!r}")

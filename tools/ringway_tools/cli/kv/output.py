@@ -21,5 +21,9 @@ def unmistakable(value: bytes | str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def after_revision(entry: Entry, line: str) -> str:
+    return f"{entry.revision or '-'}  {line}"
+
+
 def with_values(entry: Entry) -> str:
     return "  ".join([unmistakable(entry.key), *map(unmistakable, entry.values)])

@@ -21,12 +21,22 @@ from ringway_tools.cli.kv.session_file import KeptSession
 T = TypeVar("T")
 
 DEFAULT_BUCKET = "default"
+REVISION = click.IntRange(0)
 
 read_option = click.option(
     "--read", type=COPIES, metavar="N", help="Ask so many copies [default: a majority]"
 )
 write_option = click.option(
     "--write", type=COPIES, metavar="N", help="Wait for so many copies [default: a majority]"
+)
+if_revision_option = click.option(
+    "--if-revision",
+    type=REVISION,
+    metavar="N",
+    help="Only if KEY is at this revision, where 0 means absent; else the exit status is 6.",
+)
+revisions_option = click.option(
+    "--revisions", is_flag=True, help="Start each line with the revision, in a consistent bucket."
 )
 
 
@@ -40,6 +50,7 @@ class Scope(Target):
     json: bool = False
     replicas: int | None = None
     everywhere: bool | None = None
+    consistent: bool | None = None
 
     def open_peer(self, **options: Any) -> contextlib.AbstractAsyncContextManager[Peer]:
         return super().open_peer(state=self.state, **options)
@@ -60,7 +71,10 @@ class Scope(Target):
             if self.state and not (copy or self.contacts):
                 self.chosen().require_running()  # its copies are of other buckets
             bucket = kept.session.bucket(
-                self.bucket, replicas=self.replicas, everywhere=self.everywhere
+                self.bucket,
+                replicas=self.replicas,
+                everywhere=self.everywhere,
+                consistent=self.consistent,
             )
             try:
                 yield bucket, kept
@@ -78,6 +92,7 @@ def scope_options(command: Command) -> Callable[..., Any]:
     @click.option("--bucket", metavar="B", help=f"[default: {DEFAULT_BUCKET}]")
     @click.option("--replicas", type=COPIES, metavar="N", help="The bucket has so many copies.")
     @click.option("--everywhere", is_flag=True, help="The bucket has a copy on every host.")
+    @click.option("--consistent", is_flag=True, help="The bucket is linearizable, with revisions.")
     @click.option(
         "--session",
         type=click.Path(dir_okay=False, path_type=Path),
@@ -100,6 +115,7 @@ def scope_options(command: Command) -> Callable[..., Any]:
         json: bool,
         replicas: int | None,
         everywhere: bool,
+        consistent: bool,
         **options: Any,
     ) -> Any:
         outer = click.get_current_context().find_object(Scope) or Scope()
@@ -113,9 +129,12 @@ def scope_options(command: Command) -> Callable[..., Any]:
             json or outer.json,
             replicas or outer.replicas,
             everywhere or outer.everywhere,
+            consistent or outer.consistent,
         )
         if scope.replicas and scope.everywhere:
             raise click.UsageError("give either --replicas N or --everywhere")
+        if scope.consistent and scope.everywhere:
+            raise click.UsageError("give either --consistent or --everywhere")
         return command(scope=scope, **options)
 
     return with_scope

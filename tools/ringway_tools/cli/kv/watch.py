@@ -5,7 +5,7 @@ from collections.abc import Callable
 import click
 import trio
 
-from ringway import Entry, Peer, Unavailable, Watch
+from ringway import Entry, HistoryGone, Peer, Unavailable, Watch
 from ringway.store.names import check_prefix
 from ringway_overlay.tasks import EndpointClosed, open_background
 from ringway_tools.cli.common import terminal
@@ -13,7 +13,7 @@ from ringway_tools.cli.common.exit_status import UNREACHABLE
 from ringway_tools.cli.common.running import run
 from ringway_tools.cli.common.stopping import Stop, stop_options
 from ringway_tools.cli.kv import output
-from ringway_tools.cli.kv.scope import Scope, read_option, scope_options
+from ringway_tools.cli.kv.scope import REVISION, Scope, read_option, revisions_option, scope_options
 from ringway_tools.json_fields import entry_fields
 from ringway_tools.payloads import as_json
 
@@ -25,21 +25,36 @@ _SILENCE_TIMEOUT = 7.0  # must exceed the longest that a live host leaves a clie
 @click.command()
 @click.argument("prefix", default="")
 @click.option("--current", is_flag=True, help="First print the keys that are there now.")
+@click.option(
+    "--after", type=REVISION, metavar="REV", help="First print the changes since this revision."
+)
+@revisions_option
 @stop_options("change")
 @read_option
 @scope_options
-def watch(prefix: str, current: bool, stop: Stop, read: int | None, scope: Scope) -> int:
+def watch(
+    prefix: str,
+    current: bool,
+    after: int | None,
+    revisions: bool,
+    stop: Stop,
+    read: int | None,
+    scope: Scope,
+) -> int:
     """Print each put and delete of a key that starts with PREFIX.
 
-    Of changes to one key that come quickly, only the last is sure to be printed.
+    A consistent bucket gives every change, in order. In another, of changes to one key that come
+    quickly, only the last is sure to be printed.
     """
     check_prefix(prefix)
-    printer = _Printer(scope.json, stop)
+    if current and after is not None:
+        raise click.UsageError("give either --current or --after REV")
+    printer = _Printer(scope.json, stop, revisions=revisions)
 
     async def main() -> None:
         async with (
             scope.open_bucket() as (bucket, kept),
-            bucket.watch(prefix, current, read=read) as changes,
+            bucket.watch(prefix, current, read=read, after=after) as changes,
             open_background() as nursery,
         ):
             keys = f"the keys that start with {prefix!r}" if prefix else "all keys"
@@ -55,10 +70,10 @@ def watch(prefix: str, current: bool, stop: Stop, read: int | None, scope: Scope
 class _Printer:
     """Prints a watch's changes in batches, and says when no host can be heard."""
 
-    def __init__(self, json: bool, stop: Stop) -> None:
+    def __init__(self, json: bool, stop: Stop, *, revisions: bool = False) -> None:
         self.troubled = False
         self.out_of_touch = False
-        self._format = _as_json if json else _as_text
+        self._format = _as_json if json else _with_revision if revisions else _as_text
         self._stop = stop
 
     async def follow(self, changes: Watch, save_session: Callable[[], None]) -> None:
@@ -88,6 +103,10 @@ class _Printer:
                     batch.append(await changes.receive())
                 except EndpointClosed:
                     raise
+                except HistoryGone:  # which the next read raises again
+                    if batch:
+                        break
+                    raise
                 except Unavailable as error:  # the other shards are still watched
                     terminal.say(f"ringway: {error}")
                     self.troubled = True
@@ -97,6 +116,10 @@ class _Printer:
 
 def _as_json(entry: Entry) -> str:
     return as_json(entry_fields(entry))
+
+
+def _with_revision(entry: Entry) -> str:
+    return output.after_revision(entry, _as_text(entry))
 
 
 def _as_text(entry: Entry) -> str:

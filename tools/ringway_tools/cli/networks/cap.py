@@ -89,6 +89,7 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
         report = describe(steps[-1], revoked) | {
             "network": network.name,
             "network_id": network.id.hex(),
+            "live_only": network.live_only,
             "bearer": given.bearer is not None,
             "key": chain.holder.hex(),
             "contacts": given.contacts,
@@ -97,9 +98,10 @@ def show(ticket: str | None, json: bool, target: Target) -> None:
         terminal.show_json(report)
         return
     holder = "whoever has the ticket" if given.bearer else f"the key {chain.holder.hex()}"
+    kind = ", live-only" if network.live_only else ""
     terminal.show_table(
         ["capability", steps[-1].id.hex()],
-        [["network", f"{network.name} ({network.id.short})"], ["for", holder]],
+        [["network", f"{network.name} ({network.id.short}){kind}"], ["for", holder]],
     )
     terminal.show("", "It allows only what each of these allows:")
     show_tree(steps, revoked)

@@ -9,7 +9,12 @@ from ringway.network.home import Home, Profile
 from ringway_overlay.access import HOST
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.cli.common import terminal
-from ringway_tools.cli.common.options import json_option, saved_networks, set_option
+from ringway_tools.cli.common.options import (
+    json_option,
+    live_only_option,
+    saved_networks,
+    set_option,
+)
 from ringway_tools.errors import NotFound
 
 
@@ -21,13 +26,17 @@ from ringway_tools.errors import NotFound
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the root key here, to be kept offline, instead of in the data folder.",
 )
+@live_only_option
 @set_option
-def init(overlay: str, name: str, root_key: Path | None, settings: dict[str, str]) -> None:
+def init(
+    overlay: str, name: str, root_key: Path | None, live_only: bool, settings: dict[str, str]
+) -> None:
     """Make a real network, with this machine as its owner, and make it current."""
     home = Home()
-    profile = home.create(name, overlay, settings, root_key)
+    profile = home.create(name, overlay, settings, root_key, live_only=live_only)
     home.use(profile)
-    terminal.say(f"made the {overlay} network {name}; it is now current")
+    kind = f"live-only {overlay}" if live_only else overlay
+    terminal.say(f"made the {kind} network {name}; it is now current")
     terminal.say(f"its root key is {root_key or profile.root_key_file}")
     terminal.say(
         "next: run its first host with `ringway peer --listen 0.0.0.0:7400` (with no --listen, "
@@ -55,13 +64,7 @@ def list_(json: bool) -> None:
     if json:
         terminal.show_json(*rows)
     elif rows:
-        terminal.show_table(
-            ("", "NAME", "KIND", "OVERLAY", "ROLE", "ID"),
-            [
-                (" *"[bool(r["current"])], r["name"], r["kind"], r["overlay"], r["role"], r["id"])
-                for r in rows
-            ],
-        )
+        terminal.show_table(("", "NAME", "KIND", "OVERLAY", "ROLE", "ID"), map(_cells, rows))
     else:
         terminal.say("no networks yet: see `ringway swarm up`, `ringway init` and `ringway join`")
 
@@ -95,12 +98,18 @@ def _saved(name: str) -> Profile:
     return profile
 
 
+def _cells(row: dict[str, object]) -> tuple[object, ...]:
+    kind = f"live-only {row['kind']}" if row["live_only"] else row["kind"]
+    return " *"[bool(row["current"])], row["name"], kind, row["overlay"], row["role"], row["id"]
+
+
 def _describe(profile: Profile) -> dict[str, object]:
     ticket = profile.ticket()
     return {
         "name": profile.name,
         "kind": "swarm" if profile.is_swarm else "network",
         "overlay": ticket.network.overlay,
+        "live_only": ticket.network.live_only,
         "role": "host" if ticket.chain.allows(HOST) else "client",
         "id": ticket.network.id.hex(),
     }

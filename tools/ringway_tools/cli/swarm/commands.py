@@ -1,22 +1,31 @@
 """`ringway swarm`."""
 
+import contextlib
 import random
 import time
+from collections.abc import Collection
 
 import click
+import trio
 
-from ringway import BadInput, Unavailable
+from ringway import BadInput, GroupStatus, Id, Unavailable, open_peer
+from ringway.metadata import ROOT
 from ringway.network.home import Home, Profile
+from ringway.open import remedy_for
 from ringway_tools.arguments import find_host
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.options import json_option, outer_target, saved_networks
 from ringway_tools.cli.common.running import run
 from ringway_tools.cli.hosts.overlay import describe
 from ringway_tools.cli.swarm.up import PEERS, up
+from ringway_tools.groups import NO_ROOT_GROUP, is_unfounded, names_of
 from ringway_tools.swarm.choosing import existing_swarm
 from ringway_tools.swarm.control import open_control
 from ringway_tools.swarm.plan import changing, log_file
 from ringway_tools.swarm.processes import stop_workers
+from ringway_tools.swarm.readiness import wait_for_groups
+
+_STATUS_TIMEOUT = 15.0  # for the groups' status, which waits a few seconds for each dead peer
 
 _name_option = click.option(
     "--name",
@@ -31,6 +40,21 @@ def _chosen(name: str | None) -> Profile:
     return existing_swarm(Home(), name or outer_target().network)
 
 
+async def _groups(profile: Profile) -> list[GroupStatus] | None:
+    """None if the swarm's peers do not say."""
+    if profile.ticket().network.live_only:
+        return []
+    with contextlib.suppress(Unavailable), trio.move_on_after(_STATUS_TIMEOUT):
+        async with open_peer(network=profile.name) as client:
+            return await client.raft_status()
+    return None
+
+
+def _survives(group: GroupStatus, live: Collection[Id]) -> bool:
+    left = sum(each.state == "sound" and each.host in live for each in group.voters)
+    return 2 * left > len(group.voters)
+
+
 @click.group(commands=[up])
 def swarm() -> None:
     """Run a network of real peers on this machine's loopback."""
@@ -40,20 +64,31 @@ def swarm() -> None:
 @_name_option
 @json_option
 def status(name: str | None, json: bool) -> None:
-    """List the live peers, and say whether the overlay has converged."""
+    """List the live peers, and say whether the swarm is ready."""
     profile = _chosen(name)
 
     async def main() -> None:
         async with open_control(profile) as control:
             peers = await control.running()
-        ready, overlay = bool(peers) and not control.violations(peers), control.network.overlay
+        overlay, live_only = control.network.overlay, control.network.live_only
+        if not peers or control.violations(peers):
+            state = "not converged"
+        elif (groups := await _groups(profile)) is None:
+            state = "its root group does not answer"
+        elif root := next((g for g in groups if g.name == ROOT.name and not g.ok), None):
+            lack = "lacks a voter or a leader" if root.has_majority else "has no majority"
+            state = "ready" if is_unfounded(root) else f"its root group {lack}"
+            if is_unfounded(root):
+                terminal.say(f"note: {NO_ROOT_GROUP}")
+        else:
+            state = "ready"
         rows = [{**describe(peer.snapshot.host), "pid": peer.pid} for peer in peers]
         if json:
-            report = {"name": profile.name, "overlay": overlay, "ready": ready, "peers": rows}
-            terminal.show_json(report)
+            report = {"name": profile.name, "overlay": overlay, "live_only": live_only}
+            terminal.show_json(report | {"ready": state == "ready", "peers": rows})
             return
-        state = "ready" if ready else "not converged"
-        terminal.show(f"{profile.name}: {terminal.count(len(peers), f'{overlay} peer')}, {state}")
+        size = terminal.count(len(peers), f"{overlay} peer")
+        terminal.show(f"{profile.name}: {size}, {'live-only, ' if live_only else ''}{state}")
         terminal.show_table(("ID", "ADDRESS", "PID"), [list(row.values()) for row in rows])
 
     run(main)
@@ -63,14 +98,19 @@ def status(name: str | None, json: bool) -> None:
 @click.option("--count", type=PEERS, default=1, show_default=True, metavar="N")
 @_name_option
 def add(count: int, name: str | None) -> None:
-    """Add peers, and wait for the overlay to converge."""
+    """Add peers, and wait for the overlay and the groups to take them in."""
     profile = _chosen(name)
 
     async def main() -> None:
         with changing(profile), terminal.progress("adding peers") as report:
             async with open_control(profile) as control:
                 await control.add(count, report)
-                live = len(await control.running())
+                live, warning = len(await control.running()), None
+                if not await control.down():  # or groups would first wait for those to return
+                    async with open_peer(network=profile.name) as client:
+                        warning = await wait_for_groups(client, report)
+        if warning:
+            terminal.say(warning)
         terminal.say(f"added {terminal.count(count, 'peer')}; {live} are running")
 
     run(main)
@@ -82,7 +122,10 @@ def add(count: int, name: str | None) -> None:
 @_name_option
 @json_option
 def kill(peers: tuple[str, ...], count: int | None, name: str | None, json: bool) -> None:
-    """Crash peers, without a goodbye. A PEER is an address, or the start of an id."""
+    """Crash peers, without a goodbye. A PEER is an address, or the start of an id.
+
+    It names the Raft groups that are left without a majority.
+    """
     if bool(peers) == bool(count):
         raise click.UsageError("give either --count N or the peers to kill")
     profile = _chosen(name)
@@ -94,11 +137,15 @@ def kill(peers: tuple[str, ...], count: int | None, name: str | None, json: bool
                 raise BadInput(f"only {terminal.count(len(live), 'peer')} can be killed")
             named = dict.fromkeys(find_host(peer, list(live)) for peer in peers)
             victims = list(named) or random.sample(list(live), count or 0)
+            groups = await _groups(profile) or []  # first, while their members can still answer
             await control.crash([live[host] for host in victims])
         if json:
             terminal.show_json(*map(describe, victims))
         else:
             terminal.say("\n".join(f"killed {host}" for host in victims))
+        survivors = {host.id for host in live if host not in victims}
+        if lost := [each for each in groups if each.voters and not _survives(each, survivors)]:
+            terminal.say(f"no majority is left for {names_of(lost)}: {remedy_for(profile)}")
 
     run(main)
 

@@ -10,7 +10,7 @@ from ringway import BadInput, Unavailable, open_peer
 from ringway.network.home import Home, Profile
 from ringway_overlay.tasks import open_background
 from ringway_tools.cli.common import terminal
-from ringway_tools.cli.common.options import outer_target, set_option
+from ringway_tools.cli.common.options import live_only_option, outer_target, set_option
 from ringway_tools.cli.common.running import run
 from ringway_tools.cli.common.web_options import access_options, open_site
 from ringway_tools.swarm.choosing import DEFAULT_SIZE, swarm_to_start
@@ -28,6 +28,7 @@ PEERS = click.IntRange(1, 2000)
 @click.option("--name", help="What to call it [default: the overlay's name]")
 @click.option("--processes", type=click.IntRange(1, 256), help="[default: one for each core]")
 @click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
+@live_only_option
 @set_option
 @access_options(
     "--web",
@@ -42,6 +43,7 @@ def up(
     name: str | None,
     processes: int | None,
     detach: bool,
+    live_only: bool,
     settings: dict[str, str],
     access: Access | None,
 ) -> None:
@@ -51,7 +53,13 @@ def up(
     began, home = time.monotonic(), Home()
     name = name or outer_target().network
     profile = swarm_to_start(
-        home, name=name, overlay=overlay, size=size, processes=processes, settings=settings
+        home,
+        name=name,
+        overlay=overlay,
+        size=size,
+        processes=processes,
+        settings=settings,
+        live_only=live_only,
     )
     if profile.is_running() and not detach:
         raise BadInput(f"the swarm {profile.name} is running already")
@@ -59,9 +67,9 @@ def up(
 
     async def start() -> None:
         with changing(profile), terminal.progress("starting processes") as report:
-            peers, warning = await start_swarm(profile, children, report)
-        if warning:
-            terminal.say(f"warning: {warning}")
+            peers, warnings = await start_swarm(profile, children, report)
+        for warning in warnings:
+            terminal.say(warning)
         current = home.current()
         if current and not current.is_swarm:
             terminal.say(

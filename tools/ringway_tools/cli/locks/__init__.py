@@ -1,0 +1,1 @@
+"""`ringway lock` and `ringway locks`."""

@@ -1,0 +1,24 @@
+"""What the command and a swarm both say about Raft groups."""
+
+from collections.abc import Sequence
+
+from ringway import GroupStatus
+from ringway.metadata import ROOT
+
+NO_ROOT_GROUP = (
+    "no host in reach has the root group, which consistent buckets and locks need: if the network "
+    "was made before there were root groups, `ringway recover` founds one"
+)
+
+_MOST_NAMED = 5
+
+
+def is_unfounded(group: GroupStatus) -> bool:
+    """Whether it is a root group of which there is no trace, and perhaps never was."""
+    return group.name == ROOT.name and not group.members
+
+
+def names_of(groups: Sequence[GroupStatus]) -> str:
+    names, more = ", ".join(each.name for each in groups[:_MOST_NAMED]), len(groups) - _MOST_NAMED
+    noun = "the group" if len(groups) == 1 else "the groups"
+    return f"{noun} {names} and {more:,} more" if more > 0 else f"{noun} {names}"
