@@ -126,6 +126,24 @@ def test_every_view_shows_users_text_as_text(page, harness):
     page.shows("#events .trouble", MARKUP)
 
 
+def test_a_consistent_bucket_is_shown_with_its_revisions_and_its_group(page):
+    with open_harness(3) as harness:
+        swarm, client = harness.swarm, harness.client()
+        harness.run(client.bucket("bank", consistent=True).put, "key", b"value")
+        harness.run(swarm.settle_groups)
+        leader = swarm.leader("bucket/bank")
+        page.driver.get(f"{harness.site(client).url}/#token={TOKEN}")
+        page.click("a[href='#buckets']")
+        assert page.until(lambda: page.all("#copies .pill")) == ["consistent", "ok"]
+        assert page.all("#copies .chip.good") == [leader.id.hex()[:6]]
+        assert page.until(lambda: page.all("#buckets .results td:last-child")) == ["1"]
+
+        page.click("a[href='#groups']")
+        assert page.until(lambda: page.all("#groups .text")) == ["root", "bucket/bank"]
+        assert page.all("#groups .pill") == ["ok", "ok"]
+        page.driver.get("about:blank")
+
+
 def test_it_asks_for_a_token_and_works_by_keyboard_in_the_dark_and_on_a_phone(page, harness):
     page.driver.get(harness.site(harness.client()).url)
     page.fill("#login input", "a-token-that-is-wrong" + Keys.ENTER)

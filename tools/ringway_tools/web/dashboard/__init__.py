@@ -10,6 +10,7 @@ from ringway.network.home import Profile
 from ringway_overlay.tasks import concurrently
 from ringway_tools.web.dashboard.charts import Charts
 from ringway_tools.web.dashboard.controls import Controls
+from ringway_tools.web.dashboard.groups import GroupRoutes
 from ringway_tools.web.dashboard.interests import Interests
 from ringway_tools.web.dashboard.live_events import live_events_route
 from ringway_tools.web.dashboard.observer import Observer
@@ -32,6 +33,7 @@ class Dashboard:
             *Interests(peer, observer).routes,
             live_events_route(peer, streams),
             *Storage(peer).routes,
+            *GroupRoutes(peer).routes,
             *(Controls(swarm, observer).routes if swarm else ()),
         ]
 

@@ -69,4 +69,5 @@ def _row(entry: Entry) -> dict[str, object]:
         "versions": len(entry.values),
         "size": sum(map(len, entry.values)),
         "ttl": entry.ttl,
+        "revision": entry.revision,
     }

@@ -5,6 +5,7 @@ import { $, onSubmit } from "./dom.js";
 import { showStatus, showTrouble } from "./status.js";
 import { bucketsView } from "./views/buckets.js";
 import { eventsView } from "./views/events.js";
+import { groupsView } from "./views/groups.js";
 import { interestsView } from "./views/interests.js";
 import { mailboxesView } from "./views/mailboxes.js";
 import { overlayView } from "./views/overlay.js";
@@ -44,6 +45,7 @@ async function start() {
     events: eventsView(),
     buckets: bucketsView(),
     mailboxes: mailboxesView(),
+    groups: groupsView(),
   };
   showView();
   const signal = nextWatch();

@@ -3,13 +3,22 @@
 import { get, successor } from "../api.js";
 import { $, html, notice, onSubmit, pill, quiet, replace, reporting, table, text } from "../dom.js";
 import { count, duration, size } from "../format.js";
+import { groupTable } from "./groups.js";
 
 const COLUMNS = [["Key"], ["Value"], ["Size", "number"], ["Expires in", "number"]];
+const REVISION = ["Revision", "number"];
 
 export function bucketsView() {
   const view = $("#buckets");
   const [form, results] = [$("form", view), $(".results", view)];
-  const nextList = successor();
+  const [nextList, nextCopies] = [successor(), successor()];
+
+  /** Apart from the listing, which fails just when this matters most. It takes the right inspect. */
+  async function showCopies(bucket) {
+    replace($("#copies"));
+    const copies = await get("copies", { bucket }, nextCopies()).catch(() => null);
+    if (copies) replace($("#copies"), describe(copies));
+  }
 
   const list = (query, earlier = []) => reporting(view, async () => {
     if (!earlier.length) replace(results);
@@ -18,7 +27,7 @@ export function bucketsView() {
     const rows = [...earlier, ...page.rows];
     const onclick = () => list({ ...query, after: rows.at(-1).key }, rows);
     replace(results,
-      rows.length ? [quiet(count(page.count, "key")), table(COLUMNS, rows.map(row))] : notice("There is no such key."),
+      rows.length ? [quiet(count(page.count, "key")), entryTable(rows)] : notice("There is no such key."),
       page.more && html("button", { onclick }, "Show more"));
   });
 
@@ -35,8 +44,25 @@ export function bucketsView() {
     else if (names) replace(results, notice("There is no bucket yet. ", html("code", {}, "ringway kv put"), " makes one."));
   }
 
-  onSubmit(form, (query) => list(query));
+  onSubmit(form, (query) => {
+    showCopies(query.bucket);
+    list(query);
+  });
   return { enter };
+}
+
+function describe({ kind, group, replicas, lacking, lost }) {
+  const line = (...content) => html("div", { class: "row" }, pill(kind), content);
+  if (kind === "consistent") return group ? [line(), groupTable([group])] : line(pill("no copy in reach", "bad"));
+  return line(
+    replicas && quiet(count(replicas, "replica")),
+    lacking > lost && pill(`${count(lacking - lost, "shard")} short of copies`, "warn"),
+    lost > 0 && pill(`${count(lost, "shard")} out of reach`, "bad"));
+}
+
+function entryTable(rows) {
+  if (rows[0].revision === null) return table(COLUMNS, rows.map(row));
+  return table([...COLUMNS, REVISION], rows.map((each) => [...row(each), String(each.revision)]));
 }
 
 function row({ key, values, versions, size: bytes, ttl }) {
