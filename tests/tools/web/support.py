@@ -56,7 +56,7 @@ class Site:
     def subscribe(self, pattern, path="/v1/subscribe", **options):
         with self.open("GET", path, pattern=pattern, **options) as response:
             assert response.status == 200
-            frames = _frames(response)
+            frames = frames_of(response)
             assert next(frames) == ("subscribed", {})
             yield frames
 
@@ -65,7 +65,7 @@ class Site:
         return float(next(line for line in lines if line.startswith(f"{name} ")).split()[-1])
 
 
-def _frames(response):
+def frames_of(response):
     """As the least careful reader would split them: at anything that may end a line."""
     fields = {}
     for chunk in response:

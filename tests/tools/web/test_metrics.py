@@ -24,6 +24,20 @@ def test_a_host_serves_all_its_statistics_and_nothing_else(harness):
         site.ask("GET", path, status=404)
 
 
+def test_the_hosts_raft_gauges_add_up_to_the_groups(harness):
+    sites = [harness.site(host, serve_metrics) for host in harness.swarm.peers]
+    harness.run(harness.swarm.settle_groups)
+    groups = harness.run(harness.swarm.peers[0].raft_status)
+
+    def total(name):
+        return sum(site.metric(f"ringway_raft_{name}") for site in sites)
+
+    assert total("groups") == sum(len(group.members) for group in groups)
+    assert total("groups_led") == len(groups) > 0
+    assert total("replicas_stopped") == 0
+    assert b"# TYPE ringway_raft_groups gauge" in sites[0].ask("GET", "/metrics").body
+
+
 def test_a_name_stays_a_label_and_a_path_makes_none(harness):
     name = 'a"} 1 \\ <b>'
     site = harness.site(harness.client(["read:b/"], name=name, ttl=1000))

@@ -12,33 +12,42 @@ from ringway_overlay.tasks import open_nursery
 from ringway_tools.web import gateway
 from ringway_tools.web.budget import MemoryBudget
 from ringway_tools.web.dashboard import Dashboard, page_routes
+from ringway_tools.web.gateway.leases import HttpLeases
 from ringway_tools.web.guard import Guard
 from ringway_tools.web.metrics import Metrics
 from ringway_tools.web.replies import ERROR_HANDLERS
 from ringway_tools.web.server import Server
 from ringway_tools.web.sse import Streams
 
-_STREAM_END_TIMEOUT = 1.0  # seconds, for streams to say that they end
+_LAST_REPLY_TIMEOUT = 1.0  # seconds, for streams to say that they end, and other replies to go out
 
 
 async def serve_site(server: Server, peer: Peer, swarm: Profile | None = None) -> None:
-    """Until cancelled. The dashboard can add peers to a `swarm`, and kill them."""
+    """Until cancelled, and then until no client holds a lock.
+
+    The dashboard can add peers to a `swarm`, and kill them.
+    """
     streams, page = Streams(), page_routes()
     dashboard = Dashboard(peer, streams, swarm)
-    routes = [*gateway.routes(peer, streams), *dashboard.routes, *page]
     serving = trio.CancelScope(shield=True)
 
     async def serve() -> None:
+        routes = [*gateway.routes(peer, streams, leases), *dashboard.routes, *page]
+        metrics = Metrics(peer, streams, leases)
         with serving:
-            await _serve(server, Metrics(peer, streams), routes, {route.path for route in page})
+            await _serve(server, metrics, routes, {route.path for route in page})
 
     async with open_nursery() as nursery:
+        leases = HttpLeases(nursery)
         nursery.start_soon(serve)
         try:
             await dashboard.run()
         finally:
-            with trio.move_on_after(_STREAM_END_TIMEOUT, shield=True):
-                await streams.end()
+            streams.end()
+            with trio.CancelScope(shield=True):
+                await leases.end()
+                with trio.move_on_after(_LAST_REPLY_TIMEOUT):
+                    await server.wait_until_idle()
             serving.cancel()
 
 

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ringway import Peer
 from ringway.inspection import Internals
+from ringway_tools.web.gateway.leases import HttpLeases
 from ringway_tools.web.sse import Streams
 
 _FAMILIES = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
@@ -24,9 +25,12 @@ _FAMILIES = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 class Metrics(Collector):
     """A Prometheus collector that reads the peer's statistics at each scrape."""
 
-    def __init__(self, peer: Peer, streams: Streams | None = None) -> None:
+    def __init__(
+        self, peer: Peer, streams: Streams | None = None, leases: HttpLeases | None = None
+    ) -> None:
         self._peer = peer
         self._streams = streams
+        self._leases = leases
         self._version = metadata.version("ringway")
         self._replies: Counter[tuple[str, str]] = Counter()
         self._registry = CollectorRegistry()
@@ -89,4 +93,8 @@ class Metrics(Collector):
             replies.add_metric(values, count)
         yield replies
         if self._streams:
-            yield GaugeMetricFamily("ringway_http_streams", "Open streams", self._streams.open)
+            meaning = "Open streams and waiting requests"
+            yield GaugeMetricFamily("ringway_http_streams", meaning, self._streams.open)
+        if self._leases:
+            meaning = "Locks held for HTTP clients"
+            yield GaugeMetricFamily("ringway_http_leases", meaning, len(self._leases.held))

@@ -1,9 +1,12 @@
-"""Reading a request's query and body, strictly and within limits."""
+"""Reading a request's path, query and body, strictly and within limits."""
 
+import base64
+import math
 from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 import trio
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive
@@ -16,6 +19,13 @@ from ringway_tools.web import budget, connection
 T = TypeVar("T", bound="Form")
 
 ITEM_SIZE = 80  # bytes of memory, for a value or a name that has been parsed
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]*"  # a key may have line ends
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 class Form(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,10 +48,17 @@ def query(request: Request, form: type[T]) -> T:
 
 
 def seconds(name: str, text: str | None) -> float | None:
+    return None if text is None else seconds_within(name, text, math.inf)
+
+
+def seconds_within(name: str, text: str, most: float) -> float:
     try:
-        return None if text is None else duration(text)
+        given = duration(text)
     except ValueError as error:
         raise BadInput(f"bad query: `{name}`: {_plainly(error)}") from None
+    if given > most:
+        raise BadInput(f"bad query: `{name}` is at most {most:,g} seconds")
+    return given
 
 
 async def body(request: Request, most: int) -> bytes:
@@ -66,6 +83,12 @@ async def body(request: Request, most: int) -> bytes:
     raise HTTPException(408, "the rest of the body did not come")
 
 
+def refuse_body(request: Request, advice: str) -> None:
+    """What a client has put in the wrong place must not pass for the default."""
+    if int(request.headers.get("content-length", 0)) or "transfer-encoding" in request.headers:
+        raise BadInput(f"this request takes no body: {advice}")
+
+
 async def wait_for_hang_up(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
@@ -76,6 +99,13 @@ def parse_json(content: bytes, form: Any = Any) -> Any:
         return msgspec.json.decode(without_bom(content), type=form)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise BadInput(f"bad body: {_plainly(error)}") from None
+
+
+def parse_base64(name: str, text: str) -> bytes:
+    try:
+        return base64.b64decode(text.encode().translate(None, b"\r\n"), validate=True)
+    except ValueError:
+        raise BadInput(f"{name} is standard base64, with + and / and padding") from None
 
 
 def _plainly(error: Exception) -> str:

@@ -23,6 +23,10 @@ _STATUSES: dict[type[ringway.Error], HTTPStatus] = {
     ringway.BadSubject: HTTPStatus.BAD_REQUEST,
     ringway.BadInput: HTTPStatus.BAD_REQUEST,
     ringway.Denied: HTTPStatus.FORBIDDEN,
+    ringway.LockLost: HTTPStatus.CONFLICT,
+    ringway.HistoryGone: HTTPStatus.GONE,
+    ringway.Changed: HTTPStatus.PRECONDITION_FAILED,
+    ringway.Locked: HTTPStatus.LOCKED,
     ringway.RemoteError: HTTPStatus.BAD_GATEWAY,
     ringway.OutcomeUnknown: HTTPStatus.GATEWAY_TIMEOUT,
     ringway.NoServer: HTTPStatus.SERVICE_UNAVAILABLE,
@@ -47,6 +51,8 @@ def explain(error: Exception) -> tuple[int, dict[str, object]]:
         body["position"] = error.position
     elif isinstance(error, ringway.RemoteError):
         body["type"] = error.type_name
+    elif isinstance(error, ringway.Changed):
+        body |= {"key": error.key, "revision": error.revision}
     return _STATUSES[kind], body
 
 

@@ -17,10 +17,10 @@ from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState, Framework
 from hypercorn.utils import wrap_app
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ringway import BadInput
-from ringway_overlay.tasks import open_background
+from ringway_overlay.tasks import Signal, open_background
 from ringway_overlay.world import format_address
 from ringway_overlay.world.address import is_wildcard
 from ringway_tools.web.access import Access
@@ -56,13 +56,27 @@ class Server:
         self.access = access
         self.url = f"http://{format_address((host, port))}"
         self._listeners = listeners
-        self._connections = 0
+        self._connections = self._requests = 0
+        self._answered = Signal()
         self._config = Config.from_mapping(
             errorlog=_log, include_server_header=False, h11_max_incomplete_size=MAX_HEAD
         )
 
     async def serve(self, app: ASGIApp) -> None:
-        await trio.serve_listeners(functools.partial(self._serve_connection, app), self._listeners)
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            self._requests += 1
+            try:
+                await app(scope, receive, send)
+            finally:
+                self._requests -= 1
+                self._answered.notify()
+
+        serve_connection = functools.partial(self._serve_connection, counted)
+        await trio.serve_listeners(serve_connection, self._listeners)
+
+    async def wait_until_idle(self) -> None:
+        while self._requests:
+            await self._answered.wait()
 
     async def _serve_connection(self, app: ASGIApp, stream: trio.SocketStream) -> None:
         if self._connections >= MAX_CONNECTIONS:

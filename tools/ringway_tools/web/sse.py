@@ -1,25 +1,25 @@
-"""Server-sent events."""
+"""Replies that last: server-sent events, and requests that wait for something."""
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import trio
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ringway import Error, Missed, Peer, Subscription, Unavailable
+from ringway import Error, HistoryGone, Missed, Peer, Subscription, Unavailable
 from ringway.pubsub.events import UNKNOWN
-from ringway_overlay.tasks import Signal, open_background
+from ringway_overlay.tasks import open_background
 from ringway_tools.payloads import as_json
 from ringway_tools.web import parsing
 from ringway_tools.web.replies import explain
 
-MAX_STREAMS = 256
+MAX_STREAMS = 256  # waiting requests included, so that both leave connections for other requests
+MAX_WAIT = 3600.0  # of a request, whose client may have vanished unnoticed
 
 _HEARTBEAT_INTERVAL = 15.0  # keeps proxies from hanging up, and finds a client that has vanished
 _RETRY_MS = 3000  # after a passing failure, before a client connects again
@@ -29,6 +29,8 @@ _LINE_ENDS = "\x85\u2028\u2029"
 
 Write = Callable[[str], Awaitable[None]]
 Pump = Callable[[Subscription, Write], Awaitable[None]]
+Feed = Callable[[Write], Awaitable[None]]  # writes all of a stream's frames
+FeedOpener = Callable[[], contextlib.AbstractAsyncContextManager[Feed]]
 
 
 def frame(json: str, name: str | None = None) -> str:
@@ -44,13 +46,23 @@ def missed_frame(missed: Missed, message: str | None = None) -> str:
 
 
 def _ended_frame(error: Error | HTTPException) -> str:
-    retry = f"retry: {_RETRY_MS}\n" if isinstance(error, Unavailable | _TooManyStreams) else ""
+    retry = f"retry: {_RETRY_MS}\n" if _may_pass(error) else ""
     return retry + frame(as_json(explain(error)[1]), "ended")
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, Unavailable | _TooManyStreams) and not isinstance(error, HistoryGone)
+
+
+def stream_route(path: str, endpoint: Callable[[Request], Awaitable[Response]]) -> Route:
+    route = Route(path, endpoint)
+    route.methods = {"GET"}  # and not HEAD, which Starlette adds
+    return route
 
 
 class _TooManyStreams(HTTPException):
     def __init__(self) -> None:
-        super().__init__(429, f"the server has at most {MAX_STREAMS} streams open")
+        super().__init__(429, f"the server has at most {MAX_STREAMS} streams and waits open")
 
 
 class _SubscribeQuery(parsing.Form, frozen=True):
@@ -65,27 +77,54 @@ class Streams:
     def __init__(self) -> None:
         self.open = 0
         self.ending = trio.Event()
-        self._closed = Signal()
 
     def route(self, path: str, peer: Peer, pump: Pump) -> Route:
         """Its reply starts once the subscription's promise holds, and is then pumped full."""
 
         async def subscribe(request: Request) -> Response:
             wanted = parsing.query(request, _SubscribeQuery)
-            opening = functools.partial(
-                peer.subscribe, wanted.pattern, wanted.where, retained=wanted.retained
-            )
-            return _Stream(self, opening, pump, request.headers)
+            is_returning = "last-event-id" in request.headers
 
-        route = Route(path, subscribe)
-        route.methods = {"GET"}  # and not HEAD, which Starlette adds
-        return route
+            @contextlib.asynccontextmanager
+            async def open_feed() -> AsyncIterator[Feed]:
+                opening = peer.subscribe(wanted.pattern, wanted.where, retained=wanted.retained)
+                async with opening as subscription:
+                    yield functools.partial(feed, subscription)
 
-    async def end(self) -> None:
-        """Tell each client that the server is stopping."""
+            async def feed(subscription: Subscription, write: Write) -> None:
+                # A client that reconnects by itself shows this id, and can be told of the gap.
+                first = "id: 0\n" + frame("{}", "subscribed")
+                if is_returning:
+                    message = "events may have been missed between the last stream and this one"
+                    first += missed_frame(Missed(UNKNOWN, None), message)
+                await write(first)
+                await pump(subscription, write)
+
+            return EventStream(self, request, open_feed, 0 if is_returning else None)
+
+        return stream_route(path, subscribe)
+
+    @contextlib.asynccontextmanager
+    async def waiting(self, request: Request) -> AsyncIterator[None]:
+        """A block that may take long. It takes a stream's place, and ends as a stream does."""
+
+        async def end_with_request() -> None:
+            await parsing.wait_for_hang_up(request.receive)
+            raise HTTPException(408, "the client hung up, which ends its wait")
+
+        async def end_with_server() -> None:
+            await self.ending.wait()
+            raise Unavailable("the server is stopping")
+
+        with self.place():
+            async with open_background() as nursery:
+                nursery.start_soon(end_with_request)
+                nursery.start_soon(end_with_server)
+                yield
+
+    def end(self) -> None:
+        """Have each stream and wait, now or later, tell its client that the server is stopping."""
         self.ending.set()
-        while self.open:
-            await self._closed.wait()
 
     @contextlib.contextmanager
     def place(self) -> Iterator[None]:
@@ -96,20 +135,19 @@ class Streams:
             yield
         finally:
             self.open -= 1
-            self._closed.notify()
 
 
-class _Stream(Response):
-    """One subscription, as a response that lasts until the client or the server goes."""
+class EventStream(Response):
+    """A response that starts once its feed is open, and lasts until the client or server goes."""
 
     def __init__(
-        self, streams: Streams, subscribe: Callable[[], Subscription], pump: Pump, headers: Headers
+        self, streams: Streams, request: Request, open_feed: FeedOpener, last_id: int | None = None
     ) -> None:
+        """`last_id` is that of the last frame that a returning client has had."""
         self._streams = streams
-        self._subscribe = subscribe
-        self._pump = pump
-        self._is_returning = "last-event-id" in headers
-        self._is_event_source = "text/event-stream" in headers.get("accept", "").lower()
+        self._open_feed = open_feed
+        self._last_id = last_id
+        self._is_event_source = "text/event-stream" in request.headers.get("accept", "").lower()
         self._turn = trio.Lock()  # so that no frame follows `ended`
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -117,19 +155,21 @@ class _Stream(Response):
         async with contextlib.AsyncExitStack() as stack:
             try:
                 stack.enter_context(self._streams.place())
-                subscription = await stack.enter_async_context(self._subscribe())
+                feed = await stack.enter_async_context(self._open_feed())
             except (Unavailable, _TooManyStreams) as error:
-                if isinstance(error, _TooManyStreams) and not self._is_event_source:
+                is_full = isinstance(error, _TooManyStreams)
+                if not _may_pass(error) or (is_full and not self._is_event_source):
                     raise
                 # A stream with no id may clear the client's, and hide the gap from the next one.
-                last = ("id: 0\n" if self._is_returning else "") + _ended_frame(error)
+                kept = "" if self._last_id is None else f"id: {self._last_id}\n"
+                last = kept + _ended_frame(error)
                 await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
                 await send({"type": "http.response.body", "body": last.encode()})
                 return
-            await self._flow(subscription, receive, send)
+            await self._flow(feed, receive, send)
             await send({"type": "http.response.body"})
 
-    async def _flow(self, subscription: Subscription, receive: Receive, send: Send) -> None:
+    async def _flow(self, feed: Feed, receive: Receive, send: Send) -> None:
         async def write(text: str) -> None:
             async with self._turn:
                 await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
@@ -153,14 +193,9 @@ class _Stream(Response):
 
         async with open_background() as nursery:
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-            # A client that reconnects by itself shows this id, and can be told of the gap.
-            await write("id: 0\n" + frame("{}", "subscribed"))
-            if self._is_returning:
-                message = "events may have been missed between the last stream and this one"
-                await write(missed_frame(Missed(UNKNOWN, None), message))
             for task in (beat, end_with_request, end_with_server):
                 nursery.start_soon(task)
             try:
-                await self._pump(subscription, write)
+                await feed(write)
             except Error as error:
                 await end(error)

@@ -6,8 +6,17 @@ from ringway import Peer
 from ringway_tools.web.gateway.calls import CallRoutes
 from ringway_tools.web.gateway.events import EventRoutes
 from ringway_tools.web.gateway.kv import KvRoutes
+from ringway_tools.web.gateway.leases import HttpLeases
+from ringway_tools.web.gateway.locks import LockRoutes
+from ringway_tools.web.gateway.watch import WatchRoutes
 from ringway_tools.web.sse import Streams
 
 
-def routes(peer: Peer, streams: Streams) -> list[Route]:
-    return [*EventRoutes(peer, streams).routes, *KvRoutes(peer).routes, *CallRoutes(peer).routes]
+def routes(peer: Peer, streams: Streams, leases: HttpLeases) -> list[Route]:
+    return [
+        *EventRoutes(peer, streams).routes,
+        *KvRoutes(peer, streams, leases).routes,
+        *WatchRoutes(peer, streams).routes,
+        *LockRoutes(peer, streams, leases).routes,
+        *CallRoutes(peer).routes,
+    ]

@@ -1,6 +1,5 @@
 """Publishing, and subscribing by server-sent events."""
 
-import base64
 import itertools
 import re
 from typing import Any, cast
@@ -67,11 +66,7 @@ class _EventBody(Form, frozen=True):
             return (text or "").encode()
         if text is not None:
             raise BadInput("an event has data or data_base64, not both")
-        try:
-            unwrapped = self.data_base64.encode().translate(None, b"\r\n")
-            return base64.b64decode(unwrapped, validate=True)
-        except ValueError:
-            raise BadInput("data_base64 is standard base64, with + and / and padding") from None
+        return parsing.parse_base64("data_base64", self.data_base64)
 
 
 class EventRoutes:

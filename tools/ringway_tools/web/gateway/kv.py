@@ -1,45 +1,63 @@
-"""The store. A value is the body, as it is; a session and a version travel in headers."""
+"""The store. A value is the body, as it is; sessions, versions and leases travel in headers."""
 
 import base64
+import contextlib
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from starlette.convertors import PathConvertor, register_url_convertor
+import msgspec
+import trio
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ringway import BadInput, Entry, Error, Id, Peer, Session
+from ringway import BadInput, Bucket, Entry, Error, Id, Lock, Peer, Session, TooLarge
+from ringway.inspection import Internals
+from ringway.store.client import FoundConsistent
+from ringway.store.consistent import ConsistentOperations
+from ringway.store.names import check_bucket
 from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_VALUE
+from ringway.table import Table
+from ringway.table.protocol import MAX_COMMIT, MAX_KEYS
 from ringway_overlay import codec
 from ringway_tools.errors import NoSuchKey
 from ringway_tools.json_fields import entry_fields
+from ringway_tools.payloads import count_items
 from ringway_tools.web import parsing
+from ringway_tools.web.gateway.leases import HttpLeases
+from ringway_tools.web.gateway.preconditions import (
+    IF_MATCH,
+    IF_NONE_MATCH,
+    IF_UNMODIFIED_SINCE,
+    PreconditionFailed,
+    Preconditions,
+    etag,
+)
 from ringway_tools.web.parsing import Form
 from ringway_tools.web.replies import refusal, reply
+from ringway_tools.web.sse import MAX_WAIT, Streams
 
-SESSION, VERSION, REPLACING, TTL = (
-    f"Ringway-{name}" for name in ("Session", "Version", "Replacing", "TTL")
+SESSION, VERSION, REPLACING, TTL, HOLDING = (
+    f"Ringway-{name}" for name in ("Session", "Version", "Replacing", "TTL", "Holding")
 )
-_CONDITIONS = "If-Match", "If-None-Match", "If-Unmodified-Since"
+
+_MAX_COMMIT_BODY = 6 * MAX_COMMIT  # JSON may spell a byte with six
+_MAX_ITEMS = 4 * MAX_KEYS + 7  # of JSON in a commit: keys, values, revisions, and their objects
+_A_PRECONDITION = f"{IF_MATCH} or {IF_NONE_MATCH}"
 
 Operation = Callable[[Request, Peer | Session], Awaitable[Response]]
 
 
-class _AnyText(PathConvertor):
-    regex = r"[\s\S]*"  # a key may have line ends
-
-
-register_url_convertor("any_text", _AnyText())
-
-
 class _GetQuery(Form, frozen=True):
     read: int | None = None
+    wait: str = "0"
 
 
-class _ListQuery(_GetQuery, frozen=True):
+class _ListQuery(Form, frozen=True):
+    read: int | None = None
     prefix: str = ""
     values: bool = False
 
@@ -48,22 +66,58 @@ class _DeleteQuery(Form, frozen=True):
     write: int | None = None
 
 
-class _PutQuery(_DeleteQuery, frozen=True):
-    ttl: str | None = None
+class _CreateQuery(Form, frozen=True):
     replicas: int | None = None
     everywhere: bool | None = None
+    consistent: bool | None = None
+
+    def bucket(self, source: Peer | Session, name: str) -> Bucket[bytes]:
+        return source.bucket(
+            name, replicas=self.replicas, everywhere=self.everywhere, consistent=self.consistent
+        )
+
+
+class _PutQuery(_CreateQuery, frozen=True):
+    ttl: str | None = None
+    write: int | None = None
+
+
+class _AddQuery(Form, frozen=True):
+    amount: int = 1
+
+
+class _CommitQuery(Form, frozen=True):
+    ttl: str | None = None
+
+
+class _CommitBody(Form, frozen=True):
+    changes: dict[str, str | None] = msgspec.field(default_factory=dict)
+    changes_base64: dict[str, str] = msgspec.field(default_factory=dict)
+    if_revisions: dict[str, int] = msgspec.field(default_factory=dict)
+
+    def values(self) -> dict[str, bytes | None]:
+        if both := self.changes.keys() & self.changes_base64.keys():
+            raise BadInput(f"the key {min(both)[:60]!r} is in both changes and changes_base64")
+        decode = functools.partial(parsing.parse_base64, "a value in changes_base64")
+        texts = {key: None if text is None else text.encode() for key, text in self.changes.items()}
+        return texts | {key: decode(text) for key, text in self.changes_base64.items()}
 
 
 class KvRoutes:
-    def __init__(self, peer: Peer) -> None:
-        self._peer = peer
-        operations = {"GET": _get, "PUT": _put, "DELETE": _delete}
+    def __init__(self, peer: Peer, streams: Streams, leases: HttpLeases) -> None:
+        self._peer, self._streams, self._leases = peer, streams, leases
+        bucket, key = "{bucket}", "{bucket}/{key:any_text}"
         self.routes = [
-            self._route("/v1/kv/{bucket}", "GET", _list),
-            *(self._route("/v1/kv/{bucket}/{key:any_text}", *each) for each in operations.items()),
+            self._route("GET", f"/v1/kv/{bucket}", self._list),
+            self._route("PUT", f"/v1/kv/{bucket}", self._create),
+            self._route("GET", f"/v1/kv/{key}", self._get),
+            self._route("PUT", f"/v1/kv/{key}", self._put),
+            self._route("DELETE", f"/v1/kv/{key}", self._delete),
+            self._route("POST", f"/v1/add/{key}", self._add),
+            self._route("POST", f"/v1/commit/{bucket}", self._commit),
         ]
 
-    def _route(self, path: str, method: str, operation: Operation) -> Route:
+    def _route(self, method: str, path: str, operation: Operation) -> Route:
         async def in_session(request: Request) -> Response:
             if (token := request.headers.get(SESSION)) is None:
                 return await operation(request, self._peer)
@@ -77,13 +131,146 @@ class KvRoutes:
 
         return Route(path, in_session, methods=[method], name=f"kv{operation.__name__}")
 
+    async def _get(self, request: Request, source: Peer | Session) -> Response:
+        (name, key), asked = _bucket_and_key(request), parsing.query(request, _GetQuery)
+        wait = parsing.seconds_within("wait", asked.wait, MAX_WAIT)
+        preconditions, holding = Preconditions(request.headers), self._holding(request)
+        if wait or holding:
+            await consistent_table(self._peer, name, HOLDING if holding else "`wait`")
+        bucket = source.bucket(name, read=asked.read)
+        if wait:
+            async with self._streams.waiting(request):
+                with trio.move_on_after(wait):
+                    await _wait_for_news(bucket, key, preconditions)
+        if not (entry := await bucket.get(key, holding=holding)):
+            raise NoSuchKey(name, key)  # whatever the preconditions: RFC 9110, 13.2.1
+        if entry.revision is None:
+            if preconditions:
+                raise _not_consistent(name, _A_PRECONDITION)
+            return _value_reply(entry, {VERSION: _version_of(entry)})
+        headers, failing = {"ETag": etag(entry.revision)}, preconditions.failing(entry.revision)
+        if failing == IF_MATCH:
+            raise PreconditionFailed(key, entry.revision, failing)
+        return Response(None, 304, headers) if failing else _value_reply(entry, headers)
 
-async def _get(request: Request, source: Peer | Session) -> Response:
-    bucket, key = _bucket_and_key(request)
-    entry = await source.bucket(bucket).get(key, read=parsing.query(request, _GetQuery).read)
-    if not entry:
-        raise NoSuchKey(bucket, key)
-    headers = {VERSION: _version_of(entry)}
+    async def _put(self, request: Request, source: Peer | Session) -> Response:
+        (name, key), asked = _bucket_and_key(request), parsing.query(request, _PutQuery)
+        if "content-range" in request.headers:  # RFC 9110, 14.5: a part must not become the value
+            raise BadInput("Content-Range is not supported: a PUT replaces the whole value")
+        bucket, ttl = asked.bucket(source, name), parsing.seconds("ttl", asked.ttl)
+        preconditions, options = await self._write_terms(request, may_create=asked.consistent)
+        value = await parsing.body(request, MAX_VALUE)
+        put = functools.partial(bucket.put, key, value, ttl=ttl, write=asked.write, **options)
+        revision = await preconditions.write(lambda expected: put(if_revision=expected))
+        return Response(None, 204, {"ETag": etag(revision)} if revision else None)
+
+    async def _delete(self, request: Request, source: Peer | Session) -> Response:
+        (name, key), asked = _bucket_and_key(request), parsing.query(request, _DeleteQuery)
+        preconditions, options = await self._write_terms(request)
+        delete = functools.partial(source.bucket(name).delete, key, write=asked.write, **options)
+        try:
+            if await preconditions.write(lambda expected: delete(if_revision=expected)):
+                return Response(status_code=204)
+        except PreconditionFailed as failed:
+            if failed.revision:  # an absent key is 404, as for a GET
+                raise
+        raise NoSuchKey(name, key)
+
+    async def _list(self, request: Request, source: Peer | Session) -> Response:
+        asked = parsing.query(request, _ListQuery)
+        refuse_headers(request, HOLDING)
+        entries = await source.bucket(bucket_of(request)).list(asked.prefix, read=asked.read)
+        if asked.values:
+            return reply({"entries": [_listed_fields(entry) for entry in entries]})
+        return reply({"keys": [entry.key for entry in entries]})
+
+    async def _create(self, request: Request, source: Peer | Session) -> Response:
+        asked = parsing.query(request, _CreateQuery)
+        refuse_headers(request, HOLDING)
+        parsing.refuse_body(request, "it creates a bucket, and a value goes to BUCKET/KEY")
+        await asked.bucket(source, bucket_of(request)).create()
+        return Response(status_code=204)
+
+    async def _add(self, request: Request, source: Peer | Session) -> Response:
+        (name, key), asked = _bucket_and_key(request), parsing.query(request, _AddQuery)
+        refuse_headers(request, REPLACING)
+        parsing.refuse_body(request, "give `amount` in the query")
+        await consistent_table(self._peer, name, "a counter")
+        total = await source.bucket(name).add(key, asked.amount, holding=self._holding(request))
+        return reply({"total": total})
+
+    async def _commit(self, request: Request, source: Peer | Session) -> Response:
+        name, asked = bucket_of(request), parsing.query(request, _CommitQuery)
+        refuse_headers(request, REPLACING)
+        if count_items(content := await parsing.body(request, _MAX_COMMIT_BODY)) > _MAX_ITEMS:
+            raise TooLarge(f"a commit has at most {MAX_KEYS:,} changes, and as many conditions")
+        body: _CommitBody = parsing.parse_json(content, _CommitBody)
+        await consistent_table(self._peer, name, "a commit")
+        revision = await source.bucket(name).commit(
+            body.values(),
+            if_revisions=body.if_revisions,
+            ttl=parsing.seconds("ttl", asked.ttl),
+            holding=self._holding(request),
+        )
+        return reply({"revision": revision})
+
+    async def _write_terms(
+        self, request: Request, *, may_create: bool | None = None
+    ) -> tuple[Preconditions, dict[str, Any]]:
+        """What the headers ask of a `put` or a `delete`: preconditions, and keywords."""
+        preconditions, holding = Preconditions(request.headers), self._holding(request)
+        options = {"holding": holding, **_replacing(request)}
+        if (preconditions or holding) and not may_create:
+            purpose = HOLDING if holding else _A_PRECONDITION
+            await consistent_table(self._peer, bucket_of(request), purpose)
+        return preconditions, options
+
+    def _holding(self, request: Request) -> Lock | None:
+        lease = request.headers.get(HOLDING)
+        return None if lease is None else self._leases.find(lease).lock
+
+
+async def consistent_table(peer: Peer, bucket: str, purpose: str) -> Table:
+    """Unlike Python, this creates no bucket: clients may send a precondition as a matter of course,
+    and a bucket's kind is for good.
+    """
+    store = Internals(peer).store
+    with contextlib.suppress(FoundConsistent):
+        if await store.settings(check_bucket(bucket), None, create=False):
+            raise _not_consistent(bucket, purpose)
+    if table := await ConsistentOperations(store, bucket, None).table():
+        return table
+    raise BadInput(
+        f"{purpose} needs a consistent bucket, and there is no bucket named {bucket}: "
+        f"create it with PUT /v1/kv/{bucket}?consistent=true"
+    )
+
+
+def _not_consistent(bucket: str, purpose: str) -> BadInput:
+    return BadInput(f"{purpose} needs a consistent bucket, and {bucket} is not one")
+
+
+def refuse_headers(request: Request, *others: str) -> None:
+    """Refuse preconditions, and these other headers, where they would have no effect."""
+    for name in (IF_MATCH, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, *others):
+        if name in request.headers:
+            raise BadInput(f"{name} is not supported by this request")
+
+
+async def _wait_for_news(bucket: Bucket[bytes], key: str, preconditions: Preconditions) -> None:
+    """Until the key is not as If-None-Match says, or without that header until it has a value."""
+    known = preconditions.none_match
+    async with bucket.watch(key) as changes:
+        while True:
+            entry = await bucket.get(key)
+            revision = (entry and entry.revision) or 0
+            if revision not in known if known else revision:
+                return
+            while (await changes.receive()).key != key:
+                pass
+
+
+def _value_reply(entry: Entry, headers: dict[str, str]) -> Response:
     if entry.ttl is not None:
         headers[TTL] = f"{entry.ttl:.3f}"
     if len(entry.values) > 1:
@@ -94,33 +281,12 @@ async def _get(request: Request, source: Peer | Session) -> Response:
     return Response(entry.value, 200, headers, "application/octet-stream")
 
 
-async def _put(request: Request, source: Peer | Session) -> Response:
-    (name, key), asked = _bucket_and_key(request), parsing.query(request, _PutQuery)
-    if "content-range" in request.headers:  # RFC 9110, 14.5: a part must not become the value
-        raise BadInput("Content-Range is not supported: a PUT replaces the whole value")
-    bucket = source.bucket(name, replicas=asked.replicas, everywhere=asked.everywhere)
-    ttl = parsing.seconds("ttl", asked.ttl)
-    replacing, value = _replacing(request), await parsing.body(request, MAX_VALUE)
-    await bucket.put(key, value, ttl=ttl, write=asked.write, **replacing)
-    return Response(status_code=204)
+def _listed_fields(entry: Entry) -> dict[str, object]:
+    fields = entry_fields(entry)
+    return fields if entry.revision else {**fields, "version": _version_of(entry)}
 
 
-async def _delete(request: Request, source: Peer | Session) -> Response:
-    (bucket, key), asked = _bucket_and_key(request), parsing.query(request, _DeleteQuery)
-    if not await source.bucket(bucket).delete(key, write=asked.write, **_replacing(request)):
-        raise NoSuchKey(bucket, key)
-    return Response(status_code=204)
-
-
-async def _list(request: Request, source: Peer | Session) -> Response:
-    asked = parsing.query(request, _ListQuery)
-    entries = await source.bucket(_bucket_of(request)).list(asked.prefix, read=asked.read)
-    if asked.values:
-        return reply({"entries": [{**entry_fields(e), "version": _version_of(e)} for e in entries]})
-    return reply({"keys": [entry.key for entry in entries]})
-
-
-def _bucket_of(request: Request) -> str:
+def bucket_of(request: Request) -> str:
     """Routes see the path unescaped, and would take a name's second half for part of the key."""
     if b"%2f" in b"".join(request.scope["raw_path"].split(b"/")[:4]).lower():
         raise BadInput("a bucket's name cannot contain '/'")
@@ -129,7 +295,7 @@ def _bucket_of(request: Request) -> str:
 
 
 def _bucket_and_key(request: Request) -> tuple[str, str]:
-    bucket = _bucket_of(request)
+    bucket = bucket_of(request)
     if not (key := request.path_params["key"]):
         raise BadInput("a key cannot be empty: to list the bucket, leave out the last '/'")
     return bucket, key
@@ -143,8 +309,6 @@ def _version_of(entry: Entry) -> str:
 def _replacing(request: Request) -> dict[str, Any]:
     """As a keyword for `put` and `delete`, whose default is neither an entry nor None."""
     bucket, key = _bucket_and_key(request)
-    if condition := next((name for name in _CONDITIONS if name in request.headers), None):
-        raise BadInput(f"{condition} is not supported: {REPLACING} keeps what was not read")
     if (version := request.headers.get(REPLACING)) is None:
         return {}
     if version == "none":
