@@ -22,6 +22,7 @@ GUIDE = [
     "work-queue.md",
     "shared-configuration.md",
     "calling-a-service.md",
+    "coordination.md",
     "testing-your-program.md",
 ]
 NAMED_PROGRAM = re.compile(r"```python\n# (\w+\.py)\n(.*?)```", re.DOTALL)
