@@ -21,6 +21,7 @@ _BY_NAME: dict[str, list[object]] = {
     "handed_over": [*_ZONES],
     "pattern": ["t.>"],
     "scope": [codec.encode((Id(0), Id(SPACE - 1))), codec.encode((_IDS[0], BITS))],
+    "scopes": [(), (("t.*",),)],
     "state": [b"", *(codec.encode((2, zones)) for zones in _ZONES)],
     "subject": ["t.x"],
     "where": ["n > 1"],
