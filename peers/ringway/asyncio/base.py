@@ -1,14 +1,18 @@
 """How the classes of `ringway.asyncio` wait: on the program's loop."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ringway.bridge.asyncio_loop import failure_on_loop, wait_on
+from ringway.bridge.callbacks import CallbackRelay, StandIn
 from ringway.bridge.handles import B, BaseBlock, BaseReader
 from ringway.bridge.mirror import Handle, like
+from ringway.bridge.portal import Portal
 from ringway.bridge.publishing import YIELD_EVERY
+from ringway.bridge.receiving import NOTHING
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +28,17 @@ def awaited(
         return await wait_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))
 
     return mirrored
+
+
+async def calling_back(
+    portal: Portal, call: Callable[[StandIn], Awaitable[T]], function: Callable[[Any], object]
+) -> T:
+    """Make a call of the Trio API, and run the function that it takes in this task."""
+    with CallbackRelay(portal, call) as relay:
+        while await wait_on(relay.is_asked()):
+            result = function(relay.argument)
+            relay.answer(await result if inspect.isawaitable(result) else result)
+    return relay.result()
 
 
 class Block(BaseBlock[B]):
@@ -60,12 +75,12 @@ class Receiving(BaseReader[T]):
         self._reads += 1
         if not self._reads % YIELD_EVERY:
             await asyncio.sleep(0)
-        while (item := self._incoming.take()) is None:
+        while (item := self._incoming.take()) is NOTHING:
             await wait_on(self._incoming.refill(iterating=iterating))
         return item
 
     async def _receive_many(self, most: int | None) -> list[T]:
         await asyncio.sleep(0)
-        while (items := self._incoming.take_many(most)) is None:
+        while (items := self._incoming.take_many(most)) is NOTHING:
             await wait_on(self._incoming.refill(most))
         return items

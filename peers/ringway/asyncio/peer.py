@@ -10,6 +10,7 @@ import ringway
 from ringway.asyncio.base import awaited
 from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Mailbox, Publishing, Subscription
+from ringway.asyncio.locks import Barrier, LeaderWatch, Lock
 from ringway.asyncio.store import Session, making_bucket
 from ringway.bridge.asyncio_loop import AsyncioHandler, failure_on_loop, require_loop, wait_on
 from ringway.bridge.calls import snapshot
@@ -40,6 +41,15 @@ class Peer(Publishing, BasePeer):
     health = awaited(ringway.Peer.health)
     recover = awaited(ringway.Peer.recover)
     retire = awaited(ringway.Peer.retire)
+    raft_status = awaited(ringway.Peer.raft_status)
+
+    lock = making(ringway.Peer.lock, Lock)
+    semaphore = making(ringway.Peer.semaphore, Lock)
+    barrier = making(ringway.Peer.barrier, Barrier)
+    lead = making(ringway.Peer.lead, Lock)
+    leader = awaited(ringway.Peer.leader)
+    watch_leader = making(ringway.Peer.watch_leader, LeaderWatch)
+    locks = awaited(ringway.Peer.locks)
 
     lookup = awaited(ringway.Peer.lookup)
     members = awaited(ringway.Peer.members)

@@ -1,12 +1,14 @@
 """Buckets, watches and sessions."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, Generic
 
 import ringway
-from ringway.asyncio.base import Block, Receiving, awaited
+from ringway.asyncio.base import Block, Receiving, awaited, calling_back
 from ringway.bridge.handles import BaseBucket, BaseWatch
 from ringway.bridge.mirror import Handle, P, described_by, immediate, making
+from ringway.locks import Fenced
 from ringway.store import Entry
 from ringway.store.typed import V
 
@@ -32,8 +34,29 @@ class Bucket(BaseBucket, Generic[V]):
     get = awaited(ringway.Bucket[V].get)
     put = awaited(ringway.Bucket[V].put)
     delete = awaited(ringway.Bucket[V].delete)
+    commit = awaited(ringway.Bucket[V].commit)
+    add = awaited(ringway.Bucket[V].add)
     list = awaited(ringway.Bucket[V].list)
     watch = _making_watch(ringway.Bucket[V].watch)
+
+    @described_by(ringway.Bucket.update)
+    async def update(
+        self,
+        key: str,
+        function: Callable[[V | None], Awaitable[V | None] | V | None],
+        *,
+        ttl: float | None = None,
+        holding: Fenced | None = None,
+    ) -> Entry[V] | None:
+        """The function runs in the caller's task."""
+        update = functools.partial(self._inner.update, key, ttl=ttl, holding=holding)
+        return await calling_back(self._portal, update, function)
+
+    @described_by(ringway.Bucket.wait_for)
+    async def wait_for(self, key: str, predicate: Callable[[V], object] | None = None) -> Entry[V]:
+        """The predicate runs in the caller's task."""
+        wait_for = functools.partial(self._inner.wait_for, key)
+        return await calling_back(self._portal, wait_for, predicate or (lambda _: True))
 
 
 def making_bucket(

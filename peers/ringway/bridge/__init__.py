@@ -18,9 +18,11 @@ handler nor another thread can split.
     lock_free     queues to the peer's thread
     process_exit  flushing the peers that are open when the process ends
     publishing    events that go out
-    receiving     events and entries that come in
+    receiving     events, entries and leaders that come in
     mailbox       letters, and the verdicts on them
     calls         handlers that run outside the peer's thread
+    callbacks     functions that a call runs on its caller's thread
+    locks         holding a lock for the program
     handles       the base classes of both APIs
     mirror        methods that are derived from the Trio API
 """

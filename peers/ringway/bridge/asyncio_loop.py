@@ -95,6 +95,34 @@ def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> No
         loop.call_soon_threadsafe(callback)
 
 
+class TaskCanceller:
+    """Cancels the present task once a latch is set, as `asyncio.timeout` does at a deadline."""
+
+    def __init__(self, latch: Latch) -> None:
+        task = asyncio.current_task()
+        assert task, "asyncio runs coroutines as tasks"
+        self._task = task
+        self._earlier_requests = task.cancelling()
+        self._has_cancelled = self._is_finished = False
+        self._listening = contextlib.ExitStack()
+        self._listening.enter_context(latch.waking(self._cancel_soon))
+        if latch.is_set:
+            self._cancel_soon()
+
+    def finish(self) -> bool:
+        """Withdraw its cancellation, and return whether that was the task's only new one."""
+        self._is_finished = True
+        self._listening.close()
+        return self._has_cancelled and self._task.uncancel() <= self._earlier_requests
+
+    def _cancel_soon(self) -> None:
+        _post(self._task.get_loop(), self._cancel)
+
+    def _cancel(self) -> None:
+        if not (self._is_finished or self._has_cancelled):
+            self._has_cancelled = self._task.cancel()
+
+
 class AsyncioHandler:
     """Runs each call as a task of the program's loop, and cancels that with the call."""
 

@@ -14,15 +14,18 @@ from ringway.bridge.mailbox import IncomingLetters, L
 from ringway.bridge.mirror import Handle, immediate
 from ringway.bridge.portal import Portal
 from ringway.bridge.publishing import ThreadPublisher
-from ringway.bridge.receiving import IncomingEntries, IncomingEvents, IncomingQueue
+from ringway.bridge.receiving import IncomingEntries, IncomingEvents, IncomingLeaders, IncomingQueue
 from ringway.bridge.steps import Steps
 from ringway.inspection import Internals
+from ringway.locks import LOCKS_SERVICE
 from ringway.pubsub.publish.advertisement import cover_of
 from ringway.store.typed import V
 from ringway_overlay.tasks import EndpointClosed
 
 T = TypeVar("T")
 B = TypeVar("B", bound=AbstractAsyncContextManager[Any])
+
+_BRIEF_RELEASE_TIMEOUT = 1.0  # seconds for which a peer that is interrupted tries to free its locks
 
 
 class BaseBlock(Handle[B]):
@@ -108,8 +111,8 @@ class BaseAdvertisement(BaseBlock[ringway.Advertisement]):
             await super()._leave(error)
 
 
-class BaseBucket(Handle[ringway.Bucket]):
-    def __init__(self, maker: Handle[Any], inner: ringway.Bucket) -> None:
+class BaseBucket(Handle[ringway.Bucket[Any]]):
+    def __init__(self, maker: Handle[Any], inner: ringway.Bucket[Any]) -> None:
         super().__init__(maker, inner)
         self._is_in_session = isinstance(maker._inner, ringway.Session)
 
@@ -126,6 +129,26 @@ class BaseWatch(BaseBlock[ringway.Watch[Any]], BaseReader[ringway.Entry[V]]):
         self._incoming = IncomingEntries(
             self._portal, inner, maker._inner if maker._is_in_session else None
         )
+
+    async def _enter(self) -> None:
+        await super()._enter()
+        self._incoming.is_open = True
+
+    async def _leave(self, error: BaseException | None) -> None:
+        self._incoming.clear()
+        await super()._leave(error)
+
+
+class BaseLeaderWatch(BaseBlock[ringway.LeaderWatch], BaseReader[ringway.Leader | None]):
+    _incoming: IncomingLeaders
+
+    def __init__(self, maker: Handle[Any], inner: ringway.LeaderWatch) -> None:
+        super().__init__(maker, inner)
+        self._incoming = IncomingLeaders(self._portal, inner)
+
+    @property
+    def name(self) -> str:
+        return self._inner.name
 
     async def _leave(self, error: BaseException | None) -> None:
         self._incoming.clear()
@@ -179,6 +202,7 @@ class BasePeer(Handle[ringway.Peer]):
         self._outgoing = ThreadPublisher(portal, pubsub.publisher, Internals(inner).trust)
         self._inner = inner
         self._cover = cover_of(pubsub.implicit)
+        portal.before_cancelling.append(self._free_locks)
 
     @classmethod
     def _open(cls, opening: AbstractAsyncContextManager[ringway.Peer]) -> Steps[Self]:
@@ -214,3 +238,8 @@ class BasePeer(Handle[ringway.Peer]):
     def _call(self, name: str, request: object, timeout: float | None) -> Steps[Any]:
         call = functools.partial(self._inner.call, name, request, timeout=timeout)
         return self._portal.run(passing_deadline_on(call))
+
+    async def _free_locks(self) -> None:
+        """After Ctrl-C, other programs would otherwise wait for a whole ttl."""
+        with trio.move_on_after(_BRIEF_RELEASE_TIMEOUT):
+            await Internals(self._inner).service(LOCKS_SERVICE).finish()

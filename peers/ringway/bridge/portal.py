@@ -25,7 +25,7 @@ class _ProgramFailed(Exception):
     """Leaves the peer's block in place of the program's exception, whose traceback it spares."""
 
 
-class _PortalJob(Generic[T]):
+class PortalJob(Generic[T]):
     """One async function to run on the peer's thread, and its result or exception."""
 
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
@@ -68,6 +68,7 @@ class Portal:
         self.is_forked = False  # this is a child process, which has a copy of all but the thread
         self.is_aborted = False  # its program has stopped waiting for it to open or close
         self.before_closing: list[Callable[[], None]] = []  # called on the thread
+        self.before_cancelling: list[Callable[[], Awaitable[None]]] = []  # in place of a flush
         self._thread: threading.Thread
         self._posted = CallbackQueue()
         self._jobs: trio.Nursery
@@ -116,19 +117,28 @@ class Portal:
     def run(self, work: Callable[[], Awaitable[T]]) -> Steps[T]:
         """An interruption cancels the work, and is raised once that has ended."""
         self.require_usable()
-        job = _PortalJob(work)
+        job = PortalJob(work)
         try:
-            if self.post(lambda: self._begin(job)):
-                yield job.done
+            self.submit(job)
+            yield job.done
         except BaseException as interruption:
-            if self.post(job.cancel) and not isinstance(interruption, GeneratorExit):
-                yield job.done
+            yield from self.cancel(job, interruption)
             raise
         return job.result()
 
+    def submit(self, job: PortalJob[Any]) -> None:
+        if not self.post(lambda: self._begin(job)):
+            job.done.set()
+
+    def cancel(self, job: PortalJob[Any], interruption: BaseException) -> Steps[None]:
+        """Wait until the job has ended, unless the steps themselves are being closed."""
+        is_running = not job.done.is_set and self.post(job.cancel)
+        if is_running and not isinstance(interruption, GeneratorExit):
+            yield job.done
+
     def start(self, work: Callable[[], Awaitable[object]]) -> None:
         """For work whose outcome nobody needs."""
-        self.post(lambda: self._begin(_PortalJob(work)))
+        self.submit(PortalJob(work))
 
     def call(self, function: Callable[[], T]) -> T:
         """Call a function on the peer's thread, or on this one if the peer has closed."""
@@ -178,6 +188,8 @@ class Portal:
                         for callback in self.before_closing:
                             callback()
                         if self._is_interrupted:
+                            for brief_work in self.before_cancelling:
+                                await brief_work()
                             self._life.cancel()
                             await trio.lowlevel.checkpoint()
                         if self._has_failed:
@@ -193,7 +205,7 @@ class Portal:
         self._ended.set()
         self._opened.set()
 
-    def _begin(self, job: _PortalJob[Any]) -> None:
+    def _begin(self, job: PortalJob[Any]) -> None:
         if self.is_over:
             job.done.set()
         else:

@@ -5,7 +5,8 @@ An interpreter that exits runs `atexit`. A worker of `multiprocessing` may end i
 - One that was forked leaves by `os._exit`, after only the finalizers of `multiprocessing`.
 - `terminate`, which is how `with Pool()` ends, sends SIGTERM just after the worker's last result.
 
-A main program's SIGTERM is left alone, as is that of a worker which has its own handler.
+A main program's SIGTERM is left alone until it asks for a lock, for which others would wait a whole
+ttl. A process that has a handler of its own keeps that.
 """
 
 import atexit
@@ -27,9 +28,7 @@ from ringway.pubsub.publish.publisher import BRIEF_FLUSH_TIMEOUT
 from ringway_overlay.errors import Error
 
 _EXIT_FLUSH_TIMEOUT = 30.0  # seconds, for all the peers that are still open when the process exits
-_SIGTERM_EXIT_TIMEOUT = (
-    1.0  # seconds that each of two threads allows the other, after a SIGTERM's flush
-)
+_SIGTERM_EXIT_TIMEOUT = 1.0  # seconds that each of two threads allows the other, after a SIGTERM
 _AFTER_OTHER_FINALIZERS = -1000  # an exit priority: the program's own finalizers may publish
 
 _log = logging.getLogger("ringway")
@@ -47,16 +46,21 @@ running: set[_OpenPortal] = set()
 
 _finalizer: multiprocessing.util.Finalize | None = None
 _termination: "_SigtermFlusher | None" = None
+_forking = threading.local()  # the signal mask that a thread had before its fork
 
 
 def watch() -> None:
     """Called by the thread that opens a peer."""
+    if _is_worker():
+        _register_finalizer()
+        catch_sigterm()
+
+
+def catch_sigterm() -> None:
+    """Close the peers before dying of it, from now until the last of them is closed."""
     global _termination
-    if not _is_worker():
-        return
-    _register_finalizer()
-    can_catch = sys.platform != "win32" and _is_main_thread()
-    if can_catch and not _termination and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    can_catch = not _termination and sys.platform != "win32" and _is_main_thread()
+    if can_catch and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         _termination = _SigtermFlusher()
 
 
@@ -123,9 +127,13 @@ class _SigtermFlusher:
     Python runs a handler only when the main thread next runs Python code. That thread may be deep
     in an extension, or have just gone to sleep on a lock, and `terminate` would then wait for ever.
     So a thread of ours, which the signal wakes through a socket, flushes and can end the process.
+
+    Closing frees locks, which must not happen under a main thread that is still at work. So our
+    thread first waits for the handler to stop it, and failing that ends the process with no delay.
     """
 
     def __init__(self) -> None:
+        self._stopped = queue.SimpleQueue[None]()
         self._flushed = queue.SimpleQueue[None]()
         receiver, self._sender = socket.socketpair()
         self._sender.setblocking(False)
@@ -146,6 +154,7 @@ class _SigtermFlusher:
     def _handle(self, number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)
         with contextlib.suppress(OSError, queue.Empty):
+            self._stopped.put(None)
             self._sender.send(bytes([number]))
             self._flushed.get(timeout=BRIEF_FLUSH_TIMEOUT + _SIGTERM_EXIT_TIMEOUT)
         signal.raise_signal(number)
@@ -155,16 +164,36 @@ class _SigtermFlusher:
             while caught := receiver.recv(1):
                 is_fatal = signal.getsignal(signal.SIGTERM) in (self._handle, signal.SIG_DFL)
                 if caught[0] == signal.SIGTERM and is_fatal:
-                    _close_all(BRIEF_FLUSH_TIMEOUT)
-                    self._flushed.put(None)
-                    time.sleep(_SIGTERM_EXIT_TIMEOUT)
-                    os._exit(128 + signal.SIGTERM)
+                    self._flush_and_exit()
+
+    def _flush_and_exit(self) -> None:
+        try:
+            self._stopped.get(timeout=_SIGTERM_EXIT_TIMEOUT)
+        except queue.Empty:
+            _close_all(BRIEF_FLUSH_TIMEOUT)
+        else:
+            _close_all(BRIEF_FLUSH_TIMEOUT)
+            self._flushed.put(None)
+            time.sleep(_SIGTERM_EXIT_TIMEOUT)
+        os._exit(128 + signal.SIGTERM)
+
+
+def _hold_back_sigterm() -> None:
+    """Until a child has uninstalled the flusher, its SIGTERM would wake its parent's."""
+    if _termination:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+
+def _restore_sigterm() -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _disown_all() -> None:
     while running:
         running.pop().is_forked = True
     stop_watching()
+    _restore_sigterm()
 
 
 def _on_worker_start(portals: set[_OpenPortal]) -> None:
@@ -176,4 +205,6 @@ def _on_worker_start(portals: set[_OpenPortal]) -> None:
 atexit.register(_close_all)
 multiprocessing.util.register_after_fork(running, _on_worker_start)
 if hasattr(os, "register_at_fork"):  # Windows has no fork
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(
+        before=_hold_back_sigterm, after_in_parent=_restore_sigterm, after_in_child=_disown_all
+    )

@@ -3,22 +3,34 @@
 import abc
 import contextlib
 import dataclasses
+import enum
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, count, islice, repeat
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Final, Generic, TypeVar, cast
 
 import trio
 
 from ringway.bridge.portal import CoalescedWakeup, Portal
 from ringway.bridge.steps import Latch, Steps
+from ringway.locks import Leader, LeaderWatch
 from ringway.pubsub import Event, Subscription
 from ringway.pubsub.subscribe.subscription import Ended, inbox_of
 from ringway.store import Bucket, Entry, Watch
 from ringway.store.typed import V
-from ringway_overlay.errors import Error, Unavailable, afresh
+from ringway.store.watching.handle import receive_nowait
+from ringway_overlay.errors import BadInput, Error, Unavailable, afresh
 
 T = TypeVar("T")
+
+
+class Nothing(enum.Enum):
+    """What an empty queue gives. None will not do, since it is an item of a leader's watch."""
+
+    NOTHING = enum.auto()
+
+
+NOTHING: Final = Nothing.NOTHING
 
 
 class IncomingQueue(abc.ABC, Generic[T]):
@@ -41,28 +53,28 @@ class IncomingQueue(abc.ABC, Generic[T]):
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
         """At the end, this raises `StopAsyncIteration` if `iterating`, and otherwise an error."""
 
-    def take(self) -> T | None:
+    def take(self) -> T | Nothing:
         """The next item, if there is one. An error is raised in its place."""
         if self._portal.is_forked:
-            return None
-        item = None
+            return NOTHING
+        item: T | Error | Nothing = NOTHING
         try:
-            if (item := self._pop()) is None:
-                return None
+            if (item := self._pop()) is NOTHING:
+                return NOTHING
             if self._on_taken:
                 self._on_taken.notify()
             if not isinstance(item, Error):
                 return item
         except BaseException:
-            if item is not None:
+            if item is not NOTHING:
                 self._items.append(item)
             raise
         raise item
 
-    def take_many(self, most: int | None = None) -> list[T] | None:
+    def take_many(self, most: int | None = None) -> list[T] | Nothing:
         """The items that come before any error, which the next call raises."""
         if self._portal.is_forked:
-            return None
+            return NOTHING
         leading, taken = self._leading(most), list[T | Error]()
         try:
             with contextlib.suppress(IndexError):
@@ -78,19 +90,19 @@ class IncomingQueue(abc.ABC, Generic[T]):
         except BaseException:
             self._items += taken[::-1]
             raise
-        return None if (first := self.take()) is None else [first]
+        return NOTHING if (first := self.take()) is NOTHING else [first]
 
     def _add(self, news: Sequence[T | Error]) -> None:
         self._items[:0] = news[::-1]
 
-    def _pop(self) -> T | Error | None:
+    def _pop(self) -> T | Error | Nothing:
         if self._items:
             try:
                 for item in self._popping:
                     return item
             except IndexError:  # another reader was quicker
                 pass
-        return None
+        return NOTHING
 
     def _leading(self, most: int | None) -> list[T | Error]:
         leading = self._items[-(most or 0) :][::-1]
@@ -161,7 +173,7 @@ class OnDemandQueue(IncomingQueue[T]):
                 if self._items:
                     return
                 try:
-                    news: list[T | Error] = [*await self._fetch(most, iterating)]
+                    news = await self._fetch(most, iterating)
                 except Unavailable as error:  # it may be the only word of a loss
                     news = [error]
                 self._add(news)
@@ -169,22 +181,27 @@ class OnDemandQueue(IncomingQueue[T]):
         return self._portal.run(work)
 
     def clear(self) -> list[T]:
-        return [item for item in iter(self._pop, None) if not isinstance(item, Error)]
+        return [item for item in iter(self._pop, NOTHING) if not isinstance(item, Error | Nothing)]
 
     @abc.abstractmethod
-    async def _fetch(self, most: int | None, iterating: bool) -> list[T]: ...
+    async def _fetch(self, most: int | None, iterating: bool) -> Sequence[T | Error]: ...
 
 
 class IncomingEntries(OnDemandQueue[Entry[V]]):
-    """A watch's entries. None is fetched ahead, since a session counts a fetched entry as read.
+    """A watch's entries.
 
-    If an entry's reader was cancelled, the session may have seen newer writes by the next read. So
-    the key is then read again.
+    A consistent bucket's changes are a history, which no session affects. All that have arrived
+    cross together, and each waits here for a reader.
+
+    Other entries cross one by one, since a session counts a fetched entry as read. If an entry's
+    reader was cancelled, the session may have seen newer writes by the next read. So the key is
+    then read again.
     """
 
     def __init__(self, portal: Portal, watch: Watch[V], in_session: Bucket[Any] | None) -> None:
         super().__init__(portal)
         self._watch = watch
+        self.is_open = False
         self._in_session = in_session
         self._unclaimed: deque[Entry[V]] = deque()  # by their readers, whose session has gone on
 
@@ -194,7 +211,7 @@ class IncomingEntries(OnDemandQueue[Entry[V]]):
         except (Error, GeneratorExit, TimeoutError):  # after a timeout, the reader takes once more
             raise
         except BaseException:
-            if self._in_session and (left := self._pop()) is not None:
+            if self._in_session and (left := self._pop()) is not NOTHING:
                 if isinstance(left, Entry):
                     self._unclaimed.append(left)
                 else:
@@ -202,12 +219,41 @@ class IncomingEntries(OnDemandQueue[Entry[V]]):
             raise
 
     def clear(self) -> list[Entry[V]]:
-        self._in_session = None
+        self.is_open, self._in_session = False, None
         return super().clear()
 
-    async def _fetch(self, most: int | None, iterating: bool) -> list[Entry[V]]:
+    async def _fetch(self, most: int | None, iterating: bool) -> Sequence[Entry[V] | Error]:
         if self._in_session and self._unclaimed:
             present = await self._in_session.get(self._unclaimed[0].key)
             old = self._unclaimed.popleft()
             return [present or dataclasses.replace(old, values=[], ttl=None)]
+        first: Entry[V] | Error
+        try:
+            first = await (anext(self._watch) if iterating else self._watch.receive())
+        except BadInput as error:
+            if not self.is_open:
+                raise
+            first = error  # a value of the wrong type, which a cancelled reader must not skip
+        if isinstance(first, Entry) and first.revision is not None:
+            self._in_session = None
+        return [first, *self._arrived()]
+
+    def _arrived(self) -> Iterator[Entry[V] | Error]:
+        while True:
+            try:
+                yield receive_nowait(self._watch)
+            except trio.WouldBlock:
+                return
+            except Error as error:
+                yield error
+
+
+class IncomingLeaders(OnDemandQueue[Leader | None]):
+    """A leader is fetched only when it is asked for, so that a slow reader gets the latest."""
+
+    def __init__(self, portal: Portal, watch: LeaderWatch) -> None:
+        super().__init__(portal)
+        self._watch = watch
+
+    async def _fetch(self, most: int | None, iterating: bool) -> list[Leader | None]:
         return [await (anext(self._watch) if iterating else self._watch.receive())]

@@ -48,6 +48,13 @@ class Latch:
 Steps = Generator[Latch, None, T]
 
 
+def wait_for_either(first: Latch, second: Latch) -> Steps[None]:
+    either = Latch()
+    with first.waking(either.set), second.waking(either.set):
+        if not (first.is_set or second.is_set):
+            yield either
+
+
 def block_on(steps: Steps[T], deadline: float = math.inf) -> T:
     """Raises `TimeoutError` at the deadline, which is on the monotonic clock."""
     try:

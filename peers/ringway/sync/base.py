@@ -1,13 +1,17 @@
 """How the classes of `ringway.sync` wait: by blocking their thread."""
 
+import inspect
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from ringway.bridge.callbacks import CallbackRelay, StandIn
 from ringway.bridge.handles import B, BaseBlock, BaseReader
 from ringway.bridge.mirror import Handle, like
+from ringway.bridge.portal import Portal
+from ringway.bridge.receiving import NOTHING, Nothing
 from ringway.bridge.steps import block_on, failure_in
 from ringway_overlay.errors import BadInput
 
@@ -26,6 +30,19 @@ def blocking(
         return block_on(self._portal.run(lambda: method(self._inner, *args, **kwargs)))
 
     return mirrored
+
+
+def calling_back(
+    portal: Portal, call: Callable[[StandIn], Awaitable[T]], function: Callable[[Any], object]
+) -> T:
+    """Make a call of the Trio API, and run the function that it takes on this thread."""
+    with CallbackRelay(portal, call) as relay:
+        while block_on(relay.is_asked()):
+            if inspect.iscoroutine(result := function(relay.argument)):
+                result.close()
+                raise BadInput("ringway.sync calls plain functions: for async, use ringway.asyncio")
+            relay.answer(result)
+    return relay.result()
 
 
 class Block(BaseBlock[B]):
@@ -55,7 +72,7 @@ class Receiving(BaseReader[T]):
 
     def __next__(self) -> T:
         try:
-            while (item := self._incoming.take()) is None:
+            while (item := self._incoming.take()) is NOTHING:
                 block_on(self._incoming.refill(iterating=True))
         except StopAsyncIteration:
             raise StopIteration from None
@@ -63,24 +80,24 @@ class Receiving(BaseReader[T]):
 
     def receive(self, timeout: float | None = None) -> T:
         """The next one. A wait that ends in `TimeoutError` or Ctrl-C loses nothing."""
-        if timeout is None and (item := self._incoming.take()) is not None:
+        if timeout is None and (item := self._incoming.take()) is not NOTHING:
             return item
         return self._wait(self._incoming.take, None, timeout)
 
     def _receive_many(self, most: int | None, timeout: float | None) -> list[T]:
         return self._wait(lambda: self._incoming.take_many(most), most, timeout)
 
-    def _wait(self, take: Callable[[], R | None], most: int | None, timeout: float | None) -> R:
+    def _wait(self, take: Callable[[], R | Nothing], most: int | None, timeout: float | None) -> R:
         if timeout is None:
             timeout = math.inf
         elif not (isinstance(timeout, int | float) and timeout >= 0):
             raise BadInput(f"a timeout is a number of seconds, or None, and not {timeout!r}")
         deadline = time.monotonic() + max(timeout, self._incoming.least_wait)
-        while (found := take()) is None:
+        while (found := take()) is NOTHING:
             try:
                 block_on(self._incoming.refill(most), deadline)
             except TimeoutError:
-                if (found := take()) is not None:
+                if (found := take()) is not NOTHING:
                     break
                 raise TimeoutError(f"nothing arrived within {timeout:g} s") from None
         return found

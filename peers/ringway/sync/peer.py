@@ -14,6 +14,7 @@ from ringway.calls import DEFAULT_CONCURRENCY
 from ringway.sync.base import blocking
 from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Mailbox, Publishing, Subscription
+from ringway.sync.locks import Barrier, LeaderWatch, Lock
 from ringway.sync.store import Session, making_bucket
 
 P = ParamSpec("P")
@@ -39,6 +40,15 @@ class Peer(Publishing, BasePeer):
     health = blocking(ringway.Peer.health)
     recover = blocking(ringway.Peer.recover)
     retire = blocking(ringway.Peer.retire)
+    raft_status = blocking(ringway.Peer.raft_status)
+
+    lock = making(ringway.Peer.lock, Lock)
+    semaphore = making(ringway.Peer.semaphore, Lock)
+    barrier = making(ringway.Peer.barrier, Barrier)
+    lead = making(ringway.Peer.lead, Lock)
+    leader = blocking(ringway.Peer.leader)
+    watch_leader = making(ringway.Peer.watch_leader, LeaderWatch)
+    locks = blocking(ringway.Peer.locks)
 
     stub = making(ringway.Peer.stub, Stub)
     lookup = blocking(ringway.Peer.lookup)

@@ -1,14 +1,16 @@
 """Buckets, watches and sessions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic
 
 import ringway
 from ringway.bridge.handles import BaseBucket, BaseWatch
-from ringway.bridge.mirror import Handle, P, immediate, making, without_async
+from ringway.bridge.mirror import Handle, P, described_by, immediate, making, without_async
+from ringway.locks import Fenced
 from ringway.store import Entry
 from ringway.store.typed import V
-from ringway.sync.base import Block, Receiving, blocking
+from ringway.sync.base import Block, Receiving, blocking, calling_back
 
 
 class Watch(Block[ringway.Watch[Any]], BaseWatch[V], Receiving[Entry[V]]):
@@ -28,8 +30,29 @@ class Bucket(BaseBucket, Generic[V]):
     get = blocking(ringway.Bucket[V].get)
     put = blocking(ringway.Bucket[V].put)
     delete = blocking(ringway.Bucket[V].delete)
+    commit = blocking(ringway.Bucket[V].commit)
+    add = blocking(ringway.Bucket[V].add)
     list = blocking(ringway.Bucket[V].list)
     watch = _making_watch(ringway.Bucket[V].watch)
+
+    @described_by(ringway.Bucket.update)
+    def update(
+        self,
+        key: str,
+        function: Callable[[V | None], V | None],
+        *,
+        ttl: float | None = None,
+        holding: Fenced | None = None,
+    ) -> Entry[V] | None:
+        """Here the function is a plain one, and runs on the caller's thread."""
+        update = functools.partial(self._inner.update, key, ttl=ttl, holding=holding)
+        return calling_back(self._portal, update, function)
+
+    @described_by(ringway.Bucket.wait_for)
+    def wait_for(self, key: str, predicate: Callable[[V], object] | None = None) -> Entry[V]:
+        """The predicate runs on the caller's thread."""
+        wait_for = functools.partial(self._inner.wait_for, key)
+        return calling_back(self._portal, wait_for, predicate or (lambda _: True))
 
 
 def making_bucket(

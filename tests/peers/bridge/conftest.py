@@ -63,3 +63,22 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+async def started(coroutine):
+    task = asyncio.create_task(coroutine)
+    await asyncio.sleep(0)
+    return task
+
+
+async def cancel(task):
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def cancel_as_it_arrives(reader):
+    """The loop is blocked, so the receive has had no chance to return."""
+    receiving = await started(reader.receive())
+    wait_until(lambda: reader._incoming._items)
+    await cancel(receiving)

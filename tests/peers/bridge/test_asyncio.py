@@ -10,26 +10,14 @@ import ringway.asyncio
 from ringway import BadInput, Denied, OutcomeUnknown, RemoteError, Unavailable, current_caller
 from ringway.bridge import calls
 from ringway.mailbox.hosting import postbox
-from tests.peers.bridge.conftest import TIMEOUT, on_asyncio, wait_until
-
-
-async def started(coroutine):
-    task = asyncio.create_task(coroutine)
-    await asyncio.sleep(0)
-    return task
-
-
-async def cancel(task):
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task
-
-
-async def cancel_as_it_arrives(reader):
-    """The loop is blocked, so the receive has had no chance to return."""
-    receiving = await started(reader.receive())
-    wait_until(lambda: reader._incoming._items)
-    await cancel(receiving)
+from tests.peers.bridge.conftest import (
+    TIMEOUT,
+    cancel,
+    cancel_as_it_arrives,
+    on_asyncio,
+    started,
+    wait_until,
+)
 
 
 @on_asyncio

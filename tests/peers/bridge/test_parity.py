@@ -55,7 +55,10 @@ def test_every_method_is_there_with_the_same_parameters(bridge):
                 found = parameters(twin)
                 if bridge is ringway.sync and name.startswith("receive"):
                     assert found.pop()[0] == "timeout"
-                assert found == parameters(member), (mirror, name)
+                expected = parameters(member)
+                if bridge is ringway.sync and name == "update":  # whose function is never async
+                    found[2], expected[2] = found[2][:3], expected[2][:3]
+                assert found == expected, (mirror, name)
                 waits = bridge is ringway.asyncio and inspect.iscoroutinefunction(member)
                 assert inspect.iscoroutinefunction(twin) == waits, (mirror, name)
         for name, plain in PLAIN_PROTOCOLS.items():

@@ -9,7 +9,7 @@ import ringway.sync
 from ringway import Missed
 from ringway.bridge.lock_free import LockFreeQueue
 from ringway.bridge.portal import Portal
-from ringway.bridge.receiving import IncomingQueue
+from ringway.bridge.receiving import NOTHING, IncomingQueue
 from tests.peers.bridge.conftest import TIMEOUT
 
 
@@ -52,7 +52,7 @@ class Filled(IncomingQueue):
 
     def read(self):
         try:
-            return self.take_many(2) or []
+            return [] if (items := self.take_many(2)) is NOTHING else items
         except Missed as missed:
             return [missed]
 

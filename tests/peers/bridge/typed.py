@@ -3,7 +3,7 @@
 from typing import Any, assert_type
 
 import ringway.asyncio as aio
-from ringway import Entry, Event, Route, Statistics, sync
+from ringway import Entry, Event, GroupStatus, Leader, LockClaim, Route, Statistics, sync
 
 
 async def on_asyncio() -> None:
@@ -26,6 +26,46 @@ async def on_asyncio() -> None:
         await peer.bucket("b").put("k", "text")  # type: ignore[arg-type]
         await peer.flush(wait="soon")  # type: ignore[arg-type]
         peer.flush()  # type: ignore[unused-coroutine]
+
+
+async def agreeing_on_asyncio(peer: aio.Peer) -> None:
+    async def double(old: int | None) -> int:
+        return 2 * (old or 1)
+
+    counts = peer.bucket("b", consistent=True, type=int)
+    async with peer.lock("l", ttl=5) as lock, peer.watch_leader("l") as leaders:
+        assert_type((lock, lock.fence, lock.held), tuple[aio.Lock, int, bool])
+        assert_type(await counts.put("k", 1, if_revision=0, holding=lock), int | None)
+        assert_type(await counts.commit({"k": 1, "j": None}, holding=lock), int)
+        assert_type(await counts.add("k", holding=lock), int)
+        assert_type(await counts.update("k", double, holding=lock), Entry[int] | None)
+        assert_type(await counts.update("k", lambda old: (old or 0) + 1), Entry[int] | None)
+        assert_type(await counts.wait_for("k", lambda value: value > 1), Entry[int])
+        assert_type(await leaders.receive(), Leader | None)
+        assert_type([leader async for leader in leaders], list[Leader | None])
+    assert_type(await peer.lead("l", "value").open(), aio.Lock)
+    assert_type(await peer.barrier("b", 2).wait(), int)
+    assert_type(await peer.locks(), list[LockClaim])
+    assert_type(await peer.raft_status(), list[GroupStatus])
+    await counts.commit({"k": "text"})  # type: ignore[dict-item]
+    await counts.get("k", holding="l")  # type: ignore[arg-type]
+
+
+def agreeing_plainly() -> None:
+    peer = sync.open_peer(restored=True)
+    counts = peer.session().bucket("b", consistent=True, type=int)
+    with peer.semaphore("s", 2) as lock, peer.watch_leader("l") as leaders:
+        assert_type(lock, sync.Lock)
+        assert_type(counts.get("k", holding=lock), Entry[int] | None)
+        assert_type(counts.update("k", lambda old: (old or 0) + 1), Entry[int] | None)
+        assert_type(counts.watch(after=3).receive(timeout=1), Entry[int])
+        assert_type(leaders.receive(timeout=1), Leader | None)
+        assert_type(list(leaders), list[Leader | None])
+    assert_type(peer.barrier("b", 2).wait(), int)
+    assert_type(peer.leader("l"), Leader | None)
+    assert_type(peer.recover(groups=["locks"]), int)
+    counts.update("k", str)  # type: ignore[arg-type]
+    peer.semaphore("s")  # type: ignore[call-arg]
 
 
 def plainly() -> None:
