@@ -86,9 +86,10 @@ class GroupClient:
         self._has_work = Signal()
         self._is_running = False
         self._leader: Contact | None = None
+        self._was_connected = False  # to the last leader that was tried
         self._leaderless_since = math.inf
         self._trouble = ""
-        self._clock = 0, 0.0  # the group's, and our uptime when we heard it
+        self._clock = 0, 0.0  # the group's, and when we heard it
 
     async def command(self, command: object, kind: type[T]) -> T:
         """If it is cancelled, it may still take effect."""
@@ -103,8 +104,7 @@ class GroupClient:
         self._context.trust.require()
         self._context.require_open()
         if not self._is_running:
-            self._is_running = True
-            self._context.start(self._run)
+            self._start()
         number, now = next(self._numbers), trio.current_time()
         request = _GroupRequest(number, Raw(pack(body)), is_command, is_wait, now)
         self._requests[number] = request
@@ -133,28 +133,34 @@ class GroupClient:
         for request in list(self._requests.values()):
             self._fail(request, afresh(error), earlier_sends=request.sends)
 
+    def _start(self) -> None:
+        self._is_running = True
+        self._context.start(self._run)
+
     async def _run(self) -> None:
         """Until there has been no request for a while."""
-        error: Error = EndpointClosed()
+        error: Error | None = EndpointClosed()
         self._leaderless_since, self._trouble = trio.current_time(), ""
         try:
             async with open_background() as nursery:
                 nursery.start_soon(self._keep_connected)
                 await self._expire_until_idle()
-                self._is_running = False
+                error = None
         except Error as refusal:
             error = refusal
         finally:
-            if self._is_running:
-                self._is_running = False
-                self._fail_all(error)
+            self._is_running = False
+            if error or self._context.is_closed:
+                self._fail_all(error or EndpointClosed())
+            elif self._requests:  # that came while the tasks were ending
+                self._start()
 
     async def _expire_until_idle(self) -> None:
         idle_until = trio.current_time() + _LINGER
         while self._requests or trio.current_time() < idle_until:
             await trio.sleep(_CHECK_INTERVAL)
             now = trio.current_time()
-            if self._requests or self._clock[1] + _CHECK_INTERVAL > self._context.world.uptime():
+            if self._requests or self._clock[1] + _CHECK_INTERVAL > now:
                 idle_until = now + _LINGER
             for request in [*self._requests.values()] if self._leaderless_since < now else ():
                 is_too_old = request.is_command and now > request.began + _COMMAND_TIMEOUT
@@ -177,9 +183,10 @@ class GroupClient:
                 await self._converse(leader)
             except Unavailable as error:
                 self._context.require_open()
-                self._leader, self._trouble = None, str(error)
-            if self._leaderless_since == math.inf:
-                self._leaderless_since = trio.current_time()
+                self._leader, self._trouble = None, self._trouble or str(error)
+            self._leaderless_since = min(self._leaderless_since, trio.current_time())
+            if self._was_connected:
+                self._was_connected = False
                 backoff = Backoff(random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
             elif not self._leader:
                 await backoff.wait()
@@ -189,10 +196,14 @@ class GroupClient:
         overdue, request = Signal(), Connect(self.group, self._id)
 
         async def look_for_successor() -> None:
-            await overdue.wait()
-            while (found := await self._find_leader(leader.id)).id == leader.id:
+            while self._leader == leader:
                 await overdue.wait()
-            self._leader = found
+                before = self._leaderless_since
+                self._leaderless_since = since = min(before, trio.current_time())
+                if (found := await self._find_leader(leader.id)).id != leader.id:
+                    self._leader = found
+                elif self._leaderless_since == since:
+                    self._leaderless_since = before
             nursery.cancel_scope.cancel()
 
         async with open_background() as nursery:
@@ -201,7 +212,7 @@ class GroupClient:
             rpc = self._context.rpc
             with await rpc.open_stream(leader, protocol.CONNECT, request, overdue.notify) as stream:
                 await self._receive(stream)
-                self._leaderless_since, self._trouble = math.inf, ""
+                self._was_connected = True
                 nursery.start_soon(self._keep_sending, stream)
                 while True:
                     await self._receive(stream)
@@ -222,7 +233,7 @@ class GroupClient:
         while window and window[0].number not in pending:
             window.popleft()
         commands, questions, room = list[Command](), list[Question](), _BATCH_BYTES
-        stamp = self._clock[0] + int(1000 * (self._context.world.uptime() - self._clock[1]))
+        stamp = self._clock[0] + int(1000 * (trio.current_time() - self._clock[1]))
         while room > 0 and len(commands) + len(questions) < MAX_REQUESTS:
             if self._unsent and len(window) < MAX_REQUESTS:
                 window.append(request := self._unsent.popleft())
@@ -250,7 +261,8 @@ class GroupClient:
             raise Unavailable("the leader ended the stream") from None
         if replies.epoch < self.epoch:
             raise Unavailable(f"host {stream.remote.id.short} has yet to hear of a recovery")
-        self.epoch, self._clock = replies.epoch, (replies.clock, self._context.world.uptime())
+        self._leaderless_since, self._trouble = math.inf, ""
+        self.epoch, self._clock = replies.epoch, (replies.clock, trio.current_time())
         for number, result in replies.results:
             if request := self._requests.pop(number, None):
                 request.outcome = result

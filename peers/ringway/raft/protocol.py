@@ -144,6 +144,7 @@ class HostReport(Message, frozen=True):
     host: Contact
     epoch: Natural  # the highest number that it has heard of, in any group
     replicas: list[ReplicaReport]
+    disk_trouble: str | None = None
 
 
 class Invitation(Message, frozen=True):

@@ -37,7 +37,7 @@ from ringway_overlay.link.errors import reason_for
 from ringway_overlay.packing import pack, unpack
 from ringway_overlay.rpc import Stream
 from ringway_overlay.rpc.stream import STARVED_POLL_INTERVAL
-from ringway_overlay.tasks import open_background
+from ringway_overlay.tasks import SingleFlight, open_background
 from ringway_overlay.world import DiskFailure
 
 R = TypeVar("R", Command, Question)
@@ -59,14 +59,21 @@ class GroupServer:
         self.questions = Quota(MAX_TENANT_QUESTIONS, 4 * MAX_TENANT_QUESTIONS)
         self._driver, self._discovery = driver, discovery
         self._room = -math.inf, math.inf  # when it was measured, and the bytes
+        self._measuring = SingleFlight[None, None](context.start)
         context.rpc.serve(protocol.LEADER, self._on_find_leader)
         context.rpc.serve_stream(protocol.CONNECT, self._on_connect)
 
     async def room(self) -> float:
-        if (now := trio.current_time()) > self._room[0] + _ROOM_LIFETIME:
-            database, self._room = self.context.database, (now, self._room[1])
+        """It is measured in a task of its own, since work on a stalled disk cannot be cancelled."""
+
+        async def measure() -> None:
+            database = self.context.database
             with contextlib.suppress(DiskFailure):  # which the command will meet
-                self._room = now, await database.run(database.room, sync=False)
+                room = await database.run(database.room, sync=False)
+                self._room = trio.current_time(), room
+
+        if trio.current_time() > self._room[0] + _ROOM_LIFETIME:
+            await self._measuring.join(None, measure)
         return self._room[1]
 
     async def _on_find_leader(self, caller: Remote, request: FindLeader) -> Sighting:
@@ -111,6 +118,7 @@ class GroupServer:
         """The leader is confirmed first, so that a group with no majority is sent no command."""
         name = request.group
         self._driver.machine_of(name).admit(stream.remote.chain, name)
+        await self._discovery.wait_for_later_epochs()
         replica = self._driver.running.get(name)
         if replica and (leadership := replica.leadership) and await leadership.confirm():
             client = hashlib.sha256(bytes(stream.remote.id) + request.client).digest()

@@ -12,6 +12,13 @@ _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 # Built-in sharded buckets, which no program can open, as `check_bucket` refuses their names.
 MAILBOXES, RETAINED = BUILT_IN = "@mailboxes", "@retained"
 
+GROUP_KIND = "bucket"
+
+
+def group_of(bucket: str) -> str:
+    """The name of a consistent bucket's Raft group."""
+    return f"{GROUP_KIND}/{bucket}"
+
 
 def check_bucket(name: str) -> str:
     """Each check returns plain text, where it was given an enum or another kind of `str`."""

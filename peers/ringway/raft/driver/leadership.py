@@ -204,7 +204,8 @@ class Leadership:
         due = min(self._next_alarm, self._entry_clock + _CLOCK_INTERVAL)
         if due <= self._entry_clock and self._applied < self._entry_index:
             return  # the entry that sets it off is on its way
-        if due <= self.clock:
+        # A new leader counts from the arrival of the last entry, which must thus have the clock.
+        if due <= self.clock or self._core.log.last_index > self._entry_index:
             self._propose([])
         elif (at := self._clock_start + (due + 1 - self._clock_base) / 1000) < self._timer_due:
             self._timer_due = at

@@ -5,8 +5,9 @@ operations  finding or creating the group, and what is built from several reques
 watch       follows the table's history
 """
 
-from ringway.store.consistent.machine import BucketMachine, group_of
+from ringway.store.consistent.machine import BucketMachine
 from ringway.store.consistent.operations import ConsistentOperations
 from ringway.store.consistent.watch import HistoryFollower
+from ringway.store.names import group_of
 
 __all__ = ["BucketMachine", "ConsistentOperations", "HistoryFollower", "group_of"]

@@ -6,7 +6,7 @@ from ringway.content.subjects import check_name
 from ringway.locks import LOCK
 from ringway.permissions import Permission
 from ringway.store import rights
-from ringway.store.names import check_bucket, check_key, check_prefix
+from ringway.store.names import GROUP_KIND, check_bucket, check_key, check_prefix
 from ringway.store.protocol import READ, WRITE
 from ringway.table import Add, Commit, TableMachine
 from ringway.table.machine import check_size
@@ -14,12 +14,8 @@ from ringway.table.protocol import ReadKey
 from ringway_overlay.access import Chain
 
 
-def group_of(bucket: str) -> str:
-    return f"{BucketMachine.kind}/{bucket}"
-
-
 class BucketMachine(TableMachine):
-    kind = "bucket"
+    kind = GROUP_KIND
 
     @classmethod
     def admit(cls, chain: Chain, group: str, *, creating: bool = False) -> None:

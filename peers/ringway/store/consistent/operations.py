@@ -1,10 +1,11 @@
 """The operations on one consistent bucket, in bytes."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from ringway.metadata import METADATA_SERVICE
 from ringway.store.client import StoreClient
-from ringway.store.consistent.machine import BucketMachine, group_of
+from ringway.store.consistent.machine import BucketMachine
+from ringway.store.names import group_of
 from ringway.store.protocol import CONSISTENT, Describe
 from ringway.table import Add, Changed, Commit, Fence, HistoryGone, Table, TableRow
 from ringway.table.protocol import Committed, ReadChanges, ReadKey, ReadRange
@@ -78,13 +79,13 @@ class ConsistentOperations:
     async def update(
         self,
         key: str,
-        function: Callable[[TableRow | None], bytes | None],
+        function: Callable[[TableRow | None], Awaitable[bytes | None]],
         ttl: int | None,
         fence: Callable[[], Fence | None],
     ) -> TableRow:
         backoff = Backoff(self.store.context.world.random, _FIRST_RACE_DELAY, _LONGEST_RACE_DELAY)
         while True:
-            value = function(row := await self.get(key, fence()))
+            value = await function(row := await self.get(key, fence()))
             try:
                 condition = key, row.revision if row else 0
                 done = await self.commit(Commit([(key, value)], [condition], ttl, fence()))
@@ -92,7 +93,9 @@ class ConsistentOperations:
             except Changed:
                 await backoff.wait()
 
-    async def wait_for(self, key: str, is_wanted: Callable[[TableRow], bool]) -> TableRow:
+    async def wait_for(
+        self, key: str, is_wanted: Callable[[TableRow], Awaitable[bool]]
+    ) -> TableRow:
         """Each value that the key takes is tested, however soon it is replaced."""
         self.check(ReadChanges(key, None))
         table = await self.table(wait=True)
@@ -100,7 +103,7 @@ class ConsistentOperations:
         page = await table.get(key)
         while True:
             for row in page.rows:
-                if row.key == key and row.value is not None and is_wanted(row):
+                if row.key == key and row.value is not None and await is_wanted(row):
                     return row
             try:
                 page = await table.changes(key, page.revision, wait=True)

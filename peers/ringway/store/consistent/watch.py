@@ -46,6 +46,11 @@ class HistoryFollower:
             if self._end:
                 raise afresh(self._end)
             await self._changed.wait()
+        return self.take_nowait()
+
+    def take_nowait(self) -> TableRow:
+        if not self._ready:
+            raise trio.WouldBlock
         if len(self._ready) == 1:
             self._changed.notify()
         if isinstance(item := self._ready.popleft(), Unavailable):

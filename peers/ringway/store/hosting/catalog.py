@@ -12,6 +12,7 @@ from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.bulletin import Bulletin, Posting
 from ringway.store.hosting.context import StoreContext
 from ringway.store.hosting.protocol import SyncScope
+from ringway.store.names import group_of
 from ringway.store.protocol import BucketSettings
 from ringway.store.shard import Change, ShardId
 from ringway_overlay.errors import BadInput, Unavailable
@@ -125,6 +126,8 @@ class Catalog:
         if kind == "bucket":
             if (settings := BucketSettings.parse(detail)) not in self.buckets.get(name, []):
                 self.buckets.setdefault(name, []).append(settings)
+            if settings.consistent and self._context.raft:
+                self._context.raft.admin.mentioned.add(group_of(name))
         elif kind == "written":
             self.written[name].add(int(detail))
         elif kind == "retired":

@@ -118,7 +118,7 @@ class WatchServer:
         if (known := self._known_shards) is None:
             return False
         await self._catalog.refresh()
-        whole = any(each.everywhere for each in self._catalog.buckets.get(self._bucket, ()))
+        whole = any(each.kind != "sharded" for each in self._catalog.buckets.get(self._bucket, ()))
         written = self._catalog.written.get(self._bucket, ())
         return (whole and WHOLE not in known) or not known.issuperset(written)
 
