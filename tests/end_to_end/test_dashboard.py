@@ -141,6 +141,9 @@ def test_a_consistent_bucket_is_shown_with_its_revisions_and_its_group(page):
         page.click("a[href='#groups']")
         assert page.until(lambda: page.all("#groups .text")) == ["root", "bucket/bank"]
         assert page.all("#groups .pill") == ["ok", "ok"]
+        harness.run(swarm.kill, leader)
+        page.shows("#groups .chip.bad", f"{leader.id.hex()[:6]} · unreachable")
+        page.shows("#groups td", "2 of 3")
         page.driver.get("about:blank")
 
 

@@ -29,13 +29,14 @@ export function groupsView() {
 export const groupTable = (groups) => table(COLUMNS, groups.map(row));
 
 function row(group) {
-  const voters = group.members.filter((each) => each.role !== "learner" && each.state === "sound");
+  const voters = group.members.filter((each) => each.role !== "learner");
+  const sound = voters.filter((each) => each.state === "sound");
   const lags = group.members.map((each) => each.lag).filter((lag) => lag !== null);
   return [
     text(group.name),
     state(group),
     group.leader && html("span", { class: "chip", title: group.leader }, short(group.leader)),
-    `${voters.length} of ${group.wanted}`,
+    `${sound.length} of ${Math.max(voters.length, group.wanted)}`,
     html("div", { class: "chips" }, group.members.map(member)),
     lags.length > 0 && whole(Math.max(...lags)),
     size(group.size),
