@@ -4,8 +4,9 @@ It is founded once, by the first host's first start, and then looks after its ow
 group does. It holds a revisioned table, and is off the path of other groups' reads and writes.
 
     root    its table, and how another group is created
-    admin   the status of all groups, and their recovery
-    client  what any peer asks of those two
+    status  how the groups stand, from the reports of their hosts. Pure
+    admin   gathering those reports, and recovering groups
+    client  what any peer asks of all that
 """
 
 from ringway.metadata.client import Metadata

@@ -8,6 +8,7 @@ from ringway.metadata.protocol import (
     GROUP_STATUS,
     OPEN_GROUP,
     RECOVER_GROUPS,
+    ROOT,
     GroupStatus,
     OpenGroup,
 )
@@ -50,8 +51,7 @@ class Metadata:
             return await self._context.ask(OPEN_GROUP, request, Id.of(name.encode()))
 
         while not (found := self._existing.get(name)):
-            # An answer that the group is absent must be no older than the call, so it is not
-            # shared.
+            # That the group is absent must be no older news than the call, so it is not shared.
             if found := await (self._openings.join(request, ask) if create else ask()):
                 self._existing[name] = found
             elif not wait:
@@ -65,10 +65,12 @@ class Metadata:
         """Return once the groups that were recovered have their voters, or have had time to."""
         if self.is_live_only:
             raise BadInput("this network was made --live-only, and has no Raft group to recover")
+        if not all(isinstance(name, str) for name in names or ()):
+            raise BadInput("a group is named by text: 'root', 'locks' or 'bucket/NAME'")
         context = self._context
         context.require_open()
-        # One host alone is asked, however slow, since two would each begin an epoch.
-        (host, *_) = await context.router.holders(context.me.id, 1)
+        # All operators ask the same host, however slow, since two would each begin an epoch.
+        (host, *_) = await context.router.holders(Id.of(ROOT.name.encode()), 1)
         if recovered := await context.rpc.call(host, RECOVER_GROUPS, names):
             await self.wait_for(lambda group: group.ok or group.name not in recovered)
         return recovered
@@ -81,16 +83,24 @@ class Metadata:
 
         if waiting := await self.wait_for(is_rid):
             names = ", ".join(group.name for group in waiting[:5])
-            raise Unavailable(f"{host.short} is retired, but is still a member of {names}")
+            raise Unavailable(
+                f"{host.short} is retired, but is still needed for the majority of {names}: "
+                "add a host, or start or retire those that are down"
+            )
 
     async def wait_for(self, is_done: Callable[[GroupStatus], bool]) -> list[GroupStatus]:
         """Return the groups that are not done, once there are none or they make no progress."""
         waiting, pause = list[GroupStatus](), _FIRST_POLL_INTERVAL
         with trio.move_on_after(_SETTLING_TIMEOUT) as timeout:
             while pending := [each for each in await self.status() if not is_done(each)]:
-                if len(pending) < len(waiting):
+                if len(pending) < len(waiting) or any(map(_is_being_copied, pending)):
                     timeout.deadline = trio.current_time() + _SETTLING_TIMEOUT
                 waiting = pending
                 await trio.sleep(pause := min(2 * pause, _LONGEST_POLL_INTERVAL))
             return []
         return waiting
+
+
+def _is_being_copied(group: GroupStatus) -> bool:
+    learners = (each for each in group.members if each.role == "learner")
+    return group.leader is not None and any(each.state == "sound" and each.lag for each in learners)

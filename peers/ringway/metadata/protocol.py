@@ -61,9 +61,14 @@ class GroupStatus(Message, frozen=True):
 
     @property
     def ok(self) -> bool:
-        """Whether it has a leader, and all the voters that it should have."""
-        sound = [each for each in self.voters if each.state == "sound"]
-        return self.leader is not None and len(sound) == len(self.voters) >= self.wanted
+        """Whether it has a leader, and as many sound voters as it should.
+
+        If a voter is missing besides, with no host to take its place, the group must still be able
+        to lose another.
+        """
+        sound, voters = sum(each.state == "sound" for each in self.voters), len(self.voters)
+        has_margin = sound == voters or 2 * (sound - 1) > voters
+        return self.leader is not None and sound >= self.wanted and has_margin
 
     @property
     def loss(self) -> str | None:

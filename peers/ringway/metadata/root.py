@@ -17,26 +17,28 @@ from ringway.raft import (
     GroupClient,
     GroupSpec,
     RaftHost,
+    Remedy,
     configuration_of,
     contacts_in,
     voters_among,
 )
-from ringway.raft.protocol import FOUND, Founding
+from ringway.raft.membership.recovery import gather, replicas_in
+from ringway.raft.protocol import FOUND, LOCATE, REPORT, Founding, Invitation, Locate
 from ringway.service import HostContext
 from ringway.table import Changed, Commit, Table, TableMachine
 from ringway_overlay import codec
 from ringway_overlay.access import HOST, Chain
-from ringway_overlay.errors import Denied, Error, Malformed, TooLarge, Unavailable
+from ringway_overlay.errors import Denied, Malformed, TooLarge, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Remote
-from ringway_overlay.tasks import SingleFlight, for_each
+from ringway_overlay.tasks import SingleFlight, open_background
 
 MAX_GROUPS = 2000  # in a network, past which only a host's rights create one
 
 _GROUPS, _ID = "groups/", "id"
 _SPARE_CANDIDATES = 3  # hosts that are considered for a new group, beyond its voters
 _LOOKUP_TIMEOUT = 2.0  # for those, after which the root group's own hosts will do
-_FOUNDER_TIMEOUT = 3.0
+_SEARCH_DELAY = 1.0  # for the root group's answer, after which a group's replicas are sought too
 _CREATION_WAIT = 20.0  # for a group that another peer is to create
 
 
@@ -63,20 +65,23 @@ class GroupRegistry:
             await self._raft.admin.restart(ROOT, Epoch(0, self._context.world.secret(SERIAL_SIZE)))
 
     async def open(self, caller: Remote, request: OpenGroup) -> GroupSpec | None:
-        """Only the root group's word shows that there is no such group."""
-        name, wanted, key = request.name, request.create, _GROUPS + request.name
+        """Any replica shows that its group exists. Only the root group shows that one does not."""
+        name, wanted = request.name, request.create
         self._raft.driver.machine_of(name).admit(caller.chain, name, creating=bool(wanted))
         if wanted and (wanted.name != name or wanted.voters not in (3, 5)):
             raise Malformed("a group has 3 voters or 5, and the name that it is opened by")
         if (replica := self._raft.driver.running.get(name)) and replica.record.applied > 1:
             return replica.record.group
-        page = await self._table.get(key)
-        if request.wait and not page.rows:
-            with trio.move_on_after(_CREATION_WAIT):
-                await self._table.changes(key, page.revision, wait=True)
-            page = await self._table.get(key)
-        if page.rows:
-            return await self._finish(codec.decode(page.rows[0].value or b"", GroupRecord))
+        was_created = name in self._raft.admin.mentioned
+        if found := await self._look_up(name, wait=request.wait and not was_created):
+            return await self._finish(found) if isinstance(found, GroupRecord) else found
+        if was_created:
+            if found := await self._ask_replicas(name):
+                return found
+            raise Unavailable(
+                f"the root group has lost its record of {name}, and no copy is in reach. "
+                f"To go on, {self._context.tuned(Remedy)}"
+            )
         if not wanted:
             return None
         if caller.chain.tenant and len(await self.records()) >= MAX_GROUPS:
@@ -90,42 +95,78 @@ class GroupRegistry:
     async def record(self, record: GroupRecord) -> None:
         await self._table.commit(Commit([(_GROUPS + record.group.name, codec.encode(record))], []))
 
+    async def _look_up(self, name: str, *, wait: bool) -> GroupRecord | GroupSpec | None:
+        """The group's record; or if the root group is slow, what a replica has of that."""
+        found: GroupRecord | GroupSpec | None = None
+        key = _GROUPS + name
+
+        async def search() -> None:
+            nonlocal found
+            await trio.sleep(_SEARCH_DELAY)
+            if found := await self._ask_replicas(name):
+                nursery.cancel_scope.cancel()
+
+        async with open_background() as nursery:
+            nursery.start_soon(search)
+            page = await self._table.get(key)
+            if wait and not page.rows:
+                with trio.move_on_after(_CREATION_WAIT):
+                    await self._table.changes(key, page.revision, wait=True)
+                page = await self._table.get(key)
+            found = codec.decode(page.rows[0].value or b"", GroupRecord) if page.rows else None
+        return found
+
+    async def _ask_replicas(self, name: str) -> GroupSpec | None:
+        """An entry past the first is applied only if a majority of the founders has the group."""
+        context = self._context
+        hosts = await gather(context, [context.me], LOCATE, Locate(name))
+        reports = await gather(context, hosts.get(context.me.id, ()), REPORT, name)
+        return next((each.group for each in replicas_in(reports) if each.applied > 1), None)
+
     async def _create(self, group: GroupSpec) -> GroupSpec:
+        candidates, key = self._raft.rebalancer.candidates, _GROUPS + group.name
         root_id = await self._put_if_absent(_ID, self._context.world.secret(SERIAL_SIZE))
-        epoch, root_hosts = Epoch(self._table.group.epoch, root_id), self._table.group.members
-        hosts = {host.id: host for host in [*await self._candidates(group), *root_hosts]}
-        size = min(voters_among(len(hosts), group.voters), len(hosts))
-        founders = await self._raft.rebalancer.recruit(group, epoch, 0, hosts.values(), size)
-        if 2 * len(founders) <= min(group.voters, len(root_hosts), 3):
-            # Its hosts may have refused because another host has just created it.
-            if not (rows := (await self._table.get(_GROUPS + group.name)).rows):
-                raise Unavailable(f"too few hosts can take the new group {group.name}")
+        epoch = Epoch(self._table.group.epoch, root_id)
+        hosts = candidates.unretired([*self._table.group.members, *await self._holders(group)])
+        size = voters_among(len(hosts), group.voters)
+        founders = await candidates.recruit(Invitation(group, epoch), hosts.values(), size)
+        # Of two hosts, one may be away. In a larger network, no group begins with a single copy.
+        if len(founders) >= (2 if len(hosts) > 2 else 1):
+            ours = codec.encode(GroupRecord(group, epoch, configuration_of(founders)))
+            stored = await self._put_if_absent(key, ours)
+        elif rows := (await self._table.get(key)).rows:  # which is why the hosts have refused
             stored = rows[0].value or b""
         else:
-            ours = codec.encode(GroupRecord(group, epoch, configuration_of(founders)))
-            stored = await self._put_if_absent(_GROUPS + group.name, ours)
+            raise Unavailable(
+                f"too few hosts can take the new group {group.name}: start those that are down, "
+                "or make room on their disks"
+            )
         return await self._finish(codec.decode(stored, GroupRecord))
 
-    async def _candidates(self, group: GroupSpec) -> list[Contact]:
+    async def _holders(self, group: GroupSpec) -> list[Contact]:
         key, count = Id.of(group.name.encode()), group.voters + _SPARE_CANDIDATES
         with contextlib.suppress(Unavailable), trio.move_on_after(_LOOKUP_TIMEOUT):
             return await self._context.router.holders(key, count)
         return []
 
     async def _finish(self, record: GroupRecord) -> GroupSpec:
-        """Tell the founders, unless that is known to be done. One that hears is enough."""
-        name, founders, told = record.group.name, record.founders, list[bool]()
+        """Tell the founders, unless that is known to be done.
 
-        async def tell(host: Contact) -> None:
-            assert founders
-            with contextlib.suppress(Error), trio.move_on_after(_FOUNDER_TIMEOUT):
-                told.append(await self._context.router.call(host, FOUND, Founding(name, founders)))
-
+        A caller that is given the group may never open it again, so a majority must have been told,
+        or else the group must be running: it may have replaced its founders since.
+        """
+        group, founders = record.group, record.founders
         if founders:
-            await for_each(contacts_in(founders), tell)
-            if 2 * sum(told) > len(founders.voters):
-                await self.record(GroupRecord(record.group, record.epoch, None))
-        return record.group
+            founding = Founding(group.name, founders)
+            told = await gather(self._context, contacts_in(founders), FOUND, founding)
+            has_majority = 2 * sum(told.values()) > len(founders.voters)
+            if not (has_majority or await self._ask_replicas(group.name)):
+                raise Unavailable(
+                    f"the new group {group.name} has no majority in reach. "
+                    f"To go on, {self._context.tuned(Remedy)}"
+                )
+            await self.record(GroupRecord(group, record.epoch, None))
+        return group
 
     async def _put_if_absent(self, key: str, value: bytes) -> bytes:
         """Return the value that the key has."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import trio
@@ -58,11 +58,12 @@ class Swarm:
         nursery: trio.Nursery,
         *,
         live_only: bool = False,
+        tuning: Sequence[object] = (),
     ) -> None:
         self.geometry = geometry_named(overlay)
         self.parameters = self.geometry.parameters_type.parse(settings)
         self._backend = backend
-        self._trees = trees
+        self._tuning = [trees, *tuning]
         self._nursery = nursery
         root = self._new_identity()
         network = Network(root.key, "swarm", overlay, self.parameters.as_dict(), live_only)
@@ -242,7 +243,7 @@ class Swarm:
             mark=self._mark,
             returning=member.credentials.identity.id in self._members,
             keeps_copies=True,
-            tuning=[self._trees],
+            tuning=self._tuning,
         )
         member.runner = await PeerRunner.start(
             self._nursery, self._backend.boot(member.site), open_peer
@@ -319,12 +320,14 @@ async def open_swarm(
     world: SimulatedWorld | None = None,
     trees: Trees | None = None,
     live_only: bool = False,
+    tuning: Sequence[object] = (),
     **settings: object,
 ) -> AsyncIterator[Swarm]:
     """So many hosts, converged on entry: in a simulated world, or else on loopback UDP.
 
     The root group has all its voters by then, unless the network is `live_only` and has none.
-    Other keywords are the overlay's settings, as `--set` takes them.
+    Every peer's services find `tuning` by its types, as they do `trees`. Other keywords are the
+    overlay's settings, as `--set` takes them.
     """
     if not trio.lowlevel.in_trio_task():
         raise BadInput(
@@ -333,7 +336,9 @@ async def open_swarm(
         )
     backend: SwarmBackend = SimulatedBackend(world) if world else LoopbackBackend()
     async with open_background() as nursery:
-        swarm = Swarm(backend, overlay, settings, trees, nursery, live_only=live_only)
+        swarm = Swarm(
+            backend, overlay, settings, trees, nursery, live_only=live_only, tuning=tuning
+        )
         try:
             # Real peers share one processor, and too many joins at once look like dead hosts.
             await swarm.grow(size, at_once=size if world else 4)

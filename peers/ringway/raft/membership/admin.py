@@ -6,7 +6,7 @@ import trio
 from msgspec.structs import replace
 
 from ringway.raft import protocol
-from ringway.raft.driver.host import RaftDriver
+from ringway.raft.driver.host import TICK, RaftDriver
 from ringway.raft.membership.rebalancer import Rebalancer
 from ringway.raft.protocol import (
     SERIAL_SIZE,
@@ -29,6 +29,7 @@ from ringway_overlay.errors import Unavailable
 class ReplicaAdmin:
     def __init__(self, context: HostContext, driver: RaftDriver, rebalancer: Rebalancer) -> None:
         self._context, self._driver, self._rebalancer = context, driver, rebalancer
+        self.mentioned: set[str] = set()  # groups that other services know to have been created
         self._started = trio.current_time()
         serve = context.rpc.serve
         serve(protocol.UPTIME, lambda *_: self._uptime())
@@ -91,13 +92,16 @@ class ReplicaAdmin:
                 await driver.rewrite(name, lambda *_: replace(empty, disk=database.identity()))
             return self.report(name).replicas[0]
 
-    def _found(self, founding: Founding) -> bool:
+    async def _found(self, founding: Founding) -> bool:
+        """Return whether a founder is here, once its disk has the group: it is not told twice."""
         replica = self._driver.running.get(founding.group)
         if not replica or replica.core.me not in founding.founders.voters:
             return False
         replica.core.found(founding.founders)
         replica.wake()
-        return True
+        while not (replica.core.log.saved or replica.is_stopped):
+            await replica.changed.wait_at_most(TICK)
+        return not replica.is_stopped
 
     async def _note_epoch(self, number: int) -> None:
         if number > self._driver.highest_epoch:

@@ -3,6 +3,8 @@
 Members are chosen by rank for the group's name, but they stay as the network changes. So the name's
 present holders act as a cache: they are asked first, and one that knows nothing of use broadcasts
 a search. That takes no other group's help, and no traffic while nobody is looking.
+
+A host that starts with replicas searches too, as their groups may have been recovered without it.
 """
 
 import contextlib
@@ -37,6 +39,10 @@ class _GroupSearch:
     is_over: bool = False
     changed: Signal = field(default_factory=Signal)
 
+    async def wait_until_over(self) -> None:
+        while not self.is_over:
+            await self.changed.wait()
+
 
 class Discovery:
     def __init__(self, context: HostContext, driver: RaftDriver, admin: ReplicaAdmin) -> None:
@@ -45,6 +51,13 @@ class Discovery:
         context.router.broadcaster.listeners[_TOPIC] = self._on_search
         context.rpc.serve(protocol.LOCATE, self._on_locate)
         context.rpc.serve(protocol.SIGHTED, self._on_sighted)
+        self._first_search = self.search(None) if driver.running else None
+
+    async def wait_for_later_epochs(self) -> None:
+        """A host that has just started serves nobody until it has asked about recoveries."""
+        if (search := self._first_search) and not search.is_over:
+            with trio.move_on_at(search.began + _SEARCH_WAIT):
+                await search.wait_until_over()
 
     def search(self, group: str | None) -> _GroupSearch:
         """Start a search, unless one has just begun. It finds the replicas that have any data."""
@@ -59,8 +72,7 @@ class Discovery:
 
     async def find_all(self, group: str) -> list[Contact]:
         search = self.search(group)
-        while not search.is_over:
-            await search.changed.wait()
+        await search.wait_until_over()
         return list(search.hosts.values())
 
     async def _broadcast(self, group: str | None, search: _GroupSearch) -> None:

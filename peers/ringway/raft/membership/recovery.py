@@ -5,18 +5,23 @@ the new epoch, and takes on other members as any leader does. Replicas of the ol
 out of reach stop when they hear of the new one.
 
 An operator's `recover` does that for any group, and accepts the loss. A group does it by itself
-when the host of every voter answers, and each either has a copy, if a restored one, or is not
-needed to show all that was committed.
+when no copy is left to wait for, as `copies.may_restart` decides.
+
+An epoch's number is part of every revision and fencing token, and must exceed all earlier ones even
+if every copy of the group is lost. So every host is told of a number before it is used, and a host
+that starts asks its neighbours for the highest.
 """
 
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 import trio
 
 from ringway.raft import protocol
 from ringway.raft.driver.host import RaftDriver
+from ringway.raft.membership.copies import best_copy, is_superseded, may_restart
 from ringway.raft.membership.discovery import Discovery
 from ringway.raft.protocol import (
     SERIAL_SIZE,
@@ -33,53 +38,44 @@ from ringway.service import HostContext
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
+from ringway_overlay.routing import survey
 from ringway_overlay.rpc import Method
 from ringway_overlay.rpc.methods import Request
-from ringway_overlay.tasks import for_each, retry
+from ringway_overlay.tasks import SingleFlight, for_each, retry
+
+T = TypeVar("T")
 
 _REPORT_TIMEOUT = 3.0
 _FREEZE_TIMEOUT = 60.0  # it checks every row
 _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY = 0.5, 60.0  # while some voter's host does not answer
 _MERGE_CHECKS = (1.0, 10.0)  # seconds after a partition begins to end, and again
+_NEIGHBOURS_ASKED = 2  # for the highest epoch, by a host that starts
 
-
-def longest(replicas: Iterable[ReplicaReport]) -> ReplicaReport | None:
-    """The replica to go on from. A damaged one is taken only if its epoch has no other."""
-    return max(
-        (each for each in replicas if each.position[1]),
-        key=lambda r: (r.epoch.number, r.standing is not Standing.DAMAGED, r.position, r.member),
-        default=None,
-    )
-
-
-def may_restart(replicas: list[ReplicaReport], answered: set[Id]) -> bool:
-    """Whether a group that has no majority can go on by itself, given every host that answered."""
-    if not (best := longest(replicas)) or any(r.latest_epoch != best.epoch for r in replicas):
-        return False
-    standings = {each.member: each.standing for each in replicas}
-    voters = [standings.get(each) for each in best.configuration.voters]
-    sound, restored = voters.count(Standing.SOUND), voters.count(Standing.RESTORED)
-    if 2 * sound > len(voters) or not answered >= {*map(host_of, best.configuration.voters)}:
-        return False
-    return sound + restored == len(voters) or 2 * sound == len(voters)
+# For which a stopped replica waits. Hosts that are newer than a restored copy can be found only if
+# they call. It is shorter than a client's patience, so that a restore of every host fails no call.
+_GRACE_PERIOD = 6.0
 
 
 async def gather(
     context: HostContext,
     hosts: Iterable[Contact],
-    method: Method[Request, HostReport],
+    method: Method[Request, T],
     request: Request,
     timeout: float = _REPORT_TIMEOUT,
-) -> dict[Id, HostReport]:
-    """The reports of those hosts that answer."""
-    reports = {}
+) -> dict[Id, T]:
+    """The replies of those hosts that answer."""
+    replies = {}
 
     async def ask(host: Contact) -> None:
         with contextlib.suppress(Error), trio.move_on_after(timeout):
-            reports[host.id] = await context.rpc.call(host, method, request)
+            replies[host.id] = await context.rpc.call(host, method, request)
 
     await for_each({host.id: host for host in hosts}.values(), ask)
-    return dict(sorted(reports.items()))
+    return {host: replies[host] for host in sorted(replies)}
+
+
+async def all_hosts(context: HostContext) -> list[Contact]:
+    return [context.me, *(each.host for each in await survey(context.rpc, [context.me]))]
 
 
 async def begin_epoch(
@@ -92,7 +88,7 @@ async def begin_epoch(
         frozen = await gather(context, holders, protocol.FREEZE, request, _FREEZE_TIMEOUT)
         if silent := [host.id.short for host in holders if host.id not in frozen]:
             raise Unavailable(f"no answer from {', '.join(silent)}")
-        best = longest(replicas_in(frozen))
+        best = best_copy(replicas_in(frozen))
         host = frozen[host_of(best.member)].host if best else context.me
         await context.rpc.call(host, protocol.RESTART, request)
 
@@ -105,33 +101,42 @@ def replicas_in(reports: Mapping[Id, HostReport]) -> list[ReplicaReport]:
 
 
 class AutomaticRecovery:
-    """Watches a host's replicas for groups that can restart, and for epochs that it has missed."""
+    """Looks for epochs that a host has missed, and after its replicas that are of no use as they
+    are: each may be all that its group has to go on from, or may no longer be needed."""
 
     def __init__(self, context: HostContext, driver: RaftDriver, discovery: Discovery) -> None:
         self._context, self._driver, self._discovery = context, driver, discovery
         self._attempts: set[str] = set()
+        self._announcements = SingleFlight[int, None](context.start)
+        self._announced = 0  # the last number that this host has told all others of
         driver.observers.append(self._consider)
         context.router.merge_notices.on_news.append(self._on_merge)
         for group in driver.stopped:
             self._consider(group)
-        self._look_for_later_epochs()
+        context.start(self._learn_highest_epoch)
 
-    def _look_for_later_epochs(self) -> None:
-        """A group may have been recovered while this host was down, or cut off."""
-        if self._driver.running and not self._context.is_closed:
-            self._discovery.search(None)
+    async def _learn_highest_epoch(self) -> None:
+        context = self._context
+        neighbours = [*context.router.geometry.neighbours()][:_NEIGHBOURS_ASKED]
+        reports = await gather(context, neighbours, protocol.REPORT, "")  # of no group
+        highest = max((report.epoch for report in reports.values()), default=0)
+        if highest > self._driver.highest_epoch:
+            await gather(context, [context.me], protocol.NOTE_EPOCH, highest)
 
     def _on_merge(self) -> None:
         for delay in _MERGE_CHECKS if self._driver.running else ():
             due = trio.current_time() + delay
             self._context.world.timers.call_at(due, self._look_for_later_epochs)
 
+    def _look_for_later_epochs(self) -> None:
+        if not self._context.is_closed:
+            self._discovery.search(None)
+
     def _is_stuck(self, group: str) -> bool:
         if not (replica := self._driver.running.get(group)):
-            stopped = self._driver.stopped.get(group)
-            return bool(stopped and stopped.standing is Standing.RESTORED)
+            return group in self._driver.stopped
         voters = replica.core.log.configuration.voters
-        return bool(replica.absent) and 2 * len(replica.absent & {*voters}) >= len(voters) > 0
+        return 2 * len(replica.absent & {*voters}) >= len(voters) > 0
 
     def _consider(self, group: str) -> None:
         if group not in self._attempts and self._is_stuck(group):
@@ -140,6 +145,7 @@ class AutomaticRecovery:
 
     async def _keep_trying(self, group: str) -> None:
         pause = _FIRST_RETRY_DELAY
+        await trio.sleep(_GRACE_PERIOD if group in self._driver.stopped else 0)
         while self._is_stuck(group):
             with contextlib.suppress(Unavailable):
                 await self._try(group)
@@ -149,18 +155,39 @@ class AutomaticRecovery:
         self._attempts.remove(group)
 
     async def _try(self, group: str) -> None:
-        """Only the host with the longest log acts, so that two do not."""
-        context, hosts = self._context, await self._discovery.find_all(group)
-        if not (stored := self._driver.stored(group)):
+        """Only the host with the best copy restarts a group, so that two do not."""
+        reports = await self._reports_on(group)
+        replicas, me = replicas_in(reports), self._context.me.id
+        if not (ours := next((each for each in replicas if host_of(each.member) == me), None)):
             return
-        members = contacts_in(stored.log.configuration)
+        if ours.standing is not Standing.SOUND and is_superseded(ours, replicas):
+            async with self._driver.turn(group) as stored:
+                if stored and stored.record.member == ours.member:
+                    await self._driver.rewrite(group, lambda *_: None)
+        elif best_copy(replicas) is ours and may_restart(replicas, reports.keys()):
+            number = await self._unused_number(ours.epoch, reports)
+            epoch = Epoch(number, self._context.world.secret(SERIAL_SIZE), ours.position)
+            holders = [report.host for report in reports.values() if report.replicas]
+            await begin_epoch(self._context, ours.group, epoch, holders)
+
+    async def _reports_on(self, group: str) -> dict[Id, HostReport]:
+        """From each host that has a copy, and from each member's, which may have lost its copy."""
+        context, found = self._context, await self._discovery.find_all(group)
+        stored = self._driver.stored(group)
+        members = contacts_in(stored.log.configuration) if stored else []
         nearby = await context.router.holders(context.me.id, 2 * len(members) + 1)
         moved = [host for host in nearby if any(host.id == each.id for each in members)]
-        reports = await gather(context, [*members, *moved, *hosts], protocol.REPORT, group)
-        replicas = replicas_in(reports)
-        best = longest(replicas)
-        if best and best.member == stored.record.member and may_restart(replicas, set(reports)):
-            number = 1 + max(report.epoch for report in reports.values())
-            epoch = Epoch(number, context.world.secret(SERIAL_SIZE), best.position)
-            holders = [report.host for report in reports.values() if report.replicas]
-            await begin_epoch(context, best.group, epoch, holders)
+        hosts = [*members, *moved, *found, context.me]
+        return await gather(context, hosts, protocol.REPORT, group)
+
+    async def _unused_number(self, old: Epoch, reports: Mapping[Id, HostReport]) -> int:
+        """Groups that restart together share a number, or revisions would soon outgrow 53 bits."""
+
+        async def announce() -> None:
+            self._announced = number
+            await gather(self._context, await all_hosts(self._context), protocol.NOTE_EPOCH, number)
+
+        highest = max(report.epoch for report in reports.values())
+        number = highest if old.number < highest == self._announced else highest + 1
+        await self._announcements.join(number, announce)
+        return number
