@@ -40,6 +40,20 @@ def test_a_signal_ends_it_with_streams_open_and_one_of_them_stuck(in_swarm, how)
     assert web.stderr.read() == ""
 
 
+def test_after_a_signal_it_serves_a_client_until_that_releases_its_lock(in_swarm, inline):
+    web = in_swarm.start("web", "--listen", "127.0.0.1:0", until="web: ")
+    url, token = re.fullmatch(r"web: (\S+)/#token=(\S{32})\n", web.announcement).groups()
+    site = Site(url, token=token)
+    lease = site.ask("POST", "/v1/lock/parting", ttl=60).json["lease"]
+    web.terminate()
+    assert "to release their locks" in web.stderr.readline()
+    holding = {"Ringway-Holding": lease}
+    site.ask("PUT", "/v1/kv/parting/k", b"last", holding, consistent="true", status=204)
+    site.ask("DELETE", f"/v1/lease/{lease}", status=204)
+    assert web.wait(TIMEOUT) == 128 + signal.SIGTERM
+    assert "parting" not in inline(in_swarm, "locks").stdout
+
+
 def test_mistakes_get_a_clear_error(in_swarm, inline, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
