@@ -82,7 +82,7 @@ class _PutQuery(_CreateQuery, frozen=True):
     write: int | None = None
 
 
-class _AddQuery(Form, frozen=True):
+class _CounterQuery(Form, frozen=True):
     amount: int = 1
 
 
@@ -192,7 +192,7 @@ class KvRoutes:
         return Response(status_code=204)
 
     async def _add(self, request: Request, source: Peer | Session) -> Response:
-        (name, key), asked = _bucket_and_key(request), parsing.query(request, _AddQuery)
+        (name, key), asked = _bucket_and_key(request), parsing.query(request, _CounterQuery)
         refuse_headers(request, REPLACING)
         parsing.refuse_body(request, "give `amount` in the query")
         await consistent_table(self._peer, name, "a counter")
