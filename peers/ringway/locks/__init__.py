@@ -11,6 +11,7 @@ from ringway.locks.declaration import LOCKS_SERVICE
 from ringway.locks.handles import (
     DEFAULT_TTL,
     Barrier,
+    Fenced,
     Leader,
     LeaderWatch,
     Lock,
@@ -28,6 +29,7 @@ __all__ = [
     "LOCKS_SERVICE",
     "Barrier",
     "ClaimMode",
+    "Fenced",
     "Leader",
     "LeaderWatch",
     "Lock",

@@ -3,13 +3,16 @@
 A claim is a lease. The group counts its ttl from when a heartbeat is applied, and the holder counts
 a little less from before it sent that heartbeat, on a clock that includes any suspension. So the
 holder gives a lock up before the group can grant it to another.
+
+A heartbeat lists the claims that the peer still wants, and the group ends the session's others.
+That is how a release that failed is made good, and how a peer that closes frees everything.
 """
 
 import contextlib
 import functools
 import math
-from collections import Counter
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any, cast
 
 import trio
@@ -21,7 +24,6 @@ from ringway.locks.protocol import (
     SESSION_SIZE,
     Acquire,
     AwaitGrant,
-    ClaimMode,
     ClaimRefused,
     ClaimState,
     ClaimTerms,
@@ -31,16 +33,19 @@ from ringway.locks.protocol import (
 )
 from ringway.metadata import Metadata
 from ringway.permissions import Permission
-from ringway.raft import GroupClient
+from ringway.raft import EPOCH_SPAN, GroupClient
 from ringway.service import PeerContext
 from ringway_overlay.errors import BadInput, Error, OutcomeUnknown, TooLarge, Unavailable
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import EndpointClosed, Signal, SingleFlight
 
 _HEARTBEATS_PER_TTL = 4  # so that a lock outlasts a leader's crash, or its disk's stall
 _HOLDER_SHARE = 0.95  # of a ttl. The rest allows for clocks that run at different rates
-_RETRY_DELAY = 0.1  # after a heartbeat that was refused at once
-_RELEASE_TIMEOUT = 5.0  # for which a peer that is closing waits for its releases
+_LEASE_CHECK_INTERVAL = 0.5  # between looks at the uptime, as timers do not count a suspension
+_RETRY_DELAY = 0.1  # after a heartbeat that failed
+_RELEASE_TIMEOUT = 5.0  # for which a peer that is closing waits for its locks to be freed
+_MOST_LATE_GRANTS = 3  # that come with too little of their lease left, before an acquire fails
 
+# A union is no `type` to a type checker.
 _ACQUIRED, _GRANT = cast(Any, ClaimState | ClaimRefused), cast(Any, ClaimState | NoClaim)
 
 
@@ -56,30 +61,46 @@ class Claim:
     number: int
     terms: ClaimTerms
     renewed_at: float  # our uptime before the last request that the group has confirmed
-    epoch: int | None = None  # in which the group took it, once it has
+    is_confirmed: bool = False  # the group has said that it has the claim
     fence: int = 0  # once the program has been given the lock
     arrival: int = 0
     lost: str | None = None  # why
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)  # which ends with the lease
+    released: trio.Event = field(default_factory=trio.Event)  # once the group is told, or cannot be
+
+    @property
+    def ttl(self) -> float:
+        return self.terms.ttl / 1000
 
     @property
     def valid_until(self) -> float:
-        return self.renewed_at + _HOLDER_SHARE * self.terms.ttl / 1000
+        return self.renewed_at + _HOLDER_SHARE * self.ttl
+
+    @property
+    def heartbeat_due(self) -> float:
+        return self.renewed_at + self.ttl / _HEARTBEATS_PER_TTL
+
+    def lose(self, reason: str) -> None:
+        self.lost = self.lost or reason
+        self.scope.cancel()
 
 
 class LockSession:
     def __init__(self, context: PeerContext, metadata: Metadata) -> None:
         self.context = context
+        self.is_closed = False  # unlike the context's, any thread can read this
         self._metadata = metadata
+        self._uptime = context.world.uptime
         self._id = context.world.secret(SESSION_SIZE)
         self._group: GroupClient | None = None
         self._claims: dict[int, Claim] = {}
         self._next_claim = 0
-        self._is_beating = False
-        self._heartbeat_due = math.inf  # by our uptime
-        self._claimed = Signal()
-        self._releasing = Counter[str]()
-        self._released = Signal()
+        self._releasing: dict[str, Claim] = {}  # the latest of each name
+        self._unreleased: Claim | None = None  # the latest whose release has failed
+        self._heartbeats = SingleFlight[None, None](context.start)
+        self._heartbeat_due: float | None = None  # by our uptime, while heartbeats are being sent
+        self._heartbeat_is_sooner = Signal()
+        self._trouble = ""  # with the last heartbeat
 
     async def group(self, name: str | None, *, create: bool = True) -> GroupClient | None:
         """The locks' group, for a caller that has the right to this name."""
@@ -93,138 +114,203 @@ class LockSession:
         return self._group
 
     async def acquire(self, terms: ClaimTerms, *, wait: bool) -> Claim:
-        """If it fails or is cancelled, whatever it has claimed is given up in the background."""
-        group = await self.group(terms.name)
-        assert group, "it was created"
-        await self.wait_until_released(terms.name)
-        while True:
-            claim = self._new_claim(terms)
+        """A waiter whose claim expires never had the lock, and joins the queue again."""
+        late_grants = 0
+        while late_grants < _MOST_LATE_GRANTS:
+            claim = await self._new_claim(terms)
             try:
-                if await self._wait_for_grant(group, claim, wait=wait):
-                    return claim
+                if fence := await self._wait_for_grant(claim, wait=wait):
+                    if await self._begin_holding(claim, fence):
+                        return claim
+                    late_grants += 1
             except OutcomeUnknown as error:
-                self.release(claim)
                 raise Unavailable(f"{terms.name} was not acquired: {error.__cause__}") from None
-            except BaseException:
-                self.release(claim)
+            finally:
+                if not claim.fence:
+                    self.release(claim)
+        raise Unavailable(
+            f"{terms.name} was not acquired: a round trip to the locks' group takes too much of "
+            f"its ttl of {claim.ttl:g} s. Give it a longer one"
+        )
+
+    async def pass_barrier(self, terms: ClaimTerms) -> int:
+        """Return the party's place in the order of arrival."""
+        claim, cause = await self._new_claim(terms), "it was out of touch for longer than its ttl"
+        try:
+            if await self._wait_for_grant(claim, wait=True):
+                return claim.arrival
+        except OutcomeUnknown as error:
+            cause = str(error.__cause__)
+        except Unavailable as error:
+            if not claim.is_confirmed:
                 raise
+            cause = str(error)
+        finally:
             self.release(claim)
-            if terms.mode is ClaimMode.BARRIER:
-                raise OutcomeUnknown(
-                    f"this peer was out of touch with the barrier {terms.name} for too long, and "
-                    "may or may not have been counted"
-                )
+        self._require_open()
+        raise OutcomeUnknown(f"the barrier {terms.name} may have counted this party: {cause}")
 
     def is_held(self, claim: Claim) -> bool:
-        if not claim.lost and self.context.world.uptime() >= claim.valid_until:
-            self._lose(
-                claim, f"it could not be renewed within its ttl of {claim.terms.ttl / 1000:g} s"
-            )
-        return claim.number in self._claims and not claim.lost and not self.context.is_closed
+        """Any thread may ask, so this notes a lapse, and leaves it to Trio to cancel the block."""
+        if not claim.lost and self._uptime() >= claim.valid_until:
+            claim.lost = self.lapse_of(claim)
+        return claim.number in self._claims and not claim.lost and not self.is_closed
+
+    def lapse_of(self, claim: Claim) -> str:
+        cause = f" ({self._trouble})" if self._trouble else ""
+        return f"it could not be renewed within its ttl of {claim.ttl:g} s{cause}"
 
     def release(self, claim: Claim) -> None:
-        async def send(group: GroupClient) -> None:
-            try:
-                with contextlib.suppress(Error):  # the next heartbeat, or the lack of one, ends it
-                    await group.command(Relinquish(self._id, claim.number), type(None))
-            finally:
-                self._releasing -= Counter([claim.terms.name])
-                self._released.notify()
-
-        if self._claims.pop(claim.number, None) and self._group and not self.context.is_closed:
-            self._releasing[claim.terms.name] += 1
-            self.context.start(functools.partial(send, self._group))
-
-    async def wait_until_released(self, name: str) -> None:
-        while name in self._releasing:
-            await self._released.wait()
+        """The group is told in the background, so that cancellation cannot prevent it."""
+        if self._claims.pop(claim.number, None) and not self.context.is_closed:
+            self._releasing[claim.terms.name] = claim
+            self.context.start(functools.partial(self._send_release, claim))
+        else:
+            claim.released.set()
 
     async def finish(self) -> None:
-        for claim in list(self._claims.values()):
-            self._lose(claim, "its peer has closed")
-            self.release(claim)
-        with trio.move_on_after(_RELEASE_TIMEOUT):
-            while self._releasing:
-                await self._released.wait()
+        """Give everything up, before the peer closes."""
+        claims, self._claims, self.is_closed = self._claims, {}, True
+        for claim in claims.values():
+            claim.lose("its peer has closed")
+        if claims or self._releasing or self._unreleased:
+            with contextlib.suppress(Error), trio.move_on_after(_RELEASE_TIMEOUT):
+                await self._renew([])
 
-    def _new_claim(self, terms: ClaimTerms) -> Claim:
-        self.context.require_open()
+    # Acquiring and releasing.
+
+    @property
+    def _opened_group(self) -> GroupClient:
+        assert self._group, "it is opened before the first claim"
+        return self._group
+
+    def _require_open(self) -> None:
+        if self.is_closed:
+            raise EndpointClosed()
+
+    async def _new_claim(self, terms: ClaimTerms) -> Claim:
+        """It comes after our own release of the name, or that could have it refused."""
+        await self.group(terms.name)
+        if earlier := self._releasing.get(terms.name):
+            await earlier.released.wait()
+        self._require_open()
         if len(self._claims) >= MAX_CLAIMS:
             raise TooLarge(f"a peer holds or waits for at most {MAX_CLAIMS:,} locks")
-        claim = Claim(self._next_claim, terms, self.context.world.uptime())
-        self._claims[claim.number], self._next_claim = claim, claim.number + 1
-        if not self._is_beating:
-            self._is_beating = True
-            self.context.start(self._keep_beating)
-        elif _next_heartbeat(claim) < self._heartbeat_due:
-            self._claimed.notify()
+        claim = self._claims[self._next_claim] = Claim(self._next_claim, terms, self._uptime())
+        self._next_claim += 1
         return claim
 
-    async def _wait_for_grant(self, group: GroupClient, claim: Claim, *, wait: bool) -> bool:
-        """False if the claim has expired, in which case the program never had the lock."""
+    async def _wait_for_grant(self, claim: Claim, *, wait: bool) -> int | None:
+        """Return the grant's fence, or None if the group no longer has the claim."""
+        group = self._opened_group
         state = await group.command(Acquire(self._id, claim.number, claim.terms, wait), _ACQUIRED)
         if isinstance(state, ClaimRefused):
-            del self._claims[claim.number]
+            self._claims.pop(claim.number, None)
             raise _REFUSALS[state.kind](state.reason)
-        claim.epoch = group.epoch
+        claim.is_confirmed = True
+        self._send_heartbeat_by(claim.heartbeat_due)
         if not state.fence:
             question = AwaitGrant(self.context.me.id, self._id, claim.number)
             if isinstance(state := await group.ask(question, _GRANT, is_wait=True), NoClaim):
-                return False
-        claim.arrival, uptime = state.arrival, self.context.world.uptime
-        if claim.terms.mode is ClaimMode.BARRIER:
-            return True
-        if uptime() > (claim.renewed_at + claim.valid_until) / 2:  # the grant was slow to come
-            await self._beat(group)
-        if claim.lost or uptime() >= claim.valid_until:
-            if claim.lost:
-                return False
-            raise Unavailable(f"the ttl of {claim.terms.name} is shorter than a round trip")
-        claim.fence = state.fence
+                return None
+        claim.arrival = state.arrival
+        return cast(int, state.fence)
+
+    async def _begin_holding(self, claim: Claim, fence: int) -> bool:
+        """Only a lease with half its time left is of use, as renewing it takes time too."""
+
+        def is_stale() -> bool:
+            return self._uptime() > (claim.renewed_at + claim.valid_until) / 2
+
+        for _ in range(2):  # since a heartbeat that is under way may be stale too
+            if is_stale() and not claim.lost:
+                await self._heartbeats.join(None, self._heartbeat)
+        if claim.lost or is_stale() or self._is_of_earlier_epoch(fence):
+            return False
+        claim.fence = fence
         self._set_deadline(claim)
         return True
 
-    async def _keep_beating(self) -> None:
-        uptime = self.context.world.uptime
-        while live := [each for each in self._claims.values() if not each.lost]:
-            self._heartbeat_due = min(map(_next_heartbeat, live))
-            if (pause := self._heartbeat_due - uptime()) > 0:
-                await self._claimed.wait_at_most(pause + 0.001)
-                continue
-            try:
-                assert self._group, "a claim was made"
-                await self._beat(self._group)
-            except Error:
-                await trio.sleep(_RETRY_DELAY)
-        self._is_beating = False
+    async def _send_release(self, claim: Claim) -> None:
+        try:
+            await self._opened_group.command(Relinquish(self._id, claim.number), NoneType)
+        except Error:
+            self._unreleased = claim
+            self._send_heartbeat_by(self._uptime())
+        finally:
+            if self._releasing.get(claim.terms.name) is claim:
+                del self._releasing[claim.terms.name]
+            claim.released.set()
 
-    async def _beat(self, group: GroupClient) -> None:
+    # The heartbeat.
+
+    def _send_heartbeat_by(self, due: float) -> None:
+        if self._heartbeat_due is None and not self.context.is_closed:
+            self._heartbeat_due = due
+            self.context.start(self._keep_sending_heartbeats)
+        elif self._heartbeat_due is not None and due < self._heartbeat_due:
+            self._heartbeat_is_sooner.notify()
+
+    async def _keep_sending_heartbeats(self) -> None:
+        """Until there is nothing to renew, or to release."""
+        while (due := self._next_heartbeat()) < math.inf:
+            self._heartbeat_due = due
+            with trio.move_on_after(_LEASE_CHECK_INTERVAL):
+                if (pause := due - self._uptime()) > 0:
+                    await self._heartbeat_is_sooner.wait_at_most(pause + 0.001)
+                    continue
+                try:
+                    await self._heartbeats.join(None, self._heartbeat)
+                except Error as error:
+                    self._trouble = str(error.__cause__ or error)
+                    if not isinstance(error, Unavailable):  # a refusal would only be repeated
+                        self._unreleased = None
+                    await trio.sleep(_RETRY_DELAY)
+        self._heartbeat_due = None
+
+    def _next_heartbeat(self) -> float:
+        times = [each.heartbeat_due for each in self._wanted_claims() if each.is_confirmed]
+        return -math.inf if self._unreleased else min(times, default=math.inf)
+
+    def _wanted_claims(self) -> list[Claim]:
         """A lock that has lapsed is not renewed, though the group may still have it."""
-        claims = [
-            c for c in self._claims.values() if not c.lost and (not c.fence or self.is_held(c))
-        ]
-        taken, sent_at = [c for c in claims if c.epoch is not None], self.context.world.uptime()
-        heartbeat = Renew(self._id, [each.number for each in claims], self._next_claim)
-        missing = set(await group.command(heartbeat, list[int]))
-        for claim in taken:
-            if claim.epoch != group.epoch:
-                self._lose(claim, "the locks' group has been recovered since it was granted")
+        for claim in self._claims.values():
+            if claim.fence and not self.is_held(claim):
+                claim.scope.cancel()  # after a suspension, Trio's clock is short of the deadline
+        return [each for each in self._claims.values() if not each.lost]
+
+    async def _heartbeat(self) -> None:
+        unreleased = self._unreleased
+        await self._renew(self._wanted_claims())
+        self._trouble = ""
+        if self._unreleased is unreleased:
+            self._unreleased = None
+
+    async def _renew(self, claims: list[Claim]) -> None:
+        """Renew these claims, and give up all others."""
+        chain = self.context.trust.require()
+        permission = Permission.of(chain, LOCK)
+        for claim in claims:
+            if not permission.allows(claim.terms.name, {}):
+                claim.lose("this peer's new ticket has no right to it")
+        numbers = [each.number for each in claims if not each.lost]
+        confirmed, sent_at = [each for each in claims if each.is_confirmed], self._uptime()
+        heartbeat = Renew(self._id, numbers, self._next_claim, tuple(chain.restrictions(LOCK)))
+        missing = set(await self._opened_group.command(heartbeat, list[int]))
+        for claim in confirmed:
+            if claim.fence and self._is_of_earlier_epoch(claim.fence):
+                claim.lose("the locks' group has been recovered since it was granted")
             elif claim.number in missing:
-                self._lose(claim, "the group has expired it")
-            elif not claim.fence or self.is_held(claim):
-                claim.renewed_at = max(claim.renewed_at, sent_at)
+                claim.lose("the group has expired it")
+            elif not claim.fence:
+                claim.renewed_at = sent_at
+            elif self.is_held(claim) and not claim.scope.cancel_called:
+                claim.renewed_at = sent_at
                 self._set_deadline(claim)
-        if len(taken) < len(claims):  # or it would be due again at once
-            await trio.sleep(_RETRY_DELAY)
+
+    def _is_of_earlier_epoch(self, fence: int) -> bool:
+        """A recovery may have lost a later grant of the same lock."""
+        return fence // EPOCH_SPAN < self._opened_group.epoch
 
     def _set_deadline(self, claim: Claim) -> None:
-        left = claim.valid_until - self.context.world.uptime()
-        claim.scope.deadline = trio.current_time() + left if claim.fence else math.inf
-
-    def _lose(self, claim: Claim, reason: str) -> None:
-        claim.lost = claim.lost or reason
-        claim.scope.cancel()
-
-
-def _next_heartbeat(claim: Claim) -> float:
-    return claim.renewed_at + claim.terms.ttl / 1000 / _HEARTBEATS_PER_TTL
+        claim.scope.deadline = trio.current_time() + claim.valid_until - self._uptime()

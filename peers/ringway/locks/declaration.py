@@ -13,7 +13,11 @@ from ringway.service import Declaration, PeerContext
 
 @contextlib.asynccontextmanager
 async def open_locks(context: PeerContext) -> AsyncIterator[LockSession]:
-    yield LockSession(context, context.service(METADATA_SERVICE))
+    session = LockSession(context, context.service(METADATA_SERVICE))
+    try:
+        yield session
+    finally:
+        session.is_closed = True
 
 
 LOCKS_SERVICE = Declaration(

@@ -1,8 +1,9 @@
 """Locks, semaphores, barriers and elections, as a program holds them."""
 
+import abc
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import trio
 
@@ -21,9 +22,11 @@ from ringway.locks.protocol import (
     FindHolder,
     ListClaims,
 )
+from ringway.service import is_ordinary
 from ringway.table import Fence, LockLost
 from ringway_overlay import codec
-from ringway_overlay.errors import BadInput, Malformed, TooLarge
+from ringway_overlay.access import INSPECT
+from ringway_overlay.errors import BadInput, Denied, Malformed, TooLarge
 from ringway_overlay.identity import Id
 
 DEFAULT_TTL = 10.0
@@ -44,12 +47,21 @@ def terms_of(
     return ClaimTerms(check_name(name), mode, count, round(1000 * ttl), data)
 
 
-class Lock:
+class Fenced(abc.ABC):
+    """What `holding=` takes: a `Lock`, or its mirror in `ringway.asyncio` or `ringway.sync`."""
+
+    @abc.abstractmethod
+    def _as_lock(self) -> "Lock": ...
+
+
+class Lock(Fenced):
     """Held inside its `async with` block. If it is lost, the block is cancelled, and raises
     `LockLost`.
 
     A holder that is paused cannot know that it has lost the lock. So pass it as `holding=` to a
     consistent bucket, or give its `fence` to whatever else it protects.
+
+    It is not reentrant: a task that asks for a lock which it holds waits for itself.
     """
 
     def __init__(self, session: LockSession, terms: ClaimTerms, *, wait: bool) -> None:
@@ -69,6 +81,13 @@ class Lock:
     def held(self) -> bool:
         """Once it is false, it stays so until the lock is entered again."""
         return bool(self._claim and self._session.is_held(self._claim))
+
+    @property
+    def valid_for(self) -> float:
+        """Seconds for which it stays held even if no further heartbeat gets through, or 0."""
+        if not (self._claim and self.held):
+            return 0.0
+        return max(self._claim.valid_until - self._session.context.world.uptime(), 0.0)
 
     async def __aenter__(self) -> Self:
         if self._is_entered:
@@ -92,26 +111,30 @@ class Lock:
         assert claim, "entered before"
         was_held, self._is_entered = self.held and not claim.scope.cancel_called, False
         session.release(claim)
-        is_swallowed = claim.scope.__exit__(kind, error, trace) and error is not None
-        if is_swallowed or not (was_held or error):
+        is_our_cancellation = claim.scope.__exit__(kind, error, trace)
+        if not was_held and (error is None or is_our_cancellation):
             raise self._lost(claim) from None
-        if was_held and not isinstance(error, trio.Cancelled | GeneratorExit):
-            with trio.CancelScope(deadline=claim.scope.deadline):  # from when it expires by itself
-                await session.wait_until_released(self.name)
+        if was_held and (error is None or is_ordinary(error)):
+            with trio.move_on_at(claim.scope.deadline):  # from when it expires by itself
+                await claim.released.wait()
 
     def __repr__(self) -> str:
         return f"<Lock {self.name}, {'held' if self.held else 'not held'}>"
 
+    def _as_lock(self) -> "Lock":
+        return self
+
     def _lost(self, claim: Claim) -> LockLost:
-        reason = claim.lost or f"it was not renewed within its ttl of {claim.terms.ttl / 1000:g} s"
+        reason = claim.lost or self._session.lapse_of(claim)
         return LockLost(f"the lock {self.name} was lost: {reason}")
 
 
-def fence_of(lock: Lock | None) -> Fence | None:
+def fence_of(holding: Fenced | None) -> Fence | None:
     """What a bucket is sent for `holding=`."""
-    if lock is None:
+    if holding is None:
         return None
-    if not isinstance(lock, Lock) or lock._terms.mode is not ClaimMode.EXCLUSIVE:
+    lock = holding._as_lock() if isinstance(holding, Fenced) else None
+    if not lock or lock._terms.mode is not ClaimMode.EXCLUSIVE:
         raise BadInput("holding is an exclusive lock, from `peer.lock` or `peer.lead`")
     fence = Fence(lock.name, lock.fence)
     if not lock.held:
@@ -132,11 +155,10 @@ class Barrier:
     async def wait(self) -> int:
         """Return this party's place in the order of arrival, from 0.
 
-        A party that is cancelled, or whose peer dies, before the last one comes is not counted.
+        A party that is cancelled stops being counted once the group hears of it, and one whose peer
+        dies, after its ttl. A party that loses touch with the group raises `OutcomeUnknown`.
         """
-        claim = await self._session.acquire(self._terms, wait=True)
-        self._session.release(claim)
-        return claim.arrival
+        return await self._session.pass_barrier(self._terms)
 
     def __repr__(self) -> str:
         return f"<Barrier {self.name} of {self._terms.count}>"
@@ -167,6 +189,7 @@ class LockClaim:
 
 
 async def find_leader(session: LockSession, name: str, unless: int | None = None) -> Leader | None:
+    """With `unless`, wait while the leader has that fence, or with 0 while there is no leader."""
     group = await session.group(name, create=unless is not None)
     if not group:
         return None
@@ -176,7 +199,9 @@ async def find_leader(session: LockSession, name: str, unless: int | None = None
 
 
 async def list_claims(session: LockSession) -> list[LockClaim]:
-    """By name, and then holders and waiters in order."""
+    """By name, and then holders and waiters in order. A long list is not all as of one moment."""
+    if not session.context.trust.require().allows(INSPECT):
+        raise Denied(f"the right {INSPECT!r} is missing")
     group, reports = await session.group(None, create=False), list[ClaimReport]()
     after: bytes | None = b""
     while group and after is not None:
@@ -201,7 +226,8 @@ async def list_claims(session: LockSession) -> list[LockClaim]:
 def _value_of(claim: ClaimReport) -> Any:
     """No host has looked at it, and a holder's bad value must not hide the holder."""
     try:
-        return values.from_wire(codec.decode(claim.terms.value, object))
+        data = claim.terms.value
+        return values.from_wire(codec.decode(data, cast(Any, Any))) if data else None
     except (Malformed, BadInput):
         return None
 
@@ -216,13 +242,13 @@ class LeaderWatch:
         self.name = check_name(name)
         self._session = session
         self._last_fence: int | None = None
-        self._is_open = False
+        self._is_open = self._was_entered = False
         self._turn = trio.StrictFIFOLock()
         self._reading = trio.CancelScope()
 
     async def __aenter__(self) -> Self:
         await self._session.group(self.name)
-        self._is_open, self._last_fence = True, None
+        self._is_open, self._was_entered, self._last_fence = True, True, None
         return self
 
     async def __aexit__(
@@ -233,19 +259,21 @@ class LeaderWatch:
 
     async def receive(self) -> Leader | None:
         """The next leader, or None when there is none. Cancelling the wait loses nothing."""
-        try:
-            return await anext(self)
-        except StopAsyncIteration:
-            raise BadInput("a watch can be read only inside its `async with` block") from None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Leader | None:
         async with self._turn:
             with trio.CancelScope() as self._reading:
                 if self._is_open:
                     leader = await find_leader(self._session, self.name, self._last_fence)
                     self._last_fence = leader.fence if leader else 0
                     return leader
-        raise StopAsyncIteration
+        raise BadInput("a watch can be read only inside its `async with` block")
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Leader | None:
+        try:
+            return await self.receive()
+        except BadInput:
+            if self._was_entered and not self._is_open:
+                raise StopAsyncIteration from None
+            raise

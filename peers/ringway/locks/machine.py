@@ -39,6 +39,7 @@ from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.identity import Id
 
 _CLAIMS_PER_PAGE = 500
+_NUMBER_SIZE = 8  # bytes, at the end of a key
 
 _COUNTER = b"#"  # the last number that was given, to a place in a queue or as a fence
 _CLAIMS = b"c"  # by session and number
@@ -60,6 +61,18 @@ class _StoredClaim(msgspec.Struct, array_like=True):
     fence: int = 0
     arrival: int = 0
     was_extended: bool = False  # for a new leader
+
+    @property
+    def session(self) -> bytes:
+        return self.key[len(_CLAIMS) : -_NUMBER_SIZE]
+
+    @property
+    def number(self) -> int:
+        return int.from_bytes(self.key[-_NUMBER_SIZE:])
+
+    @property
+    def state(self) -> ClaimState:
+        return ClaimState(self.fence, self.arrival)
 
 
 class _NameState(msgspec.Struct, array_like=True):
@@ -87,7 +100,7 @@ def _session_key(peer: Id, session: bytes) -> bytes:
 
 
 def _claim_key(peer: Id, session: bytes, number: int) -> bytes:
-    return _CLAIMS + _session_key(peer, session) + number.to_bytes(8)
+    return _CLAIMS + _session_key(peer, session) + number.to_bytes(_NUMBER_SIZE)
 
 
 class LockMachine(StateMachine):
@@ -107,29 +120,29 @@ class LockMachine(StateMachine):
         match request:
             case Acquire(terms=ClaimTerms(name)) | FindHolder(name):
                 Permission.of(chain, LOCK).require_name(check_name(name))
+            case Renew(scopes=scopes) if scopes != tuple(chain.restrictions(LOCK)):
+                raise Denied("the heartbeat claims other rights than the capability has")
             case ListClaims() if not chain.allows(INSPECT):
                 raise Denied(f"the right {INSPECT!r} is missing")
 
     # Commands.
 
     def apply(self, command: LockCommand, requester: Requester) -> object:
-        if isinstance(command, Renew):
-            return self._renew(command, requester.peer)
-        claim = self._claim(key := _claim_key(requester.peer, command.session, command.claim))
-        if isinstance(command, Relinquish):
-            if claim:
-                self._end(claim)
-            return None
-        return (
-            ClaimState(claim.fence, claim.arrival)
-            if claim
-            else self._acquire(key, command, requester)
-        )
+        match command:
+            case Acquire(session, number):
+                claim = self._claim(key := _claim_key(requester.peer, session, number))
+                return claim.state if claim else self._acquire(key, command, requester)
+            case Relinquish(session, number):
+                self._end(_claim_key(requester.peer, session, number))
+                return None
+            case Renew():
+                return self._renew(command, requester.peer)
 
     def on_alarm(self, token: bytes) -> None:
+        """A heartbeat moves no alarm, so that it writes one row however many claims it renews."""
         if claim := self._claim(token):
             if (expiry := self._expiry(claim)) <= self.state.now:
-                self._end(claim)
+                self._end(claim.key)
             else:
                 claim.alarm = expiry
                 self.state.set_alarm(expiry, claim.key)
@@ -157,27 +170,30 @@ class LockMachine(StateMachine):
             self._enqueue(claim, _WAITING, self._next_number())
             name.waiters += 1
         self._settle(terms.name, name)
-        claim = self._claim(key) or claim
-        return ClaimState(claim.fence, claim.arrival)
+        return (self._claim(key) or claim).state
 
     def _renew(self, command: Renew, peer: Id) -> list[int]:
-        """Return the listed claims that are gone."""
-        session, missing = _session_key(peer, command.session), set(command.claims)
-        for key in [key for key, _ in self.state.rows.scan(_CLAIMS + session)]:
-            if (number := int.from_bytes(key[-8:])) in missing:
-                missing.remove(number)
-                self.state.write(_SESSIONS + session, self.state.now)
-            elif number < command.next_claim and (claim := self._claim(key)):
-                self._end(claim)
+        session, listed = _session_key(peer, command.session), set(command.claims)
+        claims = [claim for _, claim in self.state.scan(_CLAIMS + session, _StoredClaim)]
+        permission, missing = Permission.within(LOCK, command.scopes), listed.copy()
+        if claims:
+            self.state.write(_SESSIONS + session, self.state.now)
+        for claim in claims:
+            is_wanted = claim.number in listed or claim.number >= command.next_claim
+            if is_wanted and permission.allows(claim.terms.name, {}):
+                missing.discard(claim.number)
+            else:
+                self._end(claim.key)
         return sorted(missing)
 
-    def _end(self, claim: _StoredClaim) -> None:
-        name = self._name_state(claim.terms)
-        self._remove(claim, name)
-        self._settle(claim.terms.name, name)
+    def _end(self, key: bytes) -> None:
+        if claim := self._claim(key):
+            name = self._name_state(claim.terms)
+            self._remove(claim, name)
+            self._settle(claim.terms.name, name)
 
     def _remove(self, claim: _StoredClaim, name: _NameState) -> None:
-        state, session = self.state, claim.key[1:-8]
+        state, session = self.state, claim.session
         state.clear_alarm(claim.alarm, claim.key)
         state.write(claim.key, None)
         self._count_for_tenant(claim.requester, -1)
@@ -214,13 +230,14 @@ class LockMachine(StateMachine):
             self._enqueue(claim, _HOLDING, claim.fence)
 
     def _enqueue(self, claim: _StoredClaim, queue: bytes, number: int) -> None:
-        claim.place = _QUEUES + claim.terms.name.encode() + queue + number.to_bytes(8)
+        claim.place = _QUEUES + claim.terms.name.encode() + queue + number.to_bytes(_NUMBER_SIZE)
         self.state.write(claim.place, claim.key)
         self.state.write(claim.key, claim)
 
     def _expiry(self, claim: _StoredClaim) -> int:
+        """It gives the claim its time again if there is a new leader, and stores that it has."""
         state = self.state
-        renewed = state.read(_SESSIONS + claim.key[1:-8], int) or 0
+        renewed = state.read(_SESSIONS + claim.session, int) or 0
         is_extended = claim.was_extended and claim.alive_at > renewed
         if state.elected_at > max(claim.alive_at, renewed) and not is_extended:
             claim.alive_at, claim.was_extended = state.elected_at, True
@@ -258,9 +275,7 @@ class LockMachine(StateMachine):
             case AwaitGrant(peer, session, number):
                 if not (claim := self._claim(_claim_key(peer, session, number))):
                     return NoClaim()
-                return (
-                    ClaimState(claim.fence, claim.arrival) if claim.fence else NotYet((claim.key,))
-                )
+                return claim.state if claim.fence else NotYet((claim.key,))
             case FindHolder(name, unless):
                 holder = self._first(name, _HOLDING)
                 holders = [holder] if holder and holder.terms.mode is ClaimMode.EXCLUSIVE else []

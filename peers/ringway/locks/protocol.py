@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from ringway.permissions import Limiting
 from ringway.raft import GroupSpec, Natural
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
@@ -50,11 +51,15 @@ class Relinquish(Message, frozen=True, tag=1):
 
 
 class Renew(Message, frozen=True, tag=2):
-    """A session's heartbeat. It also gives up any earlier claim that it does not list."""
+    """A session's heartbeat. It also gives up any earlier claim that it does not list.
+
+    Its result is the listed claims that are gone.
+    """
 
     session: SessionId
     claims: Annotated[list[Natural], Meta(max_length=MAX_CLAIMS)]
     next_claim: Natural
+    scopes: Limiting  # the sender's `lock:` rights, which may be fewer than when it made a claim
 
 
 class ClaimState(Message, frozen=True, tag=0):

@@ -15,7 +15,6 @@ Alarms. The leader writes an entry when one is due, so expiry is a step of the l
 """
 
 import abc
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -40,6 +39,8 @@ NEVER = 2**62  # a time
 EPOCH_SPAN = 10**13
 
 _ALARMS_PER_ENTRY = 1000  # so that a mass expiry holds no command up for long
+_RESULT_BYTES = 2 << 20  # kept for one client. It exceeds what a full window of commands can need
+_TIME_SIZE = 8  # bytes, in a key
 
 # A machine's own keys start with any other byte.
 _HEADER, _CLIENTS, _ALARMS, _CLIENT_EXPIRIES = b"\0h", b"\0c", b"\0a", b"\0e"
@@ -92,6 +93,7 @@ class MachineState:
     def __init__(self, rows: Keyspace) -> None:
         self.rows = rows
         self._header = self.read(_HEADER, _MachineHeader) or _MachineHeader()
+        self._is_next_alarm_cleared = False
 
     @property
     def now(self) -> Millis:
@@ -123,25 +125,28 @@ class MachineState:
 
     def set_alarm(self, at: Millis, token: bytes) -> None:
         """Have `on_alarm` called with the token, at the first entry from that time on."""
-        self.rows.put(_ALARMS + at.to_bytes(8) + token, b"")
+        self.rows.put(_scheduled_key(_ALARMS, at, token), b"")
         self._header.next_alarm = min(self._header.next_alarm, at)
 
     def clear_alarm(self, at: Millis, token: bytes) -> None:
-        self.rows.put(_ALARMS + at.to_bytes(8) + token, None)
+        self.rows.put(_scheduled_key(_ALARMS, at, token), None)
+        self._is_next_alarm_cleared |= at == self._header.next_alarm
 
     def apply(self, kind: type["StateMachine"], entry: bytes) -> list[Outcome]:
-        """Alarms come first, so that no command finds what has expired."""
+        """Alarms come first, so that no command finds what has expired, but in a mass expiry."""
         batch, header = unpack(entry, CommandBatch), self._header
         header.clock, header.epoch = max(header.clock, batch.clock), batch.epoch
         if batch.is_first:
             header.elected_at = header.clock
         machine = kind(self)
         if header.next_alarm <= header.clock:
-            tokens, header.next_alarm = self._take_due(_ALARMS)
+            tokens, header.next_alarm = self._take_due(_ALARMS), self._earliest(_ALARMS)
             for token in tokens:
                 machine.on_alarm(token)
         outcomes = [each for sent in batch.clients for each in self._apply_once(machine, sent)]
         machine.finish()
+        if self._is_next_alarm_cleared:  # or the leader would keep time for it, in an idle group
+            self._is_next_alarm_cleared, header.next_alarm = False, self._earliest(_ALARMS)
         if header.next_client_expiry <= header.clock:
             self._forget_silent_clients()
         self.write(_HEADER, header)
@@ -152,24 +157,26 @@ class MachineState:
         record = known or _ClientRecord(0, 0, {})
         settled, kept_until = max(record.settled, sent.settled), record.kept_until
         results = {number: each for number, each in record.results.items() if number >= settled}
+        room = _RESULT_BYTES - sum(map(len, results.values()))
         for command in sent.commands:
             number, expiry = command.number, command.stamp + COMMAND_LIFETIME
-            if number not in results and number >= settled and expiry > self.now:
+            if number not in results and number >= settled and expiry > self.now and room > 0:
                 body = unpack(command.body, machine.command_type)
                 results[number] = Raw(pack(machine.apply(body, sent.requester)))
-                kept_until = max(kept_until, expiry)
+                kept_until, room = max(kept_until, expiry), room - len(results[number])
             yield sent.client, number, results.get(number)
         self.write(_CLIENTS + sent.client, _ClientRecord(settled, kept_until, results))
         if not known:
             self._forget_later(sent.client, kept_until)
 
     def _forget_later(self, client: bytes, at: Millis) -> None:
-        """It is no alarm, as it is not worth waking an idle group."""
-        self.rows.put(_CLIENT_EXPIRIES + at.to_bytes(8) + client, b"")
+        """This sets no alarm, as forgetting a client is not worth waking an idle group."""
+        self.rows.put(_scheduled_key(_CLIENT_EXPIRIES, at, client), b"")
         self._header.next_client_expiry = min(self._header.next_client_expiry, at)
 
     def _forget_silent_clients(self) -> None:
-        clients, self._header.next_client_expiry = self._take_due(_CLIENT_EXPIRIES)
+        clients = self._take_due(_CLIENT_EXPIRIES)
+        self._header.next_client_expiry = self._earliest(_CLIENT_EXPIRIES)
         for client in clients:
             record = self.read(_CLIENTS + client, _ClientRecord)
             if record and record.kept_until > self.now:
@@ -177,18 +184,27 @@ class MachineState:
             else:
                 self.write(_CLIENTS + client, None)
 
-    def _take_due(self, schedule: bytes) -> tuple[list[bytes], Millis]:
-        """Remove the tokens that are due, and return them with the time of the next."""
-        due, next_time, start = list[bytes](), NEVER, len(schedule)
-        for key, _ in itertools.islice(self.rows.scan(schedule), _ALARMS_PER_ENTRY + 1):
-            at = int.from_bytes(key[start : start + 8])
+    def _take_due(self, schedule: bytes) -> list[bytes]:
+        """Remove the tokens that are due, and return them."""
+        due = list[tuple[Millis, bytes]]()
+        for at, token in self._scheduled(schedule):
             if at > self.now or len(due) == _ALARMS_PER_ENTRY:
-                next_time = at
                 break
-            due.append(key)
-        for key in due:
-            self.rows.put(key, None)
-        return [key[start + 8 :] for key in due], next_time
+            due.append((at, token))
+        for at, token in due:
+            self.rows.put(_scheduled_key(schedule, at, token), None)
+        return [token for _, token in due]
+
+    def _earliest(self, schedule: bytes) -> Millis:
+        return next((at for at, _ in self._scheduled(schedule)), NEVER)
+
+    def _scheduled(self, schedule: bytes) -> Iterator[tuple[Millis, bytes]]:
+        keys = (key.removeprefix(schedule) for key, _ in self.rows.scan(schedule))
+        return ((int.from_bytes(key[:_TIME_SIZE]), key[_TIME_SIZE:]) for key in keys)
+
+
+def _scheduled_key(schedule: bytes, at: Millis, token: bytes) -> bytes:
+    return schedule + at.to_bytes(_TIME_SIZE) + token
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,12 @@ import builtins
 import contextlib
 import enum
 import functools
+import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
-from ringway.locks import Lock, fence_of
+from ringway.locks import Fenced, fence_of
 from ringway.placement import MAX_COPIES
 from ringway.store.client import FoundConsistent, StoreClient
 from ringway.store.consistent import ConsistentOperations, HistoryFollower
@@ -85,11 +86,11 @@ class Bucket(Generic[V]):
         await self._consistently().table(create=True)
 
     async def get(
-        self, key: str, *, read: int | None = None, holding: Lock | None = None
+        self, key: str, *, read: int | None = None, holding: Fenced | None = None
     ) -> Entry[V] | None:
         """With `holding`, it raises `LockLost` once a later holder has used the bucket."""
         key = check_key(key)
-        if not (self._is_consistent or holding):
+        if not self._is_consistent and holding is None:
             with self._unless_consistent():
                 found = await self._operations.get(key, _count("read", read) or self._read)
                 return self._entry_of(found) if found.live else None
@@ -105,7 +106,7 @@ class Bucket(Generic[V]):
         ttl: float | None = None,
         write: int | None = None,
         if_revision: int | None = None,
-        holding: Lock | None = None,
+        holding: Fenced | None = None,
     ) -> int | None:
         """Replace all that its quorum can see, or only what was read, or with None nothing.
 
@@ -116,7 +117,7 @@ class Bucket(Generic[V]):
         consistent bucket, and after any `Unavailable` from another.
         """
         key, data = check_key(key), self._codec.encode(value)
-        if not (self._is_consistent or holding) and if_revision is None:
+        if not self._is_consistent and holding is None and if_revision is None:
             with self._unless_consistent():
                 replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
                 await self._operations.write(key, data, _ttl(ttl), replaces, quorum)
@@ -133,11 +134,11 @@ class Bucket(Generic[V]):
         replacing: Entry[V] | _Default | None = _Default.ALL_SEEN,
         write: int | None = None,
         if_revision: int | None = None,
-        holding: Lock | None = None,
+        holding: Fenced | None = None,
     ) -> bool:
         """Return whether there was a value to delete. One that is written concurrently stays."""
         key = check_key(key)
-        if not (self._is_consistent or holding) and if_revision is None:
+        if not self._is_consistent and holding is None and if_revision is None:
             with self._unless_consistent():
                 replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
                 return await self._operations.write(key, None, None, replaces, quorum)
@@ -150,7 +151,7 @@ class Bucket(Generic[V]):
         *,
         if_revisions: Mapping[str, int] | None = None,
         ttl: float | None = None,
-        holding: Lock | None = None,
+        holding: Fenced | None = None,
     ) -> int:
         """Put several keys, and delete those whose value is None: all at one revision, or none.
 
@@ -158,33 +159,39 @@ class Bucket(Generic[V]):
         """
         encode = self._codec.encode
         writes = [(k, None if v is None else encode(v)) for k, v in _items("changes", changes)]
-        conditions = [(k, _revision(v)) for k, v in _items("if_revisions", if_revisions or {})]
+        expected = [] if if_revisions is None else _items("if_revisions", if_revisions)
+        conditions = [(key, _revision(revision)) for key, revision in expected]
         commit = Commit(writes, conditions, _millis(ttl), fence_of(holding))
         return (await self._consistently().commit(commit)).revision
 
     async def update(
         self,
         key: str,
-        function: Callable[[V | None], V | None],
+        function: Callable[[V | None], Awaitable[V | None] | V | None],
         *,
         ttl: float | None = None,
-        holding: Lock | None = None,
+        holding: Fenced | None = None,
     ) -> Entry[V] | None:
         """Replace a key's value by a function of it, and return the new entry. None means absent.
 
-        If another write comes between, the function is called again.
+        If another write comes between, the function is called again. It may be async. As with
+        `put`, the key expires only if a `ttl` is given.
         """
+        _require_function("update", function)
 
-        def apply(row: TableRow | None) -> bytes | None:
-            value = function(self._entry_of(row).value if row else None)
+        async def apply(row: TableRow | None) -> bytes | None:
+            value = await _awaited(function(self._entry_of(row).value if row else None))
             return None if value is None else self._codec.encode(value)
 
         fence = functools.partial(fence_of, holding)
         row = await self._consistently().update(check_key(key), apply, _millis(ttl), fence)
         return None if row.value is None else self._entry_of(row)
 
-    async def add(self, key: str, amount: int = 1, *, holding: Lock | None = None) -> int:
-        """Add to a counter, which is decimal text and starts at 0, and return the total."""
+    async def add(self, key: str, amount: int = 1, *, holding: Fenced | None = None) -> int:
+        """Add to a counter, which is decimal text and starts at 0, and return the total.
+
+        A counter that was put with a ttl keeps its time of expiry.
+        """
         if type(amount) is not int or abs(amount) > MAX_COUNT:
             raise BadInput(f"an amount is a whole number that fits in 64 bits, not {amount!r}")
         command = Add(check_key(key), amount, fence_of(holding))
@@ -192,9 +199,11 @@ class Bucket(Generic[V]):
 
     async def wait_for(self, key: str, predicate: Callable[[V], object] | None = None) -> Entry[V]:
         """Return a key's entry once it has a value, or one for which the predicate is true."""
+        if predicate is not None:
+            _require_function("wait_for", predicate)
 
-        def is_wanted(row: TableRow) -> bool:
-            return not predicate or bool(predicate(self._entry_of(row).value))
+        async def is_wanted(row: TableRow) -> bool:
+            return predicate is None or bool(await _awaited(predicate(self._entry_of(row).value)))
 
         return self._entry_of(await self._consistently().wait_for(check_key(key), is_wanted))
 
@@ -224,15 +233,17 @@ class Bucket(Generic[V]):
         revision of a consistent bucket do.
         """
         prefix, quorum = check_prefix(prefix), _count("read", read) or self._read
-        cursors = follower = None
         if current and after is not None:
             raise BadInput("a watch begins either with the current entries or after a revision")
-        if not self._is_consistent and after is None:
-            store, channel = self._store, WatchChannel(self._session)
-            cursors = CursorSet(store, self._operations, channel, prefix, quorum, current=current)
-        if not cursors or (self._is_consistent is None and not quorum):
-            start = None if after is None else _revision(after)
-            follower = HistoryFollower(self._consistently(read), prefix, start, current=current)
+        start = None if after is None else _revision(after)
+
+        def follower() -> HistoryFollower:
+            return HistoryFollower(self._consistently(read), prefix, start, current=current)
+
+        if self._is_consistent or after is not None:
+            return Watch(follower(), follower, self._entry_of)
+        store, channel = self._store, WatchChannel(self._session)
+        cursors = CursorSet(store, self._operations, channel, prefix, quorum, current=current)
         return Watch(cursors, follower, self._entry_of)
 
     def __repr__(self) -> str:
@@ -252,10 +263,8 @@ class Bucket(Generic[V]):
         self, quorum: int | None = None, replacing: object = _Default.ALL_SEEN
     ) -> ConsistentOperations:
         if self._is_consistent is False:
-            raise BadInput(
-                f"only a consistent bucket can do that, and {self.name} was not opened so"
-            )
-        if quorum or self._read or self._write:
+            raise BadInput(f"that needs the bucket {self.name} to be opened with consistent=True")
+        if quorum is not None or self._read or self._write:
             raise BadInput("a consistent bucket always uses a majority, and takes no read or write")
         if replacing is not _Default.ALL_SEEN:
             raise BadInput("a consistent bucket has no conflicts: use if_revision, not replacing")
@@ -279,7 +288,7 @@ class Bucket(Generic[V]):
 def _settings(kind: BucketKind) -> BucketSettings | None:
     """Those of a bucket that is not to be consistent, if the program has given any."""
     replicas, everywhere, consistent = kind
-    if consistent and (everywhere or replicas not in (None, 3, 5)):
+    if consistent and (everywhere or _count("replicas", replicas) not in (None, 3, 5)):
         raise BadInput("a consistent bucket has 3 replicas or 5, and is not everywhere")
     if consistent:
         return None
@@ -320,11 +329,19 @@ def _condition(key: str, revision: int | None) -> list[tuple[str, int]]:
     return [] if revision is None else [(key, _revision(revision))]
 
 
+def _require_function(method: str, function: object) -> None:
+    if not callable(function):
+        raise BadInput(f"{method} takes a function of the value, not {type(function).__name__}")
+
+
+async def _awaited(result: object) -> object:
+    """What a function has returned, whether it is plain or async."""
+    return await result if inspect.isawaitable(result) else result
+
+
 def _items(name: str, mapping: Mapping[str, T]) -> list[tuple[str, T]]:
     if not isinstance(mapping, Mapping):
-        raise BadInput(
-            f"{name} is a mapping with the keys as its keys, not {type(mapping).__name__}"
-        )
+        raise BadInput(f"{name} is a mapping from keys, not {type(mapping).__name__}")
     if len(mapping) > MAX_KEYS:
         raise TooLarge(f"a commit has at most {MAX_KEYS:,} {name}, not {len(mapping):,}")
     return [(check_key(key), value) for key, value in mapping.items()]

@@ -13,7 +13,7 @@ from ringway.table.protocol import (
     Compacted,
     ConditionFailed,
     Fence,
-    Fenced,
+    FenceMismatch,
     NotACounter,
     ReadChanges,
     ReadKey,
@@ -21,10 +21,10 @@ from ringway.table.protocol import (
     TablePage,
     TableRow,
 )
-from ringway_overlay.errors import BadInput
+from ringway_overlay.errors import BadInput, OutcomeUnknown, Unavailable
 
 # A union is no `type` to a type checker.
-_RESULT, _ANSWER = cast(Any, CommandResult), cast(Any, TablePage | Fenced | Compacted)
+_RESULT, _ANSWER = cast(Any, CommandResult), cast(Any, TablePage | FenceMismatch | Compacted)
 
 
 class Table:
@@ -32,12 +32,17 @@ class Table:
         self.group = group
 
     async def get(self, key: str, fence: Fence | None = None) -> TablePage:
-        """A page with the key's row, or with none."""
-        while isinstance(answer := await self.group.ask(ReadKey(key, fence), _ANSWER), Fenced):
+        """A page with the key's row, or with none. The fence's token is stored, if it is new."""
+        while isinstance(
+            answer := await self.group.ask(ReadKey(key, fence), _ANSWER), FenceMismatch
+        ):
             assert fence, "only a read with a fence is fenced"
             if answer.highest > fence.token:
                 raise _lost(fence)
-            await self.commit(Commit([], [], fence=fence))  # a holder's first use raises the token
+            try:
+                await self.commit(Commit([], [], fence=fence))
+            except OutcomeUnknown as error:
+                raise Unavailable(f"{key!r} could not be read: {error.__cause__}") from None
         return cast(TablePage, answer)
 
     async def commit(self, command: Commit | Add) -> Committed:
@@ -46,7 +51,7 @@ class Table:
         match await self.group.command(command, _RESULT):
             case ConditionFailed(key, revision, expected):
                 raise Changed(key, revision, expected)
-            case Fenced() if command.fence:
+            case FenceMismatch() if command.fence:
                 raise _lost(command.fence)
             case NotACounter(reason) if isinstance(command, Add):
                 raise BadInput(f"nothing can be added to the key {command.key!r}: {reason}")
@@ -63,7 +68,9 @@ class Table:
         while True:
             page: TablePage = await self.group.ask(ReadRange(prefix, start, keys_only), _ANSWER)
             while revision is not None and revision < page.revision:
-                changes = await self.changes(prefix, revision, keys_only=keys_only)
+                question = ReadChanges(prefix, revision, keys_only)
+                if isinstance(changes := await self.group.ask(question, _ANSWER), Compacted):
+                    raise Unavailable("the bucket changed faster than it was listed: try again")
                 earlier = (r for r in changes.rows if r.key < start and r.revision <= page.revision)
                 rows.update((row.key, row) for row in earlier)
                 revision = changes.revision
@@ -73,11 +80,9 @@ class Table:
                 return TablePage(page.revision, [*live])
             start, revision = page.rows[-1].key + "\0", page.revision
 
-    async def changes(
-        self, prefix: str, after: int | None, *, keys_only: bool = False, wait: bool = False
-    ) -> TablePage:
+    async def changes(self, prefix: str, after: int | None, *, wait: bool = False) -> TablePage:
         """The next changes after a revision, in order. Even with `wait`, there may be none."""
-        question = ReadChanges(prefix, after, keys_only, wait)
+        question = ReadChanges(prefix, after, wait=wait)
         match await self.group.ask(question, _ANSWER, is_wait=wait):
             case Compacted(_, latest) if after is not None and after > latest:
                 raise BadInput(f"the bucket has no revision {after} yet: its latest is {latest}")

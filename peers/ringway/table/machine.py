@@ -5,7 +5,6 @@ changes are also kept in order, as a history for watches, in one row for each en
 """
 
 import re
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -22,7 +21,7 @@ from ringway.table.protocol import (
     Compacted,
     ConditionFailed,
     Fence,
-    Fenced,
+    FenceMismatch,
     NotACounter,
     ReadChanges,
     ReadKey,
@@ -42,9 +41,15 @@ HISTORY_BYTES = 16 << 20  # of the latest changes, with their values
 # So each time that the history has grown by a segment, a row is written that wakes every watch.
 _SEGMENT_BYTES = 1 << 20
 _PAGE_BYTES = 512 << 10  # past which a listing, or a read of changes, goes on in another page
+_SCAN_BYTES = 4 << 20  # of history, that one read of changes looks through. It exceeds a segment
 _ROW_WEIGHT = 64  # bytes that a row counts for in a page, beside its key and its value
 
-_HEADER, _SEGMENT, _KEYS, _HISTORY, _FENCES = b"t", b"s", b"k", b"h", b"f"
+_HEADER = b"t"
+_KEYS = b"k"  # the `_StoredValue` of each key that has one
+_HISTORY = b"h"  # the `_Changes` of each entry, by the last of their revisions
+_SEGMENT = b"s"  # the revision at which the last segment ended
+_FENCES = b"f"  # the highest token that has been shown, by the lock's name
+
 _DECIMAL = re.compile(rb"\s*[-+]?[0-9]{1,19}\s*")
 
 
@@ -66,13 +71,13 @@ _Changes = list[tuple[str, _StoredValue]]
 
 
 def check_size(command: Commit) -> None:
-    size = sum(len(key.encode()) for key, _ in command.conditions)
-    for key, value in command.changes:
-        if len(value or b"") > MAX_VALUE:
-            limit = f"at most {MAX_VALUE:,} bytes, not {len(value or b''):,}"
-            raise TooLarge(f"a value in a consistent bucket is {limit}")
-        size += len(key.encode()) + len(value or b"")
-    if size > MAX_COMMIT:
+    values = [len(value) for _, value in command.changes if value]
+    if (longest := max(values, default=0)) > MAX_VALUE:
+        raise TooLarge(
+            f"a value in a consistent bucket is at most {MAX_VALUE:,} bytes, not {longest:,}"
+        )
+    keys = (len(key.encode()) for key, _ in (*command.changes, *command.conditions))
+    if (size := sum(keys) + sum(values)) > MAX_COMMIT:
         raise TooLarge(f"a commit is at most {MAX_COMMIT:,} bytes, not {size:,}")
 
 
@@ -86,34 +91,36 @@ class TableMachine(StateMachine):
         super().__init__(state)
         self._header = header = state.read(_HEADER, _TableHeader) or _TableHeader()
         self._changes: _Changes = []
-        # A watcher of an earlier epoch may have seen changes that a recovery has lost.
-        if is_new_epoch := header.revision < (first := state.epoch * EPOCH_SPAN):
-            header.is_whole &= not header.revision
+        first = state.epoch * EPOCH_SPAN
+        self._is_new_epoch = header.revision < first
+        if self._is_new_epoch:  # a watcher may have seen changes that the recovery has lost
+            header.is_whole &= not header.history_bytes
             header.revision = header.oldest = first
-        self._is_new_epoch = is_new_epoch
 
     @classmethod
     def needs_room(cls, command: Any) -> bool:
-        return isinstance(command, Add) or any(value is not None for _, value in command.changes)
+        """A fenced read does too, when it stores its token by a commit with no changes."""
+        if isinstance(command, Add) or (command.fence and not command.changes):
+            return True
+        return any(value is not None for _, value in command.changes)
 
     # Commands.
 
     def apply(self, command: TableCommand, requester: Requester) -> CommandResult:
         if fence := command.fence:
             if (highest := self._highest(fence)) > fence.token:
-                return Fenced(highest)
+                return FenceMismatch(highest)
             if highest < fence.token:
                 self.state.write(_FENCES + fence.lock.encode(), fence.token)
         return self._commit(command) if isinstance(command, Commit) else self._add(command)
 
     def on_alarm(self, token: bytes) -> None:
-        if stored := self._get(key := token.decode()):
-            self._set(key, stored, _StoredValue(self._header.revision + 1, None, None))
+        self._delete(token.decode(), self._header.revision + 1)
 
     def finish(self) -> None:
         state, header = self.state, self._header
         if self._changes:
-            state.rows.put(_HISTORY + header.revision.to_bytes(8), row := pack(self._changes))
+            state.rows.put(_history_key(header.revision), row := pack(self._changes))
             header.history_bytes += len(row)
             header.segment_bytes += len(row)
         if header.segment_bytes >= _SEGMENT_BYTES:
@@ -125,16 +132,16 @@ class TableMachine(StateMachine):
 
     def _commit(self, command: Commit) -> CommandResult:
         for key, expected in command.conditions:
-            if (found := stored.revision if (stored := self._get(key)) else 0) != expected:
+            stored = self._get(key)
+            if (found := stored.revision if stored else 0) != expected:
                 return ConditionFailed(key, found, expected)
         revision, deleted = self._header.revision + 1, 0
         expires = command.ttl and self.state.now + command.ttl
         for key, value in command.changes:
-            if (stored := self._get(key)) or value is not None:
-                deleted += value is None
-                self._set(
-                    key, stored, _StoredValue(revision, value, None if value is None else expires)
-                )
+            if value is None:
+                deleted += self._delete(key, revision)
+            else:
+                self._set(key, self._get(key), _StoredValue(revision, value, expires))
         return Committed(self._header.revision, deleted)
 
     def _add(self, command: Add) -> CommandResult:
@@ -146,6 +153,11 @@ class TableMachine(StateMachine):
         revision, expires = self._header.revision + 1, stored.expires if stored else None
         self._set(command.key, stored, _StoredValue(revision, b"%d" % total, expires))
         return Committed(revision, total)
+
+    def _delete(self, key: str, revision: int) -> bool:
+        if stored := self._get(key):
+            self._set(key, stored, _StoredValue(revision, None, None))
+        return bool(stored)
 
     def _set(self, key: str, old: _StoredValue | None, new: _StoredValue) -> None:
         state, encoded = self.state, key.encode()
@@ -163,7 +175,7 @@ class TableMachine(StateMachine):
             if header.history_bytes - len(row) < HISTORY_BYTES:
                 break
             header.history_bytes -= len(row)
-            header.oldest = max(header.oldest, int.from_bytes(key[1:]))
+            header.oldest = max(header.oldest, _revision_in(key))
             header.is_whole = False
             dropped.append(key)
         for key in dropped:
@@ -177,28 +189,33 @@ class TableMachine(StateMachine):
 
     # Questions.
 
-    def answer(self, question: TableQuestion, now: int) -> TablePage | Fenced | Compacted | NotYet:
-        if isinstance(question, ReadKey):
-            if (
-                question.fence
-                and (highest := self._highest(question.fence)) != question.fence.token
-            ):
-                return Fenced(highest)
-            stored = self._get(question.key)
-            rows = [_row(question.key, stored, now, keys_only=False)] if stored else []
-            return TablePage(self._header.revision, rows)
-        if isinstance(question, ReadRange):
-            return self._read_range(question, now)
-        return self._read_changes(question, now)
+    def answer(
+        self, question: TableQuestion, now: int
+    ) -> TablePage | FenceMismatch | Compacted | NotYet:
+        match question:
+            case ReadKey():
+                return self._read_key(question, now)
+            case ReadRange():
+                return self._read_range(question, now)
+            case ReadChanges():
+                return self._read_changes(question, now)
+
+    def _read_key(self, question: ReadKey, now: int) -> TablePage | FenceMismatch:
+        if (fence := question.fence) and (highest := self._highest(fence)) != fence.token:
+            return FenceMismatch(highest)
+        stored = self._get(question.key)
+        rows = [_row(question.key, stored, now, keys_only=False)] if stored else []
+        return TablePage(self._header.revision, rows)
 
     def _read_range(self, question: ReadRange, now: int) -> TablePage:
         prefix, start = _KEYS + question.prefix.encode(), _KEYS + question.start.encode()
         rows, room = list[TableRow](), _PAGE_BYTES
-        for key, stored in self.state.scan(prefix, _StoredValue, start):
+        for place, stored in self.state.scan(prefix, _StoredValue, start):
             if room <= 0:
                 return TablePage(self._header.revision, rows, more=True)
-            rows.append(_row(key[1:].decode(), stored, now, keys_only=question.keys_only))
-            room -= _ROW_WEIGHT + len(key) + len(stored.value or b"")
+            key = place.removeprefix(_KEYS).decode()
+            rows.append(_row(key, stored, now, keys_only=question.keys_only))
+            room -= _weight(key, stored)
         return TablePage(self._header.revision, rows)
 
     def _read_changes(self, question: ReadChanges, now: int) -> TablePage | Compacted | NotYet:
@@ -207,21 +224,29 @@ class TableMachine(StateMachine):
             return TablePage(header.revision, [])
         if not (header.oldest <= after <= header.revision or (header.is_whole and not after)):
             return Compacted(header.oldest, header.revision)
-        rows, room = list[TableRow](), _PAGE_BYTES
-        for key, row in self.state.rows.scan(_HISTORY, _HISTORY + (after + 1).to_bytes(8)):
-            changes = _matching(unpack(row, _Changes), question.prefix, after)
-            rows += (_row(*each, now, keys_only=question.keys_only) for each in changes)
-            if (room := room - len(row)) <= 0:
-                return TablePage(int.from_bytes(key[1:]), rows, more=True)
+        rows, room, scanned = list[TableRow](), _PAGE_BYTES, 0
+        for place, changes in self.state.rows.scan(_HISTORY, _history_key(after + 1)):
+            for key, stored in unpack(changes, _Changes):
+                if stored.revision > after and key.startswith(question.prefix):
+                    rows.append(_row(key, stored, now, keys_only=question.keys_only))
+                    room -= _weight(key, stored)
+            if room <= 0 or (scanned := scanned + len(changes)) >= _SCAN_BYTES:
+                return TablePage(_revision_in(place), rows, more=True)
         if question.wait and not rows and after >= (self.state.read(_SEGMENT, int) or 0):
             return NotYet((_KEYS + question.prefix.encode(), _SEGMENT))
         return TablePage(header.revision, rows)
 
 
-def _matching(
-    changes: Iterable[tuple[str, _StoredValue]], prefix: str, after: int
-) -> Iterator[tuple[str, _StoredValue]]:
-    return (each for each in changes if each[1].revision > after and each[0].startswith(prefix))
+def _history_key(revision: int) -> bytes:
+    return _HISTORY + revision.to_bytes(8)
+
+
+def _revision_in(history_key: bytes) -> int:
+    return int.from_bytes(history_key.removeprefix(_HISTORY))
+
+
+def _weight(key: str, stored: _StoredValue) -> int:
+    return _ROW_WEIGHT + len(key.encode()) + len(stored.value or b"")
 
 
 def _row(key: str, stored: _StoredValue, now: int, *, keys_only: bool) -> TableRow:

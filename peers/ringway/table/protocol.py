@@ -45,7 +45,7 @@ class ConditionFailed(Message, frozen=True, tag=1):
     expected: int
 
 
-class Fenced(Message, frozen=True, tag=2):
+class FenceMismatch(Message, frozen=True, tag=2):
     highest: int  # the token that the table has for the lock, which is not the caller's
 
 
@@ -93,4 +93,4 @@ class Compacted(Message, frozen=True, tag=5):
 
 TableCommand = Commit | Add
 TableQuestion = ReadKey | ReadRange | ReadChanges
-CommandResult = Committed | ConditionFailed | Fenced | NotACounter
+CommandResult = Committed | ConditionFailed | FenceMismatch | NotACounter

@@ -30,29 +30,25 @@ class Watch(Generic[V]):
 
     def __init__(
         self,
-        cursors: CursorSet | None,
-        follower: HistoryFollower | None,
+        source: CursorSet | HistoryFollower,
+        new_follower: Callable[[], HistoryFollower],
         entry_of: Callable[[Found | TableRow], Entry[V]],
     ) -> None:
-        """With both, the follower takes over if the bucket turns out to be consistent."""
-        self._cursors, self._follower = cursors, follower
+        """A new follower takes over from the cursors if the bucket turns out to be consistent."""
+        self._source, self._new_follower = source, new_follower
         self._entry_of = entry_of
-        self._scope: trio.CancelScope | None = None
-        self._following = trio.CancelScope()
+        self._scope: trio.CancelScope | None = None  # of the source's task, once entered
 
     async def __aenter__(self) -> Self:
         if self._scope:
             raise BadInput("a watch can be entered only once")
         self._scope = trio.CancelScope()
         try:
-            if self._cursors:
-                try:
-                    await self._cursors.start(self._scope)
-                    return self
-                except FoundConsistent as error:
-                    self._take_over(error)
-            assert self._follower
-            await self._follower.start(self._following)
+            try:
+                await self._source.start(self._scope)
+            except FoundConsistent:
+                self._source = self._new_follower()
+                await self._source.start(self._scope)
         except BaseException:
             self._end("the watch was never entered")
             raise
@@ -63,21 +59,20 @@ class Watch(Generic[V]):
     ) -> None:
         assert self._scope, "entered before"
         self._scope.cancel()
-        self._following.cancel()
         self._end("the watch is closed")
 
     async def receive(self) -> Entry[V]:
         """The next key that was written or deleted. Cancelling the wait loses nothing."""
         if not self._scope:
             raise BadInput("a watch can be read only inside its `async with` block")
-        if self._cursors:
+        while isinstance(source := self._source, CursorSet):
             try:
-                return self._entry_of(await self._cursors.channel.take())
-            except FoundConsistent as error:
-                if self._cursors:  # unless another reader has seen to it
-                    self._take_over(error).start_with_new_bucket(self._following)
-        assert self._follower
-        return self._entry_of(await self._follower.take())
+                return self._entry_of(await source.channel.take())
+            except FoundConsistent:
+                if self._source is source:  # unless another reader has seen to it
+                    self._source, self._scope = self._new_follower(), trio.CancelScope()
+                    self._source.start_with_new_bucket(self._scope)
+        return self._entry_of(await source.take())
 
     def __aiter__(self) -> Self:
         return self
@@ -88,13 +83,13 @@ class Watch(Generic[V]):
         except _WatchClosed:
             raise StopAsyncIteration from None
 
-    def _take_over(self, error: FoundConsistent) -> HistoryFollower:
-        if not self._follower:
-            raise error
-        self._cursors = None
-        return self._follower
-
     def _end(self, reason: str) -> None:
-        for source in (self._cursors and self._cursors.channel, self._follower):
-            if source:
-                source.end(_WatchClosed(reason))
+        source = self._source
+        (source.channel if isinstance(source, CursorSet) else source).end(_WatchClosed(reason))
+
+
+def receive_nowait(watch: Watch[V]) -> Entry[V]:
+    """A consistent bucket's next change if it has arrived already, or else `trio.WouldBlock`."""
+    if isinstance(watch._source, CursorSet):
+        raise trio.WouldBlock
+    return watch._entry_of(watch._source.take_nowait())
