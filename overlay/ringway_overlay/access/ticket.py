@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
+from msgspec.structs import astuple
+
 from ringway_overlay import codec
 from ringway_overlay.access.chain import Chain, Key
 from ringway_overlay.errors import BadInput, Malformed
@@ -17,7 +19,7 @@ _FORM = re.compile(r"ringway([0-9]{1,6})\.(.*)")
 _CHECKSUM_SIZE = 4
 
 
-class Network(codec.Message, frozen=True, omit_defaults=True):
+class Network(codec.Message, frozen=True):
     """What all peers of a network agree on."""
 
     root: Key
@@ -53,7 +55,9 @@ class Ticket:
 
     def encode(self) -> str:
         seed = self.bearer.seed if self.bearer else None
-        content = codec.encode(_TicketContent(self.network, self.contacts, bytes(self.chain), seed))
+        # The last field is left out where it can be, so a ticket's text is the same in any release.
+        network = astuple(self.network)[: None if self.network.live_only else -1]
+        content = codec.encode((network, self.contacts, bytes(self.chain), seed))
         text = base64.urlsafe_b64encode(content + _checksum(content)).decode()
         return f"ringway{_VERSION}.{text.rstrip('=')}"
 

@@ -1,6 +1,7 @@
 """Getting an answer from any holder of a key, through crashes, joins and view changes."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -64,7 +65,7 @@ class Locator:
         backoff, refusal = Backoff(self._router.random, _FIRST_RETRY_DELAY, _MAX_RETRY_DELAY), None
         while True:
             refusals: list[Redirect] = []
-            if answer := await self._ask_each(await self._find(key, copies), attempt, refusals):
+            if answer := await self._ask_each(key, copies, attempt, refusals):
                 return answer
             self._known.pop(key, None)
             refusal = max(refusals, key=lambda each: not each.holders, default=refusal)
@@ -79,25 +80,39 @@ class Locator:
 
     async def _ask_each(
         self,
-        known: _LocatedHolders,
+        key: Id | None,
+        copies: int,
         attempt: Callable[[Contact, OnOverdue], Awaitable[T | Redirect]],
         refusals: list[Redirect],
     ) -> tuple[T, Contact] | None:
-        holders = list(known.holders)
+        known = await self._find(key, copies)
+        holders, awaited = list(known.holders), set[Contact]()
 
-        async def ask(holder: Contact, on_overdue: OnOverdue) -> tuple[T, Contact]:
-            answer = await attempt(holder, on_overdue)
+        def consider(more: Iterable[Contact]) -> None:
+            holders.extend(h for h in more if all(h.id != other.id for other in holders))
+
+        async def ask(holder: Contact | None, on_overdue: OnOverdue) -> tuple[T, Contact]:
+            if not holder:  # The last choice: cached holders that are all overdue may have gone.
+                if awaited and key is not None:
+                    with contextlib.suppress(Unavailable):
+                        consider(await self._router.holders(key, copies))
+                raise Unreachable("no holder answers")
+            awaited.add(holder)
+            try:
+                answer = await attempt(holder, on_overdue)
+            finally:
+                awaited.discard(holder)
             if not isinstance(answer, Redirect):
                 return answer, holder
             refusals.append(answer)
-            holders.extend(h for h in answer.holders if all(h.id != o.id for o in holders))
+            consider(answer.holders)
             raise Unreachable(answer.reason)
 
         try:
-            found = await first_answer(lambda: holders, ask, at_once=len(holders))
+            found = await first_answer(lambda: [*holders, None], ask, at_once=len(holders) + copies)
         except AllUnreachable:
             return None
-        if found and found[1] is not holders[0]:
+        if found and found[1] not in holders[:1]:
             known.holders = [found[1], *(h for h in known.holders if h != found[1])]
         return found
 

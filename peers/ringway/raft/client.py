@@ -36,6 +36,7 @@ from ringway.raft.protocol import (
     Requests,
 )
 from ringway.service import PeerContext
+from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Error, OutcomeUnknown, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
@@ -70,12 +71,12 @@ class _GroupRequest:
 
 
 class GroupClient:
-    def __init__(self, context: PeerContext, group: str, title: str) -> None:
+    def __init__(self, context: PeerContext, group: str, title: str, trust_changed: Signal) -> None:
         """The `title` names the group in errors."""
         self.group = group
         self.epoch = 0  # the highest that a leader has shown
         self.members: list[Contact] = []
-        self._context, self._title = context, title
+        self._context, self._title, self._trust_changed = context, title, trust_changed
         self._id = context.world.secret(SERIAL_SIZE)
         self._numbers = itertools.count()
         self._requests: dict[int, _GroupRequest] = {}
@@ -192,7 +193,7 @@ class GroupClient:
                 await backoff.wait()
 
     async def _converse(self, leader: Contact) -> None:
-        """Return once another host is found to lead."""
+        """Return once another host is found to lead, or this peer has another capability."""
         overdue, request = Signal(), Connect(self.group, self._id)
 
         async def look_for_successor() -> None:
@@ -206,8 +207,14 @@ class GroupClient:
                     self._leaderless_since = before
             nursery.cancel_scope.cancel()
 
+        async def end_on_renewal(chain: Chain) -> None:
+            while self._context.trust.chain is chain:
+                await self._trust_changed.wait()
+            nursery.cancel_scope.cancel()
+
         async with open_background() as nursery:
             nursery.start_soon(look_for_successor)
+            nursery.start_soon(end_on_renewal, self._context.trust.chain)
             await trio.lowlevel.checkpoint()
             rpc = self._context.rpc
             with await rpc.open_stream(leader, protocol.CONNECT, request, overdue.notify) as stream:
@@ -315,7 +322,7 @@ class GroupClient:
                         not (hosts := await context.ask(protocol.LOCATE, request, key))
                         and not asked
                     ):
-                        self._trouble = "no host in reach has a copy of it"
+                        self._trouble = "no host in reach has a copy of it, if it was ever founded"
                     ask_all(hosts)
                 await backoff.wait()
 
@@ -331,6 +338,7 @@ class GroupClients:
 
     def __init__(self, context: PeerContext) -> None:
         self._context = context
+        self._trust_changed = Signal.among(context.trust.on_change)
         self._clients = weakref.WeakValueDictionary[str, GroupClient]()
 
     def of(self, group: str, title: str) -> GroupClient:
@@ -340,5 +348,6 @@ class GroupClients:
                 "use one that was made without it"
             )
         if not (client := self._clients.get(group)):
-            client = self._clients[group] = GroupClient(self._context, group, title)
+            client = GroupClient(self._context, group, title, self._trust_changed)
+            self._clients[group] = client
         return client

@@ -49,10 +49,10 @@ class RaftService:
 @dataclass
 class RaftStatistics:
     raft_groups: int = gauge("Raft groups of which this host is a running member.")
-    raft_groups_led: int = gauge("Those of them that it leads.")
-    raft_groups_leaderless: int = gauge("Those of them of whose leader it knows nothing.")
-    raft_replicas_stopped: int = gauge("Its replicas that are damaged, restored or replaced.")
-    raft_bytes: int = gauge("Bytes of data in its running replicas.")
+    raft_groups_led: int = gauge("Raft groups that this host leads.")
+    raft_groups_leaderless: int = gauge("Raft groups in which this host knows of no leader.")
+    raft_replicas_stopped: int = gauge("Replicas here that are damaged, restored or replaced.")
+    raft_bytes: int = gauge("Bytes of data in this host's running replicas.")
 
 
 def _statistics(service: RaftService) -> RaftStatistics:

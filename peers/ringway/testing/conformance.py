@@ -80,7 +80,7 @@ async def _play(
     steps: Sequence[_Churn],
     world: SimulatedWorld,
 ) -> None:
-    async with open_swarm(size, overlay, world=world, **settings) as swarm:
+    async with open_swarm(size, overlay, world=world, live_only=True, **settings) as swarm:
         for step in steps:
             await _take(step, swarm, world)
             if step.then_check or step is steps[-1]:

@@ -9,11 +9,11 @@ SMALL_TABLES = {"chord": {"successors": 3}, "kademlia": {"k": 4}, "pastry": {"b"
 
 
 def in_swarm(size, overlay, *, seed=1, conditions=None, **settings):
-    """Run the decorated scenario at once, on a simulated swarm."""
+    """Run the decorated scenario at once, on a simulated swarm that has only its overlay."""
 
     def run(scenario):
         async def main(world):
-            async with open_swarm(size, overlay, world=world, **settings) as swarm:
+            async with open_swarm(size, overlay, world=world, live_only=True, **settings) as swarm:
                 await scenario(swarm, world)
 
         simulate(main, seed=shifted(seed), **(conditions or {}))

@@ -82,12 +82,16 @@ async def test_a_relay_that_returns_from_an_outage_repeats_nothing(swarm):
     publisher, *readers = swarm.peers
     async with subscribed(readers) as subscriptions:
         await grown(publisher)
-        swarm.partition(relays(swarm)[:1])
+        swarm.partition([relay := relays(swarm)[0]])
         await paced(publisher, range(1, 100))
         swarm.heal()
         await paced(publisher, range(100, 120))
         await publisher.flush()
-        assert [await drain(each) for each in subscriptions] == [list(range(120))] * 6
+        for reader, subscription in zip(readers, subscriptions, strict=True):
+            received = await drain(subscription)
+            if reader is relay:  # whose lease may have lapsed, so that it is warned
+                received = [each for each in received if getattr(each, "count", 0) is not None]
+            assert received == list(range(120))
 
 
 @on_swarm(7, fan_out=2, aged=True)

@@ -96,7 +96,8 @@ async def test_writes_keep_their_order_under_clocks_that_are_a_day_out(swarm):
         assert [(await each.bucket("b").get("k")).value for each in swarm.peers] == [b"%d" % n] * 4
 
 
-@on_swarm(3)
-async def test_a_store_that_is_not_used_opens_no_database(swarm):
+@on_swarm(7)
+async def test_a_host_that_keeps_nothing_opens_no_database(swarm):
     await trio.sleep(30)
-    assert not any(replicas_of(host).storage.database.exists for host in swarm.peers)
+    in_use = [host for host in swarm.peers if replicas_of(host).storage.database.exists]
+    assert in_use == swarm.voters() != swarm.peers

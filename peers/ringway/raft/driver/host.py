@@ -171,8 +171,9 @@ class RaftDriver:
             return
         self.stopped[name] = stored
         if stored.standing is not Standing.STOPPED:
-            warning = "this host's replica of %s is %s, and counts for nothing until it is replaced"
-            _log.warning(warning, name, stored.standing.value)
+            level = logging.WARNING if stored.standing is Standing.DAMAGED else logging.INFO
+            news = "this host's replica of %s is %s, and counts for nothing until it is replaced"
+            _log.log(level, news, name, stored.standing.value)
 
     def _stop(self, group: str, standing: Standing) -> None:
         if replica := self.running.pop(group, None):

@@ -42,10 +42,12 @@ class Catalog:
         """Those of a bucket that exists. Of two sharded ones, the more copies hold."""
         recorded = self.buckets.get(bucket, [])
         if wanted and recorded and wanted not in recorded:
-            has = "is" if recorded[0].consistent else "has"
-            opened = "as" if wanted.consistent else "with"
+            has = f"the bucket {bucket} {'is' if recorded[0].consistent else 'has'} {recorded[0]}"
+            if not wanted.consistent:
+                raise BadInput(f"{has}, and was opened with {wanted}")
             raise BadInput(
-                f"the bucket {bucket} {has} {recorded[0]}, and was opened {opened} {wanted}"
+                f"{has}, and is not consistent, as revisions, conditions and counters need: "
+                "a bucket's settings never change, so use another name"
             )
         fitting = [s for s in recorded if not wanted or s.kind == wanted.kind]
         if len({each.kind for each in fitting}) > 1:
