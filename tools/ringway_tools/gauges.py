@@ -24,6 +24,11 @@ def peak_memory() -> float:
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / _MEGABYTE, 1)
 
 
+def peak_memory_of(process: int) -> float:
+    """Of another process, which only Linux tells: elsewhere it is 0."""
+    return _from_status("VmHWM", process) if sys.platform == "linux" else 0.0
+
+
 def open_descriptors() -> int:
     return len(list(Path("/dev/fd").iterdir())) - 1  # which lists itself
 
@@ -33,6 +38,7 @@ def size_of(folder: Path) -> float:
     return round(sum(file.stat().st_size for file in folder.glob("*/*")) / _MEGABYTE, 1)
 
 
-def _from_status(name: str) -> float:
-    kibibytes = int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0])
+def _from_status(name: str, process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    kibibytes = int(status.partition(f"{name}:")[2].split()[0])
     return round(1024 * kibibytes / _MEGABYTE, 1)

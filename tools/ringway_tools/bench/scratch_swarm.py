@@ -21,7 +21,7 @@ _TRACEBACK = "Traceback (most recent call last):"
 async def open_scratch_swarm(size: int, overlay: str, processes: int) -> AsyncIterator[Control]:
     """Its processes are up, and have no peers yet."""
     children: list[Child] = []
-    with _scratch_home() as home:
+    with scratch_home() as home:
         profile = swarm_to_start(
             home, name="bench", overlay=overlay, size=size, processes=processes, settings={}
         )
@@ -51,7 +51,7 @@ def _up_to_its_error(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _scratch_home() -> Iterator[Home]:
+def scratch_home() -> Iterator[Home]:
     usual = os.environ.get(_HOME)
     with scratch_folder() as folder:
         os.environ[_HOME] = str(folder)

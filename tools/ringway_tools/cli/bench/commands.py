@@ -2,6 +2,7 @@
 
 import click
 
+from ringway_tools.cli.bench.consistent import consistent
 from ringway_tools.cli.bench.kv import kv
 from ringway_tools.cli.bench.mailbox import mailbox
 from ringway_tools.cli.bench.match import match
@@ -10,6 +11,6 @@ from ringway_tools.cli.bench.pubsub import pubsub
 from ringway_tools.cli.bench.soak import soak
 
 
-@click.group(commands=[kv, mailbox, match, memory, pubsub, soak])
+@click.group(commands=[consistent, kv, mailbox, match, memory, pubsub, soak])
 def bench() -> None:
     """Measure speed, memory and endurance on this machine."""

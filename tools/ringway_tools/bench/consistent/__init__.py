@@ -1,0 +1,1 @@
+"""Consistent buckets and locks, on hosts that each have a process and a disk."""

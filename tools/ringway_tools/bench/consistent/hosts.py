@@ -1,0 +1,94 @@
+"""Hosts that run as `ringway peer` does, and so can be killed and restarted as real ones are."""
+
+import contextlib
+import subprocess
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import trio
+
+from ringway import Id, Unavailable
+from ringway_overlay.routing import DEFAULT_OVERLAY
+from ringway_overlay.tasks import open_background
+from ringway_tools.bench.scratch_swarm import scratch_home
+from ringway_tools.system import RUN_MODULE
+
+NETWORK = "bench"
+
+_READY = b"ready: host "
+
+
+class HostProcess:
+    id: Id
+    _process: trio.Process
+
+    def __init__(self, state: Path, nursery: trio.Nursery) -> None:
+        self._state, self._nursery = state, nursery
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    async def start(self) -> None:
+        """The first time, it takes a free port, which its state folder then keeps."""
+        listen = () if self._state.exists() else ("--listen", "127.0.0.1:0")
+        options = "--network", NETWORK, "--state", str(self._state), *listen
+        await self._nursery.start(self._run, (*RUN_MODULE, "ringway", "peer", *options))
+
+    async def kill(self) -> None:
+        self._process.kill()
+        await self._process.wait()
+
+    async def stop(self) -> None:
+        self._process.terminate()
+        await self._process.wait()
+
+    async def _run(self, command: tuple[str, ...], task_status: trio.TaskStatus[None]) -> None:
+        self._process = process = await trio.lowlevel.open_process(
+            command,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for us alone
+        )
+        assert process.stderr
+        try:
+            async with process.stderr as said:
+                news = b""
+                while b"\n" not in news.partition(_READY)[2]:
+                    if not (more := await said.receive_some()):
+                        raise Unavailable(f"a host did not start: {news.decode(errors='replace')}")
+                    news += more
+                self.id = Id(news.partition(_READY)[2].split()[0], 16)
+                task_status.started()
+                async for _ in said:  # or it would block once the pipe was full
+                    pass
+        finally:
+            with trio.CancelScope(shield=True):
+                process.kill()
+                await process.wait()
+
+
+class HostProcesses(list[HostProcess]):
+    def __init__(self, folder: Path, nursery: trio.Nursery) -> None:
+        self._folder, self._nursery = folder, nursery
+
+    async def add(self) -> HostProcess:
+        host = HostProcess(self._folder / f"host-{len(self)}", self._nursery)
+        await host.start()
+        self.append(host)
+        return host
+
+    def with_id(self, id: Id | None) -> HostProcess:
+        return next(host for host in self if host.id == id)
+
+
+@contextlib.asynccontextmanager
+async def open_host_processes(size: int) -> AsyncIterator[HostProcesses]:
+    """In a network of their own, named `NETWORK`, of which nothing is left afterwards."""
+    with scratch_home() as home:
+        home.create(NETWORK, DEFAULT_OVERLAY, {})
+        async with open_background() as nursery:
+            hosts = HostProcesses(home.folder, nursery)
+            for _ in range(size):
+                await hosts.add()
+            yield hosts
