@@ -5,7 +5,8 @@ import contextlib
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from typing import TypeVar
 
 import trio
@@ -18,11 +19,9 @@ from ringway_overlay.errors import BadInput, Unavailable
 
 T = TypeVar("T")
 
-POLL_INTERVAL = (
-    0.2  # for what nothing announces: an interrupt, or a loop that has stopped or closed
-)
+POLL_INTERVAL = 0.2  # for what nothing announces: an interrupt, or a loop that stops or closes
 
-_waits = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, int]()
+_waits = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, "_LoopWaits"]()
 
 
 def require_loop() -> None:
@@ -66,28 +65,45 @@ async def wait_on(steps: Steps[T]) -> T:
 
 async def _wait(latch: Latch) -> None:
     loop, woken = asyncio.get_running_loop(), asyncio.Event()
-    with latch.waking(lambda: _post(loop, woken.set)), _waking_regularly(loop):
-        if not latch.is_set:
-            await woken.wait()
+    if (waits := _waits.get(loop)) is None:
+        waits = _waits[loop] = _LoopWaits()
+        loop.call_later(POLL_INTERVAL, waits.poll, loop)
+    waits.count += 1
+    try:
+        with latch.waking(lambda: waits.end_soon(loop, woken)):
+            if not latch.is_set:
+                await woken.wait()
+    finally:
+        waits.count -= 1
 
 
-@contextlib.contextmanager
-def _waking_regularly(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """A Jupyter kernel acts on an interrupt only once something else wakes its loop."""
+class _LoopWaits:
+    """The waits of one loop's tasks. Those that end before the loop has woken share one wake-up."""
 
-    def wake() -> None:
-        if _waits[loop]:
-            loop.call_later(POLL_INTERVAL, wake)
+    def __init__(self) -> None:
+        self.count = 0
+        self._ending: deque[asyncio.Event] = deque()
+        self._is_waking = False
+
+    def end_soon(self, loop: asyncio.AbstractEventLoop, woken: asyncio.Event) -> None:
+        """From any thread."""
+        self._ending.append(woken)
+        if not self._is_waking:
+            self._is_waking = True
+            _post(loop, self._end_now)
+
+    def poll(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A Jupyter kernel acts on an interrupt only once something else wakes its loop."""
+        if self.count:
+            loop.call_later(POLL_INTERVAL, self.poll, loop)
         else:
             del _waits[loop]
+        self._end_now()  # in case Ctrl-C has cut the last one short
 
-    if loop not in _waits:
-        loop.call_later(POLL_INTERVAL, wake)
-    _waits[loop] = _waits.get(loop, 0) + 1
-    try:
-        yield
-    finally:
-        _waits[loop] -= 1
+    def _end_now(self) -> None:
+        self._is_waking = False
+        while self._ending:
+            self._ending.popleft().set()
 
 
 def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:

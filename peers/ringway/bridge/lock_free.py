@@ -55,11 +55,15 @@ def _is_item(item: object) -> bool:
 
 
 class CallbackQueue:
-    """Replaces Trio's `run_sync_soon`, which takes a lock that Ctrl-C can leave held."""
+    """Replaces Trio's `run_sync_soon`, which takes a lock that Ctrl-C can leave held.
+
+    Callbacks that are posted before the thread has woken share one wake-up.
+    """
 
     def __init__(self) -> None:
         self._queue = LockFreeQueue[tuple[Callable[[], object]]]()  # wrapped, to tell repeats apart
         self._wakeup: _WakeupSockets | None = _WakeupSockets()
+        self._round, self._woken_for = 1, 0  # as in `CoalescedWakeup`, each side writes one count
 
     def post(self, callback: Callable[[], object]) -> bool:
         """Return whether it will be called."""
@@ -68,8 +72,10 @@ class CallbackQueue:
         try:
             return self._queue.put([(callback,)])
         finally:
-            try:  # noqa: SIM105 - Ctrl-C could come in `suppress`, and leave the thread asleep
-                wakeup.sender.send(b"\0")
+            try:  # Ctrl-C could come in `suppress`, and leave the thread asleep
+                if (present := self._round) != self._woken_for:
+                    wakeup.sender.send(b"\0")
+                    self._woken_for = present
             except BlockingIOError:  # the thread has wake-ups enough
                 pass
 
@@ -82,6 +88,7 @@ class CallbackQueue:
                 await trio.lowlevel.wait_readable(receiver)
                 with contextlib.suppress(BlockingIOError):
                     receiver.recv(_WAKEUPS_PER_READ)
+                self._round += 1
                 for (callback,) in self._queue.take():
                     callback()
         finally:

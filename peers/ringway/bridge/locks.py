@@ -93,6 +93,7 @@ class BaseLock(Handle[ringway.Lock], Fenced):
         """It raises `LockLost` if the lock was lost, unless an error is leaving the block."""
         if (job := self._job) is None or self._portal.is_forked:
             return
+        self._portal.require_usable()
         try:
             self._job = None
             if error is None or is_ordinary(error):
@@ -105,7 +106,6 @@ class BaseLock(Handle[ringway.Lock], Fenced):
             raise
 
     def _leave(self, job: HoldingJob) -> Steps[None]:
-        self._portal.require_usable()
         self._portal.post(job.leaving.set)
         yield job.done
         job.raise_any_error()

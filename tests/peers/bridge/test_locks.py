@@ -231,7 +231,8 @@ async def test_a_loss_that_the_loop_learns_of_late_cancels_nothing_outside_the_b
 @on_asyncio
 async def test_a_lock_that_is_lost_before_its_task_wakes_is_not_entered(peer, name, suspend):
     lock = peer.lock(name)
-    acquiring = await started(lock.__aenter__())
+    with stalled(peer):  # so that the task has to wait
+        acquiring = await started(lock.__aenter__())
     wait_until(lambda: lock._inner.held)
     suspend(peer)
     with pytest.raises(LockLost):
@@ -254,7 +255,8 @@ async def test_a_cancelled_acquire_or_release_leaves_no_claim_behind(peer, other
         await cancel(acquiring)
         wait_until(lambda: len(claims(other, name)) == 1)
 
-    acquiring = await started(lock.open())
+    with stalled(peer):
+        acquiring = await started(lock.open())
     wait_until(lambda: lock._inner.held)  # the grant has come, and the task has yet to wake
     await cancel(acquiring)
     assert not lock.held
