@@ -84,6 +84,7 @@ class RunningReplica:
         self.may_leave = False
         self.is_stopped = False
         self.changed = Signal()  # as for `ReplicaOwner.on_change`
+        self.advanced = Signal()  # after anything at all
         self._owner, self._transport = owner, owner.transport
         self._retention = owner.context.tuned(LogRetention)
         self._situation: tuple[object, ...] = ()
@@ -204,6 +205,7 @@ class RunningReplica:
         if situation != self._situation:
             self._situation = situation
             self._on_new_situation()
+        self.advanced.notify()
         for member, message in core.take_messages():
             self.send(member, message)
         for member in core.take_laggards() if self.leadership else ():

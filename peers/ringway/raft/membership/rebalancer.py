@@ -138,13 +138,21 @@ class Rebalancer:
                 return False
             step = plan(has_spare=False)
         if isinstance(step, MembershipStep):
-            await trio.sleep(TICK)
+            await self._wait_for_learners(replica)
             return False
         unchanged = NewMembers(configuration.voters, configuration.learners)
         if await self._reconfigure(replica, leadership, step or unchanged, {}):
             return False
         self._release(replica, leavers, health)
         return True
+
+    async def _wait_for_learners(self, replica: RunningReplica) -> None:
+        """Until one more has caught up, or it is time to look at the rest of the group again."""
+        core = replica.core
+        behind = [each for each in core.log.configuration.learners if not core.is_caught_up(each)]
+        with trio.move_on_after(TICK):
+            while not any(map(core.is_caught_up, behind)):
+                await replica.advanced.wait()
 
     def _leavers(self, replica: RunningReplica) -> set[MemberId]:
         return replica.leaving | ({replica.core.me} if self.is_leaving else set())
