@@ -6,7 +6,7 @@ import pytest
 
 from ringway import Unavailable
 from ringway.inspection import Internals
-from ringway.testing import open_swarm, simulate
+from ringway.testing import Swarm, open_swarm, simulate
 from ringway_tools.lab.experiment import Environment, Setup
 from ringway_tools.lab.overlay.churn import DEFAULT_SHAPES, Churn
 from ringway_tools.lab.overlay.experiments import Hops
@@ -16,6 +16,7 @@ from ringway_tools.lab.results import RunGroup
 from ringway_tools.lab.stats import margin
 from ringway_tools.lab.worker import run_apart
 from tests.seeds import shifted
+from tests.tools.lab.test_store import lab
 
 IDEAL_HOPS_AT_1000 = {"chord": 3.82, "kademlia": 1.95, "pastry": 2.46, "can": 4.87}
 
@@ -65,3 +66,26 @@ def test_margins_follow_students_t(count, t):
 def test_only_a_perfect_score_is_shown_as_one():
     assert RunGroup([{"correct": 0.99999}]).cell(CORRECT) == "99.99%"
     assert RunGroup([{"correct": 1.0}]).cell(CORRECT) == "100.00%"
+
+
+@pytest.mark.parametrize(
+    ("command", "has_root_group"),
+    [
+        ("hops --lookups 5", False),
+        ("churn --warmup 0s --duration 1s", True),
+        ("churn --warmup 0s --duration 1s --live-only", False),
+        ("delivery --duration 1s --live-only", False),
+    ],
+)
+def test_a_lab_has_a_root_group_only_where_that_tells_something(
+    monkeypatch, command, has_root_group
+):
+    voters, settle_groups = [], Swarm.settle_groups
+
+    async def count_voters(swarm):
+        await settle_groups(swarm)
+        voters.extend(swarm.voters())
+
+    monkeypatch.setattr(Swarm, "settle_groups", count_voters)
+    assert lab(f"ringway lab {command} --peers 3").exit_code == 0
+    assert len(voters) == 3 * has_root_group

@@ -28,7 +28,8 @@ _FLAP_DURATION = (0.5, 6.0)  # from barely noticed to well past an election
 _PAUSE_DURATION = (1.0, UNCLEAN_VIEW_CHANGE_AFTER + 12)  # from barely noticed to given up for dead
 RESTART_DURATION = (0.0, 3.0)
 _SILENCE_BEFORE_WIPE = (0.0, 2.0)
-_SILENCE_AROUND_FREEZE = (0.0, 1.0)
+_SILENCE_BEFORE_FREEZE = (0.01, 0.1)  # too short to be noticed
+_SILENCE_AFTER_FREEZE = (0.1, 2.0)
 
 _SKEWS = (-86_400, -60, 60, 86_400)
 _CLIENT_CHANCE = 1 / 3  # that a fault also strikes a given client
@@ -58,6 +59,7 @@ class Nemesis:
             "skew": self._skew,
         }
         self.spared = 1  # hosts that stay up, unless a fault is meant for all
+        self.on_resume: list[Callable[[Peer], None]] = []
         self.on_wipe: list[Callable[[Machine], None]] = []
         self.may_wipe: Callable[[Machine], bool] = lambda _: True
         self._swarm, self._world, self._random = env.swarm, env.world, env.random
@@ -99,9 +101,9 @@ class Nemesis:
     async def freeze(self, peers: list[Peer], lasts: tuple[float, float]) -> None:
         """Cut peers off around a pause, so that they resume with no news of what they missed."""
         with self.cutting_off(peers):
-            await self.last(_SILENCE_AROUND_FREEZE)
+            await self.last(_SILENCE_BEFORE_FREEZE)
             await self._pause_for([*filter(self._nodes.is_up, peers)], lasts)
-            await self.last(_SILENCE_AROUND_FREEZE)
+            await self.last(_SILENCE_AFTER_FREEZE)
 
     @contextlib.contextmanager
     def cutting_off(self, peers: list[Peer]) -> Iterator[None]:
@@ -146,6 +148,8 @@ class Nemesis:
             await self.last(lasts)
             for peer in filter(self._nodes.is_up, peers):
                 swarm.resume(peer)
+                for callback in self.on_resume:
+                    callback(peer)
 
     async def _partition(self, peers: list[Peer], lasts: tuple[float, float]) -> None:
         with self.cutting_off(peers):

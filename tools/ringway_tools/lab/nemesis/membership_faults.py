@@ -8,7 +8,8 @@ import trio
 from ringway import BadInput, Id, Peer, Unavailable
 from ringway.inspection import Internals
 from ringway.store.admin import retirement
-from ringway_overlay.tasks import concurrently
+from ringway_overlay.routing.client import ClientRouter
+from ringway_overlay.tasks import concurrently, for_each
 from ringway_tools.lab.checker import Checker
 from ringway_tools.lab.experiment import Environment
 from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
@@ -72,11 +73,29 @@ class MembershipFaults:
         with self._checker.insist(f"retiring {host.id.short}"):
             is_done = trio.Event()
             while not is_done.is_set():
-                if staying := [each for each in self._nodes.hosts if each.id not in self._retired]:
+                if staying := self._staying:
                     await self._swarm.run(self._random.choice(staying), ask)
                 await trio.sleep(_RETRY_DELAY)
+            await for_each(self._nodes.clients, self._introduce)
             is_done = trio.Event()
             while not (is_done.is_set() and self._nodes.is_up(host)):
                 await self._swarm.run(host := await self._nodes.living(host), hand_off)
             with self._anomalies.absence([host]):
                 await self._nodes.remove(host)
+
+    async def _introduce(self, client: Peer) -> None:
+        """A client is lost for good if every host that it knows goes while it is cut off."""
+
+        async def learn(_: Peer) -> None:
+            with contextlib.suppress(Unavailable):
+                await router.learn_hosts()
+            await trio.sleep(_RETRY_DELAY)
+
+        router = Internals(client).context.router
+        assert isinstance(router, ClientRouter)
+        while self._nodes.is_up(client) and {h.id for h in router.known_hosts()} <= self._retired:
+            await self._swarm.run(client, learn)
+
+    @property
+    def _staying(self) -> list[Peer]:
+        return [host for host in self._nodes.hosts if host.id not in self._retired]

@@ -42,7 +42,7 @@ class RaftUnderFaults(NemesisExperiment):
             Figure("grants", "Grants of locks", "count", plotted=False),
             Figure("fenced_off", "Paused holders' writes refused", "count", plotted=False),
             Figure("elections", "Elections", "count"),
-            Figure("reconfigurations", "Voters added or removed", "count"),
+            Figure("reconfigurations", "Changes of voters", "count"),
             Figure("snapshots", "Snapshots", "count", plotted=False),
             Figure("disks_destroyed", "Disks wiped, restored or damaged", "count", plotted=False),
             Figure("well_timed", "Strikes at a critical moment", "count", plotted=False),

@@ -90,7 +90,8 @@ class GroupMonitor:
 
     @property
     def groups(self) -> list[str]:
-        return sorted({name for name, _ in self._histories})
+        """Those that have been founded. A creation that fails may leave empty replicas."""
+        return sorted({name for (name, _), history in self._histories.items() if history.commit})
 
     def leaders(self, group: str) -> list[Peer]:
         """The live hosts that lead it by their own account, whether or not they still do."""
@@ -131,7 +132,8 @@ class GroupMonitor:
         pass
 
     async def run(self) -> None:
-        self._counts.clear()  # of the groups' founding
+        """What was counted as the groups were founded is no work of the faults."""
+        self._counts = Counter(snapshots=-self._snapshots_received)
 
     async def final(self) -> None:
         began = trio.current_time()
@@ -146,11 +148,10 @@ class GroupMonitor:
     def check(self) -> tuple[int, Row]:
         for group in self.groups:
             self._compare_data(group)
-        snapshots = sum(each.snapshots_received for each in self._drivers.values())
         return 0, {
             "elections": self._counts["elections"],
             "reconfigurations": self._counts["reconfigurations"],
-            "snapshots": self._counts["snapshots"] + snapshots,
+            "snapshots": self._counts["snapshots"] + self._snapshots_received,
             "disks_destroyed": self._counts["disks_destroyed"],
             "mended_s": self._mending_time,
         }
@@ -206,7 +207,7 @@ class GroupMonitor:
             self._check_entries(replica, history, max(checked, log.checkpoint.index))
         if core.commit > history.commit:
             old, new = history.configuration, log.configuration_at(core.commit)
-            self._counts["reconfigurations"] += len({*old.voters} ^ {*new.voters})
+            self._counts["reconfigurations"] += old.voters not in ((), new.voters)
             history.commit, history.configuration = core.commit, new
         if core.role is not Role.LEADER:
             return history
@@ -229,6 +230,10 @@ class GroupMonitor:
     def _announce(self, turn: Turn, replica: RunningReplica) -> None:
         for callback in self.on_turn:
             callback(turn, replica.name, host_of(replica.core.me))
+
+    @property
+    def _snapshots_received(self) -> int:
+        return sum(each.snapshots_received for each in self._drivers.values())
 
     def _replicas(self, group: str) -> dict[Id, RunningReplica]:
         found = ((h.id, self._drivers[h.id].running.get(group)) for h in self._test.nodes.hosts)

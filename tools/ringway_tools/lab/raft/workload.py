@@ -1,8 +1,8 @@
 """The users of consistent buckets and locks. No fault excuses a wrong answer.
 
-Operations arrive at random, on hosts and clients, whether or not the earlier ones have ended. So those that
-wait on one side of a partition do not keep the other side from writing. Leaders get more than their
-share, and that includes a leader that has been deposed and does not know it yet.
+Operations arrive at random, whether or not the earlier ones have ended. So those that wait on one
+side of a partition do not keep the other side from writing. Some go to a host because it leads,
+and that includes a leader that has been deposed and does not know it yet.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import trio
 
-from ringway import Bucket, Changed, Lock, LockLost, Peer, Unavailable
+from ringway import Bucket, Changed, Error, Lock, LockLost, Peer, Unavailable
 from ringway.testing import Exclusion, Linearizability
 from ringway_overlay.tasks import for_each, open_nursery
 from ringway_tools.lab.checker import until
@@ -68,6 +68,7 @@ class ConsistentWorkload:
             self._hold_permit: 6,
         }
         test.disks.stored.append(_VALUE_PREFIX)
+        test.nemesis.on_resume.append(lambda peer: test.background.start_soon(self._wake, peer))
         test.nemesis.kinds["holder"] = lambda holders: test.nemesis.freeze(holders, _HOLDER_PAUSE)
 
     async def setup(self) -> None:
@@ -77,7 +78,7 @@ class ConsistentWorkload:
             await self._calls.add(bucket, _COUNTER)
             await self._hold_exclusive(client)
         for watcher in self._watched:
-            test.background.start_soon(test.nodes.keep_running, watcher, self._watch)
+            await test.background.start(self._watch, watcher)
 
     async def run(self) -> None:
         test, random, busy = self._test, self._random, Counter[Peer]()
@@ -110,7 +111,7 @@ class ConsistentWorkload:
             await self._calls.add(client.bucket("last", consistent=True), _COUNTER)
             async with self._exclusion.holding(client.lock("job", ttl=_LOCK_TTL)) as lock:
                 last = await self._write_fenced(client, lock)
-            await until(lambda: min(self._watched.values()) >= last)
+            await until(lambda: all(each >= last for each in self._watched.values()))
         await for_each([client, *test.nodes.hosts[:3]], read)
 
     def check(self) -> tuple[int, Row]:
@@ -136,6 +137,16 @@ class ConsistentWorkload:
             self._counts["succeeded"] += 1
             return
         await self._test.generator.think(_MEAN_BACKOFF)
+
+    async def _wake(self, peer: Peer) -> None:
+        """A peer that resumes reads at once, while it still believes what it did before."""
+
+        async def read(_: Peer) -> None:
+            with self._test.checker.attempt("a read after a pause"):
+                await self._calls.list(peer.bucket(BUCKET, consistent=True))
+
+        if self._test.nodes.is_up(peer):
+            await self._test.swarm.run(peer, read)
 
     # Buckets.
 
@@ -177,12 +188,18 @@ class ConsistentWorkload:
     async def _add(self, peer: Peer) -> None:
         await self._calls.add(self._bucket(peer), _COUNTER, self._random.randint(1, 1000))
 
-    async def _watch(self, peer: Peer) -> None:
+    async def _watch(self, peer: Peer, task_status: trio.TaskStatus[None]) -> None:
         """One watch lasts through all the faults."""
         async with self._calls.watch(peer.bucket(BUCKET, consistent=True)) as changes:
-            while True:
-                with contextlib.suppress(Unavailable):
+            task_status.started()
+            while peer in self._watched:
+                try:
                     self._watched[peer] = (await anext(changes)).revision
+                except Unavailable:
+                    pass
+                except Error as error:
+                    self._test.checker.note("watch_ended", error)
+                    del self._watched[peer]
 
     # Locks.
 
