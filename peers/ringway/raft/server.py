@@ -244,7 +244,8 @@ class _LeaderConnection:
         if command.stamp > self._leadership.clock + COMMAND_LIFETIME:
             raise Malformed("the command is stamped with a time that is far ahead")
         size = self._replica.record.size + self._leadership.backlog + len(command.body)
-        if size > room and machine.needs_room(body):
+        # With no room at all the write is left to fail, since that is what makes a leader yield.
+        if 0 < room < size and machine.needs_room(body):
             raise TooLarge(
                 f"the {name.replace('/', ' ')} would take {size:,} bytes on a host that has only "
                 f"{room:,} more: delete from it, or give the host more room"

@@ -1,0 +1,34 @@
+"""Schedules on which `ringway lab raft` has found a host to go wrong."""
+
+import trio
+
+from ringway.inspection import Internals
+from ringway.raft import RAFT_SERVICE
+from tests.peers.pubsub.scenarios import on_swarm
+from tests.peers.raft.scenarios import bucket_of, create_bucket, driver_of, roles, until, value
+
+
+@on_swarm(2)
+async def test_a_retired_leader_is_needed_until_its_removal_is_committed(swarm):
+    leader, other = roles(swarm, "root")
+    core = driver_of(leader).running["root"].core
+    swarm.site(other).disk.stall()
+    raft = Internals(leader).service(RAFT_SERVICE).host
+    raft.rebalancer.retired = {leader.id}
+    raft.rebalancer.review_all()
+    await until(lambda: core.me not in core.log.configuration.members)
+    assert raft.is_a_member
+    swarm.site(other).disk.resume()
+    await until(lambda: not raft.is_a_member)
+    await until(lambda: swarm.leader() is other)
+
+
+@on_swarm(3)
+async def test_an_idle_leader_whose_disk_has_filled_yields_to_a_clients_write(swarm):
+    client = await create_bucket(swarm)
+    leader = roles(swarm)[0]
+    swarm.site(leader).disk.is_full = True
+    await trio.sleep(10)
+    await bucket_of(client).put("k", b"new")
+    assert await value(client) == b"new"
+    assert roles(swarm)[0] is not leader
