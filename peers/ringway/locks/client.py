@@ -203,7 +203,13 @@ class LockSession:
     async def _wait_for_grant(self, claim: Claim, *, wait: bool) -> int | None:
         """Return the grant's fence, or None if the group no longer has the claim."""
         group = self._opened_group
-        state = await group.command(Acquire(self._id, claim.number, claim.terms, wait), _ACQUIRED)
+        try:
+            request = Acquire(self._id, claim.number, claim.terms, wait)
+            state = await group.command(request, _ACQUIRED)
+        except Error as error:
+            if not isinstance(error, OutcomeUnknown):  # so there is nothing to release
+                self._claims.pop(claim.number, None)
+            raise
         if isinstance(state, ClaimRefused):
             self._claims.pop(claim.number, None)
             raise _REFUSALS[state.kind](state.reason)

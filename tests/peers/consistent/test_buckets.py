@@ -265,7 +265,7 @@ async def test_a_bucket_that_is_opened_as_another_kind_refuses_and_is_left_as_it
                 other.add("k"),
                 other.wait_for("k"),
             ):
-                with pytest.raises(BadInput, match="was opened as consistent"):
+                with pytest.raises(BadInput, match="is not consistent"):
                     await operation
         assert await contents(first.bucket(name)) == {"k": b"1"}
     assert await group_names(swarm) == ["root", "bucket/b"]

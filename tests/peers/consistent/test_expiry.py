@@ -60,13 +60,25 @@ async def test_a_put_replaces_a_ttl_and_an_add_keeps_it(swarm):
 
 
 @on_swarm(3)
-async def test_elections_neither_hasten_an_expiry_nor_put_it_off(swarm):
+async def test_elections_put_an_expiry_off_by_no_more_than_hosts_take_to_come_back(swarm):
     bucket = bucket_of(await swarm.client())
-    began = await put_for(bucket, 100)
+    began, downtime = await put_for(bucket, 100), 0
     for _ in range(4):
         await trio.sleep(12)
+        crashed_at = trio.current_time()
         await replace_leader(swarm)
-    assert 100 <= await time_of_expiry(bucket) - began < 102
+        await swarm.settle_groups()
+        downtime += trio.current_time() - crashed_at
+    assert 100 <= await time_of_expiry(bucket) - began < 100 + downtime
+
+
+@on_swarm(1)
+async def test_a_key_expires_though_its_host_never_stays_up_for_as_long_as_the_ttl(swarm):
+    await put_for(bucket_of(swarm.peers[0]), 30)
+    for _ in range(7):
+        await trio.sleep(10)
+        await restart_all(swarm)
+    assert await bucket_of(swarm.peers[0]).get("k") is None
 
 
 @on_swarm(4)

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from ringway import OutcomeUnknown, Unavailable
+from ringway import BadInput, OutcomeUnknown, Unavailable
 from tests.peers.consistent.scenarios import (
     GROUP,
     bucket_of,
@@ -188,3 +188,21 @@ async def test_clients_that_have_gone_leave_no_rows(swarm):
     await trio.sleep(125)
     await bucket.add("n")
     assert await machine_rows() == alone
+
+
+@on_swarm(3)
+async def test_a_host_that_missed_the_creation_of_a_bucket_does_not_make_it_another_kind(swarm):
+    host, absent = swarm.leader(), followers(swarm, "root")[0]
+    await host.bucket("warm").put("k", b"")
+    swarm.partition([absent])
+    await host.bucket("sharded").put("k", b"v")
+    await bucket_of(host).put("k", b"v")
+    swarm.heal()
+
+    async def is_refused():
+        with pytest.raises(BadInput, match="was opened as consistent"):
+            await absent.bucket("sharded", consistent=True).put("k", b"w")
+
+    _, entry = await together([is_refused(), absent.bucket("b").get("k")])
+    assert entry.revision == 1
+    assert await group_names(swarm) == ["root", GROUP]

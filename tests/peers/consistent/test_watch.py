@@ -190,6 +190,7 @@ async def test_a_recovery_ends_a_watch_and_gives_no_revision_twice(swarm):
         revision = await bucket.put("k", b"w", if_revision=1)
         assert await take(changes, 2) == [(1, "k", b"v"), (revision, "k", b"w")]
     assert revision > 10**13
+    assert await survivor.bucket("new").add("n") == 1
 
 
 @on_swarm(1)

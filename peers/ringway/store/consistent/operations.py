@@ -1,5 +1,6 @@
 """The operations on one consistent bucket, in bytes."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from ringway.metadata import METADATA_SERVICE
@@ -9,7 +10,7 @@ from ringway.store.names import group_of
 from ringway.store.protocol import CONSISTENT, Describe
 from ringway.table import Add, Changed, Commit, Fence, HistoryGone, Table, TableRow
 from ringway.table.protocol import Committed, ReadChanges, ReadKey, ReadRange
-from ringway_overlay.errors import BadInput
+from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.tasks import Backoff
 
 DEFAULT_VOTERS = 3
@@ -37,6 +38,8 @@ class ConsistentOperations:
         store, metadata = self.store, self.store.context.service(METADATA_SERVICE)
         group = metadata.clients.of(self._group, f"the bucket {self.bucket}")
         is_listed = await store.settings(self.bucket, CONSISTENT, create=False)
+        if create and not is_listed and not await metadata.open(group):
+            await self._refuse_other_kind()
         if self._voters or not is_listed:
             voters = (self._voters or DEFAULT_VOTERS) if create else None
             if not (found := await metadata.open(group, create=voters, wait=wait)):
@@ -51,6 +54,19 @@ class ConsistentOperations:
             await store.describe(Describe(self.bucket, CONSISTENT, create=True))
         self._table = Table(group)
         return self._table
+
+    async def _refuse_other_kind(self) -> None:
+        """One host's catalog may have missed the name, so a quorum is asked.
+
+        If none answers in time, the root group's word has to do, or a host that carries on alone
+        could create no bucket. A name that thus gets two kinds refuses handles with no settings.
+        """
+        with contextlib.suppress(Unavailable):
+            settings = (await self.store.describe(Describe(self.bucket, None))).settings
+            if settings and not settings.consistent:
+                raise BadInput(
+                    f"the bucket {self.bucket} has {settings}, and was opened as consistent"
+                )
 
     def check(self, request: object) -> None:
         BucketMachine.check(self.store.chain, self._group, request)
