@@ -13,7 +13,7 @@ from ringway_overlay.rpc import Method
 ROOT = GroupSpec("root", voters=15)  # so many outlive the crash of a quarter of a large network
 
 MemberRole = Literal["leader", "voter", "learner"]
-MemberState = Literal["sound", "unreachable", "wiped", "restored", "damaged", "stopped"]
+MemberState = Literal["sound", "failing", "unreachable", "wiped", "restored", "damaged", "stopped"]
 
 
 class GroupRecord(Message, frozen=True):
@@ -57,7 +57,9 @@ class GroupStatus(Message, frozen=True):
 
     @property
     def has_majority(self) -> bool:
-        return 2 * sum(each.state == "sound" for each in self.voters) > len(self.voters)
+        """A voter whose disk is failing counts: it has lost nothing, and needs no recovery."""
+        intact = sum(each.state in ("sound", "failing") for each in self.voters)
+        return 2 * intact > len(self.voters)
 
     @property
     def ok(self) -> bool:

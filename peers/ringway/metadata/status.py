@@ -44,6 +44,8 @@ class GroupSurvey:
                 has_answered = host in self.reports
                 return MemberStatus(host, role, "wiped" if has_answered else "unreachable", None)
             state: MemberState = "stopped" if has_rival else replica.standing.value
+            if state == "sound" and self.reports[host].disk_trouble:
+                state = "failing"
             lag = max(best.position[1] - replica.position[1], 0)
             return MemberStatus(host, "leader" if replica is leader else role, state, lag)
 

@@ -45,7 +45,7 @@ async def test_the_status_shows_each_groups_leader_members_and_lag(swarm):
     status = await status_of(client)
     assert status.leader == leader.id
     assert {each.host for each in status.members if each.lag} == {slow.id}
-    assert not status.ok
+    assert (status.ok, states(status)) == (False, ["failing", "sound", "sound"])
 
 
 @on_swarm(3)

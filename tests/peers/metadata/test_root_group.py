@@ -171,26 +171,18 @@ async def test_without_the_root_groups_majority_only_new_groups_are_refused(swar
 
 @on_swarm(3)
 async def test_a_group_is_opened_without_the_root_group_through_hosts_that_lack_it(swarm):
-    key = Id.of(b"locks")
-    async with swarm.peers[0].lock("x") as first:
-        members = swarm.peers
-    while len(swarm.peers) < 5 or swarm.owner(key) in {each.id for each in members}:
-        await swarm.add()
+    await create_bucket(swarm)
+    await swarm.grow(5, at_once=1)
     await swarm.settle_groups()
-    needed = [*members[:2], *(each for each in swarm.peers if each.id == swarm.owner(key))]
-    voters = swarm.voters()
-    doomed = [each for each in voters if each not in needed][: len(voters) // 2 + 1]
-    if 2 * len(doomed) <= len(voters):  # then the owner goes too, and comes back with no copy
-        await swarm.kill(*doomed)
-        await swarm.restart(needed[2], wipe=True)
-    else:
-        await swarm.kill(*doomed)
+    await swarm.kill(swarm.voters(GROUP)[0], *outsiders(swarm))
+    stranger = await swarm.add()
+    while swarm.owner(Id.of(GROUP.encode())) in {each.id for each in swarm.voters(GROUP)}:
+        stranger = await swarm.add()
     await swarm.settle()
-    client = await swarm.client()
-    assert not (await status_of(client, "root")).has_majority
+    assert not (await status_of(stranger, "root")).has_majority
+    bucket = (await swarm.client()).bucket("b", consistent=True, replicas=3)
     with trio.fail_after(8):
-        async with client.lock("x") as second:
-            assert second.fence > first.fence
+        assert await bucket.add("n") == 1
 
 
 def test_a_live_only_network_has_the_first_level_and_no_groups():

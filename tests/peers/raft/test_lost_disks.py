@@ -17,6 +17,7 @@ from tests.peers.raft.scenarios import (
     driver_of,
     garbage_on,
     outsiders,
+    restart_all,
     restore,
     roles,
     rows_of,
@@ -71,6 +72,25 @@ async def test_a_lost_disk_has_no_vote_until_it_has_caught_up(swarm, world, loss
     assert (states(status), status.epoch) == (["sound"] * 3, 0)
     await swarm.kill(*(each for each in swarm.peers if each.id == leader.id))
     assert await value(client) == MARKED
+
+
+@pytest.mark.parametrize("hosts", [3, 5])
+@on_swarm(1)
+async def test_a_host_that_is_listed_with_both_its_disks_knows_the_old_one_is_lost(swarm, hosts):
+    await swarm.grow(hosts, at_once=hosts)
+    await swarm.settle_groups()
+    leader, wiped, *others = roles(swarm, "root")
+    core = driver_of(leader).running["root"].core
+    wiped = await swarm.restart(wiped, wipe=True)
+    await until(lambda: len(core.log.configuration.voters) > hosts)
+    await swarm.kill(*others)  # which leaves it the longest log, once the leader's is lost
+    await until(lambda: wiped in swarm.voters())
+    await swarm.kill(leader)
+    await restart_all(swarm, others)
+    await swarm.restart(leader, wipe=True)
+    await swarm.settle_groups(timeout=60)
+    await trio.sleep(5)
+    assert states(await status_of(wiped, "root")) == ["sound"] * hosts
 
 
 @on_swarm(3)

@@ -45,6 +45,21 @@ async def test_an_idle_group_replaces_a_dead_member_which_drops_its_copy_on_retu
     assert not garbage_on(swarm, returned)
 
 
+@on_swarm(3)
+async def test_a_host_drops_its_copies_though_every_member_that_it_knew_has_gone(swarm):
+    await create_bucket(swarm)
+    away, *others = swarm.peers
+    await swarm.add()  # which is a spare, and so is in no configuration that `away` has
+    await trio.sleep(5)
+    await swarm.kill(away)
+    await swarm.settle_groups()
+    for old in others:
+        await (await swarm.add()).retire(old.id)
+        await swarm.kill(old)
+    host = await swarm.restart(away)
+    await until(lambda: not host.statistics().raft_groups, timeout=30)
+
+
 @on_swarm(4)
 async def test_a_member_that_restarts_is_not_replaced(swarm):
     client = await create_bucket(swarm)

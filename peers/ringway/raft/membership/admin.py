@@ -44,7 +44,7 @@ class ReplicaAdmin:
         driver = self._driver
         names = [*driver.running, *driver.stopped] if group is None else [group]
         replicas = [self._report_of(stored) for stored in map(driver.stored, names) if stored]
-        return HostReport(self._context.me, driver.highest_epoch, replicas)
+        return HostReport(self._context.me, driver.highest_epoch, replicas, driver.disk_trouble)
 
     async def restart(self, group: GroupSpec, epoch: Epoch) -> None:
         """Begin an epoch as the only voter: from a replica that stopped for it, or from none."""

@@ -96,22 +96,23 @@ class Rebalancer:
                 self.review_all()
 
     async def _review(self, group: str) -> None:
-        new_backoff = functools.partial(
-            Backoff, self._context.world.random, TICK, _LONGEST_RETRY_DELAY
-        )
-        backoff = new_backoff()
         while (replica := self._driver.running.get(group)) and (leadership := replica.leadership):
             self._reviews[group] = False
+            await self._take_steps(replica, leadership)
+            if not self._reviews[group] and replica.leadership is leadership:
+                break
+        del self._reviews[group]
+
+    async def _take_steps(self, replica: RunningReplica, leadership: Leadership) -> None:
+        """Until the group is as good as it can be made, or the leadership ends."""
+        backoff = Backoff(self._context.world.random, TICK, _LONGEST_RETRY_DELAY)
+        while not leadership.ended.is_set():
             try:
-                is_done = await self._take_step(replica, leadership)
+                if await self._take_step(replica, leadership):
+                    break
             except Unavailable:
                 await backoff.wait()
-                continue
-            if is_done and not self._reviews[group]:
-                break
-            backoff = new_backoff()
-            await trio.lowlevel.checkpoint()
-        del self._reviews[group]
+        await trio.lowlevel.checkpoint()
 
     # One step.
 

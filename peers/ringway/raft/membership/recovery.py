@@ -14,7 +14,7 @@ that starts asks its neighbours for the highest.
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import trio
@@ -34,6 +34,7 @@ from ringway.raft.protocol import (
     contacts_in,
     host_of,
 )
+from ringway.raft.storage.records import StoredReplica
 from ringway.service import HostContext
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
@@ -50,10 +51,8 @@ _FREEZE_TIMEOUT = 60.0  # it checks every row
 _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY = 0.5, 60.0  # while some voter's host does not answer
 _MERGE_CHECKS = (1.0, 10.0)  # seconds after a partition begins to end, and again
 _NEIGHBOURS_ASKED = 2  # for the highest epoch, by a host that starts
-
-# For which a stopped replica waits. Hosts that are newer than a restored copy can be found only if
-# they call. It is shorter than a client's patience, so that a restore of every host fails no call.
-_GRACE_PERIOD = 6.0
+_LEADER_SEARCH_DELAY = 5.0  # from a host's start, by when its replicas should have found leaders
+_GRACE_PERIOD = 5.0  # for other hosts to call a stopped replica. A client waits twice as long
 
 
 async def gather(
@@ -114,6 +113,8 @@ class AutomaticRecovery:
         for group in driver.stopped:
             self._consider(group)
         context.start(self._learn_highest_epoch)
+        if driver.running:
+            self._call_later(_LEADER_SEARCH_DELAY, self._look_for_leaders)
 
     async def _learn_highest_epoch(self) -> None:
         context = self._context
@@ -124,13 +125,26 @@ class AutomaticRecovery:
             await gather(context, [context.me], protocol.NOTE_EPOCH, highest)
 
     def _on_merge(self) -> None:
-        for delay in _MERGE_CHECKS if self._driver.running else ():
-            due = trio.current_time() + delay
-            self._context.world.timers.call_at(due, self._look_for_later_epochs)
+        if self._driver.running:
+            for delay in _MERGE_CHECKS:
+                self._call_later(delay, self._look_for_later_epochs)
+            self._call_later(_MERGE_CHECKS[-1], self._look_for_leaders)
+
+    def _call_later(self, delay: float, callback: Callable[[], None]) -> None:
+        def call() -> None:
+            if not self._context.is_closed:
+                callback()
+
+        self._context.world.timers.call_at(trio.current_time() + delay, call)
 
     def _look_for_later_epochs(self) -> None:
-        if not self._context.is_closed:
-            self._discovery.search(None)
+        self._discovery.search(None)
+
+    def _look_for_leaders(self) -> None:
+        """While this host was away, a group may have replaced every member that it knows."""
+        for group, replica in self._driver.running.items():
+            if replica.core.log.last_index and not replica.core.trusts_leader:
+                self._discovery.search(group)
 
     def _is_stuck(self, group: str) -> bool:
         if not (replica := self._driver.running.get(group)):
@@ -145,7 +159,8 @@ class AutomaticRecovery:
 
     async def _keep_trying(self, group: str) -> None:
         pause = _FIRST_RETRY_DELAY
-        await trio.sleep(_GRACE_PERIOD if group in self._driver.stopped else 0)
+        if (stopped := self._driver.stopped.get(group)) and _waits_for_a_call(stopped):
+            await trio.sleep(_GRACE_PERIOD)
         while self._is_stuck(group):
             with contextlib.suppress(Unavailable):
                 await self._try(group)
@@ -191,3 +206,12 @@ class AutomaticRecovery:
         number = highest if old.number < highest == self._announced else highest + 1
         await self._announcements.join(number, announce)
         return number
+
+
+def _waits_for_a_call(replica: StoredReplica) -> bool:
+    """A replica that cannot restart its group is usually replaced before long, with no search.
+
+    A restored one that was the only voter could restart it at once. But the group may have grown
+    since the backup, and hosts that the backup does not know of are found only if they call.
+    """
+    return replica.standing is not Standing.RESTORED or len(replica.log.configuration.voters) < 2
