@@ -148,6 +148,25 @@ class LockMachine(StateMachine):
                 self.state.set_alarm(expiry, claim.key)
                 self.state.write(claim.key, claim)
 
+    def on_recovery(self) -> None:
+        """All else follows from the claims, and is made again from those that are left."""
+        state, names = self.state, dict[str, _NameState]()
+        for prefix in (_NAMES, _QUEUES, _TENANTS):
+            for key in [key for key, _ in state.rows.scan(prefix)]:
+                state.write(key, None)
+        for claim in [claim for _, claim in state.scan(_CLAIMS, _StoredClaim)]:
+            state.set_alarm(claim.alarm, claim.key)
+            self._count_for_tenant(claim.requester, 1)
+            if claim.place:
+                state.write(claim.place, claim.key)
+                terms = claim.terms
+                name = names.setdefault(terms.name, _NameState(terms.mode, terms.count))
+                name.mode = terms.mode if claim.fence else name.mode
+                name.holders += bool(claim.fence)
+                name.waiters += not claim.fence
+        for each, name in names.items():
+            self._settle(each, name)
+
     def _acquire(self, key: bytes, command: Acquire, by: Requester) -> ClaimState | ClaimRefused:
         state, terms = self.state, command.terms
         name = self._name_state(terms)

@@ -35,9 +35,9 @@ class RaftHost:
 
     @property
     def is_a_member(self) -> bool:
-        """Whether any group may still count on this host."""
+        """Whether any group may still count on this host: its removal may yet be overruled."""
         cores = (replica.core for replica in self.driver.running.values())
-        return any(core.me in core.log.configuration.members for core in cores)
+        return any(core.lists(core.me) for core in cores)
 
 
 @dataclass(frozen=True)

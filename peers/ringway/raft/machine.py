@@ -80,8 +80,8 @@ class _MachineHeader(msgspec.Struct, array_like=True):
     clock: Millis = 0
     epoch: int = 0
     elected_at: Millis = 0
-    next_alarm: Millis = NEVER  # nothing is due before these
-    next_client_expiry: Millis = NEVER
+    next_alarm: Millis = 0  # nothing is due before these
+    next_client_expiry: Millis = 0
 
 
 Outcome = tuple[bytes, int, Raw | None]  # a client, a number, and a result if it is still known
@@ -135,10 +135,13 @@ class MachineState:
     def apply(self, kind: type["StateMachine"], entry: bytes) -> list[Outcome]:
         """Alarms come first, so that no command finds what has expired, but in a mass expiry."""
         batch, header = unpack(entry, CommandBatch), self._header
+        is_new_epoch = batch.epoch != header.epoch
         header.clock, header.epoch = max(header.clock, batch.clock), batch.epoch
         if batch.is_first:
             header.elected_at = header.clock
         machine = kind(self)
+        if is_new_epoch:
+            machine.on_recovery()
         if header.next_alarm <= header.clock:
             tokens, header.next_alarm = self._take_due(_ALARMS), self._earliest(_ALARMS)
             for token in tokens:
@@ -249,6 +252,9 @@ class StateMachine(abc.ABC):
 
     @abc.abstractmethod
     def on_alarm(self, token: bytes) -> None: ...
+
+    def on_recovery(self) -> None:  # noqa: B027 - few machines need it
+        """Called at the start of an epoch, which may have begun from a copy with rows missing."""
 
     def finish(self) -> None:  # noqa: B027 - few machines need it
         """Called at the end of an entry."""

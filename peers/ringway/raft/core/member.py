@@ -143,6 +143,11 @@ class Raft(Generic[Reader]):
         follower = self._followers.get(member) if self.can_reach(member) else None
         return member == self.me or bool(follower and follower.is_caught_up(self.log, self._flow))
 
+    def lists(self, member: MemberId) -> bool:
+        """Whether the latest configuration has a member, or the one that is committed does."""
+        latest, committed = self.log.configuration, self.log.configuration_at(self.commit)
+        return member in latest.members + committed.members
+
     def can_reach(self, member: MemberId) -> bool:
         return member not in self.unreachable
 

@@ -29,7 +29,10 @@ from ringway_overlay.world import Timers
 
 _ENTRIES_IN_FLIGHT = 2  # that are uncommitted, unless a whole entry's worth of commands is waiting
 _ENTRY_BYTES = 256 << 10
-_CLOCK_INTERVAL = 60_000  # milliseconds between entries while an alarm is set: a restart loses less
+
+# Milliseconds between entries while an alarm is set. They double from the start of a term, so a
+# restart loses at most half of the term's time, and expiry comes however often hosts restart.
+_FIRST_CLOCK_INTERVAL, _LONGEST_CLOCK_INTERVAL = 1000, 60_000
 
 
 class Asker(Protocol):
@@ -75,7 +78,7 @@ class Leadership:
         self._next_alarm, self._applied = NEVER, 0  # as of the last transaction
         self._timer_due = math.inf
         self._propose([], is_first=True)
-        self._first_index = self._entry_index
+        self._first_index, self._first_clock = self._entry_index, self._entry_clock
 
     @property
     def clock(self) -> int:
@@ -201,7 +204,8 @@ class Leadership:
         self._entry_index = self._core.propose(pack(batch))
 
     def _keep_time(self) -> None:
-        due = min(self._next_alarm, self._entry_clock + _CLOCK_INTERVAL)
+        interval = max(self._entry_clock - self._first_clock, _FIRST_CLOCK_INTERVAL)
+        due = min(self._next_alarm, self._entry_clock + min(interval, _LONGEST_CLOCK_INTERVAL))
         if due <= self._entry_clock and self._applied < self._entry_index:
             return  # the entry that sets it off is on its way
         # A new leader counts from the arrival of the last entry, which must thus have the clock.

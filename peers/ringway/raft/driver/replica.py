@@ -185,12 +185,8 @@ class RunningReplica:
             self._owner.on_change(self)
 
     def _tell_if_removed(self, member: MemberId) -> None:
-        log, commit = self.core.log, self.core.commit
-        if (
-            commit
-            and member not in log.configuration.members + log.configuration_at(commit).members
-        ):
-            self.send(member, Removed(commit))
+        if self.core.commit and not self.core.lists(member):
+            self.send(member, Removed(self.core.commit))
 
     # What it does about that.
 
@@ -246,7 +242,10 @@ class RunningReplica:
             for host in hosts:
                 self._transport.connect(host)
         for member in core.log.configuration.members:
-            if self._transport.down_since(host_of(member)) is not None and core.can_reach(member):
+            if member != core.me and host_of(member) == host_of(core.me):
+                self._on_absent(member)  # it is the one that we replace, and has no channel
+                self.wake()
+            elif self._transport.down_since(host_of(member)) is not None and core.can_reach(member):
                 core.on_link(member, is_up=False)
                 self.wake()
             elif not core.trusts_leader and core.me not in core.log.configuration.voters:

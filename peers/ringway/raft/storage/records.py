@@ -79,14 +79,18 @@ class StoredReplica:
     def stopping_epoch(self, heard: Epoch) -> Epoch | None:
         """What it must stop for on hearing of an epoch, if anything.
 
-        An epoch that began by itself, from less than this replica has, does not replace it. The
-        replica stops for a rival of the same number, for which that epoch will stop in its turn.
+        An epoch does not replace a replica that has more than the epoch began from, nor one of
+        another epoch with the same number. Such a replica stops for a made-up rival of that number,
+        for which the epoch will stop in its turn. Then an operator chooses between the two.
         """
         latest = self.latest_epoch
-        if heard == latest or heard.number < latest.number + bool(self.record.stopped_by):
+        is_news = heard.number > latest.number if self.record.stopped_by else heard != latest
+        if not is_news or heard.number < latest.number:
             return None
-        is_rival = heard.number > latest.number and not heard.includes(self.position)
-        return Epoch(heard.number, self.record.member) if is_rival else heard
+        is_replaced = heard.number > latest.number and heard.includes(self.position)
+        if is_replaced or not self.log.last_index:
+            return heard
+        return Epoch(heard.number, self.record.member)
 
     def report(self, *, is_leader: bool = False) -> ReplicaReport:
         record = self.record
