@@ -142,3 +142,27 @@ def test_a_watch_that_ends_out_of_touch_says_so_and_fails(kv, monkeypatch):
     monkeypatch.setattr("ringway_tools.cli.kv.watch._SILENCE_TIMEOUT", 0)
     monkeypatch.setattr(ringway.Peer, "statistics", lambda _: ringway.Statistics())
     assert "no host answers" in kv("watch", "--timeout", "200ms", status=3).stderr
+
+
+def test_a_consistent_bucket_needs_no_flag_and_refuses_a_stale_condition(kv, tmp_path):
+    kv("create", "bank", "--consistent")
+    bank = functools.partial(kv, "--bucket", "bank", "--session", tmp_path / "session")
+    assert json.loads(kv("create", "bank", "--json").stdout)["consistent"] is True
+    first = int(bank("put", "a", "one", "--if-revision", 0).stdout)
+    assert f"at revision {first}" in bank("put", "a", "x", "--if-revision", 0, status=6).stderr
+    second = json.loads(bank("put", "a", "two", "--json").stdout)["revision"]
+    bank("rm", "a", "--if-revision", first, status=6)
+    assert bank("get", "a").stdout == "two"
+    assert json.loads(bank("get", "a", "--json").stdout)["revision"] == second
+    assert bank("list", "--values", "--revisions").stdout == f"{second}  a  two\n"
+    bank("rm", "a", "--if-revision", second)
+    bank("del", "a", status=1)
+    changes = bank("watch", "--after", first, "--count", 2, "--revisions").stdout
+    assert changes == f"{second}  put  a  two\n{second + 1}  del  a\n"
+
+
+def test_a_counter_takes_a_negative_number_but_no_mistyped_option(kv):
+    assert kv("add", "counts", "n", -5).stdout == "-5\n"
+    assert json.loads(kv("add", "n", 7, "--bucket", "counts", "--json").stdout)["total"] == 2
+    assert "No such option" in kv("add", "counts", "--jsn", 1, status=2).stderr
+    assert "two buckets" in kv("add", "counts", "n", 1, "--bucket", "other", status=2).stderr

@@ -86,7 +86,7 @@ def test_every_command_loads_on_windows(windows):
     assert "swarm" in windows.run("--help").stdout
 
 
-@pytest.mark.parametrize("command", ["swarm up", "lab lookups", "bench match"])
+@pytest.mark.parametrize("command", ["swarm up", "lock x -- true", "lab lookups", "bench match"])
 def test_a_command_that_needs_posix_says_so(windows, command):
     refusal = windows.run(*command.split(), status=2).stderr
     assert f"`ringway {command.split()[0]}` needs POSIX" in refusal

@@ -53,13 +53,14 @@ def test_the_earthquakes_are_filtered_exactly_before_and_after_a_crash(cli, over
     check_answers()
 
 
-def test_a_swarm_grows_shrinks_stops_and_resumes(cli):
+def test_a_swarm_grows_shrinks_stops_and_resumes(cli, inline):
     def peers():
         return cli.json("swarm", "status")[0]["peers"]
 
     cli.run("swarm", "up", "-n", 6, "--overlay", "chord", "--processes", 2, "--detach")
     (status,) = cli.json("swarm", "status")
     assert (status["overlay"], status["ready"], len(status["peers"])) == ("chord", True, 6)
+    inline(cli, "kv", "add", "counts", "n", 7)
     cli.run("swarm", "add", "--count", 2)
     everyone = peers()
     pids = {peer["pid"] for peer in everyone}
@@ -78,6 +79,7 @@ def test_a_swarm_grows_shrinks_stops_and_resumes(cli):
     assert "8 peers" in cli.run("swarm", "up", "--name", "chord", "-n", 9, status=2).stderr
     cli.run("swarm", "up", "--detach")
     assert [peer["id"] for peer in peers()] == [peer["id"] for peer in everyone]
+    assert inline(cli, "kv", "get", "n", "--bucket", "counts").stdout == "7"
     cli.run("swarm", "rm")
     assert cli.json("network", "list") == []
 

@@ -1,7 +1,9 @@
-"""How `ringway kv watch` tells a silent network from a quiet bucket, in the simulator."""
+"""How `ringway kv watch` meets a silent network and lost history."""
 
+import pytest
 import trio
 
+from ringway import Entry, HistoryGone
 from ringway_overlay.tasks import open_background
 from ringway_tools.cli.common.stopping import Stop
 from ringway_tools.cli.kv.watch import _Printer
@@ -21,3 +23,20 @@ async def test_it_says_when_no_host_answers_and_when_one_does_again(swarm, capfd
         swarm.heal()
         await trio.sleep(30)
         assert (capfd.readouterr().err, printer.out_of_touch) == ("in touch again\n", False)
+
+
+async def test_it_prints_what_came_before_history_ran_out_and_then_ends(capfd):
+    class Overtaken:
+        def __init__(self):
+            self.entries = [Entry("b", "k", [b"v"], revision=3)]
+
+        async def receive(self):
+            await trio.lowlevel.checkpoint()
+            if not self.entries:
+                raise HistoryGone("the history has gone")
+            return self.entries.pop()
+
+    printer = _Printer(False, Stop("change", None, None), revisions=True)
+    with pytest.raises(HistoryGone):
+        await printer.follow(Overtaken(), lambda: None)
+    assert capfd.readouterr().out == "3  put  k  v\n"

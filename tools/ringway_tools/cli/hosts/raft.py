@@ -62,20 +62,22 @@ def sound_voters(group: GroupStatus) -> str:
 def group_advice(groups: Sequence[GroupStatus], target: Target) -> Iterator[str]:
     remedy = remedy_for(target.chosen().profile)
     if groups and all(each.ok for each in groups):
-        yield "ok: every Raft group has a leader and all its voters"
+        yield "ok: every Raft group has a leader and enough voters"
     if any(map(is_unfounded, groups)):
         yield NO_ROOT_GROUP
     if lost := [each for each in groups if not (each.has_majority or is_unfounded(each))]:
         yield f"no majority is in reach for {names_of(lost)}: {remedy}"
         if lost[0].name == ROOT.name:
             yield "without the root group, a group that has no copy in reach is not listed"
-    mending = [each for each in groups if each.has_majority and not each.ok]
+        if any(voter.state == "restored" for each in lost for voter in each.voters):
+            yield "restored copies need no recovery: they go on once all the group's voters answer"
+    mending = [each for each in groups if each.has_majority]
     if short := [each for each in mending if any(v.state == "unreachable" for v in each.voters)]:
         yield (
             f"a voter is out of reach in {names_of(short)}: {remedy.start}, or `ringway retire` "
             "them; a group that has a spare host replaces them by itself"
         )
-    if busy := [each for each in mending if each not in short]:
+    if busy := [each for each in mending if not each.ok and each not in short]:
         yield f"an election or a change of members is under way in {names_of(busy)}"
 
 

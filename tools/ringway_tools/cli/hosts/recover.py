@@ -59,9 +59,7 @@ def recover_groups(
     terminal.say("\n".join(map(_what_may_be_lost, lost)))
     if not all(map(is_unfounded, lost)):
         start = remedy_for(chosen.profile).start
-        terminal.say(
-            f"to lose nothing, {start} instead: after a recovery, their copies are dropped"
-        )
+        terminal.say(f"a recovery drops the copies that are out of reach; to lose nothing, {start}")
     if not yes:
         _confirm(f"recover {names_of(lost)}?")
     with terminal.progress("recovering"):
@@ -87,14 +85,16 @@ def _what_may_be_lost(group: GroupStatus) -> str:
             "network never had one, nothing is lost. Otherwise all that it held is lost, so first "
             "start every host that you can"
         )
-    voters = f"only {sound_voters(group)} voters can vote" if group.voters else "it has no voter"
-    holders = "; every lock that is held now will be lost" if group.name == "locks" else ""
-    return f"{group.name}: {voters}. Recovery may lose {group.loss}{holders}"
+    voters = f"only {sound_voters(group)} voters can vote; " if group.voters else ""
+    holders = ", and ends every lock that is held" if group.name == "locks" else ""
+    return f"{group.name}: {voters}recovery may lose {group.loss}{holders}"
 
 
 def _confirm(question: str) -> None:
     if not sys.stdin.isatty():
-        raise BadInput("nothing was changed, as there is no terminal to ask on: --yes accepts that")
+        raise BadInput(
+            "nothing was changed, as there is no terminal to ask on: to recover, add --yes"
+        )
     terminal.say(f"{question} [y/N] ", end="")
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise BadInput("nothing was changed, as the answer was not yes")

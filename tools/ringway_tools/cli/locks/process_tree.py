@@ -44,7 +44,6 @@ class ProcessTree:
 
     def terminate(self) -> None:
         """A process that is stopped has to be continued before it can act on SIGTERM."""
-        assert sys.platform != "win32"
         for pid in self.members():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGTERM)
@@ -52,7 +51,6 @@ class ProcessTree:
 
     def kill(self) -> list[int]:
         """Return once all have gone, but for those that are another user's, which it names."""
-        assert sys.platform != "win32"
         refused: set[int] = set()
         while members := self.members() - refused:
             for pid in members:

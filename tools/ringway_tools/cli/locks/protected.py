@@ -56,7 +56,9 @@ class ProtectedCommand:
         if word == "exited":
             return int(value)
         if word == "failed":
-            raise BadInput(f"{self._name} cannot be run: {value}")
+            raise BadInput(
+                f"{self._name} cannot be run: {value}. If it is a script, check its #! line"
+            )
         if word == "ended":
             raise LockLost(f"the lock {lock.name} was lost: it could not be renewed in time")
         raise Unavailable(f"{self._name} was killed, since its watchdog process had been")
@@ -96,7 +98,6 @@ def protect(command: Sequence[str], ttl: float) -> Iterator[ProtectedCommand]:
 
     A signal that is ignored, as under `nohup`, stays so for the command too.
     """
-    assert sys.platform != "win32"
     numbers = (signal.Signals[name] for name in _PASSED_ON)
     signals = {int(each) for each in numbers if signal.getsignal(each) != signal.SIG_IGN}
     ours, theirs = socket.socketpair()
@@ -115,7 +116,6 @@ def protect(command: Sequence[str], ttl: float) -> Iterator[ProtectedCommand]:
 
 @contextlib.contextmanager
 def _blocking(signals: set[int]) -> Iterator[None]:
-    assert sys.platform != "win32"
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield
@@ -125,7 +125,6 @@ def _blocking(signals: set[int]) -> Iterator[None]:
 
 def _take_signal(among: set[int]) -> tuple[int, bool] | None:
     """A pending signal, and whether it was typed at the terminal. A handler could not tell."""
-    assert sys.platform != "win32"
     if not (pending := among & signal.sigpending()):
         return None
     if sys.platform == "darwin":  # which does not say who sent it

@@ -33,7 +33,6 @@ _POLL_INTERVAL = 0.05  # between looks at the clock, as a timeout does not count
 
 def clock() -> float:
     """The same in all processes, and it runs while the machine is suspended."""
-    assert sys.platform != "win32"
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -47,7 +46,8 @@ class Watchdog:
         self._is_abandoned = False  # `ringway lock` has gone
         self._deadline = -math.inf
         self._fence: str | None = None
-        self._signals: list[int] = []
+        self._signals: list[int] = []  # to pass on
+        self._is_terminated = False
         self._child_ended = _wake_on_child_exit()
 
     def run(self) -> str:
@@ -68,7 +68,8 @@ class Watchdog:
                     os.kill(process.pid, self._signals.pop(0))
             self._wait(self._deadline - self._grace)
         status = 128 - status if status < 0 else status
-        if status > 128:  # a shell that is interrupted leaves the step that it was at running
+        # A shell that is interrupted leaves the step that it was at running.
+        if self._is_terminated or status - 128 in signal.valid_signals():
             self._end_all()
         return f"exited {status}"
 
@@ -80,7 +81,6 @@ class Watchdog:
 
         The watchdog then leaves that group, which may be stopped or killed as a whole.
         """
-        assert sys.platform != "win32"
 
         def prepare() -> None:
             die_with_parent()
@@ -118,10 +118,10 @@ class Watchdog:
                         self._fence = fence
                     case ["signal", number]:
                         self._signals.append(int(number))
+                        self._is_terminated |= int(number) == signal.SIGTERM
 
 
 def _wake_on_child_exit() -> socket.socket:
-    assert sys.platform != "win32"
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
@@ -132,7 +132,6 @@ def _wake_on_child_exit() -> socket.socket:
 
 def _reap(process: subprocess.Popen[bytes]) -> int | None:
     """Collect the orphans that have ended too. Return the command's status, once it has one."""
-    assert sys.platform != "win32"
     while process.returncode is None and (child := os.waitpid(-1, os.WNOHANG))[0]:
         if child[0] == process.pid:
             process.returncode = os.waitstatus_to_exitcode(child[1])
