@@ -218,6 +218,26 @@ async def test_an_old_majority_stops_when_a_partition_heals(swarm):
     assert not any(host.statistics().raft_replicas_stopped for host in swarm.peers)
 
 
+@on_swarm(2)
+async def test_sides_that_were_both_recovered_both_stop_when_they_meet(swarm):
+    await create_bucket(swarm)
+    first, second = swarm.peers
+    swarm.partition([first])
+    await trio.sleep(30)
+    revisions = []
+    for host in (first, second):
+        assert await host.recover() == 2
+        revisions.append(await bucket_of(host).put("k", b"on one side"))
+    swarm.heal()
+    await swarm.settle()
+    await trio.sleep(15)
+    for host in (first, second):
+        await assert_refuses(host)
+    assert await first.recover() == 2
+    assert await bucket_of(second).put("k", b"new") > max(revisions)
+    await assert_replicas_agree(swarm)
+
+
 @pytest.mark.parametrize("group", ["root", GROUP])
 @on_swarm(5, sync_time=0.05)
 async def test_a_recovery_that_is_interrupted_can_be_run_again(swarm, group):

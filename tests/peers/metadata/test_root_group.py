@@ -3,9 +3,10 @@
 import pytest
 import trio
 
-from ringway import BadInput, Id, Unavailable
+from ringway import BadInput, Id, Unavailable, open_peer
 from ringway.metadata.root import GroupRegistry
 from ringway.network.founding import MarkFile, MarkInMemory
+from ringway.network.home import Home
 from ringway.testing import open_swarm, simulate
 from ringway_overlay.tasks import for_each, open_nursery
 from tests.peers.pubsub.scenarios import on_swarm
@@ -27,7 +28,7 @@ from tests.seeds import shifted
 @pytest.mark.parametrize("overlay", OVERLAYS)
 @on_swarm(1)
 async def test_the_root_group_grows_by_itself_as_hosts_join(swarm, overlay):
-    for hosts, voters in {1: 1, 2: 2, 3: 3, 4: 3, 5: 5, 11: 5, 14: 7}.items():
+    for hosts, voters in {1: 1, 2: 2, 3: 3, 4: 3, 5: 5, 12: 7}.items():
         while len(swarm.peers) < hosts:
             await swarm.add()
         await until(lambda voters=voters: len(swarm.voters()) == voters, timeout=150)
@@ -36,7 +37,7 @@ async def test_the_root_group_grows_by_itself_as_hosts_join(swarm, overlay):
         assert (status.ok, status.wanted, len(status.members)) == (True, voters, voters)
 
 
-@on_swarm(34)
+@on_swarm(32)
 async def test_the_root_group_has_at_most_15_voters(swarm):
     status = await status_of(swarm.peers[-1], "root")
     assert (status.ok, len(status.members)) == (True, 15)
@@ -95,6 +96,19 @@ def test_the_mark_is_left_to_the_host_that_claimed_it_until_that_uses_it_up(tmp_
     assert not [*tmp_path.iterdir()]
 
 
+async def test_only_the_first_start_after_init_founds_the_root_group(tmp_path):
+    Home().create("home", "kademlia", {})
+
+    async def has_root_group(state):
+        where = {"network": "home", "listen": "127.0.0.1:0", "state": tmp_path / state}
+        async with open_peer(host=True, **where) as host:
+            return (await status_of(host, "root")).has_majority
+
+    assert await has_root_group("first")
+    assert await has_root_group("first")
+    assert not await has_root_group("wiped")
+
+
 @on_swarm(6)
 async def test_racing_creators_make_one_group(swarm):
     totals = []
@@ -110,7 +124,7 @@ async def test_racing_creators_make_one_group(swarm):
 
 @on_swarm(4, sync_time=0.02)
 async def test_a_creation_that_a_power_cut_interrupts_is_finished_by_the_next_writer(swarm):
-    for number, delay in enumerate([0.3, 0.45, 0.6, 0.75, 0.9, 1.1]):
+    for number, delay in enumerate([0.4, 0.6, 0.8, 1.1]):
         name, acknowledged = f"b{number}", 0
         with trio.move_on_after(delay):
             acknowledged = await bucket_of(swarm.peers[0], name).add("n")

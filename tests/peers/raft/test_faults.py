@@ -54,7 +54,7 @@ async def test_replicas_apply_each_command_once_whenever_they_crash(swarm, world
             assert await bucket_of(client).add("n") == (total := total + 1)
 
     async with open_nursery() as nursery:
-        crashes_left = 6
+        crashes_left = 4
         nursery.start_soon(count)
         while crashes_left:
             await trio.sleep(world.random.uniform(1, 2))

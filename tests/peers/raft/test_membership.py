@@ -28,6 +28,18 @@ from tests.peers.raft.scenarios import (
 )
 
 
+@on_swarm(3)
+async def test_a_new_group_is_put_on_hosts_that_have_been_up_for_long(swarm):
+    old = swarm.peers
+    await trio.sleep(100)
+    await swarm.grow(6, at_once=3)
+    await create_bucket(swarm)
+    assert swarm.voters(GROUP) == old
+    await swarm.peers[-1].bucket("wide", consistent=True, replicas=5).put("k", b"v")
+    await swarm.settle_groups()
+    assert {*old} < {*swarm.voters("bucket/wide")} < {*swarm.peers}
+
+
 @pytest.mark.parametrize("rank", [0, 1], ids=["leader", "follower"])
 @on_swarm(4)
 async def test_an_idle_group_replaces_a_dead_member_which_drops_its_copy_on_return(swarm, rank):

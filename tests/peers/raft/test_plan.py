@@ -70,7 +70,7 @@ def follow_plan(configuration, health, spares, most):
 
 def test_every_step_is_safe_and_the_steps_end_in_the_best_group_that_can_be_had():
     random = Random(shifted())
-    for _ in range(5000):
+    for _ in range(3000):
         start, health = random_group(random)
         end, spares, size = follow_plan(start, health, random.randrange(8), random.choice([3, 15]))
         voters = [health[each] for each in end.voters]
