@@ -87,8 +87,8 @@ async def open_host_router(
             upkeep.start_soon(keep_up)
             upkeep.start_soon(keep_saving)
             yield router
+        await save_addresses()  # first, as handing over may leave it with no neighbours
         await _leave(endpoint, router)
-        await save_addresses()
 
 
 async def _join(

@@ -49,3 +49,13 @@ def test_old_broadcasts_are_forgotten():
             await trio.sleep(pause)
             await broadcasters[0].send("topic", b"")
         assert [len(each._seen._added) for each in broadcasters] == [1, 1, 1]
+
+
+def test_the_first_of_two_hosts_rejoins_after_leaving_in_good_order(overlay):
+    @in_swarm(2, overlay)
+    async def scenario(swarm, world):
+        await swarm.leave(first := swarm.peers[0])
+        await trio.sleep(3)
+        await swarm.restart(first)
+        await swarm.settle(timeout=30)
+        assert not swarm.violations()

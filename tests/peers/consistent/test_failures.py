@@ -200,7 +200,7 @@ async def test_a_host_that_missed_the_creation_of_a_bucket_does_not_make_it_anot
     swarm.heal()
 
     async def is_refused():
-        with pytest.raises(BadInput, match="was opened as consistent"):
+        with pytest.raises(BadInput, match="is not consistent"):
             await absent.bucket("sharded", consistent=True).put("k", b"w")
 
     _, entry = await together([is_refused(), absent.bucket("b").get("k")])

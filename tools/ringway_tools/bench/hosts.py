@@ -44,7 +44,7 @@ async def open_hosts(size: int, overlay: str, folder: Path | None) -> AsyncItera
             yield swarm
         return
     async with open_background() as nursery:
-        swarm = Swarm(_FileBackedBackend(folder), overlay, {}, (), nursery)
+        swarm = Swarm(_FileBackedBackend(folder), overlay, {}, None, nursery)
         try:
             await swarm.grow(size, _JOINS_AT_ONCE)
             yield swarm

@@ -62,11 +62,8 @@ class ConsistentOperations:
         could create no bucket. A name that thus gets two kinds refuses handles with no settings.
         """
         with contextlib.suppress(Unavailable):
-            settings = (await self.store.describe(Describe(self.bucket, None))).settings
-            if settings and not settings.consistent:
-                raise BadInput(
-                    f"the bucket {self.bucket} has {settings}, and was opened as consistent"
-                )
+            if (await self.store.describe(Describe(self.bucket, None))).settings:
+                await self.store.describe(Describe(self.bucket, CONSISTENT))  # which may refuse
 
     def check(self, request: object) -> None:
         BucketMachine.check(self.store.chain, self._group, request)
