@@ -125,5 +125,6 @@ def test_an_unknown_kind_of_fault_is_refused():
         lab("ringway lab faults --kinds crash,flood")
 
 
-def test_a_run_too_small_for_any_user_to_write_is_no_violation():
+def test_a_run_too_small_for_any_user_to_write_is_no_violation(monkeypatch):
+    monkeypatch.setattr(checker, "MIN_SUCCESS_SHARE", 0)  # a fault may stop its only operation
     assert not trial(peers=5, operations=1)["faults"]

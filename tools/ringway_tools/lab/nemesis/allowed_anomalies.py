@@ -123,10 +123,10 @@ def _overlays(swarm: Swarm) -> list[list[set[Id]]]:
     for host in swarm.peers:
         if not (machine := swarm.site(host)).paused:
             sides[machine.side, frozenset(machine.unheard_by)][host.id] = host
-    return [_groups(hosts) for hosts in sides.values()]
+    return [overlays_among(hosts) for hosts in sides.values()]
 
 
-def _groups(hosts: dict[Id, Peer]) -> list[set[Id]]:
+def overlays_among(hosts: dict[Id, Peer]) -> list[set[Id]]:
     groups: list[set[Id]] = []
     for id, host in hosts.items():
         contacts = Internals(host).router.geometry.contacts()

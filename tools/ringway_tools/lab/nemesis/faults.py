@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
-from ringway import Peer
+from ringway import Peer, Unavailable
 from ringway.raft.membership.rebalancer import REPLACE_AFTER
 from ringway.store.hosting.view_change import UNCLEAN_VIEW_CHANGE_AFTER
 from ringway.testing.timeline import NEVER, Span, now
@@ -31,6 +31,7 @@ _SILENCE_BEFORE_WIPE = (0.0, 2.0)
 _SILENCE_BEFORE_FREEZE = (0.01, 0.1)  # too short to be noticed
 _SILENCE_AFTER_FREEZE = (0.1, 2.0)
 
+_HEALING_TIMEOUT = 600.0  # after which a run fails, since some peer can never start again
 _SKEWS = (-86_400, -60, 60, 86_400)
 _CLIENT_CHANCE = 1 / 3  # that a fault also strikes a given client
 
@@ -80,7 +81,10 @@ class Nemesis:
     async def strike(self, kind: str, aimed: list[Peer]) -> None:
         """Return once it has healed."""
         self.struck.append((kind, span := Span()))
-        await self.kinds[kind](aimed)
+        with trio.move_on_after(_HEALING_TIMEOUT) as limit:
+            await self.kinds[kind](aimed)
+        if limit.cancelled_caught:
+            raise Unavailable(f"a {kind} has not healed; the faults were {' '.join(self.timeline)}")
         span.ended = now()
 
     async def take_down(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from typing import NoReturn
 
 import trio
 
@@ -9,15 +10,16 @@ from ringway import BadInput, Id, Peer, Unavailable
 from ringway.inspection import Internals
 from ringway.store.admin import retirement
 from ringway_overlay.routing.client import ClientRouter
-from ringway_overlay.tasks import concurrently, for_each
-from ringway_tools.lab.checker import Checker
+from ringway_overlay.tasks import concurrently, for_each, open_background
+from ringway_tools.lab.checker import Checker, until
 from ringway_tools.lab.experiment import Environment
-from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
+from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies, overlays_among
 from ringway_tools.lab.nemesis.faults import RESTART_DURATION, Fault, Nemesis
 from ringway_tools.lab.nemesis.nodes import Nodes
 
 _VISIT_DURATION = (1.0, 10.0)  # of a host that joins, until it is retired
-_RETRY_DELAY = 1.0  # after `retire` has failed
+_SMALL_NETWORK = 3  # hosts, as many as a new one is given the addresses of
+_RETRY_DELAY = 3.0  # between an operator's tries
 
 
 class MembershipFaults:
@@ -60,28 +62,42 @@ class MembershipFaults:
 
     async def _retire(self, host: Peer) -> None:
         """The host stops when it finds that it is no longer needed, as `ringway peer` does."""
-
-        async def ask(peer: Peer) -> None:
-            with contextlib.suppress(Unavailable, BadInput):  # it may see no such host, or no other
-                await peer.retire(host.id)
-                is_done.set()
+        is_done = trio.Event()
 
         async def hand_off(peer: Peer) -> None:
             await retirement(Internals(peer).store)
             is_done.set()
 
         with self._checker.insist(f"retiring {host.id.short}"):
-            is_done = trio.Event()
-            while not is_done.is_set():
-                if staying := self._staying:
-                    await self._swarm.run(self._random.choice(staying), ask)
-                await trio.sleep(_RETRY_DELAY)
-            await for_each(self._nodes.clients, self._introduce)
-            is_done = trio.Event()
-            while not (is_done.is_set() and self._nodes.is_up(host)):
-                await self._swarm.run(host := await self._nodes.living(host), hand_off)
-            with self._anomalies.absence([host]):
-                await self._nodes.remove(host)
+            async with open_background() as nursery:
+                nursery.start_soon(self._keep_asking, host.id)
+                await for_each(self._nodes.clients, self._introduce)
+                while not is_done.is_set():
+                    await self._swarm.run(await self._nodes.living(host), hand_off)
+                await until(lambda: self._may_do_without(host))
+                host = await self._nodes.living(host)
+                with self._anomalies.absence([host]):
+                    await self._nodes.remove(host)
+
+    def _may_do_without(self, host: Peer) -> bool:
+        """In a small network it may be the only host that the others know, and their only link."""
+        nodes = self._nodes
+        others = {p.id: p for p in nodes.everyone if p.addresses and p.id not in self._retired}
+        are_linked = all(map(nodes.is_up, others.values())) and len(overlays_among(others)) == 1
+        is_up = any(each.id == host.id for each in nodes.hosts)
+        return is_up and (are_linked or len(others) > _SMALL_NETWORK)
+
+    async def _keep_asking(self, host: Id) -> NoReturn:
+        """A host that is cut off records a retirement alone, and may then lose its disk."""
+
+        async def ask(peer: Peer) -> None:
+            with contextlib.suppress(Unavailable, BadInput):  # it may see no such host, or no other
+                await peer.retire(host)
+
+        while True:
+            if staying := [each for each in self._nodes.hosts if each.id not in self._retired]:
+                await self._swarm.run(self._random.choice(staying), ask)
+            await trio.sleep(_RETRY_DELAY)
 
     async def _introduce(self, client: Peer) -> None:
         """A client is lost for good if every host that it knows goes while it is cut off."""
@@ -95,7 +111,3 @@ class MembershipFaults:
         assert isinstance(router, ClientRouter)
         while self._nodes.is_up(client) and {h.id for h in router.known_hosts()} <= self._retired:
             await self._swarm.run(client, learn)
-
-    @property
-    def _staying(self) -> list[Peer]:
-        return [host for host in self._nodes.hosts if host.id not in self._retired]

@@ -52,7 +52,7 @@ class RaftUnderFaults(NemesisExperiment):
         upright=True,
     )
 
-    operations: int = 300
+    operations: int = 240
     strikes: int = 6
     kinds: str = ",".join(RAFT_FAULT_KINDS)
 

@@ -5,14 +5,13 @@ a moment, and then strikes in the instant when it comes.
 """
 
 import contextlib
-import functools
 from collections import Counter
 
 import trio
 
 from ringway import Id, Peer
 from ringway.testing import SimulatedWorld
-from ringway_overlay.tasks import concurrently
+from ringway_overlay.tasks import open_nursery
 from ringway_tools.lab.nemesis.faults import RESTART_DURATION
 from ringway_tools.lab.nemesis.run import NemesisTest
 from ringway_tools.lab.raft.monitor import GroupMonitor, Turn
@@ -109,15 +108,16 @@ class GroupTargets:
         """A minority falls behind. Then it is left with one host that had the latest writes, and
         has lost its disk."""
         nemesis, middle = self._nemesis, len(aimed) // 2
+
+        async def wipe(host: Peer) -> None:
+            if self._test.nodes.is_up(host):
+                await nemesis.take_down([host], RESTART_DURATION, wipe=True)
+
         if not aimed:
             return
         with nemesis.cutting_off(aimed[middle + 1 :]):
             await nemesis.last(_LAG_DURATION)
-        with nemesis.cutting_off(aimed[:middle]):
-            wiped = [host for host in aimed[middle : middle + 1] if self._test.nodes.is_up(host)]
-            await concurrently(
-                [
-                    functools.partial(nemesis.take_down, wiped, RESTART_DURATION, wipe=True),
-                    functools.partial(nemesis.last, _STALE_MAJORITY_DURATION),
-                ]
-            )
+        async with open_nursery() as nursery:  # the wiped host may need the others, to join
+            with nemesis.cutting_off(aimed[:middle]):
+                nursery.start_soon(wipe, aimed[middle])
+                await nemesis.last(_STALE_MAJORITY_DURATION)
