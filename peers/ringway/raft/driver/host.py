@@ -46,6 +46,7 @@ TICK = 0.05  # seconds. An election starts within 4 ticks of a leader's loss
 
 _DISK_STALL_TIMEOUT = 2.0  # or twice the last transaction's time, so that slow disks still serve
 _DISK_RETRY_INTERVAL = 0.5
+_MOST_ANSWERING_TURNS = 2  # between two that may write: for results, and the questions they wake
 _ROWS_DROPPED_AT_ONCE = 2000
 
 _log = logging.getLogger("ringway")
@@ -70,6 +71,7 @@ class RaftDriver:
         self.running: dict[str, RunningReplica] = {}
         self.stopped: dict[str, StoredReplica] = {}
         self.disk_trouble: str | None = None
+        self.sync_time = 0.0  # seconds that the last transaction with a sync took
         self.observers: list[Callable[[str], None]] = []  # told of each group that has changed
         self.highest_epoch = stored.epoch
         self.snapshots_received = 0
@@ -82,6 +84,7 @@ class RaftDriver:
         self._has_woken, self._has_unsaved = Signal(), Signal()
         self._has_ticking, self._has_garbage = Signal(), Signal()
         self._turns = weakref.WeakValueDictionary[str, trio.StrictFIFOLock]()
+        self._answering_turns = 0
         self._stalled_at = self._stall_check_at = math.inf
         for each in stored.replicas:
             self._adopt(each)
@@ -277,23 +280,32 @@ class RaftDriver:
                 self.wake(replica)
 
     async def _transact(self) -> NoReturn:
-        patience = _DISK_STALL_TIMEOUT
+        took = 0.0
         while True:
             while not (transactions := self._take_transactions()):
                 await self._has_unsaved.wait()
             began = trio.current_time()
-            self._expect_by(began + patience)
+            self._expect_by(began + max(_DISK_STALL_TIMEOUT, 2 * took))
             results = await self._run_until_done(transactions)
             self._stalled_at = math.inf
-            patience = max(_DISK_STALL_TIMEOUT, 2 * (trio.current_time() - began))
+            took = trio.current_time() - began
+            if any(each.write for each in transactions.values()):
+                self.sync_time = took
             self._set_disk_trouble(None)
             for replica, result in results.items():
                 replica.on_result(transactions[replica], result)
+                self._unsaved[replica] = None
 
     def _take_transactions(self) -> dict[RunningReplica, ReplicaTransaction]:
-        replicas, self._unsaved = self._unsaved, {}
-        taken = ((r, r.take_transaction()) for r in replicas if not r.is_stopped)
-        return {replica: transaction for replica, transaction in taken if transaction}
+        """What leaders can answer already goes first, or clients would wait for another sync."""
+        if self._answering_turns < _MOST_ANSWERING_TURNS:
+            leaders = (replica for replica in self._unsaved if replica.leadership)
+            if answers := {r: t for r in leaders if (t := r.take_transaction(may_write=False))}:
+                self._answering_turns += 1
+                return answers
+        replicas, self._unsaved, self._answering_turns = self._unsaved, {}, 0
+        running = (replica for replica in replicas if not replica.is_stopped)
+        return {r: t for r in running if (t := r.take_transaction(may_write=True))}
 
     async def _run_until_done(
         self, transactions: dict[RunningReplica, ReplicaTransaction]

@@ -1,6 +1,6 @@
 """What a leader does for clients in one term: it batches commands, orders reads and keeps time.
 
-Commands wait here while two entries are uncommitted, so the busier a group is, the larger its
+Commands wait here while earlier entries are uncommitted, so the busier a group is, the larger its
 entries are. A question is put to the state machine once a majority has confirmed the leader after
 the question came, and all that was committed by then has been applied. One whose answer is `NotYet`
 is parked, and put again after a change that concerns it.
@@ -121,14 +121,11 @@ class Leadership:
         self.ended.set()
         self.progressed.notify()
 
-    def advance(self) -> None:
+    def advance(self, sync_time: float) -> None:
         """Give the core what is waiting. During a transfer, it goes on waiting."""
         core = self._core
         if core.takes_requests:
-            while self._commands and (
-                core.log.last_index - core.commit < _ENTRIES_IN_FLIGHT
-                or self._command_bytes >= _ENTRY_BYTES
-            ):
+            while self._commands and self._may_propose(sync_time):
                 self._propose(self._take_entry())
             if self._next_alarm != NEVER:
                 self._keep_time()
@@ -189,6 +186,14 @@ class Leadership:
         for question in woken:
             del self._parked[question]
         self.ask_again(woken)
+
+    def _may_propose(self, sync_time: float) -> bool:
+        """A second entry in flight hides the network's delay. Where the disks are what is slow, its
+        sync would only hold up the first entry's replies."""
+        in_flight = self._core.log.last_index - self._core.commit
+        if not in_flight or self._command_bytes >= _ENTRY_BYTES:
+            return True
+        return in_flight < _ENTRIES_IN_FLIGHT and self.clock - self._entry_clock >= 2000 * sync_time
 
     def _take_entry(self) -> list[ClientCommands]:
         clients, end = [], self._command_bytes - _ENTRY_BYTES

@@ -58,6 +58,7 @@ class ReplicaOwner(Protocol):
     context: HostContext
     transport: Transport
     disk_trouble: str | None
+    sync_time: float
 
     def wake(self, replica: "RunningReplica") -> None: ...
 
@@ -194,7 +195,7 @@ class RunningReplica:
         core = self.core
         self._follow_role()
         if self.leadership:
-            self.leadership.advance()
+            self.leadership.advance(self._owner.sync_time)
         if (position := (core.log.last_term, core.log.last_index)) != self._last_entry[0]:
             self._last_entry = position, trio.current_time()
         situation = core.trusts_leader and core.leader, self.leadership, core.log.configuration
@@ -271,9 +272,9 @@ class RunningReplica:
 
     # Its turn at the disk.
 
-    def take_transaction(self) -> ReplicaTransaction | None:
+    def take_transaction(self, *, may_write: bool) -> ReplicaTransaction | None:
         core, leadership = self.core, self.leadership
-        write, committed = core.take_write(), core.take_committed()
+        write, committed = core.take_write() if may_write else None, core.take_committed()
         questions = leadership.take_questions() if leadership else []
         senders = [each for each in self._senders if each.wants_page]
         if not (write or committed or questions or senders):
