@@ -273,7 +273,8 @@ class RaftDriver:
         while True:
             while not self._ticking:
                 await self._has_ticking.wait()
-            await trio.sleep(TICK)
+            # Followers notice a crash together, and would split the vote if they ticked in step.
+            await trio.sleep(TICK * self.context.world.random.uniform(0.75, 1.25))
             self._ticking = {r: None for r in self._ticking if not (r.is_stopped or r.core.is_idle)}
             for replica in self._ticking:
                 replica.core.tick()
