@@ -82,7 +82,7 @@ class MembershipFaults:
     def _may_do_without(self, host: Peer) -> bool:
         """In a small network it may be the only host that the others know, and their only link."""
         nodes = self._nodes
-        others = {p.id: p for p in nodes.everyone if p.addresses and p.id not in self._retired}
+        others = {p.id: p for p in nodes.everyone if p.addresses and p.id != host.id}
         are_linked = all(map(nodes.is_up, others.values())) and len(overlays_among(others)) == 1
         is_up = any(each.id == host.id for each in nodes.hosts)
         return is_up and (are_linked or len(others) > _SMALL_NETWORK)

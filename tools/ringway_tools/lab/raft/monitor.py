@@ -37,8 +37,8 @@ from ringway_tools.rows import Row
 MENDING_TIMEOUT = 60.0  # from when routing has converged, for every group to be whole
 
 
-class Turn(enum.Enum):
-    """A critical moment in the life of a group, which comes at one of its members."""
+class CriticalMoment(enum.Enum):
+    """A brief state of a group in which a fault does most harm. It comes at one member."""
 
     VOTED = "voted"
     ELECTED = "elected"
@@ -70,7 +70,9 @@ class GroupMonitor:
     """It takes a workload's place in a test, though it makes no call."""
 
     def __init__(self, test: NemesisTest) -> None:
-        self.on_turn: list[Callable[[Turn, str, Id], None]] = []  # told the group and the host
+        self.on_moment: list[
+            Callable[[CriticalMoment, str, Id], None]
+        ] = []  # told the group and the host
         self._test = test
         self._drivers: dict[Id, RaftDriver] = {}  # each host's latest, even if it has crashed
         self._doomed: set[Machine] = set()  # whose disks are destroyed, and have yet to be read
@@ -188,7 +190,7 @@ class GroupMonitor:
                 self._promises_in(me, term).vote = me
             case Vote(term, is_granted=True, is_pre_vote=False):
                 self._promises_in(me, term).vote = bytes(receiver) + envelope.receiver
-                self._announce(Turn.VOTED, replica)
+                self._announce(CriticalMoment.VOTED, replica)
             case Appended(term, match):
                 self._promises_in(me, term).match = match
         self._look(replica)
@@ -214,22 +216,22 @@ class GroupMonitor:
         if core.term not in history.leaders:
             history.leaders[core.term] = core.me
             self._counts["elections"] += 1
-            self._announce(Turn.ELECTED, replica)
+            self._announce(CriticalMoment.ELECTED, replica)
         elif (first := history.leaders[core.term]) != core.me:
             both = f"{host_of(first).short} and {host_of(core.me).short}"
             self._note("two_leaders", replica.name, f"was led by {both} in term {core.term}")
         elif has_advanced and self._last_commit.get(replica) != core.term:
             self._last_commit[replica] = core.term
-            self._announce(Turn.FIRST_COMMIT, replica)
+            self._announce(CriticalMoment.FIRST_COMMIT, replica)
         if not all(map(core.is_caught_up, log.configuration.learners)):
-            self._announce(Turn.LEARNER, replica)
+            self._announce(CriticalMoment.LEARNER, replica)
         if log.configuration.voters != history.configuration.voters:
-            self._announce(Turn.RECONFIGURING, replica)
+            self._announce(CriticalMoment.RECONFIGURING, replica)
         return history
 
-    def _announce(self, turn: Turn, replica: RunningReplica) -> None:
-        for callback in self.on_turn:
-            callback(turn, replica.name, host_of(replica.core.me))
+    def _announce(self, moment: CriticalMoment, replica: RunningReplica) -> None:
+        for callback in self.on_moment:
+            callback(moment, replica.name, host_of(replica.core.me))
 
     @property
     def _snapshots_received(self) -> int:

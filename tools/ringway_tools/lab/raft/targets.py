@@ -14,18 +14,18 @@ from ringway.testing import SimulatedWorld
 from ringway_overlay.tasks import open_nursery
 from ringway_tools.lab.nemesis.faults import RESTART_DURATION
 from ringway_tools.lab.nemesis.run import NemesisTest
-from ringway_tools.lab.raft.monitor import GroupMonitor, Turn
+from ringway_tools.lab.raft.monitor import CriticalMoment, GroupMonitor
 
 _PROVOCATIONS = {
-    Turn.VOTED: ("flap", "restart"),
-    Turn.ELECTED: ("flap", "restart"),
-    Turn.FIRST_COMMIT: ("flap", "leave"),
-    Turn.LEARNER: ("wipe", "retire"),
-    Turn.RECONFIGURING: ("wipe", "retire"),
+    CriticalMoment.VOTED: ("flap", "restart"),
+    CriticalMoment.ELECTED: ("flap", "restart"),
+    CriticalMoment.FIRST_COMMIT: ("flap", "leave"),
+    CriticalMoment.LEARNER: ("wipe", "retire"),
+    CriticalMoment.RECONFIGURING: ("wipe", "retire"),
 }
 _QUIET_CHANCE = 0.4  # that a fault strikes a leader with no provocation
 _FOLLOWER_CHANCE = 0.25  # that it strikes another member than the one at which the moment came
-_TURN_TIMEOUT = 10.0  # it outlasts an election after several that have failed
+_MOMENT_TIMEOUT = 10.0  # it outlasts an election after several that have failed
 _SENDING_TIME = 0.001  # for a message that has been handed over to leave its host
 _DEPOSITIONS = 6  # in one fault
 _LAG_DURATION = (2.0, 5.0)  # for some writes to be made meanwhile
@@ -50,9 +50,9 @@ class GroupTargets:
         random, first = self._random, None
         group = random.choice([self._favourite, random.choice(self._monitor.groups)])
         if kind not in ("depose", "stale-majority") and random.random() > _QUIET_CHANCE:
-            turn = random.choice(list(Turn))
-            self._test.background.start_soon(self._provoke, turn, group)
-            first = await self._wait_for(turn, group, is_heard=random.choice([False, True]))
+            moment = random.choice(list(CriticalMoment))
+            self._test.background.start_soon(self._provoke, moment, group)
+            first = await self._wait_for(moment, group, is_heard=random.choice([False, True]))
         members = self._members(group)
         if members and random.random() < _FOLLOWER_CHANCE:
             first = members[-1]
@@ -63,32 +63,32 @@ class GroupTargets:
         shuffled = self._random.sample(members, len(members))
         return [*dict.fromkeys(self._monitor.leaders(group) + shuffled)]
 
-    async def _provoke(self, turn: Turn, group: str) -> None:
+    async def _provoke(self, moment: CriticalMoment, group: str) -> None:
         if self._test.nodes.hosts:
-            kind = self._random.choice(_PROVOCATIONS[turn])
+            kind = self._random.choice(_PROVOCATIONS[moment])
             await self._nemesis.strike(kind, self._members(group))
 
-    async def _wait_for(self, turn: Turn, group: str, *, is_heard: bool) -> Peer | None:
+    async def _wait_for(self, moment: CriticalMoment, group: str, *, is_heard: bool) -> Peer | None:
         """The host at which the moment comes. Unless it `is_heard`, what it then sends is lost."""
         found, came = list[Peer](), trio.Event()
 
-        def on_turn(which: Turn, name: str, host: Id) -> None:
-            if (which, name) == (turn, group) and not found:
+        def on_moment(which: CriticalMoment, name: str, host: Id) -> None:
+            if (which, name) == (moment, group) and not found:
                 found.extend(each for each in self._test.nodes.hosts if each.id == host)
                 came.set()
 
         def is_lost(_: bytes, source: tuple[str, int], __: tuple[str, int]) -> bool:
             return not is_heard and any(self._test.swarm.site(h).ip == source[0] for h in found)
 
-        self._monitor.on_turn.append(on_turn)
+        self._monitor.on_moment.append(on_moment)
         self._world.taps.append(is_lost)
-        with trio.move_on_after(_TURN_TIMEOUT):
+        with trio.move_on_after(_MOMENT_TIMEOUT):
             await came.wait()
             if is_heard:
                 await trio.sleep(_SENDING_TIME)
-        self._monitor.on_turn.remove(on_turn)
+        self._monitor.on_moment.remove(on_moment)
         self._world.taps.remove(is_lost)
-        self.hits[turn.value] += len(found)
+        self.hits[moment.value] += len(found)
         return next(iter(found), None)
 
     async def _depose(self, _: list[Peer]) -> None:
@@ -100,8 +100,8 @@ class GroupTargets:
         leader = next(iter(self._monitor.leaders(group)), None)
         for _round in range(_DEPOSITIONS):
             with self._nemesis.cutting_off([leader]) if leader else contextlib.nullcontext():
-                turn = self._random.choice([Turn.ELECTED, Turn.FIRST_COMMIT])
-                if not (leader := await self._wait_for(turn, group, is_heard=False)):
+                moment = self._random.choice([CriticalMoment.ELECTED, CriticalMoment.FIRST_COMMIT])
+                if not (leader := await self._wait_for(moment, group, is_heard=False)):
                     break
 
     async def _leave_stale_majority(self, aimed: list[Peer]) -> None:
