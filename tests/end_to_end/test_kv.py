@@ -27,6 +27,9 @@ def test_keys_are_put_listed_and_deleted(kv):
     assert kv("get", "a/1", "--bucket", "fruit", "--read", 1).stdout == "red apple"
     kv("get", "a/1", status=1)
     assert kv("list", "--bucket", "fruit").stdout == 'a/1\n"a/2\\n"\nb\n'
+    assert kv("list", "a/", "--keys", "--bucket", "fruit").stdout == 'a/1\n"a/2\\n"\n'
+    named = json.loads(kv("list", "b", "--keys", "--json", "--bucket", "fruit").stdout)
+    assert named == {"bucket": "fruit", "key": "b"}
     listed = kv("list", "a/", "--values", "--bucket", "fruit").stdout
     assert listed == 'a/1  red apple\n"a/2\\n"  ""\n'
     expiring = json.loads(kv("--json", "get", "b", "--bucket", "fruit").stdout)
@@ -121,6 +124,7 @@ def test_with_a_state_folder_an_everywhere_bucket_works_offline(cli, inline, tmp
     [
         (["get", "k"], 3, "no swarm is running"),
         (["get", ""], 2, "empty"),
+        (["list", "--keys", "--values"], 2, "only keys"),
         (["put", "k" * 1025], 2, "at most 1,024 bytes"),
         (["get", "k", "--bucket", "a/b"], 2, "cannot name a bucket"),
         (["get", "k", "--read", 0], 2, "--read"),

@@ -37,6 +37,7 @@ class Bucket(BaseBucket, Generic[V]):
     commit = awaited(ringway.Bucket[V].commit)
     add = awaited(ringway.Bucket[V].add)
     list = awaited(ringway.Bucket[V].list)
+    keys = awaited(ringway.Bucket[V].keys)
     watch = _making_watch(ringway.Bucket[V].watch)
 
     @described_by(ringway.Bucket.update)

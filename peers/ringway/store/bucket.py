@@ -219,6 +219,16 @@ class Bucket(Generic[V]):
                 return [self._entry_of(each) for each in found]
         return [self._entry_of(row) for row in await self._consistently(read).list(prefix)]
 
+    async def keys(self, prefix: str = "", *, read: int | None = None) -> builtins.list[str]:
+        """The keys of the entries that `list` would give. No values are fetched."""
+        prefix = check_prefix(prefix)
+        if not self._is_consistent:
+            with self._unless_consistent():
+                quorum = _count("read", read) or self._read
+                found = await self._operations.scan(prefix, quorum, keys_only=True)
+                return [each.key for each in found]
+        return [row.key for row in await self._consistently(read).list(prefix, keys_only=True)]
+
     def watch(
         self,
         prefix: str = "",

@@ -48,16 +48,16 @@ class StoreClient:
         return self.trust.require()
 
     async def settings(
-        self, bucket: str, wanted: BucketSettings | None, *, create: bool
+        self, bucket: str, wanted: BucketSettings | None, *, create: bool, start_copy: bool = True
     ) -> BucketSettings | None:
         """A bucket's recorded settings, which must be the wanted ones, or None if it has none."""
-        settings = self._settings.get((bucket, wanted))
-        if self.copy_of(ShardId(bucket, WHOLE)) and (not wanted or wanted.everywhere):
+        settings, copy = self._settings.get((bucket, wanted)), self.copy_of(ShardId(bucket, WHOLE))
+        if copy and (not wanted or wanted.everywhere):
             settings = BucketSettings(None)
         settings = settings or (await self.describe(Describe(bucket, wanted, create))).settings
         if settings and settings.consistent and not wanted:
             raise FoundConsistent(f"the bucket {bucket} is consistent, and was opened as sharded")
-        if settings and settings.everywhere and self._copies:
+        if settings and settings.everywhere and self._copies and (copy or start_copy):
             await self._copies.use(bucket)
         return settings
 

@@ -150,7 +150,8 @@ class RequestHandlers:
 
     async def scan(self, request: Scan) -> protocol.Scanned:
         def look(rows: Rows) -> protocol.Scanned:
-            found = rows.scan(request.prefix, request.after, budget := PageBudget(strict=True))
+            budget = PageBudget(values=not request.keys_only, strict=True)
+            found = rows.scan(request.prefix, request.after, budget)
             seen = rows.reaped()
             for each in found:
                 seen = joined(seen, each.vector)

@@ -48,16 +48,18 @@ class Operations:
             return Found(key, ())
         return await self.fetch(key, settings, quorum, {})
 
-    async def scan(self, prefix: str, quorum: int | None) -> list[Found]:
+    async def scan(
+        self, prefix: str, quorum: int | None, *, keys_only: bool = False
+    ) -> list[Found]:
         rights.require(self._store.chain, READ, self.bucket, prefix)
         found: list[Found] = []
         limiter = trio.CapacityLimiter(SHARDS_AT_ONCE)
 
         async def scan_shard(shard: ShardId, settings: BucketSettings) -> None:
             async with limiter:
-                found.extend(await self._scan(shard, settings, prefix, quorum))
+                found.extend(await self._scan(shard, settings, prefix, quorum, keys_only))
 
-        if settings := await self.existing():
+        if settings := await self.existing(start_copy=not keys_only):
             async with open_nursery() as nursery:
                 for shard in await self.shards_with(prefix, settings):
                     nursery.start_soon(scan_shard, shard, settings)
@@ -133,17 +135,24 @@ class Operations:
             values, seen = {v.dot: v.value for v in found.versions if v.value is not None}, got.seen
 
     async def _scan(
-        self, shard: ShardId, settings: BucketSettings, prefix: str, quorum: int | None
+        self,
+        shard: ShardId,
+        settings: BucketSettings,
+        prefix: str,
+        quorum: int | None,
+        keys_only: bool,
     ) -> list[Found]:
         found, after, seen = [], None, Vector()
         while True:
-            request = protocol.Scan(self.reading(shard, settings, quorum, seen), prefix, after)
+            target = self.reading(shard, settings, quorum, seen)
+            request = protocol.Scan(target, prefix, after, keys_only)
             page, _ = await self._store.ask(protocol.SCAN, request, shard, settings.replicas)
             seen = joined(seen, page.seen)
             self._note_read(shard, page.seen)
             for each in page.found:
+                suffices = keys_only or each.whole
                 found.append(
-                    each if each.whole else await self.fetch(each.key, settings, quorum, seen)
+                    each if suffices else await self.fetch(each.key, settings, quorum, seen)
                 )
             if (after := page.last) is None:
                 return [each for each in found if each.live]
@@ -158,7 +167,7 @@ class Operations:
         return sorted(shards.union(shard for shard in known if shard.number != WHOLE))
 
     async def existing(
-        self, *, writing: bool = False, create: bool = False
+        self, *, writing: bool = False, create: bool = False, start_copy: bool = True
     ) -> BucketSettings | None:
         """The bucket's settings, if it exists.
 
@@ -174,7 +183,9 @@ class Operations:
         used = [s for s in used if not wanted or wanted.everywhere == (s.number == WHOLE)]
         kinds = {shard.number == WHOLE for shard in used}
         while True:
-            settings = await self._store.settings(self.bucket, wanted, create=create and not used)
+            settings = await self._store.settings(
+                self.bucket, wanted, create=create and not used, start_copy=start_copy
+            )
             if not used or (settings and settings.everywhere in kinds):
                 break
             if trio.current_time() > deadline:

@@ -93,6 +93,7 @@ class Scan(Message, frozen=True):
     target: ShardTarget
     prefix: Key
     after: Key | None = None
+    keys_only: bool = False
 
 
 class Scanned(Message, frozen=True, tag=True):

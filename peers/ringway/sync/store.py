@@ -33,6 +33,7 @@ class Bucket(BaseBucket, Generic[V]):
     commit = blocking(ringway.Bucket[V].commit)
     add = blocking(ringway.Bucket[V].add)
     list = blocking(ringway.Bucket[V].list)
+    keys = blocking(ringway.Bucket[V].keys)
     watch = _making_watch(ringway.Bucket[V].watch)
 
     @described_by(ringway.Bucket.update)

@@ -73,6 +73,7 @@ def plainly() -> None:
         assert_type(events.receive(timeout=1), Event)
         assert_type(list(events), list[Event])
         assert_type(peer.bucket("b").list("prefix"), list[Entry])
+        assert_type(peer.bucket("b").keys("prefix"), list[str])
         assert_type(peer.session().bucket("b", type=int).list(), list[Entry[int]])
         assert_type(peer.mailbox("m").open().receive_many(5), list[sync.Letter])
         assert_type(peer.invite(["sub:a"], ttl=60), str)

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from ringway import Entry
+from ringway import Bucket, Entry
 
 from .support import MARKUP
 
@@ -22,6 +22,12 @@ def test_any_key_and_value_come_back_as_they_were(harness, site):
         assert got.headers["Content-Type"] == "application/octet-stream"
         assert got.headers["Content-Disposition"] == "attachment"
     assert site.ask("GET", "/v1/kv/odd").json == {"keys": sorted(keys)}
+
+
+def test_a_listing_of_keys_asks_for_no_values(site, monkeypatch):
+    site.ask("PUT", "/v1/kv/named/k", b"v", status=204)
+    monkeypatch.delattr(Bucket, "list")
+    assert site.ask("GET", "/v1/kv/named", read=1).json == {"keys": ["k"]}
 
 
 def test_a_key_is_listed_with_its_value_and_deleted_once(site):

@@ -116,13 +116,36 @@ kv.add_command(del_, "rm")
 
 @kv.command("list")
 @click.argument("prefix", default="")
+@click.option("--keys", is_flag=True, help="Fetch and print only the keys, also with --json.")
 @click.option("--values", is_flag=True, help="Print each key's value too.")
 @revisions_option
 @read_option
 @scope_options
-def list_(prefix: str, values: bool, revisions: bool, read: int | None, scope: Scope) -> None:
+def list_(
+    prefix: str, keys: bool, values: bool, revisions: bool, read: int | None, scope: Scope
+) -> None:
     """List the keys that start with PREFIX, in order."""
     check_prefix(prefix)
+    if keys and (values or revisions):
+        raise click.UsageError("--keys prints only keys, so it takes no --values or --revisions")
+    if keys or not (values or revisions or scope.json):
+        _list_keys(prefix, read, scope)
+    else:
+        _list_entries(prefix, read, scope, values=values, revisions=revisions)
+
+
+def _list_keys(prefix: str, read: int | None, scope: Scope) -> None:
+    with terminal.progress(f"reading the bucket {scope.bucket}"):
+        keys = scope.with_bucket(lambda bucket: bucket.keys(prefix, read=read))
+    if scope.json:
+        terminal.show_json(*({"bucket": scope.bucket, "key": key} for key in keys))
+    else:
+        terminal.show(*map(output.unmistakable, keys))
+
+
+def _list_entries(
+    prefix: str, read: int | None, scope: Scope, *, values: bool, revisions: bool
+) -> None:
     with terminal.progress(f"reading the bucket {scope.bucket}"):
         entries = scope.with_bucket(lambda bucket: bucket.list(prefix, read=read))
     if scope.json:

@@ -179,10 +179,10 @@ class KvRoutes:
     async def _list(self, request: Request, source: Peer | Session) -> Response:
         asked = parsing.query(request, _ListQuery)
         refuse_headers(request, HOLDING)
-        entries = await source.bucket(bucket_of(request)).list(asked.prefix, read=asked.read)
+        bucket = source.bucket(bucket_of(request), read=asked.read)
         if asked.values:
-            return reply({"entries": [_listed_fields(entry) for entry in entries]})
-        return reply({"keys": [entry.key for entry in entries]})
+            return reply({"entries": list(map(_listed_fields, await bucket.list(asked.prefix)))})
+        return reply({"keys": await bucket.keys(asked.prefix)})
 
     async def _create(self, request: Request, source: Peer | Session) -> Response:
         asked = parsing.query(request, _CreateQuery)
