@@ -99,7 +99,7 @@ class MemoryImage:
         """Keep a prefix of the unsynced commits: none of them, some or all."""
         if self.unsynced:
             self._undo(random.randint(0, self.unsynced))
-            self.sync()
+            self._write_back()
 
     def flip_bit(self, random: Random, within: bytes | None = None) -> None:
         content = bytearray(self._serialize())
@@ -114,6 +114,13 @@ class MemoryImage:
         content[at] ^= 1 << random.randrange(8)
         self._load(bytes(content))
 
+    def _write_back(self) -> None:
+        """SQLite commits no transaction that has met damage, so its commits are lost."""
+        try:
+            self.sync()
+        except sqlite3.DatabaseError:
+            self.connect().rollback()
+
     def _undo(self, commits: int) -> None:
         db = self.connect()
         if commits == self.unsynced or not db.in_transaction:
@@ -125,7 +132,7 @@ class MemoryImage:
 
     def _serialize(self) -> bytes:
         """It syncs first, as the system may at any time."""
-        self.sync()
+        self._write_back()
         if self.connection:
             with contextlib.suppress(sqlite3.OperationalError):  # of a database with no pages
                 return self.connection.serialize()
