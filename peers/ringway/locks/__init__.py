@@ -9,7 +9,6 @@ machine   the queues, on every replica
 from ringway.locks.client import Locked
 from ringway.locks.declaration import LOCKS_SERVICE
 from ringway.locks.handles import (
-    DEFAULT_TTL,
     Barrier,
     Fenced,
     Leader,
@@ -21,7 +20,7 @@ from ringway.locks.handles import (
     list_claims,
     terms_of,
 )
-from ringway.locks.protocol import LOCK, ClaimMode
+from ringway.locks.protocol import DEFAULT_TTL, LOCK, ClaimMode
 
 __all__ = [
     "DEFAULT_TTL",

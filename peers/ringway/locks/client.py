@@ -18,6 +18,7 @@ from typing import Any, cast
 import trio
 
 from ringway.locks.protocol import (
+    DEFAULT_TTL,
     LOCK,
     LOCKS,
     MAX_CLAIMS,
@@ -78,7 +79,8 @@ class Claim:
 
     @property
     def heartbeat_due(self) -> float:
-        return self.renewed_at + self.ttl / _HEARTBEATS_PER_TTL
+        """However long its ttl, a holder must hear of a recovery before grants go on."""
+        return self.renewed_at + min(self.ttl, DEFAULT_TTL) / _HEARTBEATS_PER_TTL
 
     def lose(self, reason: str) -> None:
         self.lost = self.lost or reason

@@ -25,11 +25,9 @@ from ringway.locks.protocol import (
 from ringway.service import is_ordinary
 from ringway.table import Fence, LockLost
 from ringway_overlay import codec
-from ringway_overlay.access import INSPECT
+from ringway_overlay.access import INSPECT, Network
 from ringway_overlay.errors import BadInput, Denied, Malformed, TooLarge
 from ringway_overlay.identity import Id
-
-DEFAULT_TTL = 10.0
 
 
 def terms_of(
@@ -129,13 +127,15 @@ class Lock(Fenced):
         return LockLost(f"the lock {self.name} was lost: {reason}")
 
 
-def fence_of(holding: Fenced | None) -> Fence | None:
+def fence_of(holding: Fenced | None, network: Network) -> Fence | None:
     """What a bucket is sent for `holding=`."""
     if holding is None:
         return None
     lock = holding._as_lock() if isinstance(holding, Fenced) else None
     if not lock or lock._terms.mode is not ClaimMode.EXCLUSIVE:
         raise BadInput("holding is an exclusive lock, from `peer.lock` or `peer.lead`")
+    if lock._session.context.trust.credentials.network.root != network.root:
+        raise BadInput(f"the lock {lock.name} is of another network than the bucket")
     fence = Fence(lock.name, lock.fence)
     if not lock.held:
         assert lock._claim, "it has a fence"

@@ -13,6 +13,7 @@ import msgspec
 
 from ringway.content.subjects import check_name
 from ringway.locks.protocol import (
+    DEFAULT_TTL,
     LOCK,
     LOCKS,
     MAX_CLAIMS,
@@ -42,6 +43,7 @@ _CLAIMS_PER_PAGE = 500
 _NUMBER_SIZE = 8  # bytes, at the end of a key
 
 _COUNTER = b"#"  # the last number that was given, to a place in a queue or as a fence
+_PAUSED = b"p"  # it exists while nothing is granted, after a recovery
 _CLAIMS = b"c"  # by session and number
 _SESSIONS = b"s"  # the time of each one's last heartbeat
 _NAMES = b"n"  # the `_NameState` of each name that has a claim
@@ -140,7 +142,11 @@ class LockMachine(StateMachine):
 
     def on_alarm(self, token: bytes) -> None:
         """A heartbeat moves no alarm, so that it writes one row however many claims it renews."""
-        if claim := self._claim(token):
+        if token == _PAUSED:
+            self.state.write(_PAUSED, None)
+            for key, name in list(self.state.scan(_NAMES, _NameState)):
+                self._settle(key.removeprefix(_NAMES).decode(), name)
+        elif claim := self._claim(token):
             if (expiry := self._expiry(claim)) <= self.state.now:
                 self._end(claim.key)
             else:
@@ -149,8 +155,15 @@ class LockMachine(StateMachine):
                 self.state.write(claim.key, claim)
 
     def on_recovery(self) -> None:
-        """All else follows from the claims, and is made again from those that are left."""
+        """All else follows from the claims, and is made again from those that are left.
+
+        A grant may have been lost, so its holder is given time to find that out.
+        """
         state, names = self.state, dict[str, _NameState]()
+        if earlier := state.read(_PAUSED, int):
+            state.clear_alarm(earlier, _PAUSED)
+        state.write(_PAUSED, until := state.now + round(1000 * DEFAULT_TTL))
+        state.set_alarm(until, _PAUSED)
         for prefix in (_NAMES, _QUEUES, _TENANTS):
             for key in [key for key, _ in state.rows.scan(prefix)]:
                 state.write(key, None)
@@ -170,13 +183,14 @@ class LockMachine(StateMachine):
     def _acquire(self, key: bytes, command: Acquire, by: Requester) -> ClaimState | ClaimRefused:
         state, terms = self.state, command.terms
         name = self._name_state(terms)
-        is_free = name.has_room_for(terms.mode) and not name.waiters
+        is_free = name.has_room_for(terms.mode) and not (name.waiters or self._is_paused)
         if (used_as := _describe(name.mode, name.count)) != _describe(terms.mode, terms.count):
             return ClaimRefused("mismatch", f"{terms.name} is in use as {used_as}")
         if not (is_free or command.wait):
             holder = self._first(terms.name, _HOLDING)
             who = f" by {holder.requester.name} ({holder.requester.peer.short})" if holder else ""
-            return ClaimRefused("taken", f"{terms.name} is held{who}")
+            unknown = f"may be held from before a recovery, for {DEFAULT_TTL:g} s after it"
+            return ClaimRefused("taken", f"{terms.name} {f'is held{who}' if holder else unknown}")
         if by.tenant and (state.read(_TENANTS + by.tenant, int) or 0) >= MAX_CLAIMS:
             limit = f"at most {MAX_CLAIMS:,} locks"
             return ClaimRefused("limit", f"a ticket's clients hold or wait for {limit}")
@@ -226,7 +240,7 @@ class LockMachine(StateMachine):
     def _settle(self, name: str, state: _NameState) -> None:
         """Grant all that can be granted now. A waiter whose time has run out gets nothing."""
         is_barrier = state.mode is ClaimMode.BARRIER
-        while state.waiters >= (needed := state.count if is_barrier else 1):
+        while state.waiters >= (needed := state.count if is_barrier else 1) and not self._is_paused:
             if len(waiters := self._queue(name, _WAITING, needed)) < needed:
                 break
             if expired := [each for each in waiters if self._expiry(each) <= self.state.now]:
@@ -272,6 +286,10 @@ class LockMachine(StateMachine):
         if requester.tenant:
             count = (self.state.read(_TENANTS + requester.tenant, int) or 0) + change
             self.state.write(_TENANTS + requester.tenant, count or None)
+
+    @property
+    def _is_paused(self) -> bool:
+        return self.state.rows.get(_PAUSED) is not None
 
     def _claim(self, key: bytes) -> _StoredClaim | None:
         return self.state.read(key, _StoredClaim)

@@ -18,6 +18,7 @@ MAX_CLAIMS = 10_000  # held or waiting: of one peer, and of all the clients of o
 MAX_VALUE = 4096  # bytes of a leader's value, once encoded
 LEAST_TTL, LONGEST_TTL = 100, 86_400_000  # milliseconds
 SESSION_SIZE = 8
+DEFAULT_TTL = 10.0  # seconds
 
 LockName = Annotated[str, Meta(max_length=1024)]
 SessionId = Annotated[bytes, Meta(min_length=SESSION_SIZE, max_length=SESSION_SIZE)]

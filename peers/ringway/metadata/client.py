@@ -42,7 +42,7 @@ class Metadata:
     ) -> GroupSpec | None:
         """A group's record, if it exists. With `create` it is made, with so many voters.
 
-        With `wait`, it is waited for until another peer creates it.
+        With `wait`, another peer gets some seconds to create it.
         """
         name = group.group
         request = OpenGroup(name, GroupSpec(name, create) if create else None, wait)
@@ -50,12 +50,10 @@ class Metadata:
         async def ask() -> GroupSpec | None:
             return await self._context.ask(OPEN_GROUP, request, Id.of(name.encode()))
 
-        while not (found := self._existing.get(name)):
-            # That the group is absent must be no older news than the call, so it is not shared.
-            if found := await (self._openings.join(request, ask) if create else ask()):
-                self._existing[name] = found
-            elif not wait:
-                break
+        # That the group is absent must be no older news than the call, so it is not shared.
+        found = self._existing.get(name)
+        if found := found or await (self._openings.join(request, ask) if create else ask()):
+            self._existing[name] = found
         return found
 
     async def status(self) -> list[GroupStatus]:

@@ -114,6 +114,7 @@ class GroupClient:
         try:
             await request.done.wait()
         finally:
+            request.body = Raw()  # since the queues may have the request for a while yet
             if self._requests.pop(number, None):
                 if request.sends and not is_command:
                     self._withdrawn.append(number)
@@ -161,6 +162,9 @@ class GroupClient:
         while self._requests or trio.current_time() < idle_until:
             await trio.sleep(_CHECK_INTERVAL)
             now = trio.current_time()
+            if not self._was_connected:  # the next stream fills them again
+                self._unsent.clear()
+                self._waits.clear()
             if self._requests or self._clock[1] + _CHECK_INTERVAL > now:
                 idle_until = now + _LINGER
             for request in [*self._requests.values()] if self._leaderless_since < now else ():

@@ -22,7 +22,7 @@ from ringway.store.shard import Dot, Found
 from ringway.store.shard.records import MAX_TTL
 from ringway.store.typed import V, codec_for
 from ringway.store.watching import CursorSet, Watch, WatchChannel
-from ringway.table import Add, Commit, TableRow
+from ringway.table import Add, Commit, Fence, TableRow
 from ringway.table.protocol import MAX_COUNT, MAX_KEYS
 from ringway_overlay.errors import BadInput, TooLarge
 
@@ -94,7 +94,7 @@ class Bucket(Generic[V]):
             with self._unless_consistent():
                 found = await self._operations.get(key, _count("read", read) or self._read)
                 return self._entry_of(found) if found.live else None
-        row = await self._consistently(read).get(key, fence_of(holding))
+        row = await self._consistently(read).get(key, self._fence_of(holding))
         return self._entry_of(row) if row else None
 
     async def put(
@@ -123,7 +123,7 @@ class Bucket(Generic[V]):
                 await self._operations.write(key, data, _ttl(ttl), replaces, quorum)
                 return None
         commit = Commit(
-            [(key, data)], _condition(key, if_revision), _millis(ttl), fence_of(holding)
+            [(key, data)], _condition(key, if_revision), _millis(ttl), self._fence_of(holding)
         )
         return (await self._consistently(write, replacing).commit(commit)).revision
 
@@ -142,7 +142,7 @@ class Bucket(Generic[V]):
             with self._unless_consistent():
                 replaces, quorum = self._dots(key, replacing), _count("write", write) or self._write
                 return await self._operations.write(key, None, None, replaces, quorum)
-        commit = Commit([(key, None)], _condition(key, if_revision), None, fence_of(holding))
+        commit = Commit([(key, None)], _condition(key, if_revision), None, self._fence_of(holding))
         return bool((await self._consistently(write, replacing).commit(commit)).count)
 
     async def commit(
@@ -161,7 +161,7 @@ class Bucket(Generic[V]):
         writes = [(k, None if v is None else encode(v)) for k, v in _items("changes", changes)]
         expected = [] if if_revisions is None else _items("if_revisions", if_revisions)
         conditions = [(key, _revision(revision)) for key, revision in expected]
-        commit = Commit(writes, conditions, _millis(ttl), fence_of(holding))
+        commit = Commit(writes, conditions, _millis(ttl), self._fence_of(holding))
         return (await self._consistently().commit(commit)).revision
 
     async def update(
@@ -183,7 +183,7 @@ class Bucket(Generic[V]):
             value = await _awaited(function(self._entry_of(row).value if row else None))
             return None if value is None else self._codec.encode(value)
 
-        fence = functools.partial(fence_of, holding)
+        fence = functools.partial(self._fence_of, holding)
         row = await self._consistently().update(check_key(key), apply, _millis(ttl), fence)
         return None if row.value is None else self._entry_of(row)
 
@@ -194,7 +194,7 @@ class Bucket(Generic[V]):
         """
         if type(amount) is not int or abs(amount) > MAX_COUNT:
             raise BadInput(f"an amount is a whole number that fits in 64 bits, not {amount!r}")
-        command = Add(check_key(key), amount, fence_of(holding))
+        command = Add(check_key(key), amount, self._fence_of(holding))
         return (await self._consistently().commit(command)).count
 
     async def wait_for(self, key: str, predicate: Callable[[V], object] | None = None) -> Entry[V]:
@@ -279,6 +279,9 @@ class Bucket(Generic[V]):
         if replacing is not _Default.ALL_SEEN:
             raise BadInput("a consistent bucket has no conflicts: use if_revision, not replacing")
         return self._consistent
+
+    def _fence_of(self, holding: Fenced | None) -> Fence | None:
+        return fence_of(holding, self._store.trust.credentials.network)
 
     def _entry_of(self, found: Found | TableRow) -> Entry[V]:
         if isinstance(found, TableRow):

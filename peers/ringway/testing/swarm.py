@@ -14,7 +14,7 @@ from ringway.metadata import ROOT
 from ringway.network.founding import MarkInMemory
 from ringway.peer import Peer
 from ringway.pubsub import Trees
-from ringway.raft import RAFT_SERVICE, RaftHost, host_of, voters_among
+from ringway.raft import RAFT_SERVICE, RaftHost, voters_among
 from ringway.raft.driver.replica import RunningReplica
 from ringway.testing.backends import LoopbackBackend, SimulatedBackend, SwarmBackend
 from ringway.testing.runner import PeerRunner
@@ -267,14 +267,16 @@ class Swarm:
 
     def _unsettled_groups(self) -> list[str]:
         groups, whole = set[str](), set[str]()
-        for raft in self._raft_hosts().values():
+        rafts = self._raft_hosts().values()
+        running = {each.core.me for raft in rafts for each in raft.driver.running.values()}
+        for raft in rafts:
             hosts = len(self._hosts.keys() - {*raft.rebalancer.retired})
             groups.update(name for name, each in raft.driver.stopped.items() if each.log.last_index)
             for name, replica in raft.driver.running.items():
                 core, voters = replica.core, replica.core.log.configuration.voters
                 wanted = min(hosts, voters_among(hosts, replica.record.group.voters))
                 groups.update([name] if voters else [])
-                sound = sum(core.is_caught_up(v) and host_of(v) in self._hosts for v in voters)
+                sound = sum(core.is_caught_up(v) and v in running for v in voters)
                 is_whole = sound >= wanted and sound in (len(voters), hosts)
                 if is_whole and replica.leadership and core.commit >= core.log.configured_at:
                     whole.add(name)

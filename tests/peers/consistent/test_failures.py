@@ -12,9 +12,11 @@ from tests.peers.consistent.scenarios import (
     group_names,
     lose_majority,
     replace_leader,
+    replica_of,
     restart_all,
     rows_of,
     together,
+    unchecked,
 )
 from tests.peers.pubsub.scenarios import on_swarm
 
@@ -206,3 +208,49 @@ async def test_a_host_that_missed_the_creation_of_a_bucket_does_not_make_it_anot
     _, entry = await together([is_refused(), absent.bucket("b").get("k")])
     assert entry.revision == 1
     assert await group_names(swarm) == ["root", GROUP]
+
+
+@on_swarm(3)
+async def test_a_write_outlasts_its_leader_after_the_followers_have_lost_much_time(swarm):
+    await (bucket := bucket_of(await swarm.client())).put("k", b"1")
+    await trio.sleep(300)
+    for host in followers(swarm):
+        await swarm.restart(host)
+        await swarm.settle_groups()
+    await bucket.get("k")
+    await swarm.kill(swarm.leader(GROUP))
+    assert await bucket.put("k", b"2") == 2
+
+
+@on_swarm(3)
+async def test_a_write_that_takes_long_on_slow_links_deposes_no_leader(swarm, world):
+    await (bucket := bucket_of(await swarm.client())).put("k", b"1")
+    core = replica_of(swarm.leader(GROUP)).core
+    term, world.conditions.bandwidth = core.term, 50_000
+    assert await bucket.put("k", bytes(200_000)) == 2
+    assert core.term == term
+
+
+@on_swarm(3)
+async def test_a_client_keeps_nothing_of_the_calls_that_it_gave_up_in_an_outage(swarm):
+    client = await swarm.client()
+    await (bucket := bucket_of(client)).put("k", b"1")
+    await lose_majority(swarm)
+    for _ in range(20):
+        with trio.move_on_after(1):
+            await bucket.put("k", bytes(1000))
+    await trio.sleep(1)
+    assert not unchecked(client)._unsent
+
+
+@on_swarm(3)
+async def test_a_wait_ends_with_an_error_if_its_bucket_is_created_as_another_kind(swarm):
+    async def create():
+        await trio.sleep(1)
+        await swarm.peers[0].bucket("b").put("k", b"v")
+
+    async def wait():
+        with pytest.raises(BadInput, match="is not consistent"):
+            await swarm.peers[1].bucket("b").wait_for("k")
+
+    await together([create(), wait()])

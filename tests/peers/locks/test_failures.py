@@ -3,13 +3,15 @@
 import pytest
 import trio
 
-from ringway import LockLost, OutcomeUnknown, Unavailable
+from ringway import BadInput, Locked, LockLost, OutcomeUnknown, Unavailable
+from ringway.testing import open_swarm
 from tests.peers.consistent.scenarios import (
     bucket_of,
     lose_majority,
     replace_leader,
     restart_all,
     together,
+    until,
 )
 from tests.peers.locks.scenarios import (
     LOCKS,
@@ -224,7 +226,8 @@ async def test_a_lock_from_before_a_recovery_is_lost_and_its_fence_is_passed(swa
         await holder.ended.wait()
     assert "has been recovered since it was granted" in str(holder.error)
     await refusal(LockLost, "recovered", bucket_of(client).put("k", b"", holding=holder.lock))
-    assert await enter(client.lock("x", wait=False)) > holder.lock.fence + 10**12
+    await refusal(Locked, "from before a recovery", enter(client.lock("x", wait=False)))
+    assert await enter(client.lock("x")) > holder.lock.fence + 10**12
 
 
 @on_swarm(1, latency=0.3)
@@ -233,3 +236,28 @@ async def test_a_ttl_that_is_too_short_for_the_network_is_refused(swarm):
     await refusal(Unavailable, "Give it a longer one", enter(client.lock("x", ttl=0.1)))
     await trio.sleep(2)
     assert await is_empty(swarm)
+
+
+@pytest.mark.parametrize("ttl", [10, 300])
+@on_swarm(3)
+async def test_a_grant_that_a_recovery_has_lost_ends_before_the_next_is_made(swarm, ttl):
+    first, second = await swarm.client(), await swarm.client()
+    await found_group(swarm)
+    behind = next(host for host in swarm.peers if host is not swarm.leader(LOCKS))
+    swarm.block(others := [host for host in swarm.peers if host is not behind], [behind])
+    async with open_holders(swarm) as start:
+        await start(first, old := first.lock("x", ttl=ttl))
+        await until(lambda: old.held)
+        await swarm.kill(*others)
+        swarm.heal()
+        await behind.recover()
+        async with second.lock("x") as new:
+            assert not old.held
+            assert new.fence > old.fence
+
+
+@on_swarm(1)
+async def test_a_bucket_refuses_a_lock_of_another_network(swarm, world):
+    async with open_swarm(1, world=world) as other, other.peers[0].lock("x") as lock:
+        with pytest.raises(BadInput, match="another network"):
+            await bucket_of(swarm.peers[0]).put("k", b"v", holding=lock)

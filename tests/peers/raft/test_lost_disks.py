@@ -17,7 +17,6 @@ from tests.peers.raft.scenarios import (
     driver_of,
     garbage_on,
     outsiders,
-    restart_all,
     restore,
     roles,
     rows_of,
@@ -76,21 +75,18 @@ async def test_a_lost_disk_has_no_vote_until_it_has_caught_up(swarm, world, loss
 
 @pytest.mark.parametrize("hosts", [3, 5])
 @on_swarm(1)
-async def test_a_host_that_is_listed_with_both_its_disks_knows_the_old_one_is_lost(swarm, hosts):
+async def test_a_host_that_is_wiped_again_as_it_gets_its_vote_costs_no_majority(swarm, hosts):
     await swarm.grow(hosts, at_once=hosts)
     await swarm.settle_groups()
-    leader, wiped, *others = roles(swarm, "root")
-    core = driver_of(leader).running["root"].core
+    leader, wiped, *_ = roles(swarm, "root")
+    log = driver_of(leader).running["root"].core.log
+    founders = {*log.configuration.voters}
     wiped = await swarm.restart(wiped, wipe=True)
-    await until(lambda: len(core.log.configuration.voters) > hosts)
-    await swarm.kill(*others)  # which leaves it the longest log, once the leader's is lost
-    await until(lambda: wiped in swarm.voters())
-    await swarm.kill(leader)
-    await restart_all(swarm, others)
-    await swarm.restart(leader, wipe=True)
+    await until(lambda: {*log.configuration.voters} - founders)
+    wiped = await swarm.restart(wiped, wipe=True)
     await swarm.settle_groups(timeout=60)
-    await trio.sleep(5)
-    assert states(await status_of(wiped, "root")) == ["sound"] * hosts
+    status = await status_of(wiped, "root")
+    assert (status.epoch, states(status)) == (0, ["sound"] * hosts)
 
 
 @on_swarm(3)
@@ -163,10 +159,13 @@ async def test_restored_members_wait_for_one_that_does_not_answer(swarm):
 
 @pytest.mark.parametrize("rank", [0, 1], ids=["leader", "follower"])
 @on_swarm(2)
-async def test_of_two_voters_either_can_be_wiped(swarm, rank):
+async def test_one_of_two_voters_waits_for_recover_when_the_other_is_wiped(swarm, rank):
+    """The other may have gone on alone, by a change of voters that this one never heard of."""
     client = await create_bucket(swarm)
     await swarm.restart(roles(swarm)[rank], wipe=True)
-    await swarm.settle_groups(timeout=20)
+    await trio.sleep(30)
+    await assert_refuses(client, r"its copy is lost.*ringway recover")
+    assert await swarm.peers[0].recover() == 2
     assert await value(client) == b"v"
     await assert_replicas_agree(swarm)
 

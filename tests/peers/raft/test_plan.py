@@ -41,7 +41,8 @@ def check_change(old, new, health, size):
     assert all(each in old.learners and health[each] is SOUND for each in added)
     for each in removed:
         is_one_of_two = health[each] is LEAVING and each in new.learners and len(old.voters) == 2
-        assert len(new.voters) >= size or health[each].is_retired or is_one_of_two
+        has_heir = health[each] is MemberHealth.ABSENT and SOUND in map(health.get, new.learners)
+        assert len(new.voters) >= size or health[each].is_retired or is_one_of_two or has_heir
         if not health[each].is_retired:
             assert health[each] == max(h for h in map(health.get, old.voters) if not h.is_retired)
 

@@ -204,8 +204,10 @@ class Raft(Generic[Reader]):
             return self.trusts_leader or not self._may_campaign
         return not (self._successor or self._awaits_majority or self._unsettled_followers())
 
-    def tick(self) -> None:
+    def tick(self, *, is_sending: bool = False) -> None:
+        """A majority is not blamed for the time in which a slow link is still sending to it."""
         if self.role is Role.LEADER:
+            self._stalled_ticks -= is_sending
             self._tick_as_leader()
         elif not self.is_idle:
             self._ticks_to_election -= 1

@@ -277,7 +277,7 @@ class RaftDriver:
             await trio.sleep(TICK * self.context.world.random.uniform(0.75, 1.25))
             self._ticking = {r: None for r in self._ticking if not (r.is_stopped or r.core.is_idle)}
             for replica in self._ticking:
-                replica.core.tick()
+                replica.tick()
                 self.wake(replica)
 
     async def _transact(self) -> NoReturn:

@@ -30,8 +30,9 @@ from ringway_overlay.world import Timers
 _ENTRIES_IN_FLIGHT = 2  # that are uncommitted, unless a whole entry's worth of commands is waiting
 _ENTRY_BYTES = 256 << 10
 
-# Milliseconds between entries while an alarm is set. They double from the start of a term, so a
-# restart loses at most half of the term's time, and expiry comes however often hosts restart.
+# Milliseconds between entries that only carry the clock. While an alarm is set they double from the
+# start of a term, so a restart loses at most half of the term's time, and expiry comes however
+# often hosts restart. For clients alone the longest will do, as it is half of a command's lifetime.
 _FIRST_CLOCK_INTERVAL, _LONGEST_CLOCK_INTERVAL = 1000, 60_000
 
 
@@ -127,7 +128,8 @@ class Leadership:
         if core.takes_requests:
             while self._commands and self._may_propose(sync_time):
                 self._propose(self._take_entry())
-            if self._next_alarm != NEVER:
+            # Clients stamp their commands by this clock, so the next leader's must be near it.
+            if self._next_alarm != NEVER or self.askers or self._reads:
                 self._keep_time()
             reads, self._reads = self._reads, []
             for reader in reads:
@@ -209,7 +211,8 @@ class Leadership:
         self._entry_index = self._core.propose(pack(batch))
 
     def _keep_time(self) -> None:
-        interval = max(self._entry_clock - self._first_clock, _FIRST_CLOCK_INTERVAL)
+        age = NEVER if self._next_alarm == NEVER else self._entry_clock - self._first_clock
+        interval = max(age, _FIRST_CLOCK_INTERVAL)
         due = min(self._next_alarm, self._entry_clock + min(interval, _LONGEST_CLOCK_INTERVAL))
         if due <= self._entry_clock and self._applied < self._entry_index:
             return  # the entry that sets it off is on its way

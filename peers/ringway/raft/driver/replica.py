@@ -179,6 +179,10 @@ class RunningReplica:
             self._owner.discard(unused.keyspace)
         self.wake()
 
+    def tick(self) -> None:
+        hosts = self.needed_hosts if self.leadership else ()
+        self.core.tick(is_sending=any(map(self._transport.is_sending_to, hosts)))
+
     def _on_absent(self, member: MemberId) -> None:
         if member not in self.absent:
             self.absent.add(member)

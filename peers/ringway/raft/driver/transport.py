@@ -82,6 +82,10 @@ class Transport:
     def down_since(self, host: Id) -> float | None:
         return channel.down_since if (channel := self._channels.get(host)) else None
 
+    def is_sending_to(self, host: Id) -> bool:
+        channel = self._channels.get(host)
+        return bool(channel and channel.streams and not channel.streams[0].drained)
+
     def connect(self, host: Contact) -> None:
         """Keep a channel to a host while it is needed, and try these addresses too."""
         if host.id == self._context.me.id or self._context.is_closed:

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from ringway.raft.protocol import Epoch, ReplicaReport, Standing, host_of
-from ringway_overlay.identity import Id
+from ringway.raft.protocol import Epoch, ReplicaReport, Standing
 
 
 def best_copy(replicas: Collection[ReplicaReport]) -> ReplicaReport | None:
@@ -25,20 +24,19 @@ def best_copy(replicas: Collection[ReplicaReport]) -> ReplicaReport | None:
     )
 
 
-def may_restart(replicas: Collection[ReplicaReport], answered: Collection[Id]) -> bool:
-    """Whether a group that has no majority can go on by itself, given every host that answered.
+def may_restart(replicas: Collection[ReplicaReport]) -> bool:
+    """Whether a group that has no majority can go on by itself.
 
-    Every voter's host must have answered. Then either every voter has a copy, if a restored one, so
-    that no more can be learned; or exactly half are sound, and every majority had one of those.
+    Every voter must have a copy, if a restored one, so that no more can be learned. Half of them
+    would not do, though every majority has one of those: the other half may have gone on to a
+    configuration without them.
     """
     if not (best := best_copy(replicas)) or any(r.latest_epoch != best.epoch for r in replicas):
         return False
     voters = best.configuration.voters
     sound = _voters_that_are(Standing.SOUND, best, replicas)
     restored = _voters_that_are(Standing.RESTORED, best, replicas)
-    if 2 * sound > len(voters) or not all(host_of(each) in answered for each in voters):
-        return False
-    return sound + restored == len(voters) or 2 * sound == len(voters)
+    return 2 * sound <= len(voters) == sound + restored
 
 
 def is_superseded(replica: ReplicaReport, replicas: Collection[ReplicaReport]) -> bool:

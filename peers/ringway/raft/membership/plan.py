@@ -101,7 +101,10 @@ def next_step(
     if len(kept) >= size:
         return NewMembers(voters, ()) if learners else None
     if ready := next((each for each in learners if health[each] is MemberHealth.SOUND), None):
-        return NewMembers((*voters, ready), _except(learners, ready))
+        # A lost voter goes first. Beside its host's new one, it would count that host's faults
+        # twice.
+        lost = without_one_of([each for each in voters if health[each] is MemberHealth.ABSENT])
+        return lost or NewMembers((*voters, ready), _except(learners, ready))
     if any(health[each] is MemberHealth.BEHIND for each in learners):
         return MembershipStep.WAIT
     if has_spare:

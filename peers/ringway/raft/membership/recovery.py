@@ -179,7 +179,7 @@ class AutomaticRecovery:
             async with self._driver.turn(group) as stored:
                 if stored and stored.record.member == ours.member:
                     await self._driver.rewrite(group, lambda *_: None)
-        elif best_copy(replicas) is ours and may_restart(replicas, reports.keys()):
+        elif best_copy(replicas) is ours and may_restart(replicas):
             number = await self._unused_number(ours.epoch, reports)
             epoch = Epoch(number, self._context.world.secret(SERIAL_SIZE), ours.position)
             holders = [report.host for report in reports.values() if report.replicas]

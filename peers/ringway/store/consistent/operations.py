@@ -111,8 +111,9 @@ class ConsistentOperations:
     ) -> TableRow:
         """Each value that the key takes is tested, however soon it is replaced."""
         self.check(ReadChanges(key, None))
-        table = await self.table(wait=True)
-        assert table, "it was waited for"
+        table = None
+        while not table:  # which raises if the bucket is created as another kind
+            table = await self.table(wait=True)
         page = await table.get(key)
         while True:
             for row in page.rows:
