@@ -70,6 +70,23 @@ def test_conflicting_values_are_all_shown_until_a_put_resolves_them(kv, invite):
     assert kv("get", "the door", "--bucket", "paint").stdout == "green"
 
 
+def test_every_command_shows_the_same_winner_of_puts_that_raced(kv, invite):
+    async def race(ticket):
+        async with ringway.open_peer(ticket) as peer:
+            bucket, entry = peer.bucket("raced"), None
+            while not entry or len(entry.values) < 2:
+                async with trio.open_nursery() as nursery:
+                    for value in b"red", b"blue":
+                        nursery.start_soon(bucket.put, "k", value)
+                entry = await bucket.get("k")
+            return entry.value.decode()
+
+    winner, raced = trio.run(race, invite("client")), functools.partial(kv, "--bucket", "raced")
+    assert raced("get", "k").stdout == winner
+    assert json.loads(raced("list", "--json").stdout)["value"] == winner
+    assert raced("watch", "--current", "--count", 1).stdout == f"put  k  {winner}\n"
+
+
 def test_a_watch_prints_what_is_there_and_then_each_change(in_swarm, kv):
     kv("put", "w/old", "1")
     watch = in_swarm.start("kv", "watch", "w/", "--current", "--count", 3, until="watching")

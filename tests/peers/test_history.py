@@ -270,3 +270,55 @@ def test_order_passes_from_session_to_session():
     s.get("c", "z", by="cat")
     s.get("", "x", by="cat")
     assert s.faults == ["writes_follow_reads"]
+
+
+def racing(s, *names, **more):
+    puts = [s.put(name, **more) for name in names]
+    for put in puts:
+        s.end(put)
+
+
+@pytest.mark.parametrize(
+    ("story", "replacing", "winner", "faults"),
+    [
+        (calm, None, b"a", []),
+        (calm, None, None, ["needless_conflict"]),
+        (split, None, b"a", []),
+        (split, None, None, []),
+        *((story, "", None, []) for story in (calm, split)),
+        *((story, "", b"a", ["hidden_conflict"]) for story in (calm, split)),
+        (local, None, None, []),
+        (local, None, b"a", ["hidden_conflict"]),
+    ],
+)
+def test_only_plain_puts_to_a_sharded_bucket_have_a_winner(story, replacing, winner, faults):
+    s = story()
+    racing(s, "a", "b", replacing=replacing)
+    s.get("ab", winners={"k": winner})
+    assert s.faults == faults
+
+
+@pytest.mark.parametrize(
+    ("choices", "faults"),
+    [
+        (["ab", "ab"], []),
+        (["ab", "ba"], ["wrong_winner"]),
+        (["ab", "bc", "ac"], []),
+        (["ab", "bc", "ca"], ["wrong_winner"]),
+    ],
+)
+def test_the_choices_of_all_reads_must_fit_one_order(choices, faults):
+    s = split()
+    racing(s, "a", "b", "c")
+    for shown in choices:
+        s.get(shown, winners={"k": shown[0].encode()})
+    assert s.faults == faults
+
+
+@pytest.mark.parametrize(("failed", "faults"), [(False, ["wrong_winner"]), (True, [])])
+def test_a_put_never_beats_one_that_began_after_it_returned(failed, faults):
+    s = split()
+    s.put("a", failed=failed)
+    s.put("b")
+    s.get("ab", winners={"k": b"a"})
+    assert s.faults == faults

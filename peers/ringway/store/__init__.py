@@ -2,9 +2,10 @@
 
 A sharded bucket is split into 256 shards. Each shard is held by a few hosts, and is read and
 written at majorities of them. An `everywhere` bucket is one shard that every host holds, and is
-read and written locally. Concurrent writes to a key are kept side by side, as in Dynamo, and
-sessions give the four guarantees of Terry et al. A consistent bucket is a table on a Raft group:
-from `bucket` its requests go to consistent/, and no further down this list.
+read and written locally. Concurrent writes to a key are kept side by side, as in Dynamo, though
+of plain puts at majorities one wins. Sessions give the four guarantees of Terry et al. A consistent
+bucket is a table on a Raft group: from `bucket` its requests go to consistent/, and no further down
+this list.
 
 A request passes down this list:
 

@@ -1,7 +1,7 @@
 """A key's values, as programs get them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from ringway.store.shard import Dot, Found
@@ -35,6 +35,7 @@ class Entry(Generic[V]):
     ttl: float | None = None  # seconds that were left when it was read, if it expires
     dots: tuple[Dot, ...] = field(default=(), repr=False)  # the versions that were read
     revision: int | None = None  # of its last change, in a consistent bucket
+    _winner: int | None = field(default=None, repr=False)  # its index, among several `values`
 
     @property
     def deleted(self) -> bool:
@@ -43,11 +44,20 @@ class Entry(Generic[V]):
 
     @property
     def value(self) -> V:
+        """The only value, or the one that won a race of plain puts. It may raise `Conflict`."""
         if self.deleted:
             raise BadInput(f"the key {self.key!r} was deleted, and has no value")
-        if len(self.values) > 1:
+        if len(self.values) > 1 and self._winner is None:
             raise Conflict(self)
-        return self.values[0]
+        return self.values[self._winner or 0]
+
+
+def without_losers(entry: Entry[V]) -> Entry[V]:
+    """The entry as commands and HTTP show it: with several values only if they are in conflict."""
+    try:
+        return entry if entry.deleted else replace(entry, values=[entry.value], _winner=None)
+    except Conflict:
+        return entry
 
 
 def entry_of(bucket: str, codec: ValueCodec[V], merge: Merge[V] | None, found: Found) -> Entry[V]:
@@ -63,7 +73,10 @@ def entry_of(bucket: str, codec: ValueCodec[V], merge: Merge[V] | None, found: F
             raise BadInput(f"a merge function returns a value for its bucket: {error}") from None
     ttls = [version.ttl for version in live if version.ttl is not None]
     ttl = max(ttls) if live and len(ttls) == len(live) else None
-    return Entry(bucket, found.key, values, ttl, tuple(each.dot for each in found.versions))
+    winner = found.winner if len(values) > 1 else None
+    dots = tuple(each.dot for each in found.versions)
+    index = stored.index(winner.value or b"") if winner else None
+    return Entry(bucket, found.key, values, ttl, dots, _winner=index)
 
 
 def entry_of_row(bucket: str, codec: ValueCodec[V], row: TableRow) -> Entry[V]:

@@ -1,13 +1,13 @@
 """Reading and writing an `everywhere` bucket: locally, once the session's writes have arrived."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import trio
 
 from ringway.store.handlers import Seen, behind, redirecting
-from ringway.store.protocol import ShardTarget
-from ringway.store.shard import Change, Replica, ReplicaSet, Vector, Write, covers, needed_by
+from ringway.store.protocol import Put, ShardTarget
+from ringway.store.shard import Replica, ReplicaSet, Vector, Write, covers, needed_by
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable
 
@@ -31,10 +31,10 @@ class EverywhereAccess:
             replica = await self.caught_up(target, target.needs)
             return await replica.run(look), False
 
-    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
+    async def write(self, put: Put) -> Vector:
         with redirecting():
-            replica = await self.caught_up(target, needed_by(changes, target.needs))
-            write = await replica.write(changes)
+            replica = await self.caught_up(put.target, needed_by(put.changes, put.target.needs))
+            write = await replica.write(put.changes)
         for callback in self.on_write:
             callback(replica, write)
         return write.vector

@@ -5,7 +5,7 @@ differ only in their `ReplicaAccess`, which brings the replica up to date and pa
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any, Protocol, TypeVar
 
 import trio
@@ -13,7 +13,7 @@ import trio
 from ringway.placement import Redirect
 from ringway.store import protocol
 from ringway.store.protocol import Changes, ChangesPage, Get, Got, Peek, Put, Scan
-from ringway.store.shard import WHOLE, Change, Dot, Found, ShardId, Vector, covers, joined
+from ringway.store.shard import WHOLE, Dot, Found, ShardId, Vector, covers, joined
 from ringway.store.shard.rows import PageBudget, Rows
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.rpc import Method
@@ -98,7 +98,7 @@ class ReplicaAccess(Protocol):
         The result is None if the shard was never written. The only error is `Redirected`.
         """
 
-    async def write(self, target: protocol.ShardTarget, changes: Sequence[Change]) -> Vector:
+    async def write(self, put: Put) -> Vector:
         """After any error but `Redirected`, the write may yet take effect."""
 
 
@@ -184,7 +184,7 @@ class RequestHandlers:
 
     async def put(self, request: Put) -> protocol.Done:
         access = await self._access_to(request.target.shard)
-        return protocol.Done(await access.write(request.target, request.changes))
+        return protocol.Done(await access.write(request))
 
 
 def _changed(rows: Rows, request: Changes) -> ChangesPage:

@@ -103,9 +103,10 @@ class Operations:
             if deleting and not was_live:
                 self._note_write(shard, got.seen, {})
                 return False
-            dots = tuple(version.dot for version in replaced)
+            timestamp = None if settings.everywhere else got.found.next_timestamp()
+            change = Change(key, value, tuple(each.dot for each in replaced), ttl, timestamp)
             try:
-                put = protocol.Put(target, (Change(key, value, dots, ttl),))
+                put = protocol.Put(target, (change,), plain=replaces is None)
                 answer = await store.put(put, host, got.dedup_id)
             except Unreachable as error:
                 raise Unavailable(f"the write may or may not take effect: {error}") from None

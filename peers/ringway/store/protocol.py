@@ -105,6 +105,7 @@ class Scanned(Message, frozen=True, tag=True):
 class Put(Message, frozen=True):
     target: ShardTarget
     changes: Annotated[tuple[Change, ...], Meta(min_length=1, max_length=1024)]
+    plain: bool = False  # its changes replace all that a peek at this quorum saw
 
 
 class Done(Message, frozen=True, tag=True):

@@ -4,17 +4,20 @@ import contextlib
 import functools
 import shutil
 import sqlite3
+import zlib
 from pathlib import Path
 from random import Random
 
 import pytest
 import trio
 
-from ringway import BadInput, Unavailable
+from ringway import BadInput, Conflict, Unavailable
 from ringway.placement import ShardView
+from ringway.store.entry import entry_of
 from ringway.store.shard import Change, ReplicaSet, ShardId, pages, rows, schema
-from ringway.store.shard.records import PullCursor
+from ringway.store.shard.records import PullCursor, Timestamp
 from ringway.store.shard.rows import PageBudget
+from ringway.store.typed import codec_for
 from ringway_overlay.world import DiskFailure
 from ringway_overlay.world.disk import FolderDisk
 from ringway_overlay.world.real import open_real_world
@@ -51,7 +54,8 @@ def populate(rng, rows):
         size = rng.choice([None, 0, 0, 10, 10, 10, 10, 100, 100, 5000])
         value = None if size is None else rng.randbytes(size)
         write(rng.randrange(3), key, value, rng.choice([None, 50.0]), rows)
-    rows.originate(b"%8d" % 3, [Change(KEYS[0], b"sibling")])
+    for n, key in enumerate(KEYS[:3]):
+        rows.originate(b"%8d" % 3, [Change(key, b"sibling", timestamp=Timestamp(7, 12345 * n))])
     schema.note(rows.db, informed=True)
 
 
@@ -237,7 +241,7 @@ async def test_a_commit_that_a_power_cut_tore_is_no_damage(path):
 
 def tables_of(path):
     queries = [
-        "SELECT rowid, * FROM versions ORDER BY rowid",
+        "SELECT rowid, shard, writer, counter, key, dies, checksum, value FROM versions ORDER BY 1",
         "SELECT * FROM writers ORDER BY shard, writer",
         "SELECT id, bucket, number, view FROM shards ORDER BY id",
         "SELECT * FROM notes ORDER BY name",
@@ -259,6 +263,20 @@ async def test_a_file_of_format_1_keeps_every_row_as_it_migrates(old_path):
     assert REFUSED not in first.values()
     assert await answers_after_start(old_path) == first
     assert (version, tables_of(old_path)) == ([(1,)], [*before, [(2,)]])
+
+
+async def test_siblings_in_a_file_of_format_1_stay_in_conflict(old_path):
+    with contextlib.closing(sqlite3.connect(old_path)) as db, db:
+        query = "SELECT shard, key FROM versions WHERE dies IS NULL AND length(value) LIMIT 1"
+        row, key = db.execute(query).fetchone()
+        sibling = row, b"a writer", key, zlib.crc32(key.encode() + b"other"), b"other"
+        db.execute("INSERT INTO versions VALUES (?, ?, 1, ?, NULL, ?, ?)", sibling)
+        db.execute("INSERT INTO writers VALUES (?, ?, 1, 0)", sibling[:2])
+    async with open_replicas(old_path.parent) as replicas:
+        (replica,) = [each for each in replicas if each.row == row]
+        found = await replica.run(lambda rows: rows.find(key, PageBudget()))
+    with pytest.raises(Conflict, match="2 concurrent values"):
+        _ = entry_of("b", codec_for(bytes), None, found).value
 
 
 async def test_a_migration_that_runs_out_of_room_at_any_point_changes_nothing(old_path):

@@ -40,6 +40,20 @@ def test_a_key_is_listed_with_its_value_and_deleted_once(site):
     site.ask("DELETE", "/v1/kv/plain/a/1", status=404)
 
 
+def test_puts_that_raced_are_shown_as_their_winner(site, monkeypatch):
+    async def get(*_, **__):
+        return Entry("raced", "k", [b"loser", b"winner"], _winner=1)
+
+    async def listing(*_):
+        return [await get()]
+
+    monkeypatch.setattr(Bucket, "get", get)
+    monkeypatch.setattr(Bucket, "list", listing)
+    assert site.ask("GET", "/v1/kv/raced/k").body == b"winner"
+    (entry,) = site.ask("GET", "/v1/kv/raced", values="true").json["entries"]
+    assert (entry["value"], "values" in entry) == ("winner", False)
+
+
 def test_a_write_that_replaces_what_it_read_keeps_a_concurrent_one(site):
     path = "/v1/kv/rivals/k"
     site.ask("PUT", path, b"first", status=204)

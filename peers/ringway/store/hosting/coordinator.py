@@ -13,6 +13,7 @@ import functools
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
+from msgspec.structs import replace
 
 from ringway.placement import Redirect, ShardView, ask_quorum, majority
 from ringway.store.handlers import (
@@ -26,8 +27,8 @@ from ringway.store.handlers import (
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.context import StoreContext
 from ringway.store.hosting.protocol import SYNC, Purpose, Sync, SyncReply
-from ringway.store.hosting.view_change import ViewChangeParticipant
-from ringway.store.protocol import ShardTarget
+from ringway.store.hosting.view_change import ViewChangeParticipant, lineage_of
+from ringway.store.protocol import Put, ShardTarget
 from ringway.store.shard import Change, Replica, ShardId, Vector, Write, covers, needed_by
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Error, Unavailable
@@ -80,24 +81,27 @@ class Coordinator:
             errors = self._others.last_errors(replica)
             raise Unavailable(f"too few holders of {shard} answered{errors}")
 
-    async def write(self, target: ShardTarget, changes: Sequence[Change]) -> Vector:
+    async def write(self, put: Put) -> Vector:
         """Check that a quorum is in reach, and then commit, since a commit cannot be undone.
 
         A fast read before the write shows only that the caller reaches a quorum, not that we do.
         """
+        target = put.target
         replica = self._context.replicas.get(target.shard)
         if replica and replica.settled and (view := replica.view) and _is_possible(target, view):
             needed = (target.quorum or majority(view.size)) - 1
             with redirecting():
                 if not await self._others.are_in_touch(target.shard, view, needed):
                     raise Unavailable(f"too few holders of {target.shard} answered")
-        return await self.commit(target, changes)
+        return await self.commit(target, put.changes, plain=put.plain)
 
     async def commit(
         self,
         target: ShardTarget,
         changes: Sequence[Change],
         on_commit: Callable[[], None] | None = None,
+        *,
+        plain: bool = False,
     ) -> Vector:
         """Write to our replica, call `on_commit`, and return once a quorum has the write."""
         with redirecting():
@@ -107,11 +111,12 @@ class Coordinator:
             assert replica, "there is a view now"
             await self.catch_up(replica, needed_by(changes, target.needs))
             await self._catalog.mark_written(target.shard)
-            write = await replica.write(changes)
+            lineage = _lineage_for(target, replica.view) if plain else None
+            write = await replica.write([_in_lineage(change, lineage) for change in changes])
         if on_commit:
             on_commit()
         try:
-            await self._replicate(replica, write, target.quorum)
+            await self._replicate(replica, write, target.quorum, lineage)
         except EndpointClosed:
             raise stopped_midway() from None
         return write.vector
@@ -168,11 +173,22 @@ class Coordinator:
             return None
         return result, view.incomplete
 
-    async def _replicate(self, replica: Replica, write: Write, quorum: int | None) -> None:
-        """Send a write to a quorum, in a later view if need be: that starts from our replica."""
+    async def _replicate(
+        self, replica: Replica, write: Write, quorum: int | None, lineage: int | None
+    ) -> None:
+        """Send a write to a quorum, in a later view if need be: that starts from our replica.
+
+        A write that names a lineage is acknowledged only within it. Otherwise a later put in that
+        lineage could miss this write, and lose to it.
+        """
         view, deadline = replica.view, trio.current_time() + _REPLICATION_TIMEOUT
         assert view, "the replica was in a view when it took the write"
         while True:
+            if lineage not in (None, lineage_of(view)):
+                raise Unavailable(
+                    f"most holders of {replica.shard} were lost during the write, "
+                    "which may still take effect"
+                )
             ours = replica.is_settled_in(view.id) or quorum == 1
             needed = (quorum or majority(view.size)) - ours
             request = Sync(replica.shard, view.id, write.vector, write)
@@ -301,6 +317,19 @@ class _OtherHolders:
 
 def _is_possible(target: ShardTarget, view: ShardView | None) -> bool:
     return view is not None and (target.quorum or 0) <= view.size
+
+
+def _lineage_for(target: ShardTarget, view: ShardView | None) -> int | None:
+    """The lineage in which a plain write is ordered. Small quorums need not meet, so have none."""
+    if not view or (target.quorum and target.quorum < majority(view.size)):
+        return None
+    return lineage_of(view)
+
+
+def _in_lineage(change: Change, lineage: int | None) -> Change:
+    if not change.timestamp:
+        return change
+    return replace(change, timestamp=change.timestamp._replace(lineage=lineage))
 
 
 def _is_met(request: Sync, reply: SyncReply | None) -> bool:

@@ -9,6 +9,9 @@ leader fails part-way, the replicas that it sealed ask for another view change.
 A new view has every acknowledged write if it was copied from a majority of the view before. When no
 such majority turns up in time, the change is unclean: it goes on from the copies in reach. With no
 copy at all the view is `incomplete`, and takes writes but never calls a key absent.
+
+Views that follow one another by clean changes form a lineage, within which a quorum sees every
+write that was acknowledged before it was asked. The high bits of a view's id name its lineage.
 """
 
 import contextlib
@@ -50,7 +53,13 @@ _SHORTFALL_TTL = 60.0
 
 _STATUS_TIMEOUT = 5.0  # for a host's answer to a survey
 
+_OWN_BITS = 32  # of a view's id, below those of its lineage
+
 _log = logging.getLogger("ringway")
+
+
+def lineage_of(view: ShardView) -> int:
+    return view.id >> _OWN_BITS
 
 
 class HolderSurvey:
@@ -92,6 +101,15 @@ class HolderSurvey:
     @property
     def has_majority(self) -> bool:
         return bool(views := self.views) and has_majority_of_latest(views)
+
+    @property
+    def lineage(self) -> int | None:
+        """The lineage that the next view continues, if the change is clean and has one past."""
+        if self.lost or not self.has_majority:
+            return None
+        epoch = max(view.epoch for view in self.views.values())
+        latest = {lineage_of(view) for view in self.views.values() if view.epoch == epoch}
+        return latest.pop() if len(latest) == 1 else None
 
     @property
     def strays(self) -> list[Contact]:
@@ -222,6 +240,8 @@ class ViewChangeLeader:
         before = dict(survey.statuses)
         epoch = max((each.view.epoch for each in before.values() if each.view), default=0)
         view_id = context.router.random.getrandbits(62)
+        if (lineage := survey.lineage) is not None:
+            view_id = lineage << _OWN_BITS | view_id % (1 << _OWN_BITS)
         view = ShardView(epoch + 1, view_id, tuple(ranking), survey.size, incomplete)
 
         async def precopy(host: Contact) -> None:

@@ -80,7 +80,7 @@ class _PageBuilder:
                 value = None if dead else rows.value(row)
                 ttl = None if dead or row.dies is None else min(row.dies - rows.now, MAX_TTL)
                 siblings = tuple(dot for dot in rows.dots(key) if dot != (writer, counter))
-                self.items.append(Item(writer, counter, key, value, ttl, siblings))
+                self.items.append(Item(writer, counter, key, value, ttl, siblings, row.timestamp))
             self.position[writer] = counter
         self.position[writer] = last
         return True
@@ -96,7 +96,7 @@ def _apply_items(rows: Rows, page: Page, ours: Vector) -> None:
         # What replaced these may have been reaped. Then only a sweep can tell others of their end.
         rows.note_reaped((w, n) for w, n in dead if n <= page.reaped.get(w, 0))
         if item.counter > ours.get(item.writer, 0):
-            rows.insert(dot, item.key, item.value, item.ttl)
+            rows.insert(dot, item.key, item.value, item.ttl, item.timestamp)
 
 
 def _sweep(rows: Rows, page: Page, sweep: Sweep) -> None:

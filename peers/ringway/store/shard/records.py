@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, field
 
-from ringway.store.shard.vectors import Counter, Dot, Vector, Writer, joined, vector_of
+from ringway.store.shard.vectors import MAX_COUNTER, Counter, Dot, Vector, Writer, joined, vector_of
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
 
@@ -45,6 +45,18 @@ def _position(shard: ShardId) -> Id:
     return Id.of(f"ringway shard {shard.number} {shard.bucket}".encode())
 
 
+class Timestamp(NamedTuple):
+    """A version's place among the writes of its key, in a sharded bucket. No clock is involved.
+
+    The time is Lamport's, as in the multi-writer register of Attiya, Bar-Noy and Dolev: one more
+    than that of any version which the writer's quorum had. That orders writes only if their quorums
+    intersect, so only versions of one lineage of views are compared.
+    """
+
+    time: Counter
+    lineage: Counter | None = None  # only of a plain write, at a majority
+
+
 class Change(Message, frozen=True):
     """One key's part in a write: its new value, and the versions that this replaces."""
 
@@ -52,6 +64,7 @@ class Change(Message, frozen=True):
     value: Value | None  # None makes a tombstone
     replaces: tuple[Dot, ...] = ()
     ttl: Ttl | None = None
+    timestamp: Timestamp | None = None
 
 
 def needed_by(changes: Iterable[Change], needs: Vector) -> Vector:
@@ -80,6 +93,7 @@ class Version(Message, frozen=True):
     live: bool  # or else it was deleted, or has expired
     value: bytes | None = None  # unless it is dead, or was left out
     ttl: float | None = None
+    timestamp: Timestamp | None = None
 
 
 class Found(Message, frozen=True):
@@ -101,6 +115,23 @@ class Found(Message, frozen=True):
     def vector(self) -> Vector:
         return vector_of(version.dot for version in self.versions)
 
+    @property
+    def winner(self) -> Version | None:
+        """The last of the live versions, if they all have one order.
+
+        It depends only on what is stored with the versions, so every reader finds the same one.
+        """
+        live = [version for version in self.versions if version.live]
+        lineages = {version.timestamp and version.timestamp.lineage for version in live}
+        if len(lineages) != 1 or None in lineages:
+            return None
+        return max(live, key=lambda version: (version.timestamp, version.dot))
+
+    def next_timestamp(self) -> Timestamp:
+        """For a write that comes after all these versions, the dead ones too."""
+        last = max((each.timestamp.time for each in self.versions if each.timestamp), default=0)
+        return Timestamp(min(last + 1, MAX_COUNTER))
+
 
 class Item(Message, frozen=True):
     """A version, on its way to a replica that lacks it."""
@@ -111,6 +142,7 @@ class Item(Message, frozen=True):
     value: Value | None
     ttl: Ttl | None = None
     siblings: tuple[Dot, ...] = ()  # the key's other versions at the sender
+    timestamp: Timestamp | None = None
 
 
 class Sweep(Message, frozen=True):

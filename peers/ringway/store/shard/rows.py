@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from sqlite3 import Connection, DatabaseError, IntegrityError
 from typing import NamedTuple
 
-from ringway.store.shard.records import Change, Found, Version, Write
+from ringway.store.shard.records import Change, Found, Timestamp, Version, Write
 from ringway.store.shard.vectors import Dot, Vector, beyond
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.world.integrity import Damage, MirroredQuery
@@ -34,12 +34,18 @@ class Row(NamedTuple):
     dies: float | None
     size: int | None  # None in a tombstone
     checksum: int
+    time: int | None
+    lineage: int | None
     rowid: int
     small_value: bytes | None
 
     @property
     def dot(self) -> Dot:
         return self.writer, self.counter
+
+    @property
+    def timestamp(self) -> Timestamp | None:
+        return None if self.time is None else Timestamp(self.time, self.lineage)
 
     def is_live(self, now: float) -> bool:
         return self.size is not None and (self.dies is None or self.dies > now)
@@ -49,7 +55,7 @@ class Row(NamedTuple):
 
 
 def _versions(index: str, condition: str, order: str) -> MirroredQuery:
-    select = "SELECT key, writer, counter, dies, length(value), checksum, rowid"
+    select = "SELECT key, writer, counter, dies, length(value), checksum, time, lineage, rowid"
     small_value = f"CASE WHEN length(value) <= {_MAX_INLINE_VALUE} THEN value END"
     where = f"WHERE shard = ? AND {condition} ORDER BY {order}"
     return MirroredQuery(
@@ -199,11 +205,19 @@ class Rows:
             self._change(write.writer, write.first, write.changes)
         return ready
 
-    def insert(self, dot: Dot, key: str, value: bytes | None, ttl: float | None) -> None:
+    def insert(
+        self,
+        dot: Dot,
+        key: str,
+        value: bytes | None,
+        ttl: float | None,
+        timestamp: Timestamp | None,
+    ) -> None:
         dies = self.now if value is None else None if ttl is None else self.now + ttl
         row = [self.shard, *dot, key, dies, _checksum(key, value or b""), value]
+        row += timestamp or (None, None)
         try:
-            self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         except IntegrityError:
             self.of_dot(dot)  # which raises `Damage` if only the index has that dot
             raise
@@ -259,15 +273,16 @@ class Rows:
     def _change(self, writer: bytes, first: int, changes: Collection[Change]) -> None:
         for counter, change in enumerate(changes, first):
             self.remove(change.key, change.replaces)
-            self.insert((writer, counter), change.key, change.value, change.ttl)
+            self.insert((writer, counter), change.key, change.value, change.ttl, change.timestamp)
         self.advance({writer: first + len(changes) - 1})
 
     def _version(self, row: Row, budget: PageBudget, have: Collection[Dot]) -> Version:
         budget.take_row(row.key)
         if not row.is_live(self.now):
-            return Version(row.dot, live=False)
+            return Version(row.dot, live=False, timestamp=row.timestamp)
         is_wanted = row.dot not in have and budget.take_value(row.size or 0)
-        return Version(row.dot, True, self.value(row) if is_wanted else None, row.ttl(self.now))
+        value = self.value(row) if is_wanted else None
+        return Version(row.dot, True, value, row.ttl(self.now), row.timestamp)
 
 
 def _end_of(prefix: str) -> bytes:

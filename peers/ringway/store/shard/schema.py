@@ -72,7 +72,22 @@ _VERSION_2 = (
         SET bytes = (SELECT total({_size("versions")}) FROM versions WHERE shard = id)""",
 )
 
-SCHEMA = Schema("store", [_VERSION_1, _VERSION_2])
+# Earlier versions have no timestamp, so those that are side by side stay in conflict.
+_VERSION_3 = (
+    "ALTER TABLE versions ADD COLUMN time INTEGER",
+    "ALTER TABLE versions ADD COLUMN lineage INTEGER",
+    "DROP INDEX versions_by_key",
+    "DROP INDEX versions_by_dot_mirror",
+    "DROP INDEX versions_by_key_mirror",
+    # In the table these columns follow the value, all of whose pages SQLite would have to pass.
+    "CREATE INDEX versions_by_key ON versions (shard, key, time, lineage)",
+    """CREATE INDEX versions_by_dot_mirror
+        ON versions (shard, writer, counter, key, dies, checksum, length(value), time, lineage)""",
+    """CREATE INDEX versions_by_key_mirror
+        ON versions (shard, key, writer, counter, dies, checksum, length(value), time, lineage)""",
+)
+
+SCHEMA = Schema("store", [_VERSION_1, _VERSION_2, _VERSION_3])
 
 
 def note(db: Connection, **values: float) -> None:

@@ -6,9 +6,10 @@ from typing import Annotated
 from msgspec import Meta
 
 WRITER_SIZE = 8
+MAX_COUNTER = 2**62
 
 Writer = Annotated[bytes, Meta(min_length=WRITER_SIZE, max_length=WRITER_SIZE)]
-Counter = Annotated[int, Meta(ge=0, le=2**62)]
+Counter = Annotated[int, Meta(ge=0, le=MAX_COUNTER)]
 
 Dot = tuple[Writer, Counter]
 Vector = dict[Writer, Counter]  # never altered, once it has been handed to another

@@ -9,6 +9,8 @@ A read denies that a value was replaced by showing the value. It denies that a p
 lacking the put's value, unless a chain of possible replacements leads from that put to a delete, or
 to a value that the read does show. A read that denies a fact which was known when the read began,
 or which one of its values carries, is a fault.
+
+Which of several values a read chose is judged apart, in `winners`.
 """
 
 from collections import defaultdict
@@ -18,6 +20,7 @@ from typing import Literal, NamedTuple, get_args
 
 from ringway.testing.deliveries import Fault
 from ringway.testing.history.operations import OperationHistory, RecordedRead, RecordedWrite
+from ringway.testing.history.winners import judge_winners
 
 FaultKind = Literal[
     "lost",  # after healing, an acknowledged write is neither there nor replaced
@@ -29,6 +32,9 @@ FaultKind = Literal[
     "monotonic_reads",
     "monotonic_writes",
     "writes_follow_reads",
+    "needless_conflict",  # `Conflict`, among plain puts whose quorums intersected
+    "hidden_conflict",  # no `Conflict`, though a value is of `replacing=` or `everywhere`
+    "wrong_winner",  # no one order of the puts explains which values the reads chose
 ]
 FAULTS: tuple[FaultKind, ...] = get_args(FaultKind)
 
@@ -152,6 +158,7 @@ def judge(record: OperationHistory) -> HistoryVerdict:
     events += [(each.ended, audit.end, each) for each in record.operations if each.succeeded]
     for _, step, operation in sorted(events, key=lambda event: event[0]):
         step(operation)
+    audit.verdict.faults += judge_winners(record)
     return audit.verdict
 
 

@@ -52,6 +52,8 @@ class RecordedWrite(RecordedOperation):
 class RecordedRead(RecordedOperation):
     call: Literal["get", "list", "delete"] = "get"  # a delete that finds nothing has read that
     found: dict[str, list[bytes]] = field(default_factory=dict)  # by key
+    # For each key with several values: what `entry.value` gave, or None if it raised `Conflict`.
+    winners: dict[str, bytes | None] = field(default_factory=dict)
 
     def covers_key(self, key: str) -> bool:
         return key.startswith(self.key) if self.call == "list" else key == self.key

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any, Literal
 
-from ringway.store import Bucket, Entry
+from ringway.store import Bucket, Conflict, Entry
 from ringway.testing.history.checker import HistoryVerdict, judge
 from ringway.testing.history.operations import OperationHistory, RecordedRead, RecordedWrite
 from ringway.testing.timeline import Span, during, now
@@ -66,13 +66,13 @@ class RecordedBucket:
     async def get(self, key: str) -> Entry | None:
         with self._reading("get", key) as read:
             if entry := await self.bucket.get(key):
-                read.found = {entry.key: entry.values}
+                _note_entries(read, [entry])
             return entry
 
     async def list(self, prefix: str = "") -> builtins.list[Entry]:
         with self._reading("list", prefix) as read:
             entries = await self.bucket.list(prefix)
-            read.found = {entry.key: entry.values for entry in entries}
+            _note_entries(read, entries)
             return entries
 
     async def put(self, key: str, *, replacing: Replacing = ...) -> bytes:
@@ -123,6 +123,16 @@ class RecordedBucket:
             "everywhere": self.everywhere,
             "session": self.session,
         }
+
+
+def _note_entries(read: RecordedRead, entries: list[Entry]) -> None:
+    for entry in entries:
+        read.found[entry.key] = entry.values
+        if len(entry.values) > 1:
+            try:
+                read.winners[entry.key] = entry.value
+            except Conflict:
+                read.winners[entry.key] = None
 
 
 def _options(replacing: Replacing) -> dict[str, Any]:

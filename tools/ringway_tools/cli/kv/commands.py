@@ -7,6 +7,7 @@ import sys
 import click
 
 from ringway import Entry
+from ringway.store.entry import without_losers
 from ringway.store.names import check_key, check_prefix
 from ringway.store.shard.records import MAX_VALUE
 from ringway_tools.arguments import duration
@@ -78,6 +79,7 @@ def get(key: str, revisions: bool, read: int | None, scope: Scope) -> int:
     check_key(key)
     if not (entry := scope.with_bucket(lambda bucket: bucket.get(key, read=read))):
         raise NoSuchKey(scope.bucket, key)
+    entry = without_losers(entry)
     in_conflict = len(entry.values) > 1
     if scope.json:
         terminal.show_json(entry_fields(entry))
@@ -148,6 +150,7 @@ def _list_entries(
 ) -> None:
     with terminal.progress(f"reading the bucket {scope.bucket}"):
         entries = scope.with_bucket(lambda bucket: bucket.list(prefix, read=read))
+    entries = list(map(without_losers, entries))
     if scope.json:
         terminal.show_json(*map(entry_fields, entries))
     else:

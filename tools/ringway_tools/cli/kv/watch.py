@@ -6,6 +6,7 @@ import click
 import trio
 
 from ringway import Entry, HistoryGone, Peer, Unavailable, Watch
+from ringway.store.entry import without_losers
 from ringway.store.names import check_prefix
 from ringway_overlay.tasks import EndpointClosed, open_background
 from ringway_tools.cli.common import terminal
@@ -115,7 +116,7 @@ class _Printer:
 
 
 def _as_json(entry: Entry) -> str:
-    return as_json(entry_fields(entry))
+    return as_json(entry_fields(without_losers(entry)))
 
 
 def _with_revision(entry: Entry) -> str:
@@ -123,5 +124,6 @@ def _with_revision(entry: Entry) -> str:
 
 
 def _as_text(entry: Entry) -> str:
+    entry = without_losers(entry)
     verb = "del" if entry.deleted else "put" if len(entry.values) == 1 else "conflict"
     return f"{verb}  {output.with_values(entry)}"

@@ -17,6 +17,7 @@ from ringway import BadInput, Bucket, Entry, Error, Id, Lock, Peer, Session, Too
 from ringway.inspection import Internals
 from ringway.store.client import FoundConsistent
 from ringway.store.consistent import ConsistentOperations
+from ringway.store.entry import without_losers
 from ringway.store.names import check_bucket
 from ringway.store.shard import Dot
 from ringway.store.shard.records import MAX_VALUE
@@ -273,7 +274,7 @@ async def _wait_for_news(bucket: Bucket[bytes], key: str, preconditions: Precond
 def _value_reply(entry: Entry, headers: dict[str, str]) -> Response:
     if entry.ttl is not None:
         headers[TTL] = f"{entry.ttl:.3f}"
-    if len(entry.values) > 1:
+    if len(without_losers(entry).values) > 1:
         advice = f"put the one that is to stay, with this reply's {VERSION} as {REPLACING}"
         message = f"the key has {len(entry.values)} concurrent values: {advice}"
         return reply({"error": "Conflict", "message": message, **entry_fields(entry)}, 409, headers)
@@ -282,7 +283,7 @@ def _value_reply(entry: Entry, headers: dict[str, str]) -> Response:
 
 
 def _listed_fields(entry: Entry) -> dict[str, object]:
-    fields = entry_fields(entry)
+    fields = entry_fields(without_losers(entry))
     return fields if entry.revision else {**fields, "version": _version_of(entry)}
 
 
