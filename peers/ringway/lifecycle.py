@@ -10,10 +10,12 @@ from typing import Any
 from ringway.metadata import METADATA_SERVICE
 from ringway.network.expiry import watch_expiry
 from ringway.network.founding import FoundingMark
+from ringway.network.retirement import OwnRetirement
 from ringway.peer import SERVICES, Peer
 from ringway.placement import HolderHints, Locator
 from ringway.revocation import keep_cached, load_cached
 from ringway.service import Declaration, HostContext, PeerContext, Restored, is_ordinary
+from ringway.store import STORE_SERVICE
 from ringway_overlay.access import Credentials, Trust
 from ringway_overlay.routing import open_client_router, open_host_router
 from ringway_overlay.rpc import open_endpoint
@@ -36,12 +38,13 @@ async def run_peer(
     mark: FoundingMark | None = None,
     returning: bool = False,
     keeps_copies: bool = False,
+    in_memory: bool = False,
     tuning: Sequence[object] = (),
 ) -> AsyncIterator[Peer]:
     """A host if it listens, else a client: one that `keeps_copies` has its disk to itself.
 
     A `founder` stands alone if no other host answers. It founds the root group if it gets the
-    `mark`.
+    `mark`. A host that is `in_memory` cannot return, so it retires as it leaves.
     """
     chain, network = credentials.chain, credentials.network
     trust = Trust(credentials, world.wall_time)
@@ -80,13 +83,30 @@ async def run_peer(
             mark.use_up(endpoint.id)
         peer = Peer(context)
         _log.info("%r has joined %s, as %r", peer, network.name, chain.name)
+
+        async def leave() -> None:
+            async with contextlib.AsyncExitStack() as steps:  # it retires even if a flush fails
+                if in_memory and listen is not None:
+                    steps.push_async_callback(_retire, context, mark if founder else None)
+                await _flush(peer, context, briefly=False)
+
         try:
             yield peer
+        except SystemExit:
+            await leave()
+            raise
         except BaseException as error:
             if is_ordinary(error):
-                await _flush(peer, context, briefly=not isinstance(error, SystemExit))
+                await _flush(peer, context, briefly=True)
             raise
-        await _flush(peer, context, briefly=False)
+        await leave()
+
+
+async def _retire(context: PeerContext, mark: FoundingMark | None) -> None:
+    retirement = OwnRetirement(context.service(STORE_SERVICE))
+    await retirement.carry_out()
+    if mark and retirement.is_whole_network:
+        mark.create()
 
 
 async def _flush(peer: Peer, context: PeerContext, *, briefly: bool) -> None:

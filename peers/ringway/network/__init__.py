@@ -3,6 +3,8 @@
 home          the networks that this machine has saved
 choice        which network a program means
 state_folder  what makes a peer the same peer from one run to the next
+host_folders  the state folders of hosts that are given none
+retirement    a host's own side of being retired
 invitations   issuing tickets
 renewal       taking a new ticket into a running peer
 expiry        warning that a peer's own ticket runs out

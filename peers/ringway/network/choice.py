@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ringway.network.home import Home, Profile
+from ringway.network.host_folders import host_identity
 from ringway_overlay.access import Credentials, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import Identity
@@ -48,8 +49,9 @@ def choose_network(
         ticket = os.environ.get("RINGWAY_TICKET") or None
     if ticket is not None:
         parsed = Ticket.parse(ticket)
-        # Only a ticket that was issued to the machine's key needs the home.
+        # Only a ticket that was issued to a key on this machine needs the home.
         holder = parsed.bearer or (own if own and own.key == parsed.chain.holder else None)
+        holder = holder or host_identity(parsed.network.id, parsed.chain.holder)
         return ChosenNetwork(
             Credentials.redeem(parsed, holder or Home().identity()), [*parsed.contacts]
         )

@@ -2,7 +2,8 @@
 
 A host never founds one because it has found none: each side of a partition would, and so would a
 first host that was wiped. The mark is claimed before the group is written, and used up after, so a
-crash between the two leaves it to the same host.
+crash between the two leaves it to the same host. The mark is made again only when the network is as
+`init` left it: its last host kept everything in memory, and has left.
 """
 
 import contextlib
@@ -14,6 +15,8 @@ from ringway_overlay.world.disk import write_private
 
 
 class FoundingMark(Protocol):
+    def create(self) -> None: ...
+
     def claim(self, host: Id) -> bool:
         """Whether it is this host that is to found the root group."""
 
@@ -45,6 +48,9 @@ class MarkInMemory:
     """For a network that lasts as long as this process."""
 
     def __init__(self) -> None:
+        self._is_used_up = False
+
+    def create(self) -> None:
         self._is_used_up = False
 
     def claim(self, host: Id) -> bool:

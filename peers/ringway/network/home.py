@@ -4,6 +4,7 @@ identity.key           the machine's key, which its saved tickets are issued to
 current                the name of the current network
 networks/NAME/ticket   with root.key where the network was made, and contacts.json
 networks/NAME/unfounded  until its first host has started
+hosts/ID/N             a state folder of a host that was given none, in the network with that id
 sessions/ID            the token that `ringway kv` keeps for the network with that id
 """
 
@@ -24,9 +25,10 @@ from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.redaction import redact
 from ringway_overlay.routing import address_book, geometry_named
 from ringway_overlay.world.disk import FolderDisk, write_private
-from ringway_overlay.world.locks import is_locked, lock, lock_beside
+from ringway_overlay.world.locks import InUse, is_locked, lock, lock_beside
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_HEX_ID = "[0-9a-f]" * 64  # as a glob
 _OWNER = "owner"
 
 
@@ -161,6 +163,32 @@ class Home:
         """By id, so that a network has one session under any name, and with any ticket."""
         return self.folder / "sessions" / network.hex()
 
+    def hosts_folder(self, network: Id) -> Path:
+        """By id, so that a host finds its data under any name, and with any ticket."""
+        return self.folder / "hosts" / network.hex()
+
+    def hosted_networks(self) -> list[Id]:
+        """Those that have a `hosts_folder`, whether or not they are saved."""
+        return [Id(path.name, 16) for path in sorted(self.folder.glob(f"hosts/{_HEX_ID}"))]
+
+    @contextlib.contextmanager
+    def locking_hosts(self) -> Iterator[None]:
+        """Held for a moment by whoever takes, examines or deletes a folder under `hosts`."""
+        for folder in (self.folder, self.folder / "hosts"):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with lock(self.folder / "hosts" / "lock", wait=True):
+            yield
+
+    def remove_hosts(self, network: Id) -> Path | None:
+        """Delete a network's `hosts_folder`, and return its path if there was one."""
+        if not (folder := self.hosts_folder(network)).exists():
+            return None
+        with self.locking_hosts():
+            if held := next(filter(is_locked, sorted(folder.glob("*/lock"))), None):
+                raise InUse(f"a host is running from {held.parent}: first stop its program")
+            shutil.rmtree(folder)
+        return folder
+
     def profile(self, name: str) -> Profile:
         """The profile for a network of this name, whether or not there is one."""
         if not _NAME.fullmatch(name):
@@ -222,12 +250,16 @@ class Home:
         profile.save(network.invite(machine.key, [HOST], name=_OWNER))
         return profile
 
-    def remove(self, profile: Profile) -> None:
-        network = profile.network_id()
-        if self.current() == profile:
-            (self.folder / "current").unlink()
-        shutil.rmtree(profile.folder)
-        if network is not None and all(each.network_id() != network for each in self.profiles()):
+    def remove(self, profile: Profile) -> Path | None:
+        """What is kept by a network's id goes with its last name. Return as `remove_hosts` does."""
+        network, hosts = profile.network_id(), None
+        others = (each.network_id() for each in self.profiles() if each != profile)
+        if network is not None and network not in others:
+            hosts = self.remove_hosts(network)
             session = self.session_file(network)
             session.unlink(missing_ok=True)
             lock_beside(session).unlink(missing_ok=True)
+        if self.current() == profile:
+            (self.folder / "current").unlink()
+        shutil.rmtree(profile.folder)
+        return hosts

@@ -8,6 +8,7 @@ import click
 from ringway import Denied, Peer
 from ringway.inspection import Internals
 from ringway.network.choice import ChosenNetwork
+from ringway.network.host_folders import host_folders
 from ringway.store.admin import retirement
 from ringway_overlay.tasks import Signal, open_background
 from ringway_overlay.world.address import is_local, is_loopback, is_private, parse_address
@@ -36,7 +37,13 @@ from ringway_tools.web.access import Access
 @click.option(
     "--state",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep its identity and data here: needed for a second host on one machine.",
+    help="Keep its identity and data here, instead of in the data folder: "
+    "needed for a second host of a saved network.",
+)
+@click.option(
+    "--in-memory",
+    is_flag=True,
+    help="Keep nothing on disk. When it is stopped, it retires and hands its data to other hosts.",
 )
 @click.option(
     "--restored",
@@ -49,6 +56,7 @@ def peer(
     listen: str | None,
     announce: tuple[str, ...],
     state: Path | None,
+    in_memory: bool,
     restored: bool,
     access: Access | None,
     target: Target,
@@ -57,17 +65,22 @@ def peer(
 
     It exits with status 3 if other hosts cannot reach it.
     """
+    if in_memory and (state or restored):
+        raise click.UsageError("--in-memory leaves no state folder for --state or --restored")
     chosen = target.chosen()
     profile = chosen.profile
-    state = state or (profile.host_folder if profile else None)
-    if restored and not state:
-        raise click.UsageError("--restored is about a state folder: name it with --state")
+    state = state or (profile.host_folder if profile and not in_memory else None)
 
     async def main() -> int:
         async with (
             open_metrics(access) as start_metrics,
             target.open_peer(
-                host=True, listen=listen, announce=announce, state=state, restored=restored
+                host=True,
+                listen=listen,
+                announce=announce,
+                state=state,
+                restored=restored,
+                in_memory=in_memory,
             ) as host,
         ):
             start_metrics(host)
@@ -81,11 +94,16 @@ def peer(
                 is_chosen = announce or (listen and is_loopback(parse_address(listen)[0]))
                 if not is_chosen and (note := _reach_of(host, chosen)):
                     news.append(f"note: {note}")
-                if not state:
-                    news.append("note: without --state, its share of the store is only in memory")
-                return await _serve(host, state, news)
+                if not (state or in_memory):
+                    news.append(f"note: its data is in {_folder_of(host, chosen)}")
+                return await _serve(host, state, news, in_memory=in_memory)
 
     return run(main)
+
+
+def _folder_of(host: Peer, chosen: ChosenNetwork) -> Path:
+    folders = host_folders(chosen.credentials.network.id)
+    return next(each.path for each in folders if (key := each.identity()) and key.id == host.id)
 
 
 def _reach_of(host: Peer, chosen: ChosenNetwork) -> str | None:
@@ -99,7 +117,7 @@ def _reach_of(host: Peer, chosen: ChosenNetwork) -> str | None:
     return None
 
 
-async def _serve(host: Peer, state: Path | None, news: list[str]) -> int:
+async def _serve(host: Peer, state: Path | None, news: list[str], *, in_memory: bool) -> int:
     async def stop_once_retired() -> None:
         await retirement(Internals(host).store)
         terminal.say(f"retired: host {host.id.short} holds nothing more, and stops")
@@ -112,6 +130,8 @@ async def _serve(host: Peer, state: Path | None, news: list[str]) -> int:
         changed = Signal.among(trust.on_change)
         while not trust.lapse:
             await changed.wait()
+        if in_memory:
+            raise Denied(f"{trust.lapse}. The host's data was only in memory: retire its id")
         raise Denied(
             f"{trust.lapse}. The host keeps its data: join with a new ticket, and start it"
         )

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from ringway import BadInput
+from ringway import BadInput, Id
 from ringway.network.home import Home, Profile
+from ringway.network.host_folders import HostFolder, host_folders
 from ringway_overlay.access import HOST
 from ringway_overlay.routing import DEFAULT_OVERLAY
 from ringway_tools.cli.common import terminal
@@ -16,6 +17,8 @@ from ringway_tools.cli.common.options import (
     set_option,
 )
 from ringway_tools.errors import NotFound
+
+_SHORTEST_ID = 8  # digits that name a network to remove, so that a slip deletes nothing
 
 
 @click.command()
@@ -46,7 +49,7 @@ def init(
 
 @click.group()
 def network() -> None:
-    """List, choose and remove saved networks."""
+    """List, choose and remove saved networks, and find their hosts' data."""
 
 
 @network.command("list")
@@ -70,6 +73,29 @@ def list_(json: bool) -> None:
 
 
 @network.command()
+@json_option
+def folders(json: bool) -> None:
+    """List the state folders that hosts have in this machine's data folder."""
+    home = Home()
+    profiles, rows = home.profiles(), []
+    names = {each.network_id(): each.name for each in reversed(profiles)}
+    found: list[tuple[str | None, Id | None, HostFolder]]
+    found = [(p.name, p.network_id(), HostFolder(p.host_folder)) for p in profiles]
+    found += [(names.get(id), id, f) for id in home.hosted_networks() for f in host_folders(id)]
+    if found := [each for each in found if each[2].path.is_dir()]:
+        with home.locking_hosts():
+            rows = [_describe_folder(*each) for each in found]
+    if json:
+        terminal.show_json(*rows)
+    elif rows:
+        terminal.show_table(
+            ("NETWORK", "HOST", "ADDRESS", "STATUS", "FOLDER"), map(_folder_cells, rows)
+        )
+    else:
+        terminal.say(f"no host has a state folder in {home.folder}")
+
+
+@network.command()
 @click.argument("name", shell_complete=saved_networks)
 def use(name: str) -> None:
     """Make a network the current one."""
@@ -81,15 +107,33 @@ def use(name: str) -> None:
 @click.argument("name", shell_complete=saved_networks)
 @click.option("--force", is_flag=True, help="Even if its root key goes with it.")
 def rm(name: str, force: bool) -> None:
-    """Forget a network, with all that this machine has stored for it."""
+    """Forget a network, with all that this machine has stored for it, its hosts' data too.
+
+    A network that was never saved, and has only hosts' folders here, is named by its id.
+    """
+    home = Home()
+    if not home.profile(name).exists and (unsaved := _unsaved(home, name)) is not None:
+        terminal.say(f"removed the data of its hosts in {home.remove_hosts(unsaved)}")
+        return
     profile = _saved(name)
     if profile.is_running():
         how = f"`ringway swarm down --name {name}`" if profile.is_swarm else "its `ringway peer`"
         raise BadInput(f"{name} is running on this machine: first stop it ({how})")
     if profile.root_key_file.exists() and not profile.is_swarm and not force:
         raise BadInput(f"this would delete the root key of {name} for good; --force does so")
-    Home().remove(profile)
-    terminal.say(f"removed {name}")
+    network, own = profile.network_id(), [profile.host_folder] * profile.host_folder.exists()
+    data = " and ".join(str(each) for each in [*own, home.remove(profile)] if each)
+    terminal.say(f"removed {name}" + (f", with the data of its hosts in {data}" if data else ""))
+    if network is not None and (kept := home.hosts_folder(network)).exists():
+        terminal.say(f"{kept} stays, as the network is saved under another name too")
+
+
+def _unsaved(home: Home, start: str) -> Id | None:
+    """The one network with hosts' folders and no name whose id starts so."""
+    saved = {each.network_id() for each in home.profiles()}
+    found = [id for id in home.hosted_networks() if id.hex().startswith(start.lower())]
+    is_clear = len(start) >= _SHORTEST_ID and len(found) == 1 and found[0] not in saved
+    return found[0] if is_clear else None
 
 
 def _saved(name: str) -> Profile:
@@ -101,6 +145,29 @@ def _saved(name: str) -> Profile:
 def _cells(row: dict[str, object]) -> tuple[object, ...]:
     kind = f"live-only {row['kind']}" if row["live_only"] else row["kind"]
     return " *"[bool(row["current"])], row["name"], kind, row["overlay"], row["role"], row["id"]
+
+
+def _folder_cells(row: dict[str, str | None]) -> tuple[object, ...]:
+    network = row["network"] or (row["network_id"] or "")[:_SHORTEST_ID]
+    return network, (row["host"] or "-")[:8], row["address"] or "-", row["status"], row["folder"]
+
+
+def _describe_folder(
+    name: str | None, network: Id | None, folder: HostFolder
+) -> dict[str, str | None]:
+    identity, settings = folder.identity(), folder.settings()
+    return {
+        "network": name,
+        "network_id": None if network is None else network.hex(),
+        "host": identity.id.hex() if identity else None,
+        "address": settings.listen if settings else None,
+        "status": "running"
+        if folder.is_running()
+        else "retired"
+        if folder.is_retired
+        else "stopped",
+        "folder": str(folder.path),
+    }
 
 
 def _describe(profile: Profile) -> dict[str, object]:
