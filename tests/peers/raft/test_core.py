@@ -222,6 +222,14 @@ def test_no_change_leads_to_voters_that_have_no_live_majority():
     assert group.reconfigure(leader, ids(leader, live))
 
 
+def test_a_member_whose_host_is_back_counts_for_a_change_only_once_it_has_answered():
+    group, leader, _, wiped = settled(3)
+    group.destroy(wiped)
+    leader.core.on_link(wiped.id, is_up=True)
+    with pytest.raises(ChangeRefused, match="out of reach"):
+        leader.core.reconfigure(Configuration(ids(leader, wiped)))
+
+
 def test_a_change_waits_for_the_last_one_and_for_a_commit_in_the_leaders_term():
     group, old, new, *others = settled(5)
     old.core.transfer(new.id)

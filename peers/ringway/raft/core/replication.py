@@ -26,6 +26,7 @@ class FollowerProgress:
     match: int = 0
     commit: int = 0  # that the follower knows of
     read_round: int = 0  # the last that it has echoed
+    has_answered: bool = False  # since it was last reminded
     is_probing: bool = False
     is_due: bool = True  # it is to get an append, if only an empty one
     awaits_snapshot: bool = False  # the driver is sending one
@@ -34,15 +35,16 @@ class FollowerProgress:
         return self.sent < log.checkpoint.index
 
     def is_caught_up(self, log: RaftLog, flow: FlowControl) -> bool:
-        """It has answered in this term, and all that it lacks can be on its way at once."""
-        has_answered = self.match >= max(log.checkpoint.index, 1)
-        return has_answered and log.last_within(self.match, flow.window_bytes) == log.last_index
+        """It has answered since any break, and all that it lacks can be on its way at once."""
+        is_known = self.has_answered and self.match >= max(log.checkpoint.index, 1)
+        return is_known and log.last_within(self.match, flow.window_bytes) == log.last_index
 
     def remind(self) -> None:
         """It may have forgotten who leads, and what is committed, neither of which it saves."""
-        self.is_due, self.commit = True, 0
+        self.is_due, self.commit, self.has_answered = True, 0, False
 
     def on_appended(self, reply: Appended) -> None:
+        self.has_answered = True
         self.match = max(self.match, reply.match)
         self.commit = max(self.commit, reply.commit)
         self.read_round = max(self.read_round, reply.read_round)

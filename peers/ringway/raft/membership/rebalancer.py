@@ -124,7 +124,7 @@ class Rebalancer:
                 return False
             await leadership.progressed.wait()
         configuration, leavers = core.log.configuration, self._leavers(replica)
-        health = await self._examine(replica, call_roll=bool(leavers))
+        health = await self._examine(replica)
         if leavers and has_dependable_majority(configuration, health):
             self._release(replica, leavers, health)
             if core.me in leavers:
@@ -158,11 +158,11 @@ class Rebalancer:
     def _leavers(self, replica: RunningReplica) -> set[MemberId]:
         return replica.leaving | ({replica.core.me} if self.is_leaving else set())
 
-    async def _examine(self, replica: RunningReplica, *, call_roll: bool) -> HealthByMember:
-        """An idle group is slow to notice a crash, so the roll is called before a member leaves."""
+    async def _examine(self, replica: RunningReplica) -> HealthByMember:
+        """An idle group is slow to notice a crash, so the roll is called before a member goes."""
         configuration = replica.core.log.configuration
         health = {member: self._health_of(replica, member) for member in configuration.members}
-        if call_roll:
+        if self._leavers(replica) or MemberHealth.RETIRING in health.values():
             counted = [each for each in configuration.voters if health[each].is_dependable]
             uptimes = await self.candidates.uptimes(self._contact_of(replica, m) for m in counted)
             for member in counted:
