@@ -91,6 +91,12 @@ def test_hosts_in_memory_are_replaced_with_no_loss_and_counted_no_more(
     run_swarm(test, size, overlay)
 
 
+@pytest.mark.parametrize("overlay", ["kademlia", "chord"])
+def test_hosts_with_disks_are_replaced_with_no_loss(overlay):
+    test = functools.partial(check_replacement, successor_first=False, one={"replicas": 1})
+    run_swarm(test, 3, overlay)
+
+
 def test_a_network_in_memory_shrinks_to_one_host_that_has_everything(in_memory):
     async def test(swarm):
         last, *others = swarm.peers

@@ -23,6 +23,7 @@ _EXCHANGE_INTERVAL = 2.0  # between exchanges of anti-entropy, with one holder a
 _AUDIT_INTERVAL = 10.0  # between lookups, of one shard after another
 _DELAY_PER_RANK = 1.0  # before a holder asks for a view change, so that mostly the first alone asks
 _MAX_RETRY_DELAY = 30.0  # for a repair that keeps failing
+_HANDOVER_ATTEMPTS, _HANDOVER_RETRY_DELAY = 16, 0.25  # for each shard of a leaving host
 _MAX_VIEW_CHANGES = 32  # that a host asks for at once
 
 
@@ -68,12 +69,19 @@ class ShardRepair:
         """Before this host leaves, give its shards to the next in rank, or at least its writes."""
 
         async def give(shard: ShardId) -> None:
-            async with self._limiter:
-                with contextlib.suppress(Unavailable):
-                    await self._views.change_view(shard)
+            """A host that has only just joined may refuse, or be in another view change."""
+            for _ in range(_HANDOVER_ATTEMPTS):
+                async with self._limiter:
+                    with contextlib.suppress(Unavailable):
+                        await self._views.change_view(shard)
+                        return
+                await self._sleep_about(_HANDOVER_RETRY_DELAY)
 
-        self._context.leaving = True
-        neighbours = {host.id for host in self._context.router.geometry.neighbours()}
+        context = self._context
+        context.leaving = True
+        neighbours = {host.id for host in context.router.geometry.neighbours()}
+        with contextlib.suppress(Unavailable):  # the routing table may lack a newcomer
+            neighbours |= {host.id for host in await context.nearby_hosts()} - {context.me.id}
         async with open_nursery() as nursery:
             for holder in self._other_holders():
                 nursery.start_soon(self._exchange, holder)
