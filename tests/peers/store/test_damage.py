@@ -39,7 +39,7 @@ async def open_replicas(folder):
     async with open_real_world(FolderDisk(folder)) as world:
         world.database.schemas = [schema.SCHEMA]
         replicas = ReplicaSet(world)
-        replicas.storage.now = lambda: NOW
+        replicas.storage.read_clock = lambda _: (NOW, False)
         await replicas.load()
         yield replicas
 

@@ -17,14 +17,14 @@ from ringway.store.handlers import Redirected, ReplicaAccess, RequestHandlers, r
 from ringway.store.hosting.admin import AdminHandlers
 from ringway.store.hosting.anti_entropy import AntiEntropy
 from ringway.store.hosting.catalog import Catalog
-from ringway.store.hosting.clock_check import check_clock, time_left
+from ringway.store.hosting.clock_check import ClockCheck
 from ringway.store.hosting.context import StoreContext
 from ringway.store.hosting.coordinator import Coordinator
 from ringway.store.hosting.disk_quota import MAX_BUCKETS, DiskQuota
 from ringway.store.hosting.everywhere_sync import EverywhereSync
 from ringway.store.hosting.fast_path import FastReads, FastWrites
 from ringway.store.hosting.primary import Primaries
-from ringway.store.hosting.protocol import TIME_LEFT, SyncScope
+from ringway.store.hosting.protocol import SyncScope
 from ringway.store.hosting.repair import ShardRepair
 from ringway.store.hosting.uploads import Uploads
 from ringway.store.hosting.view_change import ViewChangeParticipant
@@ -79,7 +79,6 @@ class StoreServer:
         }
         for method in self._handlers:
             context.rpc.serve(method, functools.partial(self._on_request, method))
-        context.rpc.serve(TIME_LEFT, lambda _, samples: time_left(context.replicas, samples))
         context.rpc.serve(protocol.OFFER, self._on_offer)
         context.rpc.serve(protocol.DOWNLOAD, self._on_download)
         context.rpc.serve_stream(protocol.WATCH, self._on_watch)
@@ -217,8 +216,9 @@ async def open_server(
     context: HostContext, replicas: ReplicaSet, known_hosts: KnownHosts
 ) -> AsyncIterator[StoreServer]:
     """Run a host's store, and hand its data over to other hosts if the block ends normally."""
-    await check_clock(replicas, context.router)
-    server = StoreServer(StoreContext(context, replicas, known_hosts))
+    store = StoreContext(context, replicas, known_hosts)
+    await ClockCheck(store, context.world.wall_time).start()
+    server = StoreServer(store)
     context.nursery.start_soon(_track_hosts, context.router, known_hosts)
     context.nursery.start_soon(_maintain_replicas, replicas, server.repair)
     context.nursery.start_soon(server.everywhere_sync.run)

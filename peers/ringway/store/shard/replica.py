@@ -10,6 +10,7 @@ from typing import TypeVar
 import trio
 
 from ringway.placement import ShardView
+from ringway.store.shard.clock import Reading
 from ringway.store.shard.records import Change, ShardId, Write, needed_by
 from ringway.store.shard.rows import Rows
 from ringway.store.shard.vectors import Vector, beyond, covers, joined
@@ -26,7 +27,7 @@ class Storage:
     """What all replicas of one peer share."""
 
     database: Database
-    now: Callable[[], float]
+    read_clock: Callable[[Connection], Reading]
     changed: Signal = field(default_factory=Signal)  # at any change of a vector or a view
     listeners: dict[ShardId, Callable[[], None]] = field(default_factory=dict)  # of one vector
     transfers: Iterator[int] = field(default_factory=itertools.count)  # numbers for staged pages
@@ -63,7 +64,7 @@ class Replica:
         return self.settled and self.view is not None and self.view.id == view
 
     def rows(self, db: Connection) -> Rows:
-        return Rows(db, self.row, self._storage.now())
+        return Rows(db, self.row, *self._storage.read_clock(db))
 
     async def run(self, work: Callable[[Rows], T]) -> T:
         """Run a transaction. From its return to the next await, `vector` is as it saw it."""

@@ -35,7 +35,7 @@ class ReplicaSet:
     def __init__(self, world: World) -> None:
         self.clock = ExpiryClock(world)
         self.notes: dict[str, float] = {}  # as they were at the start
-        self.storage = Storage(world.database, self.clock.now)
+        self.storage = Storage(world.database, self.clock.read)
         self.changed = self.storage.changed
         self.in_use = trio.Event()  # until then, the store costs a peer nothing
         self._world = world
@@ -92,13 +92,13 @@ class ReplicaSet:
         self.changed.notify()
 
     async def keep_reaping(self) -> NoReturn:
-        storage = self.storage
+        def reap(db: Connection) -> int:
+            return rows.reap(db, self.clock.read(db).now - TOMBSTONE_RETENTION, _REAP_BATCH)
+
         while True:
             await trio.sleep(TOMBSTONE_RETENTION / 10)
             with contextlib.suppress(DiskFailure):
-                while await storage.database.run(
-                    lambda db: rows.reap(db, storage.now() - TOMBSTONE_RETENTION, _REAP_BATCH)
-                ):
+                while await self.storage.database.run(reap):
                     pass
 
     async def withdraw_once_damaged(self) -> None:

@@ -115,6 +115,7 @@ class Rows:
     db: Connection
     shard: int
     now: float
+    is_provisional: bool = False  # then `now` may yet be corrected, as `clock` explains
 
     def vector(self) -> Vector:
         return {writer: counter for writer, counter, _ in _ALL_WRITERS.rows(self.db, [self.shard])}
@@ -216,8 +217,9 @@ class Rows:
         dies = self.now if value is None else None if ttl is None else self.now + ttl
         row = [self.shard, *dot, key, dies, _checksum(key, value or b""), value]
         row += timestamp or (None, None)
+        row.append(1 if self.is_provisional and dies is not None else None)
         try:
-            self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         except IntegrityError:
             self.of_dot(dot)  # which raises `Damage` if only the index has that dot
             raise
@@ -291,6 +293,23 @@ def _end_of(prefix: str) -> bytes:
 
 def _checksum(key: str, value: bytes) -> int:
     return zlib.crc32(value, zlib.crc32(key.encode()))
+
+
+def provisional_dots(db: Connection) -> list[tuple[int, Dot]]:
+    """The versions, each with its shard, that were dated by a provisional clock."""
+    query = """SELECT shard, writer, counter FROM versions INDEXED BY versions_provisional
+        WHERE provisional IS NOT NULL"""
+    return [(shard, (writer, counter)) for shard, writer, counter in db.execute(query)]
+
+
+def redate(db: Connection, step: float, *, is_final: bool) -> bool:
+    """Keep the time that provisional versions have left, as the clock steps. False if none is."""
+    update = "UPDATE versions SET dies = dies + ?, provisional = ? WHERE rowid = ?"
+    for shard, dot in (dots := provisional_dots(db)):
+        if not (row := Rows(db, shard, 0).of_dot(dot)):
+            raise Damage("a table differs from its index")
+        db.execute(update, [step, None if is_final else 1, row.rowid])
+    return bool(dots)
 
 
 def reap(db: Connection, before: float, most: int) -> int:

@@ -87,7 +87,14 @@ _VERSION_3 = (
         ON versions (shard, key, writer, counter, dies, checksum, length(value), time, lineage)""",
 )
 
-SCHEMA = Schema("store", [_VERSION_1, _VERSION_2, _VERSION_3])
+_VERSION_4 = (
+    # It is 1 if `dies` was set while the clock was provisional, and must move with the clock.
+    "ALTER TABLE versions ADD COLUMN provisional INTEGER",
+    """CREATE INDEX versions_provisional ON versions (shard, writer, counter)
+        WHERE provisional IS NOT NULL""",
+)
+
+SCHEMA = Schema("store", [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4])
 
 
 def note(db: Connection, **values: float) -> None:

@@ -101,6 +101,12 @@ class Copier:
             await _apply(replica, None, page)
             return
         transfer = _Transfer(next(self._replicas.storage.transfers))
+        clock, setting = self._replicas.clock, self._replicas.clock.setting
+
+        def check_dates() -> None:
+            if clock.setting != setting:
+                raise Unavailable(f"the clock was corrected while {replica.shard} was arriving")
+
         try:
             # In a longer transfer, a version could be sent, deleted and reaped, and so stay here.
             with trio.move_on_after(replica_set.TOMBSTONE_RETENTION / 2):
@@ -111,7 +117,7 @@ class Copier:
                     if not reply.pages:
                         raise Unavailable(f"{source} no longer has {replica.shard}")
                     page = reply.pages[0]
-                await _apply(replica, transfer if page.continues else None, page)
+                await _apply(replica, transfer if page.continues else None, page, check_dates)
                 return
             raise Unavailable(f"{replica.shard} took too long to copy from {source}")
         finally:
@@ -153,9 +159,15 @@ def _extend(checksum: int, page: bytes, arrived: float) -> int:
     return zlib.crc32(page, zlib.crc32(struct.pack("d", arrived), checksum))
 
 
-async def _apply(replica: Replica, transfer: _Transfer | None, last: Page) -> None:
+async def _apply(
+    replica: Replica,
+    transfer: _Transfer | None,
+    last: Page,
+    check_dates: Callable[[], None] = lambda: None,
+) -> None:
     def all_pages(rows: Rows) -> Iterator[tuple[Page, float]]:
         if transfer:
+            check_dates()
             yield from transfer.pages(rows.db)
         yield last, rows.now
 
