@@ -6,7 +6,7 @@ arriving datagram to the right one. The package `rpc` puts calls on top.
 
 handshake/   making a link: Noise XX, cookies, and the check of the other peer's capability
 transport/   packets: encryption, loss recovery, congestion control, MTU discovery, streams
-nat/         paths: migration, forwarding by a host, hole punching, dial-back
+nat/         paths: migration, forwarding by a host, detours, hole punching, dial-back
 """
 
 from ringway_overlay.link.contact import Contact, Remote, Via

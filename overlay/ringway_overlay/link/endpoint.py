@@ -18,6 +18,7 @@ from ringway_overlay.link.handshake.initiator import Dialer
 from ringway_overlay.link.handshake.payload import VERSIONS, Authenticator, HandshakeResult
 from ringway_overlay.link.handshake.responder import Responder
 from ringway_overlay.link.link import Link, LinkOwner, OnOverdue
+from ringway_overlay.link.nat.detour import Detours
 from ringway_overlay.link.nat.dial_back import DialBack
 from ringway_overlay.link.nat.forwarding import Forwarder
 from ringway_overlay.link.nat.migration import Migration
@@ -58,6 +59,9 @@ class LinkEndpoint(LinkOwner):
         self._forwarder = Forwarder(self, self._links)
         self._dialer = Dialer(self, self._forwarder, self._establish)
         self._migration = Migration(self, self._forwarder, nursery)
+        self.detours = Detours(
+            self._links, self._dialer, self._forwarder, self._migration, self.timeout, nursery
+        )
         self.observed = self.auth.observed
         self.dial_back = DialBack(self, self._links)
         self.demux = Demultiplexer(
@@ -95,6 +99,20 @@ class LinkEndpoint(LinkOwner):
         link.via = to.via or link.via
         return link
 
+    async def connect_by_any_path(self, to: Contact, on_overdue: OnOverdue | None) -> Link:
+        """As `connect`, but a silent host may be reached by a detour.
+
+        A ping takes no detour, or each witness of a dead host would ask witnesses of its own.
+        """
+
+        def overdue() -> None:
+            if on_overdue:
+                on_overdue()
+            if not to.via:  # a dial to a client tries other hosts by itself
+                self.detours.on_overdue(to)
+
+        return await self.connect(to, overdue)
+
     async def discover(self, address: str, on_overdue: OnOverdue | None = None) -> Contact:
         """Find out which host of the network is at an address."""
         self._require_open()
@@ -114,6 +132,9 @@ class LinkEndpoint(LinkOwner):
 
     def is_linked(self, peer: Id) -> bool:
         return self._links.newest_to(peer) is not None
+
+    def is_linked_directly(self, peer: Id) -> bool:
+        return self._links.direct_to(peer) is not None
 
     def remotes(self) -> list[Remote]:
         return [link.remote for link in self._links]
@@ -196,6 +217,8 @@ class LinkEndpoint(LinkOwner):
     def on_stall(self, link: Link) -> None:
         if link.path is not _OURSELVES:
             self._migration.on_stall(link)
+            if link.remote.is_host:
+                self.detours.on_overdue(link.remote.contact)
 
     def _with_shortcuts(self, addresses: Sequence[str]) -> list[str]:
         return [*addresses, *filter(None, map(self.shortcuts.get, addresses))]

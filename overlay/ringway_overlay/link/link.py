@@ -168,6 +168,11 @@ class Link:
         self._send(fragments)
         self.flush()
 
+    def repeat_finish(self, path: NetworkPath) -> None:
+        """Send our FINISH again, unless it is known to have arrived."""
+        for fragment in self._unconfirmed:
+            self._owner.transmit(fragment, path)
+
     def open_channel(self) -> Channel:
         channel = self.streams.open()
         channel.began = self.connection.next_counter, trio.current_time()
@@ -276,7 +281,7 @@ class Link:
                 self.fail(Unreachable(f"peer {self.remote.contact} stopped answering"))
                 return
             if self._unconfirmed:
-                self._send(self._unconfirmed)
+                self.repeat_finish(self.path)
                 self.connection.recovery.stop_timing()
             if self.connection.recovery.timeouts >= _STALL_TIMEOUTS:
                 self._owner.on_stall(self)

@@ -35,7 +35,7 @@ class ClientRouter:
 
     Lookups go first to the preferred host, which is whichever answered first last time. The
     attached host is the one that relays events for this client. Others are told of it, so it
-    changes only when it dies.
+    changes only when it dies, or the direct path to it breaks.
     """
 
     cut_off = False  # a client that reaches no host fails outright
@@ -124,6 +124,9 @@ class ClientRouter:
             except Unreachable:
                 _log.info("host %s does not answer, so this client moves to another", host)
                 self._attached_host = None
+        if host and endpoint.is_linked(host.id) and not endpoint.is_linked_directly(host.id):
+            _log.info("host %s is reached only by a detour, so this client moves to another", host)
+            self._attached_host = self._preferred = None  # that host could not forward to us
         if not self._attached_host:
             await self.learn_hosts()
 

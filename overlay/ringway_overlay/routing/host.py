@@ -68,7 +68,7 @@ class HostRouter:
             endpoint.contact, kind.parameters_type.parse(network.parameters), self
         )
         self.neighbourhood = Neighbourhood(self.geometry)
-        self.lookups = Lookups(self.geometry, self.ask, self._heard, self._liveness.is_out_of_reach)
+        self.lookups = Lookups(self.geometry, self.ask, self._heard)
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         self.merge_notices = MergeNotices(endpoint, self.broadcaster, nursery)
         self.merger = Merger(endpoint, self.geometry, self.reachability, self.merge_notices)

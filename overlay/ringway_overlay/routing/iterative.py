@@ -71,11 +71,7 @@ class IterativeSearch:
             raise Unavailable("the hosts near the key disagree about its owner")
         return LookupResult(best.host, best.path)
 
-    async def nearest(
-        self, start: Contact, count: int, out_of_reach: Callable[[Id], bool], wait_for_overdue: bool
-    ) -> list[Contact]:
-        """A host that only others can reach keeps its rank, so one bad path stops no search."""
-
+    async def nearest(self, start: Contact, count: int, wait_for_overdue: bool) -> list[Contact]:
         def rank(host: Contact, _: Id | None) -> int:
             return self._geometry.distance(self._key, host)
 
@@ -84,9 +80,7 @@ class IterativeSearch:
 
         def finished(ranked: list[_Candidate]) -> bool:
             wanted = best(ranked)
-            silent = [each for each in wanted if not each.answered]
-            has_referrals = len(silent) < len(wanted)
-            return has_referrals and all(c.overdue and out_of_reach(c.host.id) for c in silent)
+            return bool(wanted) and all(each.answered for each in wanted)
 
         ranked = await self._run(NEAREST, nearest, start, count, rank, finished)
         return [each.host for each in best(ranked)]

@@ -2,7 +2,8 @@
 
 An overdue acknowledgement only raises a suspicion. The suspect is pinged, then pinged through other
 hosts (witnesses) as in SWIM (Das, Gupta and Motivala), and is declared dead only if nobody gets an
-answer. So neither a lost packet nor one bad path evicts a live host.
+answer. So neither a lost packet nor one bad path evicts a live host. A witness that does get an
+answer is passed to the link layer, which reaches the suspect through it.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ _INDIRECT_PROBE = (4, 1.0)
 _WITNESSES = 2  # hosts that are asked to ping a suspect
 _SOCKET_DRAIN_TIME = 0.05  # if our own process stalled, the answer is waiting in its socket
 _RECENTLY_HEARD_WINDOW = 2.0  # a packet this recent may be newer than another host's verdict
-_VOUCH_LIFETIME = 5.0  # for which a witness's success counts
+_SILENCE_MEMORY = 60.0  # for which no detour is sought to a host that no witness reached
 
 TOMBSTONE_LIFETIME = 20.0  # for which referrals to a dead host are ignored
 
@@ -55,7 +56,10 @@ class Liveness:
         self._on_verdict = on_verdict  # before a silent host is buried, with whether it is seconded
         self._suspects: dict[Id, trio.Event] = {}
         self._tombstones = ExpiringSet[Id](TOMBSTONE_LIFETIME)
-        self._vouched = ExpiringSet[Id](_VOUCH_LIFETIME)  # only a witness could reach them
+        self._silent = ExpiringSet[Id](_SILENCE_MEMORY)  # gone, or no witness got an answer
+        self._witnesses: Counter[Id] = Counter()  # probes under way
+        endpoint.detours.find_witness = self._find_forwarder
+        endpoint.detours.needs_search = self._needs_detour
 
     async def ask(
         self,
@@ -72,7 +76,7 @@ class Liveness:
             raise Unreachable(str(error)) from None
         except Unreachable:
             if not self.is_dead(to.id):
-                with self._awaiting(to.id):
+                with _counting(self._awaited, to.id):
                     await self.suspect(to).wait()
             if self.is_dead(to.id):
                 raise
@@ -92,18 +96,8 @@ class Liveness:
             if on_overdue:
                 on_overdue()
 
-        with self._awaiting(to.id):
+        with _counting(self._awaited, to.id):
             return await self._endpoint.rpc.call(to, method, request, overdue)
-
-    @contextlib.contextmanager
-    def _awaiting(self, host: Id) -> Iterator[None]:
-        self._awaited[host] += 1
-        try:
-            yield
-        finally:
-            self._awaited[host] -= 1
-            if not self._awaited[host]:
-                del self._awaited[host]
 
     def suspect(self, host: Contact) -> trio.Event:
         """Have a host probed. The event is set once there is a verdict."""
@@ -123,15 +117,12 @@ class Liveness:
     def bury(self, host: Contact, *, left: bool) -> None:
         if not self.is_dead(host.id):
             self._tombstones.add(host.id)
+            self._silent.add(host.id)
         self._on_gone(host, left)
 
     def revive(self, host: Id) -> None:
         self._tombstones.discard(host)
-        self._vouched.discard(host)
-
-    def is_out_of_reach(self, host: Id) -> bool:
-        """Whether a witness reaches a host that does not answer us."""
-        return host in self._vouched
+        self._silent.discard(host)
 
     def is_dead(self, host: Id) -> bool:
         return host in self._tombstones
@@ -142,6 +133,25 @@ class Liveness:
             with trio.move_on_after(self._span(suspect, _INDIRECT_PROBE)):
                 return await self._answers(suspect)
         return False
+
+    def _needs_detour(self, host: Id) -> bool:
+        """A probe finds a suspect's detour, and a silent witness is not worth further witnesses."""
+        if host in self._suspects or host in self._witnesses:
+            return False
+        silence = trio.current_time() - self._endpoint.last_heard(host)
+        return host not in self._silent.added_within(silence)
+
+    async def _find_forwarder(self, host: Contact) -> Contact | None:
+        """A witness for a host that a service awaits. No verdict follows, so only one is asked.
+
+        The witness is picked at random, in case its own path to the host is broken too.
+        """
+        witnesses, reached = self._choose_witnesses(host.id), set[Id]()
+        self._endpoint.world.random.shuffle(witnesses)
+        witness = await self._first_to_reach(host, witnesses[:1], reached)
+        if reached and not witness:
+            self._silent.add(host.id)
+        return witness
 
     async def _examine(self, suspect: Contact) -> None:
         try:
@@ -159,30 +169,46 @@ class Liveness:
             if await self._answers(suspect):
                 nursery.cancel_scope.cancel()
 
+        reached: set[Id] = set()
+        async with open_background() as nursery:
+            nursery.start_soon(ping)
+            await trio.sleep(self._span(suspect, _DIRECT_PROBE))
+            if suspect.id not in self._awaited and all(h.id != suspect.id for h in self._known()):
+                return False  # a stranger whom some lookup tried, and no longer needs
+            witnesses = self._choose_witnesses(suspect.id)
+            if witness := await self._first_to_reach(suspect, witnesses, reached):
+                self._endpoint.detours.go_through(witness, suspect.id)
+                return False
+            self._on_verdict(suspect.id, bool(reached))
+            return True
+        return False
+
+    async def _first_to_reach(
+        self, suspect: Contact, witnesses: list[Contact], reached: set[Id]
+    ) -> Contact | None:
+        """The first witness to get an answer from the suspect, or None once their time is up.
+
+        The witnesses that got our request are added to `reached`: their "no" may come too late.
+        """
+        found: list[Contact] = []
+
         async def ping_through(witness: Contact) -> None:
             reached.add(witness.id)
             on_overdue = functools.partial(reached.discard, witness.id)
             try:
-                if await self._endpoint.rpc.call(witness, PROBE, suspect, on_overdue):
-                    self._vouched.add(suspect.id)
-                    nursery.cancel_scope.cancel()
+                with _counting(self._witnesses, witness.id):
+                    if await self._endpoint.rpc.call(witness, PROBE, suspect, on_overdue):
+                        found.append(witness)
+                        nursery.cancel_scope.cancel()
             except Error:
                 reached.discard(witness.id)
 
-        reached: set[Id] = set()  # witnesses that got our request: their "no" may come too late
         async with open_background() as nursery:
-            nursery.start_soon(ping)
-            await trio.sleep(self._span(suspect, _DIRECT_PROBE))
-            known = {host.id: host for host in self._known()}
-            if suspect.id not in known and suspect.id not in self._awaited:
-                return False  # a stranger whom some lookup tried, and no longer needs
-            for witness in self._choose_witnesses(known.values()):
+            for witness in witnesses:
                 nursery.start_soon(ping_through, witness)
             await trio.sleep(self._span(suspect, _INDIRECT_PROBE))
             await trio.sleep(_SOCKET_DRAIN_TIME)
-            self._on_verdict(suspect.id, bool(reached))
-            return True
-        return False
+        return found[0] if found else None
 
     async def _answers(self, host: Contact) -> bool:
         try:
@@ -191,9 +217,33 @@ class Liveness:
             return False
         return True
 
-    def _choose_witnesses(self, hosts: Iterable[Contact]) -> list[Contact]:
-        trusted = (host for host in hosts if host.id not in self._suspects)
-        return heapq.nlargest(_WITNESSES, trusted, key=lambda c: self._endpoint.last_heard(c.id))
+    def _choose_witnesses(self, suspect: Id) -> list[Contact]:
+        """The hosts last heard from, and first those that could forward for us."""
+        endpoint = self._endpoint
+
+        def trusted(hosts: Iterable[Contact]) -> dict[Id, Contact]:
+            unfit = {suspect, endpoint.id, *self._suspects}
+            return {host.id: host for host in hosts if host.id not in unfit}
+
+        def rank(host: Contact) -> tuple[bool, float]:
+            return endpoint.is_linked_directly(host.id), endpoint.last_heard(host.id)
+
+        # A host that is joining has links before it has a table.
+        hosts = trusted(self._known()) or trusted(
+            remote.contact for remote in endpoint.remotes() if remote.is_host
+        )
+        return heapq.nlargest(_WITNESSES, hosts.values(), key=rank)
 
     def _span(self, host: Contact, stage: tuple[int, float]) -> float:
         return max(stage[0] * self._endpoint.timeout(host.id), stage[1])
+
+
+@contextlib.contextmanager
+def _counting(under_way: Counter[Id], host: Id) -> Iterator[None]:
+    under_way[host] += 1
+    try:
+        yield
+    finally:
+        under_way[host] -= 1
+        if not under_way[host]:
+            del under_way[host]

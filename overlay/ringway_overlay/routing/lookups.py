@@ -29,20 +29,13 @@ class Lookups:
     A host that is still joining forwards lookups, but makes those that would end at it wait.
     """
 
-    def __init__(
-        self,
-        geometry: Geometry[Any],
-        ask: Ask,
-        heard: Callable[[Contact], None],
-        is_out_of_reach: Callable[[Id], bool],
-    ) -> None:
+    def __init__(self, geometry: Geometry[Any], ask: Ask, heard: Callable[[Contact], None]) -> None:
         self.joining = True  # in no table yet
         self.joined = trio.Event()  # until then, it claims no key: others may not know of it
         self.meters: Mapping[Id, LookupCost] = {}  # the lab's, for the keys that it is looking up
         self._geometry = geometry
         self._ask_host = ask
         self._heard = heard
-        self._out_of_reach = is_out_of_reach
         self._recursive = geometry.parameters.routing == "recursive"
 
     async def route(self, key: Id, via: Contact | None = None) -> LookupResult:
@@ -61,7 +54,7 @@ class Lookups:
         start = via or self._geometry.me
         if not self._geometry.routes_by_distance:
             start = (await self.route(key, via)).owner
-        return await self._search(key).nearest(start, count, self._out_of_reach, wait_for_overdue)
+        return await self._search(key).nearest(start, count, wait_for_overdue)
 
     async def on_forward(self, sender: Remote, request: Forward) -> LookupResult:
         self._check_on(request.dead, sender)

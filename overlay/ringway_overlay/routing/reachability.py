@@ -101,14 +101,18 @@ class Reachability:
         return None
 
     async def _ask(self, hosts: Sequence[Contact], rule: _VerdictRule) -> _Reports | None:
-        """None if a dial-back arrives. A host that stops answering is no witness."""
+        """None if a dial-back arrives.
+
+        A host that stops answering is no witness. Nor is a host that answers by a detour, since
+        its own path to us is known to be broken.
+        """
         turns, misses, attempts = deque(hosts), 0, _Reports()
         with self._endpoint.dial_back.expecting() as (token, arrival):
             while turns and misses < rule.misses and not arrival.is_set():
                 host = turns.popleft()
                 with contextlib.suppress(Error), trio.move_on_after(_WITNESS_TIMEOUT):
                     attempts[host] = await self._endpoint.rpc.call(host, CALL_BACK, token)
-                    if attempts[host].outcome in rule.counts:
+                    if attempts[host].seen and attempts[host].outcome in rule.counts:
                         turns.append(host)
                         misses += 1
                 timeout = min(_FIRST_DIAL_BACK_TIMEOUT * 2**misses, _LONGEST_DIAL_BACK_TIMEOUT)

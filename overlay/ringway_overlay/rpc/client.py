@@ -136,7 +136,7 @@ class Rpc:
         body = codec.encode(request)
         if len(body) > (limit := min(method.limit, MAX_MESSAGE)):
             raise TooLarge(f"a request to {method.name} is at most {limit:,} bytes")
-        link = await self._links.connect(to, on_overdue)
+        link = await self._links.connect_by_any_path(to, on_overdue)
         most = MAX_STREAMS if isinstance(method, Method) else MAX_STREAMS - _STREAMS_KEPT_FOR_CALLS
         while link.streams.opened >= most:
             await link.changed.wait()

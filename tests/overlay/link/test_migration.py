@@ -202,3 +202,38 @@ async def test_a_punch_request_makes_a_peer_send_no_more_than_it_weighs(net, pai
     asked, *sent = net.wire
     assert [format_address(each.to) for each in sent] == longest[: max(paid_for - 2, paid_for > 0)]
     assert sum(len(each.data) for each in sent) <= len(asked.data)
+
+
+async def triangle(net):
+    """Two hosts with links to a third, which is their witness for each other."""
+    a, b, third = await net.hosts(3)
+
+    async def find_witness(_):
+        return third.contact
+
+    for host in a, b:
+        await host.call(third)
+        host.endpoint.detours.find_witness = find_witness
+    return a, b
+
+
+@pytest.mark.parametrize("both_ways", [True, False])
+@pytest.mark.parametrize("datagrams_before", [0, 1, 2, 3, 4, 5])
+@scenario()
+async def test_a_call_takes_a_detour_at_whatever_point_its_path_breaks(
+    net, both_ways, datagrams_before
+):
+    a, b = await triangle(net)
+    passed = []
+
+    def is_lost(sent):
+        if {sent.source, sent.to} != {a.address, b.address}:
+            return False
+        passed.append(sent)
+        return len(passed) > datagrams_before and (both_ways or sent.source == a.address)
+
+    net.drop(is_lost)
+    with within(8):
+        assert [await a.call(b, n) for n in range(3)] == b.ran == [0, 1, 2]
+    await net.quiet()
+    assert a.endpoint.count_links(forwarded=True) == 1

@@ -125,22 +125,25 @@ class Dialer:
         dial.searches += len(searches)
         found(numeric)
         self._end_if_hopeless(dial, named)
-        dial.waiters[waiter := object()] = on_overdue
+        return await self._wait(dial, [partial(run, search) for search in searches], on_overdue)
+
+    async def dial_through(self, peer: Id, detours: Sequence[ForwardedPath]) -> Link:
+        """Add these paths to the peer's dial, for only as long as this caller waits."""
+        dial = self._by_target.get(peer) or self._start(peer)
+        added = [path for path in detours if path not in dial.cookies]
+        for path in added:
+            self._add(dial, path)
         try:
-            async with open_background() as nursery:
-                for search in searches:
-                    nursery.start_soon(run, search)
-                if on_overdue and dial.tries > 1:
-                    on_overdue()
-                while dial.outcome is None:
-                    await dial.done.wait()
+            return await self._wait(dial, [], None)
         finally:
-            del dial.waiters[waiter]
-            if not dial.waiters:
-                self._finish(dial, Unreachable("nobody is waiting"))
-        if isinstance(dial.outcome, Error):
-            raise afresh(dial.outcome)
-        return dial.outcome
+            for path in added:
+                dial.cookies.pop(path, None)
+
+    def is_overdue(self, peer: Id) -> bool:
+        """Whether a dial to the peer has timed out, and the peer has not told it to wait."""
+        if not (dial := self._by_target.get(peer)):
+            return False
+        return dial.tries > 1 and trio.current_time() >= dial.last_deferred + _BUSY_WINDOW
 
     def settle(self, peer: Id, outcome: Link | Error) -> None:
         """End any dial to a peer that has meanwhile reached us, or is known to be gone."""
@@ -181,6 +184,29 @@ class Dialer:
             dial.cookies.pop(source, None)
             dial.last_error = error
             self._end_if_hopeless(dial, ())
+
+    async def _wait(
+        self,
+        dial: _Dial,
+        searches: Iterable[Callable[[], Awaitable[None]]],
+        on_overdue: OnOverdue | None,
+    ) -> Link:
+        dial.waiters[waiter := object()] = on_overdue
+        try:
+            async with open_background() as nursery:
+                for search in searches:
+                    nursery.start_soon(search)
+                if on_overdue and dial.tries > 1:
+                    on_overdue()
+                while dial.outcome is None:
+                    await dial.done.wait()
+        finally:
+            del dial.waiters[waiter]
+            if not dial.waiters:
+                self._finish(dial, Unreachable("nobody is waiting"))
+        if isinstance(dial.outcome, Error):
+            raise afresh(dial.outcome)
+        return dial.outcome
 
     async def _resolve(self, name: Address, found: _OnFound) -> None:
         found(await self._owner.world.resolve(name))

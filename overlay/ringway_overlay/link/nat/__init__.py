@@ -2,5 +2,6 @@
 
 A peer that cannot be dialled is first reached through a host (`forwarding`). The two peers then try
 for a direct path (`hole_punch`), and the link moves to any path that proves better (`migration`).
-`dial_back` shows a host whether strangers can reach it.
+A host that only we cannot reach is reached in the same way (`detour`). `dial_back` shows a host
+whether strangers can reach it.
 """

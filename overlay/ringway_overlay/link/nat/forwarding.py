@@ -35,6 +35,7 @@ class Forwarder:
         self._auth = owner.auth
         self._traffic = owner.traffic
         self._connect = owner.connect
+        self._random = owner.world.random
         self._ranking: list[Via] = []
         self._ranked_at = -math.inf
 
@@ -85,6 +86,11 @@ class Forwarder:
         """
         hosts = [*vias, *self._last_heard()[: _HOSTS_PER_TRY * tries]]
         return list(dict.fromkeys(filter(None, (self._path_through(via, peer) for via in hosts))))
+
+    def likely_paths(self, peer: Id, vias: Iterable[Via]) -> list[ForwardedPath]:
+        """The best of the `forwarded_paths`, and one at random, so that all get a turn in time."""
+        paths = self.forwarded_paths(peer, vias, _MAX_HOSTS)
+        return [paths[0], self._random.choice(paths[1:])] if len(paths) > 1 else paths
 
     def _path_through(self, via: Via, peer: Id) -> ForwardedPath | None:
         link = self._links.direct_to(via.id)

@@ -56,8 +56,7 @@ class Migration:
         validation, tries = validation_of(link), link.connection.recovery.timeouts
         vias = dict.fromkeys(filter(None, [link.via, link.remote.contact.via]))
         for forwarded in self._forwarder.forwarded_paths(link.remote.id, vias, tries):
-            if forwarded != link.path:
-                self.challenge(link, forwarded)
+            self.try_forwarded(link, forwarded)
         unlinked = [via for via in vias if self._forwarder.needs_link(via)]
         if unlinked and not validation.is_dialling:
             validation.is_dialling = True
@@ -89,6 +88,11 @@ class Migration:
 
     def try_known_paths(self, link: Link) -> None:
         for path in _known_paths(link):
+            self.challenge(link, path)
+
+    def try_forwarded(self, link: Link, path: ForwardedPath) -> None:
+        if path != link.path:
+            link.repeat_finish(path)  # the peer echoes nothing until its handshake is complete
             self.challenge(link, path)
 
     def challenge(self, link: Link, path: NetworkPath) -> None:
