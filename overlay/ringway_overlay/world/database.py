@@ -6,7 +6,8 @@ Work may do without the sync. A power cut may then lose its commit, but only wit
 
 A failure that may pass, such as a full disk, fails only the work that met it. Damage ends all work
 for good, since a write could build on it. `integrity` says how damage is found, `schemas` how a
-service gets its tables, and `copy_detection` how a file notices that it is a copy.
+service gets its tables, `copy_detection` how a file notices that it is a copy, and `compaction` how
+a file shrinks.
 """
 
 import abc
@@ -21,12 +22,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random, SystemRandom
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import trio
 
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.tasks.signal import Signal
+from ringway_overlay.world import compaction
 from ringway_overlay.world.copy_detection import FileIdentity
 from ringway_overlay.world.integrity import Damage, check_file, check_log, force_sync, mark_log
 from ringway_overlay.world.memory_image import MemoryImage
@@ -38,6 +40,9 @@ T = TypeVar("T")
 MEMORY_LIMIT = 1 << 30  # bytes of a database in memory
 
 _SMALLEST_FILE = 512  # bytes. SQLite would take a file with none for a new database
+
+_COMPACTION_DELAY = 5.0  # from a write to the search for free pages, which later writes may reuse
+_MAX_IDLE_LOG = 8 << 20  # bytes. It exceeds the 4 MiB or so at which SQLite reuses the log
 
 _IF_DAMAGED = "To start empty and copy from other hosts, move it and its -wal away."
 
@@ -249,10 +254,12 @@ class FileDatabase(Database):
         super().__init__(str(path))
         self._path = path
         self._log_path = path.with_name(f"{path.name}-wal")
+        self._draft_path = path.with_name(f"{path.name}-new")
         self._connection: sqlite3.Connection | None = None  # made when it is first needed
         self._identity: FileIdentity | None = None
         self._is_syncing = True  # the connection's present setting
         self._busy = False
+        self._written = trio.Event()  # since the last search for free pages
 
     @property
     def exists(self) -> bool:
@@ -262,6 +269,54 @@ class FileDatabase(Database):
         assert self._connection, "it is called from within some work"
         self._identity = self._identity or FileIdentity(self._path, self._connection)
         return self._identity.value
+
+    async def load(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        is_first = not self._checked
+        result = await super().load(work)
+        if is_first:
+            with contextlib.suppress(DiskFailure):  # the file is as it was, for the next start
+                await self._between_transactions(self._rewrite_if_old)
+            self._written.set()
+        return result
+
+    async def keep_compact(self) -> NoReturn:
+        """Shrink the file and its log after deletes, in steps between which other work is done."""
+        while True:
+            await self._written.wait()
+            await trio.sleep(_COMPACTION_DELAY)
+            self._written = trio.Event()
+            with contextlib.suppress(DiskFailure):  # the next write brings another try
+                await self._compact()
+
+    async def _compact(self) -> None:
+        if is_due := await self.run(compaction.is_worth_vacuuming):
+            began = trio.current_time()
+            while await self.run(compaction.vacuum_step):
+                await trio.sleep(trio.current_time() - began)  # which leaves half the disk's time
+                began = trio.current_time()
+
+        def empty_log(connection: sqlite3.Connection) -> None:
+            if is_due or self._log_path.stat().st_size > _MAX_IDLE_LOG:
+                compaction.empty_log(connection)
+
+        await self._between_transactions(empty_log)
+
+    def _rewrite_if_old(self, connection: sqlite3.Connection) -> None:
+        self._draft_path.unlink(missing_ok=True)  # of a rewrite that a crash cut short
+        if compaction.can_vacuum(connection):
+            return
+        self._set_syncing(connection, True)
+        if not compaction.rewrite(connection, self._draft_path):
+            _log.warning("%s cannot shrink until a start finds room for twice its data", self.name)
+
+    async def _between_transactions(self, work: Callable[[sqlite3.Connection], None]) -> None:
+        async with self._turn:
+            self._check_open()
+            assert self._connection, "some work has been done"
+            try:
+                await self._in_thread(functools.partial(work, self._connection))
+            except (OSError, sqlite3.Error) as error:
+                raise self._explained(error) from None
 
     def close(self) -> None:
         self._closed = True
@@ -283,15 +338,20 @@ class FileDatabase(Database):
         return shutil.disk_usage(self._path).free
 
     async def _transact(self, batch: list[_QueuedWork]) -> None:
+        if await self._in_thread(functools.partial(self._transact_now, batch)):
+            self._written.set()
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         self._busy = True
         try:
-            await trio.to_thread.run_sync(self._transact_now, batch)
+            return await trio.to_thread.run_sync(work)
         finally:
             self._busy = False
             if self._closed:
                 self.close()
 
-    def _transact_now(self, batch: list[_QueuedWork]) -> None:
+    def _transact_now(self, batch: list[_QueuedWork]) -> bool:
+        """Return whether any row has changed."""
         connection = self._connection = self._connection or self._connect()
         sync, changes, renewed = any(job.sync for job in batch), connection.total_changes, False
         self._set_syncing(connection, sync)
@@ -310,6 +370,7 @@ class FileDatabase(Database):
             with contextlib.suppress(sqlite3.OperationalError):
                 self._set_syncing(connection, False)
                 mark_log(connection)
+        return connection.total_changes != changes
 
     def _set_syncing(self, connection: sqlite3.Connection, syncing: bool) -> None:
         if syncing != self._is_syncing:
@@ -330,10 +391,12 @@ class FileDatabase(Database):
 
     def _create(self) -> None:
         """Under another name, so that no crash leaves an empty file: that can only be damage."""
-        draft = self._path.with_name(f"{self._path.name}-new")
+        draft = self._draft_path
         self._log_path.unlink(missing_ok=True)  # of a database that was moved away
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)  # SQLite gives its other files the same mode
+        with contextlib.closing(sqlite3.connect(draft)) as connection:
+            compaction.enable_vacuum(connection)
         _open_file(draft).close()
         draft.replace(self._path)  # SQLite syncs the folder with its first commit
 

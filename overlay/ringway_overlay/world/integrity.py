@@ -13,6 +13,7 @@ An unsynced commit gets no marker, so frames after the last marker may be torn i
 The log's format is in https://www.sqlite.org/fileformat2.html#walformat.
 """
 
+import contextlib
 import itertools
 import sqlite3
 import struct
@@ -23,7 +24,7 @@ from typing import Any
 
 APPLICATION_ID = int.from_bytes(b"Rway")
 
-_CHECKING_CACHE = 16_000  # kB of pages, while every row is looked up in every index
+_LARGER_CACHE = 16_000  # kB of pages, for work that goes over the same ones many times
 
 _LOG_HEADER = struct.Struct(">I4xI4x8s2I")  # magic number, page size, salt, checksum
 _FRAME_HEADER = struct.Struct(">II8s2I")  # page number, page count in a commit, salt, checksum
@@ -53,14 +54,20 @@ class MirroredQuery:
             yield row
 
 
-def check_file(db: sqlite3.Connection) -> None:
-    """Check the structure of every page, and that each index has exactly its table's rows."""
+@contextlib.contextmanager
+def larger_cache(db: sqlite3.Connection) -> Iterator[None]:
     ((usual_cache,),) = db.execute("PRAGMA cache_size")
-    db.execute(f"PRAGMA cache_size = -{_CHECKING_CACHE}")
+    db.execute(f"PRAGMA cache_size = -{_LARGER_CACHE}")
     try:
-        verdict = db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]
+        yield
     finally:
         db.execute(f"PRAGMA cache_size = {usual_cache}")
+
+
+def check_file(db: sqlite3.Connection) -> None:
+    """Check the structure of every page, and that each index has exactly its table's rows."""
+    with larger_cache(db):
+        verdict = db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]
     if verdict != "ok":
         raise Damage(verdict.splitlines()[-1])
 

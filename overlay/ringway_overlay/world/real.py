@@ -14,6 +14,7 @@ import trio
 
 from ringway_overlay.tasks.nurseries import open_background
 from ringway_overlay.world.address import Address, is_numeric
+from ringway_overlay.world.database import FileDatabase
 from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.interfaces import Disk, Port, Receiver
 from ringway_overlay.world.timers import Timers
@@ -80,6 +81,8 @@ async def open_real_world(
     async with open_background() as nursery:
         world = kind(disk or MemoryDisk(), nursery)
         nursery.start_soon(world.timers.run)
+        if isinstance(world.database, FileDatabase):
+            nursery.start_soon(world.database.keep_compact)
         try:
             yield world
         finally:
