@@ -28,7 +28,7 @@ from ringway_overlay.rpc import Endpoint
 from ringway_overlay.tasks import for_each
 
 _TOPIC = "reunion"
-_MERGE_DURATION = 10.0  # from a notice, until both sides are taken to be one
+MERGE_DURATION = 10.0  # from a notice, until both sides are taken to be one
 _JOINT_RETURN_WINDOW = 5.0  # two dead hosts that return within it reveal a partition
 _MAX_LOST_HOSTS = 64  # whose return is watched for
 _MAX_LOST_ADDRESSES = 64  # that are tried again
@@ -57,7 +57,7 @@ class MergeNotices:
 
     @property
     def under_way(self) -> bool:
-        return trio.current_time() < self._last_news + _MERGE_DURATION
+        return trio.current_time() < self._last_news + MERGE_DURATION
 
     def lose(self, host: Id, seconded: bool) -> None:
         self.has_company = seconded

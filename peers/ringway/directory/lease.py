@@ -39,11 +39,12 @@ from ringway.directory.reader import ClockReading, DirectoryContext, QuorumReade
 from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue, Via
+from ringway_overlay.routing.merging import MERGE_DURATION
 from ringway_overlay.tasks import EndpointClosed, Signal, open_nursery
 
-# For which one report covers a merge. It must exceed the 10 s for which holders tell of a merge,
+# For which one report covers a merge. It must exceed the time for which holders tell of a merge,
 # and leave time for a round before they have finished telling of a second merge straight after it.
-_MAX_MERGE_TIME = 10.0 + RENEWAL_INTERVAL
+_MAX_MERGE_TIME = MERGE_DURATION + RENEWAL_INTERVAL
 _UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # for holders that answer, but never settle the lease
 _CHECK_INTERVAL = 1.0  # between checks of those timeouts, while a lease waits to be stored
 

@@ -180,5 +180,6 @@ def rm(name: str | None) -> None:
     """Stop the swarm, and delete it with its data."""
     profile = _chosen(name)
     run(stop_workers, profile)
-    Home().remove(profile)
-    terminal.say(f"removed {profile.name}")
+    hosts = Home().remove(profile)
+    also = f", with the data of its hosts in {hosts}" if hosts else ""
+    terminal.say(f"removed {profile.name}{also}")

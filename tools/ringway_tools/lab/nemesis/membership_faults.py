@@ -102,7 +102,7 @@ class MembershipFaults:
     async def _introduce(self, client: Peer) -> None:
         """A client is lost for good if every host that it knows goes while it is cut off."""
 
-        async def learn(_: Peer) -> None:
+        async def learn(router: ClientRouter, _: Peer) -> None:
             with contextlib.suppress(Unavailable):
                 await router.learn_hosts()
             await trio.sleep(_RETRY_DELAY)
@@ -110,4 +110,4 @@ class MembershipFaults:
         router = Internals(client).context.router
         assert isinstance(router, ClientRouter)
         while self._nodes.is_up(client) and {h.id for h in router.known_hosts()} <= self._retired:
-            await self._swarm.run(client, learn)
+            await self._swarm.run(client, functools.partial(learn, router))

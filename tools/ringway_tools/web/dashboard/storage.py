@@ -6,6 +6,7 @@ from starlette.routing import Route
 
 from ringway import Entry, Peer, Unavailable
 from ringway.inspection import Internals
+from ringway.store.entry import without_losers
 from ringway.store.names import BUILT_IN
 from ringway.store.protocol import OVERVIEW
 from ringway_tools.backlogs import read_backlogs
@@ -63,6 +64,7 @@ class Storage:
 
 
 def _row(entry: Entry) -> dict[str, object]:
+    entry = without_losers(entry)
     return {
         "key": entry.key,
         "values": [preview(value) for value in entry.values[:_VALUES_SHOWN]],
