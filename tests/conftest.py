@@ -1,4 +1,5 @@
 import gc
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 if SHIFT:
     shift_hypothesis()
+
+
+def pytest_configure():
+    """`nohup` and a shell's `&` ignore these, as would every command that a test then signals."""
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
 
 def pytest_report_header():

@@ -73,9 +73,7 @@ def test_an_event_is_acknowledged_only_once_it_is_written_out(in_swarm, ringway)
 def test_a_hang_up_ends_a_reader_with_its_own_status(in_swarm, ringway):
     ringway("mailbox", "create", "phone", "phone")
     ringway("pub", "phone")
-    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # which `nohup` would have ignored
     reader = in_swarm.start("mailbox", "read", "phone", until="reading")
-    signal.signal(signal.SIGHUP, inherited)
     assert reader.stdout.readline() == "phone  {}\n"
     reader.send_signal(signal.SIGHUP)
     assert reader.wait() == 129
