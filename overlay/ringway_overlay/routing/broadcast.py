@@ -10,8 +10,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
+import trio
 
 from ringway_overlay.errors import Unavailable
+from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Remote, Unreachable
 from ringway_overlay.routing.geometry import Geometry
 from ringway_overlay.routing.messages import BROADCAST, Broadcast
@@ -21,6 +23,7 @@ from ringway_overlay.tasks import ExpiringSet, open_nursery, retry
 _MAX_SEEN = 1024  # broadcasts that are remembered, to recognise repeats
 _SEEN_LIFETIME = 60.0  # at least _MAX_CHILD_ATTEMPTS lookup timeouts, in which a repeat may come
 _MAX_CHILD_ATTEMPTS = 3  # hosts that are tried for one scope
+_REPAIR_TIMEOUT, _REPAIR_POLL_INTERVAL = 2.0, 0.2  # for the gaps in a table to be filled
 
 
 class Broadcaster:
@@ -63,8 +66,16 @@ class Broadcaster:
         async with open_nursery() as nursery:
             if listener:
                 nursery.start_soon(listener, message.payload)
-            for child, scope in self._geometry.children(message.scope):
-                nursery.start_soon(pass_on, child, scope)
+            told, deadline = set[tuple[Id, bytes]](), trio.current_time() + _REPAIR_TIMEOUT
+            while True:
+                for child, scope in self._geometry.children(message.scope):
+                    if (child.id, scope) not in told:
+                        told.add((child.id, scope))
+                        nursery.start_soon(pass_on, child, scope)
+                # The heir of a dead child may not have met all that child's children yet.
+                if not self._geometry.has_gaps() or trio.current_time() > deadline:
+                    break
+                await trio.sleep(_REPAIR_POLL_INTERVAL)
         return sum(reached)
 
     async def _hand(self, child: Contact, message: Broadcast) -> int:

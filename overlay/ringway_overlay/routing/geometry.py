@@ -193,6 +193,10 @@ class Geometry(ABC, Generic[P]):
         owner of its position, who may lie outside that scope.
         """
 
+    def has_gaps(self) -> bool:
+        """Whether `children` may lack a host that repair is about to find."""
+        return False
+
     @abstractmethod
     def heard(self, host: Contact) -> None:
         """A host of the overlay has just called us, or answered."""

@@ -80,7 +80,7 @@ class HostRouter:
             messages.NEAREST: self.lookups.on_nearest,
             messages.BROADCAST: self.broadcaster.on_broadcast,
             messages.PROBE: self._on_probe,
-            messages.APART: self.merger.on_apart,
+            messages.APART: self._on_apart,
             messages.GOODBYE: lambda by, _: self._on_left(by),
             messages.LOOKUP: self._on_lookup,
             messages.HOLDERS: self._on_holders,
@@ -257,6 +257,11 @@ class HostRouter:
         route = functools.partial(self.lookups.route, key)
         failure = f"the owner of {key.short} was not found"
         return await retry(self.random, route, LOOKUP_TIMEOUT, failure)
+
+    async def _on_apart(self, by: Remote, position: Id) -> bool:
+        """A table that is still being filled may lack the caller, though the overlay has it."""
+        await self.lookups.joined.wait()
+        return await self.merger.on_apart(by, position)
 
     async def _on_probe(self, _: Remote, suspect: Contact) -> bool:
         return await self._liveness.witness(suspect)

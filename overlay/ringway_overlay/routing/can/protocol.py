@@ -79,6 +79,9 @@ class Can(Geometry[CanParameters]):
         for child in self._table.children(origin):
             yield child, codec.encode((origin, child.id))
 
+    def has_gaps(self) -> bool:
+        return bool(self._table.gaps())
+
     def heard(self, host: Contact) -> None:
         if host.id not in self._table.spares:
             self._table.remember(host)
