@@ -36,6 +36,7 @@ def test_a_host_under_a_ticket_has_a_folder_that_can_be_found_and_removed(machin
     assert again.announcement == host.announcement
     inline(server, "join", "--contact", row["address"], ticket)
     assert inline(server, "kv", "get", "k").stdout.strip() == "v"
+    inline(server, "kv", "add", "counts", "n", "1")  # which waits for a leader
     inline(server, "health")
     assert "is running from" in inline(server, "network", "rm", "default", status=2).stderr
     stop(again)

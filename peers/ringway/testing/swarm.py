@@ -71,6 +71,7 @@ class Swarm:
         self._root = Credentials.of_root(network, root)
         self._members: dict[Id, _SwarmPeer] = {}
         self._hosts: dict[Id, Peer] = {}
+        self._leaving: list[Peer] = []
 
     @property
     def peers(self) -> list[Peer]:
@@ -111,7 +112,11 @@ class Swarm:
     async def leave(self, peer: Peer) -> None:
         """Have a peer flush, say goodbye and stop."""
         self.resume(peer)
-        await self._stop(peer).leave()
+        self._leaving.append(peer)
+        try:
+            await self._stop(peer).leave()
+        finally:
+            self._leaving.remove(peer)
 
     async def restart(self, peer: Peer, *, wipe: bool = False) -> Peer:
         """Start a peer again, with its identity and address. One that is still up crashes first."""
@@ -201,8 +206,12 @@ class Swarm:
             await trio.sleep(pause := min(1.2 * pause, 0.5))
 
     def contacts(self) -> list[Contact]:
-        """The live hosts, each as it describes itself now."""
-        return [Internals(host).router.geometry.me for host in self._hosts.values()]
+        """The live hosts, each as it describes itself now. One that is leaving counts for as long
+        as it answers lookups."""
+        routers = [Internals(host).router for host in self._hosts.values()]
+        leaving = (Internals(peer).router for peer in self._leaving if peer.addresses)
+        routers += (router for router in leaving if router.serving_since is not None)
+        return [router.geometry.me for router in routers]
 
     def owner(self, key: Id, among: list[Contact] | None = None) -> Id:
         """A key's owner by global knowledge: among the live hosts, or earlier `contacts`."""
