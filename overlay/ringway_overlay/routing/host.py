@@ -17,6 +17,7 @@ from ringway_overlay.routing import messages
 from ringway_overlay.routing.broadcast import Broadcaster
 from ringway_overlay.routing.geometry import Geometry, Reply, Request, Snapshot
 from ringway_overlay.routing.idle_links import IdleLinks
+from ringway_overlay.routing.isolation import IsolationNotice
 from ringway_overlay.routing.liveness import Liveness
 from ringway_overlay.routing.lookups import Lookups
 from ringway_overlay.routing.merging import MergeNotices, Merger
@@ -72,6 +73,13 @@ class HostRouter:
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         self.merge_notices = MergeNotices(endpoint, self.broadcaster, nursery)
         self.merger = Merger(endpoint, self.geometry, self.reachability, self.merge_notices)
+        self.isolation = IsolationNotice(
+            endpoint.world.disk,
+            self.geometry,
+            self.neighbourhood,
+            self.broadcaster,
+            self.merger.separations,
+        )
         endpoint.rpc.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, self._on_obituary)
         self._handlers |= {

@@ -75,6 +75,7 @@ async def open_host_router(
             with router.upkeep:
                 async with open_nursery() as tasks:
                     tasks.start_soon(router.merger.run)
+                    tasks.start_soon(router.isolation.run)
                     tasks.start_soon(router.geometry.upkeep)
                     undialable = await router.reachability.watch(router.geometry.neighbours)
                     tasks.cancel_scope.cancel()

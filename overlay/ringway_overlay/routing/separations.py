@@ -5,7 +5,8 @@ or if a side's hosts restart as the partition ends. So each host also keeps its 
 separation is the loss of several neighbours at once, or of the last one: they may have crashed, or
 may be serving peers on another side. It ends when one of them returns, restarted or not.
 
-The loss of a single neighbour among others is no separation, so that an ordinary crash is none.
+The loss of a single neighbour among others is no separation, so that an ordinary crash is none. If
+that neighbour was serving clients all the same, it says so on its return: see `isolation`.
 """
 
 import math
@@ -102,6 +103,10 @@ class Separations:
         self._loss_of.clear()
         if self._ends_at > trio.current_time():
             self._ends_at = math.inf
+
+    def hear_of_isolation(self) -> None:
+        """The separation stays open for a while, as the host's clients have yet to hear of us."""
+        self._ends_at = min(self._ends_at, trio.current_time() + _NOTICE_TIMEOUT)
 
     def _forget(self, loss: _Loss) -> None:
         self._losses.remove(loss)

@@ -33,6 +33,7 @@ from ringway.directory.protocol import (
     Listing,
     NamedListing,
     SearchableKind,
+    SendingKind,
     slots_for,
 )
 from ringway.directory.search import LeaseSearch
@@ -53,5 +54,6 @@ __all__ = [
     "Listing",
     "NamedListing",
     "SearchableKind",
+    "SendingKind",
     "slots_for",
 ]

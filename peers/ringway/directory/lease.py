@@ -36,6 +36,7 @@ from ringway.directory.protocol import (
     MatchUpdate,
     Register,
     RegisterReply,
+    SendingKind,
     Withdraw,
 )
 from ringway.directory.reader import ClockReading, DirectoryContext, QuorumReader
@@ -93,7 +94,7 @@ class SlotRegistration:
         self._lapse_includes_reunion = False  # the end of a partition, with no merge notice
         self.error: Error | None = None  # of the last round
         self._context = context
-        self._reader = QuorumReader(context, request.slot, self._register_at)
+        self._reader = QuorumReader(context, request.slot, self._register_at, self._go_on_alone)
         self._heartbeats = heartbeats
         self._idle: IdleRegistration | None = None
         self._renewal: Renewal | None = None  # the last heartbeat that was taken in
@@ -261,6 +262,14 @@ class SlotRegistration:
         copy = _HolderCopy(holder, asked, reply, is_new, matches)
         self._copies[holder.id] = copy
         return copy
+
+    async def _go_on_alone(self, host: Id) -> None:
+        """The other hosts take this one for crashed, so only it can tell the matches there."""
+        kind, holder = self._kind, self._copies[host].holder
+        if isinstance(kind, SendingKind) and not await self._context.rpc.call(
+            holder, kind.go_on_alone, None
+        ):
+            raise Unavailable("the only host in reach has just found the others again")
 
     def _has_gone_without(
         self, last: _HolderCopy | None, reply: RegisterReply, renewed: ClockReading

@@ -217,6 +217,16 @@ class LeaseKind:
         )
 
 
+class SendingKind(LeaseKind):
+    """A kind of lease whose owner sends to its matches, which must hear if they were left out."""
+
+    def __init__(self, name: str, *, right: str) -> None:
+        super().__init__(name, right=right)
+        self.go_on_alone = Method(
+            f"{name}.alone", NoneType, bool, right=right, idempotent=True, vital=True
+        )
+
+
 class SearchableKind(LeaseKind):
     """A kind of lease that looks for nothing, and is found by peers that hold no lease."""
 

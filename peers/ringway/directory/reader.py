@@ -26,7 +26,7 @@ from ringway_overlay.errors import Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.limits import Busy
 from ringway_overlay.link import Contact, OnOverdue
-from ringway_overlay.tasks import EndpointClosed, FanOut, jittered, open_background
+from ringway_overlay.tasks import EndpointClosed, FanOut, for_each, jittered, open_background
 
 _WIDTHS = (HOLDERS, 12, 48)  # how many hosts to ask in turn, while too few of them are warm
 _WIDENING_TIMEOUT = SETTLING_TIME - 1  # for wider reads, so that the narrow one is still fresh
@@ -155,11 +155,19 @@ class HolderQuery(Generic[Reply]):
 class QuorumReader(Generic[Reply]):
     """The rounds of one reader in one slot. The caller alternates `ask` and `pause`."""
 
-    def __init__(self, context: DirectoryContext, slot: int, request: AskHolder[Reply]) -> None:
+    def __init__(
+        self,
+        context: DirectoryContext,
+        slot: int,
+        request: AskHolder[Reply],
+        on_alone: Callable[[Id], Awaitable[None]] | None = None,
+    ) -> None:
+        """`on_alone` is awaited before a round counts that reached only a host that is cut off."""
         self.as_of = -math.inf  # when the last round that reached a majority began
         self.complete = False  # whether that round alone must have found every live lease
         self.merging = False  # whether it found that a partition is ending
         self._query = HolderQuery(context, slot, request)
+        self._on_alone = on_alone
         self._router = context.router
         self._wall_time = context.wall_time
         self._as_of_by_wall = -math.inf
@@ -195,6 +203,8 @@ class QuorumReader(Generic[Reply]):
             self._last_cut_off = trio.current_time()
             self._settled, self._settles_at = False, math.inf
             raise Unavailable("the only host in reach has lost contact with all the others")
+        if self._on_alone and all(status.cut_off for status in statuses.values()):
+            await for_each(statuses, self._on_alone)
         # Routing takes a moment to heal, and until then may name the wrong holders.
         has_healed = began > self._last_cut_off + SETTLING_TIME
         self.complete = has_healed and reading is Completeness.COMPLETE

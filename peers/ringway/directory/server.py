@@ -89,6 +89,13 @@ class DirectoryServer:
         self._rpc.serve(kind.register, functools.partial(self._register, kind, other))
         self._rpc.serve(kind.withdraw, functools.partial(self._withdraw, kind))
         self._rpc.serve(kind.inspect, functools.partial(self._inspect, kind))
+        if isinstance(kind, protocol.SendingKind):
+            self._rpc.serve(kind.go_on_alone, self._on_going_on_alone)
+
+    async def _on_going_on_alone(self, owner: Remote, _: None) -> bool:
+        if is_alone := self._router.cut_off:
+            await self._router.isolation.owe()
+        return is_alone
 
     def _register(
         self, kind: LeaseKind, other: LeaseKind | None, owner: Remote, request: protocol.Register

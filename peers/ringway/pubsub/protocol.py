@@ -14,7 +14,7 @@ from typing import Annotated, Any, Self
 from msgspec import Meta
 
 from ringway.content import Selector
-from ringway.directory import LeaseKey, LeaseKind
+from ringway.directory import LeaseKey, LeaseKind, SendingKind
 from ringway_overlay.access import GrantId
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import Denied
@@ -24,7 +24,7 @@ from ringway_overlay.rpc import Method, Stream, StreamMethod
 
 PUB, SUB = "pub", "sub"
 
-ADVERTISEMENTS = LeaseKind("advertisement", right=PUB)
+ADVERTISEMENTS = SendingKind("advertisement", right=PUB)
 SUBSCRIPTIONS = LeaseKind("subscription", right=SUB)
 
 RECEIPT_PERIOD = 1.0  # seconds between the signs of life of a full subscriber or a waiting relay

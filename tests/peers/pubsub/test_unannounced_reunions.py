@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from ringway import Unavailable
 from ringway_overlay.tasks import for_each
 
 from .scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
@@ -43,6 +44,36 @@ async def test_a_client_that_was_cut_off_with_one_host_is_told(swarm, pattern, e
         hosts = {"nobody": [], "the lone host": [lone], "the others": others}[restarted]
         await restart_together(swarm, hosts)
         assert await drain(events, quiet=25) == [LAPSE]
+
+
+@pytest.mark.parametrize(
+    ("overlay", "ending", "restarts"),
+    [("kademlia", "leave", False), ("chord", "kill", True), ("can", "kill", False)],
+)
+@on_swarm(8, aged=True)
+async def test_the_others_are_told_of_a_client_that_published_with_one_host(
+    swarm, overlay, ending, restarts
+):
+    (*_, lone), reader, publisher = by_rank(swarm), await swarm.client(), await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        swarm.partition([publisher, lone])
+        await trio.sleep(30)
+        await publish_and_go(swarm, publisher, ending)
+        await restart_together(swarm, [lone] * restarts)
+        assert await drain(events, quiet=35) == [LAPSE]
+        await swarm.restart(swarm.peers[-1] if restarts else lone)  # it has told them once
+        assert await drain(events, quiet=15) == []
+
+
+@on_swarm(3, aged=True)
+async def test_a_client_does_not_publish_with_one_host_that_cannot_take_note(swarm):
+    (lone, *_), publisher = swarm.peers, await swarm.client()
+    swarm.partition([publisher, lone])
+    swarm.site(lone).disk.is_full = True
+    await trio.sleep(15)
+    with pytest.raises(Unavailable, match="cannot write"):
+        await publish_and_go(swarm, publisher)
+    await swarm.kill(publisher)
 
 
 @pytest.mark.parametrize(

@@ -218,6 +218,7 @@ _DIRECTORY = [
         for_inspectors(f"{side}.inspect", Inspect(PLACE)),
     ]
 ] + [
+    scoped("advertisement.alone", None, "pub:u.x", why="Only a host that is cut off takes note."),
     for_members(
         "directory.heartbeat",
         lambda scene: Heartbeat(
@@ -226,7 +227,7 @@ _DIRECTORY = [
             [RosterPart("subscription", PLACE, [], [RosterEntry(scene.subscription, None)])],
         ),
         "It renews only what was registered over the same link. This names another's lease.",
-    )
+    ),
 ]
 
 _OTHER_EVENTS = "pub:u.x", "pub:t.x where n > 1"
