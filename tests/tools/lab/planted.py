@@ -17,6 +17,7 @@ from ringway.store.shard.transfer import Copier
 from ringway.store.shard.vectors import WRITER_SIZE
 from ringway.streams.machine.repeats import Repeats
 from ringway_overlay.access import Trust
+from ringway_overlay.routing.separations import Separations
 from ringway_overlay.world.memory_database import MemoryDatabase
 
 
@@ -143,3 +144,8 @@ def wiped_voter_that_votes(monkeypatch):
         return self.on_envelopes(host, [envelope])
 
     monkeypatch.setattr(RaftDriver, "_on_stray", revive)
+
+
+def untold_isolation(monkeypatch):
+    """A host that was cut off does not say that a client published there."""
+    monkeypatch.setattr(Separations, "hear_of_isolation", lambda self: None)

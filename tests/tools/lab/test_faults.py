@@ -61,12 +61,12 @@ def test_they_hold_through_the_rarer_faults(monkeypatch, overlay, kinds):
     ("bug", "violation", "services", "options"),
     [
         (planted.skipped_sync, "lost", "buckets", plan(40, 1, "blackout")),
-        (planted.reused_writer_id, "reused_dot", "buckets", plan(50, 4, "wipe")),
         (planted.dropped_catch_up, "lost", "buckets", plan(40, 1, "restart")),
         (planted.short_quorum, "short_quorum", "buckets", plan(20)),
         (planted.ignored_revocation, "admitted", "revocation", plan(10)),
         (planted.unrecalled_leases, "lost", "streams", plan(40)),
         (planted.forgotten_ids, "repeated", "streams", plan(40)),
+        (planted.untold_isolation, "lost", "pubsub", plan(10, 1, "stray") | {"peers": 3}),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, bug, violation, services, options):

@@ -45,6 +45,7 @@ def test_the_promises_hold_through_faults_while_tombstones_are_reaped():
     ("bug", "violation", "kinds"),
     [
         (planted.unsaved_seal, "forgot", "join,restart"),
+        (planted.reused_writer_id, "reused_dot", "wipe"),
         (planted.wiped_holder_that_counts, "stale", "stale-majority"),
         (planted.shard_read_with_no_quorum, "stale", "partition"),
     ],

@@ -31,14 +31,13 @@ from ringway_tools.rows import Row
 FAULT_KINDS = (
     *("crash", "restart", "majority", "blackout", "absence", "leave", "reader"),
     *("pause", "freeze", "skew"),
-    *("partition", "flap", "one-way", "broken-pair", "loss"),
+    *("partition", "flap", "one-way", "broken-pair", "stray", "loss"),
     *("full-disk", "stall", "flip", "wipe", "restore"),
     *("depose", "stale-majority"),
 )
 SERVICES = ("streams", "retained", "pubsub", "buckets", "consistent", "calls", "revocation")
 
 _CLIENTS = 4
-_WIPE_ONLY_COPY_CHANCE = 2 / 3
 _THINK_TIME_FACTOR = 1.8  # so that the operations last about as long as the faults
 _CONSISTENT_INTERVAL = 0.6  # so that consistent buckets and locks take their share, and no more
 
@@ -63,7 +62,6 @@ _FIGURES = (
             ("calls", "Remote calls"),
             ("refusals", "Revoked tickets that were refused"),
             ("disks_destroyed", "Disks wiped, restored or damaged"),
-            ("excused", "Writes to one copy, lost with it"),
         ]
     ),
     VIOLATIONS,
@@ -113,7 +111,6 @@ class _Services:
         self._group_targets = GroupTargets(
             test, groups, "stream/" if "streams" in names else "mailbox/", kinds
         )
-        self._shard_targets: ShardTargets | None = None
         self._aims: list[_Aim] = [self._at_a_write, self._at_a_write, self._at_programs]
         self._programs = [mailboxes.publishers.peers]  # the peers that they run on
         self.workloads: list[Workload] = [groups, mailboxes]
@@ -127,10 +124,9 @@ class _Services:
             self.workloads.append(subscribers := PubsubWorkload(test, mailboxes.mail))
             self._programs.append(subscribers.peers)
         if "buckets" in names:
-            buckets = StoreWorkload(test)
+            buckets = StoreWorkload(test, risks_only_copies=False)
             self.workloads += [buckets, WatchWorkload(test, buckets.history), ViewMonitor(test)]
-            self._shard_targets = ShardTargets(test, buckets.users, kinds=())
-            self._aims.append(self._shard_targets.aim)
+            self._aims.append(ShardTargets(test, buckets.users, kinds=()).aim)
         if "consistent" in names:
             self.workloads.append(ConsistentWorkload(test, groups, _CONSISTENT_INTERVAL))
         if "calls" in names:
@@ -140,12 +136,6 @@ class _Services:
             self.workloads.append(RevocationWorkload(test))
 
     async def aim(self, kind: str) -> list[Peer]:
-        if (
-            self._shard_targets
-            and kind == "wipe"
-            and self._random.random() < _WIPE_ONLY_COPY_CHANCE
-        ):
-            return await self._shard_targets.aim_at_only_copy()
         at_a_group: _Aim = functools.partial(self._group_targets.aim, kind)
         return await self._random.choice([*self._aims, at_a_group])()
 

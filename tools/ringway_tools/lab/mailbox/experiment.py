@@ -51,5 +51,4 @@ class MailboxUnderFaults(NemesisExperiment):
 
             test.nodes.on_crash.append(note_crash)
             row = await test.run([mail, monitor], self.strikes, _KINDS, aim)
-        del row["excused"]
         return crashed | row

@@ -9,6 +9,7 @@ from ringway.testing import Deliveries
 from ringway.testing.deliveries import RecordedEvent
 from ringway.testing.timeline import NEVER
 from ringway_overlay.tasks import Signal, for_each
+from ringway_tools.lab.nemesis.faults import ABSENCE_DURATION
 from ringway_tools.lab.nemesis.run import NemesisTest
 
 _PUBLISHERS_OF_EACH_KIND = 2  # hosts, and clients
@@ -62,6 +63,25 @@ class Publishers:
         """Publish an event that everyone wants, and return whether it was flushed."""
         event = await self._deliveries.publish(peer, *_FOR_EVERYONE)
         return event.returned != NEVER and await self._deliveries.flush(peer)
+
+    async def publish_apart(self, aimed: list[Peer]) -> None:
+        """A client publishes on the small side of a partition, and is gone before that ends."""
+
+        async def send(peer: Peer) -> None:
+            await self._deliveries.publish(peer, *_FOR_EVERYONE)
+            await self._deliveries.flush(peer, wait="live")
+
+        nodes, nemesis = self._test.nodes, self._test.nemesis
+        # Subscribers know nothing of a client that has never published.
+        client = await nodes.living([each for each in nodes.everyone if not each.addresses][-2])
+        with nemesis.cutting_off([client, *nemesis.minority(aimed)]):
+            await nemesis.last(ABSENCE_DURATION)
+            if nodes.is_up(client):
+                await self._test.swarm.run(client, send)
+            if was_up := nodes.is_up(client):
+                await nodes.kill([client])
+        if was_up:
+            await nodes.restart(client, wipe=False)
 
     async def finish(self) -> None:
         """Once the faults have healed, every publisher's events must get through."""

@@ -46,6 +46,7 @@ class MailboxWorkload:
         self._test = test
         test.nodes.on_crash.append(self.mail.crashing)
         test.nemesis.kinds["reader"] = lambda _: self._readers.crash_one()
+        test.nemesis.kinds["stray"] = self.publishers.publish_apart
 
     def add(self, name: str) -> None:
         """Have a client read a further mailbox, which has been created through `mail`."""

@@ -17,6 +17,7 @@ from ringway_tools.lab.nemesis.allowed_anomalies import AllowedAnomalies
 from ringway_tools.lab.nemesis.nodes import Nodes
 
 ONLY_SIMULATED = ("loss", "skew")
+_DESTRUCTIVE = ("wipe", "stale-majority", "flip", "restore")
 
 # Each is drawn between these bounds.
 _LOSS_RATE = (0.05, 0.2)
@@ -56,7 +57,7 @@ class Nemesis:
             "stale-majority": self._leave_stale_majority,
             "pause": self._pause,
             "freeze": lambda aimed: self.freeze(self.victims(1, aimed), _PAUSE_DURATION),
-            "partition": lambda aimed: self._partition(self._minority(aimed), ABSENCE_DURATION),
+            "partition": lambda aimed: self._partition(self.minority(aimed), ABSENCE_DURATION),
             "flap": lambda aimed: self._partition(self.victims(1, aimed), _FLAP_DURATION),
             "one-way": self._one_way,
             "broken-pair": self._break_pair,
@@ -81,6 +82,11 @@ class Nemesis:
     @property
     def has_healed(self) -> bool:
         return all(span.ended != NEVER for _, span in self.struck)
+
+    @property
+    def endangers_disks(self) -> bool:
+        """Whether a fault is under way that may destroy a disk."""
+        return any(kind in _DESTRUCTIVE and span.ended == NEVER for kind, span in self.struck)
 
     async def strike(self, kind: str, aimed: list[Peer]) -> None:
         """Return once it has healed."""
@@ -211,7 +217,7 @@ class Nemesis:
             await self.last(ABSENCE_DURATION)
 
     async def _one_way(self, aimed: list[Peer]) -> None:
-        with self._anomalies.split(peers := self._minority(aimed)):
+        with self._anomalies.split(peers := self.minority(aimed)):
             others = [peer for peer in self._nodes.everyone if peer not in peers]
             with self._blocking(*self._random.sample([peers, others], 2)):
                 await self.last(ABSENCE_DURATION)
@@ -245,7 +251,7 @@ class Nemesis:
         """Wait while a fault lasts. Short times are likelier, as retries are slow to simulate."""
         await trio.sleep(self._random.triangular(*bounds, mode=bounds[0]))
 
-    def _minority(self, aimed: list[Peer]) -> list[Peer]:
+    def minority(self, aimed: list[Peer]) -> list[Peer]:
         return self.victims(len(self._nodes.hosts) // 2 or 1, aimed) + self._some_clients()
 
     def victims(self, most: int, aimed: list[Peer]) -> list[Peer]:

@@ -138,7 +138,6 @@ class NemesisTest:
             "struck": nemesis.timeline,
             "succeeded": checker.require_success(sum(succeeded), self.generator.operations),
             **{name: value for row in figures for name, value in row.items()},
-            "excused": sum(row.get("excused", 0) for row in figures),
             **checker.conclude(),
         }
 

@@ -75,7 +75,6 @@ class RaftUnderFaults(GroupExperiment):
             users = ConsistentWorkload(test, monitor)
             targets = GroupTargets(test, monitor, GROUP)
             row = await test.run([users, monitor], self.strikes, self.kinds.split(","), targets.aim)
-        del row["excused"]
         return row | test.moments.figures()
 
 

@@ -28,7 +28,11 @@ class _Trace:
 class DiskTracker:
     """Follows each write to its disks, and reports short quorums and reused dots."""
 
-    def __init__(self, history: History, swarm: Swarm, nodes: Nodes) -> None:
+    def __init__(
+        self, history: History, swarm: Swarm, nodes: Nodes, *, tells_checker: bool = True
+    ) -> None:
+        """Unless it `tells_checker` of destroyed writes, the checker counts them as lost."""
+        self._tells_checker = tells_checker
         self.faults: list[tuple[str, str]] = []
         self._history = history
         self._swarm, self._doomed = swarm, nodes.doomed
@@ -40,6 +44,12 @@ class DiskTracker:
         history.on_writing.append(self._on_writing)
         history.on_stored.append(self._on_stored)
         nodes.on_start.append(self._on_start)
+
+    def has_only_copy(self, machine: Machine) -> bool:
+        """Whether some acknowledged write is on no sound disk but this one."""
+        return any(
+            self._holders(write, trace.dots) == [machine] for write, trace in self._traces.items()
+        )
 
     def _on_start(self, peer: Peer) -> None:
         """Only a start shows whether a damaged disk is lost."""
@@ -56,7 +66,7 @@ class DiskTracker:
                 trace.holders = trace.holders or self._holders(write, trace.dots)
                 if not trace.holders:
                     destroyed.append(write)
-        self._history.wiping(destroyed)
+        self._history.wiping(destroyed if self._tells_checker else ())
 
     def _on_writing(self, write: RecordedWrite) -> None:
         self._earlier[write] = functools.reduce(
@@ -77,7 +87,7 @@ class DiskTracker:
         wiped = sum(write.began < wipe for wipe in self._history.record.wipes)  # on its way back
         if len(holders) + wiped + len(self._doomed) < (self._quorum if write.uses_majority else 1):
             self.faults.append(("short_quorum", str(write)))
-        elif not holders:
+        elif not holders and self._tells_checker:
             write.destroyed = write.ended
         elif not write.uses_majority:
             self._traces[write] = _Trace(dots, holders)

@@ -59,10 +59,10 @@ class StoreUnderFaults(NemesisExperiment):
 
     async def measure(self, env: Environment) -> Row:
         async with open_nemesis_test(env, _CLIENTS, self.operations) as test:
-            kinds, buckets = self.kinds.split(","), StoreWorkload(test)
+            kinds, buckets = self.kinds.split(","), StoreWorkload(test, risks_only_copies=True)
             targets = ShardTargets(test, buckets.users, kinds)
             workloads: list[Workload] = [buckets, ViewMonitor(test), GroupMonitor(test)]
-            row = await test.run(workloads, self.strikes, kinds, lambda _: targets.aim())
+            row = await test.run(workloads, self.strikes, kinds, targets.aim_by_kind)
         return row | test.moments.figures()
 
 

@@ -15,6 +15,7 @@ from ringway_tools.lab.store.users import Users
 
 _PROVOCATIONS = ("crash", "join", "leave", "retire", "wipe")
 _PROVOCATION_CHANCE = 0.5
+_WIPE_ONLY_COPY_CHANCE = 2 / 3
 _AWAIT_WRITE_TIMEOUT = 5.0  # an aimed fault waits so long for a write to begin
 _CALLS_PER_VISIT = 5
 
@@ -50,7 +51,11 @@ class ShardTargets:
             test.background.start_soon(self._users.visit, host, write.key, _CALLS_PER_VISIT)
         return aimed
 
-    async def aim_at_only_copy(self) -> list[Peer]:
+    async def aim_by_kind(self, kind: str) -> list[Peer]:
+        is_at_only_copy = kind == "wipe" and self._random.random() < _WIPE_ONLY_COPY_CHANCE
+        return await (self._aim_at_only_copy() if is_at_only_copy else self.aim())
+
+    async def _aim_at_only_copy(self) -> list[Peer]:
         """A host, as it begins a write that it will acknowledge from its own disk alone."""
         with trio.move_on_after(_AWAIT_WRITE_TIMEOUT):
             hosts = self._test.nodes.hosts

@@ -34,7 +34,8 @@ _KEYS = {
 
 # Each choice, with how many in a hundred take it.
 _BUCKET_SHARES = {"sharded": 80, "everywhere": 20}
-_CALLS = {"get": 20, "get latest": 15, "list": 8, "keys": 5, "put": 15, "put beside": 4}
+_READS = {"get": 20, "get latest": 15, "list": 8, "keys": 5}
+_CALLS = _READS | {"put": 15, "put beside": 4}
 _CALLS |= {"put once": 10, "put far": 2, "put replacing": 10, "delete": 6, "delete replacing": 5}
 _CALLS_OF_A_RESIDENT = {"get": 15, "put": 50, "put once": 35}
 _CALLS_OF_A_VISITOR = {"get latest": 30, "list": 20, "keys": 10, "put": 15, "put once": 25}
@@ -79,7 +80,10 @@ class _User:
 class Users:
     """Six travellers, a resident who writes to one host's `everywhere` bucket, and any visitors."""
 
-    def __init__(self, test: NemesisTest, history: History) -> None:
+    def __init__(self, test: NemesisTest, history: History, *, risks_only_copies: bool) -> None:
+        """Unless it `risks_only_copies`, no user writes to one copy while a disk is in danger."""
+        self.one_copy_writes = 0  # that are under way
+        self._risks_only_copies = risks_only_copies
         self._test, self._random = test, test.random
         self._history = history
         nodes, choice = test.nodes, test.random.choice
@@ -178,13 +182,19 @@ class Users:
         quorum: Literal[1] | None = 1 if may_hurry and random.random() < _ONE_COPY_CHANCE else None
         cancels = random.random() < _CANCEL_CHANCE
         timeout = random.uniform(0, _MAX_TIME_TO_CANCEL) if cancels else math.inf
+        is_one_copy = bool(quorum) or BUCKETS[user.bucket]
+        must_read = is_one_copy and self._test.nemesis.endangers_disks
+        call = _draw(random, _READS if must_read and not self._risks_only_copies else user.calls)
+        self.one_copy_writes += (counts := is_one_copy and call not in _READS)
         try:
             with trio.move_on_after(timeout), self._using(user, quorum) as bucket:
-                await self._call(user, bucket)
+                await self._call(user, bucket, call)
         except TooLarge as refusal:
             if not any(kind == "full-disk" for kind, _ in self._test.nemesis.struck):
                 raise
             raise Unavailable(str(refusal)) from None
+        finally:
+            self.one_copy_writes -= counts
 
     @contextlib.contextmanager
     def _using(self, user: _User, quorum: Literal[1] | None = None) -> Iterator[RecordedBucket]:
@@ -210,13 +220,13 @@ class Users:
             self._writing = self._calling, write
             self._began_writing.notify()
 
-    async def _call(self, user: _User, bucket: RecordedBucket) -> None:
+    async def _call(self, user: _User, bucket: RecordedBucket, call: str) -> None:
         random, key = self._random, user.key
         tag = next(filter(key.startswith, _TAGS), "")
         prefix = random.choice(["", tag, tag])
         read = [each for each in user.entries if each.bucket == user.bucket]
         entry = random.choice(read) if read else None
-        match _draw(random, user.calls):
+        match call:
             case "put":
                 await bucket.put(key)
             case "put beside":

@@ -20,13 +20,17 @@ _READ_AT_ONCE_CHANCE = 0.5  # on a host that starts or resumes
 class StoreWorkload:
     """The users and their checker, with the tracking of disks that wipes call for."""
 
-    def __init__(self, test: NemesisTest) -> None:
+    def __init__(self, test: NemesisTest, *, risks_only_copies: bool) -> None:
+        """No store can keep a write whose only disk is destroyed. So either such a write may go
+        missing, or the nemesis spares that disk and every acknowledged write must last."""
         swarm, nodes = test.swarm, test.nodes
         self._test = test
         self._audit = StoreChecker(swarm, test.checker)
         self.history = history = self._audit.history
-        self._disks = DiskTracker(history, swarm, nodes)
-        self.users = Users(test, history)
+        self._disks = DiskTracker(history, swarm, nodes, tells_checker=risks_only_copies)
+        self.users = Users(test, history, risks_only_copies=risks_only_copies)
+        if not risks_only_copies:
+            test.nemesis.wipe_guards.append(self._has_other_copies)
         self._wiped: list[Machine] = []
         self._succeeded, self._during_faults = 0, 0.0
         test.nemesis.on_destroy += [lambda _: history.wiping(), self._wiped.append]
@@ -35,6 +39,9 @@ class StoreWorkload:
 
     async def setup(self) -> None:
         await self._test.background.start(_reap_early)
+
+    def _has_other_copies(self, machine: Machine) -> bool:
+        return not (self.users.one_copy_writes or self._disks.has_only_copy(machine))
 
     def _on_arrival(self, peer: Peer) -> None:
         if peer.addresses and self._test.random.random() < _READ_AT_ONCE_CHANCE:
