@@ -19,7 +19,7 @@ import trio
 
 from ringway.placement import REQUEST_TIMEOUT, Locator, Redirect
 from ringway_overlay.access import Chain, Trust
-from ringway_overlay.errors import Denied
+from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing import HostRouter, Router
@@ -157,6 +157,11 @@ def methods_in(*holders: object) -> list[AnyMethod]:
     """The methods that some protocol modules, or other objects, have as attributes."""
     found = (each for holder in holders for each in vars(holder).values())
     return [each for each in found if isinstance(each, Method | StreamMethod)]
+
+
+def needs_agreement(what: str, advice: str = "use one that was made without it") -> BadInput:
+    """The refusal of a live-only network."""
+    return BadInput(f"{what} needs agreement, and this network was made --live-only: {advice}")
 
 
 def is_ordinary(error: BaseException) -> bool:

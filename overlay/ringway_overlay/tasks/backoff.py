@@ -5,6 +5,7 @@ from the upper half of its interval ("equal jitter"). The interval is thus an up
 other timeouts can rely on. The randomness is the world's, so a simulation replays from its seed.
 """
 
+import math
 from collections.abc import Awaitable, Callable
 from random import Random
 from typing import TypeVar
@@ -34,7 +35,10 @@ class Backoff:
 
 
 async def retry(
-    random: Random, attempt: Callable[[], Awaitable[T]], seconds: float, failure: str
+    random: Random,
+    attempt: Callable[[], Awaitable[T]],
+    seconds: float = math.inf,
+    failure: str = "",
 ) -> T:
     """Repeat an attempt while it is `Unavailable`. After `seconds`, raise that with `failure`."""
     backoff, cause = Backoff(random, first=0.05, longest=1.0), ""

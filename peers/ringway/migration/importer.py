@@ -42,6 +42,7 @@ from ringway.streams.definition import (
     NoSuchMailbox,
     Ref,
     Settings,
+    wall_microseconds,
 )
 from ringway.streams.events import PIECES_ID_SIZE, EventBatch, Pieces, StoredEvent, split_off_data
 from ringway.streams.group import EventGroupClient, StreamGroupClient
@@ -211,7 +212,7 @@ class Importer:
         world, batches = self._context.world, []
         alike = itertools.groupby(events, lambda e: (e.publisher, e.sender, e.age, e.is_dead))
         for (publisher, sender, age, is_dead), some in alike:
-            origin, time = Origin(publisher, b"", sender), round(1e6 * (world.wall_time() - age))
+            origin, time = Origin(publisher, b"", sender), wall_microseconds(world, age)
             batch = EventBatch(origin, max(time, 0), 0, [await stored(each) for each in some])
             batches.append(ImportedBatch(batch, round(1000 * age), is_dead))
         return batches

@@ -36,9 +36,9 @@ from ringway.raft.protocol import (
     Replies,
     Requests,
 )
-from ringway.service import PeerContext
+from ringway.service import PeerContext, needs_agreement
 from ringway_overlay.access import Chain
-from ringway_overlay.errors import BadInput, Error, OutcomeUnknown, Unavailable, afresh
+from ringway_overlay.errors import Error, OutcomeUnknown, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
 from ringway_overlay.link.errors import error_for
@@ -420,9 +420,6 @@ class GroupClients:
 
     def of(self, group: str, title: str) -> GroupClient:
         if self._context.trust.credentials.network.live_only:
-            raise BadInput(
-                f"{title} needs agreement, and this network was made --live-only: "
-                "use one that was made without it"
-            )
+            raise needs_agreement(title)
         make = functools.partial(GroupClient, self._context, group, title, self._trust_changed)
         return self._clients.keep(group, make)

@@ -11,14 +11,14 @@ from ringway.permissions import Permission
 from ringway.pubsub import SUB
 from ringway.pubsub.protocol import Interest
 from ringway.raft.client import ClientCache
-from ringway.service import PeerContext
+from ringway.service import PeerContext, needs_agreement
 from ringway.streams import protocol
 from ringway.streams.definition import MAILBOX, STREAM, Limits, Ref, StartPoint, StreamKind, no_such
-from ringway.streams.group import StreamGroupClient, outlasting
+from ringway.streams.group import StreamGroupClient
 from ringway.streams.protocol import Define, Find, Found, NotFound
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import BadInput, Denied, Error
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import Signal, retry
 
 _SUCCESSION_TIMEOUT = 5.0  # for which a peer that is leaving waits to pass on what it created
 
@@ -87,10 +87,7 @@ class StreamClient:
     def _admit(self, kind: StreamKind, name: str) -> str:
         Permission.of(self.context.trust.require(), kind).require_name(name := check_name(name))
         if self.is_live_only:
-            raise BadInput(
-                f"a {kind} needs agreement, and this network was made --live-only: "
-                "use one that was made without it"
-            )
+            raise needs_agreement(f"a {kind}")
         return name
 
     def _on_renewal(self) -> None:
@@ -107,6 +104,8 @@ class StreamClient:
         context = self.context
         while self._former:
             with contextlib.suppress(Error):  # `status` then shows the suspension, when it comes
-                await outlasting(context, lambda: context.ask(protocol.SUCCEED, self._former[0]))
+                await retry(
+                    context.world.random, lambda: context.ask(protocol.SUCCEED, self._former[0])
+                )
             del self._former[0]
         self._succeeded.notify()

@@ -17,6 +17,7 @@ from ringway.pubsub.protocol import Interest
 from ringway.raft import Natural
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import BadInput
+from ringway_overlay.world import World
 
 StreamKind = Literal["stream", "mailbox"]  # also the kinds of their rights, and of their groups
 STREAM: StreamKind = "stream"
@@ -108,6 +109,11 @@ class StartPoint(Message, frozen=True):
         raise BadInput(
             f"start is 'first', 'new', a position or a datetime, not {brief(repr(start))}"
         )
+
+
+def wall_microseconds(world: World, age: float = 0) -> int:
+    """The Unix time so many seconds ago, as events have it."""
+    return max(round(1e6 * (world.wall_time() - age)), 0)
 
 
 def as_datetime(microseconds: int) -> datetime:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from ringway.content import Effort
 from ringway.pubsub.events import MAX_DATA
+from ringway.pubsub.log import EventRecord
 from ringway.pubsub.protocol import Origin, Published
 from ringway.pubsub.validation import BATCH_BYTES
 from ringway_overlay.codec import Message
@@ -74,7 +75,7 @@ class EventHead(Message, frozen=True, gc=False, tag=0):
     attributes: dict[str, Any]
 
 
-def heads_of(events: Iterable[StoredEvent]) -> list[EventHead]:
+def heads_of(events: Iterable[StoredEvent | EventRecord]) -> list[EventHead]:
     return unpack(_joined(events), list[EventHead])
 
 
@@ -95,5 +96,5 @@ def split_off_data(item: bytes) -> tuple[bytes, bytes]:
     return pack(replace(event, data=b"")), event.data
 
 
-def _joined(events: Iterable[StoredEvent]) -> bytes:
+def _joined(events: Iterable[StoredEvent | EventRecord]) -> bytes:
     return join([event.item for event in events])

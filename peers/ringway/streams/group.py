@@ -1,7 +1,7 @@
 """Any peer's client of a group that stores events: a stream's, a mailbox's, or `retained`."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 import trio
@@ -15,7 +15,7 @@ from ringway.streams.definition import NoSuchStream, Ref
 from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, contents_of
 from ringway.values import unwrap
 from ringway_overlay.errors import Unavailable
-from ringway_overlay.tasks import Backoff, EndpointClosed, Signal
+from ringway_overlay.tasks import Backoff, Signal
 
 T = TypeVar("T")
 
@@ -109,16 +109,3 @@ class StreamGroupClient(EventGroupClient):
     async def _prepare(self, ref: Ref) -> None:
         if isinstance(await self._context.ask(protocol.PREPARE, ref), protocol.NotFound):
             raise ref.removed()
-
-
-async def outlasting(context: PeerContext, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeat an attempt for as long as hosts are out of reach."""
-    backoff = Backoff(context.world.random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
-    while True:
-        try:
-            return await attempt()
-        except EndpointClosed:
-            raise
-        except Unavailable:
-            context.require_open()
-        await backoff.wait()

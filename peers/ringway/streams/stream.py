@@ -18,9 +18,9 @@ from ringway.raft import EPOCH_SPAN
 from ringway.streams.client import StreamClient
 from ringway.streams.commands import EventPage, ReadEvents, Seek, StreamState
 from ringway.streams.definition import STREAM, UNLIMITED, Start, StartPoint, as_datetime
-from ringway.streams.group import StreamGroupClient, outlasting
+from ringway.streams.group import StreamGroupClient
 from ringway_overlay.errors import BadInput
-from ringway_overlay.tasks import SingleFlight, YieldBudget
+from ringway_overlay.tasks import SingleFlight, YieldBudget, retry
 
 _TIME_SLICE = 0.001  # seconds of reading between yields
 _NOT_ENTERED = "a stream can be read only inside its `async with` block"
@@ -187,7 +187,7 @@ class Stream:
         with trio.CancelScope() as self._read_scope:
             read = functools.partial(self._read_page, group, self._end)
             if not self._has_left:
-                await (outlasting(self._client.context, read) if self._follows else read())
+                await (retry(self._client.context.world.random, read) if self._follows else read())
 
     async def _read_page(self, group: StreamGroupClient, end: int | None) -> None:
         question = ReadEvents(self._next, end, self._interest)

@@ -25,6 +25,7 @@ from collections.abc import Callable
 
 from ringway.metadata import MetadataCache
 from ringway.raft import EPOCH_SPAN
+from ringway.service import needs_agreement
 from ringway.store.generations import KnownGenerations, parse, plain_name, reaching, stored_name
 from ringway.store.handlers import removed
 from ringway.store.hosting.built_in import KeyValue
@@ -147,9 +148,8 @@ class Catalog:
 
     def root(self, bucket: str = "") -> MetadataCache:
         if not self._cache:
-            raise BadInput(
-                f"the bucket {bucket} needs agreement, and this network was made --live-only: it "
-                "has only buckets with everywhere=True"
+            raise needs_agreement(
+                f"the bucket {bucket}", "it has only buckets with everywhere=True"
             )
         return self._cache
 

@@ -20,7 +20,7 @@ from ringway.pubsub.validation import validate_events
 from ringway.service import HostContext
 from ringway.streams import commands
 from ringway.streams.commands import Attestation, Deposit, Missing, NewEvent
-from ringway.streams.definition import MAILBOX, STREAM, Settings
+from ringway.streams.definition import MAILBOX, STREAM, Settings, wall_microseconds
 from ringway.streams.events import PIECE_SIZE
 from ringway.streams.hosting.imports import is_importers
 from ringway.streams.hosting.registry import Registry, RegistryEntry
@@ -89,7 +89,7 @@ class StreamAdmission:
         entries = [home, *self._registry.mailboxes_on(home.ref)]
         revision = max(map(self._registry.revision_of, entries))
         suspended = [e.ref.serial for e in entries if await self._suspension(e, if_in_doubt=False)]
-        time = round(1e6 * self._context.world.wall_time())
+        time = wall_microseconds(self._context.world)
         attestation = Attestation(Origin.of(caller), time, revision, tuple(suspended))
         return Deposit(checked, request.time, attestation)
 

@@ -20,7 +20,14 @@ from ringway.metadata.root import GroupRegistry
 from ringway.raft import GroupSpec
 from ringway.service import HostContext
 from ringway.streams.commands import Configure, Outcome
-from ringway.streams.definition import Definition, Intent, Ref, Settings, StreamKind
+from ringway.streams.definition import (
+    Definition,
+    Intent,
+    Ref,
+    Settings,
+    StreamKind,
+    wall_microseconds,
+)
 from ringway.streams.hosting.imports import ImportGate
 from ringway_overlay import codec
 from ringway_overlay.access import Chain
@@ -148,7 +155,7 @@ class Registry:
         if not self.cache.shows_deletions:
             await self.cache.catch_up()
         entries = [entry, *self.mailboxes_on(home)] if (entry := self.get(home.key)) else []
-        time = round(1e6 * self._context.world.wall_time())
+        time = wall_microseconds(self._context.world)
         command = Configure(self.cache.rows.revision, time, [each.settings for each in entries])
         await self._clients.of(home.key, str(home)).command(command, Outcome)
 

@@ -13,6 +13,7 @@ from ringway.content import check_name
 from ringway.metadata.leases import DRIFT_MARGIN
 from ringway.permissions import Limiting, Permission
 from ringway.placement import Redirect
+from ringway.placement.neighbours import liveliest_neighbours
 from ringway.pubsub import PUB, SUB, quotas
 from ringway.service import HostContext
 from ringway.streams import protocol
@@ -76,8 +77,7 @@ class StreamServer:
         except EndpointClosed:
             raise
         except Unavailable as error:
-            router = self._context.router
-            hosts = sorted(router.geometry.neighbours(), key=lambda h: -router.last_heard(h.id))
+            hosts = liveliest_neighbours(self._context.router)
             return Redirect(str(error), tuple(hosts[:_OTHER_HOSTS]))
 
     async def _on_list(self, caller: Remote, request: protocol.ListingRequest) -> AddressListing:

@@ -27,10 +27,17 @@ from ringway.streams.definition import (
     NoSuchMailbox,
     Ref,
 )
-from ringway.streams.group import StreamGroupClient, outlasting
+from ringway.streams.group import StreamGroupClient
 from ringway.streams.mailbox.letter import Letter
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
-from ringway_overlay.tasks import EndpointClosed, Signal, SingleFlight, jittered, open_background
+from ringway_overlay.tasks import (
+    EndpointClosed,
+    Signal,
+    SingleFlight,
+    jittered,
+    open_background,
+    retry,
+)
 
 _PREFETCH_TIME = 0.1  # seconds of the program's work for which letters are fetched ahead
 _RETRY_DELAY = 0.25  # seconds before a command that failed is sent again
@@ -190,7 +197,7 @@ class Reader:
         ask = functools.partial(self._group.request, question, Outcome, is_wait=True)
         while True:
             try:
-                await outlasting(self._context, ask)
+                await retry(self._context.world.random, ask)
             except NoSuchMailbox:
                 return
             except Error:  # a renewal of the capability may mend it
@@ -229,7 +236,7 @@ class Reader:
             if not (self._expects_more or self._verdicts):
                 question = commands.AwaitLetters(self._mailbox, self._dead)
                 ask = functools.partial(self._group.request, question, Outcome, is_wait=True)
-                await outlasting(self._context, ask)
+                await retry(self._context.world.random, ask)
                 if not self._takers:  # it was cancelled, and the letter is better left to others
                     return
             self._wanted, self._refusal = Fetch(self._dead, count, is_ahead=not most), None
@@ -251,7 +258,7 @@ class Reader:
             self._work.notify()
 
         read = functools.partial(self._group.contents, fetched.batches, extend)
-        contents, self._fetched = await outlasting(self._context, read), None
+        contents, self._fetched = await retry(self._context.world.random, read), None
         self._ahead.extend(
             Letter(
                 *(each.subject, each.attributes, each.data, origin.id, origin.name, each.seq),

@@ -17,10 +17,17 @@ from ringway.pubsub.protocol import LAST_SEQ
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
 from ringway.streams.client import StreamClient
 from ringway.streams.commands import AwaitRoom, Deposit, Deposited, NewEvent, Outcome
-from ringway.streams.definition import STREAM, Address, Intent, NoSuchMailbox, NoSuchStream
+from ringway.streams.definition import (
+    STREAM,
+    Address,
+    Intent,
+    NoSuchMailbox,
+    NoSuchStream,
+    wall_microseconds,
+)
 from ringway.streams.events import PIECES_ID_SIZE, Pieces, split_off_data
 from ringway.streams.publishing.buffer import DepositBuffer, NoRoom
-from ringway_overlay.errors import Error, TooLarge, Unavailable
+from ringway_overlay.errors import Error, TooLarge
 from ringway_overlay.tasks import jittered
 
 _RETRY_DELAY = 0.25  # seconds before a deposit that failed is repeated
@@ -39,7 +46,7 @@ class DepositorOwner(Protocol):
 
     def on_removed(self, depositor: "Depositor") -> None: ...
 
-    def on_turned_away(self, records: list[EventRecord], error: Error) -> None: ...
+    def on_turned_away(self, records: list[EventRecord], cause: str) -> None: ...
 
 
 class Depositor:
@@ -94,9 +101,9 @@ class Depositor:
         self._scope = None
 
     async def _deposit(self) -> None:
-        buffer, time = self.buffer, self._context.world.wall_time
+        buffer = self.buffer
         events = await self._next_events(1 if isinstance(buffer.trouble, NoRoom) else MAX_EVENTS)
-        command = Deposit(events, max(round(1e6 * time()), 0))
+        command = Deposit(events, wall_microseconds(self._context.world))
         result = await self._group.request(command, Deposited, is_command=True)
         self._last_count = len(buffer.records)
         if result.through >= events[0].seq:
@@ -106,8 +113,7 @@ class Depositor:
             # Whoever has lost the right to subscribe must not hold publishers up.
             subject = "" if result.suspended == self.ref else f"{self.ref} "
             cause = f"{result.suspended} is suspended, and {subject}{result.obstacle}"
-            error = Unavailable(f"not every event was stored: {cause}")
-            self._owner.on_turned_away(buffer.drop(lambda _: True), error)
+            self._owner.on_turned_away(buffer.drop(lambda _: True), cause)
         elif result.obstacle:
             buffer.trouble = NoRoom(f"it {result.obstacle}")
         self._owner.on_progress(self)

@@ -20,17 +20,16 @@ from ringway.pubsub.seqs import SeqSet
 from ringway.service import PeerContext
 from ringway.streams.declaration import STREAMS_SERVICE
 from ringway.streams.definition import Address, Ref
-from ringway.streams.events import EventHead
+from ringway.streams.events import heads_of
 from ringway.streams.publishing.buffer import DepositBuffer, NoRoom
 from ringway.streams.publishing.depositor import Depositor
 from ringway.streams.publishing.listing import ListingLease
 from ringway_overlay.errors import Denied, Error, Unavailable
-from ringway_overlay.packing import unpack
 
 _ALL_BUFFERS = 8 * CAPACITY
 _MOST_CONNECTED_AHEAD = 4
 _POLL_INTERVAL = 0.25  # seconds between looks for waits that have run out of time
-_USE_LIVE = 'Waiting with "live" needs only the subscribers'
+_USE_LIVE = '. Waiting with "live" needs only the subscribers'
 _SPARE_OPTIONS = 1024  # of events that are stored, before they are worth looking for
 
 
@@ -113,8 +112,7 @@ class Dispatcher:
         """Whether there is no room for an event yet. Raises once waiting is no use."""
         for ref, buffer in self._obstacles(subject, attributes):
             if not _is_hopeful(buffer, -math.inf) and (dropped := buffer.drop(self._is_waived)):
-                error = _failure("not every event was stored", ref, buffer, advice="")
-                self.on_turned_away(dropped, WaivedLoss(str(error)))
+                self.on_turned_away(dropped, _cause(ref, buffer), WaivedLoss)
                 self._changed()
         for ref, buffer in (obstacles := self._obstacles(subject, attributes)):
             if not _is_hopeful(buffer, since):
@@ -168,7 +166,8 @@ class Dispatcher:
         is_leased = self._lease and self._lease.is_valid
         if records := self._held.advance(self.last_held if is_leased else through):
             if self._depositors:
-                self._route(records, *_heads(records))
+                heads = heads_of(records)
+                self._route(records, [h.subject for h in heads], [h.attributes for h in heads])
             else:
                 self.on_untaken(records)
         self._changed()
@@ -192,16 +191,18 @@ class Dispatcher:
             self._counts_of_former.append(depositor.counts)
         records = depositor.buffer.drop(lambda _: True)
         self.on_discard(len(records), f"{depositor.ref} was removed")
-        for record, subject, attributes in zip(records, *_heads(records), strict=True):
+        for record, head in zip(records, heads_of(records), strict=True):
             others = (each for each in self._depositors.values() if each.first_seq <= record.seq)
-            if not any(each.intent.takes(subject, attributes) for each in others):
+            if not any(each.intent.takes(head.subject, head.attributes) for each in others):
                 self.on_untaken([record])
         self.on_progress(depositor)
 
-    def on_turned_away(self, records: list[EventRecord], error: Error) -> None:
+    def on_turned_away(
+        self, records: list[EventRecord], cause: str, kind: type[Error] = Unavailable
+    ) -> None:
         if records:
-            self.on_loss(records, error)
-            self.on_discard(len(records), str(error).partition(": ")[2])
+            self.on_loss(records, kind(f"not every event was stored: {cause}"))
+            self.on_discard(len(records), cause)
 
     def _connect_ahead(self) -> None:
         if expected := self._expected:
@@ -281,24 +282,19 @@ class Dispatcher:
         self.on_change()
 
 
-def _heads(records: Sequence[EventRecord]) -> tuple[list[str], list[Any]]:
-    heads = [unpack(record.item, EventHead) for record in records]
-    return [head.subject for head in heads], [head.attributes for head in heads]
-
-
 def _is_hopeful(buffer: DepositBuffer, since: float, now: float | None = None) -> bool:
     is_due = (now or trio.current_time()) > max(since, buffer.last_progress) + REQUEST_TIMEOUT
     return not (is_due or isinstance(buffer.trouble, Denied))
 
 
-def _failure(
-    outcome: str, ref: Ref | None, buffer: DepositBuffer, advice: str = _USE_LIVE
-) -> Error:
+def _cause(ref: Ref | None, buffer: DepositBuffer) -> str:
     trouble = buffer.trouble or "it does not answer"
-    if isinstance(trouble, Denied):
-        return trouble
     if ref is None:
-        cause = f"no host can say which streams and mailboxes there are ({trouble})"
-        return Unavailable(f"{outcome}: {cause}. {advice}".removesuffix(". "))
-    state = "is full" if isinstance(trouble, NoRoom) else "is out of reach"
-    return Unavailable(f"{outcome}: {ref} {state} ({trouble})")
+        return f"no host can say which streams and mailboxes there are ({trouble})"
+    return f"{ref} {'is full' if isinstance(trouble, NoRoom) else 'is out of reach'} ({trouble})"
+
+
+def _failure(outcome: str, ref: Ref | None, buffer: DepositBuffer) -> Error:
+    if isinstance(buffer.trouble, Denied):
+        return buffer.trouble
+    return Unavailable(f"{outcome}: {_cause(ref, buffer)}{'' if ref else _USE_LIVE}")

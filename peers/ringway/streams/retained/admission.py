@@ -10,6 +10,7 @@ from ringway.pubsub import PUB, SUB, quotas
 from ringway.pubsub.protocol import Origin
 from ringway.service import HostContext
 from ringway.streams.commands import Attestation, Import, ReadPiece, Upload
+from ringway.streams.definition import wall_microseconds
 from ringway.streams.events import contents_of
 from ringway.streams.hosting.admission import check_new_events, require
 from ringway.streams.hosting.imports import ImportGate, is_importers
@@ -39,7 +40,7 @@ async def admit_retained(
         case commands.Retain():
             events, _ = check_new_events(request.events, caller, budgets)
             await budgets.afford(tenant, len(request.events) * _COST_PER_EVENT)
-            attestation = Attestation(Origin.of(caller), round(1e6 * context.world.wall_time()))
+            attestation = Attestation(Origin.of(caller), wall_microseconds(context.world))
             limiting = Permission.shown(caller.chain, PUB, budgets).limiting(_EVERYTHING)
             return commands.Retain(events, attestation, limiting)
         case commands.RetainedSearch():

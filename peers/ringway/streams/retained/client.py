@@ -13,13 +13,13 @@ from ringway.pubsub import PUB, SUB, Event
 from ringway.pubsub.hooks import RetainDenied
 from ringway.pubsub.protocol import Interest, RetainedPlace
 from ringway.pubsub.subscribe.queue import VALUE_OVERHEAD
-from ringway.service import PeerContext
+from ringway.service import PeerContext, needs_agreement
 from ringway.streams.commands import NewEvent
 from ringway.streams.events import PIECES_ID_SIZE, EventHead, Pieces, split_off_data
 from ringway.streams.group import EventGroupClient
 from ringway.streams.retained import commands
 from ringway.streams.retained.commands import RETAINED, RetainedEvent, RetainedPage
-from ringway_overlay.errors import BadInput, TooLarge, Unavailable
+from ringway_overlay.errors import TooLarge, Unavailable
 from ringway_overlay.packing import unpack
 from ringway_overlay.tasks import Signal
 
@@ -49,10 +49,7 @@ class RetainedClient:
 
     async def group(self) -> EventGroupClient:
         if self.is_live_only:
-            raise BadInput(
-                "retained events need agreement, and this network was made --live-only: "
-                "use one that was made without it"
-            )
+            raise needs_agreement("a retained event")
         await self._metadata.open(self._group, create=RETAINED.voters)
         return self._group
 

@@ -22,7 +22,6 @@ from ringway.pubsub.events import UNKNOWN
 from ringway.pubsub.hooks import LiveEvents
 from ringway.pubsub.protocol import Interest, Origin, Published
 from ringway.streams.events import heads_of
-from ringway.streams.group import outlasting
 from ringway.streams.retained.client import RetainedClient, weight_of
 from ringway.streams.retained.commands import (
     AwaitRetained,
@@ -32,7 +31,7 @@ from ringway.streams.retained.commands import (
 )
 from ringway_overlay.errors import Error
 from ringway_overlay.identity import Id
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import Signal, retry
 
 _LIVE_DELAY = 1.0  # seconds in which a stored event is expected to come live
 _FETCH_TIMEOUT = 2.0  # for the group, while a publisher's later events wait for a missing one
@@ -118,7 +117,7 @@ class Follower:
         with self._scope:
             while True:
                 try:
-                    await outlasting(self._client.context, self._follow)
+                    await retry(self._client.context.world.random, self._follow)
                 except Error:
                     await trio.sleep(_RETRY_DELAY)
 
