@@ -9,6 +9,7 @@ from ringway.calls import (
     Stub,
     current_caller,
 )
+from ringway.clock import TimeInterval
 from ringway.content import BadFilter, BadSubject
 from ringway.locks import Barrier, Leader, LeaderWatch, Lock, LockClaim, Locked
 from ringway.metadata import GroupStatus, MemberStatus
@@ -82,6 +83,7 @@ __all__ = [
     "StreamStatus",
     "Stub",
     "Subscription",
+    "TimeInterval",
     "TooLarge",
     "Unavailable",
     "Watch",

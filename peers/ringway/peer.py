@@ -9,6 +9,7 @@ import trio
 
 from ringway import store
 from ringway.calls import CALLS_SERVICE, DEFAULT_CONCURRENCY, SERVERS, Service, Stub
+from ringway.clock import CLOCK_SERVICE, TimeInterval
 from ringway.content import Selector
 from ringway.content.subjects import check_name
 from ringway.directory import DIRECTORY_SERVICE, DirectoryStatistics
@@ -57,6 +58,7 @@ from ringway_overlay.access import Ticket
 from ringway_overlay.errors import BadInput
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.routing import Route, Snapshot, address_book, survey
+from ringway_overlay.tasks import open_nursery
 
 PUBSUB_SERVICE = declare_pubsub(Dispatcher, lambda context: context.service(RETAINED_SERVICE).keep)
 
@@ -68,6 +70,7 @@ SERVICES: list[Declaration[Any]] = [
     STREAMS_SERVICE,
     RETAINED_SERVICE,
     STORE_SERVICE,
+    CLOCK_SERVICE,
     REVOCATION_SERVER,
     UPGRADE_SERVICE,
     MIGRATION_SERVICE,
@@ -397,9 +400,24 @@ class Peer:
         return await store.remove(self._store, name)
 
     async def health(self) -> Health:
-        """Which shards lack copies, and how the Raft groups stand. Needs the right `inspect`."""
-        shards = await store.health(self._store)
-        return dataclasses.replace(shards, groups=await self._metadata.status())
+        """Which shards lack copies, how the Raft groups stand, and whose clocks are off.
+
+        Needs the right `inspect`.
+        """
+        clocks_off: dict[Id, float] = {}
+
+        async def check_clocks() -> None:
+            hosts = [each.host for each in await self.members()]
+            clocks_off.update(await self._context.service(CLOCK_SERVICE).offsets(hosts))
+
+        async with open_nursery() as nursery:
+            nursery.start_soon(check_clocks)
+            shards, groups = await store.health(self._store), await self._metadata.status()
+        return dataclasses.replace(shards, groups=groups, clocks_off=clocks_off)
+
+    async def network_time(self) -> TimeInterval:
+        """An interval that holds the hosts' agreed time, which a minority of clocks cannot move."""
+        return await self._context.service(CLOCK_SERVICE).now()
 
     async def recover(
         self, bucket: str | None = None, *, groups: Iterable[str] | None = None

@@ -57,6 +57,7 @@ class Peer(Publishing, BasePeer):
     locks = awaited(ringway.Peer.locks)
 
     lookup = awaited(ringway.Peer.lookup)
+    network_time = awaited(ringway.Peer.network_time)
     members = awaited(ringway.Peer.members)
     revoke = awaited(ringway.Peer.revoke)
 

@@ -38,6 +38,7 @@ class Health:
     buckets: list[BucketHealth]
     absent: list[Id]  # hosts that are gone, and count toward majorities until they are retired
     groups: list[GroupStatus] = field(default_factory=list)
+    clocks_off: dict[Id, float] = field(default_factory=dict)  # seconds by which each is ahead
 
     @property
     def lacking(self) -> int:

@@ -57,6 +57,7 @@ class Peer(Publishing, BasePeer):
     locks = blocking(ringway.Peer.locks)
 
     lookup = blocking(ringway.Peer.lookup)
+    network_time = blocking(ringway.Peer.network_time)
     members = blocking(ringway.Peer.members)
     revoke = blocking(ringway.Peer.revoke)
 

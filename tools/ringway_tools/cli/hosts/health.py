@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from ringway import GroupStatus, Health, Peer
+from ringway import GroupStatus, Health, Id, Peer
 from ringway.open import remedy_for
 from ringway.store import BucketHealth
 from ringway.store.shard import WHOLE
@@ -25,7 +25,7 @@ _GROUP_HEADER = ("GROUP", "LEADER", "VOTERS", "SIZE", "STATE")
 def health(json: bool, target: Target) -> int:
     """Check that every shard has all its copies, and every Raft group its voters.
 
-    The exit status is 3 while any lacks some.
+    The exit status is 3 while any lacks some. It also names hosts whose clocks are off.
     """
     with terminal.progress("asking the holders of each shard"):
         found = target.with_peer(Peer.health)
@@ -39,6 +39,7 @@ def health(json: bool, target: Target) -> int:
         if found.groups:
             terminal.show_table(_GROUP_HEADER, map(_group_row, found.groups))
         terminal.show(*(f"absent: host {host}" for host in found.absent))
+        terminal.show(*(_clock_line(*each) for each in found.clocks_off.items()))
     terminal.say("\n".join([*shard_advice(found, target), *group_advice(found.groups, target)]))
     return 0 if found.ok else UNREACHABLE
 
@@ -56,6 +57,10 @@ def _group_row(group: GroupStatus) -> tuple[object, ...]:
     leader = "-" if group.leader is None else group.leader.short
     state = "ok" if group.ok else "degraded" if group.has_majority else "no majority"
     return group.name, leader, sound_voters(group), terminal.size(group.size), state
+
+
+def _clock_line(host: Id, offset: float) -> str:
+    return f"clock: host {host} is {abs(offset):,.1f} s {'ahead' if offset > 0 else 'behind'}"
 
 
 def _fields(found: Health) -> dict[str, object]:
@@ -76,6 +81,7 @@ def _fields(found: Health) -> dict[str, object]:
         "ok": found.ok,
         "lacking": found.lacking,
         "absent": [host.hex() for host in found.absent],
+        "clocks_off": {host.hex(): round(by, 3) for host, by in found.clocks_off.items()},
         "buckets": buckets,
         "groups": [group_fields(each) for each in found.groups],
     }
