@@ -28,6 +28,12 @@ class CpuBudgets:
         if tenant:
             self._accounts.account(tenant).work.spend(seconds, trio.current_time())
 
+    def try_to_afford(self, tenant: GrantId | None, seconds: float) -> bool:
+        """As `afford`, unless that would wait. Return whether it has spent."""
+        if can := (tenant, False) not in self._queues and self.has_time(tenant):
+            self.spend(tenant, seconds)
+        return can
+
     async def afford(self, tenant: GrantId | None, seconds: float, *, spare: bool = False) -> None:
         """Wait until the tenant has time left, and spend. This need not be a checkpoint.
 

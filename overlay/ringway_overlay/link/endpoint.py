@@ -90,13 +90,18 @@ class LinkEndpoint(LinkOwner):
         self._authorizer.as_host = True
 
     async def connect(self, to: Contact, on_overdue: OnOverdue | None = None) -> Link:
-        if not (link := self._links.newest_to(to.id)):
-            self._require_open()
-            if to.id == self.id:
-                return self._link_to_ourselves()
-            addresses = self._with_shortcuts(to.addresses)
-            link = await self._dialer.dial(to, addresses, on_overdue)
+        if link := self.existing_link(to):
+            return link
+        self.require_open()
+        if to.id == self.id:
+            return self._link_to_ourselves()
+        link = await self._dialer.dial(to, self._with_shortcuts(to.addresses), on_overdue)
         link.via = to.via or link.via
+        return link
+
+    def existing_link(self, to: Contact) -> Link | None:
+        if (link := self._links.newest_to(to.id)) and to.via:
+            link.via = to.via
         return link
 
     async def connect_by_any_path(self, to: Contact, on_overdue: OnOverdue | None) -> Link:
@@ -115,7 +120,7 @@ class LinkEndpoint(LinkOwner):
 
     async def discover(self, address: str, on_overdue: OnOverdue | None = None) -> Contact:
         """Find out which host of the network is at an address."""
-        self._require_open()
+        self.require_open()
         link = await self._dialer.dial(address, self._with_shortcuts([address]), on_overdue)
         return link.remote.contact
 
@@ -124,6 +129,11 @@ class LinkEndpoint(LinkOwner):
             await (await self.connect(to)).ping()
         except Reset:
             await (await self.connect(to)).ping()
+
+    def require_open(self) -> None:
+        self._authorizer.check_own()
+        if self.demux.closed:
+            raise EndpointClosed()
 
     def link_between_hosts(self, peer: Id) -> Link | None:
         """The link to a peer, if there is one already and both ends are hosts."""
@@ -179,10 +189,10 @@ class LinkEndpoint(LinkOwner):
 
     def close(self) -> None:
         error = EndpointClosed()
+        self.demux.closed = True  # first, so that no call that fails here is made again
         self._dialer.give_up_all(error)
         for link in self._links:
             link.close(LEFT, f"peer {self.id.short} has left", error, self.referrals)
-        self.demux.closed = True
         self.port.close()
 
     def transmit(self, datagram: bytes, to: NetworkPath) -> None:
@@ -237,11 +247,6 @@ class LinkEndpoint(LinkOwner):
             else:
                 self._links.outdated.add(link)
                 self._nursery.start_soon(replace_link, self, link)
-
-    def _require_open(self) -> None:
-        self._authorizer.check_own()
-        if self.demux.closed:
-            raise EndpointClosed()
 
     def _count_throttled(self) -> None:
         self.traffic.throttled += 1

@@ -27,8 +27,9 @@ from ringway_overlay.link.transport.connection import Connection
 from ringway_overlay.link.transport.frames import Close, clip
 from ringway_overlay.link.transport.multiplexer import Channel, Multiplexer
 from ringway_overlay.link.transport.recovery import RoundTrip
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import Future, Signal
 from ringway_overlay.world import Port, World
+from ringway_overlay.world.timers import Timers
 
 # Called, perhaps many times, while a peer is late by the measure of its own round trips.
 OnOverdue = Callable[[], None]
@@ -61,13 +62,6 @@ class LinkOwner(Protocol):
     def on_close(self, link: "Link", close: Close) -> None: ...
 
     def on_stall(self, link: "Link") -> None: ...
-
-
-class Outstanding(Protocol):
-    """A datagram request of ours, whose reply may still come."""
-
-    answer: Raw | None
-    due: float
 
 
 class Link:
@@ -117,7 +111,7 @@ class Link:
         self.error: Error | None = None
         self.changed = Signal()  # it heard from the peer, ended a stream, or failed
         self.watchers: dict[object, OnOverdue] = {}
-        self.requests: dict[int, Outstanding] = {}  # ours, by number
+        self.requests: dict[int, Future[Raw]] = {}  # our datagram requests, by number
         self.requests_resume_at = -math.inf  # until then, no datagram request is sent
         self._owner = owner
         self._reset_token = result.reset_token
@@ -146,6 +140,10 @@ class Link:
     @property
     def timeout(self) -> float:
         return self.connection.recovery.round_trip.timeout()
+
+    @property
+    def timers(self) -> Timers:
+        return self._owner.world.timers
 
     def may_introduce(self) -> bool:
         """Charge a client for having us look for another path to it."""
@@ -201,7 +199,7 @@ class Link:
             deadline = keepalive
         if deadline < self._alarm:
             self._alarm = deadline
-            self._owner.world.timers.call_at(deadline, self._on_alarm, deadline)
+            self.timers.call_at(deadline, self._on_alarm, deadline)
 
     def has_expired(self) -> bool:
         """Whether the peer's capability has expired, in which case the link is now closed.
@@ -243,17 +241,25 @@ class Link:
     def on_reset(self, datagram: bytes, now: float) -> None:
         reset = StatelessReset.open(datagram, self._reset_token)
         detail = f"peer {self.remote.contact} restarted, or gave the link up"
-        for channel in list(self.streams.channels.values()):
-            if channel.began and reset.predates(channel.began[0], now - channel.began[1]):
-                self.streams.end(channel, Unprocessed(detail))
-        self.fail(Reset(detail))
+        unprocessed = [
+            channel
+            for channel in self.streams.channels.values()
+            if channel.began and reset.predates(channel.began[0], now - channel.began[1])
+        ]
+        self.fail(Reset(detail), unprocessed)
 
-    def fail(self, error: Error) -> None:
-        if not self.error:
-            self.error = error
-            self._owner.forget(self)
-            self.streams.fail_all(error)
-            self.changed.notify()
+    def fail(self, error: Error, unprocessed: Sequence[Channel] = ()) -> None:
+        """The link is forgotten first, since those who learn of the failure may call again."""
+        if self.error:
+            return
+        self.error = error
+        self._owner.forget(self)
+        for channel in unprocessed:
+            self.streams.end(channel, Unprocessed(str(error)))
+        self.streams.fail_all(error)
+        while self.requests:
+            self.requests.popitem()[1].set_error(error)
+        self.changed.notify()
 
     def _accept(self, channel: Channel) -> None:
         self._owner.accept(self, channel)

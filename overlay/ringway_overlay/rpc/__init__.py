@@ -7,14 +7,18 @@ hosts may go as one `datagram` each way. Calls that are ready together share dat
 fills it by `batching`.
 """
 
+from ringway_overlay.rpc.call import Call
 from ringway_overlay.rpc.client import Rpc
-from ringway_overlay.rpc.datagram import NoReply, PendingReply
+from ringway_overlay.rpc.datagram import Asked, NoReply
 from ringway_overlay.rpc.endpoint import Endpoint, open_endpoint
 from ringway_overlay.rpc.methods import Method, StreamMethod
 from ringway_overlay.rpc.stream import MAX_MESSAGE, Stream
 
+PendingReply = Asked
+
 __all__ = [
     "MAX_MESSAGE",
+    "Call",
     "Endpoint",
     "Method",
     "NoReply",

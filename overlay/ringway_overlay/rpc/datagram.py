@@ -1,31 +1,32 @@
-"""A shortcut for small calls between hosts: one datagram there, and one back.
+"""How a `repeatable` call between hosts is first tried: one datagram there, and one back.
 
-Neither datagram is acknowledged or sent again, so a datagram request needs no stream, and leaves
-nothing behind. A request that fails in any way is made again as an ordinary call. It may thus run
-twice, or late, which is why a method must say that it is `repeatable`.
+Routing asks many hosts one question each, on links that are otherwise idle. As a stream, such a
+call takes a third datagram, to acknowledge the reply, and leaves the server a timer until then.
+Here neither datagram is acknowledged or sent again. If either is lost or late, or the handler
+fails, the call is made again as a stream. It may thus run twice, or late, which is why a method
+must say that it is `repeatable`.
 """
 
-import itertools
-from collections.abc import Awaitable, Callable
-from typing import Any, Generic
+from typing import Generic
 
 import trio
 from msgspec import Raw
 
 from ringway_overlay.codec import Message
-from ringway_overlay.errors import Error, afresh
 from ringway_overlay.link.datagrams import BASE_SIZE, DatagramKind
 from ringway_overlay.link.errors import Reset
 from ringway_overlay.link.link import Link
 from ringway_overlay.link.transport import cipher
 from ringway_overlay.link.transport.frames import Count
 from ringway_overlay.packing import pack, unpack
-from ringway_overlay.rpc.methods import Method, Reply, Request
-from ringway_overlay.rpc.server import Served
+from ringway_overlay.rpc.methods import AnyMethod, Reply
+from ringway_overlay.tasks import Future
+
+OVERDUE_BACKOFF = 1.0  # seconds of ordinary calls after a late reply, to spare a slow host
 
 _MAX_CONTENT = BASE_SIZE - cipher.OVERHEAD
 _MAX_OUTSTANDING = 8  # requests on one link, since they bypass its congestion window
-_OVERDUE_BACKOFF = 1.0  # seconds of ordinary calls after a late reply, to spare a slow host
+_NO_REPLY = Raw()
 
 
 class DatagramRequest(Message, frozen=True):
@@ -36,7 +37,14 @@ class DatagramRequest(Message, frozen=True):
 
 class DatagramReply(Message, frozen=True):
     number: Count
-    reply: Raw = Raw()  # none: make an ordinary call
+    reply: Raw = _NO_REPLY
+
+
+class PendingReply(Future[Raw]):
+    """The encoded reply. It is empty if the call is to be made again, as a stream."""
+
+    is_overdue = False
+    due = 0.0
 
 
 class NoReply(Exception):
@@ -46,102 +54,74 @@ class NoReply(Exception):
         self.is_overdue = is_overdue
 
 
-class PendingReply(Generic[Reply]):
-    """The reply to a datagram request that has been sent."""
+class Asked(Generic[Reply]):
+    """What `Rpc.ask` returns."""
 
-    __slots__ = ("_kind", "_link", "answer", "due")
+    def __init__(self, pending: PendingReply, kind: type[Reply]) -> None:
+        self._pending, self._kind = pending, kind
 
-    def __init__(self, link: Link, kind: type[Reply], due: float) -> None:
-        self.answer: Raw | None = None
-        self.due = due
-        self._link, self._kind = link, kind
+    @property
+    def answer(self) -> Raw | None:
+        return self._pending.result() if self._pending.is_done and not self._pending.error else None
+
+    @property
+    def due(self) -> float:
+        return self._pending.due
+
+    @due.setter
+    def due(self, due: float) -> None:
+        self._pending.due = due
 
     async def reply(self) -> Reply:
-        """Wait for at most one timeout of the link. This need not be a checkpoint."""
-        link = self._link
-        if self.answer is None:
-            with trio.CancelScope(deadline=self.due):
-                while self.answer is None and not link.error:
-                    await link.changed.wait()
-        if self.answer:
-            return unpack(self.answer, self._kind)
-        if link.error and not isinstance(link.error, Reset):
-            raise afresh(link.error)
-        if is_overdue := self.answer is None and not link.error:
-            link.requests_resume_at = trio.current_time() + _OVERDUE_BACKOFF
-        raise NoReply(is_overdue=is_overdue)
-
-
-class DatagramRpc:
-    """Sends datagram requests, and serves other hosts' from the same table as calls."""
-
-    def __init__(
-        self,
-        served: dict[bytes, Served],
-        nursery: trio.Nursery,
-        report_bug: Callable[[Exception], None],
-    ) -> None:
-        self._served = served
-        self._nursery = nursery
-        self._report_bug = report_bug
-        self._numbers = itertools.count()
-
-    def ask(
-        self, link: Link, method: Method[Request, Reply], request: Request
-    ) -> PendingReply[Reply] | None:
-        """None if the request is too large, or the link is in no state to carry it."""
-        now, waiting = trio.current_time(), link.requests
-        if len(waiting) >= _MAX_OUTSTANDING:
-            waiting = link.requests = {n: each for n, each in waiting.items() if each.due > now}
-        if len(waiting) >= _MAX_OUTSTANDING or now < link.requests_resume_at or not link.is_healthy:
-            return None
-        number = next(self._numbers)
-        if not _send(link, DatagramKind.REQUEST, pack((number, method.name.encode(), request))):
-            return None
-        waiting[number] = pending = PendingReply(link, method.reply, now + link.timeout)
-        return pending
-
-    def on_reply(self, link: Link, content: bytes) -> None:
-        reply = unpack(content, DatagramReply)
-        if pending := link.requests.pop(reply.number, None):
-            pending.answer = reply.reply
-            link.changed.notify()
-            if not link.requests:
-                link.requests.clear()  # which frees its table: most links are idle
-
-    def on_request(self, link: Link, content: bytes) -> None:
-        call = unpack(content, DatagramRequest)
-        served = self._served.get(call.method) if link.remote.is_host else None
-        if not (served and isinstance(method := served[0], Method) and method.repeatable):
-            _send_reply(link, call.number)
-            return
         try:
-            outcome = served[1](link.remote, unpack(call.request, method.request))
-            if hasattr(outcome, "__await__"):
-                self._nursery.start_soon(self._finish, link, call, outcome, name=method.name)
-            else:
-                _send_reply(link, call.number, outcome)
-        except Exception as error:  # noqa: BLE001 - no request may end the peer
-            self._decline(link, call, error)
-
-    async def _finish(self, link: Link, call: DatagramRequest, outcome: Awaitable[Any]) -> None:
-        """No message says that the caller has gone, so a handler gets only a caller's wait."""
-        with trio.move_on_after(link.timeout + _OVERDUE_BACKOFF):
-            try:
-                _send_reply(link, call.number, await outcome)
-            except Exception as error:  # noqa: BLE001 - no request may end the peer
-                self._decline(link, call, error)
-
-    def _decline(self, link: Link, call: DatagramRequest, error: Exception) -> None:
-        """The ordinary call meets the same error, and passes it on."""
-        if not isinstance(error, Error):
-            self._report_bug(error)
-        _send_reply(link, call.number)
+            if answer := await self._pending.wait():
+                return unpack(answer, self._kind)
+        except Reset:
+            pass
+        raise NoReply(is_overdue=self._pending.is_overdue)
 
 
-def _send_reply(link: Link, number: int, *reply: object) -> None:
+def ask(link: Link, method: AnyMethod, request: bytes) -> PendingReply | None:
+    """None if the request is too large, or the link is in no state to carry it."""
+    now = trio.current_time()
+    if len(link.requests) >= _MAX_OUTSTANDING or now < link.requests_resume_at:
+        return None
+    number = link.connection.next_counter  # which no other datagram of the link will have
+    content = pack((number, method.name.encode(), Raw(request)))
+    if not (link.is_healthy and _send(link, DatagramKind.REQUEST, content)):
+        return None
+    link.requests[number] = pending = PendingReply()
+    pending.due = now + link.timeout
+    link.timers.call_at(pending.due, _on_due, link, number, pending.due)
+    return pending
+
+
+def on_reply(link: Link, content: bytes) -> None:
+    reply = unpack(content, DatagramReply)
+    if pending := _take(link, reply.number):
+        pending.set_result(reply.reply)
+
+
+def send_reply(link: Link, number: int, *reply: object) -> None:
+    """With no reply, or with one that is too large, the caller is told to use a stream."""
     if not _send(link, DatagramKind.REPLY, pack((number, *reply))):
         _send(link, DatagramKind.REPLY, pack((number,)))
+
+
+def _on_due(link: Link, number: int, due: float) -> None:
+    if (later := link.requests.get(number)) and later.due > due:  # type: ignore[attr-defined]
+        link.timers.call_at(later.due, _on_due, link, number, later.due)  # type: ignore[attr-defined]
+    elif isinstance(pending := _take(link, number), PendingReply):
+        link.requests_resume_at = trio.current_time() + OVERDUE_BACKOFF
+        pending.is_overdue = True
+        pending.set_result(_NO_REPLY)
+
+
+def _take(link: Link, number: int) -> Future[Raw] | None:
+    pending = link.requests.pop(number, None)
+    if not link.requests:
+        link.requests.clear()  # which frees its table: most links are idle
+    return pending
 
 
 def _send(link: Link, kind: DatagramKind, content: bytes) -> bool:

@@ -8,8 +8,8 @@ import trio
 from ringway_overlay.access import Trust
 from ringway_overlay.link.addresses import address_to_listen_at, addresses_to_announce
 from ringway_overlay.link.endpoint import LinkEndpoint
+from ringway_overlay.rpc import datagram
 from ringway_overlay.rpc.client import Rpc
-from ringway_overlay.rpc.datagram import DatagramRpc
 from ringway_overlay.rpc.server import RpcServer
 from ringway_overlay.tasks import open_background
 from ringway_overlay.world import Address, World
@@ -23,10 +23,9 @@ class Endpoint(LinkEndpoint):
     ) -> None:
         super().__init__(world, trust, listen, nursery)
         server = RpcServer(world, self.traffic, nursery)
-        datagrams = DatagramRpc(server.served, nursery, world.report_bug)
         self.accept = server.accept
-        self.on_request, self.on_reply = datagrams.on_request, datagrams.on_reply
-        self.rpc = Rpc(self, server, datagrams)
+        self.on_request, self.on_reply = server.on_datagram, datagram.on_reply
+        self.rpc = Rpc(self, server, nursery)
         self._coalescer = server.coalescer
 
     def close(self) -> None:

@@ -4,10 +4,13 @@ The method's name comes first, so the caller's right and its tenant's limits are
 request is read. No task exists until a handler needs one.
 """
 
+import abc
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
+from msgspec import Raw
 
 from ringway_overlay.access import HOST
 from ringway_overlay.errors import Denied, Error, Malformed, Unavailable
@@ -19,9 +22,11 @@ from ringway_overlay.link.link import Link
 from ringway_overlay.link.traffic import Traffic, count_error
 from ringway_overlay.link.transport.multiplexer import Channel
 from ringway_overlay.packing import count_plain, pack, unpack
+from ringway_overlay.rpc import datagram
 from ringway_overlay.rpc.coalescing import Coalescer
 from ringway_overlay.rpc.methods import AnyMethod, Method
-from ringway_overlay.rpc.stream import STARVED_POLL_INTERVAL, Stream, weigh
+from ringway_overlay.rpc.stream import EndOfStream, Stream, weigh
+from ringway_overlay.tasks import Future
 from ringway_overlay.world import World
 
 Served = tuple[AnyMethod, Callable[..., Any]]
@@ -33,108 +38,174 @@ _NO_ROOM = "the peer is busy: this ticket's clients have yet to take its earlier
 
 
 class RpcServer:
-    """Holds the table of handlers, and serves each stream that another peer opens."""
+    """Holds the table of handlers, and serves each request that another peer sends."""
 
     def __init__(self, world: World, traffic: Traffic, nursery: trio.Nursery) -> None:
         self.served: dict[bytes, Served] = {}
         self.coalescer = Coalescer(nursery)
-        self._world = world
-        self._traffic = traffic
-        self._nursery = nursery
+        self.world, self.traffic, self.nursery = world, traffic, nursery
 
     def accept(self, link: Link, channel: Channel) -> None:
-        """Wait, without a task, for the name and the request of a stream that was just opened."""
-        served, polling = None, False
+        _RequestInStream(self, link, channel)  # which its stream keeps
 
-        def on_change() -> None:
-            nonlocal served, polling
-            try:
-                if channel.error or not (served := served or self._find(link, channel)):
-                    return
-                if (body := _read(link, channel, served[0].limit)) is not None:
-                    self._start(link, channel, served, body)
-                elif channel.starved and not polling:
-                    polling = True
-                    self._world.timers.call_at(trio.current_time() + STARVED_POLL_INTERVAL, poll)
-            except Exception as error:  # noqa: BLE001 - no request may end the peer
-                if isinstance(error, Busy) and link.streams.meter:
-                    link.streams.meter.count_calls(-1)  # or trying again would keep it in debt
-                self._refuse(link, channel, error)
+    def on_datagram(self, link: Link, content: bytes) -> None:
+        _RequestInDatagram(self, link, unpack(content, datagram.DatagramRequest)).serve()
 
-        def poll() -> None:
-            nonlocal polling
-            polling = False
-            if channel.starved:
-                channel.on_change()
-                link.flush()
 
-        channel.on_change = on_change
+class _Request(abc.ABC):
+    """Finds and runs a request's handler, whichever way the request came."""
 
-    def _find(self, link: Link, channel: Channel) -> Served | None:
-        if (name := _read(link, channel, _MAX_NAME)) is None:
-            return None
-        if not (served := self.served.get(name)):
-            detail = f"the peer does not serve {name.decode(errors='replace')!r}"
-            link.streams.abort(channel, NOT_SERVED, detail)
-            return None
-        _authorise(link.remote, served[0])
-        if meter := link.streams.meter:
+    _method: AnyMethod
+    _handler: Callable[..., Any] | None = None
+
+    def __init__(self, server: RpcServer, link: Link) -> None:
+        self._server, self._link = server, link
+
+    @abc.abstractmethod
+    def _reply(self, outcome: object) -> None: ...
+
+    @abc.abstractmethod
+    def _refuse(self, reason: str, detail: str) -> None: ...
+
+    @abc.abstractmethod
+    def _scope(self) -> trio.CancelScope:
+        """For an `async` handler. It ends once the caller has gone."""
+
+    def _find(self, name: bytes) -> bool:
+        """Return whether the method is served. Raises if the caller may not call it now."""
+        if not (served := self._server.served.get(name)):
+            self._refuse(NOT_SERVED, f"the peer does not serve {name.decode(errors='replace')!r}")
+            return False
+        _authorise(self._link.remote, served[0])
+        if meter := self._link.streams.meter:
             _admit(meter, served[0])
-        return served
+        self._method, self._handler = served
+        return True
 
-    def _start(self, link: Link, channel: Channel, served: Served, body: bytes) -> None:
-        (method, handler), meter = served, link.streams.meter
-        if meter and len(body) > _MAX_UNWEIGHED_SIZE:
-            link.streams.keep(channel, weigh(body, meter))
-        elif meter:
-            count_plain(body, _MAX_UNWEIGHED_SIZE + 1)
-        request, stream = unpack(body, method.request), Stream(link, channel)
-        outcome = handler(link.remote if isinstance(method, Method) else stream, request)
-        if hasattr(outcome, "__await__"):
-            run = self._run
-            self._nursery.start_soon(run, link, channel, stream, method, outcome, name=method.name)
+    def _handle(self, caller: Remote | Stream, request: bytes | Raw) -> None:
+        assert self._handler, "it has been found"
+        outcome = self._handler(caller, unpack(request, self._method.request))
+        if isinstance(outcome, Future):
+            outcome.when_done(functools.partial(self._on_done, outcome))
+        elif hasattr(outcome, "__await__"):
+            self._server.nursery.start_soon(self._run, outcome, name=self._method.name)
         else:
-            _reply(link, stream, method, outcome)  # the link is flushed after what it received
+            self._reply(outcome)  # the link is flushed after what it received
 
-    async def _run(
-        self,
-        link: Link,
-        channel: Channel,
-        stream: Stream,
-        method: AnyMethod,
-        outcome: Awaitable[object],
-    ) -> None:
-        with trio.CancelScope() as scope:
-            stream.when_failed(scope.cancel)
+    async def _run(self, outcome: Awaitable[object]) -> None:
+        with self._scope():
             try:
-                if isinstance(method, Method):
-                    _reply(link, stream, method, await outcome)
-                else:
-                    await outcome
-                    stream.send_nowait(last=True)
-                    link.streams.desert(channel)
-            except Busy as error:  # which the caller takes as leave to call again
-                has_run = isinstance(method, Method) and not method.idempotent
-                self._refuse(link, channel, Unavailable(str(error)) if has_run else error)
+                self._reply(await outcome)
             except Exception as error:  # noqa: BLE001 - no request may end the peer
-                self._refuse(link, channel, error)
-            self.coalescer.flush_soon(link)
+                self._fail_after_running(error)
+            self._server.coalescer.flush_soon(self._link)
 
-    def _refuse(self, link: Link, channel: Channel, error: Exception) -> None:
+    def _on_done(self, outcome: Future[object]) -> None:
+        try:
+            self._reply(outcome.result())
+        except Exception as error:  # noqa: BLE001 - no request may end the peer
+            self._fail_after_running(error)
+        self._server.coalescer.flush_soon(self._link)
+
+    def _fail_after_running(self, error: Exception) -> None:
+        """A caller takes `Busy` as leave to call again."""
+        is_once = isinstance(self._method, Method) and not self._method.idempotent
+        self._fail(Unavailable(str(error)) if is_once and isinstance(error, Busy) else error)
+
+    def _fail(self, error: Exception) -> None:
         if not isinstance(error, Error):
-            self._world.report_bug(error)
+            self._server.world.report_bug(error)
             error = Unavailable("the peer failed while it handled the request")
-        count_error(self._traffic, error)
-        if isinstance(error, Busy) and (meter := link.streams.meter):
+        count_error(self._server.traffic, error)
+        if isinstance(error, Busy) and (meter := self._link.streams.meter):
             meter.count_refusal()
-        link.streams.abort(channel, reason_for(error), str(error))
+        self._refuse(reason_for(error), str(error))
 
 
-def _read(link: Link, channel: Channel, limit: int) -> bytes | None:
-    message = link.streams.read(channel, limit)
-    if message is None and channel.receive_buffer.complete and not channel.starved:
-        raise Malformed("the request is cut short")
-    return message
+class _RequestInStream(_Request):
+    """A stream that the other peer has opened. It waits for the name and the request."""
+
+    def __init__(self, server: RpcServer, link: Link, channel: Channel) -> None:
+        super().__init__(server, link)
+        self._channel, self._stream = channel, Stream(link, channel)
+        self._stream.on_arrival = self._on_arrival
+
+    def _on_arrival(self) -> None:
+        stream, meter = self._stream, self._link.streams.meter
+        if stream.error:
+            stream.on_arrival = None
+            return
+        try:
+            if not self._handler:
+                name = stream.receive_nowait(_MAX_NAME)
+                if name is None or not self._find(name):
+                    return
+            if (request := stream.receive_nowait(self._method.limit)) is None:
+                return
+            stream.on_arrival = None
+            if meter and len(request) > _MAX_UNWEIGHED_SIZE:
+                self._link.streams.keep(self._channel, weigh(request, meter))
+            elif meter:
+                count_plain(request, _MAX_UNWEIGHED_SIZE + 1)
+            self._handle(self._link.remote if isinstance(self._method, Method) else stream, request)
+        except EndOfStream:
+            self._fail(Malformed("the request is cut short"))
+        except Exception as error:  # noqa: BLE001 - no request may end the peer
+            if isinstance(error, Busy) and meter:
+                meter.count_calls(-1)  # or trying again would keep it in debt
+            self._fail(error)
+
+    def _scope(self) -> trio.CancelScope:
+        self._stream.when_failed((scope := trio.CancelScope()).cancel)
+        return scope
+
+    def _reply(self, outcome: object) -> None:
+        stream, method = self._stream, self._method
+        if not isinstance(method, Method):
+            stream.send_nowait(last=True)
+            self._link.streams.desert(self._channel)
+            return
+        reply = pack(outcome)
+        if meter := self._link.streams.meter:
+            meter.spend(len(reply) * _COST_PER_REPLY_BYTE)
+            priority = VITAL if method.vital else ORDINARY
+            if method.idempotent and not stream.may_send(len(reply), priority.portion):
+                if not method.vital:
+                    meter.account.refused_reply_sizes[method.name] = len(reply)
+                raise Busy(_NO_ROOM)
+        stream.write(reply, last=True)
+
+    def _refuse(self, reason: str, detail: str) -> None:
+        self._link.streams.abort(self._channel, reason, detail)
+
+
+class _RequestInDatagram(_Request):
+    """A refusal gives no reason, since the call that follows it meets the same error."""
+
+    def __init__(self, server: RpcServer, link: Link, call: datagram.DatagramRequest) -> None:
+        super().__init__(server, link)
+        self._call = call
+
+    def serve(self) -> None:
+        remote, name = self._link.remote, self._call.method
+        method, _ = self._server.served.get(name, (None, None))
+        try:
+            if not (remote.is_host and isinstance(method, Method) and method.repeatable):
+                self._refuse(NOT_SERVED, "")
+            elif self._find(name):
+                self._handle(remote, self._call.request)
+        except Exception as error:  # noqa: BLE001 - no request may end the peer
+            self._fail(error)
+
+    def _scope(self) -> trio.CancelScope:
+        """No message says that the caller has gone, so a handler gets only a caller's wait."""
+        return trio.move_on_after(self._link.timeout + datagram.OVERDUE_BACKOFF)
+
+    def _reply(self, outcome: object) -> None:
+        datagram.send_reply(self._link, self._call.number, outcome)
+
+    def _refuse(self, reason: str, detail: str) -> None:
+        datagram.send_reply(self._link, self._call.number)
 
 
 def _authorise(remote: Remote, method: AnyMethod) -> None:
@@ -151,15 +222,3 @@ def _admit(meter: LinkMeter, method: AnyMethod) -> None:
         if not meter.accounts.outgoing.allows(meter.tenant, size, priority.portion):
             raise Busy(_NO_ROOM)
         del meter.account.refused_reply_sizes[method.name]
-
-
-def _reply(link: Link, stream: Stream, method: AnyMethod, outcome: object) -> None:
-    reply = pack(outcome)
-    if (meter := link.streams.meter) and isinstance(method, Method):
-        meter.spend(len(reply) * _COST_PER_REPLY_BYTE)
-        priority = VITAL if method.vital else ORDINARY
-        if method.idempotent and not stream.may_send(len(reply), priority.portion):
-            if not method.vital:
-                meter.account.refused_reply_sizes[method.name] = len(reply)
-            raise Busy(_NO_ROOM)
-    stream.write(reply, last=True)

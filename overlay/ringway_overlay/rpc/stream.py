@@ -1,7 +1,7 @@
 """An ordered, reliable, two-way stream of messages, as a task sees it."""
 
-from collections.abc import Callable
-from typing import Self, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, Self, TypeVar
 
 import trio
 
@@ -10,12 +10,14 @@ from ringway_overlay.errors import Error, Malformed, TooLarge, afresh
 from ringway_overlay.limits.stream_memory import SMALL_MESSAGE
 from ringway_overlay.limits.tenants import LinkMeter
 from ringway_overlay.link.errors import ABANDONED, FAILED
-from ringway_overlay.link.link import Link
+from ringway_overlay.link.link import Link, OnOverdue
 from ringway_overlay.link.transport.multiplexer import Channel
 from ringway_overlay.packing import count_plain, unpack
 from ringway_overlay.tasks import Signal
 
 T = TypeVar("T")
+
+MessageHandler = Callable[[bytes], Awaitable[object] | None]
 
 MAX_MESSAGE = 17 << 20  # bytes
 MAX_ITEMS = 600_000  # in a client's message: enough for an event's attributes, however they nest
@@ -46,14 +48,20 @@ class Stream:
         self.remote = link.remote
         self._link = link
         self._channel = channel
-        self._changed = Signal()
+        # Called when a message may have come, and when the stream ends. It must not raise.
+        self.on_arrival: Callable[[], None] | None = None
+        self._arrived, self._sent = Signal(), Signal()  # apart, so that sending wakes no reader
         self._on_failure: Callable[[], None] | None = None
-        channel.on_change = self._on_change
+        self._is_polling = False
+        channel.on_change, channel.on_sent = self._on_change, self._sent.notify
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.abandon()
+
+    def abandon(self) -> None:
         self._abort(ABANDONED)
 
     def interrupt(self) -> None:
@@ -106,14 +114,19 @@ class Stream:
     def when_failed(self, callback: Callable[[], None]) -> None:
         """Call back as soon as the other side or the link gives up."""
         self._on_failure = callback
-        self._on_change()
+        if self._channel.error:
+            callback()
+
+    def watch(self, on_overdue: OnOverdue) -> None:
+        """Call back whenever the other peer is late, until the stream is abandoned."""
+        self._link.watch(self._channel, on_overdue)
 
     async def send(self, message: bytes) -> None:
         """Queue an encoded message, first waiting while the reader or the network is behind."""
         await trio.lowlevel.checkpoint_if_cancelled()
         await self.wait_for_room()
         while not self.may_send(len(message)):
-            await self._changed.wait_at_most(STARVED_POLL_INTERVAL)
+            await self._sent.wait_at_most(STARVED_POLL_INTERVAL)
         self.send_nowait(message)
 
     def may_send(self, size: int, portion: float = 1.0) -> bool:
@@ -123,11 +136,11 @@ class Stream:
 
     async def wait_for_room(self) -> None:
         while len(self._channel.send_buffer.unsent) >= _HIGH_WATER and not self._channel.error:
-            await self._changed.wait()
+            await self._sent.wait()
 
     async def wait_until_drained(self) -> None:
         while not (self.drained or self._channel.error):
-            await self._changed.wait()
+            await self._sent.wait()
 
     def send_nowait(self, *messages: bytes, last: bool = False) -> None:
         self.write(*messages, last=last)
@@ -166,24 +179,40 @@ class Stream:
         if meter := self._link.streams.meter:
             meter.spend(items * ITEM_COST)
 
+    def receive_nowait(self, limit: int = MAX_MESSAGE) -> bytes | None:
+        """The next message, or None if it has yet to come."""
+        channel, link = self._channel, self._link
+        credit = channel.receive_buffer.credit
+        message = link.streams.read(channel, limit)
+        if channel.receive_buffer.credit > credit:
+            link.flush()
+        if message is not None:
+            return message
+        if channel.starved:
+            if not self._is_polling:  # nothing announces room in a tenant's share
+                self._is_polling = True
+                link.timers.call_at(trio.current_time() + STARVED_POLL_INTERVAL, self._poll)
+        elif channel.receive_buffer.complete:
+            raise EndOfStream
+        elif channel.error:
+            raise afresh(channel.error)
+        return None
+
     async def receive_bytes(self, limit: int = MAX_MESSAGE) -> bytes:
         await trio.lowlevel.checkpoint_if_cancelled()
-        channel, streams = self._channel, self._link.streams
+        while (message := self.receive_nowait(limit)) is None:
+            await self._arrived.wait()
+        return message
+
+    async def receive_each(self, handle: MessageHandler, limit: int = MAX_MESSAGE) -> NoReturn:
+        """As a loop over `receive_bytes`, but each message is handled as its packet is read.
+
+        That spares a task's turn, and what `handle` sends shares a packet with the acknowledgement.
+        If it must wait, it returns an awaitable, and no message is read until that has ended.
+        """
         while True:
-            credit = channel.receive_buffer.credit
-            message = streams.read(channel, limit)
-            if channel.receive_buffer.credit > credit:
-                self._link.flush()
-            if message is not None:
-                return message
-            if channel.starved:
-                await self._changed.wait_at_most(STARVED_POLL_INTERVAL)
-            elif channel.receive_buffer.complete:
-                raise EndOfStream
-            elif channel.error:
-                raise afresh(channel.error)
-            else:
-                await self._changed.wait()
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await (await _EagerReader(self, handle, limit).run())
 
     async def expect(self, kind: type[T], limit: int = MAX_MESSAGE) -> T:
         """The next message, where the protocol says that there is one."""
@@ -200,7 +229,60 @@ class Stream:
             link.flush()
             link.changed.notify()
 
+    def _poll(self) -> None:
+        self._is_polling = False
+        self._on_change()
+        self._link.flush()
+
     def _on_change(self) -> None:
-        self._changed.notify()
-        if self._channel.error and self._on_failure:
-            self._on_failure()
+        self._arrived.notify()
+        if self._channel.error:
+            self._sent.notify()
+            if self._on_failure:
+                self._on_failure()
+        if self.on_arrival:
+            self.on_arrival()
+
+
+class _EagerReader:
+    """Hands a stream's messages to a handler while a task sleeps, until the task is needed."""
+
+    def __init__(self, stream: Stream, handle: MessageHandler, limit: int) -> None:
+        self._stream, self._handle, self._limit = stream, handle, limit
+        self._stop: Awaitable[object] | Exception | None = None
+        self._sleeper: trio.lowlevel.Task | None = None
+        self._is_cancelled = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self) -> Awaitable[object]:
+        """Return what the handler must wait for, or raise what it or the stream has raised."""
+        self._read()
+        if self._stop is None:
+            self._sleeper = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(self._abort)
+        stop, self._stop = self._stop, None  # an error's traceback would refer to us
+        assert stop is not None, "nothing else wakes the task"
+        if not isinstance(stop, Exception):
+            return stop
+        try:
+            raise stop
+        finally:
+            del stop
+
+    def _abort(self, raise_cancel: object) -> trio.lowlevel.Abort:
+        self._is_cancelled, self._sleeper, self._stream.on_arrival = True, None, None
+        return trio.lowlevel.Abort.SUCCEEDED
+
+    def _read(self) -> None:
+        stream = self._stream
+        stream.on_arrival = None  # or a handler that ends the stream would be entered again
+        try:
+            while self._stop is None and not self._is_cancelled:
+                if (message := stream.receive_nowait(self._limit)) is None:
+                    stream.on_arrival = self._read
+                    return
+                self._stop = self._handle(message)
+        except Exception as error:  # noqa: BLE001 - it is raised in the task
+            self._stop = error
+        if self._sleeper:
+            trio.lowlevel.reschedule(self._sleeper)

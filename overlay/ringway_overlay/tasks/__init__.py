@@ -5,6 +5,7 @@ Use these in place of a loop of your own:
 - `retry`, `Backoff` and `jittered` pause before another attempt.
 - `FanOut` asks several peers, and goes round the slow ones.
 - `SingleFlight` lets many callers share one piece of work.
+- `Future` holds a result that a callback will give.
 - `ExpiringSet` remembers something for a time.
 - `Signal` wakes waiting tasks, and `YieldBudget` says when a hot loop must let them run.
 - `open_nursery` and `open_background` own tasks, and raise plain exceptions.
@@ -15,6 +16,7 @@ from ringway_overlay.tasks.backoff import Backoff, jittered, retry
 from ringway_overlay.tasks.errors import EndpointClosed
 from ringway_overlay.tasks.expiring import ExpiringSet
 from ringway_overlay.tasks.fan_out import FanOut, Spawn
+from ringway_overlay.tasks.future import Future
 from ringway_overlay.tasks.nurseries import concurrently, for_each, open_background, open_nursery
 from ringway_overlay.tasks.signal import Signal
 from ringway_overlay.tasks.single_flight import SingleFlight
@@ -25,6 +27,7 @@ __all__ = [
     "EndpointClosed",
     "ExpiringSet",
     "FanOut",
+    "Future",
     "Signal",
     "SingleFlight",
     "Spawn",

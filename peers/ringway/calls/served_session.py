@@ -1,6 +1,8 @@
 """The server's end of a session: reading a caller's batches, within its tenant's limits."""
 
+import contextlib
 import math
+from collections.abc import Awaitable
 
 import trio
 
@@ -55,7 +57,8 @@ class ServedSession:
                     self.writer.add(self._executor.terms)
                     if self._resume is not None and not self._executor.resume(self, self._resume):
                         raise Unavailable("it no longer has the call")
-                    await self._read()
+                    with contextlib.suppress(trio.EndOfChannel):
+                        await self.stream.receive_each(self._on_batch)
             self.writer.flush()
         finally:
             self._executor.detach(self, may_resume=isinstance(self.stream.error, Reset | Busy))
@@ -67,30 +70,33 @@ class ServedSession:
     def close(self) -> None:
         self._scope.cancel()
 
-    async def _read(self) -> None:
-        stream, executor, budgets = self.stream, self._executor, self._context.budgets
-        while True:
-            while self.writer.backlog:  # or a caller that reads nothing could pile up answers
-                await self._has_room.wait()
-            try:
-                message = await stream.receive_bytes()
-            except trio.EndOfChannel:
-                return
-            items = unpack(message, CallerBatch).items
-            if self.payer:
-                cost = _BATCH_COST + len(items) * _ITEM_COST + len(message) * _BYTE_COST
-                await budgets.afford(self.payer, cost)
-            self._context.require_open()
-            for item in items:
-                if type(item) is Start:
-                    executor.start(self, item, decode_value(item.request, stream))
-                elif isinstance(item, protocol.Reserve):
-                    executor.reserve(self, item.number)
-                elif attempt := self.attempts.get(item.number):
-                    if isinstance(item, protocol.Announce):
-                        executor.announce(attempt, item.timeout)
-                    else:
-                        executor.drop(attempt)
+    def _on_batch(self, message: bytes) -> Awaitable[None] | None:
+        items = unpack(message, CallerBatch).items
+        cost = _BATCH_COST + len(items) * _ITEM_COST + len(message) * _BYTE_COST
+        if self.writer.backlog or not self._context.budgets.try_to_afford(self.payer, cost):
+            return self._take_later(items, cost)
+        self._take(items)
+        return None
+
+    async def _take_later(self, items: list[protocol.CallerItem], cost: float) -> None:
+        while self.writer.backlog:  # or a caller that reads nothing could pile up answers
+            await self._has_room.wait()
+        await self._context.budgets.afford(self.payer, cost)
+        self._take(items)
+
+    def _take(self, items: list[protocol.CallerItem]) -> None:
+        executor = self._executor
+        self._context.require_open()
+        for item in items:
+            if type(item) is Start:
+                executor.start(self, item, decode_value(item.request, self.stream))
+            elif isinstance(item, protocol.Reserve):
+                executor.reserve(self, item.number)
+            elif attempt := self.attempts.get(item.number):
+                if isinstance(item, protocol.Announce):
+                    executor.announce(attempt, item.timeout)
+                else:
+                    executor.drop(attempt)
 
     async def _keep_watch(self) -> None:
         """Send heartbeats, and end the session if its caller keeps the service waiting."""

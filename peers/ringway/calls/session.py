@@ -6,6 +6,7 @@ closes once it has been idle for a while.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING
 
@@ -95,11 +96,10 @@ class CallerSession:
             self._stream = stream
             async with open_background() as nursery:
                 nursery.start_soon(self.writer.run, stream)
-                while True:
-                    self._on_batch(unpack(await stream.receive_bytes(), ServerBatch), stream)
+                await stream.receive_each(functools.partial(self._on_batch, stream))
 
-    def _on_batch(self, batch: ServerBatch, stream: Stream) -> None:
-        server, attempts = self._server, self.attempts
+    def _on_batch(self, stream: Stream, message: bytes) -> None:
+        batch, server, attempts = unpack(message, ServerBatch), self._server, self.attempts
         server.others, server.expected = batch.others, batch.expected
         self._last_message = trio.current_time()
         for item in batch.items:

@@ -8,6 +8,7 @@ from ringway_overlay.link import Left, NotServed, Unreachable
 from ringway_overlay.link.datagrams import BASE_SIZE, DatagramKind
 from ringway_overlay.link.transport.multiplexer import MAX_STREAMS
 from ringway_overlay.rpc import MAX_MESSAGE, Method
+from ringway_overlay.tasks import Future
 from tests.overlay.support import CUSTOM_CALL, ECHO, HANG, ROUND_TRIP, scenario, within
 
 
@@ -234,3 +235,49 @@ async def test_a_request_or_reply_of_the_wrong_type_fails_only_that_call(net):
     assert b.traffic.malformed == 1
     assert await a.call(b) == "hello"
     assert a.traffic.handshakes == 1
+
+
+@scenario()
+async def test_calls_and_their_later_replies_need_no_task_and_share_datagrams(net):
+    host, client = await net.host(), await net.client()
+    await client.call(host)
+    await net.quiet()
+    replies = [Future() for _ in range(40)]
+    host.rpc.serve(CUSTOM_CALL, lambda _, number: replies[number])
+    tasks = trio.lowlevel.current_statistics().tasks_living
+    net.wire.clear()
+    calls = [client.rpc.start(host.contact, CUSTOM_CALL, number) for number in range(40)]
+    await trio.sleep(ROUND_TRIP)
+    assert trio.lowlevel.current_statistics().tasks_living == tasks
+    replies[0].set_error(Denied("not that one"))
+    for number, reply in enumerate(replies[1:], 1):
+        reply.set_result(-number)
+    assert [await call.wait() for call in calls[1:]] == [-number for number in range(1, 40)]
+    with pytest.raises(Denied, match="not that one"):
+        await calls[0].wait()
+    assert len(net.wire) <= 8
+
+
+@pytest.mark.parametrize("delay", [0, ROUND_TRIP / 2, 3 * ROUND_TRIP])
+@scenario()
+async def test_a_started_call_that_is_cancelled_is_never_done_and_leaves_nothing(net, delay):
+    a, b = await net.hosts()
+    call = a.rpc.start(b.contact, HANG, None)
+    if delay:
+        await trio.sleep(delay)
+    call.cancel()
+    await net.quiet()
+    assert not call.is_done
+    assert b.cancelled.is_set() == b.hanging.is_set() == (delay > ROUND_TRIP)
+
+
+@scenario()
+async def test_a_callback_that_hears_of_a_restart_may_call_again_at_once(net):
+    a, b = await net.linked_hosts()
+    first, again = a.rpc.start(b.contact, HANG, None), []
+    first.when_done(lambda: again.append(a.rpc.start(b.contact, ECHO, "again")))
+    await b.hanging.wait()
+    await net.restart(b)
+    with pytest.raises(Unreachable, match="restarted"):
+        await first.wait()
+    assert await again[0].wait() == "again"

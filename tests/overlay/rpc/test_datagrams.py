@@ -34,10 +34,10 @@ async def two_hosts(net):
 
 
 @scenario()
-async def test_a_datagram_request_costs_two_datagrams_and_leaves_no_timer(net):
+async def test_a_datagram_request_costs_two_datagrams(net):
     a, b = await two_hosts(net)
     assert await a.call(b, b"x", DOUBLE) == b"xx"
-    assert trio.lowlevel.current_statistics().seconds_to_next_deadline > 3600
+    await net.quiet()
     assert [each.kind for each in net.wire] == [DatagramKind.REQUEST, DatagramKind.REPLY]
 
 

@@ -146,3 +146,30 @@ async def test_nothing_can_follow_the_last_message(net):
         near.send_nowait(b"more")
     with pytest.raises(Malformed, match="a message was due"):
         await far.expect(int)
+
+
+@scenario()
+async def test_messages_are_handled_as_they_come_but_not_during_a_pause_or_after_the_end(net):
+    near, far = await stream_between(*await net.linked_hosts())
+    seen, resume = [], trio.Event()
+
+    def handle(message):
+        seen.append(message)
+        if message == b"stop":
+            scope.cancel()
+        return resume.wait() if message == b"pause" else None
+
+    async def send():
+        near.send_nowait(b"first", b"pause", b"held")
+        await trio.sleep(ROUND_TRIP)
+        assert seen == [b"first", b"pause"]
+        resume.set()
+        near.send_nowait(b"stop", b"left", last=True)
+
+    net.nursery.start_soon(send)
+    with trio.CancelScope() as scope:
+        await far.receive_each(handle)
+    assert seen == [b"first", b"pause", b"held", b"stop"]
+    with pytest.raises(trio.EndOfChannel):
+        await far.receive_each(handle)
+    assert seen[4:] == [b"left"]

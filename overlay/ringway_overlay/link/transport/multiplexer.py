@@ -43,6 +43,7 @@ class Channel:
         "memory",
         "number",
         "on_change",
+        "on_sent",
         "receive_buffer",
         "send_buffer",
     )
@@ -55,7 +56,8 @@ class Channel:
         self.receive_buffer = ReceiveBuffer()
         self.send_buffer = SendBuffer(number)
         self.error: Error | None = None
-        self.on_change: Callable[[], None] = _ignore
+        self.on_change: Callable[[], None] = _ignore  # bytes have come, or the stream has ended
+        self.on_sent: Callable[[], None] = _ignore  # called while a packet is being filled
 
     @property
     def starved(self) -> bool:
@@ -169,8 +171,7 @@ class Multiplexer:
             room -= FRAME_OVERHEAD + len(data.data)
             frames.append(data)
             self.schedule(channel)
-            if not channel.send_buffer.closed:
-                channel.on_change()  # a writer may be waiting for room
+            channel.on_sent()
         return frames
 
     def on_frame(self, frame: StreamFrame) -> None:
