@@ -42,10 +42,8 @@ class Publishing:
         options = None if id is None and delay == 0 else StorageOptions.of(id, delay)
         is_plain = wait == "buffered" and not retain
         if not (is_plain and self._outgoing.offer(self._cover, subject, attributes, data, options)):
-            events = [(subject, attributes, data)]
-            await wait_on(
-                self._outgoing.publish_many(self._cover, events, wait, retain, iter([options]))
-            )
+            event = subject, attributes, data
+            await wait_on(self._outgoing.publish(self._cover, event, wait, retain, options))
 
     @described_by(ringway.Peer.publish_many)
     async def publish_many(

@@ -45,10 +45,36 @@ YIELD_EVERY = 256  # events, after which an asyncio program's other tasks get to
 _NO_WAIT = Latch()  # yielding it only lets those tasks run
 _NO_WAIT.set()
 
+
+class _StoredEvent(Latch):
+    """The wait for one event to be stored. Thousands may be open, so none has a job."""
+
+    __slots__ = ("_publisher", "is_stored", "item", "seq")
+    is_live = False
+
+    def __init__(self, publisher: Publisher) -> None:
+        super().__init__()
+        self._publisher = publisher
+
+    def add(self, seq: int, item: bytes) -> None:
+        self.seq, self.item = seq, item
+        self._publisher.when_stored(seq, self._end)
+
+    async def require_stored(self) -> None:
+        (events := AwaitedEvents("stored", None)).add(self.seq, self.item)
+        self._publisher.require_stored(events)
+
+    def _end(self, is_stored: bool) -> None:
+        self.is_stored = is_stored
+        self.set()
+
+
+_Awaited = AwaitedEvents | _StoredEvent | None
+
 # The seq that the item was packed with, the event as `EventColumns` has it, its id and delay, and
 # who waits for it.
 _Queued = tuple[
-    int, AdvertisementLease, bytes, str, dict[str, Any], StorageOptions | None, AwaitedEvents | None
+    int, AdvertisementLease, bytes, str, dict[str, Any], StorageOptions | None, _Awaited
 ]
 
 
@@ -87,7 +113,7 @@ class OutgoingQueue:
         attributes: dict[str, Any],
         data: Data,
         options: StorageOptions | None,
-        awaited: AwaitedEvents | None,
+        awaited: _Awaited,
     ) -> bool:
         item = pack_event(seq := self.next_seq, subject, attributes, data)
         queued = seq, ad, item, subject, attributes, options, awaited
@@ -173,7 +199,7 @@ class ThreadPublisher:
         attributes: Attributes | None,
         data: Data,
         options: StorageOptions | None = None,
-        awaited: AwaitedEvents | None = None,
+        awaited: _Awaited = None,
     ) -> bool:
         """Publish an event if that takes no waiting."""
         queue = self._queue
@@ -184,6 +210,25 @@ class ThreadPublisher:
         except _NeedsPeerThread:
             return False
         return queue.put(epoch, ad, subject, checked, data, options, awaited)
+
+    def publish(
+        self,
+        cover: EventCheck,
+        event: tuple[str, Attributes | None, Data],
+        wait: Wait,
+        retain: bool,
+        options: StorageOptions | None,
+    ) -> Steps[None]:
+        if wait != "stored" or retain:
+            yield from self.publish_many(cover, [event], wait, retain, iter([options]))
+            return
+        self._portal.require_usable()
+        stored = _StoredEvent(self._publisher)
+        if not self.offer(cover, *event, options, stored):
+            yield from self._wait_and_put(cover, *event, options, stored)
+        yield stored
+        if not stored.is_stored:
+            yield from self._portal.run(stored.require_stored)
 
     def publish_many(
         self, cover: EventCheck, events: Events, wait: Wait, retain: bool, options: Options | None
@@ -272,7 +317,7 @@ class ThreadPublisher:
         attributes: Attributes | None,
         data: Data,
         options: StorageOptions | None,
-        awaited: AwaitedEvents | None,
+        awaited: _Awaited,
     ) -> Steps[None]:
         checked = self._publisher.check(subject, attributes)
         admit = functools.partial(self._admit, cover, subject, checked, data, options, awaited)
@@ -303,16 +348,17 @@ class ThreadPublisher:
         attributes: dict[str, Any],
         data: Data,
         options: StorageOptions | None,
-        awaited: AwaitedEvents | None,
+        awaited: _Awaited,
     ) -> tuple[_QueueEpoch, AdvertisementLease] | None:
         """Return once the event may be put, or with None once it is published."""
         ad, epoch = cover(subject, attributes)[0], self._queue.epoch
+        is_live = bool(awaited and awaited.is_live)
         if self._pauses:
-            item = await self._publisher.publish(ad, subject, attributes, data, options)
+            item = await self._publisher.publish(ad, subject, attributes, data, options, is_live)
             if awaited:
                 awaited.add(self._publisher.queue.last_seq, item)
             return None
-        await self._publisher.wait_until_ready(ad, subject, attributes)
+        await self._publisher.wait_until_ready(ad, subject, attributes, is_live)
         if ad not in (known := epoch.ads.get(cover, ())):
             epoch.ads[cover] = (ad, *(each for each in known if each.is_stored))
         self._queue.empty()

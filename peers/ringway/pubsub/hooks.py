@@ -56,6 +56,9 @@ class StoredCounts:
     repeated: int = 0  # passed over for their id. One whose answer was lost may count as stored
 
 
+OnSettled = Callable[[bool], object]  # True if all are stored. False leaves that to be looked into
+
+
 class DurableSink(Protocol):
     """Stores published events in the streams and mailboxes that want them.
 
@@ -82,20 +85,29 @@ class DurableSink(Protocol):
     def is_progressing(self) -> bool:
         """Whether some unstored event has met no trouble so far."""
 
-    def expect_events(self, selector: Selector) -> None: ...
+    def on_advertised(self, selector: Selector) -> None: ...
+
+    def on_withdrawn(self) -> None: ...
 
     def must_wait(self, subject: str, attributes: dict[str, Any], since: float) -> bool:
         """Whether an event must still wait for room, having waited `since` a time."""
+
+    def make_way(self, subject: str, attributes: dict[str, Any]) -> bool:
+        """In place of `must_wait`, for an event that is waited for as "live": whether it may go."""
 
     def annotate(self, seq: int, options: StorageOptions) -> None:
         """For an event that has yet to be offered."""
 
     def offer(self, batch: RecordBatch) -> None: ...
 
-    def is_pending(self, first: int, last: int, since: float) -> bool: ...
+    def skip(self, through: int) -> None:
+        """The seqs up to this one are used up, with no event."""
 
-    async def wait_while_pending(self, first: int, last: int) -> None:
-        """The events may have yet to be offered. It also returns if the peer closes."""
+    def is_pending(self, first: int, last: int, since: float) -> bool:
+        """The events may have yet to be offered."""
+
+    def when_settled(self, first: int, last: int, on_settled: OnSettled) -> None:
+        """Call back once they are not pending, or the peer closes."""
 
     def unstored(self) -> Iterable[EventRecord]: ...
 

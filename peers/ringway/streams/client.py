@@ -13,6 +13,7 @@ from ringway.pubsub.protocol import Interest
 from ringway.raft.client import ClientCache
 from ringway.service import PeerContext, needs_agreement
 from ringway.streams import protocol
+from ringway.streams.commands import Seek, StreamState
 from ringway.streams.definition import MAILBOX, STREAM, Limits, Ref, StartPoint, StreamKind, no_such
 from ringway.streams.group import StreamGroupClient
 from ringway.streams.protocol import Define, Find, Found, NotFound
@@ -56,6 +57,8 @@ class StreamClient:
         elif point != StartPoint():
             raise BadInput("a mailbox can start earlier only in a stream: name one with `stream`")
         Permission.of(self.context.trust.require(), SUB).require_pattern(selector.pattern)
+        if source is not None and point.position:
+            await self.seek(source, point)
         given = {key: getattr(checked, key) for key in given}
         request = Define(kind, name, Interest.of(selector), given, source, point)
         if isinstance(await self.context.ask(protocol.DEFINE, request), NotFound):
@@ -66,6 +69,17 @@ class StreamClient:
         if isinstance(found, NotFound):
             raise no_such(kind, name)
         return found
+
+    async def seek(self, name: str, start: StartPoint) -> tuple[StreamGroupClient, StreamState]:
+        """Find a point in a stream, or refuse one that it has yet to reach."""
+        group = self.group((await self.find(STREAM, name)).settings.ref)
+        state = await group.request(Seek(start), StreamState)
+        if state.position > state.end:
+            raise BadInput(
+                f"the stream {name} has no position {state.position:,} yet: its next is "
+                f"{state.end:,}"
+            )
+        return group, state
 
     async def remove(self, kind: StreamKind, name: str) -> None:
         """The request names the one that was found, so it is safe to send again."""

@@ -48,7 +48,7 @@ class Names(Message, frozen=True, tag=True):
 
 
 class ListingRequest(Message, frozen=True):
-    token: LeaseToken
+    token: LeaseToken | None  # with none, the host's cached list will do, and no lease is given
     digest: Annotated[bytes, Meta(max_length=16)]  # of the list that the caller has
 
 

@@ -100,13 +100,7 @@ class Stream:
     async def __aenter__(self) -> Self:
         if self._group:
             raise BadInput("a stream can be entered only once")
-        group = self._client.group((await self._client.find(STREAM, self.name)).settings.ref)
-        state = await group.request(Seek(self._start), StreamState)
-        if state.position > state.end:
-            raise BadInput(
-                f"the stream {self.name} has no position {state.position:,} yet: its next is "
-                f"{state.end:,}"
-            )
+        group, state = await self._client.seek(self.name, self._start)
         self._next = state.position
         self._passed = (state.position or state.first or state.end) - 1
         self._end = None if self._follows else state.end

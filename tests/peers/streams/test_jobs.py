@@ -51,8 +51,10 @@ async def test_an_event_that_nothing_takes_is_not_called_stored(swarm):
         await peer.publish_many([("t.x", None, b""), ("u.x", None, b"")], wait="stored")
     await peer.publish("u.x")
     await peer.flush()
-    with pytest.raises(NotStored):
-        await peer.flush(wait="stored")
+    for _ in range(2):  # asking again changes nothing
+        with pytest.raises(NotStored):
+            await peer.flush(wait="stored")
+    await peer.publish("t.x")
     await peer.flush(wait="stored")
 
 

@@ -1,13 +1,18 @@
 """An event that is published after a creation returned is stored, or its flush raises."""
 
+import operator
+
 import pytest
 import trio
 
 from ringway import Denied, NotStored, Unavailable
 from ringway.metadata.leases import LEASE_TIME
 from ringway.pubsub.log import CAPACITY
+from ringway.streams.group import EventGroupClient
 from ringway.streams.hosting.registry import Registry
+from ringway.streams.publishing import listing
 from ringway_overlay.tasks import open_nursery
+from ringway_overlay.world.simulated import SimulatedWorld
 from tests.peers.pubsub.scenarios import every_overlay, expect, on_swarm, send
 from tests.peers.streams.scenarios import filled, holders, read_all
 
@@ -96,7 +101,7 @@ async def test_a_program_that_waits_for_live_delivery_needs_no_majority(swarm):
         with trio.fail_after(5):
             await publisher.publish("t.x", {"n": 0}, wait="live")
         await expect(live, [0])
-    with trio.fail_after(25):
+    with trio.fail_after(3):
         for _ in range(3 * CAPACITY // (1 << 20)):
             await publisher.publish("t.x", data=bytes(1 << 20), wait="live")
     with pytest.raises(Unavailable):
@@ -104,6 +109,41 @@ async def test_a_program_that_waits_for_live_delivery_needs_no_majority(swarm):
     with trio.fail_after(5):
         async with publisher.advertise("t.y"):
             pass
+
+
+@on_swarm(3)
+async def test_events_that_must_be_stored_hold_up_no_live_one_and_are_not_dropped_for_it(swarm):
+    publisher, count = await filled(swarm, 1, max_events=1), CAPACITY // (1 << 20)
+    for _ in range(count):
+        await publisher.publish("t.x", data=bytes(1 << 20))
+    with trio.fail_after(3):
+        for _ in range(3):
+            await publisher.publish("t.x", wait="live")
+    await publisher.create_mailbox("m", "t.>", max_events=100)
+    for _ in range(2):
+        with pytest.raises(Unavailable, match="not every event was stored"):
+            await publisher.flush()
+    assert (await publisher.mailbox("m").status()).backlog == 1 + count + 1
+
+
+@pytest.mark.parametrize(("subject", "most"), [("u.x", [6, 0, 2]), ("t.x", [10, 2, 6])])
+@on_swarm(5)
+async def test_a_flush_takes_few_round_trips_at_first_and_after_idling(
+    swarm, monkeypatch, subject, most
+):
+    await filled(swarm, 1)
+    monkeypatch.setattr(listing, "LINGER", 10)  # so that idling need not take ten minutes
+    monkeypatch.setattr(EventGroupClient, "linger", 10)
+    monkeypatch.setattr(SimulatedWorld, "delay", lambda _, a, b: 0 if a is b else 0.05)
+    await trio.sleep(30)
+    publisher, round_trips = await swarm.client(), []
+    for pause in (1, 0, 80):
+        await trio.sleep(pause)
+        began = trio.current_time()
+        await publisher.publish(subject)
+        await publisher.flush()
+        round_trips.append(round((trio.current_time() - began) / 0.1))
+    assert all(map(operator.le, round_trips, most)), round_trips
 
 
 @on_swarm(3)

@@ -154,7 +154,11 @@ async def test_a_mailbox_needs_a_stream_that_has_something_for_it(swarm):
         await peer.create_mailbox("m", "u", stream="s")
     with pytest.raises(BadInput, match="only in a stream"):
         await peer.create_mailbox("m", "t.>", start="first")
-    await peer.create_mailbox("m", "t.>", stream="s")
+    with pytest.raises(BadInput, match="no position 2 yet"):
+        await peer.create_mailbox("m", "t.>", stream="s", start=2)
+    await peer.create_mailbox("m", "t.>", stream="s", start=datetime(3000, 1, 1, tzinfo=UTC))
+    await peer.publish("t.x", wait="stored")
+    assert (await peer.mailbox("m").status()).backlog == 0
     with pytest.raises(BadInput, match="is fed from the stream s"):
         await peer.create_mailbox("m", "t.>")
 

@@ -132,9 +132,10 @@ async def _publish_each(
     awaited: AwaitedEvents | None,
     options: Options | None = None,
 ) -> None:
+    is_live = bool(awaited and awaited.is_live)
     for subject, attributes, data in events:
         ad, checked = check(subject, attributes)
-        item = await publisher.publish(ad, subject, checked, data, _next(options))
+        item = await publisher.publish(ad, subject, checked, data, _next(options), is_live)
         if awaited:
             awaited.add(publisher.queue.last_seq, item)
 

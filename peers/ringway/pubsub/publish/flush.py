@@ -38,11 +38,12 @@ class AwaitedEvents:
     Past `_MAX_AWAITED_WEIGHT`, the events are assumed to concern every subscription.
     """
 
-    def __init__(self, noted: SeqSet | None, *, for_subscribers: bool) -> None:
+    def __init__(self, wait: Wait, noted: SeqSet | None) -> None:
         """Each seq is also `noted` in a set of the publisher's."""
         self.first_seq = self.last_seq = 0
         self.seqs = SeqSet(rounds_up=True)  # other tasks' events lie between them
-        self._noted, self._for_subscribers = noted, for_subscribers
+        self.is_live = wait == "live"
+        self._noted, self._for_subscribers = noted, wait != "stored"
         self._events: list[tuple[str, dict[str, Any]]] = []
         self._weight = 0
 

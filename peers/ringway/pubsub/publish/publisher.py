@@ -17,7 +17,7 @@ from ringway.directory import DIRECTORY_SERVICE
 from ringway.permissions import Permission
 from ringway.pubsub.events import Attributes, Data, as_received, pack_event
 from ringway.pubsub.fanout.downstream import Sender
-from ringway.pubsub.hooks import DurableSink, StorageOptions, StoreRetained, WaivedLoss
+from ringway.pubsub.hooks import DurableSink, OnSettled, StorageOptions, StoreRetained, WaivedLoss
 from ringway.pubsub.log import EventLog, EventRecord
 from ringway.pubsub.protocol import PUB, Published
 from ringway.pubsub.publish.discards import Discards
@@ -71,7 +71,7 @@ class Publisher:
         self._trust = trust
         self.annotate = sink.annotate
         self._sink = sink
-        self._failures = StorageFailures(is_live_only=trust.credentials.network.live_only)
+        self._failures = StorageFailures(self.log, is_live_only=trust.credentials.network.live_only)
         self._retain = retain
         self._has_forfeited = False  # a renewal dropped events, and no flush has reported that
         self._flushed = 0  # the last seq that a flush has accounted for
@@ -92,12 +92,13 @@ class Publisher:
     def advertise(self, selector: Selector, slow_timeout: float) -> AdvertisementLease:
         self._trust.require()
         self.permission.require_pattern(selector.pattern)
-        self._sink.expect_events(selector)
+        self._sink.on_advertised(selector)
         return self.ads.add(selector, slow_timeout)
 
     def withdraw(self, ad: AdvertisementLease) -> None:
         self.queue.empty()
         self.ads.withdraw(ad)
+        self._sink.on_withdrawn()
 
     def check(self, subject: str, attributes: Attributes | None) -> dict[str, Any]:
         """Refuse an event that may not be published, or return its attributes as they travel."""
@@ -114,6 +115,7 @@ class Publisher:
         attributes: dict[str, Any],
         data: Data,
         options: StorageOptions | None = None,
+        is_live: bool = False,
     ) -> bytes:
         """Publish a checked event, and return it packed. If cancelled, it was not published."""
         queue = self.queue
@@ -122,7 +124,7 @@ class Publisher:
         else:
             await self.yield_budget.checkpoint()
         if not self.is_ready(ad):
-            await self.wait_until_ready(ad, subject, attributes)
+            await self.wait_until_ready(ad, subject, attributes, is_live)
         item = pack_event(queue.last_seq + 1, subject, attributes, data)
         if options:
             self.annotate(queue.last_seq + 1, options)
@@ -142,13 +144,13 @@ class Publisher:
         )
 
     async def wait_until_ready(
-        self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any]
+        self, ad: AdvertisementLease, subject: str, attributes: dict[str, Any], is_live: bool
     ) -> None:
         """Wait until a checked event can be queued. There is no checkpoint if it can be now."""
         if not ad.is_stored:
             await ad.wait_until_stored()
         if self._sink.is_backed_up:
-            await self._wait_for_mailboxes(subject, attributes)
+            await self._wait_for_mailboxes(subject, attributes, is_live)
         if self.log.full or self._is_retaining:
             began = trio.current_time()
             async with self._turn:
@@ -189,10 +191,17 @@ class Publisher:
     def awaiting(self, wait: Wait) -> AwaitedEvents | None:
         """For a call that is about to publish, to give each event and then pass to `wait_for`."""
         check_wait(wait)
-        noted = self._noted_for(wait)
-        return (
-            None if wait == "buffered" else AwaitedEvents(noted, for_subscribers=wait != "stored")
-        )
+        return None if wait == "buffered" else AwaitedEvents(wait, self._noted_for(wait))
+
+    def when_stored(self, seq: int, on_settled: OnSettled) -> None:
+        """`wait_for` with no task, for one event. After False, call `require_stored`."""
+        self.log.stored_only.add(seq, seq)
+        self._sink.when_settled(seq, seq, on_settled)
+
+    def require_stored(self, events: AwaitedEvents) -> None:
+        self._check_open()
+        self._sink.raise_for_unstored(events.first_seq, events.last_seq)
+        self._failures.raise_for_own(events, must_be_taken=True)
 
     async def wait_for(self, wait: Wait, events: AwaitedEvents) -> None:
         if wait != "stored":  # which leaves a burst to be batched
@@ -293,7 +302,7 @@ class Publisher:
             self._failures.forgive_losses()
             raise Denied("not every event was delivered: the renewed capability allows too little")
         first, failures = only.first_seq if only else 0, self._failures
-        report = functools.partial(failures.raise_for_all, failures.accounted, seq)
+        report = functools.partial(failures.raise_for_all, failures.since(), seq)
         if only:
             report = functools.partial(failures.raise_for_own, only)
         if not only and (noted := self._noted_for(wait)):
@@ -316,7 +325,9 @@ class Publisher:
             raise
 
     async def _complete_storing(self, first: int, last: int) -> None:
-        await self._sink.wait_while_pending(first, last)
+        settled = trio.Event()
+        self._sink.when_settled(first, last, lambda _: settled.set())
+        await settled.wait()
         self._check_open()
         self._sink.raise_for_unstored(first, last)
 
@@ -357,9 +368,15 @@ class Publisher:
             await self._wait_for_change(began)
             self.subscribers.skip_laggards(trio.current_time() - paused)
 
-    async def _wait_for_mailboxes(self, subject: str, attributes: dict[str, Any]) -> None:
-        began = trio.current_time()
-        while self._sink.is_backed_up and self._sink.must_wait(subject, attributes, began):
+    async def _wait_for_mailboxes(
+        self, subject: str, attributes: dict[str, Any], is_live: bool = False
+    ) -> None:
+        began, sink = trio.current_time(), self._sink
+        while sink.is_backed_up and (
+            not sink.make_way(subject, attributes)
+            if is_live
+            else sink.must_wait(subject, attributes, began)
+        ):
             await self._wait_for_change(began)
 
     async def _wait_for_change(self, waiting_since: float) -> None:

@@ -80,6 +80,7 @@ class PublishQueue:
         self.empty()
         self.last_seq += count
         self._log.skip(count)
+        self._sink.skip(self.last_seq)
 
     def empty(self) -> None:
         if self._events:

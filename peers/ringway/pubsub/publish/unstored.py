@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ringway.pubsub.hooks import NotStored, WaivedLoss
-from ringway.pubsub.log import EventRecord
+from ringway.pubsub.log import EventLog, EventRecord
 from ringway.pubsub.publish.flush import AwaitedEvents
 from ringway.pubsub.seqs import SeqSet
 from ringway_overlay.errors import Error, afresh
@@ -18,15 +18,26 @@ class Accounted(NamedTuple):
 
 
 class StorageFailures:
-    """Most events are taken by no mailbox. That is a failure only for `wait="stored"`."""
+    """Most events are taken by no mailbox. That is a failure only for `wait="stored"`.
 
-    def __init__(self, *, is_live_only: bool) -> None:
-        self._is_live_only = is_live_only
+    Flushes go on reporting a failure until the program, having been told, publishes again. So no
+    flush that is repeated, or that races with another, returns for an event that was not stored.
+    """
+
+    def __init__(self, log: EventLog, *, is_live_only: bool) -> None:
+        self._log, self._is_live_only = log, is_live_only
         self._untaken = SeqSet(rounds_up=True)
         self._reported = range(0)  # the latest untaken ones that their own wait has accounted for
         self._loss: Error | None = None
         self._last_lost = self._losses = 0
-        self.accounted = Accounted()
+        self.accounted = self._closed = Accounted()  # no flush reports the latter again
+        self._told_at = 0  # the log's last seq, when a flush last reported a failure
+
+    def since(self) -> Accounted:
+        """What a flush that begins now need not report."""
+        if self._log.last_seq > self._told_at:
+            self._closed = self.accounted
+        return self._closed
 
     def note_untaken(self, records: Sequence[EventRecord]) -> None:
         if (last := records[-1].seq) - (first := records[0].seq) < len(records):
@@ -36,7 +47,7 @@ class StorageFailures:
                 self._untaken.add(record.seq, record.seq)
 
     def note_loss(self, records: Sequence[EventRecord], error: Error) -> None:
-        if self.accounted.losses == self._losses or not isinstance(error, WaivedLoss):
+        if self.since().losses == self._losses or not isinstance(error, WaivedLoss):
             self._loss = error
         self._losses += 1
         self._last_lost = max(self._last_lost, records[-1].seq)
@@ -44,6 +55,7 @@ class StorageFailures:
     def forgive_losses(self) -> None:
         """For a flush that reports them in other words."""
         self.accounted = self.accounted._replace(losses=self._losses)
+        self._closed = self._closed._replace(losses=self._losses)
 
     def raise_for_own(self, events: AwaitedEvents, *, must_be_taken: bool) -> None:
         if self._loss and self._last_lost >= events.first_seq:
@@ -55,9 +67,9 @@ class StorageFailures:
             raise self._not_stored(events.lone_subject)
 
     def raise_for_all(self, since: Accounted, last: int, *, must_be_taken: bool) -> None:
-        """A failure is reported by the flushes that are under way, and by no later one."""
-        self.forgive_losses()
+        self.accounted = self.accounted._replace(losses=self._losses)
         if self._loss and self._losses > since.losses:
+            self._told_at = self._log.last_seq
             raise afresh(self._loss)
         if must_be_taken:
             self.accounted = self.accounted._replace(taken=max(self.accounted.taken, last))
@@ -65,6 +77,7 @@ class StorageFailures:
         before = range(first, min(self._reported.start, last + 1))
         after = range(max(self._reported.stop, first), last + 1)
         if must_be_taken and any(map(self._untaken.overlaps, (before, after))):
+            self._told_at = self._log.last_seq
             raise self._not_stored(None)
 
     def _not_stored(self, subject: str | None) -> NotStored:

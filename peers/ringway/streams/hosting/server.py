@@ -82,12 +82,15 @@ class StreamServer:
 
     async def _on_list(self, caller: Remote, request: protocol.ListingRequest) -> AddressListing:
         permission = self._permission(caller, PUB)
-        await self._leases.acquire()
-        if MAILBOX_DEFINITIONS.is_awaited(self._cache):
-            await self._gate.catch_up(is_patient=False)
+        if request.token:
             await self._leases.acquire()
-        revision, seconds = self._cache.rows.revision, max(self._leases.remaining, 0)
-        self._publishers.grant(caller, request.token, revision, seconds)
+            if MAILBOX_DEFINITIONS.is_awaited(self._cache):
+                await self._gate.catch_up(is_patient=False)
+                await self._leases.acquire()
+        revision, seconds = self._cache.rows.revision, 0.0
+        if request.token:
+            seconds = max(self._leases.remaining, 0)
+            self._publishers.grant(caller, request.token, revision, seconds)
         digest, entries = self._registry.listing()
         addresses = None
         if digest != request.digest:

@@ -91,6 +91,12 @@ class StoredStream:
             if not (batch := self.log.first(counts.fed)):
                 counts.fed = self.log.bounds.end
                 break
+            if batch.time < (mailbox.start.time or 0):  # the mailbox starts at a later time
+                counts.fed, time_left = (
+                    batch.events[-1].position + 1,
+                    time_left - _cost(batch.events, Effort()),
+                )
+                continue
             intent, taken, size = mailbox.intent(), list[StoredEvent](), 0
             effort = Effort.total([intent.selector.effort, intent.permission.effort])
             for event, head in zip(batch.events, heads_of(batch.events), strict=True):

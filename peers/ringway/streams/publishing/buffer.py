@@ -54,3 +54,13 @@ class DepositBuffer:
             (dropped if is_dropped(record) else kept).append(record)
         self.records, self.weight = kept, weight_of(kept)
         return dropped
+
+    def drop_newest(
+        self, is_dropped: Callable[[EventRecord], bool], excess: int
+    ) -> list[EventRecord]:
+        """Take events from the end, until over that weight is gone or one must stay."""
+        dropped, goal = list[EventRecord](), self.weight - excess
+        while self.weight >= goal and self.records and is_dropped(self.records[-1]):
+            dropped.append(self.records.pop())
+            self.weight -= weight_of(dropped[-1:])
+        return dropped[::-1]

@@ -26,6 +26,7 @@ from ringway.streams.definition import (
     wall_microseconds,
 )
 from ringway.streams.events import PIECES_ID_SIZE, Pieces, split_off_data
+from ringway.streams.group import StreamGroupClient
 from ringway.streams.publishing.buffer import DepositBuffer, NoRoom
 from ringway_overlay.errors import Error, TooLarge
 from ringway_overlay.tasks import jittered
@@ -69,10 +70,6 @@ class Depositor:
         if not self._scope:
             self._scope = trio.CancelScope()
             self._context.start(self._run)
-
-    def connect(self) -> None:
-        """Any question finds the leader, for which the first event then need not wait."""
-        self._context.start(self._wait_for_room)
 
     def stop(self) -> None:
         if self._scope:
@@ -118,14 +115,7 @@ class Depositor:
             buffer.trouble = NoRoom(f"it {result.obstacle}")
         self._owner.on_progress(self)
         if buffer.records and result.obstacle:
-            await self._wait_for_room()
-
-    async def _wait_for_room(self) -> None:
-        with (
-            contextlib.suppress(Error),
-            trio.move_on_after(_ROOM_TIMEOUT),
-        ):  # a deposit will meet it
-            await self._group.request(AwaitRoom(), Outcome, is_wait=True)
+            await wait_for_room(self._group)
 
     async def _next_events(self, most: int) -> list[NewEvent]:
         """A large event goes alone, after its data."""
@@ -144,6 +134,12 @@ class Depositor:
                 break
             events.append(_new_event(record.seq, record.item, options, None))
         return events
+
+
+async def wait_for_room(group: StreamGroupClient) -> None:
+    """It raises nothing, as a deposit will meet the same trouble."""
+    with contextlib.suppress(Error), trio.move_on_after(_ROOM_TIMEOUT):
+        await group.request(AwaitRoom(), Outcome, is_wait=True)
 
 
 def _new_event(

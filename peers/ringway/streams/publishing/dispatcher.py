@@ -5,16 +5,17 @@ the buffer of every depositor that wants it, until that one's group has it. So a
 look at the buffers.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import trio
 
 from ringway.content import Index, Selector
 from ringway.content.language.evaluation import Attributes
 from ringway.placement import REQUEST_TIMEOUT
-from ringway.pubsub.hooks import StorageOptions, StoredCounts, WaivedLoss
+from ringway.pubsub.hooks import OnSettled, StorageOptions, StoredCounts, WaivedLoss
 from ringway.pubsub.log import CAPACITY, EventRecord, RecordBatch, weight_of
 from ringway.pubsub.seqs import SeqSet
 from ringway.service import PeerContext
@@ -22,24 +23,19 @@ from ringway.streams.declaration import STREAMS_SERVICE
 from ringway.streams.definition import Address, Ref
 from ringway.streams.events import heads_of
 from ringway.streams.publishing.buffer import DepositBuffer, NoRoom
-from ringway.streams.publishing.depositor import Depositor
+from ringway.streams.publishing.depositor import Depositor, wait_for_room
 from ringway.streams.publishing.listing import ListingLease
 from ringway_overlay.errors import Denied, Error, Unavailable
 
 _ALL_BUFFERS = 8 * CAPACITY
 _MOST_CONNECTED_AHEAD = 4
+_LIVE_PATIENCE = 1.0  # seconds with no progress, after which a full buffer holds up no "live" event
 _POLL_INTERVAL = 0.25  # seconds between looks for waits that have run out of time
 _USE_LIVE = '. Waiting with "live" needs only the subscribers'
 _SPARE_OPTIONS = 1024  # of events that are stored, before they are worth looking for
 
 
-class _AwaitedSpan(NamedTuple):
-    first: int
-    last: int
-    since: float
-    ended: trio.Event
-
-
+_AwaitedSpan = tuple[int, int, float, OnSettled]  # the first and last seq, and since when
 _Obstacle = tuple[Ref | None, DepositBuffer]  # with no ref, the events that wait for a list
 
 
@@ -55,6 +51,7 @@ class Dispatcher:
         self.on_discard: Callable[[int, str], None] = _ignore
         self.is_backed_up = False  # some event might have to wait
         self.waived = SeqSet()
+        self.advertisements = 0
         self.options: dict[int, StorageOptions] = {}
         self._client = context.service(STREAMS_SERVICE).client
         self._lease = None if self._client.is_live_only else ListingLease(context, self)
@@ -62,10 +59,9 @@ class Dispatcher:
         self._busy: dict[Depositor, None] = {}  # those with events
         self._index: Index[Depositor] = Index()
         self._held = DepositBuffer()
-        self._last_offered = 0
+        self._last_offered = self._last_failed = 0  # the latter was lost, or taken by none
         self._awaited: list[_AwaitedSpan] = []
         self._is_polling = False
-        self._expected: Selector | None = None
         self._options_limit = _SPARE_OPTIONS
         self._counts_of_former: list[StoredCounts] = []
         self._weight = 0  # of all depositors' buffers
@@ -84,12 +80,21 @@ class Dispatcher:
         unstored = self._unstored(0, self._last_offered)
         return any(not each.trouble and _is_hopeful(each, -math.inf) for _, each in unstored)
 
-    def expect_events(self, selector: Selector) -> None:
+    def on_advertised(self, selector: Selector) -> None:
         """The list is fetched, and its groups are found, while the advertisement is stored."""
-        if self._lease:
-            self._expected = selector
-            if self._lease.use():
-                self._connect_ahead()
+
+        def on_guess(addresses: list[Address]) -> None:
+            self._connect_ahead(selector, ((a.ref, a.interest.selector()) for a in addresses))
+
+        self.advertisements += 1
+        if self._lease and self._lease.use():
+            known = self._depositors.items()
+            self._connect_ahead(selector, ((ref, each.intent.selector) for ref, each in known))
+        elif self._lease:
+            self._lease.guess(on_guess)
+
+    def on_withdrawn(self) -> None:
+        self.advertisements -= 1
 
     def annotate(self, seq: int, options: StorageOptions) -> None:
         if len(self.options) >= self._options_limit:
@@ -107,6 +112,11 @@ class Dispatcher:
             self._route(*batch)
         else:
             self._note_untaken(batch.records)
+        if self._awaited and self._last_failed >= batch.records[0].seq:
+            self._end_waits()
+
+    def skip(self, through: int) -> None:
+        self._last_offered = through
 
     def must_wait(self, subject: str, attributes: Attributes, since: float) -> bool:
         """Whether there is no room for an event yet. Raises once waiting is no use."""
@@ -119,18 +129,33 @@ class Dispatcher:
                 raise _failure("the event was not published", ref, buffer)
         return bool(obstacles)
 
-    def is_pending(self, first: int, last: int, since: float) -> bool:
-        return any(_is_hopeful(buffer, since) for _, buffer in self._unstored(first, last))
+    def make_way(self, subject: str, attributes: Attributes) -> bool:
+        """Whether a "live" event may go on. Where it overfills a buffer, the next one drops it."""
+        now, obstacles = trio.current_time(), self._obstacles(subject, attributes)
+        if any(now < buffer.last_progress + _LIVE_PATIENCE for _, buffer in obstacles):
+            return False
+        for ref, buffer in obstacles:
+            excess = max(buffer.weight - CAPACITY, self._weight - _ALL_BUFFERS)
+            dropped = buffer.drop_newest(self._is_waived, excess)
+            self.on_turned_away(dropped, _cause(ref, buffer), WaivedLoss)
+            self._changed()
+        return True
 
-    async def wait_while_pending(self, first: int, last: int) -> None:
-        """Many calls may wait at once, so none has a timer, and each is woken only once."""
-        span = _AwaitedSpan(first, last, trio.current_time(), trio.Event())
-        if last > self._last_offered or self.is_pending(first, last, span.since):
-            if not self._is_polling:
-                self._client.context.start(self._poll)
-                self._is_polling = True
-            self._awaited.append(span)
-            await span.ended.wait()
+    def is_pending(self, first: int, last: int, since: float) -> bool:
+        return last > self._last_offered or any(
+            _is_hopeful(buffer, since) for _, buffer in self._unstored(first, last)
+        )
+
+    def when_settled(self, first: int, last: int, on_settled: OnSettled) -> None:
+        """Many calls may wait at once, so none has a task or a timer."""
+        context, now = self._client.context, trio.current_time()
+        if not self.is_pending(first, last, now) or (not self._is_polling and context.is_closed):
+            on_settled(False)
+            return
+        if not self._is_polling:
+            context.start(self._poll)
+            self._is_polling = True
+        self._awaited.append((first, last, now, on_settled))
 
     def unstored(self) -> Iterator[EventRecord]:
         """An event comes once for each stream or mailbox that waits for it."""
@@ -145,7 +170,7 @@ class Dispatcher:
         error = Denied("not every event was stored: the renewed capability allows too little")
         for _, buffer in self._buffers():
             if dropped := buffer.drop(is_forfeit):
-                self.on_loss(dropped, error)
+                self._note_loss(dropped, error)
         self._changed()
 
     # For the lease.
@@ -162,14 +187,13 @@ class Dispatcher:
                     self._index.add(new.intent.selector, new)
             for ref in sorted(self._depositors.keys() - {each.ref for each in addresses}, key=str):
                 self.on_removed(self._depositors[ref])
-        self._connect_ahead()
         is_leased = self._lease and self._lease.is_valid
         if records := self._held.advance(self.last_held if is_leased else through):
             if self._depositors:
                 heads = heads_of(records)
                 self._route(records, [h.subject for h in heads], [h.attributes for h in heads])
             else:
-                self.on_untaken(records)
+                self._note_untaken(records)
         self._changed()
 
     def on_listing_failure(self, error: Error) -> None:
@@ -194,24 +218,29 @@ class Dispatcher:
         for record, head in zip(records, heads_of(records), strict=True):
             others = (each for each in self._depositors.values() if each.first_seq <= record.seq)
             if not any(each.intent.takes(head.subject, head.attributes) for each in others):
-                self.on_untaken([record])
+                self._note_untaken([record])
         self.on_progress(depositor)
 
     def on_turned_away(
         self, records: list[EventRecord], cause: str, kind: type[Error] = Unavailable
     ) -> None:
         if records:
-            self.on_loss(records, kind(f"not every event was stored: {cause}"))
+            self._note_loss(records, kind(f"not every event was stored: {cause}"))
             self.on_discard(len(records), cause)
 
-    def _connect_ahead(self) -> None:
-        if expected := self._expected:
-            depositors, self._expected = self._depositors.values(), None
-            likely = [
-                each for each in depositors if each.intent.selector.quickly_may_overlap(expected)
-            ]
-            for depositor in likely if len(likely) <= _MOST_CONNECTED_AHEAD else ():
-                depositor.connect()
+    def _note_loss(self, records: list[EventRecord], error: Error) -> None:
+        self._last_failed = max(self._last_failed, records[-1].seq)
+        self.on_loss(records, error)
+
+    def _note_untaken(self, records: Sequence[EventRecord]) -> None:
+        self._last_failed = max(self._last_failed, records[-1].seq)
+        self.on_untaken(records)
+
+    def _connect_ahead(self, selector: Selector, takers: Iterable[tuple[Ref, Selector]]) -> None:
+        likely = [ref for ref, taken in takers if taken.quickly_may_overlap(selector)]
+        for ref in likely if len(likely) <= _MOST_CONNECTED_AHEAD else ():
+            # Any question finds the leader, for which the first event then need not wait.
+            self._client.context.start(functools.partial(wait_for_room, self._client.group(ref)))
 
     def _route(
         self, records: list[EventRecord], subjects: Sequence[str], attributes: Sequence[Any]
@@ -229,22 +258,16 @@ class Dispatcher:
         if len(taken) < len(records):
             self._note_untaken([record for at, record in enumerate(records) if at not in taken])
 
-    def _note_untaken(self, records: Sequence[EventRecord]) -> None:
-        self.on_untaken(records)
-        if self._awaited:
-            self._end_waits()
-
     def _end_waits(self) -> None:
-        now, awaited, self._awaited = trio.current_time(), self._awaited, []
-        buffers = [buffer for _, buffer in self._buffers() if buffer.records]
+        awaited, self._awaited = self._awaited, []
+        firsts = (buffer.records[0].seq for _, buffer in self._buffers() if buffer.records)
+        unsettled = min(firsts, default=self._last_offered + 1)
         for span in awaited:
-            if span.last > self._last_offered or any(
-                each.has_any(span.first, span.last) and _is_hopeful(each, span.since, now)
-                for each in buffers
-            ):
+            first, last, since, on_settled = span
+            if last >= unsettled and self.is_pending(first, last, since):
                 self._awaited.append(span)
             else:
-                span.ended.set()
+                on_settled(self._last_failed < first and last < unsettled)
 
     async def _poll(self) -> None:
         try:
@@ -256,7 +279,7 @@ class Dispatcher:
         finally:
             self._is_polling = False
             while self._awaited:  # as the peer closes
-                self._awaited.pop().ended.set()
+                self._awaited.pop()[-1](False)
 
     def _buffers(self) -> list[_Obstacle]:
         return [*((each.ref, each.buffer) for each in self._busy), (None, self._held)]
@@ -282,8 +305,8 @@ class Dispatcher:
         self.on_change()
 
 
-def _is_hopeful(buffer: DepositBuffer, since: float, now: float | None = None) -> bool:
-    is_due = (now or trio.current_time()) > max(since, buffer.last_progress) + REQUEST_TIMEOUT
+def _is_hopeful(buffer: DepositBuffer, since: float) -> bool:
+    is_due = trio.current_time() > max(since, buffer.last_progress) + REQUEST_TIMEOUT
     return not (is_due or isinstance(buffer.trouble, Denied))
 
 

@@ -2,9 +2,11 @@
 
 While the lease lasts, no creation returns without recalling it, so an event can be routed by the
 list at once. A list is also good for every event that was published before it was asked for.
-`metadata.leases` has the rest. A peer that has not published for a while lets the lease lapse.
+`metadata.leases` has the rest. The lease is renewed for as long as the peer has an advertisement,
+whose own lease costs more, so no flush waits for a list after a pause.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Protocol
@@ -27,6 +29,8 @@ _SHORTEST_RENEWAL_INTERVAL = 0.25  # when a host has little left of its own leas
 
 
 class ListingUser(Protocol):
+    advertisements: int  # that are open
+
     @property
     def last_held(self) -> int:
         """The seq of the last event that waits for a list, or 0."""
@@ -68,9 +72,22 @@ class ListingLease:
     def is_valid(self) -> bool:
         return self._uptime() < self._until
 
+    def guess(self, on_guess: Callable[[list[Address]], None]) -> None:
+        """Ask for a host's cached list. It may be stale, but it comes before a lease."""
+
+        async def ask() -> None:
+            with contextlib.suppress(Error):
+                on_guess((await self._context.ask(LIST, ListingRequest(None, b""))).addresses or [])
+
+        self._context.start(ask)
+
     async def _run(self) -> None:
         random, backoff = self._context.world.random, None
-        while self._user.last_held or self._uptime() < self._used + LINGER:
+        while (
+            self._user.last_held
+            or self._user.advertisements
+            or self._uptime() < self._used + LINGER
+        ):
             if (pause := self._renew_at - self._uptime()) > 0 and not self._user.last_held:
                 await self._changed.wait_at_most(pause)
                 continue
