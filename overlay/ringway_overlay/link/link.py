@@ -122,7 +122,7 @@ class Link:
 
     @property
     def awaits_ack(self) -> bool:
-        return self.connection.recovery.waiting
+        return self.connection.recovery.in_flight > 0
 
     @property
     def idle(self) -> bool:
@@ -195,7 +195,7 @@ class Link:
         for datagram in connection.poll(trio.current_time()):
             self._owner.transmit(datagram, self.path)
         deadline = connection.deadline()
-        if not connection.recovery.waiting and (keepalive := self._keepalive_time()) < deadline:
+        if not connection.recovery.in_flight and (keepalive := self._keepalive_time()) < deadline:
             deadline = keepalive
         if deadline < self._alarm:
             self._alarm = deadline
@@ -269,7 +269,7 @@ class Link:
             self._owner.transmit(datagram, self.path)
 
     def _keepalive_time(self) -> float:
-        if self.connection.recovery.waiting:
+        if self.connection.recovery.in_flight:
             return math.inf
         if self._unconfirmed:
             return self.connection.last_heard + self.timeout

@@ -54,7 +54,7 @@ class Sealer:
 class Opener:
     """Decrypts the packets of one direction. No state changes until a packet proves authentic."""
 
-    __slots__ = ("_epoch", "_floor", "_key", "_next", "_previous_key", "received")
+    __slots__ = ("_epoch", "_floor", "_key", "_next", "_previous_key", "received", "was_in_order")
 
     def __init__(self, key: bytes) -> None:
         self._key = key
@@ -63,6 +63,7 @@ class Opener:
         self._floor = 0  # counters below it are too old to tell from replays
         self._next = 0  # one past the highest counter received
         self.received = RangeSet()
+        self.was_in_order = True  # the last that was opened
 
     def open(self, datagram: bytes) -> bytes | None:
         """Return the plaintext, or None for a replay."""
@@ -89,6 +90,7 @@ class Opener:
         else:
             raise Malformed("the packet's key epoch is out of reach")
         self.received.add(counter, counter + 1)
+        self.was_in_order = is_next
         if counter >= self._next:
             self._next = counter + 1
         if not is_next and len(self.received) > _WINDOW_RANGES:

@@ -4,7 +4,7 @@ import math
 import operator
 
 from ringway_overlay.errors import Malformed
-from ringway_overlay.link.datagrams import DatagramKind
+from ringway_overlay.link.datagrams import BASE_SIZE, DatagramKind
 from ringway_overlay.link.transport import cipher
 from ringway_overlay.link.transport.frames import (
     PACKET_OVERHEAD,
@@ -25,6 +25,9 @@ from ringway_overlay.packing import pack, unpack
 SILENCE_LIMIT = 10.0  # seconds without an acknowledgement, after which the peer is given up
 
 _MIN_TIMEOUTS = 5  # before giving up, so that a process that was itself suspended tries again
+# An acknowledgement waits for a packet to ride on, unless a packet is out of order or this much is
+# owed. As in TCP, that is every second full packet. It must be under the least congestion window.
+_MAX_OWED_BYTES, _MAX_OWED_PACKETS = BASE_SIZE, 8
 _ACK_RANGES = 12  # the most ranges that one acknowledgement lists
 _PROBE_OVERHEAD = cipher.OVERHEAD + 7
 
@@ -39,6 +42,7 @@ class Connection:
         "_probe_due",
         "_sealer",
         "_unacked",
+        "_unacked_bytes",
         "_waiting_since",
         "last_heard",
         "mtu",
@@ -60,7 +64,7 @@ class Connection:
         self.mtu = MtuDiscovery(overhead)
         self.last_heard = now
         self._sealer, self._opener = sealer, opener
-        self._unacked = 0  # packets that we owe an acknowledgement
+        self._unacked = self._unacked_bytes = 0  # of the packets that we owe an acknowledgement
         self._ack_due = math.inf
         self._ping_due = False
         self._probe_due = False  # one packet may exceed the congestion window
@@ -77,7 +81,7 @@ class Connection:
     def receive(self, plaintext: bytes, now: float) -> Close | None:
         """Act on an opened packet. Here `Malformed` means that the peer broke the protocol."""
         self.last_heard = now
-        owed = urgent = False
+        owed, urgent = False, not self._opener.was_in_order
         for frame in unpack(plaintext, Packet).frames:
             if isinstance(frame, Ack):
                 self._on_ack(frame, now)
@@ -90,12 +94,20 @@ class Connection:
                 return frame
         if owed:
             self._unacked += 1
-            self._ack_due = now if urgent or self._unacked > 1 else now + MAX_ACK_DELAY
+            self._unacked_bytes += len(plaintext)
+            if self._unacked == 1 and not urgent:
+                self._ack_due = now + MAX_ACK_DELAY
+            elif (
+                urgent
+                or self._unacked_bytes > _MAX_OWED_BYTES
+                or self._unacked >= _MAX_OWED_PACKETS
+            ):
+                self._ack_due = now
         return None
 
     def ping(self) -> None:
         """Make sure that something is on its way which the peer must acknowledge."""
-        self._ping_due = self._ping_due or not self.recovery.waiting
+        self._ping_due = self._ping_due or not self.recovery.in_flight
 
     def poll(self, now: float) -> list[bytes]:
         """All that should be sent now."""
@@ -119,12 +131,12 @@ class Connection:
         self._ping_due = True
 
     def deadline(self) -> float:
-        due = self.recovery.deadline()
+        due = self.recovery.deadline
         return due if due < self._ack_due else self._ack_due
 
     def on_deadline(self, now: float) -> bool:
         """Handle what has come due, and say whether an acknowledgement is overdue."""
-        if self.recovery.deadline() > now:
+        if self.recovery.deadline > now:
             return False
         lost = self.recovery.on_deadline(now, self.mtu.size)
         if lost is not None:
@@ -154,7 +166,7 @@ class Connection:
             frames.append(Ping())
         datagram = self.seal(frames, now)
         if carried or pinging:
-            if not self.recovery.waiting:
+            if not self.recovery.in_flight:
                 self._waiting_since = now
             size = len(datagram) + self.mtu.overhead
             self.recovery.on_sent(SentPacket(self._sealer.counter - 1, now, size, carried))
@@ -169,7 +181,7 @@ class Connection:
         return self._sealer.seal(content, now, kind)
 
     def _acknowledge(self, now: float) -> Ack:
-        self._unacked, self._ack_due = 0, math.inf
+        self._unacked, self._unacked_bytes, self._ack_due = 0, 0, math.inf
         edges = self._opener.received.highest_edges(_ACK_RANGES)
         if len(edges) == 2:  # nothing is missing
             runs: tuple[int, ...] = (edges[0] - edges[1],)

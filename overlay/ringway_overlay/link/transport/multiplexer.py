@@ -105,6 +105,8 @@ class Multiplexer:
             self._turns[channel.number] = channel
 
     def read(self, channel: Channel, limit: int) -> bytes | None:
+        if not channel.receive_buffer.held:
+            return None
         before = channel.receive_buffer.credit
         memory = channel.memory
         message = (
@@ -242,7 +244,7 @@ class Multiplexer:
         return number % 2 == self._next % 2
 
     def _end_if_done(self, channel: Channel) -> None:
-        if not channel.send_buffer.delivered:
+        if not (channel.send_buffer.closed and channel.send_buffer.delivered):
             return
         if channel.receive_buffer.complete:
             self.end(channel, None)

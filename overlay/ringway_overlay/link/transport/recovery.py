@@ -7,6 +7,8 @@ tries before it is given up.
 import math
 from dataclasses import dataclass, field
 
+import msgspec
+
 from ringway_overlay.link.transport.congestion import CongestionWindow
 from ringway_overlay.link.transport.frames import Ack, StreamFrame
 
@@ -60,8 +62,7 @@ class RoundTrip:
         self._timeout = self.smoothed + margin + MAX_ACK_DELAY
 
 
-@dataclass(slots=True)
-class SentPacket:
+class SentPacket(msgspec.Struct):
     number: int
     time: float
     size: int
@@ -75,34 +76,25 @@ class Recovery:
 
     round_trip: RoundTrip
     timeouts: int = 0  # in a row, with nothing acknowledged between
-    _sent: dict[int, SentPacket] = field(default_factory=dict)
-    _in_flight: int = 0
+    in_flight: int = 0  # bytes
+    deadline: float = math.inf  # for `on_deadline`
     _last_sent: float = 0.0
+    _sent: dict[int, SentPacket] = field(default_factory=dict)
     _largest_acked: int = -1
     _loss_time: float = math.inf
     _window: CongestionWindow = field(default_factory=CongestionWindow)
 
     @property
-    def waiting(self) -> bool:
-        return bool(self._sent)
-
-    @property
     def has_room(self) -> bool:
-        return self._in_flight < self._window.size
-
-    def deadline(self) -> float:
-        if not self._sent:
-            return math.inf
-        if self._loss_time < math.inf:
-            return self._loss_time
-        return self._last_sent + self.round_trip.timeout(self.timeouts)
+        return self.in_flight < self._window.size
 
     def on_sent(self, packet: SentPacket) -> None:
         # New packets do not put the timeout off, or a trickle of them would hide a dead peer.
         if not self._sent:
             self._last_sent = packet.time
+            self.deadline = packet.time + self.round_trip.timeout(self.timeouts)
         self._sent[packet.number] = packet
-        self._in_flight += packet.size
+        self.in_flight += packet.size
 
     def on_ack(self, ack: Ack, now: float, mtu: int) -> tuple[list[SentPacket], list[SentPacket]]:
         """Return the packets that are newly acknowledged, and those now taken for lost."""
@@ -122,10 +114,10 @@ class Recovery:
         self.timeouts = 0
         self._last_sent = now
         for packet in acked:
-            self._window.on_acked(packet.size, packet.time, self._in_flight, mtu)
+            self._window.on_acked(packet.size, packet.time, self.in_flight, mtu)
         if len(acked) == len(sent):
             sent.clear()  # which frees its table: most links are idle
-            self._in_flight, self._loss_time = 0, math.inf
+            self.in_flight, self._loss_time, self.deadline = 0, math.inf, math.inf
             return acked, []
         for packet in acked:
             self._forget(packet)
@@ -137,6 +129,7 @@ class Recovery:
             return self._detect_losses(now, mtu)
         self.timeouts += 1
         self._last_sent = now
+        self._set_deadline()
         if self.timeouts == _PERSISTENT_TIMEOUTS:
             self._window.collapse(mtu)
         return None
@@ -173,10 +166,17 @@ class Recovery:
             self._forget(packet)
         if lost:
             self._window.on_lost(len(lost), lost[-1].time, now, trip.smoothed, trip.base, mtu)
+        self._set_deadline()
         return lost
+
+    def _set_deadline(self) -> None:
+        if self._sent and self._loss_time == math.inf:
+            self.deadline = self._last_sent + self.round_trip.timeout(self.timeouts)
+        else:
+            self.deadline = self._loss_time
 
     def _forget(self, packet: SentPacket) -> None:
         del self._sent[packet.number]
-        self._in_flight -= packet.size
+        self.in_flight -= packet.size
         if not self._sent:
             self._sent.clear()
