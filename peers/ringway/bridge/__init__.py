@@ -12,7 +12,8 @@ just after `with` has taken a lock: Ctrl-C would leave that lock held, and a han
 peer would wait for it for ever. Each move is instead one operation on a list, which neither a
 handler nor another thread can split.
 
-    portal        the peer's thread, and the jobs that a program gives it
+    portal        the peer's thread, and the way into it
+    jobs          what a program has run there, and the tasks that run it
     steps         procedures that do not know how their program waits
     asyncio_loop  waiting on an asyncio loop; the only module that knows asyncio
     lock_free     queues to the peer's thread

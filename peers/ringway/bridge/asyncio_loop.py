@@ -19,6 +19,7 @@ from ringway.calls.protocol import encode_value
 from ringway_overlay.errors import BadInput, Unavailable
 
 T = TypeVar("T")
+_HandlerTask = asyncio.Task[bytes | BaseException]
 
 POLL_INTERVAL = 0.2  # for what nothing announces: an interrupt, or a loop that stops or closes
 
@@ -124,8 +125,10 @@ class _LoopWaits(_LoopInbox):
 
 
 def _post(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
-    with contextlib.suppress(RuntimeError):  # the loop is closed, and its tasks are gone
+    try:  # noqa: SIM105 - `suppress` is slow
         loop.call_soon_threadsafe(callback)
+    except RuntimeError:  # the loop is closed, and its tasks are gone
+        pass
 
 
 class TaskCanceller:
@@ -164,7 +167,7 @@ class LoopRunner(Runner):
         self._handler = as_handler(served)
         self._loop = asyncio.get_running_loop()
         self._inbox = _LoopInbox()
-        self._tasks: dict[Invocation, asyncio.Task[bytes | BaseException]] = {}  # the loop's
+        self._tasks: dict[Invocation, _HandlerTask] = {}  # the loop's
 
     @property
     def has_lost_its_loop(self) -> bool:
@@ -183,29 +186,38 @@ class LoopRunner(Runner):
     # The rest runs on the loop.
 
     def _begin(self, call: Invocation) -> None:
-        task = self._loop.create_task(self._handle(call), context=call.context.copy())
+        on_done = functools.partial(self._on_done, call)
+        task = self._loop.create_task(self._handle(call, on_done), context=call.context.copy())
         self._tasks[call] = task
-        task.add_done_callback(functools.partial(self._on_done, call))
+        task.add_done_callback(on_done)
 
     def _cancel(self, call: Invocation) -> None:
         if task := self._tasks.get(call):
             task.cancel()
 
-    async def _handle(self, call: Invocation) -> bytes | BaseException:
+    async def _handle(
+        self, call: Invocation, on_done: Callable[[_HandlerTask], None]
+    ) -> bytes | BaseException:
         handling = RunningHandler(self, call.deadline)
+        outcome: bytes | BaseException
         try:
             reply = self._handler(call.request)
-            return encode_value(await reply if is_awaitable(reply) else reply, "the reply")
+            outcome = encode_value(await reply if is_awaitable(reply) else reply, "the reply")
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the caller is told
-            return error
+            outcome = error
         finally:
             handling.end()
+        if len(self._tasks) == 1:  # no other outcome can join it in the loop's next turn
+            self._tasks[call].remove_done_callback(on_done)
+            self._finish(call, outcome)
+        return outcome
 
-    def _on_done(self, call: Invocation, task: asyncio.Task[bytes | BaseException]) -> None:
-        del self._tasks[call]
-        outcome: bytes | BaseException
+    def _on_done(self, call: Invocation, task: _HandlerTask) -> None:
         if task.cancelled():
-            outcome = Unavailable("the handler's task was cancelled")
+            self._finish(call, Unavailable("the handler's task was cancelled"))
         else:
-            outcome = task.exception() or task.result()
+            self._finish(call, task.exception() or task.result())
+
+    def _finish(self, call: Invocation, outcome: bytes | BaseException) -> None:
+        del self._tasks[call]
         self._portal.post(functools.partial(call.finish, outcome))

@@ -10,7 +10,8 @@ from typing import Any, Generic, Self, TypeVar
 
 import trio
 
-from ringway.bridge.portal import Portal, PortalJob
+from ringway.bridge.jobs import PortalJob
+from ringway.bridge.portal import Portal
 from ringway.bridge.steps import Latch, Steps, wait_for_either
 
 T = TypeVar("T")

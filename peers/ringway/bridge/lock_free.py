@@ -1,6 +1,5 @@
 """Queues from the program's threads to the peer's thread, which take no lock."""
 
-import contextlib
 import socket
 from collections.abc import Callable, Sequence
 from itertools import dropwhile, takewhile
@@ -86,8 +85,10 @@ class CallbackQueue:
         try:
             while True:
                 await trio.lowlevel.wait_readable(receiver)
-                with contextlib.suppress(BlockingIOError):
+                try:  # noqa: SIM105 - `suppress` is slow
                     receiver.recv(_WAKEUPS_PER_READ)
+                except BlockingIOError:
+                    pass
                 self._round += 1
                 for (callback,) in self._queue.take():
                     callback()

@@ -11,8 +11,8 @@ import trio
 
 import ringway
 from ringway.bridge import process_exit
+from ringway.bridge.jobs import PortalJob
 from ringway.bridge.mirror import Handle
-from ringway.bridge.portal import PortalJob
 from ringway.bridge.steps import Latch, Steps, wait_for_either
 from ringway.locks import Fenced
 from ringway.service import is_ordinary

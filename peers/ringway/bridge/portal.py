@@ -5,11 +5,12 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import trio
 
 from ringway.bridge import process_exit
+from ringway.bridge.jobs import PortalJob, Workers
 from ringway.bridge.lock_free import CallbackQueue
 from ringway.bridge.steps import Latch, Steps, block_on
 from ringway.service import is_ordinary
@@ -23,36 +24,6 @@ _THREAD_JOIN_TIMEOUT = 0.5  # for the thread to end, once the peer has closed
 
 class _ProgramFailed(Exception):
     """Leaves the peer's block in place of the program's exception, whose traceback it spares."""
-
-
-class PortalJob(Generic[T]):
-    """One async function to run on the peer's thread, and its result or exception."""
-
-    def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
-        self.done = Latch()
-        self.scope: trio.CancelScope | None = None  # once it has started
-        self._work = work
-        self._outcome: tuple[T] | Exception | None = None
-
-    async def run(self, scope: trio.CancelScope) -> None:
-        try:
-            with scope:
-                self._outcome = (await self._work(),)
-        except Exception as error:  # noqa: BLE001 - it is raised in the program
-            self._outcome = error
-        finally:
-            self.done.set()
-
-    def cancel(self) -> None:
-        if self.scope:
-            self.scope.cancel()
-        else:
-            self.done.set()
-
-    def result(self) -> T:
-        if isinstance(self._outcome, tuple):
-            return self._outcome[0]
-        raise self._outcome or EndpointClosed()
 
 
 class Portal:
@@ -70,8 +41,9 @@ class Portal:
         self.before_closing: list[Callable[[], None]] = []  # called on the thread
         self.before_cancelling: list[Callable[[], Awaitable[None]]] = []  # in place of a flush
         self._thread: threading.Thread
+        self._thread_id: int | None = None  # while it runs, since ids are used again
         self._posted = CallbackQueue()
-        self._jobs: trio.Nursery
+        self._workers: Workers
         self._life = trio.CancelScope()
         self._leaving = trio.Event()
         self._has_failed = False  # an exception of the program's is leaving the block
@@ -157,7 +129,7 @@ class Portal:
     def require_usable(self) -> None:
         if self.is_forked:
             raise BadInput("this peer was opened before a fork: open another in the child process")
-        if threading.current_thread() is self._thread:
+        if threading.get_ident() == self._thread_id:
             raise BadInput("a merge function or a log handler cannot call the peer that runs it")
 
     def _abort(self, interruption: BaseException) -> Steps[None]:
@@ -169,15 +141,18 @@ class Portal:
     # The rest runs on the thread.
 
     def _main(self, block: AbstractAsyncContextManager[T], entered: list[T]) -> None:
+        self._thread_id = threading.get_ident()
         process_exit.running.add(self)
         try:
             trio.run(self._live, block, entered)
         except BaseException as error:  # noqa: BLE001 - it is raised in the program
             self._error = error
+        self._thread_id = None
         self._end()
 
     async def _live(self, block: AbstractAsyncContextManager[T], entered: list[T]) -> None:
-        async with open_background() as self._jobs:
+        async with open_background() as nursery:
+            self._workers = Workers(nursery)
             trio.lowlevel.spawn_system_task(self._posted.run)
             try:
                 with self._life, contextlib.suppress(_ProgramFailed):
@@ -209,8 +184,7 @@ class Portal:
         if self.is_over:
             job.done.set()
         else:
-            job.scope = trio.CancelScope()
-            self._jobs.start_soon(job.run, job.scope)
+            self._workers.start(job)
 
     def _leave(self, error: BaseException | None) -> None:
         if error is not None:

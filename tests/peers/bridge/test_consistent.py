@@ -44,7 +44,7 @@ def test_an_exception_of_a_function_reaches_its_caller_and_ends_the_call(peer, n
         with pytest.raises(kind) as raised:
             method("key", fail)
         assert raised.value is error
-    wait_until(lambda: not peer._portal._jobs.child_tasks)
+    wait_until(lambda: not peer._portal._workers.busy)
     assert bucket.wait_for("key").revision == revision
 
 
@@ -85,7 +85,7 @@ async def test_a_function_runs_in_its_callers_task_and_may_be_async(peer, name):
     assert tasks == set(updates)
 
     await cancel(await started(bucket.wait_for("n", lambda _: False)))
-    wait_until(lambda: not peer._portal._jobs.child_tasks)
+    wait_until(lambda: not peer._portal._workers.busy)
 
 
 @on_asyncio

@@ -156,7 +156,7 @@ def test_ctrl_c_at_any_call_leaves_no_claim_behind(peer, name):
             finally:
                 sys.setprofile(None)
         assert not lock.held
-        wait_until(lambda: not peer._portal._jobs.child_tasks)
+        wait_until(lambda: not peer._portal._workers.busy)
         with peer.lock(name, wait=False):
             if next(calls) <= moment:
                 break
