@@ -12,6 +12,7 @@ import enum
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, time
+from itertools import chain
 from types import NoneType
 from typing import Any, TypeVar
 
@@ -40,6 +41,7 @@ UNREADABLE = (
 )
 
 _NESTING = frozenset([dict, list, tuple, Extension])  # in CBOR, a tag is a level too
+_PLAIN = SCALARS | {dict, list}
 _UNCHECKED = frozenset([float, bool, bytes, NoneType])  # every value of these types can travel
 
 
@@ -92,6 +94,28 @@ def to_wire(value: object, noun: str, max_items: int, *, for_json: bool = False)
     except _Unfit as unfit:
         where = f"{name_of(unfit.path)} in {noun}" if unfit.path else noun
         raise BadInput(f"{where} cannot be sent: {unfit.reason}") from None
+
+
+def count_plain_values(maps: Iterable[dict[Any, Any]], most: int) -> int | None:
+    """How many values the maps hold, at all depths. None if over `most`, or if any is not plain.
+
+    Plain values travel as they are: scalars, lists, and maps with text keys. Only packing finds an
+    integer that is too large, or text that is not Unicode. All values of one depth are looked at
+    together, which is five times as fast as `to_wire`.
+    """
+    total, maps, lists = 0, list(filter(None, maps)), list[list[Any]]()
+    for _ in range(MAX_DEPTH):
+        if (total := total + sum(map(len, chain(maps, lists)))) > most:
+            return None
+        values = list(chain.from_iterable(chain(map(dict.values, maps), lists)))
+        kinds = set(map(type, values))
+        if not (kinds <= _PLAIN and set(map(type, set().union(*maps))) <= {str}):
+            return None
+        if kinds <= SCALARS:
+            return total
+        maps = [each for each in values if type(each) is dict] if dict in kinds else []
+        lists = [each for each in values if type(each) is list] if list in kinds else []
+    return None
 
 
 def unwrap(containers: Iterable[dict[Any, Any] | list[Any]]) -> int:

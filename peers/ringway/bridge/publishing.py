@@ -37,7 +37,7 @@ from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.publish.queue import EventColumns
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import Error
-from ringway_overlay.packing import pack, unpack
+from ringway_overlay.packing import join, pack, unpack
 
 CAPACITY = 256 << 10  # bytes by which the log may run over, with one more event for each caller
 YIELD_EVERY = 256  # events, after which an asyncio program's other tasks get to run
@@ -128,7 +128,7 @@ class OutgoingQueue:
         awaited: AwaitedEvents | None,
     ) -> bool:
         """Queue a run that was packed from `seq` on, unless the `room` that it had has shrunk."""
-        copies = map(dict.copy, run.attributes)
+        copies = [event.attributes for event in unpack(join(run.items), list[Published])]
         queued = zip(
             count(seq), run.ads, run.items, run.subjects, copies, repeat(None), repeat(awaited)
         )

@@ -14,7 +14,7 @@ from ringway.content import check_subject
 from ringway.permissions import Permission
 from ringway.pubsub.events import check_attributes
 from ringway.pubsub.protocol import PUB, Batch, Gap, Published
-from ringway.values import unwrap
+from ringway.values import count_plain_values, unwrap
 from ringway_overlay.errors import Malformed
 from ringway_overlay.limits import CpuBudgets
 from ringway_overlay.limits.stream_memory import SMALL_MESSAGE
@@ -31,25 +31,32 @@ BATCH_BYTES = 256 << 10  # their total size, unless there is only one event
 _COST_PER_EVENT, _COST_PER_BYTE = 5e-6, 0.005e-6  # seconds
 
 
-class _FlatEvent(Published, frozen=True, tag=0):
-    """The usual event, with scalar attributes. It has no `Any`, so the decoder checks all of it."""
+_Scalar = str | int | float | bool | None
+_Depth1 = _Scalar | list[_Scalar] | dict[str, _Scalar]
+_Depth2 = _Scalar | list[_Depth1] | dict[str, _Depth1]
+_Depth3 = _Scalar | list[_Depth2] | dict[str, _Depth2]
+_Depth4 = _Scalar | list[_Depth3] | dict[str, _Depth3]
 
-    attributes: dict[str, str | int | float | bool | None]
+
+class _PlainEvent(Published, frozen=True, tag=0):
+    """The usual event, which JSON could hold. It has no `Any`, so the decoder checks all of it."""
+
+    attributes: dict[str, _Depth4]
 
 
-_FlatBatch = list[_FlatEvent | Gap]
+_PlainBatch = list[_PlainEvent | Gap]
 
 
 def read_batch(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:
     """The items of a batch, in a form that a relay can pack again."""
-    return cast("list[Item]", _read_flat(message)) or _read_any(message, kind, charge_for)
+    return cast("list[Item]", _read_plain(message)) or _read_any(message, kind, charge_for)
 
 
 def read_for_program(message: bytes, charge_for: Charge) -> tuple[Batch, int]:
     """The items as a program gets them, and the number of values in their attributes."""
-    if flat := _read_flat(message):
-        count = sum([len(item.attributes) for item in flat if isinstance(item, _FlatEvent)])
-        return cast("Batch", flat), count
+    if plain := _read_plain(message):
+        maps = [item.attributes for item in plain if type(item) is _PlainEvent]
+        return cast("Batch", plain), count_plain_values(maps, len(message)) or 0
     batch = _read_any(message, Batch, charge_for)
     return batch, unwrap(item.attributes for item in batch if isinstance(item, Published))
 
@@ -74,10 +81,10 @@ def validate_events(
     return events
 
 
-def _read_flat(message: bytes) -> _FlatBatch | None:
+def _read_plain(message: bytes) -> _PlainBatch | None:
     if len(message) <= SMALL_MESSAGE:
         with contextlib.suppress(Malformed):
-            return unpack(message, _FlatBatch)
+            return unpack(message, _PlainBatch)
     return None
 
 

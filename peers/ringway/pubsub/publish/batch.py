@@ -7,7 +7,7 @@ write.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from itertools import chain, count, repeat
+from itertools import count, repeat
 from types import NoneType
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ from ringway.pubsub.publish.leases import AdvertisementLease
 from ringway.pubsub.publish.publisher import CheckedEvent, EventCheck, Publisher
 from ringway.pubsub.publish.queue import EventColumns
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
-from ringway.values import SCALARS
+from ringway.values import count_plain_values
 from ringway_overlay.errors import BadInput, Error
 from ringway_overlay.packing import pack, trimmed, unpack
 from ringway_overlay.tasks import YieldBudget
@@ -34,6 +34,7 @@ Options = Iterator[StorageOptions | None]  # one for each event
 
 MIN_COLUMN_EVENTS = 8  # fewer events are quicker to publish one by one
 _MAX_COLUMN_EVENTS = 1024  # the events that are checked between two chances to yield
+_MAX_COLUMN_VALUES = 64 << 10  # in their attributes
 _MAX_COLUMN_BYTES = 512 << 10  # the weight that is packed between two chances to yield
 
 
@@ -196,7 +197,7 @@ def pack_leading(
     try:
         ads = _ads_by_subject(permission, check, subjects, attributes)
         items = _pack(map(Published, count(first_seq), subjects, attributes, data), room)
-    except (Error, OverflowError, UnicodeError):
+    except (Error, OverflowError, TypeError, UnicodeError):
         return None
     if not items:
         return None
@@ -205,12 +206,10 @@ def pack_leading(
 
 
 def _are_plain(subjects: Sequence[Any], attributes: Sequence[Any], data: Sequence[Any]) -> bool:
-    filled = list(filter(None, attributes))
     return (
         set(map(type, subjects)) == {str}
         and set(map(type, data)) == {bytes}
-        and set(map(type, set().union(*filled))) <= {str}
-        and SCALARS.issuperset(map(type, chain.from_iterable(map(dict.values, filled))))
+        and count_plain_values(attributes, _MAX_COLUMN_VALUES) is not None
     )
 
 

@@ -3,15 +3,16 @@
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Literal, NoReturn, get_args
+from typing import Any, BinaryIO, Literal, NoReturn, TypeVar, get_args
 
 import click
 import trio
 
 from ringway import Advertisement, BadInput, Denied, NotStored, Peer, Unavailable
+from ringway.pubsub.hooks import check_delay
 from ringway_overlay.tasks import open_background
 from ringway_tools.arguments import duration
 from ringway_tools.cli.common import terminal
@@ -23,8 +24,11 @@ from ringway_tools.cli.events.files.text import Batch
 from ringway_tools.cli.events.ids import Ids
 from ringway_tools.cli.events.subject_template import SubjectTemplate
 
+T = TypeVar("T")
+
 Wait = Literal["received", "delivered", "stored", "live"]
 
+_EVENTS_AT_ONCE = 1024
 _FLUSH_INTERVAL = 0.1  # seconds, in which far less is published than the peer can queue
 _MAX_CATCH_UP = 0.1  # seconds' worth of events that --rate lets out at once, after a pause
 
@@ -136,6 +140,7 @@ def pub(
         _note("filters cannot see into --data; give attributes as NAME=VALUE")
     options = Options(format, encoding, at, Layout(delimiter, header, decimal, text))
     ids = Ids(id, id_from)
+    check_delay(delay)  # or the file's first line would get the blame
     if file:
         ids.check_for_file(fixed)
     else:
@@ -185,25 +190,24 @@ class _Sender:
     wait: Wait
     _next: float = 0.0  # when the rate allows another event
 
-    async def send(self, objects: Iterable[dict[str, Any]]) -> None:
-        filled = (_overlaid(attributes, self.fixed) for attributes in objects)
-        events: Iterator[tuple[str, dict[str, Any], bytes]]
-        events = ((self.template.fill(each), each, self.data) for each in filled)
+    async def send(self, objects: Sequence[dict[str, Any]]) -> None:
+        """If an object is refused, the objects before it have been published."""
+        if self.fixed:
+            objects = [_overlaid(attributes, self.fixed) for attributes in objects]
+        ids = map(self.ids.of, objects)
+        events = zip(self.template.fill_all(objects), objects, itertools.repeat(self.data))
         if not self.rate:
-            ids = None
-            if self.ids.are_wanted:
-                to_send, to_name = itertools.tee(events)
-                events, ids = to_send, (self.ids.of(each) for _, each, _ in to_name)
-            return await self.publisher.publish_many(
-                events, retain=self.retain, ids=ids, delay=self.delay
-            )
-        for event in events:
-            id = self.ids.of(event[1])
+            for some in _in_lists(events):
+                its_ids = itertools.islice(ids, len(some)) if self.ids.are_wanted else None
+                await self.publisher.publish_many(
+                    some, retain=self.retain, ids=its_ids, delay=self.delay
+                )
+            return
+        for event, id in zip(events, ids, strict=True):
             await trio.sleep_until(self._next)
             await self.publisher.publish(*event, retain=self.retain, id=id, delay=self.delay)
             now = trio.current_time()
             self._next = max(self._next or now, now - _MAX_CATCH_UP) + 1 / self.rate
-        return None
 
     async def send_file(self, file: BinaryIO, options: Options) -> None:
         batches = read_events(file, options, _note)
@@ -237,24 +241,33 @@ class _Sender:
             await trio.sleep(_FLUSH_INTERVAL)
             await self.peer.flush(wait=self.wait)
 
-    async def _send_lines(self, lines: Batch) -> None:
-        at = 0  # the line that is being sent. The reader's own errors name theirs
-
-        def objects() -> Iterator[dict[str, Any]]:
-            nonlocal at
-            for line, attributes in lines:
-                at = line
-                yield attributes
-                at = 0
-
-        try:
-            await self.send(objects())
-        except (BadInput, Denied) as error:
-            kind = Denied if isinstance(error, Denied) else BadInput
-            raise kind(f"line {at}: {error}" if at else str(error)) from None
+    async def _send_lines(self, batch: Batch) -> None:
+        for numbered in _in_lists(batch):
+            before = self.peer.statistics().events_published
+            try:
+                await self.send([attributes for _, attributes in numbered])
+            except (BadInput, Denied) as error:
+                line, _ = numbered[self.peer.statistics().events_published - before]
+                kind = Denied if isinstance(error, Denied) else BadInput
+                raise kind(f"line {line}: {error}") from None
 
     def _published(self) -> str:
         return terminal.count(self.peer.statistics().events_published, "event")
+
+
+def _in_lists(items: Iterable[T]) -> Iterator[list[T]]:
+    """Lists are the fastest to publish. The items before an error come first, and then it rises."""
+    items = iter(items)
+    while True:
+        some: list[T] = []
+        try:
+            some += itertools.islice(items, _EVENTS_AT_ONCE)
+        except BadInput:
+            yield some
+            raise
+        if not some:
+            return
+        yield some
 
 
 def _note(message: str) -> None:

@@ -12,7 +12,7 @@ from ringway_tools.cli.events.files.documents import read_json
 from ringway_tools.cli.events.files.options import Format, Layout, Options
 from ringway_tools.cli.events.files.text import Batch, Text
 
-_CHUNK_SIZE = 64 << 10
+_CHUNK_SIZE = 256 << 10
 _TABLE_SUFFIXES: dict[str, Format] = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
 _JSON_SUFFIXES = ".json", ".jsonl", ".ndjson", ".geojson"
 

@@ -1,7 +1,8 @@
 """Events in JSON: an object a line, an array, GeoJSON's features, or an array inside a document.
 
 A document is walked as text, and only one event is built at a time. So each event knows its line,
-and memory stays near the size of the file.
+and memory stays near the size of the file. Lines that each hold just an event need no such walk,
+and are decoded a block at a time.
 """
 
 import functools
@@ -11,6 +12,8 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
+import msgspec
+
 from ringway_tools.cli.events.files.options import JsonPath
 from ringway_tools.cli.events.files.text import MAX_LINE, BadLine, Batch, Numbered, Text
 
@@ -18,7 +21,10 @@ MAX_DOCUMENT = 256 << 20
 
 _SPACE = re.compile(r"\s*")
 _COLLECTION = '"FeatureCollection"'
+_ESCAPED_COLON = re.compile(r"\\u003[aA]")
 _HINT_DEPTH = 4  # how far down a message looks for an array to suggest
+
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def read_json(
@@ -67,6 +73,29 @@ def _is_unfinished(line: str) -> bool:
 
 
 def _line_events(lines: list[str], first: int, at: JsonPath | None, splits_features: bool) -> Batch:
+    block = "".join(lines)
+    is_simple = at is None and not (splits_features and _COLLECTION in block)
+    if is_simple and (objects := _plain_objects(lines, block)):
+        return zip(itertools.compress(itertools.count(first), lines), objects, strict=True)
+    return _walk_lines(lines, first, at, splits_features)
+
+
+def _plain_objects(lines: list[str], block: str) -> list[dict[str, Any]] | None:
+    """The object on each line that is not empty, or None if some line needs a closer look.
+
+    msgspec keeps the last value of a name that appears twice. The first took a colon with it, so
+    the objects then have fewer colons than the text, unless an escape stands for another colon.
+    """
+    if len(block) > MAX_LINE or _ESCAPED_COLON.search(block):
+        return None
+    try:
+        objects = list(map(_decode_object, filter(None, lines)))
+        return objects if msgspec.json.encode(objects).count(b":") == block.count(":") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def _walk_lines(lines: list[str], first: int, at: JsonPath | None, splits_features: bool) -> Batch:
     for number, line in enumerate(lines, first):
         if not line or line.isspace():
             continue
