@@ -9,7 +9,7 @@ subscriptions the relay must serve, and each `Report` that flows back acknowledg
 """
 
 from types import NoneType
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, final
 
 from msgspec import Meta
 
@@ -119,6 +119,7 @@ class Published(Message, frozen=True, gc=False, tag=0):
     retained: RetainedPlace | None = None
 
 
+@final
 class Gap(Message, frozen=True, tag=1):
     """Replaces the events up to `seq` that the log no longer has."""
 

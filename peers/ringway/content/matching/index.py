@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, count, repeat
 from operator import eq
 from typing import Any, Generic, Self, TypeVar
 
@@ -178,17 +178,20 @@ class Index(Generic[T]):
         if len(subjects) == 1:
             return dict.fromkeys(self.match(subjects[0], attributes[0]), (0,))
         if len(subjects) < _MIN_GRID_EVENTS or not self._grid:
-            return _positions(map(self.match, subjects, attributes))
+            return _positions(list(map(self.match, subjects, attributes)))
         keys, known = self._grid.keys(subjects, attributes), self._cache
         if len(known) > _MAX_CACHED_CELLS:
             known.clear()
-        samples = dict(zip(keys, range(len(keys)), strict=True))
-        for key, at in samples.items():
-            if key not in known:
-                known[key] = tuple(self.match(subjects[at], attributes[at]))
-        if len(samples) == 1:
-            return dict.fromkeys(known[keys[0]], range(len(keys)))
-        return _positions(map(known.__getitem__, keys))
+        try:
+            matches = list(map(known.__getitem__, keys))
+        except KeyError:
+            for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
+                if key not in known:
+                    known[key] = tuple(self.match(subjects[at], attributes[at]))
+            matches = list(map(known.__getitem__, keys))
+        if matches.count(matches[0]) == len(matches):
+            return dict.fromkeys(matches[0], range(len(matches)))
+        return _positions(matches)
 
     @cached_property
     def _grid(self) -> _Grid | None:
@@ -202,10 +205,9 @@ class Index(Generic[T]):
         self._few_steps = sum(entry.steps for entry in self._few or ())
 
 
-def _positions(matches: Iterable[Collection[T]]) -> Mapping[T, Sequence[int]]:
+def _positions(matches: Sequence[Collection[T]]) -> Mapping[T, Sequence[int]]:
     positions: defaultdict[T, list[int]] = defaultdict(list)
-    for at, values in enumerate(matches):
-        if values:
-            for value in values:
-                positions[value].append(at)
+    for at in compress(count(), matches):
+        for value in matches[at]:
+            positions[value].append(at)
     return positions

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Self, get_args
 
+from trio.lowlevel import checkpoint_if_cancelled
+
 from ringway.content import Pattern, Selector
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.fanout.backpressure import SLOW_TIMEOUT, TIMEOUT_BY_POLICY, Slow
@@ -65,8 +67,10 @@ class Advertisement:
         delay: float = 0,
     ) -> None:
         if wait == "buffered" and not retain and id is None and delay == 0:
-            ad, checked = self._check(subject, attributes)
-            await self._publisher.publish(ad, subject, checked, data)
+            await checkpoint_if_cancelled()
+            if not self._publisher.publish_nowait(self._ad, subject, attributes, data):
+                ad, checked = self._check(subject, attributes)
+                await self._publisher.publish(ad, subject, checked, data)
         else:
             event, ids = (subject, attributes, data), None if id is None else [id]
             await self.publish_many([event], wait=wait, retain=retain, ids=ids, delay=delay)
@@ -107,8 +111,10 @@ class ImplicitAdvertisements:
         self._latest: AdvertisementLease | None = None  # likely to cover the next event too
 
     async def publish(self, subject: str, attributes: Attributes | None, data: Data) -> None:
-        ad, checked = self._check(subject, attributes)
-        await self._publisher.publish(ad, subject, checked, data)
+        await checkpoint_if_cancelled()
+        if not self._publisher.publish_nowait(self._latest, subject, attributes, data):
+            ad, checked = self._check(subject, attributes)
+            await self._publisher.publish(ad, subject, checked, data)
 
     async def publish_many(
         self, events: Events, wait: Wait, retain: bool, options: Options | None = None

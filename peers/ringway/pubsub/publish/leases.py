@@ -7,7 +7,7 @@ keeps those events, and a flush waits.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 
@@ -26,6 +26,7 @@ from ringway_overlay.link import Contact, Remote
 from ringway_overlay.rpc import Rpc
 
 _LOG_RETENTION = 60.0  # seconds that events are kept, room allowing, for a subscriber that returns
+_MAX_SUBJECTS = 4096  # that one advertisement remembers
 
 MAX_ATTACHING = 256  # `attach` calls of one tenant that may wait for their streams
 
@@ -43,6 +44,7 @@ class AdvertisementLease:
     refusal: Error | None = None  # by the directory, in the last round
     withdrawn: bool = False  # its lease lasts for as long as its events need it
     is_stored: bool = False  # in the directory, where no round has refused it since
+    subjects: set[str] = field(default_factory=set)  # valid ones, all of whose events it covers
 
     @property
     def in_doubt(self) -> bool:
@@ -52,6 +54,13 @@ class AdvertisementLease:
     async def wait_until_stored(self) -> None:
         await self.lease.wait_until_stored()
         self.is_stored = True
+
+    def remember(self, subject: str) -> None:
+        """Spare later events the checks of a subject that has been found valid and covered."""
+        if not self.selector.filter:
+            if len(self.subjects) >= _MAX_SUBJECTS:
+                self.subjects.clear()
+            self.subjects.add(subject)
 
     def note(self, first_seq: int, last_time: float) -> None:
         self.first_seq = self.first_seq or first_seq

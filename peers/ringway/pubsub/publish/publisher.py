@@ -129,7 +129,24 @@ class Publisher:
         if options:
             self.annotate(queue.last_seq + 1, options)
         queue.put(ad, item, subject, attributes)
+        ad.remember(subject)
         return item
+
+    def publish_nowait(
+        self, ad: AdvertisementLease | None, subject: str, attributes: Attributes | None, data: Data
+    ) -> bool:
+        """Check and publish an event, if its subject is known and it need not wait or yield."""
+        queue = self.queue
+        seq = queue.last_seq
+        if not (ad and type(subject) is str and subject in ad.subjects):
+            return False
+        if not (seq % _YIELD_CHECK_EVERY and self.is_ready(ad)):
+            return False
+        checked = as_received(attributes)
+        if not self.permission.unlimited:
+            self.permission.require_event(subject, checked)
+        queue.put(ad, pack_event(seq + 1, subject, checked, data), subject, checked)
+        return True
 
     def is_ready(self, ad: AdvertisementLease) -> bool:
         """Whether an event can be queued now, so that `wait_until_ready` would do nothing."""

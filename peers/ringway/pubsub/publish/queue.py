@@ -33,6 +33,11 @@ class EventColumns(NamedTuple):
     attributes: Sequence[dict[str, Any]]
 
 
+def columns_of(fields: list[Any], width: int) -> list[list[Any]]:
+    """Rows are queued as one flat list, since a tuple for each would keep the collector busy."""
+    return [fields[at::width] for at in range(width)]
+
+
 class PublishQueue:
     """Moves events into the log, and offers them to the subscribers and the durable sink."""
 
@@ -42,7 +47,7 @@ class PublishQueue:
         self._subscribers = subscribers
         self._sink = sink
         self._now = trio.lowlevel.current_clock().current_time  # twice as quick as Trio's own
-        self._events: list[tuple[float, AdvertisementLease, bytes, str, dict[str, Any]]] = []
+        self._fields: list[Any] = []  # of each event in turn: its time, and then its columns
         self._room = 0
         self._is_in_burst = False  # a task will empty the queue once the program yields
         self._expects_burst_until = -math.inf
@@ -53,7 +58,7 @@ class PublishQueue:
         """The item must be packed with the next seq, and the attributes must not change later."""
         self.last_seq += 1
         if self._is_in_burst:
-            self._events.append((self._now(), ad, item, subject, attributes))
+            self._fields += self._now(), ad, item, subject, attributes
             self._room -= len(item) + RECORD_OVERHEAD
             if self._room <= 0:
                 self.empty()
@@ -83,8 +88,8 @@ class PublishQueue:
         self._sink.skip(self.last_seq)
 
     def empty(self) -> None:
-        if self._events:
-            (times, *columns), self._events = zip(*self._events, strict=True), []
+        if fields := self._fields:
+            (times, *columns), self._fields = columns_of(fields, 5), []
             self._enter(EventColumns(*columns), times)
 
     def _enter(self, events: EventColumns, times: Iterable[float]) -> None:

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
+from operator import indexOf
+from typing import cast
 
 import trio
 
@@ -36,6 +38,7 @@ class SubscriptionQueue:
         self._items: deque[Event | Missed] = deque()
         self._batches: deque[tuple[int, int]] = deque()  # each batch's end position and weight
         self._weight = 0
+        self._plain_until = 0  # taking an item before this position changes nothing but `taken`
         self._is_paused = False
         self._arrived = Signal()
         self._goals: dict[int, trio.Event] = {}  # each is set when `taken` reaches its key
@@ -75,6 +78,7 @@ class SubscriptionQueue:
             unread -= 1
         if unread and not self.error:
             goal = self._goals.setdefault(self.taken + unread, trio.Event())
+            self._plain_until = 0
             self.on_change()
             await goal.wait()
 
@@ -105,6 +109,14 @@ class SubscriptionQueue:
         self._arrived.notify()
         self.on_change()
 
+    def take_nowait(self) -> Event | None:
+        """The next event, or None if it is for `take` to wait, yield, raise or wake someone."""
+        if self.taken < self._plain_until and type(event := self._items[0]) is Event:
+            self.taken += 1
+            self._items.popleft()
+            return event
+        return None
+
     async def take(self) -> Event:
         if self.taken % _YIELD_CHECK_EVERY:
             await trio.lowlevel.checkpoint_if_cancelled()
@@ -116,6 +128,9 @@ class SubscriptionQueue:
             await self._arrived.wait()
         item = self._items.popleft()
         self._count_taken(1)
+        if self._batches and not self._goals:
+            next_check = self.taken + -self.taken % _YIELD_CHECK_EVERY
+            self._plain_until = min(next_check, self._batches[0][0] - 1)
         if isinstance(item, Missed):
             raise item
         return item
@@ -123,24 +138,20 @@ class SubscriptionQueue:
     async def take_all(self) -> list[Event]:
         """Every event that is waiting, up to a `Missed`, which the next call raises."""
         await trio.lowlevel.checkpoint()
-        events, items = [await self.take()], self._items
-        while items and isinstance(event := items[0], Event):
-            events.append(event)
-            items.popleft()
-        self._count_taken(len(events) - 1)
-        return events
+        first = await self.take()
+        count = indexOf(chain(map(type, self._items), [Missed]), Missed)
+        return [first, *cast("list[Event]", self.take_until(self.taken + count))]
 
     def peek(self, start: int) -> list[Event | Missed]:
         """The items from position `start` on, counted from the first ever. They stay unread."""
         count = self.taken + len(self._items) - start
         return list(islice(reversed(self._items), count))[::-1]
 
-    def take_until(self, end: int) -> None:
+    def take_until(self, end: int) -> list[Event | Missed]:
         """Take the items before position `end`, counted from the first ever."""
-        if (count := end - self.taken) > 0:
-            for _ in range(count):
-                self._items.popleft()
-            self._count_taken(count)
+        items = list(map(deque.popleft, repeat(self._items, end - self.taken)))
+        self._count_taken(len(items))
+        return items
 
     def _count_taken(self, count: int) -> None:
         self.taken += count

@@ -253,10 +253,10 @@ class Receiver:
         gaps = missed = 0
         checks_each, subject = self._selector.filter or not permission.unlimited, None
         for item in batch:
-            if item.seq <= received:
+            if (seq := item.seq) <= received:
                 continue
-            received = item.seq
-            if isinstance(item, Gap):
+            received = seq
+            if type(item) is Gap:
                 items.append(Missed(id, item.count))
                 gaps, missed = gaps + 1, missed + (item.count or 0)
                 continue

@@ -4,6 +4,7 @@ from types import TracebackType
 from typing import Self
 
 import trio
+from trio.lowlevel import checkpoint_if_cancelled
 
 from ringway.content import Selector
 from ringway.directory import Lease, slots_for
@@ -83,26 +84,22 @@ class Subscription:
 
     async def receive(self) -> Event:
         """The next event. Cancelling the wait loses nothing."""
-        self._require_entered()
-        return await self._queue.take()
+        await checkpoint_if_cancelled()
+        return self._queue.take_nowait() or await inbox_of(self).take()
 
     async def receive_many(self) -> list[Event]:
         """All events that are waiting: at least one."""
-        self._require_entered()
-        return await self._queue.take_all()
+        return await inbox_of(self).take_all()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
+        await checkpoint_if_cancelled()
         try:
-            return await self.receive()
+            return self._queue.take_nowait() or await inbox_of(self).take()
         except Ended:
             raise StopAsyncIteration from None
-
-    def _require_entered(self) -> None:
-        if not self._lease:
-            raise BadInput("a subscription can be read only inside its `async with` block")
 
     async def _attach_to_publishers(self, lease: Lease) -> None:
         request = lease.number, Interest.of(self._selector)
@@ -133,6 +130,7 @@ class Subscription:
 
 
 def inbox_of(subscription: Subscription) -> SubscriptionQueue:
-    """For a reader in another thread. Raises unless the subscription has been entered."""
-    subscription._require_entered()
+    """Its unread events. Raises unless the subscription has been entered."""
+    if not subscription._lease:
+        raise BadInput("a subscription can be read only inside its `async with` block")
     return subscription._queue
