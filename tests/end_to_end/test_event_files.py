@@ -46,6 +46,17 @@ def test_a_pipes_rows_are_published_as_they_arrive(in_swarm):
     assert "published 2 events" in pub.communicate("y,2\n")[1]
 
 
+@pytest.mark.parametrize(
+    "bad", ['{"net": "a.b"}', '{"net": "us", "at": [1e1, 2' + "0" * 20 + "]}", "{"]
+)
+def test_the_lines_before_a_bad_one_go_out_and_it_is_named(in_swarm, inline, tmp_path, bad):
+    good = '{"net": "us", "at": {"depth": 3}}\n' * 1500
+    (path := tmp_path / "t.jsonl").write_text(f"{good}\n{bad}\n{good}")
+    message = inline(in_swarm, "pub", "t.{net}", "--file", path, status=2).stderr
+    assert "line 1502: " in message
+    assert "1,500 events went out" in message
+
+
 def test_nothing_of_an_ambiguous_table_is_sent(in_swarm, inline, tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b\n" + "x,1\n" * 50_000 + "y,some\n")
     message = inline(in_swarm, "pub", "t", "--file", path, status=2).stderr

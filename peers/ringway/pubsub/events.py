@@ -60,15 +60,15 @@ class Missed(Error):
 
 def as_received(attributes: Attributes | None) -> dict[str, Any]:
     """A copy of the attributes in the form in which they travel, which is what filters see."""
-    if attributes is None:
-        return {}
-    if type(attributes) is dict:
-        for name, value in attributes.items():
-            if type(name) is not str or type(value) not in SCALARS:
-                break
-        else:
-            return attributes.copy()
-    return _checked(attributes)
+    if type(attributes) is not dict:
+        return {} if attributes is None else _checked(attributes)
+    others = {}
+    for name, value in attributes.items():
+        if type(name) is not str:
+            return _checked(attributes)
+        if type(value) not in SCALARS:
+            others[name] = value
+    return attributes | _checked(others) if others else attributes.copy()
 
 
 def _checked(attributes: object) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ringway.inspection import Internals
 from ringway.pubsub.events import MAX_ATTRIBUTES, as_received
 from ringway.pubsub.protocol import Batch, Published
 from ringway.pubsub.validation import read_batch, read_for_program
+from ringway.values import MAX_DEPTH
 from ringway_overlay.errors import Malformed
 from ringway_overlay.packing import pack
 from ringway_overlay.rpc.stream import MAX_ITEMS
@@ -28,11 +29,18 @@ class Colour(enum.Enum):
     RED = "red"
 
 
+def nested(depth, deepest):
+    return [nested(depth - 1, deepest)] if depth else deepest
+
+
+ENDLESS = []
+ENDLESS += [ENDLESS] * 100
 ODD = [
     ("t.x", None, b""),
     ("u.y", {"n": 1}, b"another advertisement"),
     ("t.x", {"n": [1, {"a": 2}]}, b""),
     ("t.x", {"n": Colour.RED}, b""),
+    ("t.x", {"at": {"when": [datetime.date(2026, 1, 2)], "where": (1, 2), b"key": b""}}, b""),
     ("t.x", {"n": 5}, bytearray(b"x")),
     ["t.x", {"n": 5}, bytes(1000)],
     ("t.x", {"n": 5}, bytes(300_000)),
@@ -45,6 +53,10 @@ REFUSED = [
     ("t.x", {"n": -(2**63) - 1}, b""),
     ("t.x", {"n": "\ud800"}, b""),
     ("t.x", {"n": object()}, b""),
+    ("t.x", {"n": [{"at": {1: 1}}]}, b""),
+    ("t.x", {"n": [{"at": 2**64}]}, b""),
+    ("t.x", {"n": nested(MAX_DEPTH - 1, [0])}, b""),
+    ("t.x", {"n": ENDLESS}, b""),
     ("t.x", {"n": "x" * MAX_ATTRIBUTES}, b""),
     ("t.x", [], b""),
     ("t.x", {}, "text"),
@@ -91,6 +103,24 @@ async def test_each_event_of_a_list_is_held_to_the_advertisement_and_to_the_righ
             with pytest.raises(error):
                 await source.publish_many(events[10:])
             assert await drain(subscription) == list(range(50))
+
+
+@on_swarm(1)
+async def test_no_call_in_the_middle_of_a_burst_escapes_a_cancellation(swarm):
+    (host,), reader = swarm.peers, await swarm.client()
+    async with reader.subscribe("t.x") as events, host.advertise("t.x") as out:
+        for source in (host, out):
+            await send(source, range(5))
+            with trio.CancelScope() as scope:
+                scope.cancel()
+                await source.publish("t.x", {"n": -1})
+        await host.flush()
+        for n in [*range(5), *range(5)]:
+            with trio.CancelScope() as scope:
+                scope.cancel()
+                await (events.receive() if n % 2 else anext(events))
+            assert (await events.receive()).attributes == {"n": n}
+        assert await drain(events) == []
 
 
 @on_swarm(2)
@@ -188,10 +218,6 @@ async def test_an_event_keeps_the_time_of_its_publish_though_the_program_then_bl
     log = Internals(host).pubsub.publisher.log
     assert log.last_seq == 6
     assert not log.tail(after=0, since=trio.current_time() - 0.5)
-
-
-def nested(depth, deepest):
-    return [nested(depth - 1, deepest)] if depth else deepest
 
 
 def read(attributes, data=b""):

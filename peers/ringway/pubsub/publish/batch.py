@@ -144,18 +144,21 @@ async def _publish_each(
 async def _publish_in_columns(
     publisher: Publisher, check: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
 ) -> None:
-    """Each slice is twice what the last one published, so declined events waste little work."""
+    """A slice is about twice what the last one published, so declined events waste little work."""
     at, length = 0, _MAX_COLUMN_EVENTS
     done: Sequence[Any]
     while at < len(events):
         laps = min(length, len(events) - at) // YieldBudget.LAP + 1
         await publisher.yield_budget.checkpoint(laps)
-        if done := publish_leading(publisher, check, events[at : at + length]):
+        if not publisher.has_room:  # a lone event does the waiting
+            await _publish_each(publisher, check, done := events[at : at + 1], awaited)
+        elif done := publish_leading(publisher, check, events[at : at + length]):
             _add_awaited(publisher, done, awaited)
+            length = min(max(2 * len(done), length // 2), _MAX_COLUMN_EVENTS)
         else:
-            done = events[at : at + MIN_COLUMN_EVENTS]
+            done, length = events[at : at + MIN_COLUMN_EVENTS], 2 * MIN_COLUMN_EVENTS
             await _publish_each(publisher, check, done, awaited)
-        at, length = at + len(done), min(2 * len(done), _MAX_COLUMN_EVENTS)
+        at += len(done)
 
 
 def _add_awaited(

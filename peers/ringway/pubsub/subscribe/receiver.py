@@ -251,7 +251,7 @@ class Receiver:
         id, name, received = state.origin.id, state.origin.name, state.received
         items: list[Event | Missed] = []
         gaps = missed = 0
-        checks_each, subject = self._selector.filter or not permission.unlimited, None
+        checks_each, checked = self._selector.filter or not permission.unlimited, set[str]()
         for item in batch:
             if (seq := item.seq) <= received:
                 continue
@@ -260,9 +260,10 @@ class Receiver:
                 items.append(Missed(id, item.count))
                 gaps, missed = gaps + 1, missed + (item.count or 0)
                 continue
-            if checks_each or item.subject != subject:  # or else the last check holds here too
+            subject = item.subject
+            if checks_each or subject not in checked:  # or else an earlier check holds here too
                 self._check(permission, item)
-                subject = item.subject
+                checked.add(subject)
             items.append(Event(subject, item.attributes, item.data, id, name, received))
         events = len(items) - gaps
         state.received = received

@@ -26,5 +26,7 @@ def _as_text(event: Event) -> str:
     line = f"{event.subject}  {as_json(event.attributes)}"
     if isinstance(event, StreamEvent):
         line = f"{event.position}  {as_time(event.time)}  {line}"
+    if not event.data:
+        return line
     name, data = as_field("data", event.data)
-    return f"{line}  {name}={as_json(data)}" if data else line
+    return f"{line}  {name}={as_json(data)}"

@@ -188,6 +188,7 @@ class _Sender:
     retain: bool
     delay: float
     wait: Wait
+    _sent: int = 0  # events, in the lists that were published whole
     _next: float = 0.0  # when the rate allows another event
 
     async def send(self, objects: Sequence[dict[str, Any]]) -> None:
@@ -223,13 +224,14 @@ class _Sender:
                         nursery.start_soon(self._keep_flushing)
                     while batch := await trio.to_thread.run_sync(read, abandon_on_cancel=True):
                         await self._send_lines(batch)
-                        update(f"published {self._published()}")
+                        update(f"published {terminal.count(self._sent, 'event')}")
         except NotStored:
             raise
         except (BadInput, Denied) as error:
             with suppress(NotStored):  # which would hide the first error
                 await self.peer.flush(wait=self.wait)
-            error.add_note(f"{self._published()} went out before that")
+            published = terminal.count(self.peer.statistics().events_published, "event")
+            error.add_note(f"{published} went out before that")
             raise
 
     async def _keep_flushing(self) -> NoReturn:
@@ -243,16 +245,13 @@ class _Sender:
 
     async def _send_lines(self, batch: Batch) -> None:
         for numbered in _in_lists(batch):
-            before = self.peer.statistics().events_published
             try:
                 await self.send([attributes for _, attributes in numbered])
             except (BadInput, Denied) as error:
-                line, _ = numbered[self.peer.statistics().events_published - before]
+                line, _ = numbered[self.peer.statistics().events_published - self._sent]
                 kind = Denied if isinstance(error, Denied) else BadInput
                 raise kind(f"line {line}: {error}") from None
-
-    def _published(self) -> str:
-        return terminal.count(self.peer.statistics().events_published, "event")
+            self._sent += len(numbered)
 
 
 def _in_lists(items: Iterable[T]) -> Iterator[list[T]]:

@@ -8,6 +8,7 @@ import trio
 
 from ringway import Event, Missed, Subscription
 from ringway.content import Selector
+from ringway.pubsub.subscribe.subscription import Ended
 from ringway_tools.cli.common import terminal
 from ringway_tools.cli.common.exit_status import MISSED
 from ringway_tools.cli.common.options import Target, json_option, network_options, where_option
@@ -65,11 +66,10 @@ class _Printer:
 
     async def print_rest(self, events: Subscription) -> None:
         """Publishers have been told that these arrived, so the deadline must not drop them."""
-        while self._stop.wanted:
-            with self._noting_missed():
-                if not (event := await anext(events, None)):
-                    return
-                await self._print([event])
+        with contextlib.suppress(Ended):
+            while self._stop.wanted:
+                with self._noting_missed():
+                    await self._print(await events.receive_many())
 
     async def _print(self, batch: list[Event]) -> None:
         batch = batch[: self._stop.wanted]

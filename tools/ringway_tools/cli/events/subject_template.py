@@ -1,5 +1,6 @@
 """A subject with `{name}` placeholders, to be filled from each event's attributes."""
 
+import functools
 import itertools
 import json
 import re
@@ -10,14 +11,13 @@ from ringway import BadInput, BadSubject
 from ringway.content import check_subject
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_MAX_SUBJECTS = 4096  # that are remembered, by the values that fill them
 
 
 def field_of(attributes: dict[str, Any], name: str) -> Any:
     """The attribute with that name, else the one at that path, as in `at.depth`, else None."""
-    if name in attributes:
-        return attributes[name]
     value: Any = attributes
-    for part in name.split("."):
+    for part in [name] if name in attributes else name.split("."):
         value = value.get(part) if isinstance(value, dict) else None
     return value
 
@@ -29,6 +29,7 @@ class SubjectTemplate:
         self._text = text
         self._names = _PLACEHOLDER.findall(text)
         self._format = _PLACEHOLDER.sub("{}", text)
+        self._remembered_subject = functools.lru_cache(_MAX_SUBJECTS)(self._subject)
         sample = _PLACEHOLDER.sub("_", text)
         if "{" in sample or "}" in sample:
             raise BadInput(
@@ -53,17 +54,20 @@ class SubjectTemplate:
     def fill_all(self, events: Sequence[dict[str, Any]]) -> Iterator[str]:
         """Each event's subject. An error is raised in its event's turn."""
         if not self._names:
-            yield from itertools.repeat(self._text, len(events))
-            return
-        columns = [map(self._token, events, itertools.repeat(name)) for name in self._names]
-        for subject in map(self._format.format, *columns):
-            check_subject(subject)
-            yield subject
+            return itertools.repeat(self._text, len(events))
+        columns = [
+            list(map(field_of if "." in name else dict.get, events, itertools.repeat(name)))
+            for name in self._names
+        ]
+        is_text = set(map(type, itertools.chain(*columns))) == {str}
+        return map(self._remembered_subject if is_text else self._subject, *columns)
 
-    def _token(self, attributes: dict[str, Any], name: str) -> str:
-        value = field_of(attributes, name)
-        if type(value) is str and "." not in value:
-            return value
+    def _subject(self, *values: object) -> str:
+        subject = self._format.format(*map(self._token, self._names, values))
+        check_subject(subject)
+        return subject
+
+    def _token(self, name: str, value: object) -> str:
         if value is None or isinstance(value, dict | list):
             raise BadInput(f"the subject needs {name!r}, but the event has no such text or number")
         token = value if isinstance(value, str) else json.dumps(value)
