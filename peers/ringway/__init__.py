@@ -11,6 +11,7 @@ from ringway.calls import (
 )
 from ringway.clock import TimeInterval
 from ringway.content import BadFilter, BadSubject
+from ringway.groups import Excluded, Group, GroupMember, GroupSnapshot, Message, View
 from ringway.locks import Barrier, Leader, LeaderWatch, Lock, LockClaim, Locked
 from ringway.metadata import GroupStatus, MemberStatus
 from ringway.open import open_peer
@@ -50,6 +51,10 @@ __all__ = [
     "Entry",
     "Error",
     "Event",
+    "Excluded",
+    "Group",
+    "GroupMember",
+    "GroupSnapshot",
     "GroupStatus",
     "Health",
     "HistoryGone",
@@ -64,6 +69,7 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Message",
     "Missed",
     "NoServer",
     "NoSuchMailbox",
@@ -86,6 +92,7 @@ __all__ = [
     "TimeInterval",
     "TooLarge",
     "Unavailable",
+    "View",
     "Watch",
     "current_caller",
     "open_peer",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import trio
@@ -13,6 +13,7 @@ from ringway.clock import CLOCK_SERVICE, TimeInterval
 from ringway.content import Selector
 from ringway.content.subjects import check_name
 from ringway.directory import DIRECTORY_SERVICE, DirectoryStatistics
+from ringway.groups import GROUPS_SERVICE, Group, GroupMember, GroupStatistics, key_of, list_members
 from ringway.locks import (
     DEFAULT_TTL,
     LOCKS_SERVICE,
@@ -67,6 +68,7 @@ SERVICES: list[Declaration[Any]] = [
     RAFT_SERVICE,
     METADATA_SERVICE,
     LOCKS_SERVICE,
+    GROUPS_SERVICE,
     STREAMS_SERVICE,
     RETAINED_SERVICE,
     STORE_SERVICE,
@@ -83,7 +85,9 @@ RIGHTS = {right.kind: right for service in SERVICES for right in service.rights}
 
 
 @dataclasses.dataclass
-class Statistics(RaftStatistics, DirectoryStatistics, EventStatistics, LinkStatistics):
+class Statistics(
+    GroupStatistics, RaftStatistics, DirectoryStatistics, EventStatistics, LinkStatistics
+):
     """What a peer and its services have counted."""
 
 
@@ -100,6 +104,7 @@ class Peer:
         self._store = context.service(STORE_SERVICE)
         self._metadata = context.service(METADATA_SERVICE)
         self._locks = context.service(LOCKS_SERVICE)
+        self._groups = context.service(GROUPS_SERVICE)
         self._remote_calls = context.service(CALLS_SERVICE)
         if isinstance(context, HostContext):
             context.rpc.serve(STATISTICS, lambda *_: dataclasses.asdict(self.statistics()))
@@ -386,6 +391,20 @@ class Peer:
     async def locks(self) -> list[LockClaim]:
         """All holders and waiters. Needs the right `inspect`."""
         return await list_claims(self._locks)
+
+    def group(
+        self, name: str, *, state: Callable[[], object] | None = None, safe: bool = False
+    ) -> Group:
+        """Use with `async with`: be a member of a process group, with agreed views and messages.
+
+        The function `state` gives the program's state, for newcomers and for snapshots. In a `safe`
+        group, a member receives a message only once every member is sure to.
+        """
+        return Group(self._groups, key_of(name), state, safe=safe)
+
+    async def group_members(self, name: str) -> list[GroupMember]:
+        """A process group's members, oldest first, without joining it."""
+        return await list_members(self._groups, key_of(name))
 
     async def raft_status(self) -> list[GroupStatus]:
         """Each Raft group's leader, members and lag. Needs the right `inspect`."""

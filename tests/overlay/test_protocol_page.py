@@ -8,6 +8,8 @@ import pytest
 import trio
 
 from fuzz.catalogue import catalogue
+from ringway.groups import protocol as groups
+from ringway.groups.core.messages import Roster
 from ringway.inspection import Internals
 from ringway.locks import protocol as locks
 from ringway.metadata.protocol import GroupRecord
@@ -52,6 +54,10 @@ OUTSIDE_METHODS = {
     "LockQuestion": locks.LockQuestion,
     "LockResult": locks.ClaimState | locks.NoClaim | locks.ClaimRefused,
     "ClaimPage": locks.ClaimPage,
+    "ViewsCommand": groups.ViewsCommand,
+    "EntryRefused": groups.EntryRefused,
+    "ReadRoster": groups.ReadRoster,
+    "Roster": Roster,
     "StreamCommand": streams.StreamCommand,
     "StreamQuestion": streams.StreamQuestion,
     "StreamResult": streams.Missing

@@ -13,6 +13,9 @@ from ringway import (
     Entry,
     Error,
     Event,
+    Excluded,
+    GroupMember,
+    GroupSnapshot,
     GroupStatus,
     Health,
     HistoryGone,
@@ -23,6 +26,7 @@ from ringway import (
     LockLost,
     MailboxStatus,
     MemberStatus,
+    Message,
     Missed,
     NoServer,
     NoSuchMailbox,
@@ -40,10 +44,12 @@ from ringway import (
     TimeInterval,
     TooLarge,
     Unavailable,
+    View,
     current_caller,
 )
 from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Letter, Mailbox, Stream, Subscription
+from ringway.asyncio.groups import Group
 from ringway.asyncio.locks import Barrier, LeaderWatch, Lock
 from ringway.asyncio.peer import Peer, open_peer
 from ringway.asyncio.store import Bucket, Session, Watch
@@ -64,6 +70,10 @@ __all__ = [
     "Entry",
     "Error",
     "Event",
+    "Excluded",
+    "Group",
+    "GroupMember",
+    "GroupSnapshot",
     "GroupStatus",
     "Health",
     "HistoryGone",
@@ -78,6 +88,7 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Message",
     "Missed",
     "NoServer",
     "NoSuchMailbox",
@@ -100,6 +111,7 @@ __all__ = [
     "TimeInterval",
     "TooLarge",
     "Unavailable",
+    "View",
     "Watch",
     "current_caller",
     "open_peer",

@@ -10,6 +10,7 @@ import ringway
 from ringway.asyncio.base import awaited
 from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Mailbox, Publishing, Stream, Subscription
+from ringway.asyncio.groups import Group
 from ringway.asyncio.locks import Barrier, LeaderWatch, Lock
 from ringway.asyncio.store import Session, making_bucket
 from ringway.bridge.asyncio_loop import LoopRunner, failure_on_loop, require_loop, wait_on
@@ -55,6 +56,9 @@ class Peer(Publishing, BasePeer):
     leader = awaited(ringway.Peer.leader)
     watch_leader = making(ringway.Peer.watch_leader, LeaderWatch)
     locks = awaited(ringway.Peer.locks)
+
+    group = making(ringway.Peer.group, Group)
+    group_members = awaited(ringway.Peer.group_members)
 
     lookup = awaited(ringway.Peer.lookup)
     network_time = awaited(ringway.Peer.network_time)

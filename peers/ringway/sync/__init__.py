@@ -13,6 +13,9 @@ from ringway import (
     Entry,
     Error,
     Event,
+    Excluded,
+    GroupMember,
+    GroupSnapshot,
     GroupStatus,
     Health,
     HistoryGone,
@@ -23,6 +26,7 @@ from ringway import (
     LockLost,
     MailboxStatus,
     MemberStatus,
+    Message,
     Missed,
     NoServer,
     NoSuchMailbox,
@@ -39,10 +43,12 @@ from ringway import (
     TimeInterval,
     TooLarge,
     Unavailable,
+    View,
     current_caller,
 )
 from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Letter, Mailbox, Stream, Subscription
+from ringway.sync.groups import Group
 from ringway.sync.locks import Barrier, LeaderWatch, Lock
 from ringway.sync.peer import Peer, open_peer
 from ringway.sync.store import Bucket, Session, Watch
@@ -63,6 +69,10 @@ __all__ = [
     "Entry",
     "Error",
     "Event",
+    "Excluded",
+    "Group",
+    "GroupMember",
+    "GroupSnapshot",
     "GroupStatus",
     "Health",
     "HistoryGone",
@@ -77,6 +87,7 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Message",
     "Missed",
     "NoServer",
     "NoSuchMailbox",
@@ -99,6 +110,7 @@ __all__ = [
     "TimeInterval",
     "TooLarge",
     "Unavailable",
+    "View",
     "Watch",
     "current_caller",
     "open_peer",

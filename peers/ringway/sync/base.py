@@ -11,7 +11,7 @@ from ringway.bridge.callbacks import CallbackRelay, StandIn
 from ringway.bridge.handles import B, BaseBlock, BaseReader
 from ringway.bridge.mirror import Handle, like
 from ringway.bridge.portal import Portal
-from ringway.bridge.receiving import NOTHING, Nothing
+from ringway.bridge.receiving import NOTHING, IncomingQueue, Nothing
 from ringway.bridge.steps import block_on, failure_in
 from ringway_overlay.errors import BadInput
 
@@ -82,22 +82,28 @@ class Receiving(BaseReader[T]):
         """The next one. A wait that ends in `TimeoutError` or Ctrl-C loses nothing."""
         if timeout is None and (item := self._incoming.take()) is not NOTHING:
             return item
-        return self._wait(self._incoming.take, None, timeout)
+        return wait_for_item(self._incoming, self._incoming.take, None, timeout)
 
     def _receive_many(self, most: int | None, timeout: float | None) -> list[T]:
-        return self._wait(lambda: self._incoming.take_many(most), most, timeout)
+        return wait_for_item(self._incoming, lambda: self._incoming.take_many(most), most, timeout)
 
-    def _wait(self, take: Callable[[], R | Nothing], most: int | None, timeout: float | None) -> R:
-        if timeout is None:
-            timeout = math.inf
-        elif not (isinstance(timeout, int | float) and timeout >= 0):
-            raise BadInput(f"a timeout is a number of seconds, or None, and not {timeout!r}")
-        deadline = time.monotonic() + max(timeout, self._incoming.least_wait)
-        while (found := take()) is NOTHING:
-            try:
-                block_on(self._incoming.refill(most), deadline)
-            except TimeoutError:
-                if (found := take()) is not NOTHING:
-                    break
-                raise TimeoutError(f"nothing arrived within {timeout:g} s") from None
-        return found
+
+def wait_for_item(
+    incoming: IncomingQueue[Any],
+    take: Callable[[], R | Nothing],
+    most: int | None,
+    timeout: float | None,
+) -> R:
+    if timeout is None:
+        timeout = math.inf
+    elif not (isinstance(timeout, int | float) and timeout >= 0):
+        raise BadInput(f"a timeout is a number of seconds, or None, and not {timeout!r}")
+    deadline = time.monotonic() + max(timeout, incoming.least_wait)
+    while (found := take()) is NOTHING:
+        try:
+            block_on(incoming.refill(most), deadline)
+        except TimeoutError:
+            if (found := take()) is not NOTHING:
+                break
+            raise TimeoutError(f"nothing arrived within {timeout:g} s") from None
+    return found

@@ -14,6 +14,7 @@ from ringway.calls import DEFAULT_CONCURRENCY
 from ringway.sync.base import blocking
 from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Mailbox, Publishing, Stream, Subscription
+from ringway.sync.groups import Group
 from ringway.sync.locks import Barrier, LeaderWatch, Lock
 from ringway.sync.store import Session, making_bucket
 
@@ -55,6 +56,9 @@ class Peer(Publishing, BasePeer):
     leader = blocking(ringway.Peer.leader)
     watch_leader = making(ringway.Peer.watch_leader, LeaderWatch)
     locks = blocking(ringway.Peer.locks)
+
+    group = making(ringway.Peer.group, Group)
+    group_members = blocking(ringway.Peer.group_members)
 
     lookup = blocking(ringway.Peer.lookup)
     network_time = blocking(ringway.Peer.network_time)

@@ -4,7 +4,8 @@
 pause and partition peers. A checker makes calls for a test, records what they returned and when,
 and then judges that history: `Deliveries` for pub/sub, `Streams` for streams, `Mail` for mailboxes,
 `RetainedEvents` for retained events, `History` for the store, `Linearizability` for consistent
-buckets, `Exclusion` for locks, and `Executions` for remote calls. No checker looks inside a peer.
+buckets, `Exclusion` for locks, `VirtualSynchrony` for process groups, and `Executions` for remote
+calls. No checker looks inside a peer.
 """
 
 from ringway.pubsub import Trees
@@ -23,6 +24,7 @@ from ringway.testing.mail import Mail
 from ringway.testing.retained import RetainedEvents
 from ringway.testing.streams import Streams
 from ringway.testing.swarm import Swarm, open_swarm
+from ringway.testing.synchrony import VirtualSynchrony
 from ringway_overlay.world.nat import Nat
 from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import Conditions, SimulatedWorld
@@ -44,6 +46,7 @@ __all__ = [
     "Swarm",
     "Trees",
     "Verdict",
+    "VirtualSynchrony",
     "check_geometry",
     "check_linearizable",
     "open_swarm",

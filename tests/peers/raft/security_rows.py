@@ -7,6 +7,7 @@ lock `held`.
 from msgspec import Raw
 from msgspec.structs import replace
 
+from ringway.groups.protocol import ViewsCommand
 from ringway.inspection import Internals
 from ringway.locks import protocol as locks
 from ringway.metadata.protocol import CacheState, OpenGroup, Recall, TableUpdate
@@ -34,7 +35,11 @@ _FENCE = table.Fence("t.x", 1)
 _EPOCH = Epoch(1, b"an epoch", None)
 _CHANGED = ("groups",)
 _COMMANDS = (
-    table.TableCommand | locks.LockCommand | streams.StreamCommand | retained.RetainedCommand
+    table.TableCommand
+    | locks.LockCommand
+    | streams.StreamCommand
+    | retained.RetainedCommand
+    | ViewsCommand
 )
 
 _BY_KIND = "Its right depends on the kind of group, so the handler checks it."
@@ -51,7 +56,7 @@ def _packed(message):
     return exchange
 
 
-def _at_leader(variant, group, body, right, *wrong, **details):
+def at_leader(variant, group, body, right, *wrong, **details):
     """One command or question, which the leader refuses within the stream."""
 
     def connect(scene):
@@ -76,7 +81,7 @@ def _at_leader(variant, group, body, right, *wrong, **details):
 
 
 def _in_bucket(variant, body, right, *wrong, **details):
-    return _at_leader(variant, "bucket/c", body, right, *wrong, **details)
+    return at_leader(variant, "bucket/c", body, right, *wrong, **details)
 
 
 def _offer(scene):
@@ -158,7 +163,7 @@ _ROOT = [
     for_hosts("root.recall_all", 1),
     for_hosts("root.recall", Recall(b"", 1)),
     scoped("root.recover", ["bucket/c"], HOST, "client"),
-    _at_leader(
+    at_leader(
         "root",
         "root",
         table.Commit([("k", b"new")], []),
@@ -200,7 +205,7 @@ _TABLES = [
     _in_bucket("get", table.ReadKey("k"), "read:c/k", "read:other/", "read:c/kk"),
     _in_bucket("list", table.ReadRange("k", "", False), "read:c/k", "read:other/", "read:c/kk"),
     _in_bucket("skip", table.SkipPast(1000), HOST, "client", changes=_CHANGED),
-    _at_leader("close", "bucket/close", table.CloseTable(), HOST, "client", changes=_CHANGED),
+    at_leader("close", "bucket/close", table.CloseTable(), HOST, "client", changes=_CHANGED),
     _in_bucket("watch", table.ReadChanges("k", 0), "read:c/k", "read:other/", "read:c/kk"),
     _in_bucket(
         "fenced write",
@@ -216,7 +221,7 @@ _TABLES = [
 ]
 
 _LOCKS = [
-    _at_leader(
+    at_leader(
         "acquire",
         "locks",
         locks.Acquire(_SESSION, 0, _TERMS, wait=False),
@@ -225,11 +230,11 @@ _LOCKS = [
         "lock:t.x where n > 1",
         changes=_CHANGED,
     ),
-    _at_leader("leader", "locks", locks.FindHolder("t.x"), "lock:t.x", "lock:t.y"),
-    _at_leader("claims", "locks", locks.ListClaims(), INSPECT, "lock:>", f"{INSPECT}:t"),
+    at_leader("leader", "locks", locks.FindHolder("t.x"), "lock:t.x", "lock:t.y"),
+    at_leader("claims", "locks", locks.ListClaims(), INSPECT, "lock:>", f"{INSPECT}:t"),
     # The scene's holder has the same session and number, under its own id, and keeps its lock.
-    _at_leader("release", "locks", locks.Relinquish(_SESSION, 0), "lock:held", or_else=(INSPECT,)),
-    _at_leader(
+    at_leader("release", "locks", locks.Relinquish(_SESSION, 0), "lock:held", or_else=(INSPECT,)),
+    at_leader(
         "heartbeat",
         "locks",
         locks.Renew(_SESSION, [], 1, (("held",),)),
@@ -247,7 +252,7 @@ _OTHER_EVENTS = "pub:u.x", "pub:kept.x where n > 1"
 
 
 def _in_group(group, body, *rights, **details):
-    return _at_leader(f"{type(body).__name__} in {group}", group, body, *rights, **details)
+    return at_leader(f"{type(body).__name__} in {group}", group, body, *rights, **details)
 
 
 _STREAMS = [
@@ -268,7 +273,7 @@ _STREAMS = [
         for body in (streams.Seek(StartPoint(0)), streams.ReadEvents(0, None, _ALL_KEPT))
     ),
     _in_group("stream/log", _READ_PIECE, "stream:log", "stream:spare", or_else=("mailbox",)),
-    _at_leader(
+    at_leader(
         "ReadPiece for a mailbox on a stream",
         "stream/log",
         _READ_PIECE,

@@ -10,6 +10,7 @@ import trio
 
 from ringway import Error
 from ringway.directory import SETTLING_TIME
+from ringway.groups import GROUPS_SERVICE
 from ringway.inspection import Internals
 from ringway.locks import LOCKS_SERVICE, ClaimMode
 from ringway.locks.protocol import LONGEST_TTL, SESSION_SIZE, Acquire, ClaimState, ClaimTerms
@@ -195,6 +196,7 @@ async def _set_events(host):
 async def _set_groups(host):
     for name in ("c", "spare", "close"):
         await host.bucket(name, consistent=True).commit({"k": b"old", "k2": b"old"})
+    await Internals(host).service(GROUPS_SERVICE).hosts(create=True)
     group = await Internals(host).service(LOCKS_SERVICE).group("held")
     terms = ClaimTerms("held", ClaimMode.EXCLUSIVE, 1, LONGEST_TTL)
     await group.command(Acquire(bytes(SESSION_SIZE), 0, terms, wait=False), ClaimState)

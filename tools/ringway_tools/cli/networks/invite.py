@@ -24,7 +24,8 @@ from ringway_tools.payloads import as_json
     multiple=True,
     metavar="RIGHT",
     help="pub:PATTERN or sub:PATTERN, either with ' where FILTER'; read:BUCKET/PREFIX or "
-    "write:BUCKET/PREFIX; stream:, mailbox:, lock:, serve: or call:PATTERN; inspect; or client, "
+    "write:BUCKET/PREFIX; stream:, mailbox:, lock:, group:, serve: or call:PATTERN; inspect; "
+    "or client, "
     "for all.",
 )
 @click.argument("more", nargs=-1, metavar="")
