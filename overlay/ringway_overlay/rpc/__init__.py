@@ -1,10 +1,15 @@
 """Calls and streams between peers, by the name of a method.
 
 A service declares its `methods`, each with the right that a caller needs, and uses an endpoint's
-`Rpc` to serve and to call them. Every call is a stream of a link, except that small calls between
-hosts may go as one `datagram` each way. Calls that are ready together share datagrams, by
-`coalescing`. Users' own remote calls are a service above this layer, which keeps a stream open and
-fills it by `batching`.
+`Rpc` to serve and to call them. There is one way to call, for hosts and clients and for any size.
+
+    client      `Rpc`: serving, calling, and opening streams
+    call        one call, driven by its link, and when it is sent again
+    opening     finding a link with room, and opening a stream on it
+    server      admitting a request, and running its handler
+    stream      a stream of messages, as a task or a callback sees it
+    coalescing  sharing datagrams among the calls and replies that are ready together
+    datagram    the first try of a `repeatable` call between hosts, with no acknowledgements
 """
 
 from ringway_overlay.rpc.call import Call

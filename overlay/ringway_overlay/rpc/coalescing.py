@@ -17,7 +17,7 @@ class Coalescer:
         self._links: dict[Link, None] = {}
 
     def flush_soon(self, link: Link) -> None:
-        if not link.awaits_ack:
+        if link.error or not link.awaits_ack:  # a `Future` may give its reply after we have closed
             link.flush()
             return
         if not self._links:

@@ -12,6 +12,7 @@ that a call that fails before the request is sent has surely run nothing.
     attempt         one try at one server
     session         the caller's end of the stream that attempts share
     served_session  the server's end of that stream
+    batching        sharing a message among the items that are ready together
     server          the `Service` that a program holds, and its lease
     executor        an attempt at the server: its slot, its handler and its outcome
     concurrency     a service's slots, shared fairly between tenants

@@ -15,13 +15,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
+from ringway.calls.batching import MAX_BATCH_ITEMS
 from ringway.directory import SearchableKind
 from ringway.values import from_wire, to_wire
 from ringway_overlay.codec import Message
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.packing import count_plain, is_scalar, pack, unpack
 from ringway_overlay.rpc import Stream, StreamMethod
-from ringway_overlay.rpc.batching import MAX_BATCH_ITEMS
 from ringway_overlay.rpc.stream import MAX_ITEMS as MAX_ITEMS_READ
 
 SERVE, CALL = "serve", "call"

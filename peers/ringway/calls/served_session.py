@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 import trio
 
 from ringway.calls import protocol
+from ringway.calls.batching import BatchWriter
 from ringway.calls.executor import TRANSFER_TIMEOUT, CallExecutor, ServedAttempt
 from ringway.calls.handlers import Caller, context_for
 from ringway.calls.protocol import HEARTBEAT_INTERVAL, CallerBatch, Start, decode_value
@@ -16,7 +17,6 @@ from ringway_overlay.limits import Busy
 from ringway_overlay.link.errors import Reset
 from ringway_overlay.packing import unpack
 from ringway_overlay.rpc import Stream
-from ringway_overlay.rpc.batching import BatchWriter
 from ringway_overlay.tasks import Signal, open_background
 
 # Seconds of work that a tenant is charged, as for a batch of requests to a Raft group.

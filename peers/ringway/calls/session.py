@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 import trio
 
 from ringway.calls import protocol
+from ringway.calls.batching import BatchWriter
 from ringway.calls.protocol import HEARTBEAT_INTERVAL, CallerBatch, Ended, ServerBatch, Terms
 from ringway.permissions import Permission
 from ringway_overlay.errors import Error, Malformed, Unavailable
 from ringway_overlay.packing import unpack
 from ringway_overlay.rpc import Stream
-from ringway_overlay.rpc.batching import BatchWriter
 from ringway_overlay.tasks import EndpointClosed, open_background
 
 if TYPE_CHECKING:

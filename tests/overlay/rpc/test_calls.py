@@ -281,3 +281,17 @@ async def test_a_callback_that_hears_of_a_restart_may_call_again_at_once(net):
     with pytest.raises(Unreachable, match="restarted"):
         await first.wait()
     assert await again[0].wait() == "again"
+
+
+@scenario()
+async def test_a_reply_that_is_given_after_its_peer_has_closed_goes_nowhere(net):
+    a, b = await net.linked_hosts()
+    reply = Future()
+    b.rpc.serve(CUSTOM_CALL, lambda *_: reply)
+    call = a.rpc.start(b.contact, CUSTOM_CALL, None)
+    await trio.sleep(ROUND_TRIP)
+    b.rpc.start(a.contact, ECHO, "in flight as it closes")
+    net.stop(b)
+    with pytest.raises(Left):
+        await call.wait()
+    reply.set_result("too late")

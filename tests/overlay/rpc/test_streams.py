@@ -173,3 +173,21 @@ async def test_messages_are_handled_as_they_come_but_not_during_a_pause_or_after
     with pytest.raises(trio.EndOfChannel):
         await far.receive_each(handle)
     assert seen[4:] == [b"left"]
+
+
+@scenario()
+async def test_small_messages_share_an_acknowledgement_but_a_gap_is_reported_at_once(net):
+    a, b = await net.linked_hosts()
+    near, _ = await stream_between(a, b)
+    await trio.sleep(1)
+    net.wire.clear()
+    for _ in range(16):
+        near.send_nowait(b"small")
+        await trio.sleep(0.002)
+    await trio.sleep(1)
+    assert len(net.sent(by=b)) == 2
+    net.drop(lambda sent: sent.source == a.address, limit=1)
+    near.send_nowait(b"lost")
+    near.send_nowait(b"after the gap")
+    await trio.sleep(ROUND_TRIP / 2 + 0.005)
+    assert len(net.sent(by=b)) == 3

@@ -1,4 +1,4 @@
-"""Writing many small items to one stream, so that those that are ready together share a message.
+"""Writing many small items to a session, so that those that are ready together share a message.
 
 No item waits for a timer. It waits at most for the tasks that are ready to run, and for room.
 """
