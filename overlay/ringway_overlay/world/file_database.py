@@ -124,9 +124,14 @@ class FileDatabase(Database):
         return changed
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
+        """It cannot be cancelled. `trio.to_thread` would do, at twice the cost."""
+        task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
+        deliver = functools.partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
         self._busy = True
         try:
-            return await trio.to_thread.run_sync(work)
+            trio.lowlevel.start_thread_soon(work, deliver)
+            result: T = await trio.lowlevel.wait_task_rescheduled(_refuse_cancellation)
+            return result
         finally:
             self._busy = False
             if self._closed:
@@ -181,6 +186,10 @@ class FileDatabase(Database):
             compaction.enable_vacuum(connection)
         _open_file(draft).close()
         draft.replace(self._path)  # SQLite syncs the folder with its first commit
+
+
+def _refuse_cancellation(_: object) -> trio.lowlevel.Abort:
+    return trio.lowlevel.Abort.FAILED
 
 
 def _open_file(path: Path) -> sqlite3.Connection:

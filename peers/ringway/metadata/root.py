@@ -115,7 +115,7 @@ class GroupRegistry:
     async def find(self, name: str, *, wait: bool = False) -> GroupSpec | None:
         if self.is_removed(name):
             return None
-        if (replica := self._raft.driver.running.get(name)) and replica.record.applied > 1:
+        if (replica := self._raft.driver.running.get(name)) and replica.data.applied > 1:
             return replica.record.group
         found = self._cached(name) or await self._look_up(name, wait=wait)
         return await self._finish(found) if isinstance(found, GroupRecord) else found

@@ -65,7 +65,7 @@ def _statistics(service: RaftService) -> RaftStatistics:
         raft_groups_led=sum(bool(each.leadership) for each in members),
         raft_groups_leaderless=sum(not each.core.trusts_leader for each in members),
         raft_replicas_stopped=len(driver.stopped),
-        raft_bytes=sum(each.record.size for each in members),
+        raft_bytes=sum(each.data.size for each in members),
     )
 
 

@@ -24,7 +24,7 @@ import msgspec
 from msgspec import Raw
 
 from ringway.raft.protocol import Command, Millis
-from ringway.raft.storage.keyspace import Keyspace
+from ringway.raft.storage.cache import CachedKeyspace
 from ringway_overlay.access import Chain
 from ringway_overlay.codec import Message
 from ringway_overlay.identity import Id
@@ -91,7 +91,7 @@ Outcome = tuple[bytes, int, Raw | None]  # a client, a number, and a result if i
 class MachineState:
     """What a machine may use: its rows, the time, and alarms."""
 
-    def __init__(self, rows: Keyspace) -> None:
+    def __init__(self, rows: CachedKeyspace) -> None:
         self.rows = rows
         self._header = self.read(_HEADER, _MachineHeader) or _MachineHeader()
         self._is_next_alarm_cleared = False
@@ -220,7 +220,10 @@ class NotYet:
 
 
 class StateMachine(abc.ABC):
-    """An instance lasts for one entry, or for some questions. It runs in the database's thread."""
+    """An instance lasts for one entry, or for some questions.
+
+    Its work may be abandoned at any use of its rows, and begun again in the database's thread.
+    """
 
     kind: ClassVar[str]  # with which its groups' names begin
     command_type: ClassVar[Any]

@@ -254,7 +254,7 @@ class _LeaderConnection:
         body = await self._checked(command.body, machine.command_type)
         if command.stamp > self._leadership.clock + COMMAND_LIFETIME:
             raise Malformed("the command is stamped with a time that is far ahead")
-        size = self._replica.record.size + self._leadership.backlog + len(command.body)
+        size = self._replica.data.size + self._leadership.backlog + len(command.body)
         # With no room at all the write is left to fail, since that is what makes a leader yield.
         if 0 < room < size and machine.needs_room(body):
             raise TooLarge(

@@ -39,6 +39,7 @@ def replica_of(host, group=GROUP):
 
 
 async def rows_of(host, group=GROUP):
+    await trio.sleep(1)  # for the cache to be saved
     keyspace, database = replica_of(host, group).record.data, Internals(host).context.database
     return await database.run(lambda db: dict(Keyspace(db, keyspace).scan()), sync=False)
 

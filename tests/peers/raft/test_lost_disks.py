@@ -103,6 +103,8 @@ async def test_damage_to_each_members_log_or_data_in_turn_is_repaired(swarm, wor
 @on_swarm(3)
 async def test_damage_that_a_running_leader_finds_is_repaired_and_never_served(swarm, world):
     client = await create_bucket(swarm, MARKED)
+    await trio.sleep(1)
+    driver_of(swarm.leader(GROUP)).running[GROUP].empty_cache()
     damage_everywhere(swarm.site(swarm.leader(GROUP)).disk, world, MARKED)
     assert await value(client) == MARKED
     await assert_replicas_agree(swarm)

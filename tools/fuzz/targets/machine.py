@@ -17,6 +17,7 @@ from fuzz.samples import sample
 from ringway.raft import MachineState, NotYet, Requester, StateMachine
 from ringway.raft.machine import ClientCommands, CommandBatch
 from ringway.raft.protocol import Command
+from ringway.raft.storage.cache import CachedKeyspace
 from ringway.raft.storage.keyspace import TABLES, Keyspace
 from ringway_overlay.errors import Error
 from ringway_overlay.packing import pack, unpack
@@ -33,7 +34,7 @@ def run(data: bytes) -> None:
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         for statement in TABLES:
             db.execute(statement)
-        states = {each: MachineState(Keyspace(db, n)) for n, each in enumerate(MACHINES)}
+        states = {each: _state_in(Keyspace(db, n)) for n, each in enumerate(MACHINES)}
         for machine, command in event_groups.CONFIGURATIONS.items():
             _apply(states[machine], machine, 0, command)
         for number, ((machine, is_command), body) in enumerate(parts.read(data, KINDS), 1):
@@ -49,6 +50,12 @@ def run(data: bytes) -> None:
                 _apply(state, machine, number, request)
             elif not isinstance(answer := machine(state).answer(request, now), NotYet):
                 pack(answer)
+
+
+def _state_in(keyspace: Keyspace) -> MachineState:
+    rows = CachedKeyspace()
+    rows.begin(keyspace)
+    return MachineState(rows)
 
 
 def _apply(state: MachineState, machine: type[StateMachine], number: int, body: object) -> None:

@@ -291,12 +291,19 @@ class Raft(Generic[Reader]):
 
     # What the driver takes.
 
+    @property
+    def has_unsaved(self) -> bool:
+        """Whether `take_write` has something."""
+        log = self.log
+        return not self._write and bool(
+            log.handed_out != log.last_index or self._unsaved_snapshot or not self._is_state_saved
+        )
+
     def take_write(self) -> LogWrite | None:
         """All that is unsaved, unless the disk is still busy with the last write."""
-        log, snapshot = self.log, self._unsaved_snapshot
-        is_clean = self._is_state_saved and not snapshot and log.handed_out == log.last_index
-        if self._write or is_clean:
+        if not self.has_unsaved:
             return None
+        log, snapshot = self.log, self._unsaved_snapshot
         entries = log.between(log.handed_out, log.last_index)
         self._write = LogWrite(HardState(self.term, self._vote), snapshot, log.handed_out, entries)
         log.handed_out, self._unsaved_snapshot = log.last_index, None

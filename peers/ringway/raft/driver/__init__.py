@@ -4,6 +4,6 @@ host         the tasks that drive all of them, with one sync and one message for
 transport    the channels to other hosts, and who is in reach
 replica      one group's core, tied to those two
 leadership   what a leader does for its clients
-transaction  a replica's turn at the disk
+transaction  a replica's work on its data, and its turn at the disk
 snapshots    copying the data to a member that is too far behind
 """

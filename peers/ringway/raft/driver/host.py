@@ -1,11 +1,11 @@
 """A host's replicas, and the three tasks that drive them all.
 
-    _advance   lets each replica that was woken act, and then sends one message to each host
+    _advance   lets each replica that was woken act, sends one message to each host, and applies
     _transact  puts all that they have for the disk in one transaction, and so one sync
     _tick      counts time for those that are not idle, and sleeps when all are
 
-Commands go on being proposed and replicated while the disk is busy. A transaction that only applies
-entries needs no sync, as the log can replay it.
+Commands go on being proposed, replicated and applied while the disk is busy. A transaction that has
+only data needs no sync, as the log can replay it.
 
 A host whose disk fails or stalls suspends its transport. To the others it is then simply down: its
 groups elect other leaders, and in time replace it.
@@ -46,6 +46,7 @@ TICK = 0.05  # seconds. An election starts within 4 ticks of a leader's loss
 _DISK_RETRY_INTERVAL = 0.5
 _MOST_ANSWERING_TURNS = 2  # between two that may write: for results, and the questions they wake
 _ROWS_DROPPED_AT_ONCE = 2000
+_ALL_CACHES_BYTES = 32 << 20  # past which those of a host's caches that are saved are emptied
 
 _log = logging.getLogger("ringway")
 
@@ -83,7 +84,7 @@ class RaftDriver:
         self._has_ticking, self._has_garbage = Signal(), Signal()
         self._turns = weakref.WeakValueDictionary[str, trio.StrictFIFOLock]()
         self._answering_turns = 0
-        self._awaits_disk = self._has_stall_timer = False
+        self._awaits_disk = self._has_stall_timer = self._will_advance = False
         for each in stored.replicas:
             self._adopt(each)
         context.rpc.serve_stream(protocol.SNAPSHOT, self._on_snapshot)
@@ -185,7 +186,8 @@ class RaftDriver:
 
     def wake(self, replica: RunningReplica) -> None:
         self._woken[replica] = None
-        self._has_woken.notify()
+        if not self._will_advance:
+            self._has_woken.notify()
 
     def discard(self, keyspace: int) -> None:
         self._garbage.append(keyspace)
@@ -208,7 +210,7 @@ class RaftDriver:
             replica.on_link(host, is_up=is_up)
 
     def on_envelopes(self, host: Id, envelopes: list[Envelope]) -> None:
-        host_bytes = bytes(host)
+        host_bytes, self._will_advance = bytes(host), True
         for envelope in envelopes:
             replica = self.running.get(envelope.group)
             if (
@@ -220,7 +222,7 @@ class RaftDriver:
                 replica.receive(host_bytes + envelope.sender, envelope.message)
             else:
                 self._on_stray(host, envelope)
-        self.transport.flush()
+        self._advance_now()
 
     def _on_stray(self, host: Id, envelope: Envelope) -> None:
         """For a member that does not run here, or soon will not."""
@@ -256,16 +258,26 @@ class RaftDriver:
         while True:
             while not self._woken:
                 await self._has_woken.wait()
-            woken, self._woken = self._woken, {}
-            for replica in woken:
-                if not replica.is_stopped:
-                    replica.advance()
+            self._advance_now()
+            if self._woken:
+                await trio.lowlevel.checkpoint()
+
+    def _advance_now(self) -> None:
+        """A task that has woken replicas may call this itself, which spares a turn of Trio's."""
+        woken, self._woken, self._will_advance = self._woken, {}, False
+        for replica in woken:
+            if not replica.is_stopped:
+                replica.advance()
+        self.transport.flush()
+        for replica in woken:
+            if not replica.is_stopped:
+                replica.apply()
+                if replica.wants_disk:
                     self._unsaved[replica] = None
-                    if replica not in self._ticking and not replica.core.is_idle:
-                        self._ticking[replica] = None
-                        self._has_ticking.notify()
-            self.transport.flush()
-            self._has_unsaved.notify()
+                    self._has_unsaved.notify()
+                if replica not in self._ticking and not replica.core.is_idle:
+                    self._ticking[replica] = None
+                    self._has_ticking.notify()
 
     async def _tick(self) -> NoReturn:
         while True:
@@ -289,9 +301,17 @@ class RaftDriver:
             if any(each.write for each in transactions.values()):
                 self.sync_time = trio.current_time() - began
             self._set_disk_trouble(None)
+            self._will_advance = True
             for replica, result in results.items():
                 replica.on_result(transactions[replica], result)
-                self._unsaved[replica] = None
+            if any(each.work for each in transactions.values()):
+                self._limit_caches()
+            self._advance_now()
+
+    def _limit_caches(self) -> None:
+        if sum(replica.cached_bytes for replica in self.running.values()) > _ALL_CACHES_BYTES:
+            for replica in self.running.values():
+                replica.empty_cache()
 
     def _take_transactions(self) -> dict[RunningReplica, ReplicaTransaction]:
         """What leaders can answer already goes first, or clients would wait for another sync."""

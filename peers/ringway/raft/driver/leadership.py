@@ -21,7 +21,7 @@ import trio
 from msgspec import Raw
 
 from ringway.raft.core.member import Raft
-from ringway.raft.driver.transaction import TransactionResult
+from ringway.raft.driver.transaction import DataResult
 from ringway.raft.machine import NEVER, ClientCommands, CommandBatch, NotYet
 from ringway_overlay.packing import pack
 from ringway_overlay.tasks import Signal
@@ -76,8 +76,9 @@ class Leadership:
         self._reads: list[Callable[[], None]] = []  # that the core has yet to be given
         self._confirmed: deque[tuple[int, list[OpenQuestion]]] = deque()  # each after an index
         self._parked: dict[OpenQuestion, tuple[bytes, ...]] = {}
+        self._answered: dict[Asker, None] = {}  # since the last flush
         self._clock_base, self._clock_start = clock
-        self._next_alarm, self._applied = NEVER, 0  # as of the last transaction
+        self._next_alarm, self._applied = NEVER, 0  # as of the last work on the data
         self._timer_due = math.inf
         self._propose([], is_first=True)
         self._first_index, self._first_clock = self._entry_index, self._entry_clock
@@ -143,10 +144,6 @@ class Leadership:
         for on_confirmed in core.take_reads():
             on_confirmed()
 
-    @property
-    def has_questions(self) -> bool:
-        return bool(self._confirmed)
-
     def take_questions(self) -> list[OpenQuestion]:
         """Those that may be answered once the entries taken so far are applied."""
         questions: list[OpenQuestion] = []
@@ -155,8 +152,8 @@ class Leadership:
             questions += (q for q in waiting if not q.is_withdrawn and q.asker.takes(q))
         return questions
 
-    def on_result(self, questions: list[OpenQuestion], result: TransactionResult) -> None:
-        answered: dict[Asker, None] = {}
+    def on_result(self, questions: list[OpenQuestion], result: DataResult) -> None:
+        answered = self._answered
         for client, number, outcome in result.outcomes:
             if asker := self.askers.get(client):
                 asker.reply(number, outcome)
@@ -172,12 +169,13 @@ class Leadership:
                 question.asker.reply(question.number, answer)
                 answered[question.asker] = None
         self.ask_again(questions[len(result.answers) :])
-        self._applied = result.record.applied
-        if result.next_alarm is not None:
-            self._next_alarm = result.next_alarm
+        self._applied, self._next_alarm = result.after.applied, result.next_alarm
+        self.progressed.notify()
+
+    def flush(self) -> None:
+        answered, self._answered = self._answered, {}
         for asker in answered:
             asker.flush()
-        self.progressed.notify()
 
     def _on_confirmed(self, questions: list[OpenQuestion]) -> None:
         """An alarm that is due goes first, so that no answer shows what has expired."""

@@ -1,7 +1,10 @@
 """A running member of one group: the core, tied to the host's transport, disk and clock.
 
 Whatever happens to a replica only steps its core, and wakes it. The driver then calls `advance`,
-once for all that has happened, and later gives the replica its turn at the disk.
+once for all that has happened, then `apply`, and later gives the replica its turn at the disk.
+
+Entries are applied to a cache, which is saved a little later together with the applied index. The
+log replays whatever a crash loses of that, so only the log is written before a client is answered.
 """
 
 import functools
@@ -10,6 +13,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import trio
+from msgspec.structs import replace
 
 from ringway.raft import protocol
 from ringway.raft.core.member import Raft, Role
@@ -17,7 +21,13 @@ from ringway.raft.core.messages import InstallSnapshot, MemberId, RequestVote
 from ringway.raft.core.replication import FlowControl
 from ringway.raft.driver.leadership import Leadership, OpenQuestion
 from ringway.raft.driver.snapshots import SnapshotSender, StagedSnapshot
-from ringway.raft.driver.transaction import ReplicaTransaction, TransactionResult
+from ringway.raft.driver.transaction import (
+    Applied,
+    DataResult,
+    DataWork,
+    ReplicaTransaction,
+    TransactionResult,
+)
 from ringway.raft.driver.transport import Transport
 from ringway.raft.machine import CommandBatch, StateMachine
 from ringway.raft.protocol import (
@@ -33,6 +43,7 @@ from ringway.raft.protocol import (
     contacts_in,
     host_of,
 )
+from ringway.raft.storage.cache import CACHE_BYTES, CachedKeyspace
 from ringway.raft.storage.records import StoredReplica
 from ringway.service import HostContext
 from ringway_overlay.errors import Error
@@ -42,6 +53,9 @@ from ringway_overlay.packing import unpack
 from ringway_overlay.tasks import Signal
 
 _SNAPSHOT_RETRY_DELAY = 1.0
+_SAVE_DELAY, _SAVE_BYTES = 0.5, 1 << 20  # of applied entries, after which the cache is saved
+_WORK_BYTES = 1 << 20  # of entries and rows. Longer work would hold up the host's other tasks
+_DEFERRED_BYTES = 64 << 10  # of entries, that a follower applies only once it has written its log
 
 
 @dataclass(frozen=True)
@@ -73,6 +87,7 @@ class RunningReplica:
         self, owner: ReplicaOwner, stored: StoredReplica, machine: type[StateMachine]
     ) -> None:
         self.record = record = stored.record  # as the disk has it
+        self.data = Applied(record.applied, record.clock, record.size)  # as the cache has it
         self.name, self.machine = record.group.name, machine
         random, flow = owner.context.world.random, owner.context.tuned(FlowControl)
         self.core: Raft[Callable[[], None]] = Raft(
@@ -92,11 +107,15 @@ class RunningReplica:
         self._last_entry = (stored.position, trio.current_time())  # and when it came
         self._staged: StagedSnapshot | None = None
         self._senders: dict[SnapshotSender, trio.CancelScope] = {}
+        self._rows = CachedKeyspace()
+        self._work: DataWork | None = None  # that has the cache, and waits for the disk
         self._asked: tuple[Leadership | None, list[OpenQuestion]] = None, []
+        self._has_save_timer = self._is_save_due = False
 
     @property
     def stored(self) -> StoredReplica:
-        return StoredReplica(self.record, self.core.log, Standing.SOUND)
+        record = replace(self.record, **self.data._asdict())
+        return StoredReplica(record, self.core.log, Standing.SOUND)
 
     def wake(self) -> None:
         self._owner.wake(self)
@@ -236,7 +255,7 @@ class RunningReplica:
         log = self.core.log
         entries = reversed(log.between(log.checkpoint.index, log.last_index))
         last = next((each.content for each in entries if isinstance(each.content, bytes)), None)
-        return unpack(last, CommandBatch).clock if last else self.record.clock
+        return unpack(last, CommandBatch).clock if last else self.data.clock
 
     def _on_new_situation(self) -> None:
         """A follower watches only its leader, and goes on so until it is its turn to campaign.
@@ -278,46 +297,111 @@ class RunningReplica:
             self.core.on_snapshot_ended(member)
             self.wake()
 
-    # Its turn at the disk.
+    # Its data.
 
-    def take_transaction(self, *, may_write: bool) -> ReplicaTransaction | None:
+    @property
+    def cached_bytes(self) -> int:
+        return self._rows.size
+
+    def empty_cache(self) -> None:
+        if not (self._work or self._rows.unsaved):
+            self._rows.clear()
+
+    def apply(self) -> None:
+        """Do what needs no disk. A second pass answers the questions that the first has woken."""
+        core, log = self.core, self.core.log
+        is_writing = not self.leadership and log.saved < log.last_index
+        if self._work or (is_writing and log.bytes_after(core.applied) < _DEFERRED_BYTES):
+            return
+        for _ in range(2):
+            budget = _WORK_BYTES - log.bytes_after(core.applied) + log.bytes_after(core.commit)
+            work = self._take_work()
+            if not (work.committed or work.questions):
+                break
+            if budget < 0 or not (result := work.try_in_memory(budget)):
+                self._work = work
+                break
+            self._on_applied(result)
+        if self.leadership:
+            self.leadership.flush()
+
+    def _take_work(self) -> DataWork:
         core, leadership = self.core, self.leadership
-        write, committed = core.take_write() if may_write else None, core.take_committed()
-        questions = leadership.take_questions() if leadership else []
-        senders = [each for each in self._senders if each.wants_page]
-        if not (write or committed or questions or senders):
-            return None
-        staged, self._staged, self._asked = self._staged, None, (leadership, questions)
-        return ReplicaTransaction(
-            self.machine,
-            self.record,
-            core.log.checkpoint,
-            write,
-            staged,
-            committed,
-            core.applied,
-            [each.body for each in questions],
-            leadership.clock if leadership else 0,
-            senders,
+        committed, questions = (
+            core.take_committed(),
+            leadership.take_questions() if leadership else [],
+        )
+        self._asked = leadership, questions
+        bodies, now = [each.body for each in questions], leadership.clock if leadership else 0
+        return DataWork(
+            self.machine, self._rows, self.data.size, committed, core.applied, bodies, now
         )
 
-    def on_result(self, transaction: ReplicaTransaction, result: TransactionResult) -> None:
+    def _on_applied(self, result: DataResult) -> None:
         core, (leadership, questions) = self.core, self._asked
-        if transaction.staged:
-            self._owner.discard(self.record.data)
-        self.record, self._asked = result.record, (None, [])
-        if self.is_stopped:
-            return
-        if transaction.write:
-            core.on_saved()
+        self._rows.commit()
+        self.data = result.after
+        if self.data.applied > self.record.applied and not self._has_save_timer:
+            self._has_save_timer = True
+            due = trio.current_time() + _SAVE_DELAY
+            self._owner.context.world.timers.call_at(due, self._on_save_timer)
         if self.leadership:
             if leadership is not self.leadership:
                 questions, result.answers = [], []
             self.leadership.on_result(questions, result)
             for sender in self._senders:
-                end = InstallSnapshot(core.term, core.log.checkpoint_at(self.record.applied))
+                end = InstallSnapshot(core.term, core.log.checkpoint_at(self.data.applied))
                 sender.advance(result.pages.get(sender), result.changed, end)
-        self._compact()
+
+    def _on_save_timer(self) -> None:
+        self._has_save_timer, self._is_save_due = False, self.data.applied > self.record.applied
+        self.wake()
+
+    # Its turn at the disk.
+
+    @property
+    def wants_disk(self) -> bool:
+        return bool(self.core.has_unsaved or self._work or self._senders or self._wants_saving)
+
+    def take_transaction(self, *, may_write: bool) -> ReplicaTransaction | None:
+        core, staged = self.core, None
+        write = core.take_write() if may_write else None
+        senders = [each for each in self._senders if each.wants_page]
+        if write and write.snapshot:  # which replaces the data, and any work on it
+            staged, self._staged = self._staged, None
+            self._rows, self._work = CachedKeyspace(), None
+            self.data = Applied(write.snapshot.index, 0, staged.size if staged else 0)
+            self._is_save_due = True
+        if senders or (may_write and self._wants_saving):
+            self._work = self._work or self._take_work()
+        if not (write or self._work):
+            return None
+        checkpoint = core.log.checkpoint
+        return ReplicaTransaction(self.record, checkpoint, write, staged, self._work, senders)
+
+    @property
+    def _wants_saving(self) -> bool:
+        log, saved, applied = self.core.log, self.record.applied, self.data.applied
+        return applied > saved and (
+            self._is_save_due
+            or self._rows.size > CACHE_BYTES
+            or log.bytes_after(saved) - log.bytes_after(applied) > _SAVE_BYTES
+        )
+
+    def on_result(self, transaction: ReplicaTransaction, result: TransactionResult) -> None:
+        if transaction.staged:
+            self._owner.discard(self.record.data)
+        self.record, data_result = result
+        if self.is_stopped:
+            return
+        if transaction.write:
+            self.core.on_saved()
+        if data_result:
+            self._work, self._is_save_due = None, False
+            self._on_applied(data_result)
+            if self._rows.size > CACHE_BYTES:
+                self._rows.clear()
+            self._compact()
         self.wake()
 
     def _compact(self) -> None:

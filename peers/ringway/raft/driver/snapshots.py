@@ -35,7 +35,7 @@ class CopyStep:
 
 
 class SnapshotSender:
-    """One copy. A replica calls `read` within each of its transactions, and then `advance`."""
+    """One copy. A replica calls `read` within a transaction, and `advance` after every change."""
 
     def __init__(self) -> None:
         self.wants_page = True
@@ -44,9 +44,9 @@ class SnapshotSender:
         self._page: SnapshotPage | None = None
         self._changed = Signal()
 
-    def read(self, data: Keyspace) -> CopyStep:
+    def read(self, data: Keyspace, changed: list[bytes]) -> CopyStep:
         """It changes nothing, as a transaction may be run twice."""
-        stale = sorted(self._stale | self._behind_cursor(data.changed))
+        stale = sorted(self._stale | self._behind_cursor(changed))
         rows, room, cursor = list[tuple[bytes, bytes | None]](), _RESENT_BYTES, END
         while stale and room > 0:
             rows.append((key := stale.pop(), value := data.get(key)))
@@ -60,7 +60,7 @@ class SnapshotSender:
             room -= size_of(key, value)
         return CopyStep(rows, cursor, set(stale))
 
-    def advance(self, step: CopyStep | None, changed: set[bytes], end: InstallSnapshot) -> None:
+    def advance(self, step: CopyStep | None, changed: list[bytes], end: InstallSnapshot) -> None:
         if step:
             self._cursor, self._stale, self.wants_page = step.cursor, step.stale, False
             is_last = step.cursor == END and not step.stale
@@ -83,7 +83,7 @@ class SnapshotSender:
             wake()
         await stream.receive_bytes()
 
-    def _behind_cursor(self, keys: set[bytes]) -> set[bytes]:
+    def _behind_cursor(self, keys: list[bytes]) -> set[bytes]:
         return {key for key in keys if key < self._cursor}
 
 

@@ -1,12 +1,15 @@
-"""One replica's part in a transaction: its log is written, entries applied and questions answered.
+"""A replica's work on its data, and its part in a transaction.
 
-All of it is decided beforehand, and nothing but the database is changed by it. So it can run in
-another thread, and be run again after a failure.
+Work on the data applies entries and answers questions. It is first tried on the cache alone. If it
+needs the disk, it becomes part of a transaction, beside any write to the log.
+
+All of it is decided beforehand, and it changes only the database and the cache, which both undo an
+attempt that failed. So it can run in another thread, and be run again.
 """
 
 from dataclasses import dataclass, field
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -16,66 +19,93 @@ from ringway.raft.core.messages import Checkpoint, LogEntry
 from ringway.raft.driver.snapshots import CopyStep, SnapshotSender, StagedSnapshot
 from ringway.raft.machine import MachineState, NotYet, Outcome, StateMachine
 from ringway.raft.storage import records
+from ringway.raft.storage.cache import CachedKeyspace
 from ringway.raft.storage.keyspace import Keyspace
 from ringway.raft.storage.records import ReplicaRecord
 from ringway_overlay.packing import pack
 
-_ANSWER_BYTES = 4 << 20  # past which the other questions wait for the next transaction
+_ANSWER_BYTES = 4 << 20  # past which the other questions wait for the next work
+
+
+class Applied(NamedTuple):
+    """How far a state machine has come. A replica's record has the same, as it was last saved."""
+
+    applied: int
+    clock: int
+    size: int
 
 
 @dataclass(slots=True)
-class TransactionResult:
-    record: ReplicaRecord
-    next_alarm: int | None = None  # None if the data was not looked at
-    outcomes: list[Outcome] = field(default_factory=list)
-    changed: set[bytes] = field(default_factory=set)
-    answers: list[Raw | NotYet] = field(default_factory=list)  # to the first so many questions
+class DataResult:
+    after: Applied
+    next_alarm: int
+    outcomes: list[Outcome]
+    changed: list[bytes]
+    answers: list[Raw | NotYet]  # to the first so many questions
     pages: dict[SnapshotSender, CopyStep] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaTransaction:
+@dataclass(slots=True)
+class DataWork:
     machine: type[StateMachine]
-    record: ReplicaRecord
-    checkpoint: Checkpoint
-    write: LogWrite | None
-    staged: StagedSnapshot | None  # the data of the write's snapshot, unless a new group has none
+    rows: CachedKeyspace
+    size: int  # of the data, before this work
     committed: list[LogEntry]
-    applied: int
+    applied: int  # after it
     questions: list[Any]
     now: int  # the leader's clock, for the questions
-    senders: list[SnapshotSender]
 
-    def run(self, db: Connection) -> TransactionResult:
-        record = records.write_log(db, self.record, self.checkpoint, self.write)
-        if self.staged:
-            record = replace(record, data=self.staged.keyspace, size=self.staged.size)
-        result = TransactionResult(replace(record, applied=self.applied))
-        if self.staged or self.committed or self.questions or self.senders:
-            self._use_data(Keyspace(db, record.data), result)
-        if result.record != self.record:
-            records.write_record(db, result.record)
-        return result
+    def try_in_memory(self, budget: int) -> DataResult | None:
+        self.rows.begin(None, budget)
+        try:
+            return self.run()
+        except Exception:  # noqa: BLE001 - a transaction meets any but `NotCached` again
+            return None
 
-    def _use_data(self, data: Keyspace, result: TransactionResult) -> None:
-        state = MachineState(data)
+    def run(self) -> DataResult:
+        """Within an attempt on the rows."""
+        rows, state, outcomes = self.rows, MachineState(self.rows), list[Outcome]()
         for entry in self.committed:
             if isinstance(entry.content, bytes):
-                result.outcomes += state.apply(self.machine, entry.content)
-        data.flush()
-        size = result.record.size + data.growth
-        result.record = replace(result.record, clock=state.now, size=size)
-        result.next_alarm, result.changed = state.next_alarm, data.changed
-        result.pages = {sender: sender.read(data) for sender in self.senders}
-        if self.questions:
-            self._answer(self.machine(state), result.answers)
+                outcomes += state.apply(self.machine, entry.content)
+        answers = self._answer(self.machine(state)) if self.questions else []
+        after = Applied(self.applied, state.now, self.size + rows.growth)
+        return DataResult(after, state.next_alarm, outcomes, [*rows.changed], answers)
 
-    def _answer(self, machine: StateMachine, answers: list[Raw | NotYet]) -> None:
-        room = _ANSWER_BYTES
+    def _answer(self, machine: StateMachine) -> list[Raw | NotYet]:
+        answers, room = list[Raw | NotYet](), _ANSWER_BYTES
         for question in self.questions:
             if isinstance(answer := machine.answer(question, self.now), NotYet):
                 answers.append(answer)
             else:
                 answers.append(packed := Raw(pack(answer)))
                 if (room := room - len(packed)) <= 0:
-                    return
+                    break
+        return answers
+
+
+TransactionResult = tuple[ReplicaRecord, DataResult | None]
+
+
+@dataclass(slots=True)
+class ReplicaTransaction:
+    record: ReplicaRecord
+    checkpoint: Checkpoint
+    write: LogWrite | None
+    staged: StagedSnapshot | None  # the data of the write's snapshot, unless a new group has none
+    work: DataWork | None  # with which all that the cache has is saved
+    senders: list[SnapshotSender]
+
+    def run(self, db: Connection) -> TransactionResult:
+        record, result = records.write_log(db, self.record, self.checkpoint, self.write), None
+        if self.staged:
+            record = replace(record, data=self.staged.keyspace)
+        if work := self.work:
+            work.rows.begin(data := Keyspace(db, record.data))
+            result = work.run()
+            work.rows.save()
+            result.pages = {sender: sender.read(data, result.changed) for sender in self.senders}
+            record = replace(record, **result.after._asdict())
+        if record != self.record:
+            records.write_record(db, record)
+        return record, result

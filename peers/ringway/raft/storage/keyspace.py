@@ -63,7 +63,6 @@ class Keyspace:
     """One keyspace, during one transaction. Writes wait in memory for `flush`, or for a scan."""
 
     def __init__(self, db: Connection, id: int) -> None:
-        self.changed: set[bytes] = set()
         self.growth = 0  # bytes, by `put`
         self._db, self._id = db, id
         self._known: dict[bytes, bytes | None] = {}
@@ -80,17 +79,19 @@ class Keyspace:
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
         self.growth += size_of(key, value) - size_of(key, self.get(key))
-        self.changed.add(key)
         self.overwrite(key, value)
 
     def overwrite(self, key: bytes, value: bytes | None) -> None:
-        """As `put`, for a caller that needs neither `growth` nor `changed`. It reads nothing."""
+        """As `put`, for a caller that does not need `growth`. It reads nothing."""
         self._known[key] = self._unwritten[key] = value
 
     def scan(self, prefix: bytes = b"", start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """The rows under a prefix, from a key on. Nothing may be written until the scan is left."""
+        return self.between(max(prefix, start), after_prefix(prefix))
+
+    def between(self, start: bytes, end: bytes) -> Iterator[tuple[bytes, bytes]]:
         self.flush()
-        for key, sealed in _SCAN.rows(self._db, (self._id, max(prefix, start), _after(prefix))):
+        for key, sealed in _SCAN.rows(self._db, (self._id, start, end)):
             yield key, unseal(self._id, key, sealed)
 
     def flush(self) -> None:
@@ -127,7 +128,7 @@ def keyspaces_in(db: Connection) -> Iterator[int]:
         yield id
 
 
-def _after(prefix: bytes) -> bytes:
+def after_prefix(prefix: bytes) -> bytes:
     """The first key past all those that start with the prefix."""
     stem = prefix.rstrip(END)
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else END
