@@ -12,8 +12,9 @@ from typing import Any
 
 import ringway
 from ringway.bridge.handles import BaseBlock
+from ringway.bridge.jobs import PortalJob
 from ringway.bridge.mirror import Handle
-from ringway.bridge.portal import Portal, PortalJob
+from ringway.bridge.portal import Portal
 from ringway.bridge.receiving import NOTHING, Nothing, OnDemandQueue
 from ringway.bridge.steps import Latch, Steps, wait_for_either
 from ringway.groups import Message, Order, View
