@@ -269,6 +269,7 @@ class HostRouter:
             self.merger.remember(host.addresses)
 
     async def _route(self, key: Id) -> LookupResult:
+        self._idle_links.keep_all()
         route = functools.partial(self.lookups.route, key)
         failure = f"the owner of {key.short} was not found"
         return await retry(self.random, route, LOOKUP_TIMEOUT, failure)

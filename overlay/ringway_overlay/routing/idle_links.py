@@ -3,6 +3,10 @@
 Joining, measuring and refreshing a table each send one request to many hosts. Those links would be
 most of an idle host's memory. The host that dialled a link closes it, since only that host knows
 what the link was for.
+
+A host that is asked to look keys up is not idle. Its next lookup may go to any host, and a
+handshake would double that step's delay and cost several times its processor time. So such a host
+keeps its links, within the bounds of the link cache.
 """
 
 import math
@@ -20,6 +24,7 @@ _IDLE_TIMEOUT = 10.0
 _MEASURED_IDLE_TIMEOUT = 1.0  # a host that was tried for the table, and did not get in
 _KEEP_ALL_DURATION = 300.0  # for which no link is released after `keep_all`
 _REVIEW_INTERVAL = 2.0
+_KEEPING_REVIEW_INTERVAL = 60.0  # meanwhile, a review only forgets the links that have closed
 _MAX_ROUND_TRIPS = 256  # measurements that are remembered
 
 
@@ -32,7 +37,7 @@ class IdleLinks:
         self._needed = needed
         self._met: dict[Id, float] = {}  # when we dialled each, oldest first
         self._round_trips: dict[Id, float] = {}  # oldest first
-        self._due = 0.0
+        self._due = self._keeping_until = 0.0
 
     def meet(self, host: Id) -> None:
         """Note a host that the overlay is about to call."""
@@ -45,8 +50,8 @@ class IdleLinks:
         self._met.pop(host, None)
 
     def keep_all(self) -> None:
-        """A service picks hosts by key, so it will want every link again, if not within seconds."""
-        self._due = trio.current_time() + _KEEP_ALL_DURATION
+        """Hosts are being picked by key, so any link may be wanted again, if not within seconds."""
+        self._keeping_until = trio.current_time() + _KEEP_ALL_DURATION
 
     def round_trip(self, host: Id) -> float:
         """The last round trip measured, so that no host is dialled again only to measure it."""
@@ -63,7 +68,9 @@ class IdleLinks:
             return
         self._due, endpoint, lately = now + _REVIEW_INTERVAL, self._endpoint, now - _IDLE_TIMEOUT
         self._met = {h: at for h, at in self._met.items() if at > lately or endpoint.is_linked(h)}
-        if (excess := endpoint.count_peers() - FEW_LINKS) > 0:
+        if now < self._keeping_until:
+            self._due = now + _KEEPING_REVIEW_INTERVAL
+        elif (excess := endpoint.count_peers() - FEW_LINKS) > 0:
             needed = {host.id for host in self._needed()}
             spare = [h for h in self._met if h not in needed and self._has_gone_quiet(h, now)]
             for host in spare[:excess]:

@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from ringway.inspection import Internals
 from ringway_overlay.routing import idle_links
 from ringway_overlay.routing.idle_links import IdleLinks
 from tests.overlay.routing.support import SMALL_TABLES, assert_lookups_correct, in_swarm
@@ -55,6 +56,22 @@ def test_an_idle_swarm_has_fewer_links_than_one_that_has_just_formed():
         await trio.sleep(90)
         assert links() < at_first
         await assert_lookups_correct(swarm, 10)
+
+
+def test_a_host_that_looks_keys_up_keeps_the_links_that_they_needed():
+    @in_swarm(16, "kademlia", **SMALL_TABLES["kademlia"])
+    async def scenario(swarm, world):
+        def linked():
+            return {remote.id for remote in Internals(host).endpoint.remotes()}
+
+        await trio.sleep(90)
+        host = swarm.peers[0]
+        while_idle = linked()
+        for other in swarm.peers:
+            await host.lookup(other.id)
+        dialled = linked() - while_idle
+        await trio.sleep(60)
+        assert len(dialled & linked()) > len(dialled) / 2  # other hosts may have dialled a few
 
 
 @scenario()
