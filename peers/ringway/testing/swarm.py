@@ -22,7 +22,7 @@ from ringway_overlay.access import CLIENT, HOST, Credentials, Network, Ticket
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id, Identity
 from ringway_overlay.link import Contact
-from ringway_overlay.routing import DEFAULT_OVERLAY, Snapshot, geometry_named
+from ringway_overlay.routing import DEFAULT_OVERLAY, HostRouter, Snapshot, geometry_named
 from ringway_overlay.tasks import open_background, open_nursery
 from ringway_overlay.world.disk import MemoryDisk
 from ringway_overlay.world.nat import Nat
@@ -71,6 +71,7 @@ class Swarm:
         self._root = Credentials.of_root(network, root)
         self._members: dict[Id, _SwarmPeer] = {}
         self._hosts: dict[Id, Peer] = {}
+        self._routers: dict[Id, HostRouter] = {}  # theirs, which a judge reads for each lookup
         self._leaving: list[Peer] = []
 
     @property
@@ -208,7 +209,7 @@ class Swarm:
     def contacts(self) -> list[Contact]:
         """The live hosts, each as it describes itself now. One that is leaving counts for as long
         as it answers lookups."""
-        routers = [Internals(host).router for host in self._hosts.values()]
+        routers = list(self._routers.values())
         leaving = (Internals(peer).router for peer in self._leaving if peer.addresses)
         routers += (router for router in leaving if router.serving_since is not None)
         return [router.geometry.me for router in routers]
@@ -261,7 +262,7 @@ class Swarm:
         self._members[peer.id] = member
         if member.listen:
             member.listen = peer.addresses[0]
-            self._hosts[peer.id] = peer
+            self._hosts[peer.id], self._routers[peer.id] = peer, Internals(peer).router
         return peer
 
     def _raft_hosts(self) -> dict[Peer, RaftHost]:
@@ -310,6 +311,7 @@ class Swarm:
         member.runner = None
         member.credentials = Internals(peer).trust.credentials  # as it may have been renewed
         self._hosts.pop(peer.id, None)
+        self._routers.pop(peer.id, None)
         return runner
 
     def _some_hosts(self) -> list[str]:
