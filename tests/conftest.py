@@ -63,10 +63,16 @@ def pytest_report_header():
     return f"seeds: shifted by RINGWAY_TEST_SEED={SHIFT}"
 
 
-def pytest_collection_finish():
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
     """Simulations make much garbage, and looking for it should not walk the whole suite."""
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(100_000)
+        gc.enable()
 
 
 @pytest.fixture(scope="session")
