@@ -4,13 +4,18 @@ import os
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from ringway.testing import open_swarm, simulate
+from ringway_tools.bench.interfaces.features import FEATURES, Case
+from ringway_tools.bench.interfaces.inputs import Inputs
 from ringway_tools.bench.pubsub.run import measure, verify
 from ringway_tools.bench.pubsub.workloads import WORKLOADS, Workload
 from ringway_tools.cli.bench.match import match
 from ringway_tools.errors import Misdelivered
+from tests.seeds import shifted
 
 
 def test_workloads_run_and_leave_no_state(cli):
@@ -66,6 +71,37 @@ def test_a_stream_is_filled_read_and_emptied(cli, inline):
     assert (row["events"], len(row["store_by_tenth"]), len(row["read_by_tenth"])) == (25, 10, 10)
     assert 0 < row["first_event_p50_ms"] <= row["first_event_max_ms"]
     assert not cli.home.exists()
+
+
+def test_every_feature_is_timed_through_every_interface(cli, inline):
+    """The command takes a process for each round, so it is tried on a few features only."""
+
+    def cells(*options):
+        done = inline(cli, "bench", "interfaces", "--size", "small", "--seconds", 0, *options)
+        return done.stdout.splitlines()
+
+    timed = [json.loads(line) for line in cells("--interface", "trio,asyncio,sync,http", "--json")]
+    assert {cell["feature"] for cell in timed if cell["interface"] == "sync"} == set(FEATURES)
+    assert len(timed) == 4 * len(FEATURES) - 3  # which the gateway lacks
+    header, *rows = map(str.split, cells("--interface", "command", "--feature", "events,lock"))
+    assert (header[2], [row[0] for row in rows]) == ("COMMAND", ["events", "lock"])
+    assert not cli.home.exists()
+
+
+def test_a_wrong_answer_through_an_interface_gives_no_figures():
+    async def main(world):
+        async def truncated(operation):
+            return (await operation(client))[:-1]
+
+        async with open_swarm(1, world=world) as swarm:
+            (peer,) = swarm.peers
+            client = SimpleNamespace(keys=lambda bucket, prefix: peer.bucket(bucket).keys(prefix))
+            round = await FEATURES["default-keys"].set_up(Case("b", 3, peer, Inputs(1)))
+            await round(lambda operation: operation(client))
+            with pytest.raises(Misdelivered):
+                await round(truncated)
+
+    simulate(main, seed=shifted(1))
 
 
 def children_of(process):

@@ -2,7 +2,7 @@
 
 import contextlib
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import trio
@@ -15,8 +15,40 @@ from ringway_tools.gauges import size_of
 from ringway_tools.system import RUN_MODULE
 
 NETWORK = "bench"
+RINGWAY = (*RUN_MODULE, "ringway", "--network", NETWORK)  # the command, on that network
 
-_READY = b"ready: host "
+
+async def keep_running(
+    arguments: Sequence[str], ready: bytes, task_status: trio.TaskStatus[tuple[trio.Process, str]]
+) -> None:
+    """Run the command until it ends, or until this task does.
+
+    It has started once it says `ready` on stderr. The task's status then has the rest of that line.
+    """
+    process = await trio.lowlevel.open_process(
+        (*RINGWAY, *arguments),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for us alone
+    )
+    assert process.stdout, "it is a pipe"
+    assert process.stderr, "it is a pipe"
+    try:
+        async with process.stdout, process.stderr as said:
+            news = b""
+            while b"\n" not in (rest := news.partition(ready)[2]):
+                if not (more := await said.receive_some()):
+                    last_words = news.decode(errors="replace").strip()
+                    raise Unavailable(f"`ringway {arguments[0]}` did not start: {last_words}")
+                news += more
+            task_status.started((process, rest.partition(b"\n")[0].decode()))
+            async for _ in said:  # or it would block once the pipe was full
+                pass
+    finally:
+        with trio.CancelScope(shield=True):
+            process.kill()
+            await process.wait()
 
 
 class HostProcess:
@@ -38,8 +70,9 @@ class HostProcess:
     async def start(self) -> None:
         """The first time, it takes a free port, which its state folder then keeps."""
         listen = () if self._state.exists() else ("--listen", "127.0.0.1:0")
-        options = "--network", NETWORK, "--state", str(self._state), *listen
-        await self._nursery.start(self._run, (*RUN_MODULE, "ringway", "peer", *options))
+        arguments = "peer", "--state", str(self._state), *listen
+        self._process, news = await self._nursery.start(keep_running, arguments, b"ready: host ")
+        self.id = Id(news.split()[0], 16)
 
     async def kill(self) -> None:
         self._process.kill()
@@ -48,30 +81,6 @@ class HostProcess:
     async def stop(self) -> None:
         self._process.terminate()
         await self._process.wait()
-
-    async def _run(self, command: tuple[str, ...], task_status: trio.TaskStatus[None]) -> None:
-        self._process = process = await trio.lowlevel.open_process(
-            command,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C is for us alone
-        )
-        assert process.stderr
-        try:
-            async with process.stderr as said:
-                news = b""
-                while b"\n" not in news.partition(_READY)[2]:
-                    if not (more := await said.receive_some()):
-                        raise Unavailable(f"a host did not start: {news.decode(errors='replace')}")
-                    news += more
-                self.id = Id(news.partition(_READY)[2].split()[0], 16)
-                task_status.started()
-                async for _ in said:  # or it would block once the pipe was full
-                    pass
-        finally:
-            with trio.CancelScope(shield=True):
-                process.kill()
-                await process.wait()
 
 
 class HostProcesses(list[HostProcess]):

@@ -3,6 +3,7 @@
 import click
 
 from ringway_tools.cli.bench.consistent import consistent
+from ringway_tools.cli.bench.interfaces import interfaces
 from ringway_tools.cli.bench.kv import kv
 from ringway_tools.cli.bench.mailbox import mailbox
 from ringway_tools.cli.bench.match import match
@@ -12,6 +13,6 @@ from ringway_tools.cli.bench.soak import soak
 from ringway_tools.cli.bench.stream import stream
 
 
-@click.group(commands=[consistent, kv, mailbox, match, memory, pubsub, soak, stream])
+@click.group(commands=[consistent, interfaces, kv, mailbox, match, memory, pubsub, soak, stream])
 def bench() -> None:
     """Measure speed, memory and endurance on this machine."""
