@@ -13,6 +13,7 @@ from ringway.clock import TimeInterval
 from ringway.content import BadFilter, BadSubject
 from ringway.groups import Excluded, Group, GroupMember, GroupSnapshot, Message, View
 from ringway.locks import Barrier, Leader, LeaderWatch, Lock, LockClaim, Locked
+from ringway.memory import Memory, MemoryLock
 from ringway.metadata import GroupStatus, MemberStatus
 from ringway.open import open_peer
 from ringway.peer import Peer, Statistics
@@ -69,6 +70,8 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Memory",
+    "MemoryLock",
     "Message",
     "Missed",
     "NoServer",

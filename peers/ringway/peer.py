@@ -27,6 +27,7 @@ from ringway.locks import (
     list_claims,
     terms_of,
 )
+from ringway.memory import Memory, Model
 from ringway.metadata import METADATA_SERVICE, GroupStatus
 from ringway.migration import MIGRATION_SERVICE
 from ringway.network import invitations, renewal
@@ -401,6 +402,14 @@ class Peer:
         group, a member receives a message only once every member is sure to.
         """
         return Group(self._groups, key_of(name), state, safe=safe)
+
+    def memory(self, name: str, *, model: Model = "sequential") -> Memory:
+        """Use with `async with`: a map that its members share, for as long as any of them lives.
+
+        The `model` says when others see a write. The weaker ones are "causal", "pram", "release"
+        and "entry".
+        """
+        return Memory(self._groups, name, model)
 
     async def group_members(self, name: str) -> list[GroupMember]:
         """A process group's members, oldest first, without joining it."""

@@ -51,6 +51,7 @@ from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Letter, Mailbox, Stream, Subscription
 from ringway.asyncio.groups import Group
 from ringway.asyncio.locks import Barrier, LeaderWatch, Lock
+from ringway.asyncio.memory import Memory, MemoryLock
 from ringway.asyncio.peer import Peer, open_peer
 from ringway.asyncio.store import Bucket, Session, Watch
 
@@ -88,6 +89,8 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Memory",
+    "MemoryLock",
     "Message",
     "Missed",
     "NoServer",

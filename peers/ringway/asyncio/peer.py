@@ -12,6 +12,7 @@ from ringway.asyncio.calls import Service
 from ringway.asyncio.events import Advertisement, Mailbox, Publishing, Stream, Subscription
 from ringway.asyncio.groups import Group
 from ringway.asyncio.locks import Barrier, LeaderWatch, Lock
+from ringway.asyncio.memory import Memory
 from ringway.asyncio.store import Session, making_bucket
 from ringway.bridge.asyncio_loop import LoopRunner, failure_on_loop, require_loop, wait_on
 from ringway.bridge.handles import BasePeer
@@ -58,6 +59,7 @@ class Peer(Publishing, BasePeer):
     locks = awaited(ringway.Peer.locks)
 
     group = making(ringway.Peer.group, Group)
+    memory = making(ringway.Peer.memory, Memory)
     group_members = awaited(ringway.Peer.group_members)
 
     lookup = awaited(ringway.Peer.lookup)

@@ -20,6 +20,7 @@ from ringway.bridge.stream import IncomingStreamEvents
 from ringway.calls import CALLS_SERVICE
 from ringway.inspection import Internals
 from ringway.locks import LOCKS_SERVICE
+from ringway.memory import Model
 from ringway.pubsub.publish.advertisement import cover_of
 from ringway.store.typed import V
 from ringway_overlay.tasks import EndpointClosed
@@ -155,6 +156,22 @@ class BaseLeaderWatch(BaseBlock[ringway.LeaderWatch], BaseReader[ringway.Leader 
     async def _leave(self, error: BaseException | None) -> None:
         self._incoming.clear()
         await super()._leave(error)
+
+
+class BaseMemory(BaseBlock[ringway.Memory]):
+    @property
+    def name(self) -> str:
+        return self._inner.name
+
+    @property
+    def model(self) -> Model:
+        return self._inner.model
+
+
+class BaseMemoryLock(BaseBlock[ringway.MemoryLock]):
+    @property
+    def name(self) -> str:
+        return self._inner.name
 
 
 class BaseStream(BaseBlock[ringway.Stream], BaseReader[ringway.StreamEvent]):

@@ -153,10 +153,14 @@ class Membership:
     # Leaving.
 
     async def drain(self) -> None:
-        """Receive no more, and wait until every member has delivered all that this one has sent."""
+        """Receive no more, and flush."""
         self.inbox.close()
         self.recorder.close()
         self._wake()
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Wait until every member has delivered all that this one has sent."""
         await self.wait_until(lambda: not self.member.has_unsent)
         multicast = self.member.multicast
         last = multicast.sent

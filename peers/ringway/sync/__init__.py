@@ -50,6 +50,7 @@ from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Letter, Mailbox, Stream, Subscription
 from ringway.sync.groups import Group
 from ringway.sync.locks import Barrier, LeaderWatch, Lock
+from ringway.sync.memory import Memory, MemoryLock
 from ringway.sync.peer import Peer, open_peer
 from ringway.sync.store import Bucket, Session, Watch
 
@@ -87,6 +88,8 @@ __all__ = [
     "Mailbox",
     "MailboxStatus",
     "MemberStatus",
+    "Memory",
+    "MemoryLock",
     "Message",
     "Missed",
     "NoServer",

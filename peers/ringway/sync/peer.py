@@ -16,6 +16,7 @@ from ringway.sync.calls import Service, Stub
 from ringway.sync.events import Advertisement, Mailbox, Publishing, Stream, Subscription
 from ringway.sync.groups import Group
 from ringway.sync.locks import Barrier, LeaderWatch, Lock
+from ringway.sync.memory import Memory
 from ringway.sync.store import Session, making_bucket
 
 P = ParamSpec("P")
@@ -58,6 +59,7 @@ class Peer(Publishing, BasePeer):
     locks = blocking(ringway.Peer.locks)
 
     group = making(ringway.Peer.group, Group)
+    memory = making(ringway.Peer.memory, Memory)
     group_members = blocking(ringway.Peer.group_members)
 
     lookup = blocking(ringway.Peer.lookup)

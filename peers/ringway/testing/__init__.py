@@ -4,8 +4,8 @@
 pause and partition peers. A checker makes calls for a test, records what they returned and when,
 and then judges that history: `Deliveries` for pub/sub, `Streams` for streams, `Mail` for mailboxes,
 `RetainedEvents` for retained events, `History` for the store, `Linearizability` for consistent
-buckets, `Exclusion` for locks, `VirtualSynchrony` for process groups, and `Executions` for remote
-calls. No checker looks inside a peer.
+buckets, `Exclusion` for locks, `VirtualSynchrony` for process groups, `MemoryHistory` for shared
+memory, and `Executions` for remote calls. No checker looks inside a peer.
 """
 
 from ringway.pubsub import Trees
@@ -20,7 +20,9 @@ from ringway.testing.linearizability import (
     SequentialModel,
     check_linearizable,
 )
+from ringway.testing.litmus import Litmus
 from ringway.testing.mail import Mail
+from ringway.testing.memory import Access, MemoryHistory, check_memory
 from ringway.testing.retained import RetainedEvents
 from ringway.testing.streams import Streams
 from ringway.testing.swarm import Swarm, open_swarm
@@ -30,13 +32,16 @@ from ringway_overlay.world.replay import simulate
 from ringway_overlay.world.simulated import Conditions, SimulatedWorld
 
 __all__ = [
+    "Access",
     "Conditions",
     "Deliveries",
     "Exclusion",
     "Executions",
     "History",
     "Linearizability",
+    "Litmus",
     "Mail",
+    "MemoryHistory",
     "Nat",
     "Operation",
     "RetainedEvents",
@@ -49,6 +54,7 @@ __all__ = [
     "VirtualSynchrony",
     "check_geometry",
     "check_linearizable",
+    "check_memory",
     "open_swarm",
     "simulate",
 ]
