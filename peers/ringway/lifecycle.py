@@ -12,7 +12,7 @@ from ringway.network.expiry import watch_expiry
 from ringway.network.founding import FoundingMark
 from ringway.network.retirement import OwnRetirement
 from ringway.peer import SERVICES, Peer
-from ringway.placement import HolderHints, Locator
+from ringway.placement import ClientHints, HostHints, Locator
 from ringway.revocation import keep_cached, load_cached
 from ringway.service import Declaration, HostContext, PeerContext, Restored, is_ordinary
 from ringway.store import STORE_SERVICE
@@ -63,13 +63,13 @@ async def run_peer(
         if listen is None:
             optional = any(each.works_offline for each in restored.values())
             client = await enter(open_client_router(endpoint, contacts, optional=optional))
-            locator = Locator(endpoint.contact, client)
+            locator = Locator(endpoint.contact, client, ClientHints(endpoint.contact.id, client))
             context = PeerContext(endpoint, client, locator, await enter(open_background()), tuning)
         else:
             host = await enter(
                 open_host_router(endpoint, network, contacts, founder=founder, returning=returning)
             )
-            locator = Locator(endpoint.contact, host, HolderHints(host.geometry))
+            locator = Locator(endpoint.contact, host, HostHints(host.geometry))
             context = HostContext(endpoint, host, locator, await enter(open_background()), tuning)
         context.declarations = SERVICES
         watch_expiry(trust, context.nursery, is_host=listen is not None)

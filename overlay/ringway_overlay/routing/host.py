@@ -26,7 +26,7 @@ from ringway_overlay.routing.neighbourhood import Neighbourhood
 from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.routing.registry import geometry_named
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
-from ringway_overlay.rpc import Endpoint, Method, PendingReply
+from ringway_overlay.rpc import Endpoint, Method
 from ringway_overlay.tasks import retry
 
 _MAX_OTHER_HOSTS = 7  # that `known_hosts` names beside this one
@@ -129,12 +129,9 @@ class HostRouter:
         self._liveness.revive(to.id)
         return reply
 
-    def datagram_request(
-        self, to: Contact, method: Method[Request, Reply], request: Request
-    ) -> PendingReply[Reply] | None:
-        """As `Rpc.ask`, for a host that was picked for its rank under some key."""
+    def keep_links(self) -> None:
+        """For a service that picks hosts by their rank under keys, and so will want them all."""
         self._idle_links.keep_all()
-        return self._endpoint.rpc.ask(to.id, method, request)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.geometry.me, self.geometry.sections())

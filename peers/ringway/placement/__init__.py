@@ -7,7 +7,7 @@ neighbours   asks a few neighbours in turn
 known_hosts  how many hosts there are, and so how large a majority is
 """
 
-from ringway.placement.hints import HolderHints
+from ringway.placement.hints import ClientHints, HolderHints, HostHints
 from ringway.placement.known_hosts import MAX_COPIES, KnownHosts
 from ringway.placement.locator import REQUEST_TIMEOUT, Declined, Locator, Redirect
 from ringway.placement.neighbours import ask_neighbours, liveliest_neighbours
@@ -16,8 +16,10 @@ from ringway.placement.quorum import ask_quorum, majority
 __all__ = [
     "MAX_COPIES",
     "REQUEST_TIMEOUT",
+    "ClientHints",
     "Declined",
     "HolderHints",
+    "HostHints",
     "KnownHosts",
     "Locator",
     "Redirect",

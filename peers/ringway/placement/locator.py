@@ -45,7 +45,7 @@ class _LocatedHolders:
 class Locator:
     """Finds a key's holders by lookup, caches them, and asks one after another.
 
-    A host also has `hints`, which learn from each lookup.
+    Its `hints` learn from each lookup.
     """
 
     def __init__(self, me: Contact, router: Router, hints: HolderHints | None = None) -> None:

@@ -26,14 +26,20 @@ from ringway_overlay.rpc import Method, StreamMethod
 def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], request: object) -> None:
     """Raise unless the request is well formed, and the chain has the rights for all of it."""
     match request:
-        case protocol.Get(target, key) | protocol.Peek(target, key):
-            _authorize_key(chain, method.right, target.shard, key)
+        case protocol.Get(target, key):
+            _authorize_key(chain, READ, target.shard, key)
+        case protocol.Peek(target, key):
+            _authorize_key(chain, WRITE, target.shard, key)
+        case protocol.Confirm(target, key):
+            _authorize_key(chain, WRITE, target.shard, key)
         case protocol.Put(target, changes):
             for change in changes:
                 check_value(change.value or b"")
                 _authorize_key(chain, WRITE, target.shard, change.key)
         case protocol.Scan(target, prefix) | protocol.Changes(target, prefix):
             _authorize_prefix(chain, READ, plain_name(target.shard.bucket), prefix)
+        case list():
+            _authorize_batch(chain, method, request)
         case protocol.OpenWatch(bucket, prefix):
             _authorize_prefix(chain, READ, bucket, prefix)
         case protocol.CopyOffer(bucket, vector):
@@ -44,10 +50,7 @@ def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], reques
             if [cursor.number for cursor in cursors] != [WHOLE]:
                 raise Malformed("a client copies only `everywhere` buckets")
         case protocol.Describe(bucket, _, create):
-            check_bucket(bucket)
-            kinds = [WRITE] if create else [READ, WRITE]
-            if not any(rights.allows_some(chain, kind, bucket) for kind in kinds):
-                raise rights.denial(chain, kinds[0], bucket, "")
+            _authorize_some(chain, [WRITE] if create else [READ, WRITE], bucket)
         case str(bucket) if method is protocol.FIND:
             _authorize_prefix(chain, WRITE, bucket, "")
         case protocol.Remove(bucket):
@@ -60,6 +63,25 @@ def authorize(chain: Chain, method: Method[Any, Any] | StreamMethod[Any], reques
             raise Denied(f"the right {HOST!r} is missing")
         case _ if not chain.allows(method.right):
             raise Denied(f"the right {method.right!r} is missing")
+
+
+def _authorize_batch(
+    chain: Chain, method: Method[Any, Any] | StreamMethod[Any], batch: list[object]
+) -> None:
+    probed = set()
+    for request in batch:
+        if isinstance(request, protocol.Probe):
+            probed.add(request.shard.bucket)
+        else:
+            authorize(chain, method, request)
+    for bucket in sorted(probed):  # a report shows no key, as a description does not
+        _authorize_some(chain, [READ, WRITE], plain_name(bucket))
+
+
+def _authorize_some(chain: Chain, kinds: list[str], bucket: str) -> None:
+    check_bucket(bucket)
+    if not any(rights.allows_some(chain, kind, bucket) for kind in kinds):
+        raise rights.denial(chain, kinds[0], bucket, "")
 
 
 def _authorize_prefix(chain: Chain, kind: str, bucket: str, prefix: str) -> None:

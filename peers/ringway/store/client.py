@@ -18,7 +18,7 @@ from ringway.store.guarantees import GUARANTEES, SessionVectors
 from ringway.store.host_client import HostClient
 from ringway.store.names import bucket_of
 from ringway.store.offline import OfflineCopies, OfflineCopy
-from ringway.store.protocol import CONSISTENT, BucketSettings, Describe, Done, Get, Got, Peek, Put
+from ringway.store.protocol import CONSISTENT, BucketSettings, Describe, Done, Put, Read
 from ringway.store.shard import ShardId
 from ringway_overlay.access import Chain
 from ringway_overlay.errors import BadInput, Unavailable
@@ -27,7 +27,7 @@ from ringway_overlay.rpc import Method
 from ringway_overlay.rpc.methods import Reply, Request
 from ringway_overlay.tasks import Signal
 
-_Lookup = TypeVar("_Lookup", Get, Peek)
+_Read = TypeVar("_Read", bound=Read)
 
 _REFRESH_TIMEOUT = 3.0  # for a host to say whether a bucket was removed. It may ask the root group
 
@@ -175,29 +175,31 @@ class StoreClient:
                 raise Unavailable(answer.reason)
         return await self.hosts.ask(method, request, shard, copies, deadline)
 
-    async def look_up(
+    async def read(
         self,
-        method: Method[_Lookup, Got | Redirect],
-        request: _Lookup,
+        method: Method[_Read, Reply | Redirect],
+        request: _Read,
         copies: int | None,
         deadline: float | None = None,
-    ) -> tuple[Got, Contact]:
-        """As `ask`, but a host first tries a fast read, which needs no coordinator."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if copies and (answer := await self.hosts.fast_read(request, copies)):
-            return answer
-        return await self.ask(method, request, request.target.shard, copies, deadline)
+        limiter: trio.CapacityLimiter | None = None,
+    ) -> tuple[Reply, Contact]:
+        """As `ask`, but a sharded bucket's holders are first read directly.
 
-    async def put(self, request: Put, at: Contact, dedup_id: bytes | None) -> Done | Redirect:
+        That goes in a batch, whose reply is one page. The `limiter` bounds the other requests.
+        """
+        if copies:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if answer := await self.hosts.read_directly(request, copies):
+                return answer
+        async with limiter or contextlib.nullcontext():
+            return await self.ask(method, request, request.target.shard, copies, deadline)
+
+    async def put(self, request: Put, at: Contact) -> Done | Redirect:
         """Send a write to the peer that answered its peek."""
         self.context.require_open()
         if at is self.hosts.me and (copy := self.copy_of(request.target.shard)):
             return await copy.answer(protocol.PUT, request)
-        if dedup_id and self.server:
-            return self.hosts.unless_removed(
-                await self.server.fast_writes.send(request, at, dedup_id)
-            )
-        return await self.hosts.call(protocol.PUT, request, at)
+        return await self.hosts.put(request, at)
 
     def copy_of(self, shard: ShardId) -> OfflineCopy | None:
         return self._copies.get(shard) if self._copies else None

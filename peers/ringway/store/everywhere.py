@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from ringway.store.handlers import Seen, behind, redirecting
+from ringway.store.handlers import behind, redirecting
 from ringway.store.protocol import Put, ShardTarget
+from ringway.store.quorum import Seen
 from ringway.store.shard import Replica, ReplicaSet, Vector, Write, covers, needed_by
 from ringway.store.shard.rows import Rows
 from ringway_overlay.errors import Unavailable

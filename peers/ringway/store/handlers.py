@@ -5,8 +5,8 @@ differ only in their `ReplicaAccess`, which brings the replica up to date and pa
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, Protocol
 
 import trio
 from msgspec.structs import replace
@@ -15,21 +15,25 @@ from ringway.placement import Redirect
 from ringway.store import protocol
 from ringway.store.generations import plain_name
 from ringway.store.names import BUILT_IN
-from ringway.store.protocol import Changes, ChangesPage, Get, Got, Peek, Put, RemovedBucket, Scan
-from ringway.store.shard import WHOLE, Dot, Found, ShardId, Vector, covers, joined
+from ringway.store.protocol import (
+    Changes,
+    ChangesPage,
+    Get,
+    Got,
+    Peek,
+    Put,
+    Read,
+    RemovedBucket,
+    Scan,
+    Scanned,
+)
+from ringway.store.quorum import Seen
+from ringway.store.shard import WHOLE, Found, ShardId, Vector, covers, joined
 from ringway.store.shard.rows import PageBudget, Rows
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.rpc import Method
 from ringway_overlay.tasks import EndpointClosed
 from ringway_overlay.world import DiskFailure
-
-
-class _Seen(Protocol):
-    @property
-    def seen(self) -> Vector: ...
-
-
-Seen = TypeVar("Seen", bound=_Seen)
 
 RESET = "start a new session: `peer.reset_session()`, or `ringway kv session reset`"
 
@@ -143,42 +147,22 @@ class RequestHandlers:
         return got
 
     async def _get(self, request: Get, *, strict: bool) -> Got:
-        def look(rows: Rows) -> Got:
-            return look_up(rows, request.key, PageBudget(strict=strict), request.have)
-
-        access = await self._access_to(request.target.shard)
-        got, epoch = await access.read(request.target, look)
+        got, epoch = await self._read(request, strict=strict)
         return replace(got or Got(Found(request.key, ()), {}), epoch=epoch)
 
     async def peek(self, request: Peek) -> Got:
-        target = request.target
-        access = await self._access_to(target.shard)
-        got, epoch = await access.read(
-            target,
-            lambda rows: look_up(rows, request.key, PageBudget(values=False)),
-            to_write=not request.deleting,
-        )
+        got, epoch = await self._read(request, to_write=not request.deleting)
         return replace(got or Got(Found(request.key, ()), {}), epoch=epoch)
 
-    async def scan(self, request: Scan) -> protocol.Scanned:
-        def look(rows: Rows) -> protocol.Scanned:
-            budget = PageBudget(values=not request.keys_only, strict=True)
-            found = rows.scan(request.prefix, request.after, budget)
-            seen = rows.reaped()
-            for each in found:
-                seen = joined(seen, each.vector)
-            live = [each for each in found if each.live]
-            return protocol.Scanned(live, seen, found[-1].key if budget.spent else None)
-
-        access = await self._access_to(request.target.shard)
-        scanned, epoch = await access.read(request.target, look)
-        return replace(scanned or protocol.Scanned([], {}), epoch=epoch)
+    async def scan(self, request: Scan) -> Scanned:
+        scanned, epoch = await self._read(request)
+        return replace(scanned or Scanned([], {}), epoch=epoch)
 
     async def changes(self, request: Changes) -> ChangesPage | protocol.Stalled:
         shard = request.target.shard
         access = await self._access_to(shard)
         try:
-            changed, epoch = await access.read(request.target, lambda r: _changed(r, request))
+            changed, epoch = await access.read(request.target, _looking(request))
         except Redirected as redirect:
             if request.since is not None and isinstance(redirect, ReplicaBehind):
                 return protocol.Stalled(
@@ -195,18 +179,44 @@ class RequestHandlers:
         access = await self._access_to(request.target.shard)
         return protocol.Done(await access.write(request))
 
+    async def _read(
+        self, request: Read, *, strict: bool = True, to_write: bool = False
+    ) -> tuple[Any, int]:
+        access = await self._access_to(request.target.shard)
+        return await access.read(request.target, _looking(request, strict), to_write=to_write)
 
-def _changed(rows: Rows, request: Changes) -> ChangesPage:
+
+def _looking(request: Read, strict: bool = True) -> Callable[[Rows], Any]:
+    return lambda rows: look_up(rows, request, PageBudget(strict=strict))
+
+
+def look_up(rows: Rows, request: Read, budget: PageBudget) -> Any:
+    """What one replica's rows say to a read: a `Got`, a `Scanned` or a `ChangesPage`."""
+    if isinstance(request, Changes):
+        return _changed(rows, request, budget)
+    if isinstance(request, Scan):
+        return _scanned(rows, request, budget)
+    budget.takes_values = isinstance(request, Get)
+    found = rows.find(request.key, budget, request.have if isinstance(request, Get) else ())
+    return Got(found, joined(found.vector, reaped) if (reaped := rows.reaped()) else found.vector)
+
+
+def _scanned(rows: Rows, request: Scan, budget: PageBudget) -> Scanned:
+    budget.takes_values = not request.keys_only
+    found = rows.scan(request.prefix, request.after, budget)
+    seen = rows.reaped()
+    for each in found:
+        seen = joined(seen, each.vector)
+    live = [each for each in found if each.live]
+    return Scanned(live, seen, found[-1].key if budget.spent else None)
+
+
+def _changed(rows: Rows, request: Changes, budget: PageBudget) -> ChangesPage:
     vector = rows.vector()
     if request.since is None:
         return ChangesPage([], vector, vector, {})
-    budget = PageBudget(strict=True)  # a watcher holds many pages at once
+    budget.takes_values = True
     found, position = rows.changed(request.since, request.prefix, budget)
     # A key with a version beyond this page comes with that version.
     found = [each for each in found if covers(position, each.vector)]
     return ChangesPage(found, position, vector, rows.reaped(), more=not covers(position, vector))
-
-
-def look_up(rows: Rows, key: str, budget: PageBudget, have: Collection[Dot] = ()) -> Got:
-    found = rows.find(key, budget, have)
-    return Got(found, joined(found.vector, rows.reaped()))

@@ -1,23 +1,61 @@
 """Taking a request to a host that can answer it."""
 
 import functools
+from typing import Any
 
 import trio
 
 from ringway.placement import REQUEST_TIMEOUT, Redirect
 from ringway.service import PeerContext
+from ringway.store.batching import Batcher
+from ringway.store.direct_read import DirectRead
 from ringway.store.generations import KnownGenerations, plain_name
 from ringway.store.hosting import StoreServer
-from ringway.store.protocol import Get, Got, Peek, RemovedBucket
-from ringway.store.shard import ShardId
+from ringway.store.protocol import (
+    CONFIRM,
+    PUT,
+    READS,
+    WRITES,
+    Confirm,
+    Done,
+    Put,
+    Read,
+    ReadReply,
+    RemovedBucket,
+    Unconfirmed,
+    WriteReply,
+)
+from ringway.store.shard import WHOLE, ShardId
 from ringway.table import BucketRemoved
+from ringway_overlay.errors import Error, Unavailable, afresh
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.rpc import Method
 from ringway_overlay.rpc.methods import Reply, Request
-from ringway_overlay.tasks import ExpiringSet
+from ringway_overlay.tasks import Signal
 
-_AVOIDANCE_PERIOD = 60.0  # for which no fast write goes to a host that has refused a write
+_MAX_BATCHED_VALUE = 16 << 10  # bytes. A larger value would hold up the small ones of its batch
+
+
+class _PendingWrite:
+    __slots__ = ("_done", "_reply")
+
+    def __init__(self) -> None:
+        self._done = Signal()
+
+    async def reply(self) -> WriteReply:
+        """It is to be awaited at once, before the batch has left."""
+        await self._done.wait()
+        if isinstance(self._reply, Error):
+            raise afresh(self._reply)
+        return self._reply
+
+    def on_reply(self, host: Contact, reply: WriteReply | Error) -> None:
+        self._reply = reply
+        self._done.notify()
+
+    def on_overdue(self, host: Contact) -> None:
+        """No other host may be given the write."""
 
 
 class HostClient:
@@ -28,7 +66,11 @@ class HostClient:
         self.server = server  # this peer's own, if it is a host
         self.generations = KnownGenerations()  # as hosts have told of them
         self._context = context
-        self._avoided = ExpiringSet[Id](_AVOIDANCE_PERIOD)
+        assert context.locator.hints, "a peer's own locator has hints"
+        self._hints = context.locator.hints
+        me, start = self.me.id, context.start
+        self._reads = Batcher[ReadReply](me, start, functools.partial(self._send, READS))
+        self._writes = Batcher[WriteReply](me, start, functools.partial(self._send, WRITES))
 
     async def ask(
         self,
@@ -44,13 +86,52 @@ class HostClient:
         key = _position(shard, copies)
         return await self._context.locator.ask(key, copies or 1, attempt, deadline)
 
-    async def fast_read(self, request: Get | Peek, copies: int) -> tuple[Got, Contact] | None:
-        """Read in one round trip. None on a client, or if a holder must coordinate the read."""
+    async def read_directly(self, request: Read, copies: int) -> tuple[Any, Contact] | None:
+        """A quorum's answer, and the holder that read it. None if a holder must coordinate."""
         self._context.require_open()
-        answer = await self.server.fast_reads.read(request, copies) if self.server else None
-        if answer and isinstance(request, Peek) and answer[1].id in self._avoided:
+        shard, server = request.target.shard, self.server
+        if server and not server.catalog.is_written(shard):
             return None
-        return answer
+        key, hints = shard.position, self._hints
+        if server:
+            server.context.router.keep_links()
+        if server and server.context.replicas.get(shard):
+            hosts = [self.me, *hints.holders(key, copies - 1)]
+        else:
+            hosts = hints.holders(key, copies)
+        is_linked, me = self._context.rpc.is_linked, self.me
+        hosts.sort(key=lambda host: not (host is me or is_linked(host.id)))  # to spare a handshake
+        hints.put_demoted_last(hosts)
+        read = DirectRead(self._reads, hints, request, hosts, copies)
+        if not ((result := await read.run()) and read.reader):
+            return None
+        if read.non_holders or not hints.knows(key):
+            self._remember(key, read, copies)
+        return result, read.reader
+
+    def _remember(self, key: Id, read: DirectRead, copies: int) -> None:
+        """A host also links to the spare holders, so that a later read can fall back at once."""
+        holders = sorted(read.hosts, key=lambda host: host.id not in read.reports)[:copies]
+        self._hints.confirm(key, holders)
+        for host in holders:
+            if self.server and host.id != self.me.id and not self._context.rpc.is_linked(host.id):
+                self._context.start(functools.partial(self.server.context.router.measure, host))
+
+    async def put(self, request: Put, host: Contact) -> Done | Redirect:
+        """Send a write to one host, once. A small one of a sharded bucket goes in a batch."""
+        size = sum(len(change.value or b"") for change in request.changes)
+        if request.target.shard.number == WHOLE or size > _MAX_BATCHED_VALUE:
+            return await self.call(PUT, request, host)
+        self._writes.add(host, request, pending := _PendingWrite())
+        match reply := await pending.reply():
+            case None:
+                return await self.call(PUT, request, host)
+            case Unconfirmed():
+                confirm = Confirm(request.target, request.changes[0].key, reply)
+                if isinstance(answer := await self._send(CONFIRM, host, confirm), Redirect):
+                    raise Unavailable(f"{answer.reason}, but the write may still take effect")
+                return answer
+        return self.unless_removed(reply)
 
     async def call(
         self,
@@ -60,12 +141,20 @@ class HostClient:
         on_overdue: OnOverdue | None = None,
     ) -> Reply | Redirect:
         """Ask one host, once."""
+        return self.unless_removed(await self._send(method, host, request, on_overdue))
+
+    async def _send(
+        self,
+        method: Method[Request, Reply],
+        host: Contact,
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Reply:
         self._context.require_open()
         if self.server and host.id == self.me.id and self.server.answers(method):
-            answer: Reply | Redirect = await self.server.answer(method, request)
-        else:
-            answer = await self._context.router.call(host, method, request, on_overdue)
-        return self.unless_removed(answer)
+            answer: Reply = await self.server.answer(method, request)
+            return answer
+        return await self._context.router.call(host, method, request, on_overdue)
 
     def unless_removed(self, answer: Reply | Redirect) -> Reply | Redirect:
         if isinstance(answer, RemovedBucket):
@@ -87,7 +176,7 @@ class HostClient:
     def avoid(self, host: Contact, shard: ShardId, copies: int | None) -> None:
         """Prefer other holders to a host that has refused a request, perhaps for a full disk."""
         self._context.locator.demote(_position(shard, copies), host)
-        self._avoided.add(host.id)
+        self._hints.demote(host.id)
 
 
 def _position(shard: ShardId | None, copies: int | None) -> Id | None:

@@ -17,7 +17,7 @@ from ringway_overlay.identity import Id
 from ringway_overlay.link import Unreachable
 from ringway_overlay.tasks import jittered, open_nursery
 
-SHARDS_AT_ONCE = 32  # that one list or watch reads
+SHARDS_AT_ONCE = 32  # that one list or watch reads, apart from those that share a batch
 
 _RETRY_DELAY = 0.25  # after a host has refused a write, or has not yet heard of the bucket
 _HOSTS_TO_TRY = 2  # that may lack room for a write to an `everywhere` bucket, before it fails
@@ -70,8 +70,10 @@ class Operations:
         limiter = trio.CapacityLimiter(SHARDS_AT_ONCE)
 
         async def scan_shard(shard: ShardId, settings: StoredBucket) -> None:
-            async with limiter:
-                found.extend(await self._scan(shard, settings, prefix, quorum, keys_only))
+            request = protocol.Scan(
+                self.reading(shard, settings, quorum, {}), prefix, None, keys_only
+            )
+            found.extend(await self._scan(request, settings, limiter))
 
         if settings := await self.existing(start_copy=not keys_only):
             async with open_nursery() as nursery:
@@ -113,7 +115,7 @@ class Operations:
         deadline, without_room = trio.current_time() + REQUEST_TIMEOUT, set[Id]()
         while True:
             peek = protocol.Peek(target, key, deleting)
-            got, host = await store.look_up(protocol.PEEK, peek, settings.replicas, deadline)
+            got, host = await store.read(protocol.PEEK, peek, settings.replicas, deadline)
             session.note_epoch(shard, got.epoch)
             replaced = [
                 v for v in got.found.versions if replaces is None or v.dot in replaces or not v.live
@@ -126,7 +128,7 @@ class Operations:
             change = Change(key, value, tuple(each.dot for each in replaced), ttl, timestamp)
             try:
                 put = protocol.Put(target, (change,), plain=replaces is None)
-                answer = await store.put(put, host, got.dedup_id)
+                answer = await store.put(put, host)
             except Unreachable as error:
                 raise Unavailable(f"the write may or may not take effect: {error}") from None
             except TooLarge as error:  # a minority of holders that lack room must not stop it
@@ -155,7 +157,7 @@ class Operations:
         values: dict[Dot, bytes] = {}
         while True:
             request = protocol.Get(self.reading(shard, settings, quorum, seen), key, tuple(values))
-            got, _ = await self._store.look_up(protocol.GET, request, settings.replicas)
+            got, _ = await self._store.read(protocol.GET, request, settings.replicas)
             found = _with_values(got.found, values) if values else got.found
             if found.whole:
                 self._note_read(shard, got)
@@ -163,27 +165,26 @@ class Operations:
             values, seen = {v.dot: v.value for v in found.versions if v.value is not None}, got.seen
 
     async def _scan(
-        self,
-        shard: ShardId,
-        settings: StoredBucket,
-        prefix: str,
-        quorum: int | None,
-        keys_only: bool,
+        self, request: protocol.Scan, settings: StoredBucket, limiter: trio.CapacityLimiter
     ) -> list[Found]:
-        found, after, seen = [], None, Vector()
+        shard, quorum = request.target.shard, request.target.quorum
+        found, seen = [], Vector()
         while True:
-            target = self.reading(shard, settings, quorum, seen)
-            request = protocol.Scan(target, prefix, after, keys_only)
-            page, _ = await self._store.ask(protocol.SCAN, request, shard, settings.replicas)
+            page, _ = await self._store.read(
+                protocol.SCAN, request, settings.replicas, None, limiter
+            )
             seen = joined(seen, page.seen)
             self._note_read(shard, page)
             for each in page.found:
-                suffices = keys_only or each.whole
-                found.append(
-                    each if suffices else await self.fetch(each.key, settings, quorum, seen)
-                )
-            if (after := page.last) is None:
+                if request.keys_only or each.whole:
+                    found.append(each)
+                else:
+                    async with limiter:
+                        found.append(await self.fetch(each.key, settings, quorum, seen))
+            if page.last is None:
                 return [each for each in found if each.live]
+            target = self.reading(shard, settings, quorum, seen)
+            request = replace(request, target=target, after=page.last)
 
     async def shards_with(
         self, prefix: str, settings: StoredBucket, quorum: int | None

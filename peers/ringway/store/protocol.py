@@ -20,6 +20,7 @@ from ringway_overlay.rpc.methods import Reply, Request
 READ, WRITE = "read", "write"
 
 MAX_REQUEST = 256 << 10  # bytes of a request that carries no values
+MAX_BATCH = 256  # requests in one batch: as many as a bucket has shards
 MAX_WRITERS = 10_000  # that uploads may bring a bucket to, so that its vector fits in a request
 
 CopyCount = Annotated[int, Meta(ge=1, le=MAX_COPIES)]
@@ -86,16 +87,18 @@ class ShardTarget(Message, frozen=True):
 
     def goal(self, epoch: int = 0) -> Vector:
         """What a replica must cover. A session's past is given up if it was recovered since."""
-        return self.needs if 0 < self.epoch < epoch else joined(self.needs, self.past)
+        if 0 < self.epoch < epoch:
+            return self.needs
+        return joined(self.needs, self.past) if self.needs else self.past
 
 
-class Get(Message, frozen=True):
+class Get(Message, frozen=True, tag=True):
     target: ShardTarget
     key: Key
     have: tuple[Dot, ...] = ()  # whose values need not be sent
 
 
-class Peek(Message, frozen=True):
+class Peek(Message, frozen=True, tag=True):
     """Comes before each write, to find what it replaces and a holder that is able to take it."""
 
     target: ShardTarget
@@ -106,11 +109,10 @@ class Peek(Message, frozen=True):
 class Got(Message, frozen=True, tag=True):
     found: Found
     seen: Vector  # a replica that covers this has nothing older to show
-    dedup_id: bytes | None = None  # from a fast read, for the fast write that follows it
     epoch: Counter = 0
 
 
-class Scan(Message, frozen=True):
+class Scan(Message, frozen=True, tag=True):
     target: ShardTarget
     prefix: Key
     after: Key | None = None
@@ -134,7 +136,22 @@ class Done(Message, frozen=True, tag=True):
     vector: Vector
 
 
-class Changes(Message, frozen=True):
+class Unconfirmed(Message, frozen=True, tag=True):
+    """A write of a batch is on its coordinator's disk, and has yet to reach a quorum."""
+
+    vector: Vector
+    lineage: Counter | None
+
+
+class Confirm(Message, frozen=True):
+    """Has the coordinator of such a write go on until a quorum has it."""
+
+    target: ShardTarget
+    key: Key
+    write: Unconfirmed
+
+
+class Changes(Message, frozen=True, tag=True):
     target: ShardTarget
     prefix: Key
     since: Vector | None  # None asks only for the shard's present vector
@@ -147,6 +164,31 @@ class ChangesPage(Message, frozen=True, tag="Changed"):
     reaped: Vector
     more: bool = False
     epoch: Counter = 0
+
+
+Read = Get | Peek | Scan | Changes
+ReadResult = Got | Scanned | ChangesPage
+
+
+class Probe(Message, frozen=True, tag=True):
+    """Asks a holder only for its report."""
+
+    shard: ShardId
+
+
+class HolderReport(Message, frozen=True, tag=True):
+    """The view in which a holder is settled, and the writes that it has."""
+
+    view: Counter
+    epoch: Counter
+    majority: CopyCount  # of that view
+    vector: Vector
+    result: ReadResult | None = None  # from rows that cover the vector, if it was asked to read
+
+
+# In the reply to a batch, None means that nothing was done, and that the request must go by itself.
+ReadReply = HolderReport | Redirect | None
+WriteReply = Done | Unconfirmed | RemovedBucket | Redirect | None
 
 
 class Stalled(Message, frozen=True, tag=True):
@@ -243,6 +285,24 @@ GET = shard_request("store.get", Get, Got, READ)
 SCAN = shard_request("store.scan", Scan, Scanned, READ)
 PEEK = shard_request("store.peek", Peek, Got, WRITE)
 PUT = shard_request("store.put", Put, Done, WRITE, idempotent=False, limit=MAX_MESSAGE)
+CONFIRM = shard_request("store.confirm", Confirm, Done, WRITE)
+
+_BATCH = Meta(min_length=1, max_length=MAX_BATCH)
+READS: Method[list[Read | Probe], list[ReadReply]] = Method(
+    "store.reads",
+    cast(Any, Annotated[list[Read | Probe], _BATCH]),
+    list[ReadReply],
+    right=MEMBER,  # each request needs its own
+    idempotent=True,
+    limit=MAX_REQUEST,
+)
+WRITES: Method[list[Put], list[WriteReply]] = Method(
+    "store.writes",
+    cast(Any, Annotated[list[Put], _BATCH]),
+    list[WriteReply],
+    right=WRITE,
+    limit=2 * MAX_REQUEST,
+)
 
 CHANGES: Method[Changes, ChangesPage | Stalled | Redirect]
 CHANGES = shard_request("store.changes", Changes, cast(Any, ChangesPage | Stalled), READ)

@@ -64,6 +64,7 @@ _KEY = Id.of(b"any key")
 _INTEREST = Interest.of(Selector.parse("t.x"))
 _EVENT = Published(1, "t.x", {"n": 1}, b"")
 _WRITE = Write(b"a rumour", 1, {}, (Change("k", b"rumoured"),))
+_REPLICATED = replace(_WRITE, writer=b"a holder")
 _BALLOT = Ballot(100, 1)
 _PULL = Pull("b", [PullCursor(WHOLE, {})])
 
@@ -119,11 +120,6 @@ def scoped(method, request, right, *wrong, **details):
 
 def _target(shard):
     return store.ShardTarget(shard, {}, None)
-
-
-def _dispatch(scene):
-    put = store.Put(_target(SHARDED), (Change("k", b"dispatched"),))
-    return hosting.FastWrite(Internals(scene.peer).store.server.fast_writes.dedup_id, 0, put)
 
 
 def _own_view(scene, bucket):
@@ -307,6 +303,8 @@ _CALLS = [
     ),
 ]
 
+_IN_A_BATCH = "The handler checks the right of each request in the batch."
+
 _STORE = [
     *(
         scoped(method, request, f"{kind}:{bucket}/k", *wrong, changes=changes, variant=bucket)
@@ -328,6 +326,43 @@ _STORE = [
         "write:b/k",
         changes=("store",),
         variant="two keys",
+    ),
+    *(
+        scoped("store.reads", [request], f"{kind}:s/k", *wrong, why=_IN_A_BATCH, variant=variant)
+        for target in [_target(SHARDED)]
+        for variant, request, kind, *wrong in [
+            ("get", store.Get(target, "k"), "read", "read:other/k", "read:s/kk", "write:s/k"),
+            ("scan", store.Scan(target, "k"), "read", "read:s/kk", "write:s/k"),
+            ("changes", store.Changes(target, "k", {}), "read", "read:s/kk", "write:s/k"),
+            ("peek", store.Peek(target, "k"), "write", "write:other/k", "write:s/kk", "read:s/k"),
+        ]
+    ),
+    scoped(
+        "store.reads",
+        [store.Probe(SHARDED)],
+        "read:s/k",
+        "read:other/k",
+        or_else=("write",),
+        why=_IN_A_BATCH,
+        variant="probe",
+    ),
+    scoped(
+        "store.writes",
+        [
+            store.Put(_target(ShardId("s", shard_of(key))), (Change(key, b"batched"),))
+            for key in ("k", "{k}l")
+        ],
+        "write:s/k + write:s/{k}",
+        "write:s/k",
+        "write:s/{k}",
+        changes=("store",),
+    ),
+    scoped(
+        "store.confirm",
+        store.Confirm(_target(SHARDED), "k", store.Unconfirmed({}, None)),
+        "write:s/k",
+        "write:other/k",
+        "write:s/kk",
     ),
     scoped(
         "store.describe",
@@ -380,9 +415,8 @@ _STORE = [
     for_inspectors("store.health", "s"),
     for_hosts("store.upload", _PULL),
     for_hosts("store.pull", _PULL),
-    for_hosts("store.sync", hosting.Sync(SHARDED, 0, _WRITE.vector, _WRITE), changes=("store",)),
-    for_hosts("store.glance", hosting.FastRead(SHARDED, 3, "k", values=True)),
-    for_hosts("store.dispatch", _dispatch, changes=("store",)),
+    for_hosts("store.sync", hosting.Sync(SHARDED, _WRITE.vector, _WRITE), changes=("store",)),
+    for_hosts("store.replicate", [hosting.ShardWrite(SHARDED, _REPLICATED)], changes=("store",)),
     for_hosts("store.compare", hosting.Compare(hosting.SyncScope.BUILT_IN, b"")),
     for_hosts("store.muster", hosting.ChangeView(SHARDED, hosting.Purpose.REPAIR)),
     for_hosts("store.status", SHARDED),

@@ -10,8 +10,8 @@ from ringway.raft.core.messages import RequestVote
 from ringway.raft.driver.host import RaftDriver
 from ringway.raft.protocol import GroupSpec, Hello, Standing
 from ringway.raft.storage import records
-from ringway.store.hosting import coordinator
-from ringway.store.hosting.protocol import SyncReply
+from ringway.store.hosting import coordinator, replication
+from ringway.store.protocol import HolderReport
 from ringway.store.shard import ReplicaSet, ShardView, replica_set
 from ringway.store.shard.transfer import Copier
 from ringway.store.shard.vectors import WRITER_SIZE
@@ -66,15 +66,14 @@ def unsaved_seal(monkeypatch):
 
 def wiped_holder_that_counts(monkeypatch):
     """A host that has lost its replica answers a read as a holder with nothing to add."""
-    on_sync = coordinator._OtherHolders._on_sync
+    note_reply = replication.OtherHolders.note_reply
 
-    def answer(self, caller, request):
-        replica = self._context.replicas.get(request.shard)
-        if request.write or (replica and replica.view):
-            return on_sync(self, caller, request)
-        return SyncReply(in_view=True, vector=request.needs)
+    def take_for_empty(self, shard, view, holder, reply, *, wrote):
+        if reply is None and not wrote:
+            reply = HolderReport(view, 0, 1, {})
+        return note_reply(self, shard, view, holder, reply, wrote=wrote)
 
-    monkeypatch.setattr(coordinator._OtherHolders, "_on_sync", answer)
+    monkeypatch.setattr(replication.OtherHolders, "note_reply", take_for_empty)
 
 
 def shard_read_with_no_quorum(monkeypatch):

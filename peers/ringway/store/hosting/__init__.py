@@ -1,7 +1,8 @@
 """A host's part in the store: holding shards, answering for them, and keeping them replicated.
 
 server, context, protocol   the parts wired together, what they share, and their messages
-coordinator, fast_path      quorum reads and writes, and their forms of one round trip
+batched_reads               answering the reads that callers run themselves
+coordinator, replication    writes, and reads that need a copy or a view change; the other holders
 views/, repair              moving a shard to the right hosts, and noticing that it must move
 anti_entropy                making two hosts' replicas equal
 everywhere_sync             keeping `everywhere` buckets in step, by gossip and anti-entropy

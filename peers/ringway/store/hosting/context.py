@@ -8,7 +8,7 @@ from typing import TypeVar
 import trio
 
 from ringway.metadata import METADATA_SERVICE, ROOT
-from ringway.placement import MAX_COPIES, KnownHosts
+from ringway.placement import MAX_COPIES, HostHints, KnownHosts
 from ringway.raft import RAFT_SERVICE
 from ringway.service import HostContext
 from ringway.store.gossip import RumourMonger
@@ -31,7 +31,7 @@ class StoreContext:
     """What the store uses of its host's context, and the state that it has read from disk."""
 
     def __init__(self, host: HostContext, replicas: ReplicaSet, known_hosts: KnownHosts) -> None:
-        assert host.locator.hints, "a host's locator has hints"
+        assert isinstance(host.locator.hints, HostHints), "it is a host"
         self.rpc, self.router = host.rpc, host.router
         self.start, self.tuned = host.start, host.tuned
         self.hints = host.locator.hints

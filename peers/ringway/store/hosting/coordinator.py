@@ -1,19 +1,18 @@
-"""Quorum reads and writes of a sharded bucket, coordinated by one of the shard's holders.
+"""Writes of a sharded bucket, and the reads that need more than their caller can do.
 
-A write commits on the coordinator's replica, and returns once a quorum of one view has it. A read
-first pulls what a quorum has, and returns only once a quorum has all that it saw. That second step
-is the write-back of Attiya, Bar-Noy and Dolev: without it, a later read could show less.
+A write commits on the replica of one holder, its coordinator, and returns once a quorum of one view
+has it. The writes of a batch share one transaction there, and one at each other holder.
 
 A holder counts toward a quorum only while it is settled in the coordinator's view. When too few
-are, the coordinator asks for a view change, and goes on in the new view.
+are, the coordinator asks for a view change, and goes on in the new view. It also pulls whatever its
+replica lacks. So a read that its caller could not finish comes here, and takes the same steps.
 
 A quorum of one is the caller's choice of an answer over the right answer. If no view can be had,
 any copy will do for that, and a shard that has no view yet starts as a copy on the coordinator.
 """
 
-import contextlib
-import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
@@ -21,7 +20,6 @@ from msgspec.structs import replace
 from ringway.placement import Redirect, ask_quorum
 from ringway.store.handlers import (
     Redirected,
-    Seen,
     ShardRemoved,
     behind,
     quorum_too_large,
@@ -32,9 +30,11 @@ from ringway.store.handlers import (
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.catalog_sync import CatalogSync
 from ringway.store.hosting.context import StoreContext
-from ringway.store.hosting.protocol import SYNC, Purpose, Sync, SyncReply
+from ringway.store.hosting.protocol import Purpose
+from ringway.store.hosting.replication import BatchedWrite, OtherHolders, SyncQuorum, report_of
 from ringway.store.hosting.views import ViewChanges
-from ringway.store.protocol import Put, ShardTarget
+from ringway.store.protocol import Confirm, Done, HolderReport, Put, ShardTarget, Unconfirmed
+from ringway.store.quorum import QuorumRead, Seen
 from ringway.store.shard import (
     Change,
     Replica,
@@ -45,19 +45,26 @@ from ringway.store.shard import (
     covers,
     needed_by,
 )
+from ringway.store.shard.records import Timestamp
 from ringway.store.shard.rows import Rows
-from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.identity import Id
-from ringway_overlay.link import Contact, OnOverdue, Remote, Unreachable
-from ringway_overlay.rpc import NoReply, PendingReply
-from ringway_overlay.tasks import EndpointClosed, jittered
+from ringway_overlay.errors import TooLarge, Unavailable
+from ringway_overlay.link import Contact, OnOverdue
+from ringway_overlay.tasks import jittered
 
 _VIEW_CHANGE_WAIT = 5.0  # for a shard's new view, before the caller is redirected
 _REPLICATION_TIMEOUT = 15.0  # for a write on our disk to reach a quorum. It outlasts a view change
 _RETRY_DELAY = 0.25  # between attempts at that within one view
-_PROMPT_REPLY_WAIT = 0.005  # beyond a round trip. A reply that takes longer is waiting for a disk
-_RECENT_WINDOW = 2.0  # within which a holder that was heard from counts as reachable
-_PROBE_TIMEOUT = 5.0  # for holders that were not heard from within that window
+_PROBE_TIMEOUT = 5.0  # for holders that were not heard from lately
+
+
+class _Commit(NamedTuple):
+    """A write that is on our disk."""
+
+    replica: Replica
+    quorum: int | None
+    lineage: int | None
+    vector: Vector
+    write: Write | None  # None if the other holders must pull it
 
 
 class Coordinator:
@@ -76,7 +83,7 @@ class Coordinator:
         self._catalog_sync = catalog_sync
         self._views = views
         self._suspect = suspect
-        self._others = _OtherHolders(context, suspect)
+        self._others = OtherHolders(context, suspect)
 
     async def read(
         self, target: ShardTarget, look: Callable[[Rows], Seen], *, to_write: bool = False
@@ -103,36 +110,105 @@ class Coordinator:
             raise self._others.shortfall(replica)
 
     async def write(self, put: Put) -> Vector:
-        """Check that a quorum is in reach, and then commit, since a commit cannot be undone.
+        """Make one write, whatever that must wait for."""
+        with redirecting():
+            [commit] = await self._commit([(await self._prepare(put), put)])
+        await self._replicate(commit)
+        return commit.vector
 
-        A fast read before the write shows only that the caller reaches a quorum, not that we do.
+    async def write_batch(self, puts: Sequence[Put]) -> list[Done | Unconfirmed | None]:
+        """Make the writes that need no preparing, and give them one round trip to reach quorums.
+
+        None is for a write that was not made. If one fails, none is: each then meets its own error.
+        """
+        replicas = [self.replica_ready_for(put) for put in puts]
+        try:
+            ready = [(replica, put) for replica, put in zip(replicas, puts, strict=True) if replica]
+            commits = await self._commit(ready) if ready else []
+        except (Unavailable, TooLarge):
+            return [None] * len(puts)
+        sent = iter([(commit, self._send(commit)) for commit in commits])
+        replies: list[Done | Unconfirmed | None] = []
+        for replica in replicas:
+            if not replica:
+                replies.append(None)
+                continue
+            commit, quorum = next(sent)
+            is_done = quorum and await quorum.outcome()
+            replies.append(
+                Done(commit.vector) if is_done else Unconfirmed(commit.vector, commit.lineage)
+            )
+        return replies
+
+    async def confirm(self, request: Confirm) -> Done:
+        target, write = request.target, request.write
+        replica = self._context.replicas.get(target.shard)
+        if not (
+            replica and _is_possible(target, replica.view) and covers(replica.vector, write.vector)
+        ):
+            raise Unavailable(f"{target.shard} moved during the write, which may still take effect")
+        await self._replicate(_Commit(replica, target.quorum, write.lineage, write.vector, None))
+        return Done(write.vector)
+
+    def replica_ready_for(self, put: Put) -> Replica | None:
+        """Our replica, if `_prepare` would have nothing to do."""
+        target = put.target
+        replica = self._context.replicas.get(target.shard)
+        if not (replica and replica.settled and (view := replica.view)):
+            return None
+        is_ready = (
+            self._others.are_in_touch(view, target.quorum)
+            and covers(replica.vector, needed_by(put.changes, target.goal(view.epoch)))
+            and not self._catalog.is_closing(target.shard)
+        )
+        return replica if is_ready else None
+
+    async def _prepare(self, put: Put) -> Replica:
+        """Check that a quorum is in reach, since a commit cannot be undone. Then catch up.
+
+        The peek before the write shows only that the caller reaches a quorum, not that we do.
         """
         target = put.target
         replica = self._context.replicas.get(target.shard)
         if replica and replica.settled and (view := replica.view) and _is_possible(target, view):
-            needed = (target.quorum or view.majority) - 1
-            with redirecting():
-                if not await self._others.are_in_touch(target.shard, view, needed):
-                    raise self._others.shortfall(replica)
-        return await self._commit(put)
-
-    async def _commit(self, put: Put) -> Vector:
-        """Write to our replica, and return once a quorum has the write."""
-        target, changes = put.target, put.changes
-        with redirecting():
+            if not await self._reaches_quorum(replica, view, target.quorum):
+                raise self._others.shortfall(replica)
             replica = self._context.replicas.get(target.shard)
-            is_serving = replica and replica.settled and _is_possible(target, replica.view)
-            if not (is_serving or self._any_copy(target)):
-                replica = await self._replica_in_view(target, Purpose.WRITE)
-            assert replica, "there is a view now"
-            await self._catch_up(replica, needed_by(changes, target.goal(replica.epoch)))
-            lineage = _lineage_for(target, replica.view) if put.plain else None
-            write = await replica.write([_in_lineage(change, lineage) for change in changes])
-        try:
-            await self._replicate(replica, write, target.quorum, lineage)
-        except EndpointClosed:
-            raise stopped_midway() from None
-        return write.vector
+        is_serving = replica and replica.settled and _is_possible(target, replica.view)
+        if not (is_serving or self._any_copy(target)):
+            replica = await self._replica_in_view(target, Purpose.WRITE)
+        assert replica, "there is a view now"
+        await self._catch_up(replica, needed_by(put.changes, target.goal(replica.epoch)))
+        return replica
+
+    async def _reaches_quorum(self, replica: Replica, view: ShardView, quorum: int | None) -> bool:
+        if self._others.are_in_touch(view, quorum):
+            return True
+        with (
+            trio.move_on_after(_PROBE_TIMEOUT),
+            SyncQuorum(self._others, replica, view, quorum) as q,
+        ):
+            return await q.gather({})
+        return False
+
+    async def _commit(self, puts: Sequence[tuple[Replica, Put]]) -> list[_Commit]:
+        """Write to our replicas, in one transaction."""
+        lineages = [_lineage_for(put, replica.view) for replica, put in puts]
+        changes = [
+            (replica, [_in_lineage(change, lineage) for change in put.changes])
+            for (replica, put), lineage in zip(puts, lineages, strict=True)
+        ]
+        writes = await self._context.replicas.storage.write(changes)
+        return [
+            _Commit(replica, put.target.quorum, lineage, write.vector, write)
+            for (replica, put), lineage, write in zip(puts, lineages, writes, strict=True)
+        ]
+
+    def _send(self, commit: _Commit) -> BatchedWrite | None:
+        replica, view = commit.replica, commit.replica.view
+        if not (view and commit.write and commit.lineage in (None, view.epoch)):
+            return None
+        return BatchedWrite(self._others, replica, view, commit.quorum).send(commit.write)
 
     async def _replica_in_view(self, target: ShardTarget, purpose: Purpose) -> Replica | None:
         """Our replica, once it is in a fresh view. None if the shard was never written."""
@@ -180,58 +256,39 @@ class Coordinator:
     async def _read(
         self, replica: Replica, target: ShardTarget, look: Callable[[Rows], Seen]
     ) -> tuple[Seen, int] | None:
-        """Learn what a quorum has, look, and make sure that a quorum has what was seen."""
-        if target.quorum == 1:
+        async def catch_up_and_look() -> Seen:
             await self._catch_up(replica, target.goal(replica.epoch))
-            return await replica.run(look), replica.epoch
+            return await replica.run(look)
+
+        if target.quorum == 1:
+            return await catch_up_and_look(), replica.epoch
         if not (replica.settled and (view := replica.view)):
             return None
-        others, needed = self._others.of(view), (target.quorum or view.majority) - 1
-        vectors: dict[Id, Vector] = {}
+        with _CoordinatedRead(
+            self._others, replica, view, target.quorum, catch_up_and_look
+        ) as read:
+            return (result, view.epoch) if (result := await read.run()) else None
 
-        async def learn(holder: Contact, on_overdue: OnOverdue) -> bool:
-            if reply := await self._others.sync(
-                Sync(target.shard, view.id, {}), holder, on_overdue
-            ):
-                vectors[holder.id] = reply.vector
-                return await self._context.copier.catch_up(replica, holder, reply.vector)
-            return False
-
-        if not await ask_quorum(others, needed, learn, self._context.start):
-            return None
-        await self._catch_up(replica, target.goal(view.epoch))
-        result = await replica.run(look)
-        if not replica.is_settled_in(view.id):  # so the next view may lack what we have just pulled
-            return None
-        stale = [h for h in others if h.id not in vectors or not covers(vectors[h.id], result.seen)]
-        stale.sort(key=lambda holder: holder.id not in vectors)
-        repair = functools.partial(self._others.update, Sync(target.shard, view.id, result.seen))
-        lacking = needed - (len(others) - len(stale))
-        if not await ask_quorum(stale, lacking, repair, self._context.start):
-            return None
-        return result, view.epoch
-
-    async def _replicate(
-        self, replica: Replica, write: Write, quorum: int | None, lineage: int | None
-    ) -> None:
+    async def _replicate(self, commit: _Commit) -> None:
         """Send a write to a quorum, in a later view if need be: that starts from our replica.
 
         A write that names a lineage is acknowledged only in that epoch. Otherwise a later put in
         that epoch could miss this write, and lose to it.
         """
-        view, deadline = replica.view, trio.current_time() + _REPLICATION_TIMEOUT
-        if not view:
+        replica, deadline = commit.replica, trio.current_time() + _REPLICATION_TIMEOUT
+        if not (view := replica.view):
             return  # its quorum is one, and the shard's first view will start from our replica
         while True:
-            if lineage not in (None, view.epoch):
+            if commit.lineage not in (None, view.epoch):
                 raise Unavailable(
                     f"{replica.shard} was recovered during the write, which may still take effect"
                 )
-            ours = replica.is_settled_in(view.id) or quorum == 1
-            needed = (quorum or view.majority) - ours
-            request = Sync(replica.shard, view.id, write.vector, write)
-            if await self._others.update_all(request, self._others.of(view), needed):
-                return
+            with SyncQuorum(self._others, replica, view, commit.quorum) as quorum:
+                quorum.write, quorum.asks_all, quorum.is_sending = commit.write, True, True
+                if await quorum.gather(commit.vector):
+                    return
+            if self._context.is_closed:
+                raise stopped_midway()
             if trio.current_time() > deadline:
                 raise Unavailable(
                     f"the write did not reach a quorum of {replica.shard}, "
@@ -261,117 +318,43 @@ class Coordinator:
                 raise behind(replica.shard)
 
 
-class _OtherHolders:
-    """Both ends of `Sync`, by which a coordinator reads and updates the other holders."""
+class _CoordinatedRead(SyncQuorum, QuorumRead[Seen]):
+    """Our own replica does the looking, so it pulls from each holder that reports more."""
 
-    def __init__(self, context: StoreContext, suspect: Callable[[ShardId], None]) -> None:
-        self._context = context
-        self._suspect = suspect
-        self._errors: dict[Id, str] = {}  # the last error that each holder has answered with
-        context.rpc.serve(SYNC, self._on_sync)
+    def __init__(
+        self,
+        others: OtherHolders,
+        replica: Replica,
+        view: ShardView,
+        quorum: int | None,
+        look: Callable[[], Awaitable[Seen]],
+    ) -> None:
+        super().__init__(others, replica, view, quorum)
+        self._look_here = look
 
-    def of(self, view: ShardView) -> list[Contact]:
-        """The other holders in a view, nearest first, without those that are known to be dead."""
-        router, me = self._context.router, self._context.me.id
-        alive = [h for h in view.holders if h.id != me and not router.is_dead(h.id)]
-        return sorted(alive, key=lambda holder: router.round_trip(holder.id))
+    async def _sync(self, host: Contact, needs: Vector) -> HolderReport | None:
+        report, copier = await super()._sync(host, needs), self._others.context.copier
+        if report and not needs and not await copier.catch_up(self._replica, host, report.vector):
+            return None
+        return report
 
-    def last_errors(self, replica: Replica) -> str:
-        """What the holders last failed with, as text to append to an error message."""
-        members = replica.view.members if replica.view else []
-        return "".join(self._errors.get(holder, "") for holder in members)
-
-    def shortfall(self, replica: Replica) -> Unavailable:
-        router, members = self._context.router, replica.view.members if replica.view else []
-        dead = "".join(f"; host {id.short} is unreachable" for id in members if router.is_dead(id))
-        return Unavailable(
-            f"too few holders of {replica.shard} answered{dead}{self.last_errors(replica)}"
-        )
-
-    async def are_in_touch(self, shard: ShardId, view: ShardView, needed: int) -> bool:
-        """Whether `needed` other holders have lately been heard from, or else answer now."""
-        context, since = self._context, trio.current_time() - _RECENT_WINDOW
-
-        async def answers(holder: Contact, on_overdue: OnOverdue) -> bool:
-            return await self.sync(Sync(shard, view.id, {}), holder, on_overdue) is not None
-
-        others = (id for id in view.members if id != context.me.id)
-        if sum(context.router.last_heard(id) > since for id in others) >= needed:
-            return True
-        with trio.move_on_after(_PROBE_TIMEOUT):
-            return await ask_quorum(self.of(view), needed, answers, context.start)
-        return False
-
-    async def sync(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> SyncReply | None:
-        """A holder's reply from within the view. Otherwise None, and the view is suspect."""
-        reply = None
-        try:
-            reply = await self._context.call(holder, SYNC, request, on_overdue)
-        except Unreachable:
-            self._errors.pop(holder.id, None)
-        except Unavailable as error:
-            self._errors[holder.id] = f"; host {holder} said: {error}"
-        if reply and request.needs:
-            self._errors.pop(holder.id, None)
-        if reply and reply.in_view:
-            return reply
-        self._suspect(request.shard)
-        return None
-
-    async def update(self, request: Sync, holder: Contact, on_overdue: OnOverdue) -> bool:
-        return _is_met(request, await self.sync(request, holder, on_overdue))
-
-    async def update_all(self, request: Sync, holders: list[Contact], needed: int) -> bool:
-        """Send a write to all holders, and return whether `needed` of them take it.
-
-        Each holder gets a datagram request. Only holders that are slow to reply get a task each.
-        """
-        context = self._context
-        asked = {holder.id: context.rpc.ask(holder.id, SYNC, request) for holder in holders}
-
-        async def has_answered(holder: Contact) -> bool:
-            met = await _confirms(asked[holder.id], request)
-            if met:
-                self._errors.pop(holder.id, None)
-            return met
-
-        async def confirm_or_call(holder: Contact, on_overdue: OnOverdue) -> bool:
-            return await has_answered(holder) or await self.update(request, holder, on_overdue)
-
-        rest = list(holders)
-        if holders and all(asked.values()):
-            with trio.move_on_after(context.router.round_trip(holders[0].id) + _PROMPT_REPLY_WAIT):
-                while rest and (needed > 0 or _has_arrived(asked[rest[0].id])):
-                    if not await has_answered(rest[0]):
-                        break
-                    needed, rest = needed - 1, rest[1:]
-        if not rest:
-            return needed <= 0
-        return await ask_quorum(rest, needed, confirm_or_call, context.start, ask_all=True)
-
-    def _on_sync(self, coordinator: Remote, request: Sync) -> SyncReply | Awaitable[SyncReply]:
-        async def once_taken(replica: Replica) -> SyncReply:
-            if request.write:
-                await replica.apply(request.write)
-            await self._context.copier.catch_up(replica, coordinator.contact, request.needs)
-            return SyncReply(replica.is_settled_in(request.view), replica.vector)
-
-        if not (replica := self._context.replicas.get(request.shard)):
-            return SyncReply(in_view=False, vector={})
-        if request.write:
-            replica.try_to_apply(request.write)
-        if covers(replica.vector, request.needs):
-            return SyncReply(replica.is_settled_in(request.view), replica.vector)
-        return self._context.stall_guard.run(functools.partial(once_taken, replica), finish=True)
+    async def _look(self, latest: Vector) -> Seen | None:
+        assert covers(self._replica.vector, latest), "a report counts only once it has been pulled"
+        result = await self._look_here()
+        if not self._replica.is_settled_in(self._view_id):
+            return None  # the next view may lack what we have just pulled
+        self.note(self._others.context.me.id, report_of(self._replica))
+        return result
 
 
 def _is_possible(target: ShardTarget, view: ShardView | None) -> bool:
     return view is not None and (target.quorum or 0) <= view.size
 
 
-def _lineage_for(target: ShardTarget, view: ShardView | None) -> int | None:
+def _lineage_for(put: Put, view: ShardView | None) -> int | None:
     """The lineage in which a plain write is ordered. Small quorums need not meet, so have none."""
-    if not view or (target.quorum and target.quorum < view.majority):
+    quorum = put.target.quorum
+    if not (put.plain and view) or (quorum and quorum < view.majority):
         return None
     return view.epoch
 
@@ -379,19 +362,4 @@ def _lineage_for(target: ShardTarget, view: ShardView | None) -> int | None:
 def _in_lineage(change: Change, lineage: int | None) -> Change:
     if not change.timestamp:
         return change
-    return replace(change, timestamp=change.timestamp._replace(lineage=lineage))
-
-
-def _is_met(request: Sync, reply: SyncReply | None) -> bool:
-    return reply is not None and reply.in_view and covers(reply.vector, request.needs)
-
-
-def _has_arrived(asked: PendingReply[SyncReply] | None) -> bool:
-    return asked is not None and asked.answer is not None
-
-
-async def _confirms(asked: PendingReply[SyncReply] | None, request: Sync) -> bool:
-    """Whether the reply confirms the write. If not, a call will find out why."""
-    with contextlib.suppress(NoReply, Error):
-        return asked is not None and _is_met(request, await asked.reply())
-    return False
+    return replace(change, timestamp=Timestamp(change.timestamp.time, lineage))

@@ -2,11 +2,11 @@
 
 from enum import IntEnum
 from types import NoneType
+from typing import Any, cast
 
-from ringway.store.protocol import CopyCount, Done, Got, Put, request, shard_request
+from ringway.store.protocol import HolderReport, shard_request
 from ringway.store.shard import Dot, Membership, ShardId, ShardView, Vector, Write
 from ringway.store.shard.membership import Ballot, ViewProposal
-from ringway.store.shard.records import Key
 from ringway.store.shard.transfer import Pull, Pulled
 from ringway_overlay.access import HOST
 from ringway_overlay.codec import Message
@@ -16,42 +16,16 @@ from ringway_overlay.rpc.methods import Request
 
 
 class Sync(Message, frozen=True):
-    """Asks a holder to take any write, pull until it covers `needs`, and give its vector."""
+    """Asks a holder to take any write, pull until it covers `needs`, and report."""
 
     shard: ShardId
-    view: int
     needs: Vector
     write: Write | None = None
 
 
-class SyncReply(Message, frozen=True):
-    in_view: bool
-    vector: Vector
-
-
-class FastRead(Message, frozen=True):
-    """Asks a holder for its view and vector, and for the key if there is one. It asks no other."""
-
+class ShardWrite(Message, frozen=True):
     shard: ShardId
-    copies: CopyCount  # a host that is no holder names so many likelier hosts
-    key: Key | None = None
-    values: bool = False
-
-
-class FastReadReply(Message, frozen=True, tag="Glimpse"):
-    view: int  # in which it is settled
-    epoch: int
-    size: CopyCount  # of that view
-    vector: Vector
-    got: Got | None = None
-
-
-class FastWrite(Message, frozen=True):
-    """A write that is safe to send again, for as long as the holder has this `dedup_id`."""
-
-    dedup_id: bytes
-    serial: int
-    put: Put
+    write: Write
 
 
 class Purpose(IntEnum):
@@ -152,13 +126,24 @@ def _view_step(name: str, kind: type[Request]) -> Method[Request, ReplicaStatus]
     return Method(name, kind, ReplicaStatus, right=HOST, idempotent=True, limit=MAX_MESSAGE)
 
 
-FAST_READ = request("store.glance", FastRead, FastReadReply, HOST, repeatable=True)
-FAST_WRITE = shard_request("store.dispatch", FastWrite, Done, HOST, repeatable=True)
-SYNC = Method(
-    "store.sync", Sync, SyncReply, right=HOST, idempotent=True, repeatable=True, limit=MAX_MESSAGE
+SYNC: Method[Sync, HolderReport | None] = Method(
+    "store.sync",
+    Sync,
+    cast(Any, HolderReport | None),
+    right=HOST,
+    idempotent=True,
+    limit=MAX_MESSAGE,
+)
+REPLICATE = Method(
+    "store.replicate",
+    list[ShardWrite],
+    list[HolderReport | None],
+    right=HOST,
+    idempotent=True,
+    limit=MAX_MESSAGE,
 )
 PULL = Method("store.pull", Pull, Pulled, right=HOST, idempotent=True, limit=MAX_MESSAGE)
-COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True, repeatable=True)
+COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True)
 TIME_LEFT = Method("store.time", list[TtlSample], list[float | None], right=HOST, idempotent=True)
 WALL_TIME = Method("store.clock", NoneType, float, right=HOST, idempotent=True)
 HAND_OFF = Method("store.bequeath", NoneType, NoneType, right=HOST, idempotent=True)

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NoReturn, cast
 
 import trio
 
@@ -24,6 +25,7 @@ from ringway.store.handlers import (
 )
 from ringway.store.hosting.admin import AdminHandlers
 from ringway.store.hosting.anti_entropy import AntiEntropy
+from ringway.store.hosting.batched_reads import BatchedReads
 from ringway.store.hosting.catalog import Catalog
 from ringway.store.hosting.catalog_sync import CatalogSync
 from ringway.store.hosting.catalog_writer import CatalogWriter
@@ -32,23 +34,28 @@ from ringway.store.hosting.context import StoreContext
 from ringway.store.hosting.coordinator import Coordinator
 from ringway.store.hosting.disk_quota import MAX_BUCKETS, MAX_REMOVED_NAMES, DiskQuota
 from ringway.store.hosting.everywhere_sync import EverywhereSync
-from ringway.store.hosting.fast_path import FastReads, FastWrites
 from ringway.store.hosting.protocol import SyncScope
 from ringway.store.hosting.removal import BucketGroups, BucketRemoval, ReplicaDisposal
 from ringway.store.hosting.repair import ShardRepair
+from ringway.store.hosting.replication import SyncServer
 from ringway.store.hosting.stall_guard import DiskStalled
 from ringway.store.hosting.uploads import Uploads
 from ringway.store.hosting.views import ViewChanges, ViewParticipant
 from ringway.store.hosting.watch_server import WatchServer
 from ringway.store.protocol import (
     Changes,
+    Confirm,
     Describe,
     Description,
     Get,
     Peek,
+    Probe,
     Put,
+    Read,
+    ReadReply,
     RemovedBucket,
     Scan,
+    WriteReply,
 )
 from ringway.store.shard import WHOLE, ReplicaSet, ShardId, covers
 from ringway.store.shard.records import SHARDS
@@ -62,12 +69,14 @@ from ringway_overlay.tasks import EndpointClosed, concurrently, open_nursery
 from ringway_overlay.world import DiskFailure
 
 _MAX_TENANT_REQUESTS = 256  # under way for one tenant. Each may hold a page while it waits
+_BATCHED_REQUEST_COST = 10e-6  # seconds of a tenant's time, for each request in a batch
 _SAVE_INTERVAL = 1.0  # at least, between two saves of the known hosts
 _HANDOVER_TIMEOUT = 10.0  # for a leaving host to give others the writes that only it has
 _INITIAL_COPY_WAIT = 2.0  # for a new host's `everywhere` buckets, before the caller is redirected
 _SUBSTITUTES = 3  # hosts that a caller is sent on to, if this host's disk cannot serve it
 
 _ShardRequest = Get | Peek | Scan | Changes | Put
+_WRITE_REQUESTS = Put, Confirm, list  # the last is a batch of puts
 
 
 class StoreServer:
@@ -86,8 +95,8 @@ class StoreServer:
         views = ViewChanges(context, catalog, sync, writer)
         self.repair = ShardRepair(context, catalog, sync, views, self.anti_entropy)
         self.coordinator = Coordinator(context, catalog, sync, views, self.repair.suspect)
-        self.fast_writes = FastWrites(context, functools.partial(self._on_request, protocol.PUT))
-        self.fast_reads = FastReads(context, catalog, self.fast_writes)
+        self._batched_reads = BatchedReads(context, catalog)
+        SyncServer(context)
         self.everywhere = EverywhereAccess(context.replicas, self.everywhere_sync.pull)
         self.everywhere.on_write.append(self.everywhere_sync.spread)
         self.admin = AdminHandlers(context, catalog, sync, writer, views, self.everywhere_sync)
@@ -98,6 +107,7 @@ class StoreServer:
         self._tenant_slots = weakref.WeakValueDictionary[GrantId, trio.Semaphore]()
         self._handlers: dict[Method[Any, Any], Callable[[Any], Awaitable[Any]]] = {
             **requests.handlers,
+            protocol.CONFIRM: self.coordinator.confirm,
             protocol.DESCRIBE: self._describe,
             protocol.OVERVIEW: self.admin.overview,
             protocol.HEALTH: self.admin.health,
@@ -108,15 +118,22 @@ class StoreServer:
         }
         for method in self._handlers:
             context.rpc.serve(method, functools.partial(self._on_request, method))
+        context.rpc.serve(protocol.READS, self._on_reads)
+        context.rpc.serve(protocol.WRITES, self._on_writes)
         context.rpc.serve(protocol.OFFER, self._on_offer)
         context.rpc.serve(protocol.DOWNLOAD, self._on_download)
         context.rpc.serve_stream(protocol.WATCH, self._on_watch)
 
     def answers(self, method: Method[Any, Any]) -> bool:
-        return method in self._handlers
+        return method in self._handlers or method in (protocol.READS, protocol.WRITES)
 
     async def answer(self, method: Method[Any, Any], request: object) -> Any:
         """Answer an authorized request. The host's own programs call this directly."""
+        if method is protocol.READS:
+            replies = self._batched_reads.answer(cast(Any, request))
+            return replies if isinstance(replies, list) else await replies
+        if method is protocol.WRITES:
+            return await self._write_batch(None, cast(Any, request))
         return await self._once_caught_up(self._handlers[method], request)
 
     async def hand_over(self) -> None:
@@ -140,14 +157,16 @@ class StoreServer:
                 await self.catalog_sync.refresh()
             if isinstance(request, Changes) and self._may_hide_changes(request):
                 return Redirect("this host's disk takes no writes", self._substitutes(request))
-            may_have_written = isinstance(request, Put)
+            may_have_written = isinstance(request, _WRITE_REQUESTS)
             return await handler(request)
 
         if self.context.is_closed:
             return Redirect("the host is stopping")
         try:
             guard.check()
-            return await guard.run(handle, patient=isinstance(request, Put | protocol.CopyOffer))
+            return await guard.run(
+                handle, patient=isinstance(request, (*_WRITE_REQUESTS, protocol.CopyOffer))
+            )
         except Redirected as redirect:
             return redirect.answer
         except EndpointClosed:
@@ -177,15 +196,66 @@ class StoreServer:
 
     async def _on_request(self, method: Method[Any, Any], caller: Remote, request: object) -> Any:
         authorize(caller.chain, method, request)
-        if not (tenant := caller.chain.tenant):
+        return await self._answer_for(caller.chain.tenant, method, request)
+
+    async def _answer_for(
+        self, tenant: GrantId | None, method: Method[Any, Any], request: object
+    ) -> Any:
+        if not tenant:
             return await self.answer(method, request)
 
         async def handle_if_room(request: object) -> Any:
             await self._check_room(request)
             return await self._handlers[method](request)
 
-        async with self._tenant_slots.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS)):
+        async with self._slot_of(tenant):
             return await self._once_caught_up(handle_if_room, request)
+
+    def _slot_of(self, tenant: GrantId | None) -> AbstractAsyncContextManager[object]:
+        if not tenant:
+            return contextlib.nullcontext()
+        return self._tenant_slots.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS))
+
+    def _admit(self, caller: Remote, method: Method[Any, Any], batch: Sequence[object]) -> None:
+        self.context.rpc.budgets.spend(caller.chain.tenant, len(batch) * _BATCHED_REQUEST_COST)
+        authorize(caller.chain, method, batch)
+
+    def _on_reads(
+        self, caller: Remote, batch: list[Read | Probe]
+    ) -> list[ReadReply] | Awaitable[list[ReadReply]]:
+        async def answer_in_turn() -> Any:
+            async with self._slot_of(caller.chain.tenant):
+                return await self.answer(protocol.READS, batch)
+
+        self._admit(caller, protocol.READS, batch)
+        if not caller.chain.tenant:
+            return self._batched_reads.answer(batch)
+        if not self.everywhere_sync.caught_up[SyncScope.BUILT_IN].is_set():
+            return [None] * len(batch)  # its ticket may have been revoked
+        if all(isinstance(request, Probe) for request in batch):
+            return self._batched_reads.answer(batch)
+        return answer_in_turn()
+
+    async def _on_writes(self, caller: Remote, batch: list[Put]) -> list[WriteReply]:
+        self._admit(caller, protocol.WRITES, batch)
+        return await self._write_batch(caller.chain.tenant, batch)
+
+    async def _write_batch(self, tenant: GrantId | None, batch: list[Put]) -> list[WriteReply]:
+        async def write_if_room(_: object) -> Any:
+            try:
+                for put in batch if tenant else ():
+                    await self._check_room(put)
+            except TooLarge:
+                return None
+            return await self.coordinator.write_batch(batch)
+
+        replies = None
+        if len(batch) > 1 or self.coordinator.replica_ready_for(batch[0]):
+            async with self._slot_of(tenant):
+                replies = await self._once_caught_up(write_if_room, batch)
+        else:  # it would hold up no other write, so its caller need not send it again
+            replies = [await self._answer_for(tenant, protocol.PUT, batch[0])]
+        return replies if isinstance(replies, list) else [None] * len(batch)
 
     async def _check_room(self, request: object) -> None:
         buckets, removed = self.catalog.buckets, self.catalog.generations

@@ -1,5 +1,6 @@
 """One peer's copy of one shard: its rows in the database, and its vector and view in memory."""
 
+import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 @dataclass
 class Storage:
-    """What all replicas of one peer share."""
+    """What all replicas of one peer share. It runs transactions that span any number of them."""
 
     database: Database
     read_clock: Callable[[Connection], Reading]
@@ -33,6 +34,76 @@ class Storage:
     # Each is called when the vector of one replica advances.
     listeners: dict[ShardId, Callable[["Replica"], None]] = field(default_factory=dict)
     transfers: Iterator[int] = field(default_factory=itertools.count)  # numbers for staged pages
+
+    async def run(self, replicas: Sequence["Replica"], work: Callable[[list[Rows]], T]) -> T:
+        """From its return to the next await, each replica's `vector` is as the work saw it."""
+        for replica in replicas:
+            if replica.dropped:
+                raise Unavailable(f"{replica.shard} has moved")
+        for replica in replicas:
+            replica.busy += 1
+        try:
+            return await self.database.run(lambda db: work(self.rows(db, replicas)))
+        finally:
+            for replica in replicas:
+                replica.busy -= 1
+
+    def run_now(
+        self, replicas: Sequence["Replica"], work: Callable[[list[Rows]], T], *, writes: bool
+    ) -> T | None:
+        """As `run`, without waiting. None, with nothing done, if it would have to wait."""
+        if any(replica.dropped for replica in replicas):
+            return None
+        return self.database.run_now(lambda db: work(self.rows(db, replicas)), writes=writes)
+
+    def rows(self, db: Connection, replicas: Sequence["Replica"]) -> list[Rows]:
+        now, is_provisional = self.read_clock(db)
+        return [Rows(db, replica.row, now, is_provisional) for replica in replicas]
+
+    async def write(
+        self, writes: Sequence[tuple["Replica", Sequence[Change]]], *, causal: bool = True
+    ) -> list[Write]:
+        """Commit writes of our own. Unless they are `causal`, they need only what they replace.
+
+        Each replica must cover what its changes replace.
+        """
+
+        def originate(all_rows: list[Rows]) -> list[int]:
+            each = zip(all_rows, writes, strict=True)
+            return [rows.originate(replica.writer, changes) for rows, (replica, changes) in each]
+
+        replicas = [replica for replica, _ in writes]
+        await trio.lowlevel.checkpoint_if_cancelled()
+        firsts = self.run_now(replicas, originate, writes=True)
+        firsts = firsts or await self.run(replicas, originate)
+        return [
+            replica.note_own_write(first, changes, causal=causal)
+            for (replica, changes), first in zip(writes, firsts, strict=True)
+        ]
+
+    async def apply(self, writes: Sequence[tuple["Replica", Write]]) -> None:
+        """Take other replicas' writes, but for those that need something which is missing here."""
+        writes = [(replica, write) for replica, write in writes if not replica.dropped]
+        replicas = [replica for replica, _ in writes]
+        _advance(await self.run(replicas, functools.partial(_apply, writes)))
+
+    def try_to_apply(self, writes: Sequence[tuple["Replica", Write]]) -> bool:
+        """As `apply`. False, with nothing done, if that would take a wait."""
+        replicas = [replica for replica, _ in writes]
+        applied = self.run_now(replicas, functools.partial(_apply, writes), writes=True)
+        _advance(applied or [])
+        return applied is not None
+
+
+def _apply(
+    writes: Sequence[tuple["Replica", Write]], all_rows: list[Rows]
+) -> list[tuple["Replica", Write]]:
+    return [each for each, rows in zip(writes, all_rows, strict=True) if rows.apply(each[1])]
+
+
+def _advance(applied: list[tuple["Replica", Write]]) -> None:
+    for replica, write in applied:
+        replica.advance(write.vector)
 
 
 class Replica:
@@ -76,50 +147,29 @@ class Replica:
         return self.settled and self.view is not None and self.view.id == view
 
     def rows(self, db: Connection) -> Rows:
-        return Rows(db, self.row, *self._storage.read_clock(db))
+        return self._storage.rows(db, [self])[0]
 
     async def run(self, work: Callable[[Rows], T]) -> T:
         """Run a transaction. From its return to the next await, `vector` is as it saw it."""
-        if self.dropped:
-            raise Unavailable(f"{self.shard} has moved")
-        self.busy += 1
-        try:
-            return await self._storage.database.run(lambda db: work(self.rows(db)))
-        finally:
-            self.busy -= 1
-
-    def run_now(self, work: Callable[[Rows], T], *, writes: bool = False) -> T | None:
-        """As `run`, without waiting. None, with nothing done, if the database is busy."""
-        if self.dropped:
-            return None
-        return self._storage.database.run_now(lambda db: work(self.rows(db)), writes=writes)
+        return await self._storage.run([self], lambda rows: work(rows[0]))
 
     async def write(self, changes: Sequence[Change], *, causal: bool = True) -> Write:
-        """Commit a write of our own. Unless it is `causal`, it needs only what it replaces."""
+        assert covers(self.vector, needed_by(changes, {})), "the caller has caught up"
+        return (await self._storage.write([(self, changes)], causal=causal))[0]
 
-        def originate(rows: Rows) -> int:
-            return rows.originate(self.writer, changes)
-
-        replaced = needed_by(changes, {})
-        assert covers(self.vector, replaced), "the caller has caught up"
-        await trio.lowlevel.checkpoint_if_cancelled()
-        first = self.run_now(originate, writes=True) or await self.run(originate)
-        needs = beyond(self.vector if causal else replaced, self._needed)
+    def note_own_write(self, first: int, changes: Sequence[Change], *, causal: bool) -> Write:
+        """Make the message for a write that has just been committed."""
+        needs = beyond(self.vector if causal else needed_by(changes, {}), self._needed)
         write = Write(self.writer, first, needs, tuple(changes))
-        self._needed = self._needed | needs | write.vector
-        self.advance(write.vector)
+        self._needed = self._needed | needs | (vector := write.vector)
+        self.advance(vector)
         return write
 
     async def apply(self, write: Write) -> bool:
         """Take another replica's write. False if something that it needs is missing here."""
-        if not covers(self.vector, write.vector) and await self.run(lambda r: r.apply(write)):
-            self.advance(write.vector)
+        if not covers(self.vector, write.vector):
+            await self._storage.apply([(self, write)])
         return covers(self.vector, write.vector)
-
-    def try_to_apply(self, write: Write) -> None:
-        """As `apply`, if that takes no wait."""
-        if self.run_now(lambda rows: rows.apply(write), writes=True):
-            self.advance(write.vector)
 
     async def update_membership(self, update: Callable[[Membership], Membership]) -> None:
         """Replace the membership by a function of it: on disk, and only then in memory."""

@@ -12,7 +12,7 @@ from sqlite3 import Connection, DatabaseError, IntegrityError
 from typing import NamedTuple
 
 from ringway.store.shard.records import Change, Found, Timestamp, Version, Write
-from ringway.store.shard.vectors import Dot, Vector, beyond
+from ringway.store.shard.vectors import Dot, Vector, beyond, covers
 from ringway_overlay.errors import TooLarge
 from ringway_overlay.world.integrity import Damage, MirroredQuery
 
@@ -88,7 +88,7 @@ class PageBudget:
 
     def __init__(self, *, values: bool = True, strict: bool = False) -> None:
         self._left = PAGE_BYTES
-        self._values = values
+        self.takes_values = values
         self._strict = strict
 
     @property
@@ -102,7 +102,7 @@ class PageBudget:
         self._left -= ROW_OVERHEAD // 8
 
     def take_value(self, size: int) -> bool:
-        if not self._values or (self._strict and size > self._left):
+        if not self.takes_values or (self._strict and size > self._left):
             return False
         self._left -= size
         self._strict = True
@@ -124,9 +124,6 @@ class Rows:
     def reaped(self) -> Vector:
         """For each writer, the last of its versions that has been reaped."""
         return {writer: n for writer, _, n in _ALL_WRITERS.rows(self.db, [self.shard]) if n}
-
-    def counter(self, writer: bytes) -> int:
-        return self._progress(writer)[0]
 
     def of_key(self, key: str) -> list[Row]:
         return list(self._select(_OF_KEY, key))
@@ -188,23 +185,20 @@ class Rows:
 
     def originate(self, writer: bytes, changes: Collection[Change]) -> int:
         """Make a new write, and return its first counter."""
-        added: dict[str, int] = {}
-        for change in changes:
-            added[change.key] = added.get(change.key, 0) + 1
-            kept = set(self.dots(change.key)).difference(change.replaces)
-            if len(kept) + added[change.key] > MAX_VERSIONS:
-                raise TooLarge(f"a key has at most {MAX_VERSIONS} values: replace some of them")
-        first = self.counter(writer) + 1
-        self._change(writer, first, changes)
-        return first
+        replaced, counts = self._replaced_by(changes)
+        if max(counts.values()) > MAX_VERSIONS:
+            raise TooLarge(f"a key has at most {MAX_VERSIONS} values: replace some of them")
+        seen, reaped = self._progress(writer)
+        self._change(writer, seen + 1, reaped, changes, replaced)
+        return seen + 1
 
     def apply(self, write: Write) -> bool:
         """Take another replica's write, if it is the next, and all that it needs is here."""
-        ready = self.counter(write.writer) == write.first - 1 and all(
-            self.counter(writer) >= counter for writer, counter in write.needs.items()
-        )
+        seen, reaped = self._progress(write.writer)
+        ready = seen == write.first - 1 and (not write.needs or covers(self.vector(), write.needs))
         if ready:
-            self._change(write.writer, write.first, write.changes)
+            replaced, _ = self._replaced_by(write.changes)
+            self._change(write.writer, write.first, reaped, write.changes, replaced)
         return ready
 
     def insert(
@@ -275,19 +269,38 @@ class Rows:
 
     def _progress(self, writer: bytes) -> tuple[int, int]:
         """The last of a writer's versions that was seen, and the last that was reaped."""
-        found = [(seen, reaped) for _, seen, reaped in _WRITER.rows(self.db, [self.shard, writer])]
-        return found[0] if found else (0, 0)
+        found = [*_WRITER.rows(self.db, (self.shard, writer))]
+        return found[0][1:] if found else (0, 0)
 
     def _raise_progress(self, writer: bytes, seen: int, reaped: int) -> None:
-        progress = map(max, self._progress(writer), (seen, reaped))
-        query = "INSERT OR REPLACE INTO writers VALUES (?, ?, ?, ?)"
-        self.db.execute(query, [self.shard, writer, *progress])
+        self._set_progress(writer, *map(max, self._progress(writer), (seen, reaped)))
 
-    def _change(self, writer: bytes, first: int, changes: Collection[Change]) -> None:
+    def _set_progress(self, writer: bytes, seen: int, reaped: int) -> None:
+        query = "INSERT OR REPLACE INTO writers VALUES (?, ?, ?, ?)"
+        self.db.execute(query, (self.shard, writer, seen, reaped))
+
+    def _replaced_by(self, changes: Iterable[Change]) -> tuple[list[Row], dict[str, int]]:
+        """The rows that some changes replace, and how many versions each key is then left with."""
+        replaced, counts = list[Row](), dict[str, int]()
+        for change in changes:
+            rows, key = self.of_key(change.key), change.key
+            doomed = [row for row in rows if row.dot in change.replaces and row not in replaced]
+            counts[key] = counts.get(key, len(rows)) - len(doomed) + 1
+            replaced += doomed
+        return replaced, counts
+
+    def _change(
+        self,
+        writer: bytes,
+        first: int,
+        reaped: int,
+        changes: Collection[Change],
+        replaced: list[Row],
+    ) -> None:
+        self.delete(replaced)
         for counter, change in enumerate(changes, first):
-            self.remove(change.key, change.replaces)
             self.insert((writer, counter), change.key, change.value, change.ttl, change.timestamp)
-        self.advance({writer: first + len(changes) - 1})
+        self._set_progress(writer, first + len(changes) - 1, reaped)
 
     def _version(self, row: Row, budget: PageBudget, have: Collection[Dot]) -> Version:
         budget.take_row(row.key)

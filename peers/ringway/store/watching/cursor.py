@@ -36,11 +36,11 @@ class WatchRequests:
     prefix: str
     quorum: int | None
 
-    async def start(self, shard: ShardId) -> ChangesPage:
+    async def start(self, shard: ShardId, limiter: trio.CapacityLimiter) -> ChangesPage:
         """An empty page, whose position covers every write that has been acknowledged."""
         target = self.operations.reading(shard, self.settings, self.quorum, {})
         request = Changes(target, self.prefix, since=None)
-        page, _ = await self.store.ask(CHANGES, request, shard, self.settings.replicas)
+        page, _ = await self.store.read(CHANGES, request, self.settings.replicas, None, limiter)
         assert isinstance(page, ChangesPage), "only a watch that has started can stall"
         self.operations.note_epoch(shard, page.epoch)
         return page
@@ -53,7 +53,7 @@ class WatchRequests:
         target = replace(target, past=joined(target.past, seen), epoch=epoch)
         copies, deadline = self.settings.replicas, trio.current_time() + _ATTEMPT_TIMEOUT
         request = Changes(target, self.prefix, since)
-        page, host = await self.store.ask(CHANGES, request, shard, copies, deadline)
+        page, host = await self.store.read(CHANGES, request, copies, deadline)
         if isinstance(page, Stalled):
             self.store.hosts.avoid(host, shard, copies)
         else:

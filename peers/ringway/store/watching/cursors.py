@@ -144,8 +144,7 @@ class CursorSet:
         return [shard_of(self._prefix)] if tag_of(self._prefix) else range(SHARDS)
 
     async def _add_from_now(self, shard: ShardId, settings: StoredBucket) -> None:
-        async with self._limiter:
-            page = await self._requests(settings).start(shard)
+        page = await self._requests(settings).start(shard, self._limiter)
         self._add(shard, settings, page.position, page.epoch)
 
     def _add(

@@ -1,4 +1,4 @@
-"""Reads that a host makes by itself, in one round trip, and when it must not."""
+"""Reads that a peer makes by itself, in one round trip, and when it must not."""
 
 import pytest
 import trio
@@ -18,7 +18,7 @@ async def written(swarm, **settings):
 
 def lookups_by(host):
     """A list that grows with each search for the key's holders."""
-    router, made = Internals(host).router, []
+    router, made = Internals(host).context.router, []
     search = router.holders
 
     def noting(key, count):
@@ -50,6 +50,15 @@ async def test_a_host_reads_and_writes_with_no_lookup(swarm, overlay):
 
 
 @on_swarm(8)
+async def test_a_client_is_led_to_the_holders_with_no_lookup(swarm):
+    await written(swarm)
+    client = await swarm.client()
+    lookups = lookups_by(client)
+    await client.bucket("b").put("k", b"w")
+    assert (await value(client), lookups) == (b"w", [])
+
+
+@on_swarm(8)
 async def test_a_wrong_hint_is_put_right_by_the_host_that_it_names(swarm):
     *ranked, host = await written(swarm)
     assert await value(host) == b"v"
@@ -63,7 +72,7 @@ async def test_a_wrong_hint_is_put_right_by_the_host_that_it_names(swarm):
 @on_swarm(4)
 async def test_a_holder_that_missed_a_write_hides_it_from_nobody(swarm, behind):
     ranked = await written(swarm)
-    for host in ranked:
+    for host in (*ranked, await swarm.client()):
         assert await value(host)
         await write_only_at([h for h in ranked[:3] if h is not ranked[behind]], bytes(host.id))
         assert await value(host) == bytes(host.id)

@@ -1,0 +1,137 @@
+"""Quorums of a shard's holders, and the read that is built on them.
+
+A holder reports the view in which it is settled, and its version vector. A quorum has some writes
+once enough holders have reported, from one view, a vector that covers them. A write is acknowledged
+on that condition, and a read is the three steps of Attiya, Bar-Noy and Dolev:
+
+    learn       gather a quorum's vectors. Together they cover every write that was acknowledged
+    look        have one holder of that view, which covers all those vectors, read its rows
+    write back  make sure that a quorum has what it saw, or a later read could show less
+
+Mostly the holders agree. The look can then go with the first requests, and a read is one round
+trip. Whoever wants the answer runs these steps: see `direct_read`. If they need a view change or a
+copy, a holder runs them: see `hosting.coordinator`. Those two differ only in how they ask a holder.
+"""
+
+import abc
+from typing import Generic, Protocol, TypeVar
+
+from ringway.store.protocol import HolderReport
+from ringway.store.shard import Vector, covers, joined
+from ringway_overlay.identity import Id
+from ringway_overlay.link import Contact
+from ringway_overlay.tasks import EndpointClosed, Signal
+
+
+class _Seen(Protocol):
+    @property
+    def seen(self) -> Vector: ...
+
+
+Seen = TypeVar("Seen", bound=_Seen)
+
+
+class Quorum(abc.ABC):
+    """Asks hosts in turn, until enough of them have reported. It needs no task of its own.
+
+    The next host is asked when one fails or is overdue.
+    """
+
+    is_patient = False  # it also waits for overdue hosts, for as long as they could make a quorum
+    asks_all = False  # at once, and not only as many as are lacking
+    is_sending = False  # its requests carry a write, so they go out even if no report is lacking
+
+    def __init__(self, hosts: list[Contact], quorum: int | None, majority: int) -> None:
+        """`majority` stands for that of the view, until a holder has reported."""
+        self.hosts = hosts  # best first
+        self.reports: dict[Id, HolderReport] = {}
+        self._quorum = quorum
+        self._needed = quorum or majority
+        self._view: int | None = None
+        self._needs: Vector = {}
+        self._have: set[Id] = set()  # the hosts whose reports cover `_needs`
+        self._untried: list[Contact] = []
+        self._pending: set[Id] = set()
+        self._prompt: set[Id] = set()  # the pending hosts that are not overdue
+        self._is_open = False
+        self._decided = Signal()
+
+    @abc.abstractmethod
+    def _ask(self, host: Contact, needs: Vector) -> None:
+        """Send a request, whose outcome is to be passed to `note`."""
+
+    def start(self, needs: Vector) -> None:
+        """Begin to gather reports that cover `needs`. Those that have come already count."""
+        reports = self.reports
+        self._have = have = {id for id, each in reports.items() if covers(each.vector, needs)}
+        if len(have) < self._needed or self.is_sending:
+            self._needs, self._is_open = needs, True
+            self._untried = [host for host in self.hosts if host.id not in have]
+            if reports and not self.asks_all:  # a holder that has answered is likely to again
+                self._untried.sort(key=lambda host: host.id not in reports)
+            self._advance()
+
+    async def outcome(self) -> bool:
+        try:
+            while self._is_open:
+                await self._decided.wait()
+        finally:
+            self._is_open = False
+        return len(self._have) >= self._needed
+
+    async def gather(self, needs: Vector) -> bool:
+        self.start(needs)
+        return await self.outcome()
+
+    def note(self, host: Id, report: HolderReport | None) -> None:
+        """Take a host's report, or its failure. The first report says which view counts."""
+        self._pending.discard(host)
+        self._prompt.discard(host)
+        if report and self._view is None:
+            self._view, self._needed = report.view, self._quorum or report.majority
+        if report and report.view == self._view:
+            self.reports[host] = report
+            if covers(report.vector, self._needs):
+                self._have.add(host)
+        if self._is_open:
+            self._advance()
+
+    def on_overdue(self, host: Contact) -> None:
+        self._prompt.discard(host.id)
+        if self._is_open:
+            self._advance()
+
+    def _advance(self) -> None:
+        lacking, prompt = self._needed - len(self._have), self._prompt
+        try:
+            while self._untried and (len(prompt) < lacking or self.asks_all):
+                self._ask(host := self._untried.pop(0), self._needs)
+                self._pending.add(host.id)
+                prompt.add(host.id)
+        except EndpointClosed:
+            self._untried = []
+        awaited = self._pending if self.is_patient else prompt
+        # Before any report, the view may turn out to be smaller than was thought.
+        if lacking <= 0 or len(awaited) < (1 if self._view is None else lacking):
+            self._close()
+
+    def _close(self) -> None:
+        self._is_open = False
+        self._decided.notify()
+
+
+class QuorumRead(Quorum, Generic[Seen]):
+    @abc.abstractmethod
+    async def _look(self, latest: Vector) -> Seen | None:
+        """What a holder saw in rows that covered `latest`, while it was settled in the view."""
+
+    async def run(self) -> Seen | None:
+        """None if no quorum of one view took part."""
+        if not await self.gather({}):
+            return None
+        latest: Vector = {}
+        for report in self.reports.values():
+            if not covers(latest, report.vector):
+                latest = joined(latest, report.vector) if latest else report.vector
+        result = await self._look(latest)
+        return result if result and await self.gather(result.seen) else None

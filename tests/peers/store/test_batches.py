@@ -1,0 +1,147 @@
+"""Operations that wait together share calls and transactions, but not their fates."""
+
+import collections
+import functools
+import itertools
+
+import pytest
+import trio
+from msgspec.structs import replace
+
+from ringway import TooLarge, Unavailable
+from ringway.inspection import Internals
+from ringway.store.shard import rows
+from ringway_overlay.tasks import concurrently, for_each
+from tests.peers.pubsub.scenarios import on_swarm
+
+from .scenarios import by_rank, replicas_of, shard, value
+
+KEYS = [f"k{number}" for number in range(40)]
+
+
+def calls_by(peer):
+    """Counts the calls of each of the store's methods, from now on."""
+    router, counts = Internals(peer).context.router, collections.Counter()
+    call = router.call
+
+    def counting(to, method, *rest):
+        counts[method.name] += 1
+        return call(to, method, *rest)
+
+    router.call = counting
+    return counts
+
+
+async def holder_and_outsider(swarm):
+    await swarm.peers[0].bucket("b").put("k", b"first")
+    await trio.sleep(1)
+    holder, *_, outsider = by_rank(swarm)
+    assert await outsider.bucket("b").get("k")
+    return holder, outsider
+
+
+async def count_versions(host):
+    return len((await host.bucket("b").get("k")).dots)
+
+
+@on_swarm(3)
+async def test_many_shards_are_written_read_listed_and_watched_in_a_few_calls(swarm):
+    client = await swarm.client()
+    bucket = client.bucket("b")
+    await for_each(KEYS, lambda key: bucket.put(key, b"first"))
+    await trio.sleep(1)
+    calls = calls_by(client)
+
+    async def check(key):
+        assert (await bucket.get(key)).values == [key.encode()]
+
+    await for_each(KEYS, lambda key: bucket.put(key, key.encode()))
+    await for_each(KEYS, check)
+    assert await bucket.keys() == sorted(KEYS)
+    async with bucket.watch():
+        assert calls["store.writes"] == 1
+        assert calls.total() <= 15, calls
+
+
+@pytest.mark.parametrize("lost", range(4))
+@on_swarm(4)
+async def test_a_write_is_made_once_whichever_datagram_is_lost(swarm, world, lost):
+    holder, outsider = await holder_and_outsider(swarm)
+    ends, count = {swarm.site(holder).ip, swarm.site(outsider).ip}, itertools.count()
+    world.taps.append(lambda _, source, to: {source[0], to[0]} == ends and next(count) == lost)
+    await outsider.bucket("b").put("k", b"second", replacing=None)
+    assert next(count) > lost
+    assert await count_versions(holder) == 2
+
+
+@on_swarm(3)
+async def test_a_write_that_is_short_of_its_quorum_holds_up_no_other_of_its_batch(swarm):
+    client = await swarm.client()
+    bucket, calls, done = client.bucket("b"), calls_by(client), []
+    await for_each(KEYS[:2], lambda key: bucket.put(key, b"first"))
+    await trio.sleep(1)
+    replica = replicas_of(swarm.peers[0]).get(shard(KEYS[0]))
+    await replica.write([rows.Change(f"{{{KEYS[0]}}}", b"the others must pull this first")])
+    Internals(client).store.hosts.read_directly = peek_at(swarm.peers[0])
+
+    async def put(key):
+        await bucket.put(key, b"second")
+        done.append(key)
+
+    calls.clear()
+    await concurrently([functools.partial(put, key) for key in KEYS[:2]])
+    assert (done, calls["store.writes"], calls["store.confirm"]) == ([KEYS[1], KEYS[0]], 1, 1)
+    await swarm.kill(swarm.peers[0])
+    assert await value(swarm.peers[0], KEYS[0]) == b"second"
+
+
+def peek_at(host):
+    """A peek at one copy, which repairs nothing."""
+    read = Internals(host).store.hosts.read_directly
+
+    async def peek(request, copies):
+        got, _ = await read(replace(request, target=replace(request.target, quorum=1)), copies)
+        return got, Internals(host).router.geometry.me
+
+    return peek
+
+
+@on_swarm(4)
+async def test_writes_side_by_side_are_all_made_and_a_refusal_keeps_its_kind(swarm, monkeypatch):
+    holder, outsider = await holder_and_outsider(swarm)
+    monkeypatch.setattr(rows, "MAX_VERSIONS", 6)
+
+    async def add():
+        await outsider.bucket("b").put("k", b"more", replacing=None)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(5):
+            nursery.start_soon(add)
+    assert await count_versions(holder) == 6
+    with pytest.raises(TooLarge):
+        await add()
+
+
+@on_swarm(5)
+async def test_a_holder_that_cannot_reach_the_other_holders_passes_a_write_on(swarm):
+    holder, outsider = await holder_and_outsider(swarm)
+    swarm.block([holder], others := by_rank(swarm)[1:3])
+    swarm.block(others, [holder])
+    await trio.sleep(2.5)
+    await outsider.bucket("b").put("k", b"second")
+    assert (await others[0].bucket("b").get("k")).value == b"second"
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+@on_swarm(5)
+async def test_a_holder_that_leaves_never_has_a_writer_told_that_it_is_closed_itself(swarm, seed):
+    holder, outsider = await holder_and_outsider(swarm)
+    errors = []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(swarm.leave, holder)
+        while nursery.child_tasks:
+            try:
+                await outsider.bucket("b").put("k", b"next")
+            except Unavailable as error:
+                errors.append(str(error))
+    assert [error for error in errors if "take effect" not in error] == []
