@@ -100,7 +100,7 @@ class Call(Future[Reply]):
                 link = await self._opener.connect(self._to, self._method, self._on_overdue)
                 if not scope.cancel_called:
                     self._send_on(link)
-        except Error as error:
+        except Exception as error:  # noqa: BLE001 - it is raised in the caller
             if not scope.cancel_called:
                 self._on_error(error, None)
         except trio.Cancelled:
@@ -125,8 +125,8 @@ class Call(Future[Reply]):
         else:
             try:
                 reply = unpack(answer, self._method.reply)
-            except Malformed as error:
-                self.set_error(error)
+            except Exception as error:  # noqa: BLE001 - it is raised in the caller
+                self._on_error(error, None)
             else:
                 self.set_result(reply)
 
@@ -137,7 +137,7 @@ class Call(Future[Reply]):
             if (message := stream.receive_nowait()) is None:
                 return
             reply = stream.decode(message, self._method.reply)
-        except Error as error:
+        except Exception as error:  # noqa: BLE001 - it is raised in the caller
             self.cancel()
             is_cut_short = isinstance(error, EndOfStream)
             self._on_error(Malformed("the call got no reply") if is_cut_short else error, stream)
@@ -145,7 +145,7 @@ class Call(Future[Reply]):
             self.cancel()
             self.set_result(reply)
 
-    def _on_error(self, error: Error, stream: Stream | None) -> None:
+    def _on_error(self, error: Exception, stream: Stream | None) -> None:
         is_safe = self._method.idempotent or isinstance(error, Unprocessed)
         if isinstance(error, Reset) and is_safe and self._may_repeat:
             self._may_repeat = False
@@ -158,7 +158,8 @@ class Call(Future[Reply]):
             if self._on_overdue and trio.current_time() > self._busy_since + _OVERDUE_AFTER:
                 self._on_overdue()
         else:
-            self.set_error(afresh(error))  # whose traceback would refer to us
+            # A copy, since the error's traceback refers to us. A bug's traceback is needed.
+            self.set_error(afresh(error) if isinstance(error, Error) else error)
 
     def _bears_with_busy_peer(self, stream: Stream | None) -> bool:
         now = trio.current_time()

@@ -188,25 +188,32 @@ class Dialer:
     async def _wait(
         self,
         dial: _Dial,
-        searches: Iterable[Callable[[], Awaitable[None]]],
+        searches: Sequence[Callable[[], Awaitable[None]]],
         on_overdue: OnOverdue | None,
     ) -> Link:
+        async def until_done() -> Link | Error:
+            if on_overdue and dial.tries > 1:
+                on_overdue()
+            while dial.outcome is None:
+                await dial.done.wait()
+            return dial.outcome
+
         dial.waiters[waiter := object()] = on_overdue
         try:
-            async with open_background() as nursery:
-                for search in searches:
-                    nursery.start_soon(search)
-                if on_overdue and dial.tries > 1:
-                    on_overdue()
-                while dial.outcome is None:
-                    await dial.done.wait()
+            if not searches:  # as for most dials, which are spared a nursery
+                outcome = await until_done()
+            else:
+                async with open_background() as nursery:
+                    for search in searches:
+                        nursery.start_soon(search)
+                    outcome = await until_done()
         finally:
             del dial.waiters[waiter]
             if not dial.waiters:
                 self._finish(dial, Unreachable("nobody is waiting"))
-        if isinstance(dial.outcome, Error):
-            raise afresh(dial.outcome)
-        return dial.outcome
+        if isinstance(outcome, Error):
+            raise afresh(outcome)
+        return outcome
 
     async def _resolve(self, name: Address, found: _OnFound) -> None:
         found(await self._owner.world.resolve(name))
