@@ -72,7 +72,7 @@ class CallAttempt:
         if not session.is_shared:
             session.writer.add(protocol.Announce(number, left), at_once=True)
         start = protocol.Start(number, Raw(request), left, self.expected is not None)
-        session.writer.add(start, len(request), at_once=len(session.attempts) == 1)
+        session.send_start(start)
 
     def close(self) -> None:
         if session := self.session:

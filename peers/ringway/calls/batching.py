@@ -1,6 +1,10 @@
 """Writing many small items to a session, so that those that are ready together share a message.
 
 No item waits for a timer. It waits at most for the tasks that are ready to run, and for room.
+
+Many calls that travel as one batch leave each peer idle while the other works. So a caller sends at
+most half of its calls in a batch, and the server answers in batches of the size that it gets. Two
+batches then go round, and both peers work at once.
 """
 
 from collections import deque
@@ -17,6 +21,7 @@ MAX_BATCH_ITEMS = 1024
 
 _BATCH_BYTES = 32 << 10  # at which a batch is sealed: half of a message that needs no reservation
 _ITEM_BYTES = _BATCH_BYTES // MAX_BATCH_ITEMS  # that each item counts, besides its own size
+_MIN_ITEMS_TO_SPLIT = 8  # a smaller batch is not worth a datagram and a wake-up of its own
 
 
 class BatchWriter(Generic[T]):
@@ -26,6 +31,7 @@ class BatchWriter(Generic[T]):
         """`wrap` makes the message for a batch, which is sent as MessagePack."""
         self.backlog: deque[bytes] = deque()  # messages for which the stream had no room
         self.on_backlog_sent: Callable[[], None] = lambda: None
+        self.target_size = 0  # items, at which a batch is sealed
         self._wrap = wrap
         self._stream: Stream | None = None
         self._items: list[T] = []
@@ -36,9 +42,11 @@ class BatchWriter(Generic[T]):
         """An item that no other is likely to join goes `at_once`, which spares a task's turn."""
         self._items.append(item)
         self._bytes += size + _ITEM_BYTES
-        if at_once or self._bytes >= _BATCH_BYTES:
+        count = len(self._items)
+        is_enough = count >= self.target_size >= _MIN_ITEMS_TO_SPLIT
+        if at_once or is_enough or self._bytes >= _BATCH_BYTES:
             self.flush()
-        elif len(self._items) == 1:
+        elif count == 1:
             self._has_work.notify()
 
     def flush(self) -> None:

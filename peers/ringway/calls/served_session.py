@@ -87,6 +87,7 @@ class ServedSession:
     def _take(self, items: list[protocol.CallerItem]) -> None:
         executor = self._executor
         self._context.require_open()
+        self.writer.target_size = len(items)
         for item in items:
             if type(item) is Start:
                 executor.start(self, item, decode_value(item.request, self.stream))

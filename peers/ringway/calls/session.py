@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ringway.calls.server_list import KnownServer
 
 _SILENCE_TIMEOUT = 3 * HEARTBEAT_INTERVAL  # after which an idempotent call is hedged
+_PEAK_LIFETIME = 4  # times that a peak's number of calls are started, before it is forgotten
 
 
 class CallerSession:
@@ -42,6 +43,7 @@ class CallerSession:
             server.name, server.listing.number, not is_shared, resume
         )
         self._stream: Stream | None = None
+        self._peak = self._starts = 0  # calls under way at once, and those started since then
         self._began = self._last_message = trio.current_time()
         self._scope = trio.CancelScope()
         self._context.start(lambda: self._run(delay))
@@ -55,6 +57,15 @@ class CallerSession:
     @property
     def has_failed(self) -> bool:
         return self._stream is not None and self._stream.error is not None
+
+    def send_start(self, start: protocol.Start) -> None:
+        """A batch takes half of the most calls that have lately been under way at once."""
+        writer, calls = self.writer, len(self.attempts)
+        self._starts += 1
+        if calls >= self._peak or self._starts > _PEAK_LIFETIME * self._peak:
+            self._peak, self._starts = calls, 0
+            writer.target_size = (calls + 1) // 2
+        writer.add(start, len(start.request), at_once=calls == 1)
 
     def remove(self, number: int, *, cancel: bool) -> None:
         if self.attempts.pop(number, None) and cancel:

@@ -9,7 +9,7 @@ import trio
 from ringway import OutcomeUnknown, Unavailable
 from ringway.inspection import Internals
 from ringway_overlay.limits.stream_memory import STREAM_WEIGHT
-from ringway_overlay.tasks import open_background, open_nursery
+from ringway_overlay.tasks import concurrently, open_background, open_nursery
 from tests.peers.pubsub.scenarios import on_swarm
 
 from .support import Sleeper, call_all, echo, until
@@ -25,6 +25,22 @@ async def test_calls_after_an_answer_take_one_round_trip_and_share_datagrams(swa
         assert await call_all([caller] * 64, "echo", 7) == [7] * 64
         assert trio.current_time() - began < 0.05
         assert caller.statistics().datagrams_sent - before <= 8
+
+
+@on_swarm(1)
+async def test_calls_in_flight_go_round_as_two_batches_however_many_they_are(swarm, world):
+    async def keep_calling():
+        for _ in range(20):
+            await caller.call("echo")
+
+    server, caller = await swarm.client(), await swarm.client()
+    async with server.serve("echo", echo):
+        world.conditions.latency = 0.001
+        await caller.call("echo")
+        for tasks in (80, 30):
+            before = caller.statistics().datagrams_sent
+            await concurrently([keep_calling] * tasks)
+            assert 1.5 * 20 <= caller.statistics().datagrams_sent - before <= 4 * 20
 
 
 @on_swarm(1)
