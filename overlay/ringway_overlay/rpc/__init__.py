@@ -14,20 +14,15 @@ A service declares its `methods`, each with the right that a caller needs, and u
 
 from ringway_overlay.rpc.call import Call
 from ringway_overlay.rpc.client import Rpc
-from ringway_overlay.rpc.datagram import Asked, NoReply
 from ringway_overlay.rpc.endpoint import Endpoint, open_endpoint
 from ringway_overlay.rpc.methods import Method, StreamMethod
 from ringway_overlay.rpc.stream import MAX_MESSAGE, Stream
-
-PendingReply = Asked
 
 __all__ = [
     "MAX_MESSAGE",
     "Call",
     "Endpoint",
     "Method",
-    "NoReply",
-    "PendingReply",
     "Rpc",
     "Stream",
     "StreamMethod",

@@ -9,7 +9,6 @@ from ringway_overlay.limits.cpu_budget import CpuBudgets
 from ringway_overlay.link.contact import Contact, Remote
 from ringway_overlay.link.endpoint import LinkEndpoint
 from ringway_overlay.link.link import OnOverdue
-from ringway_overlay.rpc import datagram
 from ringway_overlay.rpc.call import Call
 from ringway_overlay.rpc.methods import AnyMethod, Method, Reply, Request, StreamMethod
 from ringway_overlay.rpc.opening import StreamOpener, encode_request
@@ -57,17 +56,6 @@ class Rpc:
 
     def withdraw(self, method: AnyMethod) -> None:
         del self._served[method.name.encode()]
-
-    def ask(
-        self, to: Id, method: Method[Request, Reply], request: Request
-    ) -> datagram.Asked[Reply] | None:
-        """Send a `repeatable` call as a datagram request, so that one task can ask several hosts.
-
-        If this returns None, or the reply raises `NoReply`, the caller must use `call`.
-        """
-        link = self._links.link_between_hosts(to) if method.repeatable else None
-        pending = link and datagram.ask(link, method, encode_request(method, request))
-        return datagram.Asked(pending, method.reply) if pending else None
 
     def start(
         self,

@@ -7,19 +7,16 @@ fails, the call is made again as a stream. It may thus run twice, or late, which
 must say that it is `repeatable`.
 """
 
-from typing import Generic
-
 import trio
 from msgspec import Raw
 
 from ringway_overlay.codec import Message
 from ringway_overlay.link.datagrams import BASE_SIZE, DatagramKind
-from ringway_overlay.link.errors import Reset
 from ringway_overlay.link.link import Link
 from ringway_overlay.link.transport import cipher
 from ringway_overlay.link.transport.frames import Count
 from ringway_overlay.packing import pack, unpack
-from ringway_overlay.rpc.methods import AnyMethod, Reply
+from ringway_overlay.rpc.methods import AnyMethod
 from ringway_overlay.tasks import Future
 
 OVERDUE_BACKOFF = 1.0  # seconds of ordinary calls after a late reply, to spare a slow host
@@ -44,41 +41,6 @@ class PendingReply(Future[Raw]):
     """The encoded reply. It is empty if the call is to be made again, as a stream."""
 
     is_overdue = False
-    due = 0.0
-
-
-class NoReply(Exception):
-    """The caller is to make an ordinary call. It is no `Error`, as it says nothing of the peer."""
-
-    def __init__(self, *, is_overdue: bool = False) -> None:
-        self.is_overdue = is_overdue
-
-
-class Asked(Generic[Reply]):
-    """What `Rpc.ask` returns."""
-
-    def __init__(self, pending: PendingReply, kind: type[Reply]) -> None:
-        self._pending, self._kind = pending, kind
-
-    @property
-    def answer(self) -> Raw | None:
-        return self._pending.result() if self._pending.is_done and not self._pending.error else None
-
-    @property
-    def due(self) -> float:
-        return self._pending.due
-
-    @due.setter
-    def due(self, due: float) -> None:
-        self._pending.due = due
-
-    async def reply(self) -> Reply:
-        try:
-            if answer := await self._pending.wait():
-                return unpack(answer, self._kind)
-        except Reset:
-            pass
-        raise NoReply(is_overdue=self._pending.is_overdue)
 
 
 def ask(link: Link, method: AnyMethod, request: bytes) -> PendingReply | None:
@@ -91,8 +53,7 @@ def ask(link: Link, method: AnyMethod, request: bytes) -> PendingReply | None:
     if not (link.is_healthy and _send(link, DatagramKind.REQUEST, content)):
         return None
     link.requests[number] = pending = PendingReply()
-    pending.due = now + link.timeout
-    link.timers.call_at(pending.due, _on_due, link, number, pending.due)
+    link.timers.call_at(now + link.timeout, _on_due, link, number, pending)
     return pending
 
 
@@ -108,10 +69,8 @@ def send_reply(link: Link, number: int, *reply: object) -> None:
         _send(link, DatagramKind.REPLY, pack((number,)))
 
 
-def _on_due(link: Link, number: int, due: float) -> None:
-    if (later := link.requests.get(number)) and later.due > due:  # type: ignore[attr-defined]
-        link.timers.call_at(later.due, _on_due, link, number, later.due)  # type: ignore[attr-defined]
-    elif isinstance(pending := _take(link, number), PendingReply):
+def _on_due(link: Link, number: int, pending: PendingReply) -> None:
+    if _take(link, number):
         link.requests_resume_at = trio.current_time() + OVERDUE_BACKOFF
         pending.is_overdue = True
         pending.set_result(_NO_REPLY)

@@ -10,7 +10,7 @@ from ringway_overlay.errors import BadInput, Denied
 from ringway_overlay.link import Unreachable
 from ringway_overlay.link.datagrams import DatagramKind
 from ringway_overlay.packing import pack
-from ringway_overlay.rpc import Method, NoReply
+from ringway_overlay.rpc import Method
 from tests.overlay.support import ECHO, ROUND_TRIP, scenario, within
 
 DOUBLE = Method("double", bytes, bytes, right=MEMBER, idempotent=True, repeatable=True)
@@ -42,12 +42,12 @@ async def test_a_datagram_request_costs_two_datagrams(net):
 
 
 @scenario()
-async def test_one_task_asks_several_at_once_but_not_without_bound(net):
+async def test_one_task_asks_several_at_once_but_only_so_many_by_datagram(net):
     a, b = await two_hosts(net)
     with within(1.5 * ROUND_TRIP):
-        asked = [a.rpc.ask(b.contact.id, DOUBLE, bytes([n])) for n in range(9)]
-        assert asked.pop() is None
-        assert [await each.reply() for each in asked] == [bytes([n, n]) for n in range(8)]
+        calls = [a.rpc.start(b.contact, DOUBLE, bytes([n])) for n in range(9)]
+        assert [await call.wait() for call in calls] == [bytes([n, n]) for n in range(9)]
+    assert len(net.sent(DatagramKind.REQUEST)) == 8
 
 
 @scenario()
@@ -70,9 +70,11 @@ async def test_a_loss_is_made_good_by_a_call_and_the_link_then_asks_nothing_for_
     overdue = []
     assert await a.rpc.call(b.contact, DOUBLE, b"x", lambda: overdue.append(1)) == b"xx"
     assert overdue
-    assert a.rpc.ask(b.contact.id, DOUBLE, b"x") is None
+    assert await a.call(b, b"y", DOUBLE) == b"yy"
+    assert len(net.sent(DatagramKind.REQUEST)) == 1
     await trio.sleep(1)
-    assert await a.rpc.ask(b.contact.id, DOUBLE, b"y").reply() == b"yy"
+    assert await a.call(b, b"z", DOUBLE) == b"zz"
+    assert len(net.sent(DatagramKind.REQUEST)) == 2
 
 
 @pytest.mark.parametrize("size", [*range(570, 590), *range(1145, 1165)])
@@ -105,19 +107,22 @@ async def test_a_restarted_host_is_called_at_once(net):
 @scenario()
 async def test_a_datagram_request_to_a_host_that_is_given_up_fails_like_a_call(net):
     a, b = await two_hosts(net)
-    asked = a.rpc.ask(b.contact.id, DOUBLE, b"x")
+    call = a.rpc.start(b.contact, DOUBLE, b"x")
     a.endpoint.drop(b.contact.id, Unreachable("it is dead"))
     with pytest.raises(Unreachable, match="it is dead"):
-        await asked.reply()
+        await call.wait()
 
 
 @scenario()
 async def test_a_method_that_is_not_repeatable_here_is_not_run_for_a_datagram_request(net):
     a, b = await two_hosts(net)
     careless = Method(ECHO.name, Any, Any, right=MEMBER, repeatable=True)
-    with pytest.raises(NoReply):
-        await a.rpc.ask(b.contact.id, careless, "x").reply()
+    call = a.rpc.start(b.contact, careless, "x")
+    await trio.sleep(ROUND_TRIP)
+    assert len(net.sent(DatagramKind.REPLY)) == 1
     assert not b.ran
+    assert await call.wait() == "x"
+    assert b.ran == ["x"]
 
 
 @scenario()
