@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import trio
@@ -27,9 +28,7 @@ class Puppet:
 
     async def publish(self, subject, attributes, data, **_):
         fields = subject, attributes, data, self.id, "puppet", len(self.letters)
-        self.letters.append(
-            Letter(*fields, deliveries=1, reason=None, _place=None, _settle=lambda _: None)
-        )
+        self.letters.append(Letter(*fields, deliveries=1, reason=None, _place=None, _reader=Mock()))
 
     async def flush(self):
         await trio.sleep(0.1)

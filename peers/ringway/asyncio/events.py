@@ -7,7 +7,6 @@ import ringway
 from ringway.asyncio.base import Block, Receiving, awaited
 from ringway.bridge.asyncio_loop import wait_on
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseStream, BaseSubscription
-from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by
 from ringway.bridge.publishing import YIELD_EVERY, ThreadPublisher
 from ringway.pubsub import Event, Wait
@@ -16,6 +15,7 @@ from ringway.pubsub.hooks import StorageOptions
 from ringway.pubsub.publish.batch import Events, options_for
 from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.validation import MAX_EVENTS
+from ringway.streams.mailbox.letter import LentLetter
 from ringway.streams.mailbox.mailbox import check_most
 
 
@@ -90,24 +90,25 @@ class Stream(Block[ringway.Stream], BaseStream, Receiving[ringway.StreamEvent]):
         return await self._receive_many(None)
 
 
-class Letter(HeldLetter, frozen=True):
+class Letter(LentLetter, frozen=True):
     __doc__ = ringway.Letter.__doc__
 
     @described_by(ringway.Letter.ack)
     async def ack(self) -> None:
-        await wait_on(self._letters.ack(self._original))
+        if not self._reader.offer_ack(self._place):
+            await wait_on(self._reader.ack(self._place))
 
     @described_by(ringway.Letter.retry)
     async def retry(self, after: float = 0, reason: str | None = None) -> None:
-        await wait_on(self._letters.retry(self._original, after, reason))
+        await wait_on(self._reader.retry(self._place, after, reason))
 
     @described_by(ringway.Letter.release)
     async def release(self) -> None:
-        await wait_on(self._letters.release(self._original))
+        await wait_on(self._reader.release(self._place))
 
     @described_by(ringway.Letter.extend)
     async def extend(self) -> None:
-        await wait_on(self._letters.extend(self._original))
+        await wait_on(self._reader.extend(self._place))
 
 
 class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Receiving[Letter]):

@@ -17,7 +17,8 @@ from ringway.streams.definition import Ref, Settings, StartPoint
 from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, PiecesId
 from ringway_overlay.codec import Message
 
-MAX_VERDICTS = 4096  # in one command
+MAX_FETCH = 2048  # letters
+MAX_VERDICTS = 2 * MAX_FETCH  # letters that one command settles
 MAX_REASON = 1024  # characters
 READER_ID_SIZE = 12
 
@@ -25,6 +26,7 @@ DelayMillis = Annotated[int, Meta(ge=0, le=1000 * MAX_DELAY)]
 PieceIndex = Annotated[int, Meta(ge=0, lt=MAX_DATA // PIECE_SIZE)]
 ReaderId = Annotated[bytes, Meta(min_length=READER_ID_SIZE, max_length=READER_ID_SIZE)]
 EventCount = Annotated[int, Meta(ge=1, le=MAX_EVENTS)]
+FetchCount = Annotated[int, Meta(ge=1, le=MAX_FETCH)]
 LetterPlace = tuple[Natural, Natural]  # the number of the fetch that brought it, and its position
 
 
@@ -146,12 +148,14 @@ class LetterVerdict(Message, frozen=True, gc=False):
     kind: VerdictKind
     delay: DelayMillis = 0
     reason: Annotated[str, Meta(max_length=MAX_REASON)] | None = None
+    count: FetchCount = 1  # of the letters of that fetch, at positions that follow each other
 
 
 class Fetch(Message, frozen=True):
     dead: bool
-    most: EventCount
+    most: FetchCount
     is_ahead: bool  # the program has asked for only one of them
+    is_early: bool = False  # or for none, as it is still working through the last fetch
 
 
 class Exchange(MailboxRequest, frozen=True, tag=13):
@@ -166,7 +170,7 @@ class Exchange(MailboxRequest, frozen=True, tag=13):
 
 
 class Exchanged(Message, frozen=True, tag=14):
-    batches: list[EventBatch]
+    batches: list[EventBatch]  # whose `deliveries` do not count this one
     ahead: float  # for so many seconds they may be kept from the program, at no cost to it
     has_more: bool
     needs_renewals: bool  # the reader has letters that are extended for as long as it lives

@@ -5,7 +5,8 @@ data travels and is stored apart, in pieces, so that no entry of a Raft log hold
 and so that whoever waits for a large event can see it move.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Annotated, Any, Self
 
 from msgspec import Meta, Raw
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from ringway.content import Effort
 from ringway.pubsub.events import MAX_DATA
-from ringway.pubsub.log import EventRecord
+from ringway.pubsub.log import ITEM, EventRecord
 from ringway.pubsub.protocol import Origin, Published
 from ringway.pubsub.validation import BATCH_BYTES
 from ringway_overlay.codec import Message
@@ -24,6 +25,7 @@ PIECES_ID_SIZE = 16
 
 PiecesId = Annotated[bytes, Meta(min_length=PIECES_ID_SIZE, max_length=PIECES_ID_SIZE)]
 
+_PIECES = attrgetter("pieces")
 _DECODING_COST_PER_EVENT, _DECODING_COST_PER_BYTE = 1.5e-6, 2e-9  # seconds
 
 
@@ -61,7 +63,7 @@ class EventBatch(Message, frozen=True, gc=False):
 
     @property
     def size(self) -> int:
-        return sum(event.size for event in self.events)
+        return sum(sizes_of(self.events))
 
     def of(self, events: list[StoredEvent]) -> Self:
         return replace(self, events=events)
@@ -73,6 +75,21 @@ class EventHead(Message, frozen=True, gc=False, tag=0):
     seq: int
     subject: str
     attributes: dict[str, Any]
+
+
+def sizes_of(events: Sequence[Any]) -> list[int]:
+    """Of events that have an `item` and `pieces`."""
+    sizes = list(map(len, map(ITEM, events)))
+    for at, pieces in with_pieces(events):
+        sizes[at] += pieces.size
+    return sizes
+
+
+def with_pieces(events: Sequence[Any]) -> list[tuple[int, Pieces]]:
+    """The places of the large events, and their data."""
+    if not any(map(_PIECES, events)):
+        return []
+    return [(at, event.pieces) for at, event in enumerate(events) if event.pieces]
 
 
 def heads_of(events: Iterable[StoredEvent | EventRecord]) -> list[EventHead]:
@@ -97,4 +114,4 @@ def split_off_data(item: bytes) -> tuple[bytes, bytes]:
 
 
 def _joined(events: Iterable[StoredEvent | EventRecord]) -> bytes:
-    return join([event.item for event in events])
+    return join(list(map(ITEM, events)))

@@ -12,7 +12,7 @@ from ringway.service import PeerContext
 from ringway.streams import protocol
 from ringway.streams.commands import Missing, Outcome, Piece, ReadPiece, Upload
 from ringway.streams.definition import NoSuchStream, Ref
-from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, contents_of
+from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, contents_of, with_pieces
 from ringway.values import unwrap
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.tasks import Backoff, Signal
@@ -47,11 +47,10 @@ class EventGroupClient(GroupClient):
         """Each event as a program gets it, or None if it has gone before its data was read."""
         events = [event for batch in batches for event in batch.events]
         contents: list[Any] = contents_of(events)
-        unwrap(content.attributes for content in contents)
-        for at, event in enumerate(events):
-            if event.pieces:
-                data, head = await self._download(event.pieces, on_progress), contents[at]
-                contents[at] = data and Published(head.seq, head.subject, head.attributes, data)
+        unwrap([content.attributes for content in contents if content.attributes])
+        for at, pieces in with_pieces(events):
+            data, head = await self._download(pieces, on_progress), contents[at]
+            contents[at] = data and Published(head.seq, head.subject, head.attributes, data)
         return contents
 
     async def _download(self, pieces: Pieces, on_progress: Callable[[], None]) -> bytes | None:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import ringway
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseStream, BaseSubscription
-from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by, without_async
 from ringway.bridge.publishing import ThreadPublisher
 from ringway.bridge.steps import block_on
@@ -14,6 +13,7 @@ from ringway.pubsub.hooks import StorageOptions
 from ringway.pubsub.publish.batch import Events, options_for
 from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.validation import MAX_EVENTS
+from ringway.streams.mailbox.letter import LentLetter
 from ringway.streams.mailbox.mailbox import check_most
 from ringway.sync.base import Block, Receiving, blocking
 
@@ -76,24 +76,25 @@ class Stream(Block[ringway.Stream], BaseStream, Receiving[ringway.StreamEvent]):
         return self._receive_many(None, timeout)
 
 
-class Letter(HeldLetter, frozen=True):
+class Letter(LentLetter, frozen=True):
     __doc__ = ringway.Letter.__doc__
 
     @described_by(ringway.Letter.ack)
     def ack(self) -> None:
-        block_on(self._letters.ack(self._original))
+        if not self._reader.offer_ack(self._place):
+            block_on(self._reader.ack(self._place))
 
     @described_by(ringway.Letter.retry)
     def retry(self, after: float = 0, reason: str | None = None) -> None:
-        block_on(self._letters.retry(self._original, after, reason))
+        block_on(self._reader.retry(self._place, after, reason))
 
     @described_by(ringway.Letter.release)
     def release(self) -> None:
-        block_on(self._letters.release(self._original))
+        block_on(self._reader.release(self._place))
 
     @described_by(ringway.Letter.extend)
     def extend(self) -> None:
-        block_on(self._letters.extend(self._original))
+        block_on(self._reader.extend(self._place))
 
 
 class Mailbox(Block[ringway.Mailbox], BaseMailbox[Letter], Receiving[Letter]):

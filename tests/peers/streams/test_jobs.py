@@ -103,7 +103,7 @@ async def test_delays_outlast_restarts_and_are_counted_apart(swarm):
 
 @on_swarm(1)
 async def test_delayed_letters_do_not_count_against_those_that_readers_may_hold(swarm, monkeypatch):
-    monkeypatch.setattr(loans, "MAX_LENT", 1100)
+    monkeypatch.setattr(loans, "MAX_LENT", loans.MAX_FETCH + 76)
     peer = await filled(swarm, 1500)
     async with peer.mailbox("m") as box:
         while numbers(letters := await box.receive_many())[-1] < 1499:

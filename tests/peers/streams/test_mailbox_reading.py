@@ -272,3 +272,36 @@ async def test_a_program_that_exits_after_acknowledging_is_not_given_the_event_a
         await work_once()
     await swarm.kill(peer)
     assert await read_all(swarm.peers[0]) == [1]
+
+
+@pytest.mark.parametrize("upset", ["retry", "pause", "leave"])
+@pytest.mark.parametrize("after", [0, 0.2])  # while the early fetch is on its way, or has come
+@on_swarm(1)
+async def test_letters_that_were_fetched_early_overtake_none_and_count_as_unseen(
+    swarm, upset, after
+):
+    async def read(count):
+        letters = [await box.receive() for _ in range(count)]
+        for letter in letters:
+            await letter.ack()
+        return [(letter.attributes["n"], letter.deliveries) for letter in letters]
+
+    peer, first = await filled(swarm, 3000), 1 + 8 + 64 + 512
+    async with peer.mailbox("m") as box:
+        await read(first)
+        letter = await box.receive()
+        await trio.sleep(after)
+        assert not after or (await box.status()).in_flight == 3000 - first
+        if upset == "retry":
+            await letter.retry()
+            assert await read(1) == [(first, 2)]
+        else:
+            await letter.ack()
+        if upset == "pause":
+            await trio.sleep(2)
+            assert (await box.status()).in_flight == 0
+        seen = [] if upset == "leave" else await read(2100)
+    async with peer.mailbox("m") as box:
+        seen += await read(2999 - first - len(seen))
+    assert seen == [(n, 1) for n in range(first + 1, 3000)]
+    assert (await box.status()).backlog == 0

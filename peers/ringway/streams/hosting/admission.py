@@ -38,7 +38,7 @@ _COST_PER_LETTER = 2e-6
 _COST_OF_A_STEP = 0.002  # of a request that goes through many rows
 _COST_OF_CATCHING_UP = 200e-6
 
-_PLAIN_EVENT = pack(Published(0, "", {}, b""))[:1]  # the first byte, which counts the fields
+_PLAIN_EVENT = pack(Published(0, "", {}, b""))[0]  # the first byte, which counts the fields
 
 
 class StreamAdmission:
@@ -80,11 +80,14 @@ class StreamAdmission:
 
     async def _deposit(self, caller: Remote, home: RegistryEntry, request: Deposit) -> Deposit:
         checked, events = check_new_events(request.events, caller, self._budgets)
-        effort = home.intent.selector.effort
-        text = sum(len(new.item) - len(e.data) for new, e in zip(checked, events, strict=True))
-        cost = len(events) * effort.seconds(text // len(events))
-        await self._budgets.afford(caller.chain.tenant, cost)
-        if not all(home.intent.takes(each.subject, each.attributes) for each in events):
+        intent = home.intent
+        if intent.selector.filter or not intent.permission.unlimited:
+            text = sum(len(new.item) - len(e.data) for new, e in zip(checked, events, strict=True))
+            cost = len(events) * intent.selector.effort.seconds(text // len(events))
+            await self._budgets.afford(caller.chain.tenant, cost)
+        else:  # one event of each subject tells
+            events = list({each.subject: each for each in events}.values())
+        if not all(intent.takes(each.subject, each.attributes) for each in events):
             raise Malformed(f"the event does not match {home.ref}")
         entries = [home, *self._registry.mailboxes_on(home.ref)]
         revision = max(map(self._registry.revision_of, entries))
@@ -136,9 +139,11 @@ class StreamAdmission:
             # Or one loan could end and begin again in one step, with letters of the other side.
             if request.fetch and any(each.place[0] == request.number for each in request.verdicts):
                 raise Malformed("a verdict names a fetch that is yet to be answered")
-            cost = _COST_PER_LETTER * (
-                len(request.verdicts) + (request.fetch.most if request.fetch else 0)
-            )
+            if (settled := sum(each.count for each in request.verdicts)) > commands.MAX_VERDICTS:
+                raise Malformed(f"a command settles at most {commands.MAX_VERDICTS:,} letters")
+            if any(each.reason and each.count > 1 for each in request.verdicts):
+                raise Malformed("a reason is given for one letter")
+            cost = _COST_PER_LETTER * (settled + (request.fetch.most if request.fetch else 0))
         elif isinstance(request, commands.Peek | commands.Requeue | commands.Purge):
             cost = _COST_OF_A_STEP
         await self._budgets.afford(caller.chain.tenant, cost)
@@ -187,23 +192,21 @@ def check_new_events(
 ) -> tuple[list[NewEvent], list[Published]]:
     """Return the events as they are to be stored, and their contents."""
     contents, last = validate_events([each.item for each in events], publisher, budgets), 0
-    for event, content in zip(events, contents, strict=True):
-        if content.seq != event.seq or event.seq <= last:
+    checked, ids = list(events), set[bytes]()
+    for at, (event, content) in enumerate(zip(events, contents, strict=True)):
+        if not last < event.seq == content.seq:
             raise Malformed("events are stored in the order of their seqs")
         if len(content.data) > (0 if event.pieces else PIECE_SIZE):
             raise Malformed(f"data of over {PIECE_SIZE:,} bytes is sent in pieces")
+        if event.pieces:
+            if event.pieces.id in ids:
+                raise Malformed("each large event has pieces of its own")
+            ids.add(event.pieces.id)
+        # Decoding skips unknown fields, which could nest too deep for the next who decodes them.
+        if content.retained is not None or memoryview(event.item)[0] != _PLAIN_EVENT:
+            checked[at] = replace(event, item=Raw(pack(replace(content, retained=None))))
         last = event.seq
-    ids = [each.pieces.id for each in events if each.pieces]
-    if len(set(ids)) < len(ids):
-        raise Malformed("each large event has pieces of its own")
-    return [*map(_without_unchecked_fields, events, contents)], contents
-
-
-def _without_unchecked_fields(event: NewEvent, content: Published) -> NewEvent:
-    """Decoding skips unknown fields, and they could nest too deep for the next who decodes them."""
-    if content.retained is None and memoryview(event.item)[:1] == _PLAIN_EVENT:
-        return event
-    return replace(event, item=Raw(pack(replace(content, retained=None))))
+    return checked, contents
 
 
 def _check_settings(group: str, settings: Sequence[Settings]) -> None:

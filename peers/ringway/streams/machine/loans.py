@@ -1,22 +1,25 @@
 """Which reader has which letters of a mailbox, and until when.
 
 A loan is the letters of one fetch, in two rows: the letters themselves, which are written once, and
-a small one that changes with each verdict. A letter that has been given back before also has a row
-that names its loan, so that a late acknowledgement from an earlier reader finds it.
+a small one that changes with each verdict. The small row has runs of letters, as verdicts do, so
+lending and acknowledging take no step for each letter. A letter that has been given back before
+also has a row that names its loan, so that a late acknowledgement from an earlier reader finds it.
 
 All of this is in the group's log, so a new leader changes nothing for readers. They may have been
 unable to reach the group, though, so whatever falls due just after an election is put off once.
 """
 
+import bisect
 import itertools
 from collections.abc import Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
 
-from ringway.pubsub.validation import MAX_EVENTS
 from ringway.raft import NotYet
 from ringway.streams.commands import (
+    MAX_FETCH,
     READER_ID_SIZE,
     AwaitLetters,
     AwaitRoll,
@@ -28,7 +31,7 @@ from ringway.streams.commands import (
     VerdictKind,
 )
 from ringway.streams.definition import DEFAULT_ACK_TIMEOUT, LONGEST_AHEAD, MAX_HOLD
-from ringway.streams.events import EventBatch, Pieces, StoredEvent
+from ringway.streams.events import EventBatch, Pieces, sizes_of, with_pieces
 from ringway.streams.machine.queue import LANES, SIDES, Queue
 
 MAX_LENT = 65_536  # letters of one mailbox
@@ -42,25 +45,49 @@ _MOST_CALLED = 16  # readers. Among more, nobody counts on their order
 LOANS, CALLS = b"l", b"c"  # within a queue's rows, and the tokens of their alarms
 _LETTERS, _RELENT = b"b", b"o"
 
+_FIRST = attrgetter("first")
+
 _TIMED_OUT = "it was not acknowledged within its ack_timeout"
 _READER_LEFT = "its reader left without acknowledging it"
 _READER_SILENT = "its reader stopped answering"
 
 
-class _Held(msgspec.Struct, array_like=True, gc=False):
-    size: int
+class _Run(msgspec.Struct, array_like=True, gc=False):
+    """Letters at positions that follow each other, which were stored together."""
+
+    first: int
+    sizes: list[int]
     until: int
-    since: int  # when it was lent, or last extended by its program
-    clock: int  # when it was stored
-    is_relent: bool = False
-    pieces: Pieces | None = None
+    since: int  # when they were lent, or last extended by their program
+    clock: int  # when they were stored
+    is_relent: bool = False  # it is then one letter
+    pieces: Pieces | None = None  # and so it is with these
+
+    @property
+    def positions(self) -> range:
+        return range(self.first, self.first + len(self.sizes))
+
+    def part(self, start: int, stop: int) -> "_Run":
+        """Those of its letters that are between two positions. There may be none."""
+        start = max(start, self.first)
+        sizes = self.sizes[start - self.first : max(stop - self.first, 0)]
+        return replace(self, first=start, sizes=sizes)
 
 
 class _Loan(msgspec.Struct, array_like=True):
     dead: bool
-    held: dict[int, _Held]  # by position
+    runs: list[_Run]  # in order of position
     elected_at: int | None  # of the leader that last heard from its reader. None after a grace
     alarm: int = 0
+
+    def cut_out(self, start: int, stop: int) -> list[_Run]:
+        """Remove the letters between two positions, and return them."""
+        low = bisect.bisect_right(self.runs, start, key=lambda run: run.positions.stop)
+        high = bisect.bisect_left(self.runs, stop, low, key=_FIRST)
+        if touched := self.runs[low:high]:
+            ends = touched[0].part(0, start), touched[-1].part(stop, touched[-1].positions.stop)
+            self.runs[low:high] = [run for run in ends if run.sizes]
+        return [run.part(start, stop) for run in touched]
 
 
 class Loans:
@@ -113,13 +140,13 @@ class Loans:
         for id, loan in loans.items():
             if loan:
                 key = self._prefix + LOANS + id
-                if (due := min((h.until for h in loan.held.values()), default=0)) != loan.alarm:
+                if (due := min((run.until for run in loan.runs), default=0)) != loan.alarm:
                     state.clear_alarm(loan.alarm, key)
                     if due:
                         state.set_alarm(due, key)
                 loan.alarm = due
-                state.write(key, loan if loan.held else None)
-                if not loan.held:
+                state.write(key, loan if loan.runs else None)
+                if not loan.runs:
                     state.write(self._prefix + _LETTERS + id, None)
                     self._letters.pop(id, None)
 
@@ -132,10 +159,11 @@ class Loans:
         loan.alarm = 0
         if grace := self._grace(loan.elected_at):
             loan.elected_at = None
-        for position, held in [*loan.held.items()]:
-            held.until = max(held.until, grace)
-            if held.until <= state.now:
-                self._give_back(id, position, reason=_TIMED_OUT)
+        for run in loan.runs:
+            run.until = max(run.until, grace)
+        overdue = [run for run in loan.runs if run.until <= state.now]
+        loan.runs = [run for run in loan.runs if run.until > state.now]
+        self._give_back(id, loan, overdue, reason=_TIMED_OUT)
 
     def on_unanswered_call(self, reader: bytes) -> None:
         state, key = self._state, self._prefix + CALLS + reader
@@ -170,13 +198,13 @@ class Loans:
     def clocks(self) -> Iterator[int]:
         for _, loan in self._state.scan(self._prefix + LOANS, _Loan):
             if not loan.dead:
-                yield min(held.clock for held in loan.held.values())
+                yield min(run.clock for run in loan.runs)
 
     # Lending and taking back.
 
     @property
     def _is_at_limit(self) -> bool:
-        return self._counts.lent + self._counts.lent_dead + MAX_EVENTS > MAX_LENT
+        return self._counts.lent + self._counts.lent_dead + MAX_FETCH > MAX_LENT
 
     def _can_lend(self, *, dead: bool) -> bool:
         return not self._is_at_limit and self.queue.has_waiting(dead=dead)
@@ -184,100 +212,110 @@ class Loans:
     def _lend(self, id: bytes, fetch: Fetch) -> list[EventBatch]:
         state = self._state
         until = state.now + self._ahead + self._timeout
-        if (loan := self._loan(id)) and loan.held:  # the reply to its first sending was lost
-            for held in loan.held.values():
-                held.until = until
-            return [each for at, each in self._letters_of(id).items() if at in loan.held]
+        if (loan := self._loan(id)) and loan.runs:  # the reply to its first sending was lost
+            for run in loan.runs:
+                run.until = until
+            held = {position for run in loan.runs for position in run.positions}
+            return [each for at, each in self._letters_of(id).items() if at in held]
         if self._counts.expiry <= state.now:  # as for a letter that has only just come back
             self.queue.expire()
         letters, fresh = ([], []) if self._is_at_limit else self.queue.take_next(fetch)
-        batches = [batch.of([*map(_delivered, batch.events)]) for batch in letters + fresh]
-        if batches:
-            loan = self._open[id] = loan or _Loan(fetch.dead, {}, state.elected_at)
+        if batches := letters + fresh:
+            loan = self._open[id] = loan or _Loan(fetch.dead, [], state.elected_at)
             for at, batch in enumerate(batches):
-                for event in batch.events:
-                    held = _Held(event.size, until, state.now, batch.clock, at < len(letters))
-                    held.pieces, loan.held[event.position] = event.pieces, held
+                loan.runs += _runs_of(batch, until, state.now, is_relent=at < len(letters))
+                self._count(loan, len(batch.events))
+            loan.runs.sort(key=_FIRST)
             for letter in letters:
                 state.rows.put(self.queue.key(_RELENT, letter.events[0].position), id)
             state.write(self._prefix + _LETTERS + id, batches)
             self._letters.pop(id, None)
-            self._count(loan, len(loan.held))
         return batches
 
     def _follow(self, id: bytes, verdict: LetterVerdict) -> None:
-        position, kind, loan = verdict.place[1], verdict.kind, self._loan(id)
-        if not (loan and (held := loan.held.get(position))):
-            if kind == VerdictKind.ACK:
-                self._acknowledge_late(position)
-        elif kind == VerdictKind.ACK:
-            self._acknowledge(loan, position)
+        start, kind, state = verdict.place[1], verdict.kind, self._state
+        loan = self._loan(id) or _Loan(False, [], None)
+        runs = loan.cut_out(start, stop := start + verdict.count)
+        if kind == VerdictKind.ACK:
+            self._acknowledge(loan, runs)
+            for run in runs:
+                self._acknowledge_late(range(start, run.first))
+                start = run.positions.stop
+            self._acknowledge_late(range(start, stop))
         elif kind == VerdictKind.EXTEND:
-            held.until, held.since = self._state.now + self._timeout, self._state.now
-            loan.elected_at = self._state.elected_at
+            for run in runs:
+                run.until, run.since = state.now + self._timeout, state.now
+                loan.elected_at = state.elected_at
+                bisect.insort(loan.runs, run, key=_FIRST)
         elif kind == VerdictKind.RETRY:
-            self._give_back(id, position, verdict.delay, verdict.reason)
+            self._give_back(id, loan, runs, verdict.delay, verdict.reason)
         else:
-            self._give_back(id, position, is_seen=False)
+            self._give_back(id, loan, runs, is_seen=False)
 
     def _renew(self, id: bytes) -> None:
         if loan := self._loan(id):
             loan.elected_at = self._state.elected_at
-            for held in loan.held.values():
-                longest = held.since + round(1000 * MAX_HOLD)
-                held.until = max(held.until, min(self._state.now + self._timeout, longest))
+            for run in loan.runs:
+                longest = run.since + round(1000 * MAX_HOLD)
+                run.until = max(run.until, min(self._state.now + self._timeout, longest))
 
-    def _acknowledge(self, loan: _Loan, position: int) -> None:
-        held = self._release(loan, position)
-        self.queue.forget(held.size, held.pieces, dead=loan.dead)
+    def _acknowledge(self, loan: _Loan, runs: list[_Run]) -> None:
+        """Like `_give_back`, it takes runs that are no longer in their loan."""
+        for run in runs:
+            self._release(loan, run)
+            self.queue.forget(run.sizes, [run.pieces] if run.pieces else [], dead=loan.dead)
 
-    def _acknowledge_late(self, position: int) -> None:
-        id = self._state.rows.get(self.queue.key(_RELENT, position))
-        if id and (loan := self._loan(id)) and position in loan.held:
-            self._acknowledge(loan, position)
-        else:
-            any(self.queue.discard(lane, position) for lane in LANES)
+    def _acknowledge_late(self, positions: range) -> None:
+        for position in positions:
+            id = self._state.rows.get(self.queue.key(_RELENT, position))
+            if id and (loan := self._loan(id)) and (runs := loan.cut_out(position, position + 1)):
+                self._acknowledge(loan, runs)
+            else:
+                any(self.queue.discard(lane, position) for lane in LANES)
 
     def _give_back(
         self,
         id: bytes,
-        position: int,
+        loan: _Loan,
+        runs: list[_Run],
         delay: int = 0,
         reason: str | None = None,
         *,
         is_seen: bool = True,
     ) -> None:
-        """A dead letter stays one, with the reason that it died for, unless another is given."""
-        loan, counts = self._loan(id), self._counts
-        assert loan, "its caller has found the letter in it"
-        letter = self._letters_of(id).get(position)
-        if not letter:  # a recovery has lost it
-            self._acknowledge(loan, position)
-            return
-        self._release(loan, position)
-        (event,) = letter.events
-        is_ours = reason in (_TIMED_OUT, _READER_LEFT, _READER_SILENT)
-        reason = event.reason if reason is None or (loan.dead and is_ours) else reason
-        delay = delay and self._state.now + delay - letter.clock
-        event = replace(
-            event, deliveries=event.deliveries - (not is_seen), delay=delay, reason=reason
-        )
-        dies = not loan.dead and is_seen and event.deliveries >= self.queue.limits.max_deliveries
-        counts.backlog, counts.dead = counts.backlog - dies, counts.dead + dies
-        waiting, delayed = SIDES[loan.dead or dies]
-        lane = delayed if delay and not dies else waiting
-        self.queue.put(lane, letter.of([event]))
+        for run in runs:
+            for position in run.positions:
+                single = run.part(position, position + 1)
+                if letter := self._letters_of(id).get(position):
+                    self._release(loan, single)
+                    self._put_back(letter, delay, reason, is_seen=is_seen, is_dead=loan.dead)
+                else:  # a recovery has lost it
+                    self._acknowledge(loan, [single])
 
-    def _release(self, loan: _Loan, position: int) -> _Held:
-        if (held := loan.held.pop(position)).is_relent:
-            self._state.rows.put(self.queue.key(_RELENT, position), None)
-        self._count(loan, -1)
-        return held
+    def _put_back(
+        self, letter: EventBatch, delay: int, reason: str | None, *, is_seen: bool, is_dead: bool
+    ) -> None:
+        """A dead letter stays one, with the reason that it died for, unless another is given."""
+        (event,), counts = letter.events, self._counts
+        is_ours = reason in (_TIMED_OUT, _READER_LEFT, _READER_SILENT)
+        reason = event.reason if reason is None or (is_dead and is_ours) else reason
+        delay = delay and self._state.now + delay - letter.clock
+        event = replace(event, deliveries=event.deliveries + is_seen, delay=delay, reason=reason)
+        dies = not is_dead and is_seen and event.deliveries >= self.queue.limits.max_deliveries
+        counts.backlog, counts.dead = counts.backlog - dies, counts.dead + dies
+        waiting, delayed = SIDES[is_dead or dies]
+        self.queue.put(delayed if delay and not dies else waiting, letter.of([event]))
+
+    def _release(self, loan: _Loan, run: _Run) -> None:
+        if run.is_relent:
+            self._state.rows.put(self.queue.key(_RELENT, run.first), None)
+        self._count(loan, -len(run.sizes))
 
     def _take_back(self, id: bytes, reason: str | None) -> None:
         """With no reason, its reader never saw the letters."""
-        for position in [*loan.held] if (loan := self._loan(id)) else ():
-            self._give_back(id, position, reason=reason, is_seen=reason is not None)
+        if loan := self._loan(id):
+            runs, loan.runs = loan.runs, []
+            self._give_back(id, loan, runs, reason=reason, is_seen=reason is not None)
 
     def _take_back_all(self, reader: bytes, reason: str) -> None:
         for id in self._ids(reader):
@@ -315,7 +353,9 @@ class Loans:
         return (reader for reader, _ in itertools.groupby(key[:READER_ID_SIZE] for key in keys))
 
 
-def _delivered(event: StoredEvent) -> StoredEvent:
-    return StoredEvent(
-        event.position, event.item, event.deliveries + 1, 0, event.reason, event.pieces
-    )
+def _runs_of(batch: EventBatch, until: int, now: int, *, is_relent: bool) -> list[_Run]:
+    """A batch with large events, or with gaps where events were delayed, has a run for each."""
+    events, terms = batch.events, (until, now, batch.clock, is_relent)
+    if events[-1].position - events[0].position < len(events) and not with_pieces(events):
+        return [_Run(events[0].position, sizes_of(events), *terms)]
+    return [_Run(event.position, [event.size], *terms, event.pieces) for event in events]

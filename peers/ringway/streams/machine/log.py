@@ -12,7 +12,7 @@ from operator import attrgetter
 import msgspec
 
 from ringway.raft import MachineState
-from ringway.streams.events import EventBatch, StoredEvent
+from ringway.streams.events import EventBatch, StoredEvent, sizes_of
 
 _EXPIRY_GRAIN = 100  # milliseconds
 _POSITION = attrgetter("position")
@@ -30,7 +30,7 @@ class StepBudget:
 
     def spend(self, events: list[StoredEvent]) -> None:
         self._events -= len(events)
-        self._size -= sum(event.size for event in events)
+        self._size -= sum(sizes_of(events))
 
     def admits(self, event: StoredEvent) -> bool:
         if self._events <= 0 or self._size <= 0:
@@ -80,15 +80,21 @@ class BatchLog:
         return next(self.batches(start), None)
 
     def take_while(self, is_taken: Callable[[EventBatch, StoredEvent], bool]) -> list[EventBatch]:
+        def count_of(batch: EventBatch) -> int:
+            refused = (n for n, event in enumerate(batch.events) if not is_taken(batch, event))
+            return next(refused, len(batch.events))
+
+        return self.take(count_of)
+
+    def take(self, count_of: Callable[[EventBatch], int]) -> list[EventBatch]:
+        """Take so many events of each batch, until some are left."""
         taken, emptied = list[EventBatch](), list[int]()
         for batch in self.batches():
-            events = batch.events
-            count = next((n for n, each in enumerate(events) if not is_taken(batch, each)), None)
-            if count != 0:
-                taken.append(batch.of(events[:count]))
-            if count is not None:
+            if count := count_of(batch):
+                taken.append(batch.of(batch.events[:count]))
+            if count < len(batch.events):
                 break
-            emptied.append(events[-1].position)
+            emptied.append(batch.events[-1].position)
         for last in emptied:
             self._state.write(self._key(last), None)
         for batch in taken:

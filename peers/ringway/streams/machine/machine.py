@@ -17,7 +17,7 @@ from ringway.raft import EPOCH_SPAN, MachineState, NotYet, Requester, StateMachi
 from ringway.streams import commands
 from ringway.streams.commands import Configure, Deposit, Deposited, Missing, Outcome, Purge
 from ringway.streams.definition import MAILBOX, STREAM, Limits, Ref, Settings
-from ringway.streams.events import EventBatch, StoredEvent
+from ringway.streams.events import EventBatch, StoredEvent, sizes_of
 from ringway.streams.machine.importing import follow_import, import_letters
 from ringway.streams.machine.loans import CALLS, LOANS, Loans
 from ringway.streams.machine.pieces import PIECES, PieceStore
@@ -159,19 +159,19 @@ class StreamMachine(StateMachine):
             return Missing()
         through = before = repeats.last_seq(attestation.origin)
         first, events, size = destination.log.bounds.end, list[StoredEvent](), 0
-        passed_over = 0
-        for event in command.events:
+        passed_over, sizes = 0, sizes_of(command.events)
+        has_room_for_all = destination.has_room() and destination.has_room(len(sizes), sum(sizes))
+        for event, its_size in zip(command.events, sizes, strict=True):
             if event.seq <= through:
                 continue
-            if not destination.has_room(len(events), size):
+            if not (has_room_for_all or destination.has_room(len(events), size)):
                 break
             if event.pieces and not self._pieces.is_uploaded(event.pieces):
                 break
             through = event.seq
             if event.id is None or repeats.is_new(event.id):
-                position = first + len(events)
+                position, size = first + len(events), size + its_size
                 events.append(StoredEvent(position, event.item, 0, event.delay, None, event.pieces))
-                size += events[-1].size
                 continue
             passed_over += 1
             if event.pieces:

@@ -12,9 +12,12 @@ The last ones are lanes, with a row for each letter. So a letter that is acknowl
 delivery costs no row of its own, and no number of delayed letters stands in another's way.
 """
 
+import bisect
 import heapq
 import itertools
+import math
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -24,7 +27,7 @@ from ringway.raft import MachineState
 from ringway.raft.machine import NEVER
 from ringway.streams.commands import EventPage, Fetch, MailboxState, Outcome, Peek, Purge
 from ringway.streams.definition import Limits
-from ringway.streams.events import EventBatch, Pieces, StoredEvent
+from ringway.streams.events import EventBatch, Pieces, StoredEvent, sizes_of, with_pieces
 from ringway.streams.machine.log import BatchLog, LogBounds, StepBudget, expiry_after
 from ringway.streams.machine.pieces import PieceStore
 
@@ -32,6 +35,8 @@ QUEUES = b"q"  # of their rows, and of the tokens of their alarms
 READY, DELAYED, DEAD, DEAD_DELAYED = LANES = b"r", b"w", b"d", b"x"
 SIDES = {False: (READY, DELAYED), True: (DEAD, DEAD_DELAYED)}  # by whether they are dead
 _COUNTS, _LOG = b"h", b"e"
+
+_DELAY, _DELIVERIES = attrgetter("delay"), attrgetter("deliveries")
 
 
 class QueueCounts(msgspec.Struct, array_like=True):
@@ -80,12 +85,13 @@ class Queue:
         counts = self.counts
         counts.backlog, counts.size = counts.backlog + len(batch.events), counts.size + batch.size
         counts.log.end += len(batch.events)
-        for event in batch.events:
-            if event.pieces:
-                self._pieces.add_reference(event.pieces)
-            if event.delay:
-                self.put(DELAYED, batch.of([event]))
-        self.log.append(batch.of([event for event in batch.events if not event.delay]))
+        for _, pieces in with_pieces(batch.events):
+            self._pieces.add_reference(pieces)
+        if delayed := list(filter(_DELAY, batch.events)):
+            batch = batch.of(list(itertools.filterfalse(_DELAY, batch.events)))
+        for event in delayed:
+            self.put(DELAYED, batch.of([event]))
+        self.log.append(batch)
         self._expire_in_time(batch.clock)
 
     def put(self, lane: bytes, letter: EventBatch) -> None:
@@ -107,24 +113,11 @@ class Queue:
 
     def take_next(self, fetch: Fetch) -> tuple[list[EventBatch], list[EventBatch]]:
         """The first letters that wait: those from a lane, and then those from the log."""
-        count, room = fetch.most, BATCH_BYTES
-
-        def fits(_: EventBatch, event: StoredEvent) -> bool:
-            nonlocal count, room
-            is_alone = self._goes_alone(event, fetch)
-            if not count or (count < fetch.most and (is_alone or event.size > room)):
-                count = 0
-                return False
-            count, room = 0 if is_alone else count - 1, room - event.size - len(event.reason or "")
-            return True
-
-        lane = DEAD if fetch.dead else READY
-        letters = [
-            *itertools.takewhile(lambda each: fits(each, each.events[0]), self.letters(lane))
-        ]
+        budget, lane = _FetchBudget(fetch, self.limits), DEAD if fetch.dead else READY
+        letters = [*itertools.takewhile(budget.admit, self.letters(lane))]
         for letter in letters:
             self.take(lane, letter.events[0].position)
-        return letters, self.log.take_while(fits) if count and not fetch.dead else []
+        return letters, self.log.take(budget.admit) if budget.count and not fetch.dead else []
 
     def has_waiting(self, *, dead: bool) -> bool:
         prefixes = self.prefixes_of_waiting(dead=dead)
@@ -133,17 +126,22 @@ class Queue:
     def prefixes_of_waiting(self, *, dead: bool) -> tuple[bytes, ...]:
         return (self.prefix + DEAD,) if dead else (self.prefix + READY, self.log.prefix)
 
-    def forget(self, size: int, pieces: Pieces | None, *, dead: bool) -> None:
-        """Account for a letter that has left for good."""
+    def forget(self, sizes: list[int], large: Iterable[Pieces], *, dead: bool) -> None:
+        """Account for letters that have left for good."""
         counts = self.counts
-        counts.backlog, counts.dead = counts.backlog - (not dead), counts.dead - dead
-        counts.size -= size
-        if pieces:
+        counts.backlog -= 0 if dead else len(sizes)
+        counts.dead -= len(sizes) if dead else 0
+        counts.size -= sum(sizes)
+        for pieces in large:
             self._pieces.drop_reference(pieces)
+
+    def _forget_batch(self, batch: EventBatch, *, dead: bool) -> None:
+        large = (pieces for _, pieces in with_pieces(batch.events))
+        self.forget(sizes_of(batch.events), large, dead=dead)
 
     def discard(self, lane: bytes, position: int) -> bool:
         if letter := self.take(lane, position):
-            self.forget(letter.size, letter.events[0].pieces, dead=lane in SIDES[True])
+            self._forget_batch(letter, dead=lane in SIDES[True])
         return bool(letter)
 
     def letters(self, lane: bytes, start: int = 0) -> Iterator[EventBatch]:
@@ -225,8 +223,7 @@ class Queue:
             doomed = [*itertools.takewhile(lambda e: is_doomed(e, e.events[0]), self.letters(lane))]
             count += sum(self.discard(lane, letter.events[0].position) for letter in doomed)
             for batch in self.log.take_while(is_doomed) if lane == READY else ():
-                for event in batch.events:
-                    self.forget(event.size, event.pieces, dead=False)
+                self._forget_batch(batch, dead=False)
                 count += len(batch.events)
         return count
 
@@ -234,10 +231,31 @@ class Queue:
         firsts = [self.log.first(), *(next(self.letters(lane), None) for lane in lanes)]
         return min((batch.clock for batch in firsts if batch), default=None)
 
-    def _goes_alone(self, event: StoredEvent, fetch: Fetch) -> bool:
-        """So that an event which crashes its reader makes no dead letters of others."""
-        is_last = not fetch.dead and event.deliveries + 1 >= self.limits.max_deliveries
-        return is_last and (event.deliveries > 0 or fetch.is_ahead)
+
+class _FetchBudget:
+    """How many letters one fetch gets. The first goes however large it is, unless that is early.
+
+    A last delivery is made alone, so that an event which crashes its reader makes no dead letters
+    of others. A program that has asked for many may have their only deliveries together.
+    """
+
+    def __init__(self, fetch: Fetch, limits: Limits) -> None:
+        self.count, self._room = fetch.most, BATCH_BYTES
+        self._is_owed_one = not fetch.is_early
+        last = max(limits.max_deliveries - 1, 0 if fetch.is_ahead else 1)
+        self._alone_from = math.inf if fetch.dead else last  # deliveries so far
+
+    def admit(self, batch: EventBatch) -> int:
+        """How many of its first events go. Once one is refused, no more do."""
+        events = batch.events[: self.count]
+        if max(map(_DELIVERIES, events), default=0) >= self._alone_from:
+            events = [*itertools.takewhile(lambda e: e.deliveries < self._alone_from, events)]
+        ends = [*itertools.accumulate(sizes_of(events), initial=0)]
+        fitting = max(bisect.bisect_right(ends, self._room) - 1, 0)
+        self._room -= ends[fitting] + len(batch.events[0].reason or "")
+        self.count = self.count - fitting if fitting == len(batch.events) else 0
+        admitted, self._is_owed_one = max(fitting, int(self._is_owed_one)), False
+        return admitted
 
 
 def _some(letters: Iterator[EventBatch], most: int = MAX_EVENTS) -> list[EventBatch]:

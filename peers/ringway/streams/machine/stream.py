@@ -15,7 +15,7 @@ from ringway.raft import MachineState, NotYet
 from ringway.raft.machine import NEVER
 from ringway.streams.commands import EventPage, ReadEvents, StreamState
 from ringway.streams.definition import Ref, Settings, StartPoint
-from ringway.streams.events import EventBatch, StoredEvent, cost_of_testing, heads_of
+from ringway.streams.events import EventBatch, StoredEvent, cost_of_testing, heads_of, with_pieces
 from ringway.streams.machine.log import BatchLog, LogBounds, StepBudget, expiry_after
 from ringway.streams.machine.pieces import PieceStore
 from ringway.streams.machine.queue import Queue
@@ -61,9 +61,8 @@ class StoredStream:
     def add(self, batch: EventBatch) -> None:
         self.log.append(batch)
         self.log.bounds.end += len(batch.events)
-        for event in batch.events:
-            if event.pieces:
-                self._pieces.add_reference(event.pieces)
+        for _, pieces in with_pieces(batch.events):
+            self._pieces.add_reference(pieces)
 
     def position_of(self, start: StartPoint) -> int:
         if start.time is not None:

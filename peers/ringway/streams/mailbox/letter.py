@@ -1,12 +1,15 @@
 """An event from a mailbox, as a program holds it."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import trio
 
 from ringway.pubsub import Event
 from ringway.pubsub.hooks import check_delay
+from ringway.pubsub.protocol import Origin, Published
 from ringway.streams.commands import MAX_REASON, LetterPlace, LetterVerdict, VerdictKind
+from ringway.streams.events import StoredEvent
 from ringway_overlay.errors import BadInput
 
 
@@ -22,26 +25,51 @@ class StoredLetter(Event, frozen=True, kw_only=True):
         return f"{type(self).__name__}({fields})"
 
 
-class Letter(StoredLetter, frozen=True, kw_only=True):
-    """It stays in the mailbox until it is acknowledged. Its `deliveries` include this one."""
+class LentLetter(StoredLetter, frozen=True, kw_only=True):
+    """A letter that a reader has. Each API adds the methods that give a verdict."""
 
     _place: LetterPlace
-    _settle: Callable[[LetterVerdict], None]
+    _reader: Any  # which takes the verdicts
+
+
+L = TypeVar("L", bound=LentLetter)
+
+# A letter that no program has been given yet: its fetch's number, and what that brought.
+Fetched = tuple[int, Origin, StoredEvent, Published]
+
+
+def as_letters(kind: type[L], fetched: Iterable[Fetched], reader: object) -> list[L]:
+    return [
+        kind(
+            each.subject,
+            each.attributes,
+            each.data,
+            origin.id,
+            origin.name,
+            each.seq,
+            deliveries=event.deliveries + 1,
+            reason=event.reason,
+            _place=(number, event.position),
+            _reader=reader,
+        )
+        for number, origin, event, each in fetched
+    ]
+
+
+class Letter(LentLetter, frozen=True):
+    """It stays in the mailbox until it is acknowledged. Its `deliveries` include this one."""
 
     async def ack(self) -> None:
-        """Have it removed. That is sent at once; `Mailbox.flush` waits until it is stored."""
-        await self._say(LetterVerdict(self._place, VerdictKind.ACK))
+        """Have it removed. That is sent in a moment; `Mailbox.flush` waits until it is stored."""
+        self._reader.acknowledge([self._place])  # even if the task is cancelled: its work is done
+        await trio.lowlevel.checkpoint()
 
     async def retry(self, after: float = 0, reason: str | None = None) -> None:
         """Give it back, to be delivered again after so many seconds.
 
         If that was its last delivery, it is a dead letter at once. It keeps the reason.
         """
-        delay = round(1000 * check_delay(after))
-        if not isinstance(reason, str | None):
-            raise BadInput(f"a reason is text, not {type(reason).__name__}")
-        text = reason and reason[:MAX_REASON].encode(errors="replace").decode()
-        await self._say(LetterVerdict(self._place, VerdictKind.RETRY, delay, text))
+        await self._say(retry_verdict(self._place, after, reason))
 
     async def release(self) -> None:
         """Give it back untried: this delivery does not count."""
@@ -52,5 +80,23 @@ class Letter(StoredLetter, frozen=True, kw_only=True):
         await self._say(LetterVerdict(self._place, VerdictKind.EXTEND))
 
     async def _say(self, verdict: LetterVerdict) -> None:
-        self._settle(verdict)  # even if the task is cancelled, since its work is done
+        self._reader.settle(verdict)
         await trio.lowlevel.checkpoint()
+
+
+def retry_verdict(place: LetterPlace, after: float, reason: str | None) -> LetterVerdict:
+    delay = round(1000 * check_delay(after))
+    if not isinstance(reason, str | None):
+        raise BadInput(f"a reason is text, not {type(reason).__name__}")
+    text = reason and reason[:MAX_REASON].encode(errors="replace").decode()
+    return LetterVerdict(place, VerdictKind.RETRY, delay, text)
+
+
+def verdicts_on(places: Iterable[LetterPlace], kind: VerdictKind) -> list[LetterVerdict]:
+    """One verdict for each run of letters that follow each other."""
+    runs, fetch, stop = list[list[int]](), -1, 0
+    for number, position in places:
+        if position != stop or number != fetch:
+            runs.append(run := [fetch := number, position, 0])
+        run[2] = stop = position + 1
+    return [LetterVerdict((n, start), kind, count=stop - start) for n, start, stop in runs]

@@ -20,7 +20,7 @@ from ringway.streams.commands import (
 )
 from ringway.streams.definition import DEFAULT_ACK_TIMEOUT, MAILBOX, UNLIMITED, Ref
 from ringway.streams.group import StreamGroupClient
-from ringway.streams.mailbox.letter import Letter, StoredLetter
+from ringway.streams.mailbox.letter import Fetched, Letter, StoredLetter, as_letters
 from ringway.streams.mailbox.reader import Reader, Readers
 from ringway_overlay.errors import BadInput
 from ringway_overlay.tasks import EndpointClosed
@@ -88,15 +88,13 @@ class Mailbox:
 
     async def receive_many(self, most: int = MAX_EVENTS) -> list[Letter]:
         """At least one event. The `ack_timeout` of all of them starts now."""
-        return await self._take(min(check_most(most), MAX_EVENTS))
+        return await self._take(check_most(most))
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Letter:
-        if not (letters := await self._take_unless_left(None)):
-            raise StopAsyncIteration
-        return letters[0]
+        return (await self._take(None, iterating=True))[0]
 
     async def flush(self) -> None:
         """Wait until the acknowledgements so far are stored at a quorum, or raise."""
@@ -170,15 +168,18 @@ class Mailbox:
         settings = (await self._client.find(MAILBOX, self.name)).settings
         return self._client.group(settings.home), settings.ref
 
-    async def _take(self, most: int | None) -> list[Letter]:
-        if not (letters := await self._take_unless_left(most)):
-            raise BadInput(_NOT_ENTERED)
-        return letters
+    async def _take(self, most: int | None, *, iterating: bool = False) -> list[Letter]:
+        reader = reader_of(self)
+        return as_letters(Letter, await take_from(self, most, iterating=iterating), reader)
 
-    async def _take_unless_left(self, most: int | None) -> list[Letter]:
-        if not (letters := await reader_of(self).take(most)) and self._is_entered:
-            raise EndpointClosed  # it was the peer that ended its reader
-        return letters
+
+async def take_from(mailbox: Mailbox, most: int | None, *, iterating: bool) -> list[Fetched]:
+    """At least one letter. With no `most`, exactly one."""
+    if fetched := await reader_of(mailbox).take(most and min(most, MAX_EVENTS)):
+        return fetched
+    if mailbox._is_entered:
+        raise EndpointClosed  # it was the peer that ended its reader
+    raise StopAsyncIteration if iterating else BadInput(_NOT_ENTERED)
 
 
 def reader_of(mailbox: Mailbox) -> Reader:

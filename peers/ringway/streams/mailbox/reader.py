@@ -5,6 +5,9 @@ holds one and others share the rest. One task sends all that the reader has to s
 time: verdicts by the batch, the next fetch, and the renewal of the letters that the program holds.
 So verdicts always go before the next fetch, and any command can be sent again after an outage.
 
+A program that is quick has its next fetch made early, while it works through the last. Whenever
+letters are given back, those of an early fetch go back too, or they would overtake them.
+
 An idle reader writes nothing. It waits for letters with a question, and fetches once that is
 answered, so no letter is lent to a reader that died while it waited.
 """
@@ -14,13 +17,22 @@ import functools
 import itertools
 import math
 from collections import deque
+from collections.abc import Iterable
+from typing import cast
 
 import trio
 
-from ringway.pubsub.validation import MAX_EVENTS
 from ringway.streams import commands
 from ringway.streams.client import StreamClient
-from ringway.streams.commands import Exchange, Exchanged, Fetch, LetterVerdict, Outcome, VerdictKind
+from ringway.streams.commands import (
+    Exchange,
+    Exchanged,
+    Fetch,
+    LetterPlace,
+    LetterVerdict,
+    Outcome,
+    VerdictKind,
+)
 from ringway.streams.definition import (
     DEFAULT_ACK_TIMEOUT,
     MAILBOX,
@@ -28,7 +40,7 @@ from ringway.streams.definition import (
     Ref,
 )
 from ringway.streams.group import StreamGroupClient
-from ringway.streams.mailbox.letter import Letter
+from ringway.streams.mailbox.letter import Fetched, verdicts_on
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.tasks import (
     EndpointClosed,
@@ -40,9 +52,13 @@ from ringway_overlay.tasks import (
 )
 
 _PREFETCH_TIME = 0.1  # seconds of the program's work for which letters are fetched ahead
+_MOST_GROWTH = 8  # from the letters that the program has taken, to those of the next fetch
+_ACK_DELAY = 0.005  # for which acknowledgements wait to ride with a fetch, which they would hold up
+_EARLY_FROM = 1024  # letters asked for in a fetch, from which the next one is made early
 _RETRY_DELAY = 0.25  # seconds before a command that failed is sent again
 _REASON_CHARACTERS = 64 << 10  # in one command
 _RENEWAL_INTERVAL = DEFAULT_ACK_TIMEOUT / 3
+_HAS_LEFT = "the mailbox's `async with` block has ended, and gave this event back"
 
 
 class Reader:
@@ -65,17 +81,20 @@ class Reader:
         self._fetching: SingleFlight[None, None] = SingleFlight(context.start)
         self._fetch_scope = trio.CancelScope()
         self._fetched: Exchanged | None = None  # whose large events may have yet to be read
-        self._ahead: deque[Letter] = deque()
+        self._is_early = False  # that fetch, or the one that is wanted
+        self._answered = self._round_trip = 0.0  # when it was answered, and how long that took
+        self._ahead: deque[Fetched] = deque()
         self._arrived, self._stale = -math.inf, math.inf  # times, of those
         self._taken = 0  # since they arrived
         self._verdicts: list[LetterVerdict] = []
         self._settled = 0  # verdicts before those
-        self._renew_at = math.inf
+        self._acknowledged: list[LetterPlace] = []  # after those, and yet to be joined into runs
+        self._acknowledge_at = self._renew_at = math.inf
         self._is_called = False  # by a roll call that it has yet to answer
         self._failure: Error | None = None  # of the last command
         self._work, self._attempted = Signal(), Signal()
 
-    async def take(self, most: int | None) -> list[Letter]:
+    async def take(self, most: int | None) -> list[Fetched]:
         """At least one, unless it is leaving. With no `most`, one of as many as are soon needed."""
         await trio.lowlevel.checkpoint()
         while not self.is_leaving:
@@ -92,23 +111,38 @@ class Reader:
                 self._takers -= 1
         return []
 
-    def hand_over(self) -> tuple[list[Letter], float]:
+    def hand_over(self) -> tuple[list[Fetched], float]:
         """The letters that it holds ahead, and when those still unseen must go to `take_back`."""
         letters, self._ahead = list(self._ahead), deque()
         self._taken += len(letters)
         return letters, self._stale
 
-    def take_back(self, unseen: list[Letter]) -> None:
+    def take_back(self, unseen: list[LetterPlace]) -> None:
         if not self.is_leaving:
             self._taken -= len(unseen)
-            self._ahead.extendleft(reversed(unseen))
+            self._verdicts += verdicts_on(unseen, VerdictKind.UNSEEN)
             self._give_back()
 
-    def accepts(self, letter: Letter) -> bool:
-        """Whether a verdict on it can still be given here."""
-        return letter._settle == self._settle and not self.is_leaving
+    def acknowledge(self, places: list[LetterPlace]) -> None:
+        if self.is_leaving:
+            raise BadInput(_HAS_LEFT)
+        self._acknowledged += places
+        if places and self._acknowledge_at == math.inf:
+            self._acknowledge_at = trio.current_time() + _ACK_DELAY
+            self._work.notify()
+
+    def settle(self, verdict: LetterVerdict) -> None:
+        if self.is_leaving:
+            raise BadInput(_HAS_LEFT)
+        self._join_acknowledgements()
+        self._verdicts.append(verdict)
+        if verdict.kind in (VerdictKind.RETRY, VerdictKind.UNSEEN) and not verdict.delay:
+            self._give_back()  # so that it comes before them again
+        self._work.notify()
 
     async def flush(self) -> None:
+        self._join_acknowledgements()
+        self._work.notify()
         goal = self._settled + len(self._verdicts)
         while self._settled < goal:
             if not self.has_left.is_set():
@@ -141,10 +175,14 @@ class Reader:
     async def _exchange(self) -> bool:
         """Return whether that was the last that it has to say."""
         while not self._has_work():
-            await self._work.wait_at_most(min(self._stale, self._renew_at) - trio.current_time())
+            due = min(self._stale, self._renew_at, self._acknowledge_at)
+            await self._work.wait_at_most(due - trio.current_time())
+        self._join_acknowledgements()
         verdicts = self._verdicts[: commands.MAX_VERDICTS]
         lengths = list(itertools.accumulate(len(each.reason or "") for each in verdicts))
         del verdicts[bisect.bisect_right(lengths, _REASON_CHARACTERS) :]
+        counts = list(itertools.accumulate(each.count for each in verdicts))
+        del verdicts[bisect.bisect_right(counts, commands.MAX_VERDICTS) :]
         is_whole = len(verdicts) == len(self._verdicts)
         fetch = self._wanted if is_whole and not self.is_leaving else None
         renews, leaves = trio.current_time() >= self._renew_at, is_whole and self.is_leaving
@@ -172,13 +210,17 @@ class Reader:
         if fetch and not (self.is_leaving or self._is_confirming):
             self._wanted, self._fetched, self._expects_more = None, result, result.has_more
             self._number += 1
+            self._answered = trio.current_time()
+            self._round_trip = self._answered - began
+            if self._is_early and self._stale == math.inf:  # letters were given back meanwhile
+                self._give_back()
         self._attempted.notify()
         return leaves
 
     def _has_work(self) -> bool:
         if trio.current_time() >= self._stale:
             self._give_back()
-        is_due = trio.current_time() >= self._renew_at
+        is_due = trio.current_time() >= min(self._renew_at, self._acknowledge_at)
         return bool(self._verdicts or self._wanted or self.is_leaving or self._is_called or is_due)
 
     def _note_failure(self, error: Error, request: Exchange) -> bool:
@@ -208,16 +250,17 @@ class Reader:
             while self._is_called:
                 await self._attempted.wait()
 
-    def _settle(self, verdict: LetterVerdict) -> None:
-        if self.is_leaving:
-            raise BadInput("the mailbox's `async with` block has ended, and gave this event back")
-        self._verdicts.append(verdict)
-        if verdict.kind in (VerdictKind.RETRY, VerdictKind.UNSEEN) and not verdict.delay:
-            self._give_back()  # so that it comes before them again
-        self._work.notify()
+    def _join_acknowledgements(self) -> None:
+        if self._acknowledged:
+            self._verdicts += verdicts_on(self._acknowledged, VerdictKind.ACK)
+            self._acknowledged, self._acknowledge_at = [], math.inf
 
     def _give_back(self) -> None:
-        self._verdicts += [LetterVerdict(each._place, VerdictKind.UNSEEN) for each in self._ahead]
+        unseen = [(number, event.position) for number, _, event, _ in self._ahead]
+        if self._is_early and self._fetched:
+            unseen += _places_in(self._fetched, self._number - 1)
+            self._fetched, self._is_early, self._expects_more = None, False, True
+        self._verdicts += verdicts_on(unseen, VerdictKind.UNSEEN)
         self._ahead.clear()
         self._stale = math.inf
         self._work.notify()
@@ -225,55 +268,61 @@ class Reader:
     # Fetching.
 
     def _pace(self) -> int:
-        elapsed = max(trio.current_time() - self._arrived, _PREFETCH_TIME / 2)
-        return max(1, min(int(self._taken * _PREFETCH_TIME / elapsed), MAX_EVENTS))
+        elapsed = max(trio.current_time() - self._arrived, _PREFETCH_TIME / _MOST_GROWTH)
+        return max(1, min(int(self._taken * _PREFETCH_TIME / elapsed), commands.MAX_FETCH))
 
     async def _fetch(self, most: int | None) -> None:
         count = most or self._pace()
         with trio.CancelScope() as self._fetch_scope:
             if self.is_leaving:
                 return
-            if not (self._expects_more or self._verdicts):
-                question = commands.AwaitLetters(self._mailbox, self._dead)
-                ask = functools.partial(self._group.request, question, Outcome, is_wait=True)
-                await retry(self._context.world.random, ask)
-                if not self._takers:  # it was cancelled, and the letter is better left to others
-                    return
-            self._wanted, self._refusal = Fetch(self._dead, count, is_ahead=not most), None
-            self._work.notify()
+            if not self._is_early:
+                if not (self._expects_more or self._verdicts or self._acknowledged):
+                    await self._await_letters()
+                    if not self._takers:  # it was cancelled, and the letter is left to others
+                        return
+                self._want(Fetch(self._dead, count, is_ahead=not most))
             while self._wanted:
                 await self._attempted.wait()
+            was_early, self._is_early = self._is_early, False
             if self._refusal:
                 raise afresh(self._refusal)
-            if fetched := self._fetched:
-                await self._open(fetched, self._number - 1)
+            if not (fetched := self._fetched):
+                return
+            await self._open(fetched, self._number - 1, was_early=was_early)
+            is_quick = not most and count >= _EARLY_FROM and self._round_trip < fetched.ahead / 4
+            if is_quick and len(self._ahead) > 1 and fetched.has_more and not self.is_leaving:
+                self._want(Fetch(self._dead, count, is_ahead=True, is_early=True))
 
-    async def _open(self, fetched: Exchanged, number: int) -> None:
-        events = [(batch.origin, event) for batch in fetched.batches for event in batch.events]
+    async def _await_letters(self) -> None:
+        question = commands.AwaitLetters(self._mailbox, self._dead)
+        ask = functools.partial(self._group.request, question, Outcome, is_wait=True)
+        await retry(self._context.world.random, ask)
 
+    def _want(self, fetch: Fetch) -> None:
+        self._wanted, self._is_early, self._refusal = fetch, fetch.is_early, None
+        self._work.notify()
+
+    async def _open(self, fetched: Exchanged, number: int, *, was_early: bool) -> None:
         def extend() -> None:
             """The program's time for a large event begins once its data is here."""
-            for _, event in events:
-                self._verdicts.append(LetterVerdict((number, event.position), VerdictKind.EXTEND))
+            self._verdicts += verdicts_on(_places_in(fetched, number), VerdictKind.EXTEND)
             self._work.notify()
 
         read = functools.partial(self._group.contents, fetched.batches, extend)
         contents, self._fetched = await retry(self._context.world.random, read), None
-        self._ahead.extend(
-            Letter(
-                *(each.subject, each.attributes, each.data, origin.id, origin.name, each.seq),
-                deliveries=event.deliveries,
-                reason=event.reason,
-                _place=(number, event.position),
-                _settle=self._settle,
-            )
-            for (origin, event), each in zip(events, contents, strict=True)
-            if each
-        )
+        events = [event for batch in fetched.batches for event in batch.events]
+        origins = [batch.origin for batch in fetched.batches for _ in batch.events]
+        letters = zip(itertools.repeat(number), origins, events, contents)
+        self._ahead += cast("Iterable[Fetched]", itertools.compress(letters, contents))
         if events:
             self._taken, self._arrived = 0, trio.current_time()
-            self._stale = self._arrived + fetched.ahead
+            self._stale = (self._answered if was_early else self._arrived) + fetched.ahead
             self._work.notify()
+
+
+def _places_in(fetched: Exchanged, number: int) -> list[LetterPlace]:
+    return [(number, event.position) for batch in fetched.batches for event in batch.events]
 
 
 class Readers:

@@ -3,7 +3,9 @@
 The group knows the last seq that it has from this publisher, so a batch can always be sent again.
 """
 
+import bisect
 import contextlib
+import itertools
 import logging
 from collections.abc import Mapping
 from typing import Protocol
@@ -12,7 +14,7 @@ import trio
 from msgspec import Raw
 
 from ringway.pubsub.hooks import StorageOptions, StoredCounts
-from ringway.pubsub.log import EventRecord
+from ringway.pubsub.log import ITEM, SEQ, EventRecord
 from ringway.pubsub.protocol import LAST_SEQ
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
 from ringway.streams.client import StreamClient
@@ -128,12 +130,12 @@ class Depositor:
             on_progress = (lambda: None) if most == 1 else self.buffer.note_progress
             await self._group.upload(self._pieces[1], data, on_progress)
             return [_new_event(first.seq, item, options, self._pieces[1])]
-        events, room = list[NewEvent](), BATCH_BYTES
-        for record in self.buffer.records[:most]:
-            if (room := room - len(record.item)) < 0 and events:
-                break
-            events.append(_new_event(record.seq, record.item, options, None))
-        return events
+        records = self.buffer.records[:most]
+        ends = list(itertools.accumulate(map(len, map(ITEM, records))))
+        del records[max(bisect.bisect_right(ends, BATCH_BYTES), 1) :]
+        if options:
+            return [_new_event(record.seq, record.item, options, None) for record in records]
+        return list(map(NewEvent, map(SEQ, records), map(Raw, map(ITEM, records))))
 
 
 async def wait_for_room(group: StreamGroupClient) -> None:
