@@ -27,7 +27,7 @@ from ringway.migration.old_rows import DEFINITIONS as OLD_DEFINITIONS
 from ringway.migration.old_rows import OldDefinition, OldEvent, OldLimits, OldRef
 from ringway.migration.reading import OldShards, ReadOldLetters
 from ringway.pubsub.protocol import Origin, Published
-from ringway.raft import RAFT_SERVICE
+from ringway.raft import RAFT_SERVICE, GroupClients
 from ringway.raft.membership.recovery import all_hosts
 from ringway.service import HostContext
 from ringway.store import names
@@ -45,14 +45,15 @@ from ringway.streams.definition import (
     wall_microseconds,
 )
 from ringway.streams.events import PIECES_ID_SIZE, EventBatch, Pieces, StoredEvent, split_off_data
-from ringway.streams.group import EventGroupClient, StreamGroupClient
+from ringway.streams.group import EventGroupClient, stream_group
 from ringway.streams.hosting.imports import MAILBOX_DEFINITIONS, RETAINED_EVENTS
 from ringway.streams.hosting.registry import DEFINITIONS, FORMAT, Registry
+from ringway.streams.retained.client import retained_group
 from ringway.streams.retained.commands import RETAINED
 from ringway_overlay import codec
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.packing import pack
-from ringway_overlay.tasks import Backoff, Signal, for_each, open_background, open_nursery
+from ringway_overlay.tasks import Backoff, for_each, open_background, open_nursery
 
 _PAGES_AT_ONCE = 8  # of all mailboxes. Each is 256 KiB, or one large event
 _DEFINITIONS_AT_ONCE = 256  # in one commit, and so far fewer bytes than that can take
@@ -70,7 +71,7 @@ class Importer:
         self._cache, self._old = registry.cache, OldShards(context, store)
         self._pages = trio.CapacityLimiter(_PAGES_AT_ONCE)
         self._opening = trio.Lock()  # or the changes to definitions would outrun each other
-        self._trust_changed = Signal.among(context.trust.on_change)
+        self._groups = GroupClients(context)
         self._cache.rows.subscribe(MAILBOX_DEFINITIONS.done, self._drop_old_definitions)
         self._cache.rows.subscribe(DEFINITIONS, self._on_definition)
 
@@ -166,7 +167,7 @@ class Importer:
         if not ((entry := registry.get(ref.key)) and (serial := entry.definition.importing)):
             return
         old, limits = OldRef(ref.name, serial), entry.settings.limits
-        group = StreamGroupClient(self._context, ref, self._trust_changed)
+        group = stream_group(self._groups, ref)
         async with self._pages:
             await registry.configure(ref)
         with contextlib.suppress(NoSuchMailbox):
@@ -182,8 +183,7 @@ class Importer:
 
         if RETAINED_EVENTS.is_awaited(self._cache):
             await self._registry.groups.find_or_create(RETAINED)
-            title = "the retained events' group"
-            group = EventGroupClient(self._context, RETAINED.name, title, self._trust_changed)
+            group = retained_group(self._groups)
             await self._copy(group, read)
             await self._cache.commit({RETAINED_EVENTS.done: b""})
 

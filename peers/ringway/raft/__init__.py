@@ -12,7 +12,7 @@ A command passes down this list:
 `membership/` sees to it that each group has its voters. `ringway.metadata` says which groups exist.
 """
 
-from ringway.raft.client import GroupClient, GroupClients
+from ringway.raft.client import GroupAccess, GroupClient, GroupClients
 from ringway.raft.core.messages import Configuration, Natural
 from ringway.raft.declaration import RAFT_SERVICE, RaftHost, RaftStatistics
 from ringway.raft.machine import EPOCH_SPAN, MachineState, NotYet, Requester, StateMachine
@@ -34,6 +34,7 @@ __all__ = [
     "SERIAL_SIZE",
     "Configuration",
     "Epoch",
+    "GroupAccess",
     "GroupClient",
     "GroupClients",
     "GroupName",

@@ -14,9 +14,9 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Generic, NoReturn, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Concatenate, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
 
 import trio
 from msgspec import Raw
@@ -44,9 +44,10 @@ from ringway_overlay.link import Contact
 from ringway_overlay.link.errors import error_for
 from ringway_overlay.packing import pack, unpack
 from ringway_overlay.rpc import Method, Stream
-from ringway_overlay.tasks import Backoff, EndpointClosed, Signal, open_background
+from ringway_overlay.tasks import Backoff, EndpointClosed, Future, Signal, open_background
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Request = TypeVar("Request")
 
 LEADER_TIMEOUT = 10.0  # it outlasts a crash and an election, on a slow network too
@@ -56,43 +57,59 @@ _BATCH_BYTES = 256 << 10  # past which further requests go in another message
 _FIRST_LOCATE_DELAY, _LONGEST_LOCATE_DELAY = 1.5, 8.0  # while the known members name no leader
 _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY = 0.02, 1.0
 _CACHED_CLIENTS = 1024
-_CHECK_INTERVAL = 0.5  # between looks for requests that have run out of time
+_CHECK_INTERVAL = 0.5  # between looks for requests that have run out of time, with no leader
+_EARLY_BATCH = 32  # requests that go at once, so that the leader works while more are being made
+
+_NO_BODY = Raw()
 
 
-@dataclass(eq=False, slots=True)
-class _GroupRequest:
-    number: int
-    body: Raw
-    is_command: bool
-    is_wait: bool  # a question that may stay open for ever
-    began: float
-    stamp: int = 0
-    sends: int = 0
-    outcome: Raw | Error | None = None
-    done: trio.Event = field(default_factory=trio.Event)
+class _GroupRequest(Future[Raw]):
+    __slots__ = ("began", "body", "is_command", "is_wait", "number", "sends", "stamp")
+
+    def __init__(self, number: int, body: Raw, is_command: bool, is_wait: bool) -> None:
+        super().__init__()
+        self.number, self.body, self.is_command = number, body, is_command
+        self.is_wait = is_wait  # a question that may stay open for ever
+        self.began = trio.current_time()
+        self.stamp = self.sends = 0
+
+    def result(self) -> Raw:
+        """The error is this request's own, and a copy would lose its cause."""
+        if self.error:
+            raise self.error
+        return self._value
+
+
+class GroupAccess(NamedTuple):
+    """What `GroupClients` makes a client from."""
+
+    context: PeerContext
+    group: str
+    title: str  # which names the group in errors
+    trust_changed: Signal
 
 
 class GroupClient:
     linger = 5.0  # seconds for which an idle stream is kept. It outlasts a lock's heartbeat
 
-    def __init__(self, context: PeerContext, group: str, title: str, trust_changed: Signal) -> None:
-        """The `title` names the group in errors."""
-        self.group = group
+    def __init__(self, access: GroupAccess) -> None:
+        self._context, self.group, self._title, self._trust_changed = access
         self.epoch = 0  # the highest that a leader has shown
         self.members: list[Contact] = []
         self.why_unfounded: Callable[[], str | None] = lambda: None  # if it is yet to be founded
-        self._context, self._title, self._trust_changed = context, title, trust_changed
-        self._id = context.world.secret(SERIAL_SIZE)
+        self._id = self._context.world.secret(SERIAL_SIZE)
         self._numbers = itertools.count()
         self._requests: dict[int, _GroupRequest] = {}
         self._unsent: deque[_GroupRequest] = deque()
         self._waits: deque[_GroupRequest] = deque()  # unsent, and never held back
         self._window: deque[_GroupRequest] = deque()  # from the oldest unanswered that was sent
         self._withdrawn: list[int] = []
+        self._stream: Stream | None = None  # once a leader has answered on it
         self._has_work = Signal()
+        self._needs_timer = Signal()
+        self._idle_at = 0.0  # when the stream is to end, unless a request is open
         self._is_running = False
         self._leader: Contact | None = None
-        self._was_connected = False  # to the last leader that was tried
         self._leaderless_since = math.inf
         self._trouble = ""
         self._clock = 0, 0.0  # the group's, and when we heard it
@@ -105,6 +122,14 @@ class GroupClient:
         """The answer is as of some moment during the call."""
         return unpack(await self._request(question, is_command=False, is_wait=is_wait), kind)
 
+    async def request(
+        self, body: object, kind: type[T], *, is_command: bool = False, is_wait: bool = False
+    ) -> T:
+        """Either of the two."""
+        if is_command:
+            return await self.command(body, kind)
+        return await self.ask(body, kind, is_wait=is_wait)
+
     async def call_leader(
         self, method: Method[Request, T | None], request: Request
     ) -> tuple[T, Contact]:
@@ -113,9 +138,7 @@ class GroupClient:
         overdue, suspect, reply_and_leader = Signal(), None, None
 
         async def give_up_for_a_successor(leader: Contact) -> None:
-            await overdue.wait()
-            while (await self._find_leader(leader.id)).id == leader.id:
-                await overdue.wait()
+            await self._wait_for_successor(leader, overdue)
             nursery.cancel_scope.cancel()
 
         with trio.move_on_after(LEADER_TIMEOUT) as timeout:
@@ -153,30 +176,35 @@ class GroupClient:
         self._context.require_open()
         if not self._is_running:
             self._start()
-        number, now = next(self._numbers), trio.current_time()
-        request = _GroupRequest(number, Raw(pack(body)), is_command, is_wait, now)
-        self._requests[number] = request
+        number = next(self._numbers)
+        request = self._requests[number] = _GroupRequest(
+            number, Raw(pack(body)), is_command, is_wait
+        )
         (self._waits if is_wait else self._unsent).append(request)
         self._has_work.notify()
         try:
-            await request.done.wait()
+            if self._leaderless_since < math.inf:
+                self._needs_timer.notify()
+            elif _EARLY_BATCH <= len(self._unsent) >= len(self._requests) / 2:
+                self._send_batch()
+            return await request.wait()
         finally:
-            request.body = Raw()  # since the queues may have the request for a while yet
+            request.body = _NO_BODY  # since the queues may have the request for a while yet
             if self._requests.pop(number, None):
                 if request.sends and not is_command:
                     self._withdrawn.append(number)
                 self._has_work.notify()
-        if isinstance(request.outcome, Raw):
-            return request.outcome
-        raise request.outcome or EndpointClosed()
+            if not self._requests:
+                if (now := trio.current_time()) >= self._idle_at:
+                    self._needs_timer.notify()
+                self._idle_at = now + self.linger
 
     def _fail(self, request: _GroupRequest, error: Error, *, earlier_sends: int) -> None:
         if request.is_command and earlier_sends:
             cause, error = error, OutcomeUnknown(f"the write may or may not take effect: {error}")
             error.__cause__ = cause
         del self._requests[request.number]
-        request.outcome = error
-        request.done.set()
+        request.set_error(error)
 
     def _fail_all(self, error: Error) -> None:
         for request in list(self._requests.values()):
@@ -198,26 +226,35 @@ class GroupClient:
         except Error as refusal:
             error = refusal
         finally:
-            self._is_running = False
+            self._is_running, self._stream = False, None
             if error or self._context.is_closed:
                 self._fail_all(error or EndpointClosed())
             elif self._requests:  # that came while the tasks were ending
                 self._start()
 
     async def _expire_until_idle(self) -> None:
-        idle_until = trio.current_time() + self.linger
-        while self._requests or trio.current_time() < idle_until:
-            await trio.sleep(_CHECK_INTERVAL)
-            now = trio.current_time()
-            if not self._was_connected:  # the next stream fills them again
-                self._unsent.clear()
-                self._waits.clear()
-            if self._requests or self._clock[1] + _CHECK_INTERVAL > now:
-                idle_until = now + self.linger
-            for request in [*self._requests.values()] if self._leaderless_since < now else ():
-                is_too_old = request.is_command and now > request.began + _COMMAND_TIMEOUT
-                if is_too_old or now > max(request.began, self._leaderless_since) + LEADER_TIMEOUT:
-                    self._fail(request, self.no_majority(), earlier_sends=request.sends)
+        """While there is a leader, its only timer is the one that ends an idle stream."""
+        while self._requests or trio.current_time() < self._idle_at:
+            if self._requests and self._leaderless_since < math.inf:
+                await trio.sleep(_CHECK_INTERVAL)
+                self._expire()
+            else:
+                left = self._idle_at - trio.current_time()
+                await self._needs_timer.wait_at_most(left if left > 0 else math.inf)
+
+    def _expire(self) -> None:
+        now = trio.current_time()
+        if not self._stream:  # the next stream fills them again
+            self._unsent.clear()
+            self._waits.clear()
+        for request in [*self._requests.values()] if self._leaderless_since < now else ():
+            is_too_old = request.is_command and now > request.began + _COMMAND_TIMEOUT
+            if is_too_old or now > max(request.began, self._leaderless_since) + LEADER_TIMEOUT:
+                self._fail(request, self.no_majority(), earlier_sends=request.sends)
+
+    def _doubt_leader(self) -> None:
+        self._leaderless_since = min(self._leaderless_since, trio.current_time())
+        self._needs_timer.notify()
 
     def no_majority(self) -> Unavailable:
         if reason := self.why_unfounded():
@@ -238,9 +275,9 @@ class GroupClient:
             except Unavailable as error:
                 self._context.require_open()
                 self._leader, self._trouble = None, self._trouble or str(error)
-            self._leaderless_since = min(self._leaderless_since, trio.current_time())
-            if self._was_connected:
-                self._was_connected = False
+            self._doubt_leader()
+            if self._stream:
+                self._stream = None
                 backoff = Backoff(random, _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY)
             elif not self._leader:
                 await backoff.wait()
@@ -250,14 +287,7 @@ class GroupClient:
         overdue, request = Signal(), Connect(self.group, self._id)
 
         async def look_for_successor() -> None:
-            while self._leader == leader:
-                await overdue.wait()
-                before = self._leaderless_since
-                self._leaderless_since = since = min(before, trio.current_time())
-                if (found := await self._find_leader(leader.id)).id != leader.id:
-                    self._leader = found
-                elif self._leaderless_since == since:
-                    self._leaderless_since = before
+            self._leader = await self._wait_for_successor(leader, overdue, self._in_doubt)
             nursery.cancel_scope.cancel()
 
         async def end_on_renewal(chain: Chain) -> None:
@@ -271,22 +301,55 @@ class GroupClient:
             await trio.lowlevel.checkpoint()
             rpc = self._context.rpc
             with await rpc.open_stream(leader, protocol.CONNECT, request, overdue.notify) as stream:
-                await self._receive(stream)
-                self._was_connected = True
-                nursery.start_soon(self._keep_sending, stream)
-                while True:
-                    await self._receive(stream)
+                try:
+                    self._on_replies(stream, await stream.receive_bytes())
+                    self._send_all_again(stream)
+                    nursery.start_soon(self._keep_sending, stream)
+                    await stream.receive_each(functools.partial(self._on_replies, stream))
+                except trio.EndOfChannel:
+                    raise Unavailable("the leader ended the stream") from None
 
-    async def _keep_sending(self, stream: Stream) -> NoReturn:
+    async def _wait_for_successor(
+        self,
+        leader: Contact,
+        overdue: Signal,
+        searching: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> Contact:
+        """Ask the members each time that the leader is overdue, until they name another."""
+        while True:
+            await overdue.wait()
+            with searching():
+                if (found := await self._find_leader(leader.id)).id != leader.id:
+                    return found
+
+    @contextlib.contextmanager
+    def _in_doubt(self) -> Iterator[None]:
+        """The time counts toward the requests' timeouts, unless the block finds a leader."""
+        before = self._leaderless_since
+        self._doubt_leader()
+        since = self._leaderless_since
+        yield
+        if self._leaderless_since == since:
+            self._leaderless_since = before
+
+    def _send_all_again(self, stream: Stream) -> None:
         requests = self._requests.values()
         self._unsent = deque(each for each in requests if not each.is_wait)
         self._waits = deque(each for each in requests if each.is_wait)
-        self._window, self._withdrawn = deque(), []
+        self._window, self._withdrawn, self._stream = deque(), [], stream
+
+    async def _keep_sending(self, stream: Stream) -> NoReturn:
         while True:
-            while not (batch := self._take_batch()):
-                await self._has_work.wait()
-            stream.send_nowait(pack(batch))
             await stream.wait_for_room()
+            if not self._send_batch():
+                await self._has_work.wait()
+
+    def _send_batch(self) -> bool:
+        """A stream that has failed has no room, and its reader meets the error."""
+        if (stream := self._stream) and stream.has_room and (batch := self._take_batch()):
+            stream.send_nowait(pack(batch))
+            return True
+        return False
 
     def _take_batch(self) -> Requests | None:
         window, pending = self._window, self._requests
@@ -314,19 +377,15 @@ class GroupClient:
             return self._take_batch() if window and window[0].number not in pending else None
         return Requests(window[0].number if window else 0, commands, questions, withdrawn)
 
-    async def _receive(self, stream: Stream) -> None:
-        try:
-            replies = unpack(await stream.receive_bytes(), Replies)
-        except trio.EndOfChannel:
-            raise Unavailable("the leader ended the stream") from None
+    def _on_replies(self, stream: Stream, message: bytes) -> None:
+        replies = unpack(message, Replies)
         if replies.epoch < self.epoch:
             raise Unavailable(f"host {stream.remote.id.short} has yet to hear of a recovery")
         self._leaderless_since, self._trouble = math.inf, ""
         self.epoch, self._clock = replies.epoch, (replies.clock, trio.current_time())
         for number, result in replies.results:
             if request := self._requests.pop(number, None):
-                request.outcome = result
-                request.done.set()
+                request.set_result(result)
         for number, reason, detail in replies.refusals:
             if request := self._requests.get(number):
                 error = error_for(reason, detail)
@@ -390,36 +449,42 @@ class GroupClient:
 C = TypeVar("C", bound=GroupClient)
 
 
-class ClientCache(Generic[C]):
-    """The clients that were last asked for. Two of one group do no harm, but share no stream.
-
-    Weak references would leave it to the collector when a client is made anew, and a simulation
-    would then not replay.
-    """
-
-    def __init__(self) -> None:
-        self._clients: dict[str, C] = {}
-
-    def keep(self, name: str, make: Callable[[], C]) -> C:
-        client = self._clients[name] = self._clients.pop(name, None) or make()
-        if len(self._clients) > _CACHED_CLIENTS:
-            del self._clients[next(iter(self._clients))]
-        return client
-
-    def forget(self, is_doubted: Callable[[str], bool]) -> None:
-        self._clients = {name: each for name, each in self._clients.items() if not is_doubted(name)}
-
-
 class GroupClients:
-    """A peer's one client for each group, which all its handles share."""
+    """A service's client for each group that it has lately used, which all its handles share.
+
+    Two of one group do no harm, but share no stream. Weak references would leave it to the
+    collector when a client is made anew, and a simulation would then not replay.
+    """
 
     def __init__(self, context: PeerContext) -> None:
         self._context = context
         self._trust_changed = Signal.among(context.trust.on_change)
-        self._clients = ClientCache[GroupClient]()
+        self._clients = dict[tuple[str, object], GroupClient]()
 
     def of(self, group: str, title: str) -> GroupClient:
-        if self._context.trust.credentials.network.live_only:
+        return self.of_kind(GroupClient, group, title)
+
+    def of_kind(
+        self,
+        kind: Callable[Concatenate[GroupAccess, P], C],
+        group: str,
+        title: str,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> C:
+        """For a subclass of `GroupClient`, which may take further arguments."""
+        context = self._context
+        if context.trust.credentials.network.live_only:
             raise needs_agreement(title)
-        make = functools.partial(GroupClient, self._context, group, title, self._trust_changed)
-        return self._clients.keep(group, make)
+        client = self._clients.pop((group, kind), None)
+        client = client or kind(
+            GroupAccess(context, group, title, self._trust_changed), *args, **kwargs
+        )
+        self._clients[group, kind] = client
+        if len(self._clients) > _CACHED_CLIENTS:
+            del self._clients[next(iter(self._clients))]
+        return cast(C, client)
+
+    def forget(self, is_doubted: Callable[[str], bool]) -> None:
+        """Of groups by name. Whoever has such a client may go on using it."""
+        self._clients = {key: each for key, each in self._clients.items() if not is_doubted(key[0])}

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from ringway.metadata import METADATA_SERVICE
 from ringway.placement import Redirect
-from ringway.raft import GroupClient
-from ringway.raft.client import ClientCache
+from ringway.raft import GroupClients
 from ringway.service import PeerContext
 from ringway.store import protocol
 from ringway.store.authorization import authorize
@@ -62,7 +61,7 @@ class StoreClient:
         self.watches = 0  # how many are open
         self._copies = copies
         self.generations = hosts.generations
-        self.group_clients = ClientCache[GroupClient]()  # by stored name
+        self.group_clients = GroupClients(context)
         # By plain name and wanted settings. They hold until a request finds the bucket removed.
         self._settings: dict[str, dict[BucketSettings | None, StoredBucket]] = {}
         self.generations.on_removal.append(self._forget_removed)
@@ -151,7 +150,7 @@ class StoreClient:
 
     def _forget(self, bucket: str) -> None:
         self._settings.pop(bucket, None)
-        self.group_clients.forget(lambda stored: plain_name(stored) == bucket)
+        self.group_clients.forget(lambda group: plain_name(bucket_of(group)) == bucket)
         metadata = self.context.service(METADATA_SERVICE)
         metadata.forget(lambda group: plain_name(bucket_of(group)) == bucket)
 

@@ -1,7 +1,6 @@
 """A peer's use of streams and mailboxes: making, finding and removing them."""
 
 import contextlib
-import functools
 from typing import Any
 
 import trio
@@ -10,12 +9,12 @@ from ringway.content import Selector, check_name
 from ringway.permissions import Permission
 from ringway.pubsub import SUB
 from ringway.pubsub.protocol import Interest
-from ringway.raft.client import ClientCache
+from ringway.raft import GroupClients
 from ringway.service import PeerContext, needs_agreement
 from ringway.streams import protocol
 from ringway.streams.commands import Seek, StreamState
 from ringway.streams.definition import MAILBOX, STREAM, Limits, Ref, StartPoint, StreamKind, no_such
-from ringway.streams.group import StreamGroupClient
+from ringway.streams.group import StreamGroupClient, stream_group
 from ringway.streams.protocol import Define, Find, Found, NotFound
 from ringway_overlay.access import GrantId
 from ringway_overlay.errors import BadInput, Denied, Error
@@ -30,16 +29,14 @@ class StreamClient:
     def __init__(self, context: PeerContext) -> None:
         self.context = context
         self.is_live_only = context.trust.credentials.network.live_only
-        self._trust_changed = Signal.among(context.trust.on_change)
-        self._groups = ClientCache[StreamGroupClient]()
+        self._groups = GroupClients(context)
         self._capability = context.trust.chain.as_issued().id
         self._former: list[GrantId] = []  # capabilities, whose creations have yet to be passed on
         self._succeeded = Signal()
         context.trust.on_renewal.append(self._on_renewal)
 
     def group(self, home: Ref) -> StreamGroupClient:
-        make = functools.partial(StreamGroupClient, self.context, home, self._trust_changed)
-        return self._groups.keep(home.key, make)
+        return stream_group(self._groups, home)
 
     async def create(
         self,

@@ -7,15 +7,14 @@ from typing import Any, NoReturn, TypeVar, cast
 import trio
 
 from ringway.pubsub.protocol import Published
-from ringway.raft import GroupClient
-from ringway.service import PeerContext
+from ringway.raft import GroupAccess, GroupClient, GroupClients
 from ringway.streams import protocol
 from ringway.streams.commands import Missing, Outcome, Piece, ReadPiece, Upload
 from ringway.streams.definition import NoSuchStream, Ref
 from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, contents_of, with_pieces
 from ringway.values import unwrap
 from ringway_overlay.errors import Unavailable
-from ringway_overlay.tasks import Backoff, Signal
+from ringway_overlay.tasks import Backoff
 
 T = TypeVar("T")
 
@@ -29,9 +28,6 @@ class EventGroupClient(GroupClient):
     """Moves the data of large events, which all these groups keep in pieces."""
 
     linger = LINGER
-
-    async def request(self, body: object, kind: type[T], *, is_command: bool = False) -> T:
-        return await (self.command(body, kind) if is_command else self.ask(body, kind))
 
     async def upload(self, pieces: Pieces, data: bytes, on_progress: Callable[[], None]) -> None:
         """It goes on from the pieces that the group has. One at a time leaves other groups room."""
@@ -69,8 +65,8 @@ class StreamGroupClient(EventGroupClient):
     So while this client looks for a leader in vain, it has a host look at the root group.
     """
 
-    def __init__(self, context: PeerContext, home: Ref, trust_changed: Signal) -> None:
-        super().__init__(context, home.key, str(home), trust_changed)
+    def __init__(self, access: GroupAccess, home: Ref) -> None:
+        super().__init__(access)
         self._home = home
 
     async def request(
@@ -81,12 +77,8 @@ class StreamGroupClient(EventGroupClient):
         result, backoff = cast(Any, kind) | Missing, None
         try:
             while True:
-                sent = (
-                    self.command(body, result)
-                    if is_command
-                    else self.ask(body, result, is_wait=is_wait)
-                )
-                if not isinstance(answer := await sent, Missing):
+                answer = await super().request(body, result, is_command=is_command, is_wait=is_wait)
+                if not isinstance(answer, Missing):
                     return cast(T, answer)
                 await self._prepare(about)
                 if backoff:
@@ -108,3 +100,7 @@ class StreamGroupClient(EventGroupClient):
     async def _prepare(self, ref: Ref) -> None:
         if isinstance(await self._context.ask(protocol.PREPARE, ref), protocol.NotFound):
             raise ref.removed()
+
+
+def stream_group(clients: GroupClients, home: Ref) -> StreamGroupClient:
+    return clients.of_kind(StreamGroupClient, home.key, str(home), home)

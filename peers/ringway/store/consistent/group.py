@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import trio
 
-from ringway.raft import GroupClient
+from ringway.raft import GroupAccess, GroupClient
 from ringway.store.client import StoreClient
 from ringway.store.generations import parse, plain_name
 from ringway.store.names import group_of
@@ -22,9 +22,8 @@ class BucketGroupClient(GroupClient):
     So while this client looks for a leader in vain, it also asks the store about the bucket.
     """
 
-    def __init__(self, store: StoreClient, stored: str) -> None:
-        title = f"the bucket {plain_name(stored)}"
-        super().__init__(store.context, group_of(stored), title, store.trust_changed)
+    def __init__(self, access: GroupAccess, store: StoreClient, stored: str) -> None:
+        super().__init__(access)
         self._store, self._stored = store, stored
 
     async def while_leaderless(self) -> NoReturn:
@@ -48,5 +47,6 @@ class BucketGroupClient(GroupClient):
 
 def table_of(store: StoreClient, stored: str) -> Table:
     """All of a peer's handles on a bucket share one client."""
-    client = store.group_clients.keep(stored, lambda: BucketGroupClient(store, stored))
+    title = f"the bucket {plain_name(stored)}"
+    client = store.group_clients.of_kind(BucketGroupClient, group_of(stored), title, store, stored)
     return Table(client, on_closed=lambda: store.hosts.removed(stored, everywhere=False))

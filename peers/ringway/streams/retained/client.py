@@ -13,6 +13,7 @@ from ringway.pubsub import PUB, SUB, Event
 from ringway.pubsub.hooks import RetainDenied
 from ringway.pubsub.protocol import Interest, RetainedPlace
 from ringway.pubsub.subscribe.queue import VALUE_OVERHEAD
+from ringway.raft import GroupClients
 from ringway.service import PeerContext, needs_agreement
 from ringway.streams.commands import NewEvent
 from ringway.streams.events import PIECES_ID_SIZE, EventHead, Pieces, split_off_data
@@ -21,7 +22,6 @@ from ringway.streams.retained import commands
 from ringway.streams.retained.commands import RETAINED, RetainedEvent, RetainedPage
 from ringway_overlay.errors import TooLarge, Unavailable
 from ringway_overlay.packing import unpack
-from ringway_overlay.tasks import Signal
 
 MAX_READ = 1 << 30  # by weight, for one pattern
 
@@ -36,22 +36,24 @@ class RetainedListing:
     position: int  # every event up to here is listed, or was replaced or cleared
 
 
+def retained_group(clients: GroupClients) -> EventGroupClient:
+    return clients.of_kind(EventGroupClient, RETAINED.name, "the retained events' group")
+
+
 class RetainedClient:
     """The client of retained events, which publishers and subscriptions share."""
 
     def __init__(self, context: PeerContext, metadata: Metadata) -> None:
         self.context, self._metadata = context, metadata
         self.is_live_only = metadata.is_live_only
-        trust_changed = Signal.among(context.trust.on_change)
-        self._group = EventGroupClient(
-            context, RETAINED.name, "the retained events' group", trust_changed
-        )
+        self._clients = GroupClients(context)
 
     async def group(self) -> EventGroupClient:
         if self.is_live_only:
             raise needs_agreement("a retained event")
-        await self._metadata.open(self._group, create=RETAINED.voters)
-        return self._group
+        group = retained_group(self._clients)
+        await self._metadata.open(group, create=RETAINED.voters)
+        return group
 
     async def keep(self, items: Sequence[bytes]) -> list[RetainedPlace]:
         """The packed events are within the limits of one write."""
@@ -111,7 +113,7 @@ class RetainedClient:
     async def open(self, events: Sequence[RetainedEvent]) -> Sequence[OpenedEvent] | None:
         """None if a large event went while it was being read, so that they are out of date."""
         opened = []
-        contents = await self._group.contents([each.batch for each in events])
+        contents = await retained_group(self._clients).contents([each.batch for each in events])
         for retained, each in zip(events, contents, strict=True):
             if not each:
                 return None
