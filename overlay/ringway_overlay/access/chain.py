@@ -171,6 +171,11 @@ class Chain:
         return next((id for id, grant in grants if HOST not in grant.rights), None)
 
     @functools.cached_property
+    def has_client_rights(self) -> bool:
+        """All of them, so that no kind but `HOST` has `restrictions`."""
+        return all(grant.allows_all(CLIENT) for grant in self.grants)
+
+    @functools.cached_property
     def expires(self) -> int | None:
         return min((g.expires for g in self.grants if g.expires is not None), default=None)
 

@@ -127,6 +127,11 @@ class LockMachine(StateMachine):
             case ListClaims() if not chain.allows(INSPECT):
                 raise Denied(f"the right {INSPECT!r} is missing")
 
+    @classmethod
+    def needs_confirmation(cls, question: Any) -> bool:
+        """Any news of a grant is old when it arrives, and only the claim's lease makes it safe."""
+        return not isinstance(question, AwaitGrant)
+
     # Commands.
 
     def apply(self, command: LockCommand, requester: Requester) -> object:

@@ -247,6 +247,12 @@ class StateMachine(abc.ABC):
         """Whether a tenant's command is refused once the group has its share of the disk."""
         return False
 
+    @classmethod
+    def needs_confirmation(cls, question: Any) -> bool:
+        """If not, no majority is asked first. The answer then shows all the results that its client
+        has had, but may miss another client's later commands."""
+        return True
+
     @abc.abstractmethod
     def apply(self, command: Any, requester: Requester) -> object:
         """Return a small result. A command that cannot be carried out says so in its result."""

@@ -1,7 +1,6 @@
 """A host's side of a client's dealings with a group: naming the leader, and leading."""
 
 import contextlib
-import functools
 import hashlib
 import math
 from collections.abc import Awaitable, Callable
@@ -41,7 +40,7 @@ from ringway_overlay.tasks import SingleFlight, open_background
 from ringway_overlay.world import DiskFailure
 
 R = TypeVar("R", Command, Question)
-T = TypeVar("T")
+_Checked = list[tuple[R, Any]]  # requests, each with its decoded body
 
 # Checks a request to a group against what only the leader's host knows, such as the revocations.
 # It returns the request for the state machine, with any such facts that the machine needs.
@@ -68,6 +67,12 @@ class GroupServer:
         context.rpc.serve(protocol.LEADER, self._on_find_leader)
         context.rpc.serve_stream(protocol.CONNECT, self._on_connect)
 
+    @property
+    def known_room(self) -> float | None:
+        """The disk's free space, unless it has to be measured again."""
+        measured_at, room = self._room
+        return room if trio.current_time() <= measured_at + _ROOM_LIFETIME else None
+
     async def room(self) -> float:
         """It is measured in a task of its own, since work on a stalled disk cannot be cancelled."""
 
@@ -77,7 +82,7 @@ class GroupServer:
                 room = await database.run(database.room, sync=False)
                 self._room = trio.current_time(), room
 
-        if trio.current_time() > self._room[0] + _ROOM_LIFETIME:
+        if self.known_room is None:
             await self._measuring.join(None, measure)
         return self._room[1]
 
@@ -151,6 +156,7 @@ class _LeaderConnection:
         self._stream, self._client, self._nursery = stream, client, nursery
         self._chain = chain = stream.remote.chain
         self._requester = Requester(stream.remote.id, chain.name, chain.tenant)
+        self._admission = server.admissions.get(replica.machine.kind)
         self._questions: dict[int, OpenQuestion] = {}
         self._deferred: list[OpenQuestion] = []  # until the stream has room for their answers
         self._unsettled: set[int] = set()  # commands, whose results the group has to keep
@@ -158,20 +164,12 @@ class _LeaderConnection:
         self._refusals: list[tuple[int, str, str]] = []
 
     async def serve(self) -> None:
-        leadership, budgets = self._leadership, self._server.context.budgets
+        leadership = self._leadership
         leadership.askers[self._client] = self
         try:
             self.flush()
-            while True:
-                while leadership.backlog > _BACKLOG_BYTES:
-                    await leadership.progressed.wait()
-                message = await self._stream.receive_bytes(MAX_BATCH)
-                requests = unpack(message, Requests)
-                count = len(requests.commands) + len(requests.questions)
-                cost = _COST_PER_BATCH + count * _COST_PER_REQUEST + len(message) * _COST_PER_BYTE
-                await budgets.afford(self._chain.tenant, cost)
-                is_limited = self._chain.tenant and requests.commands
-                await self._take(requests, await self._server.room() if is_limited else math.inf)
+            await self._wait_for_backlog()
+            await self._stream.receive_each(self._on_message, MAX_BATCH)
         finally:
             if leadership.askers.get(self._client) is self:
                 del leadership.askers[self._client]
@@ -181,7 +179,8 @@ class _LeaderConnection:
     # For the leadership.
 
     def reply(self, number: int, result: Raw | None) -> None:
-        self._close_question(number)
+        if number in self._questions:
+            self._close_question(number)
         if result is None:
             self._refuse(number, Unavailable("the command was first sent too long ago"))
         else:
@@ -213,69 +212,111 @@ class _LeaderConnection:
         deferred, self._deferred = self._deferred, []
         self._leadership.ask_again(deferred)
 
-    async def _take(self, requests: Requests, room: float) -> None:
-        leadership = self._leadership
-        if leadership.backlog > _MOST_BACKLOG_BYTES:
+    # The client's requests.
+
+    def _on_message(self, message: bytes) -> Awaitable[None] | None:
+        requests, tenant = unpack(message, Requests), self._chain.tenant
+        count = len(requests.commands) + len(requests.questions)
+        cost = _COST_PER_BATCH + count * _COST_PER_REQUEST + len(message) * _COST_PER_BYTE
+        room = self._server.known_room if tenant and requests.commands else math.inf
+        budgets = self._server.context.budgets
+        if room is None or self._admission or not budgets.try_to_afford(tenant, cost):
+            return self._take_later(requests, cost, room)
+        self._take(requests.settled, *self._check(requests), room)
+        return self._wait_for_backlog() if self._leadership.backlog > _BACKLOG_BYTES else None
+
+    async def _take_later(self, requests: Requests, cost: float, room: float | None) -> None:
+        await self._server.context.budgets.afford(self._chain.tenant, cost)
+        room = await self._server.room() if room is None else room
+        commands, questions = self._check(requests)
+        self._take(requests.settled, await self._admitted(commands), [], room)
+        self._take(requests.settled, [], await self._admitted(questions), room)
+        await self._wait_for_backlog()
+
+    async def _wait_for_backlog(self) -> None:
+        while self._leadership.backlog > _BACKLOG_BYTES:
+            await self._leadership.progressed.wait()
+
+    def _check(self, requests: Requests) -> tuple[_Checked[Command], _Checked[Question]]:
+        if self._leadership.backlog > _MOST_BACKLOG_BYTES:
             raise Busy("the peer is busy: the group is behind with its commands")
         self._unsettled = {number for number in self._unsettled if number >= requests.settled}
-        self._unsettled.update(each.number for each in requests.commands)
+        self._unsettled.update([each.number for each in requests.commands])
         if len(self._unsettled) > MAX_REQUESTS:
             raise Malformed(f"a client has at most {MAX_REQUESTS:,} commands unsettled")
         for number in requests.withdrawn:
             self._close_question(number)
-        check_command = functools.partial(self._check_command, room)
-        if commands := await self._admitted(requests.commands, check_command):
-            size = sum(len(each.body) for each in commands)
-            sent = ClientCommands(self._client, self._requester, requests.settled, commands)
-            leadership.submit(sent, size)
-        if questions := await self._admitted(requests.questions, self._open):
-            leadership.ask(questions)
-        if self._refusals:
-            self.flush()
+        machine = self._replica.machine
+        commands = self._allowed(requests.commands, machine.command_type)
+        return commands, self._allowed(requests.questions, machine.question_type)
 
-    async def _admitted(self, requests: list[R], admit: Callable[[R], Awaitable[T]]) -> list[T]:
-        admitted = []
+    def _allowed(self, requests: list[R], kind: Any) -> _Checked[R]:
+        check, name, allowed = self._replica.machine.check, self._replica.name, []
         for request in requests:
             try:
-                admitted.append(await admit(request))
+                check(self._chain, name, body := unpack(request.body, kind))
+                allowed.append((request, body))
+            except Error as error:
+                self._refuse(request.number, error)
+        return allowed
+
+    async def _admitted(self, requests: _Checked[R]) -> _Checked[R]:
+        if not (admit := self._admission):
+            return requests
+        remote, name, admitted = self._stream.remote, self._replica.name, []
+        for request, body in requests:
+            try:
+                admitted.append((request, await admit(remote, name, body)))
             except Error as error:
                 self._refuse(request.number, error)
         return admitted
 
-    async def _checked(self, body: Raw, kind: Any) -> Any:
-        machine, name = self._replica.machine, self._replica.name
-        machine.check(self._chain, name, request := unpack(body, kind))
-        admission = self._server.admissions.get(machine.kind)
-        return await admission(self._stream.remote, name, request) if admission else request
+    def _take(
+        self, settled: int, commands: _Checked[Command], questions: _Checked[Question], room: float
+    ) -> None:
+        if commands:
+            self._submit(settled, commands, room)
+        if questions:
+            self._open(questions)
+        if self._refusals:
+            self.flush()
 
-    async def _check_command(self, room: float, command: Command) -> Command:
+    def _submit(self, settled: int, checked: _Checked[Command], room: float) -> None:
         """The log gets what was checked, and not the client's bytes: those may have more."""
-        machine, name = self._replica.machine, self._replica.name
-        body = await self._checked(command.body, machine.command_type)
-        if command.stamp > self._leadership.clock + COMMAND_LIFETIME:
-            raise Malformed("the command is stamped with a time that is far ahead")
-        size = self._replica.data.size + self._leadership.backlog + len(command.body)
-        # With no room at all the write is left to fail, since that is what makes a leader yield.
-        if 0 < room < size and machine.needs_room(body):
-            raise TooLarge(
-                f"the {name.partition(' ')[0].replace('/', ' ', 1)} would take {size:,} bytes on "
-                f"a host that has only {room:,} more: delete from it, or give the host more room"
+        replica, leadership, commands, total = self._replica, self._leadership, [], 0
+        latest, used = leadership.clock + COMMAND_LIFETIME, replica.data.size + leadership.backlog
+        for command, body in checked:
+            size = used + len(command.body)
+            if command.stamp > latest:
+                error = Malformed("the command is stamped with a time that is far ahead")
+                self._refuse(command.number, error)
+            # With no room at all the write is left to fail, which is what makes a leader yield.
+            elif 0 < room < size and replica.machine.needs_room(body):
+                self._refuse(command.number, _no_room(replica.name, size, room))
+            else:
+                commands.append(Command(command.number, command.stamp, Raw(packed := pack(body))))
+                total += len(packed)
+        if commands:
+            leadership.submit(
+                ClientCommands(self._client, self._requester, settled, commands), total
             )
-        return Command(command.number, command.stamp, Raw(pack(body)))
 
-    async def _open(self, question: Question) -> OpenQuestion:
-        tenant = self._chain.tenant
-        body = await self._checked(question.body, self._replica.machine.question_type)
-        if question.number in self._questions:
-            raise Malformed("two questions have one number")
-        if tenant and not self._server.questions.allows(tenant, 1):
-            raise TooLarge(
-                f"a ticket's clients have at most {MAX_TENANT_QUESTIONS:,} reads, waits and "
-                "watches open at a host"
-            )
-        self._server.questions.add(tenant, bool(tenant))
-        opened = self._questions[question.number] = OpenQuestion(self, question.number, body)
-        return opened
+    def _open(self, checked: _Checked[Question]) -> None:
+        tenant, quota, machine = self._chain.tenant, self._server.questions, self._replica.machine
+        to_confirm, others = list[OpenQuestion](), list[OpenQuestion]()
+        for question, body in checked:
+            if (number := question.number) in self._questions:
+                self._refuse(number, Malformed("two questions have one number"))
+            elif tenant and not quota.allows(tenant, 1):
+                self._refuse(number, _too_many_questions())
+            else:
+                quota.add(tenant, bool(tenant))
+                opened = self._questions[number] = OpenQuestion(self, number, body)
+                (to_confirm if machine.needs_confirmation(body) else others).append(opened)
+        if to_confirm:
+            self._leadership.ask(to_confirm)
+        if others:
+            self._leadership.ask_unconfirmed(others)
 
     def _close_question(self, number: int) -> None:
         if question := self._questions.pop(number, None):
@@ -284,3 +325,17 @@ class _LeaderConnection:
 
     def _refuse(self, number: int, error: Error) -> None:
         self._refusals.append((number, reason_for(error), str(error)))
+
+
+def _no_room(group: str, size: int, room: float) -> TooLarge:
+    return TooLarge(
+        f"the {group.partition(' ')[0].replace('/', ' ', 1)} would take {size:,} bytes on "
+        f"a host that has only {room:,} more: delete from it, or give the host more room"
+    )
+
+
+def _too_many_questions() -> TooLarge:
+    return TooLarge(
+        f"a ticket's clients have at most {MAX_TENANT_QUESTIONS:,} reads, waits and "
+        "watches open at a host"
+    )

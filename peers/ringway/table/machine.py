@@ -75,13 +75,16 @@ _Changes = list[tuple[str, _StoredValue]]
 
 
 def check_size(command: Commit) -> None:
-    values = [len(value) for _, value in command.changes if value]
-    if (longest := max(values, default=0)) > MAX_VALUE:
-        raise TooLarge(
-            f"a value in a consistent bucket is at most {MAX_VALUE:,} bytes, not {longest:,}"
-        )
-    keys = (len(key.encode()) for key, _ in (*command.changes, *command.conditions))
-    if (size := sum(keys) + sum(values)) > MAX_COMMIT:
+    size = 0
+    for key, value in command.changes:
+        if (length := len(value or b"")) > MAX_VALUE:
+            raise TooLarge(
+                f"a value in a consistent bucket is at most {MAX_VALUE:,} bytes, not {length:,}"
+            )
+        size += len(key.encode()) + length
+    for key, _ in command.conditions:
+        size += len(key.encode())
+    if size > MAX_COMMIT:
         raise TooLarge(f"a commit is at most {MAX_COMMIT:,} bytes, not {size:,}")
 
 

@@ -106,6 +106,10 @@ class Leadership:
         self._reads.append(functools.partial(self._on_confirmed, questions))
         self._wake()
 
+    def ask_unconfirmed(self, questions: list[OpenQuestion]) -> None:
+        self._on_confirmed(questions)
+        self._wake()
+
     def ask_again(self, questions: list[OpenQuestion]) -> None:
         """They were confirmed once, and any later state will do."""
         if questions:
@@ -144,12 +148,16 @@ class Leadership:
         for on_confirmed in core.take_reads():
             on_confirmed()
 
+    @property
+    def has_questions(self) -> bool:
+        """Whether some may be answered once the entries taken so far are applied."""
+        return bool(self._confirmed) and self._confirmed[0][0] <= self._core.applied
+
     def take_questions(self) -> list[OpenQuestion]:
-        """Those that may be answered once the entries taken so far are applied."""
         questions: list[OpenQuestion] = []
-        while self._confirmed and self._confirmed[0][0] <= self._core.applied:
+        while self.has_questions:
             waiting = self._confirmed.popleft()[1]
-            questions += (q for q in waiting if not q.is_withdrawn and q.asker.takes(q))
+            questions += [q for q in waiting if not q.is_withdrawn and q.asker.takes(q)]
         return questions
 
     def on_result(self, questions: list[OpenQuestion], result: DataResult) -> None:

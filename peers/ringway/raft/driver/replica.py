@@ -309,21 +309,22 @@ class RunningReplica:
 
     def apply(self) -> None:
         """Do what needs no disk. A second pass answers the questions that the first has woken."""
-        core, log = self.core, self.core.log
-        is_writing = not self.leadership and log.saved < log.last_index
-        if self._work or (is_writing and log.bytes_after(core.applied) < _DEFERRED_BYTES):
-            return
+        core, log, leadership = self.core, self.core.log, self.leadership
         for _ in range(2):
-            budget = _WORK_BYTES - log.bytes_after(core.applied) + log.bytes_after(core.commit)
+            if self._work or not (core.has_committed or (leadership and leadership.has_questions)):
+                break
+            size = log.bytes_after(core.applied) - log.bytes_after(core.commit)
+            if not leadership and log.saved < log.last_index and size < _DEFERRED_BYTES:
+                break
             work = self._take_work()
-            if not (work.committed or work.questions):
-                break
-            if budget < 0 or not (result := work.try_in_memory(budget)):
+            if result := work.try_in_memory(_WORK_BYTES - size):
+                self._on_applied(result)
+                unsaved = log.bytes_after(self.record.applied) - log.bytes_after(core.applied)
+                self._is_save_due |= unsaved > _SAVE_BYTES or self._rows.size > CACHE_BYTES
+            else:
                 self._work = work
-                break
-            self._on_applied(result)
-        if self.leadership:
-            self.leadership.flush()
+        if leadership:
+            leadership.flush()
 
     def _take_work(self) -> DataWork:
         core, leadership = self.core, self.leadership
@@ -354,14 +355,16 @@ class RunningReplica:
                 sender.advance(result.pages.get(sender), result.changed, end)
 
     def _on_save_timer(self) -> None:
-        self._has_save_timer, self._is_save_due = False, self.data.applied > self.record.applied
-        self.wake()
+        self._has_save_timer = False
+        if self.data.applied > self.record.applied:
+            self._is_save_due = True
+            self.wake()
 
     # Its turn at the disk.
 
     @property
     def wants_disk(self) -> bool:
-        return bool(self.core.has_unsaved or self._work or self._senders or self._wants_saving)
+        return bool(self.core.has_unsaved or self._work or self._senders or self._is_save_due)
 
     def take_transaction(self, *, may_write: bool) -> ReplicaTransaction | None:
         core, staged = self.core, None
@@ -372,21 +375,12 @@ class RunningReplica:
             self._rows, self._work = CachedKeyspace(), None
             self.data = Applied(write.snapshot.index, 0, staged.size if staged else 0)
             self._is_save_due = True
-        if senders or (may_write and self._wants_saving):
+        if senders or (may_write and self._is_save_due):
             self._work = self._work or self._take_work()
         if not (write or self._work):
             return None
         checkpoint = core.log.checkpoint
         return ReplicaTransaction(self.record, checkpoint, write, staged, self._work, senders)
-
-    @property
-    def _wants_saving(self) -> bool:
-        log, saved, applied = self.core.log, self.record.applied, self.data.applied
-        return applied > saved and (
-            self._is_save_due
-            or self._rows.size > CACHE_BYTES
-            or log.bytes_after(saved) - log.bytes_after(applied) > _SAVE_BYTES
-        )
 
     def on_result(self, transaction: ReplicaTransaction, result: TransactionResult) -> None:
         if transaction.staged:

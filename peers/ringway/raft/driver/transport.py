@@ -41,6 +41,7 @@ _UNNEEDED_TIMEOUT = 30.0  # after which a channel that served an election is clo
 _MESSAGE_BYTES = 1 << 20  # past which further envelopes go in another message
 
 _EMPTY = packing.pack([])
+_ENVELOPES = list[Envelope]
 
 
 class TransportOwner(Protocol):
@@ -196,16 +197,17 @@ class Transport:
             raise Unavailable("this host's disk has failed, or is stalled")
 
     async def _converse(self, channel: _HostChannel, stream: Stream) -> None:
+        def on_message(message: bytes) -> None:
+            if stream in channel.streams:
+                self._owner.on_envelopes(channel.host, packing.unpack(message, _ENVELOPES))
+
         self._require_running()
         channel.streams.append(stream)
         channel.addresses = stream.remote.contact.addresses
         channel.changed.notify()
         try:
             self._set_up(channel)
-            while True:
-                envelopes = packing.unpack(await stream.receive_bytes(), list[Envelope])
-                if stream in channel.streams:
-                    self._owner.on_envelopes(channel.host, envelopes)
+            await stream.receive_each(on_message)
         finally:
             if stream in channel.streams:
                 channel.streams.remove(stream)

@@ -46,7 +46,7 @@ class CachedKeyspace:
     # Attempts.
 
     def begin(self, disk: Keyspace | None, budget: float = math.inf) -> None:
-        """The budget is in bytes of rows that are read or written."""
+        """The budget is in bytes of rows that are read."""
         for key, value in self.changed.items():
             self._set(key, value)
         self.changed, self.growth, self._disk, self._budget = {}, 0, disk, budget
@@ -80,7 +80,6 @@ class CachedKeyspace:
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
         old = self.get(key)
-        self._spend(value)
         self.growth += size_of(key, value) - size_of(key, old)
         self.changed.setdefault(key, old)
         self._set(key, value)
@@ -134,7 +133,8 @@ class CachedKeyspace:
 
     def _set(self, key: bytes, value: bytes | None) -> None:
         """A deleted key joins the gaps on its two sides, so that a queue leaves nothing behind."""
-        self._add(key, None)
+        if key not in self._rows:
+            self._add(key, None)
         self.size += len(value or b"") - len(self._rows[key] or b"")
         self._rows[key] = value
         if value is None and key in self._gaps:

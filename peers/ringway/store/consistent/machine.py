@@ -28,25 +28,37 @@ class BucketMachine(TableMachine):
 
     @classmethod
     def check(cls, chain: Chain, group: str, request: Any) -> None:
-        """A condition shows a key's revision, to whoever may read the key or write it."""
-        bucket = plain_name(bucket_of(group))
-        if isinstance(request, Commit):
-            check_size(request)
-            for key, _ in request.changes:
-                rights.require(chain, WRITE, bucket, check_key(key))
-            for key, _ in request.conditions:
-                if not rights.allows(chain, WRITE, bucket, check_key(key)):
-                    rights.require(chain, READ, bucket, key)
-        elif isinstance(request, Add | ReadKey):
-            rights.require(chain, READ, bucket, check_key(request.key))
-            if isinstance(request, Add):
-                rights.require(chain, WRITE, bucket, request.key)
-        elif isinstance(request, SkipPast | CloseTable):
-            if not chain.allows(HOST):
-                raise Denied(f"the right {HOST!r} is missing")
-            return
-        else:
-            rights.require(chain, READ, bucket, check_prefix(request.prefix))
-            return
+        match request:
+            case Commit(changes, conditions):
+                check_size(request)
+                for key, _ in (*changes, *conditions):
+                    check_key(key)
+            case ReadKey(key) | Add(key):
+                check_key(key)
+            case SkipPast() | CloseTable():
+                if not chain.allows(HOST):
+                    raise Denied(f"the right {HOST!r} is missing")
+                return
+            case _:
+                rights.require(
+                    chain, READ, plain_name(bucket_of(group)), check_prefix(request.prefix)
+                )
+                return
+        if not chain.has_client_rights:
+            _require_rights(chain, plain_name(bucket_of(group)), request)
         if request.fence:
             Permission.of(chain, LOCK).require_name(check_name(request.fence.lock))
+
+
+def _require_rights(chain: Chain, bucket: str, request: Commit | Add | ReadKey) -> None:
+    """A condition shows a key's revision, to whoever may read the key or write it."""
+    if isinstance(request, Commit):
+        for key, _ in request.changes:
+            rights.require(chain, WRITE, bucket, key)
+        for key, _ in request.conditions:
+            if not rights.allows(chain, WRITE, bucket, key):
+                rights.require(chain, READ, bucket, key)
+    else:
+        rights.require(chain, READ, bucket, request.key)
+        if isinstance(request, Add):
+            rights.require(chain, WRITE, bucket, request.key)
