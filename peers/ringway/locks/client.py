@@ -9,10 +9,8 @@ That is how a release that failed is made good, and how a peer that closes frees
 """
 
 import contextlib
-import functools
 import math
 from dataclasses import dataclass, field
-from types import NoneType
 from typing import Any, cast
 
 import trio
@@ -97,7 +95,7 @@ class LockSession:
         self._group: GroupClient | None = None
         self._claims: dict[int, Claim] = {}
         self._next_claim = 0
-        self._releasing: dict[str, Claim] = {}  # the latest of each name
+        self._releasing: set[Claim] = set()
         self._unreleased: Claim | None = None  # the latest whose release has failed
         self._heartbeats = SingleFlight[None, None](context.start)
         self._heartbeat_due: float | None = None  # by our uptime, while heartbeats are being sent
@@ -163,12 +161,18 @@ class LockSession:
         return f"it could not be renewed within its ttl of {claim.ttl:g} s{cause}"
 
     def release(self, claim: Claim) -> None:
-        """The group is told in the background, so that cancellation cannot prevent it."""
-        if self._claims.pop(claim.number, None) and not self.context.is_closed:
-            self._releasing[claim.terms.name] = claim
-            self.context.start(functools.partial(self._send_release, claim))
-        else:
+        """The group is told with no task, so cancellation cannot prevent it, and before any later
+        claim of ours, which could otherwise be refused."""
+        if not self._claims.pop(claim.number, None) or self.context.is_closed:
             claim.released.set()
+            return
+        self._releasing.add(claim)
+        try:
+            sent = self._opened_group.start_command(Relinquish(self._id, claim.number))
+        except Error:
+            self._end_release(claim, has_failed=True)
+        else:
+            sent.when_done(lambda: self._end_release(claim, has_failed=bool(sent.error)))
 
     async def finish(self) -> None:
         """Give everything up, before the peer closes."""
@@ -191,10 +195,7 @@ class LockSession:
             raise EndpointClosed()
 
     async def _new_claim(self, terms: ClaimTerms) -> Claim:
-        """It comes after our own release of the name, or that could have it refused."""
         await self.group(terms.name)
-        if earlier := self._releasing.get(terms.name):
-            await earlier.released.wait()
         self._require_open()
         if len(self._claims) >= MAX_CLAIMS:
             raise TooLarge(f"a peer holds or waits for at most {MAX_CLAIMS:,} locks")
@@ -239,16 +240,12 @@ class LockSession:
         self._set_deadline(claim)
         return True
 
-    async def _send_release(self, claim: Claim) -> None:
-        try:
-            await self._opened_group.command(Relinquish(self._id, claim.number), NoneType)
-        except Error:
+    def _end_release(self, claim: Claim, *, has_failed: bool) -> None:
+        if has_failed:
             self._unreleased = claim
             self._send_heartbeat_by(self._uptime())
-        finally:
-            if self._releasing.get(claim.terms.name) is claim:
-                del self._releasing[claim.terms.name]
-            claim.released.set()
+        self._releasing.remove(claim)
+        claim.released.set()
 
     # The heartbeat.
 

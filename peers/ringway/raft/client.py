@@ -122,10 +122,14 @@ class GroupClient:
         """The answer is as of some moment during the call."""
         return unpack(await self._request(question, is_command=False, is_wait=is_wait), kind)
 
+    def start_command(self, command: object) -> Future[Raw]:
+        """For a caller with no task. It is applied before any later command of ours, or never."""
+        return self._submit(command, is_command=True, is_wait=False)
+
     async def request(
         self, body: object, kind: type[T], *, is_command: bool = False, is_wait: bool = False
     ) -> T:
-        """Either of the two."""
+        """A command or a question, for a subclass that treats both alike."""
         if is_command:
             return await self.command(body, kind)
         return await self.ask(body, kind, is_wait=is_wait)
@@ -172,38 +176,47 @@ class GroupClient:
 
     async def _request(self, body: object, *, is_command: bool, is_wait: bool) -> Raw:
         await trio.lowlevel.checkpoint_if_cancelled()
+        request = self._submit(body, is_command=is_command, is_wait=is_wait)
+        try:
+            return await request.wait()
+        finally:
+            if not request.is_done:
+                self._withdraw(request)
+
+    def _submit(self, body: object, *, is_command: bool, is_wait: bool) -> _GroupRequest:
         self._context.trust.require()
         self._context.require_open()
         if not self._is_running:
             self._start()
-        number = next(self._numbers)
-        request = self._requests[number] = _GroupRequest(
-            number, Raw(pack(body)), is_command, is_wait
-        )
+        request = _GroupRequest(next(self._numbers), Raw(pack(body)), is_command, is_wait)
+        self._requests[request.number] = request
         (self._waits if is_wait else self._unsent).append(request)
         self._has_work.notify()
-        try:
-            if self._leaderless_since < math.inf:
+        if self._leaderless_since < math.inf:
+            self._needs_timer.notify()
+        elif len(self._unsent) >= _EARLY_BATCH and 2 * len(self._unsent) >= len(self._requests):
+            self._send_batch()
+        return request
+
+    def _withdraw(self, request: _GroupRequest) -> None:
+        self._forget(request)
+        if request.sends and not request.is_command:
+            self._withdrawn.append(request.number)
+        self._has_work.notify()
+
+    def _forget(self, request: _GroupRequest) -> None:
+        del self._requests[request.number]
+        request.body = _NO_BODY  # since the queues may have the request for a while yet
+        if not self._requests:
+            if (now := trio.current_time()) >= self._idle_at:
                 self._needs_timer.notify()
-            elif _EARLY_BATCH <= len(self._unsent) >= len(self._requests) / 2:
-                self._send_batch()
-            return await request.wait()
-        finally:
-            request.body = _NO_BODY  # since the queues may have the request for a while yet
-            if self._requests.pop(number, None):
-                if request.sends and not is_command:
-                    self._withdrawn.append(number)
-                self._has_work.notify()
-            if not self._requests:
-                if (now := trio.current_time()) >= self._idle_at:
-                    self._needs_timer.notify()
-                self._idle_at = now + self.linger
+            self._idle_at = now + self.linger
 
     def _fail(self, request: _GroupRequest, error: Error, *, earlier_sends: int) -> None:
         if request.is_command and earlier_sends:
             cause, error = error, OutcomeUnknown(f"the write may or may not take effect: {error}")
             error.__cause__ = cause
-        del self._requests[request.number]
+        self._forget(request)
         request.set_error(error)
 
     def _fail_all(self, error: Error) -> None:
@@ -384,7 +397,8 @@ class GroupClient:
         self._leaderless_since, self._trouble = math.inf, ""
         self.epoch, self._clock = replies.epoch, (replies.clock, trio.current_time())
         for number, result in replies.results:
-            if request := self._requests.pop(number, None):
+            if request := self._requests.get(number):
+                self._forget(request)
                 request.set_result(result)
         for number, reason, detail in replies.refusals:
             if request := self._requests.get(number):
