@@ -70,6 +70,38 @@ def test_commands_that_wait_together_share_a_write_and_an_append():
     assert len(deliver_once(group)) == 2
 
 
+def with_a_spare():
+    group, leader, quick, spare = settled(3)
+    group.propose(leader)
+    group.flow_freely(stalled=[spare])
+    group.flow_freely()
+    return group, leader, quick, spare
+
+
+def test_a_voter_that_answered_late_gets_its_entries_in_one_append_at_the_next_tick():
+    group, leader, _, spare = with_a_spare()
+    had = spare.core.log.last_index
+    for _ in range(5):
+        index = group.propose(leader)
+        group.flow_freely()
+    assert (leader.core.commit, spare.core.log.last_index) == (index, had)
+    group.tick(leader)
+    assert sorted(len(each.entries) for each in deliver_once(group)) == [0, 5]
+
+
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_spare_takes_the_place_of_a_voter_that_fails_within_a_tick(is_noticed):
+    group, leader, quick, _ = with_a_spare()
+    group.isolate([quick], noticed=is_noticed)
+    group.propose(leader)
+    if not is_noticed:
+        group.tick(leader)
+    for _ in range(3):
+        group.flow_freely()
+        assert leader.core.commit == leader.core.log.last_index
+        group.propose(leader)
+
+
 def test_a_leader_sends_ahead_as_far_as_its_window_and_no_further():
     size = ENTRY_OVERHEAD + 100
     group, leader, _ = settled(2, flow=FlowControl(batch_bytes=2 * size, window_bytes=6 * size))

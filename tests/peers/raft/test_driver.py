@@ -1,11 +1,32 @@
-"""Schedules on which `ringway lab raft` has found a host to go wrong."""
+"""The driver's use of the disk, and schedules on which `ringway lab raft` has found a bug."""
 
 import trio
 
 from ringway.inspection import Internals
 from ringway.raft import RAFT_SERVICE
 from tests.peers.pubsub.scenarios import on_swarm
-from tests.peers.raft.scenarios import bucket_of, create_bucket, driver_of, roles, until, value
+from tests.peers.raft.scenarios import (
+    bucket_of,
+    create_bucket,
+    driver_of,
+    roles,
+    rows_of,
+    until,
+    value,
+)
+
+
+@on_swarm(3)
+async def test_a_leader_reads_what_it_has_applied_with_no_disk_and_saves_it_later(swarm):
+    client = await create_bucket(swarm)
+    await trio.sleep(1)
+    leader = roles(swarm)[0]
+    saved = rows_of(swarm, leader)
+    await bucket_of(client).put("k", b"new")
+    assert await value(client) == b"new"
+    assert rows_of(swarm, leader) == saved
+    await trio.sleep(1)
+    assert b"new" in rows_of(swarm, leader)[b"kk"]
 
 
 @on_swarm(2)
