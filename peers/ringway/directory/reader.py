@@ -162,7 +162,7 @@ class QuorumReader(Generic[Reply]):
         request: AskHolder[Reply],
         on_alone: Callable[[Id], Awaitable[None]] | None = None,
     ) -> None:
-        """`on_alone` is awaited before a round counts that reached only a host that is cut off."""
+        """`on_alone` is awaited before a round counts that reached only a host that is alone."""
         self.as_of = -math.inf  # when the last round that reached a majority began
         self.complete = False  # whether that round alone must have found every live lease
         self.merging = False  # whether it found that a partition is ending
@@ -203,7 +203,7 @@ class QuorumReader(Generic[Reply]):
             self._last_cut_off = trio.current_time()
             self._settled, self._settles_at = False, math.inf
             raise Unavailable("the only host in reach has lost contact with all the others")
-        if self._on_alone and all(status.cut_off for status in statuses.values()):
+        if self._on_alone and all(map(quorum.has_been_alone, statuses.values())):
             await for_each(statuses, self._on_alone)
         # Routing takes a moment to heal, and until then may name the wrong holders.
         has_healed = began > self._last_cut_off + SETTLING_TIME

@@ -66,6 +66,19 @@ async def test_the_others_are_told_of_a_client_that_published_with_one_host(
 
 
 @on_swarm(3, aged=True)
+async def test_a_host_that_was_alone_for_a_moment_with_a_publisher_tells_nobody(swarm):
+    (_, *others), reader, publisher = swarm.peers, await swarm.client(), await swarm.client()
+    async with reader.subscribe("t.x") as events, publisher.advertise("t.x"):
+        await trio.sleep(1)
+        for host in others:
+            swarm.pause(host)
+        await trio.sleep(5)
+        for host in others:
+            swarm.resume(host)
+        assert await drain(events, quiet=20) == []
+
+
+@on_swarm(3, aged=True)
 async def test_a_client_does_not_publish_with_one_host_that_cannot_take_note(swarm):
     (lone, *_), publisher = swarm.peers, await swarm.client()
     swarm.partition([publisher, lone])

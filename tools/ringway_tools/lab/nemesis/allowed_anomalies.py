@@ -57,6 +57,13 @@ class AllowedAnomalies:
             yield
 
     @contextlib.contextmanager
+    def disturbance(self) -> Iterator[None]:
+        """Hosts that are paused together cannot be told from the other side of a partition."""
+        with self._until_recovered() as (_, recovery):
+            self._disturb(recovery)
+            yield
+
+    @contextlib.contextmanager
     def absence(self, peers: list[Peer]) -> Iterator[None]:
         """One host's absence disturbs nothing. Several may have held all copies of a lease."""
 

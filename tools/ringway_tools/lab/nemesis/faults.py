@@ -195,6 +195,8 @@ class Nemesis:
         swarm = self._swarm
         peers = [peer for peer in peers if not swarm.site(peer).paused]
         with self._anomalies.absence(peers), contextlib.ExitStack() as outages:
+            if sum(bool(peer.addresses) for peer in peers) > 1:
+                outages.enter_context(self._anomalies.disturbance())
             for peer in peers:
                 outages.enter_context(self._anomalies.outage([peer]))
                 swarm.pause(peer)
