@@ -5,6 +5,7 @@ Each `Accept` says how far the subscriber has got, and sending resumes from ther
 """
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
@@ -153,11 +154,12 @@ class SubscriberStream(Downstream):
         self._resume(accept)
         async with open_background() as nursery:
             nursery.start_soon(self._send, stream)
-            while True:
-                receipt = await stream.receive(Receipt, _MAX_REPLY_SIZE)
-                await trio.lowlevel.checkpoint_if_cancelled()
-                self._count(self.backlog.acknowledge(receipt.received))
-                self._on_reply(full=receipt.full, stalled=receipt.stalled)
+            await stream.receive_each(functools.partial(self._on_receipt, stream), _MAX_REPLY_SIZE)
+
+    def _on_receipt(self, stream: Stream, message: bytes) -> None:
+        receipt = stream.decode(message, Receipt)
+        self._count(self.backlog.acknowledge(receipt.received))
+        self._on_reply(full=receipt.full, stalled=receipt.stalled)
 
     def _resume(self, accept: Accept) -> None:
         delivered = self.backlog.resume(accept.received)

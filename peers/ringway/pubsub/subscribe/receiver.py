@@ -8,6 +8,7 @@ whose seq is not above the last from its publisher is a duplicate, and is droppe
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 import trio
@@ -181,39 +182,62 @@ class Receiver:
             raise Busy("the subscription has too many unread events")
 
     async def _read(self, stream: Stream, state: _PublisherState, permission: Permission) -> None:
-        queue = self.queue
         await trio.lowlevel.checkpoint_if_cancelled()
         stream.send_nowait(pack(self._acceptance(state)))
-        while True:
-            taken, stalled = queue.taken, False
-            if queue.full:
-                self._last_full = trio.current_time() + protocol.RECEIPT_PERIOD
-            if await queue.wait_for_room(protocol.RECEIPT_PERIOD):
-                message = await stream.receive_bytes()
-                await trio.lowlevel.checkpoint_if_cancelled()  # a newer stream has our position
-                self._require_room()
-                batch, values = read_for_program(message, stream.charge_for)
-                if self.retained:
-                    batch = await self._fill_gaps(self.retained, stream, permission, state, batch)
-                self._accept(permission, state, batch, len(message) + values * VALUE_OVERHEAD)
-                del message, batch  # rather than hold them until the next one comes
-                if stream.has_message and not queue.full:
-                    continue  # one receipt will do for both
-                await self._let_the_reader_run(stream, state)
-            else:  # show that we are alive, and whether the program is reading, however slowly
-                stalled = queue.taken == taken
-            await stream.send(pack(protocol.Receipt(state.received, queue.full, stalled)))
-            state.owed_receipt = None
+        await self._wait_for_room(stream, state)
+        await stream.receive_each(functools.partial(self._on_batch, stream, state, permission))
 
-    async def _fill_gaps(
+    def _on_batch(
+        self, stream: Stream, state: _PublisherState, permission: Permission, message: bytes
+    ) -> Awaitable[None] | None:
+        """Runs as the packet is read. Return what must be done before the next batch is taken."""
+        self._require_room()
+        batch, values = read_for_program(message, stream.charge_for)
+        size = len(message) + values * VALUE_OVERHEAD
+        if self.retained:
+            return self._accept_in_order(self.retained, stream, state, permission, batch, size)
+        self._accept(permission, state, batch, size)
+        return self._acknowledge(stream, state)
+
+    def _acknowledge(self, stream: Stream, state: _PublisherState) -> Awaitable[None] | None:
+        if stream.has_message and not self.queue.full:
+            return None  # one receipt will do for both
+        if self.queue.unread > 1 and not self.queue.full and stream.has_room:
+            receipt = pack(protocol.Receipt(state.received))
+            if stream.may_send(len(receipt)):
+                stream.send_nowait(receipt)
+                return None
+        state.owed_receipt = stream
+        return self._acknowledge_later(stream, state)
+
+    async def _acknowledge_later(self, stream: Stream, state: _PublisherState) -> None:
+        if self.queue.unread == 1:  # its reader goes first, which takes an eighth off its latency
+            for _ in range(2):  # tasks that wake together run in any order
+                await trio.lowlevel.checkpoint()
+        await stream.send(pack(protocol.Receipt(state.received, self.queue.full)))
+        state.owed_receipt = None
+        await self._wait_for_room(stream, state)
+
+    async def _wait_for_room(self, stream: Stream, state: _PublisherState) -> None:
+        """Meanwhile, show that we are alive, and whether the program is reading, however slowly."""
+        queue = self.queue
+        while queue.full:
+            taken, self._last_full = queue.taken, trio.current_time() + protocol.RECEIPT_PERIOD
+            if not await queue.wait_for_room(protocol.RECEIPT_PERIOD):
+                stalled = queue.taken == taken
+                await stream.send(pack(protocol.Receipt(state.received, queue.full, stalled)))
+
+    async def _accept_in_order(
         self,
         retained: RetainedFollower,
         stream: Stream,
-        permission: Permission,
         state: _PublisherState,
+        permission: Permission,
         batch: protocol.Batch,
-    ) -> protocol.Batch:
-        """Accept a batch up to the last event that lacks a predecessor, and return the rest."""
+        size: int,
+    ) -> None:
+        """Accept a batch, and first fetch the predecessor of each event that lacks one."""
+        await trio.lowlevel.checkpoint_if_cancelled()  # a newer stream has our position
         start, receipt_due = 0, trio.current_time() + protocol.RECEIPT_PERIOD
         for at, item in enumerate(batch):
             if isinstance(item, Published) and retained.lacks_predecessor(item):
@@ -229,20 +253,16 @@ class Receiver:
                 finally:
                     state.waiting_at, state.last_busy = 0, trio.current_time()
         state.last_busy = trio.current_time()
-        return batch[start:]
+        self._accept(permission, state, batch[start:], size)
+        batch.clear()  # rather than hold it while the queue is full
+        if rest := self._acknowledge(stream, state):
+            await rest
 
     def _acceptance(self, state: _PublisherState) -> protocol.Accept:
         age, entering = None, 0.0
         if self.entered is not None:
             age, entering = trio.current_time() - self.entered, self.entered - self.called
         return protocol.Accept(state.received, state.accounted, age, self.queue.full, entering)
-
-    async def _let_the_reader_run(self, stream: Stream, state: _PublisherState) -> None:
-        """Sending a receipt first would add an eighth to the latency of a lone event."""
-        state.owed_receipt = stream
-        if self.queue.unread == 1:
-            for _ in range(2):  # tasks that wake together run in any order
-                await trio.lowlevel.checkpoint()
 
     def _accept(
         self, permission: Permission, state: _PublisherState, batch: protocol.Batch, size: int
