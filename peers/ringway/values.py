@@ -105,14 +105,14 @@ def count_plain_values(maps: Iterable[dict[Any, Any]], most: int) -> int | None:
     """
     total, maps, lists = 0, list(filter(None, maps)), list[list[Any]]()
     for _ in range(MAX_DEPTH):
+        if not (maps or lists):
+            return total
         if (total := total + sum(map(len, chain(maps, lists)))) > most:
             return None
         values = list(chain.from_iterable(chain(map(dict.values, maps), lists)))
         kinds = set(map(type, values))
         if not (kinds <= _PLAIN and set(map(type, set().union(*maps))) <= {str}):
             return None
-        if kinds <= SCALARS:
-            return total
         maps = [each for each in values if type(each) is dict] if dict in kinds else []
         lists = [each for each in values if type(each) is list] if list in kinds else []
     return None

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -11,11 +12,14 @@ from ringway.bridge.callbacks import CallbackRelay, StandIn
 from ringway.bridge.handles import B, BaseBlock, BaseReader
 from ringway.bridge.mirror import Handle, like
 from ringway.bridge.portal import Portal
-from ringway.bridge.publishing import YIELD_EVERY
 from ringway.bridge.receiving import NOTHING
+from ringway_overlay.tasks import YieldBudget
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+LAP = YieldBudget.LAP
+_TIME_SLICE = 0.005  # seconds: as long as Python lets a thread run
 
 
 def awaited(
@@ -60,11 +64,23 @@ class Block(BaseBlock[B]):
         await wait_on(self._close(await failure_on_loop(error)))
 
 
-class Receiving(BaseReader[T]):
-    """A reader that lets other tasks run now and then, even if it never has to wait."""
+class TimeSliced:
+    """Lets other tasks run now and then, in a loop of calls that never have to wait.
 
-    _reads = 0
+    Each turn of the asyncio loop also hands the interpreter to the peer's thread, which cuts a
+    batch short. So the turns go by the clock, which is read once in `LAP` calls.
+    """
 
+    _uses = 0
+    _slice_ends = 0.0
+
+    async def _yield_if_due(self) -> None:
+        if time.monotonic() >= self._slice_ends:
+            await asyncio.sleep(0)
+            self._slice_ends = time.monotonic() + _TIME_SLICE
+
+
+class Receiving(TimeSliced, BaseReader[T]):
     def __aiter__(self) -> Self:
         return self
 
@@ -72,9 +88,9 @@ class Receiving(BaseReader[T]):
         return self._receive(iterating=True)
 
     async def _receive(self, *, iterating: bool = False) -> T:
-        self._reads += 1
-        if not self._reads % YIELD_EVERY:
-            await asyncio.sleep(0)
+        self._uses += 1
+        if not self._uses % LAP:
+            await self._yield_if_due()
         while (item := self._incoming.take()) is NOTHING:
             await wait_on(self._incoming.refill(iterating=iterating))
         return item

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Iterable
 
 import ringway
-from ringway.asyncio.base import Block, Receiving, awaited
+from ringway.asyncio.base import LAP, Block, Receiving, TimeSliced, awaited
 from ringway.bridge.asyncio_loop import wait_on
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseStream, BaseSubscription
 from ringway.bridge.mirror import described_by
-from ringway.bridge.publishing import YIELD_EVERY, ThreadPublisher
+from ringway.bridge.publishing import ThreadPublisher
 from ringway.pubsub import Event, Wait
 from ringway.pubsub.events import Attributes, Data
 from ringway.pubsub.hooks import StorageOptions
@@ -19,10 +19,9 @@ from ringway.streams.mailbox.letter import LentLetter
 from ringway.streams.mailbox.mailbox import check_most
 
 
-class Publishing:
+class Publishing(TimeSliced):
     _outgoing: ThreadPublisher
     _cover: EventCheck
-    _offers = 0
 
     @described_by(ringway.Peer.publish)
     async def publish(
@@ -36,9 +35,9 @@ class Publishing:
         id: str | None = None,
         delay: float = 0,
     ) -> None:
-        self._offers += 1
-        if not self._offers % YIELD_EVERY:
-            await asyncio.sleep(0)
+        self._uses += 1
+        if not self._uses % LAP:
+            await self._yield_if_due()
         options = None if id is None and delay == 0 else StorageOptions.of(id, delay)
         is_plain = wait == "buffered" and not retain
         if not (is_plain and self._outgoing.offer(self._cover, subject, attributes, data, options)):

@@ -8,18 +8,17 @@ program, an event that is queued is in the log.
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from itertools import count, repeat
+from itertools import compress, count, repeat
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from ringway.bridge.lock_free import LockFreeQueue
 from ringway.bridge.portal import CoalescedWakeup, Portal
 from ringway.bridge.steps import Latch, Steps
 from ringway.pubsub import Publisher, Wait
-from ringway.pubsub.events import Attributes, Data, pack_event
+from ringway.pubsub.events import Attributes, Data, as_received, pack_event
 from ringway.pubsub.hooks import StorageOptions
 from ringway.pubsub.log import RECORD_OVERHEAD
 from ringway.pubsub.protocol import Published
@@ -37,10 +36,11 @@ from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.publish.queue import EventColumns
 from ringway_overlay.access import Trust
 from ringway_overlay.errors import Error
-from ringway_overlay.packing import join, pack, unpack
+from ringway_overlay.packing import pack, unpack
 
-CAPACITY = 256 << 10  # bytes by which the log may run over, with one more event for each caller
+CAPACITY = 1 << 20  # bytes by which the log may run over, with one more event for each caller
 YIELD_EVERY = 256  # events, after which an asyncio program's other tasks get to run
+_RUN = 1024  # events of a list that are packed together, after which those tasks run too
 
 _NO_WAIT = Latch()  # yielding it only lets those tasks run
 _NO_WAIT.set()
@@ -100,7 +100,6 @@ class OutgoingQueue:
         self._first_seq = 1
         self._on_queued = CoalescedWakeup(portal, self.empty)
 
-    @property
     def next_seq(self) -> int:
         """A guess at the next event's seq. An event that gets another is packed again."""
         return self._first_seq + len(self.epoch.queue.waiting)
@@ -115,9 +114,9 @@ class OutgoingQueue:
         options: StorageOptions | None,
         awaited: _Awaited,
     ) -> bool:
-        item = pack_event(seq := self.next_seq, subject, attributes, data)
+        item = pack_event(seq := self.next_seq(), subject, attributes, data)
         queued = seq, ad, item, subject, attributes, options, awaited
-        return self._add(epoch, [queued], len(item) + RECORD_OVERHEAD, -math.inf)
+        return self._add(epoch, (queued,), len(item) + RECORD_OVERHEAD)
 
     def put_all(
         self,
@@ -128,18 +127,14 @@ class OutgoingQueue:
         awaited: AwaitedEvents | None,
     ) -> bool:
         """Queue a run that was packed from `seq` on, unless the `room` that it had has shrunk."""
-        copies = [event.attributes for event in unpack(join(run.items), list[Published])]
+        copies = unpack(pack(run.attributes), list[dict[str, Any]])
         queued = zip(
             count(seq), run.ads, run.items, run.subjects, copies, repeat(None), repeat(awaited)
         )
-        weight = sum(map(len, run.items)) + len(run.items) * RECORD_OVERHEAD
-        return self._add(epoch, list(queued), weight, room)
+        events, weight = list(queued), sum(map(len, run.items)) + len(run.items) * RECORD_OVERHEAD
+        return self.room >= room and self._add(epoch, events, weight)
 
-    def _add(
-        self, epoch: _QueueEpoch, events: Sequence[_Queued], weight: int, least_room: float
-    ) -> bool:
-        if self.room < least_room:
-            return False
+    def _add(self, epoch: _QueueEpoch, events: Sequence[_Queued], weight: int) -> bool:
         try:
             self.room -= weight
             return epoch.queue.put(events)
@@ -161,21 +156,21 @@ class OutgoingQueue:
         publisher = self._publisher
         first_seq = publisher.queue.last_seq + 1
         self._first_seq = first_seq + len(queue)
-        items = []
-        for seq, (guess, _, item, _, _, options, awaited) in enumerate(queue, first_seq):
-            items.append(item if guess == seq else _renumbered(item, seq))
-            if options:
-                publisher.annotate(seq, options)
-            if awaited:
-                awaited.add(seq, items[-1])
         if queue:
-            _, ads, _, subjects, attributes, _, _ = zip(*queue, strict=True)
+            guesses, ads, items, subjects, attributes, options, awaited = zip(*queue, strict=True)
+            seqs = range(first_seq, self._first_seq)
+            if guesses != tuple(seqs):
+                items = tuple(map(_renumbered, items, guesses, seqs))
+            for at in compress(count(), options):
+                publisher.annotate(seqs[at], options[at])
+            for at in compress(count(), awaited):
+                awaited[at].add(seqs[at], items[at])
             publisher.queue.put_all(EventColumns(ads, items, subjects, attributes))
         self.room = CAPACITY if publisher.has_room else 0
 
 
-def _renumbered(item: bytes, seq: int) -> bytes:
-    return pack(msgspec.structs.replace(unpack(item, Published), seq=seq))
+def _renumbered(item: bytes, guess: int, seq: int) -> bytes:
+    return item if guess == seq else pack(replace(unpack(item, Published), seq=seq))
 
 
 class _NeedsPeerThread(Error):
@@ -265,15 +260,16 @@ class ThreadPublisher:
     def _publish_in_runs(
         self, cover: EventCheck, events: Sequence[Any], awaited: AwaitedEvents | None
     ) -> Steps[None]:
-        """A run's first event goes alone, as it may have to wait for room or an advertisement."""
+        """After a run is declined, an event goes alone, to wait for room or an advertisement."""
         at = 0
-        while run := events[at : at + YIELD_EVERY]:
-            yield from self._publish_each(cover, run[:1], None, awaited)
-            if done := self._offer_leading(cover, run[1:], awaited):
-                at += 1 + done
+        while run := events[at : at + _RUN]:
+            if done := self._offer_leading(cover, run, awaited):
+                at += done
             else:
-                yield from self._publish_each(cover, run[1:], None, awaited)
-                at += len(run)
+                yield from self._publish_each(cover, run[:1], None, awaited)
+                if not (done := self._offer_leading(cover, run[1:], awaited)):
+                    yield from self._publish_each(cover, run[1:], None, awaited)
+                at += 1 + done if done else len(run)
             yield _NO_WAIT
 
     def _publish_each(
@@ -295,7 +291,9 @@ class ThreadPublisher:
     ) -> int:
         """Publish the first so many events, or none, without waiting."""
         queue = self._queue
-        epoch, seq, room = queue.epoch, queue.next_seq, queue.room
+        epoch, seq, room = queue.epoch, queue.next_seq(), queue.room
+        if room <= 0 or self._portal.is_forked:
+            return 0
         covering = functools.partial(self._cover, epoch, cover)
         run = pack_leading(self._publisher.permission, covering, events, seq, room)
         return len(run.items) if run and queue.put_all(epoch, run, seq, room, awaited) else 0
@@ -304,9 +302,15 @@ class ThreadPublisher:
         self, epoch: _QueueEpoch, cover: EventCheck, subject: str, attributes: Attributes | None
     ) -> tuple[AdvertisementLease, dict[str, Any]]:
         """Stands in for `cover`, which only the peer's thread may call."""
-        checked = self._publisher.check(subject, attributes)
-        for ad in epoch.ads.get(cover, ()):
+        publisher, ads = self._publisher, epoch.ads.get(cover, ())
+        if type(subject) is str and publisher.permission.unlimited:
+            for ad in ads:
+                if subject in ad.subjects and ad.is_stored:
+                    return ad, as_received(attributes)
+        checked = publisher.check(subject, attributes)
+        for ad in ads:
             if ad.is_stored and ad.selector.matches(subject, checked):
+                ad.remember(subject)
                 return ad, checked
         raise _NeedsPeerThread
 

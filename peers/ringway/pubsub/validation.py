@@ -4,7 +4,6 @@ The sender may be a client, so decoding is bounded in time and memory, and the s
 for a large message.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
@@ -84,10 +83,10 @@ def validate_events(
 
 
 def _read_plain(message: bytes) -> _PlainBatch | None:
-    if len(message) <= SMALL_MESSAGE:
-        with contextlib.suppress(Malformed):
-            return unpack(message, _PlainBatch)
-    return None
+    try:
+        return unpack(message, _PlainBatch) if len(message) <= SMALL_MESSAGE else None
+    except Malformed:
+        return None
 
 
 def _read_any(message: bytes, kind: type[list[Item]], charge_for: Charge) -> list[Item]:

@@ -95,16 +95,16 @@ def test_each_event_of_a_list_is_held_to_the_advertisement_and_to_the_rights(inv
 
 
 def test_a_list_is_filtered_as_it_was_though_it_changes_before_it_crosses(peer, name):
-    events, may_go_on = [(name, {"n": n}, b"") for n in range(1, 50)], threading.Event()
-    with peer.subscribe(name, "n >= 0") as subscription:
-        peer.publish(name, {"n": 0}, wait="received")
+    events, may_go_on = [(name, {"n": [n]}, b"") for n in range(1, 50)], threading.Event()
+    with peer.subscribe(name, "n[0] >= 0") as subscription:
+        peer.publish(name, {"n": [0]}, wait="received")
         peer._portal.post(functools.partial(may_go_on.wait, TIMEOUT))
         peer.publish_many(events)
         for _, attributes, _ in events:
-            attributes["n"] = -1
+            attributes["n"][0] = -1
         may_go_on.set()
         peer.flush()
-    assert [event.attributes["n"] for event in subscription] == list(range(50))
+    assert [event.attributes["n"][0] for event in subscription] == list(range(50))
 
 
 def test_threads_keep_their_order_beside_retained_events_and_share_a_subscription(peer, name):

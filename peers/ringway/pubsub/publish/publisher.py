@@ -35,7 +35,7 @@ from ringway_overlay.tasks import EndpointClosed, YieldBudget
 BRIEF_FLUSH_TIMEOUT = 5.0  # seconds for which a program that has failed still waits for its events
 
 _STUCK_TIMEOUT = 1.0  # with no event received, after which nobody is kept waiting for stored ones
-_TIME_SLICE = 0.005  # seconds of publishing between yields: as long as Python lets a thread run
+_TIME_SLICE = 0.01  # seconds of publishing between yields, each of which costs a datagram a stream
 _YIELD_CHECK_EVERY = YieldBudget.LAP
 _POLL_INTERVAL = 0.25  # seconds between checks of the timeouts, during a wait
 
