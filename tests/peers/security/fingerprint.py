@@ -39,9 +39,14 @@ def _groups(peer):
     records = {
         name: (each.record.epoch, each.record.member) for name, each in driver.running.items()
     }
-    query = "SELECT keyspace, key, value FROM raft_rows WHERE key >= x'01'"
-    rows = driver.context.world.disk.memory.connect().execute(query).fetchall()
-    return records, set(rows), driver.highest_epoch
+    query = "SELECT keyspace, key, substr(value, 5) FROM raft_rows"
+    saved = driver.context.world.disk.memory.connect().execute(query)
+    rows = {(keyspace, key): value for keyspace, key, value in saved}
+    for replica in driver.running.values():
+        cache = replica._rows
+        rows |= {(replica.record.data, key): cache._rows.get(key) for key in cache.unsaved}
+    kept = {row for row in rows.items() if row[0][1][0] and row[1] is not None}
+    return records, kept, driver.highest_epoch
 
 
 def _recipients(table):

@@ -57,6 +57,7 @@ async def regain_voters(peer):
 
 async def rows_on(host, group="mailbox/m"):
     """The keys of a state machine's own rows."""
+    await trio.sleep(1)  # for the cache to be saved
     data = replica_of(host, group).record.data
     keys = await Internals(host).context.database.run(
         lambda db: [key for key, _ in Keyspace(db, data).scan()]

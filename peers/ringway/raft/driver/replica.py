@@ -52,9 +52,12 @@ from ringway_overlay.link import Contact
 from ringway_overlay.packing import unpack
 from ringway_overlay.tasks import Signal
 
+SAVE_DELAY = 0.5  # seconds from applying an entry to saving the cache
+
 _SNAPSHOT_RETRY_DELAY = 1.0
-_SAVE_DELAY, _SAVE_BYTES = 0.5, 1 << 20  # of applied entries, after which the cache is saved
-_WORK_BYTES = 1 << 20  # of entries and rows. Longer work would hold up the host's other tasks
+_SAVE_BYTES = 1 << 20  # of applied entries, after which the cache is saved with no further delay
+_WORK_BYTES = 4 << 20  # of rows, in work on Trio's thread. More would hold up other tasks
+_ENTRY_WEIGHT = 4  # bytes of rows that a byte of an entry counts for
 _DEFERRED_BYTES = 64 << 10  # of entries, that a follower applies only once it has written its log
 
 
@@ -317,7 +320,7 @@ class RunningReplica:
             if not leadership and log.saved < log.last_index and size < _DEFERRED_BYTES:
                 break
             work = self._take_work()
-            if result := work.try_in_memory(_WORK_BYTES - size):
+            if result := work.try_in_memory(_WORK_BYTES - _ENTRY_WEIGHT * size):
                 self._on_applied(result)
                 unsaved = log.bytes_after(self.record.applied) - log.bytes_after(core.applied)
                 self._is_save_due |= unsaved > _SAVE_BYTES or self._rows.size > CACHE_BYTES
@@ -328,10 +331,8 @@ class RunningReplica:
 
     def _take_work(self) -> DataWork:
         core, leadership = self.core, self.leadership
-        committed, questions = (
-            core.take_committed(),
-            leadership.take_questions() if leadership else [],
-        )
+        committed = core.take_committed()  # first, since questions wait for it
+        questions = leadership.take_questions() if leadership else []
         self._asked = leadership, questions
         bodies, now = [each.body for each in questions], leadership.clock if leadership else 0
         return DataWork(
@@ -341,10 +342,10 @@ class RunningReplica:
     def _on_applied(self, result: DataResult) -> None:
         core, (leadership, questions) = self.core, self._asked
         self._rows.commit()
-        self.data = result.after
+        self.data, self._asked = result.after, (None, [])
         if self.data.applied > self.record.applied and not self._has_save_timer:
             self._has_save_timer = True
-            due = trio.current_time() + _SAVE_DELAY
+            due = trio.current_time() + SAVE_DELAY
             self._owner.context.world.timers.call_at(due, self._on_save_timer)
         if self.leadership:
             if leadership is not self.leadership:

@@ -20,7 +20,7 @@ from ringway.raft.storage.keyspace import END, Keyspace, after_prefix, size_of
 CACHE_BYTES = 4 << 20  # past which a cache is emptied, once it is saved
 
 _KEY_BYTES = 200  # of memory for a cached key, beside its own bytes and its value's
-_ACCESS_BYTES = 256  # that the use of a row counts for in an attempt's budget, beside its value
+_ACCESS_BYTES = 1024  # that the use of a row counts for in an attempt's budget, beside its value
 
 
 class NotCached(Exception):

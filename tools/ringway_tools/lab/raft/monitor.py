@@ -25,7 +25,7 @@ from ringway.raft import RAFT_SERVICE, Configuration, host_of, voters_among
 from ringway.raft.core import LogEntry, MemberId, RaftLog, Role
 from ringway.raft.core.messages import Appended, RequestVote, Vote
 from ringway.raft.driver.host import RaftDriver
-from ringway.raft.driver.replica import RunningReplica
+from ringway.raft.driver.replica import SAVE_DELAY, RunningReplica
 from ringway.raft.protocol import Envelope, Epoch
 from ringway.raft.storage.keyspace import Keyspace
 from ringway.raft.storage.records import read_record
@@ -150,6 +150,7 @@ class GroupMonitor:
             if not self._is_whole(group):
                 members = "; ".join(map(_describe, self._replicas(group).values()))
                 self._note("stuck", group, f"is not whole after {MENDING_TIMEOUT:g} s: {members}")
+        await trio.sleep(2 * SAVE_DELAY)  # since it is their disks that are compared
 
     def check(self) -> tuple[int, Row]:
         for group in self.groups:
