@@ -58,7 +58,10 @@ _FIRST_LOCATE_DELAY, _LONGEST_LOCATE_DELAY = 1.5, 8.0  # while the known members
 _FIRST_RETRY_DELAY, _LONGEST_RETRY_DELAY = 0.02, 1.0
 _CACHED_CLIENTS = 1024
 _CHECK_INTERVAL = 0.5  # between looks for requests that have run out of time, with no leader
-_EARLY_BATCH = 32  # requests that go at once, so that the leader works while more are being made
+
+# Questions that go at once, so that the leader works while more are being made. Commands stay
+# together, since a second round of syncs costs more than it would gain.
+_EARLY_BATCH = 32
 
 _NO_BODY = Raw()
 
@@ -194,7 +197,7 @@ class GroupClient:
         self._has_work.notify()
         if self._leaderless_since < math.inf:
             self._needs_timer.notify()
-        elif len(self._unsent) >= _EARLY_BATCH and 2 * len(self._unsent) >= len(self._requests):
+        elif not is_command and len(self._unsent) >= max(_EARLY_BATCH, len(self._requests) // 2):
             self._send_batch()
         return request
 
