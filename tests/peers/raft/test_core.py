@@ -70,28 +70,28 @@ def test_commands_that_wait_together_share_a_write_and_an_append():
     assert len(deliver_once(group)) == 2
 
 
-def with_a_spare():
-    group, leader, quick, spare = settled(3)
+def with_a_standby():
+    group, leader, quick, standby = settled(3)
     group.propose(leader)
-    group.flow_freely(stalled=[spare])
+    group.flow_freely(stalled=[standby])
     group.flow_freely()
-    return group, leader, quick, spare
+    return group, leader, quick, standby
 
 
 def test_a_voter_that_answered_late_gets_its_entries_in_one_append_at_the_next_tick():
-    group, leader, _, spare = with_a_spare()
-    had = spare.core.log.last_index
+    group, leader, _, standby = with_a_standby()
+    had = standby.core.log.last_index
     for _ in range(5):
         index = group.propose(leader)
         group.flow_freely()
-    assert (leader.core.commit, spare.core.log.last_index) == (index, had)
+    assert (leader.core.commit, standby.core.log.last_index) == (index, had)
     group.tick(leader)
     assert sorted(len(each.entries) for each in deliver_once(group)) == [0, 5]
 
 
 @pytest.mark.parametrize("is_noticed", [True, False])
-def test_a_spare_takes_the_place_of_a_voter_that_fails_within_a_tick(is_noticed):
-    group, leader, quick, _ = with_a_spare()
+def test_a_standby_takes_the_place_of_a_voter_that_fails_within_a_tick(is_noticed):
+    group, leader, quick, _ = with_a_standby()
     group.isolate([quick], noticed=is_noticed)
     group.propose(leader)
     if not is_noticed:

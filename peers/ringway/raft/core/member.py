@@ -21,9 +21,9 @@ The core keeps the order between disk and network itself, so no driver can get i
 So a leader sends entries while its own disk is still writing them, and stepping goes on during a
 sync. Nothing that is safe depends on ticks or on `on_link`: those only decide when to try.
 
-A busy leader is thrifty, as in EPaxos. A voter that has answered after a majority is a spare until
-the next tick, and then gets all that it lacks in one append, which it writes with one sync. If it
-then answers first, it takes the slower voter's place.
+A busy leader is thrifty, as in EPaxos. A voter that has answered after a majority is a standby
+until the next tick, and then gets all that it lacks in one append, which it writes with one sync.
+If it then answers first, it takes the slower voter's place.
 
 There are no heartbeats. Hosts watch each other once for all their groups, and a follower trusts its
 leader until the link to it breaks, or the leader resigns. A group in which every member that can be
@@ -200,7 +200,7 @@ class Raft(Generic[Reader]):
         if successor == self.me or successor not in self.log.configuration.voters:
             raise ValueError("a successor is another voter")
         self._successor, self._transfer_ticks = successor, TRANSFER_TICKS
-        self._recall_spares()
+        self._recall_standbys()
         self._advance()
 
     def _require_leader(self) -> None:
@@ -233,7 +233,7 @@ class Raft(Generic[Reader]):
             self._follow(None)  # if it still leads, it will say so
         elif follower := self._followers.get(member):
             follower.remind()
-            self._recall_spares()
+            self._recall_standbys()
             if not self._can_reach_majority(self.log.configuration):
                 self._resign()
 
@@ -509,37 +509,38 @@ class Raft(Generic[Reader]):
             for member in self.log.configuration.members
             if member != self.me
         }
-        self._recall_spares()
+        self._recall_standbys()
 
     def _on_appended(self, member: MemberId, follower: FollowerProgress, reply: Appended) -> None:
         is_news = reply.match > follower.match or reply.read_round > follower.read_round
         follower.on_appended(reply)
         if is_news and follower.sent == self.log.last_index and not self._successor:
-            follower.is_spare = member in self.log.configuration.voters and self._is_late(follower)
+            is_voter = member in self.log.configuration.voters
+            follower.is_standby = is_voter and self._is_late(follower)
         self._advance()
 
     def _is_late(self, follower: FollowerProgress) -> bool:
-        """Whether a majority that has no spare has answered all that this follower has."""
+        """Whether a majority that has no standby has answered all that this follower has."""
         quicker = [
             member
             for member, other in self._followers.items()
-            if not (other is follower or other.is_spare or member in self.unreachable)
+            if not (other is follower or other.is_standby or member in self.unreachable)
             and other.match >= follower.match
             and other.read_round >= follower.read_round
         ]
         return bool(quicker) and self.log.configuration.has_majority([self.me, *quicker])
 
-    def _recall_spares(self) -> None:
+    def _recall_standbys(self) -> None:
         for follower in self._followers.values():
-            follower.is_spare = False
+            follower.is_standby = False
 
     def _reachable_followers(self) -> Iterable[tuple[MemberId, FollowerProgress]]:
         return (each for each in self._followers.items() if each[0] not in self.unreachable)
 
     def _unsettled_followers(self) -> list[FollowerProgress]:
-        """Those that lack entries, or word that they are committed, and the spares."""
+        """Those that lack entries, or word that they are committed, and the standbys."""
         last, commit, reachable = self.log.last_index, self.commit, self._reachable_followers()
-        return [f for _, f in reachable if f.match < last or f.commit < commit or f.is_spare]
+        return [f for _, f in reachable if f.match < last or f.commit < commit or f.is_standby]
 
     def _read_round_of(self, member: MemberId) -> int:
         return self._read_round + 1 if member == self.me else self._followers[member].read_round

@@ -35,7 +35,7 @@ class FollowerProgress:
     is_probing: bool = False
     is_due: bool = True  # it is to get an append, if only an empty one
     awaits_snapshot: bool = False  # the driver is sending one
-    is_spare: bool = False  # quicker voters make a majority, so its appends wait for the next tick
+    is_standby: bool = False  # quicker voters make a majority, so its appends wait for a tick
 
     def needs_snapshot(self, log: RaftLog) -> bool:
         return self.sent < log.checkpoint.index
@@ -51,7 +51,7 @@ class FollowerProgress:
 
     def tick(self, commit: int) -> None:
         """An empty append carries a new commit index, and its answer shows any loss."""
-        self.ticks_waited, self.is_spare = self.ticks_waited + 1, False
+        self.ticks_waited, self.is_standby = self.ticks_waited + 1, False
         self.is_due |= self.commit_sent < commit or self.ticks_waited >= RESEND_TICKS
 
     def on_appended(self, reply: Appended) -> None:
@@ -72,7 +72,7 @@ class FollowerProgress:
         self, log: RaftLog, flow: FlowControl, term: int, commit: int, read_round: int
     ) -> Iterator[AppendEntries]:
         """If the log no longer has what the follower needs, it still hears who leads."""
-        if self.is_spare and log.bytes_after(self.sent) < flow.batch_bytes:
+        if self.is_standby and log.bytes_after(self.sent) < flow.batch_bytes:
             return
         may_stream = not (self.is_probing or self.needs_snapshot(log))
         end = log.last_within(self.match, flow.window_bytes) if may_stream else 0
