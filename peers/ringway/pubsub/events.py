@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 
 from ringway import values
-from ringway.pubsub.protocol import Published
+from ringway.pubsub.protocol import EVENT_TAG, Published
 from ringway.values import SCALARS
 from ringway_overlay import codec
 from ringway_overlay.errors import BadInput, Error, TooLarge
@@ -62,13 +62,14 @@ def as_received(attributes: Attributes | None) -> dict[str, Any]:
     """A copy of the attributes in the form in which they travel, which is what filters see."""
     if type(attributes) is not dict:
         return {} if attributes is None else _checked(attributes)
-    others = {}
-    for name, value in attributes.items():
-        if type(name) is not str:
-            return _checked(attributes)
-        if type(value) not in SCALARS:
-            others[name] = value
-    return attributes | _checked(others) if others else attributes.copy()
+    for name in attributes:
+        if type(name) is not str or type(attributes[name]) not in SCALARS:
+            break
+    else:
+        return attributes.copy()
+    if set(map(type, attributes)) != {str}:
+        return _checked(attributes)
+    return attributes | _checked({n: v for n, v in attributes.items() if type(v) not in SCALARS})
 
 
 def _checked(attributes: object) -> dict[str, Any]:
@@ -88,7 +89,7 @@ def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -
             raise BadInput(f"an event's data is bytes, not {type(data).__name__}")
         check_data(data := bytes(data))
     try:
-        item = pack(event := Published(seq, subject, attributes, data))
+        item = pack((EVENT_TAG, seq, subject, attributes, data, None))
     except (UnicodeError, OverflowError):
         _checked(attributes)  # names the attribute, which `as_received` passed by its type alone
         raise
@@ -96,7 +97,7 @@ def pack_event(seq: int, subject: str, attributes: dict[str, Any], data: Data) -
         return item
     if (size := len(item) - len(data)) > MAX_UNCHECKED_SIZE:
         check_attributes(size)
-        check_attributes(len(codec.encode(event)) - len(data))
+        check_attributes(len(codec.encode(Published(seq, subject, attributes, data))) - len(data))
     return trimmed(item)
 
 

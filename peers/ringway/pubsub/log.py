@@ -57,7 +57,7 @@ class RecordBatch(NamedTuple):
 
 
 def weight_of(records: Sequence[EventRecord]) -> int:
-    return sum(map(len, map(ITEM, records))) + len(records) * RECORD_OVERHEAD
+    return sum([len(record.item) for record in records]) + len(records) * RECORD_OVERHEAD
 
 
 class EventLog:

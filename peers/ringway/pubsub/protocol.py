@@ -28,6 +28,7 @@ ADVERTISEMENTS = SendingKind("advertisement", right=PUB)
 SUBSCRIPTIONS = LeaseKind("subscription", right=SUB)
 
 RECEIPT_PERIOD = 1.0  # seconds between the signs of life of a full subscriber or a waiting relay
+EVENT_TAG = 0
 LAST_SEQ = 2**62  # above any real seq
 
 Seq = Annotated[int, Meta(ge=0, le=LAST_SEQ)]
@@ -111,7 +112,9 @@ class RetainedPlace(Message, frozen=True, gc=False):
     previous: Seq  # no event on its subject lies between these two positions
 
 
-class Published(Message, frozen=True, gc=False, tag=0):
+class Published(Message, frozen=True, gc=False, tag=EVENT_TAG):
+    """A publisher packs a tuple of the tag and these fields, which is quicker to build."""
+
     seq: Seq
     subject: str
     attributes: dict[str, Any]

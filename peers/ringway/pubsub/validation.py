@@ -12,7 +12,7 @@ from msgspec import Raw
 from ringway.content import check_subject
 from ringway.permissions import Permission
 from ringway.pubsub.events import check_attributes
-from ringway.pubsub.protocol import PUB, Batch, Gap, Published
+from ringway.pubsub.protocol import EVENT_TAG, PUB, Batch, Gap, Published
 from ringway.values import count_plain_values, unwrap
 from ringway_overlay.errors import Malformed
 from ringway_overlay.limits import CpuBudgets
@@ -37,7 +37,7 @@ _Depth3 = _Scalar | list[_Depth2] | dict[str, _Depth2]
 _Depth4 = _Scalar | list[_Depth3] | dict[str, _Depth3]
 
 
-class _PlainEvent(Published, frozen=True, tag=0):
+class _PlainEvent(Published, frozen=True, tag=EVENT_TAG):
     """The usual event, which JSON could hold. It has no `Any`, so the decoder checks all of it."""
 
     attributes: dict[str, _Depth4]

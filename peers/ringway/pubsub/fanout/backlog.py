@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ringway.content import Index, Selector
-from ringway.pubsub.log import ITEM, RECORD_OVERHEAD, SEQ, EventRecord, weight_of
+from ringway.pubsub.log import RECORD_OVERHEAD, SEQ, EventRecord, weight_of
 from ringway.pubsub.protocol import Gap
 
 WINDOW = 2 << 20  # the weight that may be sent and not acknowledged
@@ -159,8 +159,8 @@ class Backlog:
 def _leading(records: list[EventRecord], size: int, window: float) -> list[bytes]:
     """The first items within `size`, and at least one. The last item may overrun the window."""
     items: list[bytes] = []
-    for item in map(ITEM, records):
-        size -= (length := len(item))
+    for record in records:
+        size -= (length := len(item := record.item))
         if window <= 0 or (size < 0 and items):
             break
         window -= length + RECORD_OVERHEAD

@@ -15,7 +15,7 @@ from ringway.permissions import Permission
 from ringway.pubsub.events import MAX_UNCHECKED_SIZE, MIN_TRIMMED_SIZE, Attributes, Data, pack_event
 from ringway.pubsub.hooks import RetainDenied, StorageOptions, check_delay
 from ringway.pubsub.log import RECORD_OVERHEAD
-from ringway.pubsub.protocol import LAST_SEQ, Published
+from ringway.pubsub.protocol import EVENT_TAG, LAST_SEQ, Published
 from ringway.pubsub.publish.flush import AwaitedEvents, Wait
 from ringway.pubsub.publish.leases import AdvertisementLease
 from ringway.pubsub.publish.publisher import CheckedEvent, EventCheck, Publisher
@@ -199,7 +199,8 @@ def pack_leading(
         return None
     try:
         ads = _ads_by_subject(permission, check, subjects, attributes)
-        items = _pack(map(Published, count(first_seq), subjects, attributes, data), room)
+        fields = repeat(EVENT_TAG), count(first_seq), subjects, attributes, data, repeat(None)
+        items = _pack(zip(*fields, strict=False), room)
     except (Error, OverflowError, TypeError, UnicodeError):
         return None
     if not items:
@@ -228,7 +229,7 @@ def _ads_by_subject(
     return ads
 
 
-def _pack(events: Iterable[Published], room: int) -> list[bytes]:
+def _pack(events: Iterable[tuple[object, ...]], room: int) -> list[bytes]:
     """Pack events until the room is used up, or until an event might be past a limit."""
     items, room = [], min(room, _MAX_COLUMN_BYTES)
     for item in map(pack, events):

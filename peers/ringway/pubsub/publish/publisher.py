@@ -136,10 +136,10 @@ class Publisher:
         self, ad: AdvertisementLease | None, subject: str, attributes: Attributes | None, data: Data
     ) -> bool:
         """Check and publish an event, if its subject is known and it need not wait or yield."""
-        queue = self.queue
-        seq = queue.last_seq
         if not (ad and type(subject) is str and subject in ad.subjects):
             return False
+        queue = self.queue
+        seq = queue.last_seq
         if not (seq % _YIELD_CHECK_EVERY and self.is_ready(ad)):
             return False
         checked = as_received(attributes)
