@@ -49,7 +49,12 @@ def trimmed(item: bytes) -> bytes:
 
 def join(items: Sequence[bytes | msgspec.Raw]) -> bytes:
     """Make an array of items that are packed already."""
-    return b"".join([b"\xdd", len(items).to_bytes(4), *items])
+    return b"".join([array_head(len(items)), *items])
+
+
+def array_head(count: int) -> bytes:
+    """What goes before so many packed items, to make an array of them."""
+    return b"\xdd" + count.to_bytes(4)
 
 
 def unpack(data: bytes | msgspec.Raw, kind: type[T]) -> T:

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import trio
@@ -28,7 +28,15 @@ class Puppet:
 
     async def publish(self, subject, attributes, data, **_):
         fields = subject, attributes, data, self.id, "puppet", len(self.letters)
-        self.letters.append(Letter(*fields, deliveries=1, reason=None, _place=None, _reader=Mock()))
+        self.letters.append(
+            Letter(
+                *fields,
+                deliveries=1,
+                reason=None,
+                _place=None,
+                _reader=Mock(yield_budget=AsyncMock()),
+            )
+        )
 
     async def flush(self):
         await trio.sleep(0.1)

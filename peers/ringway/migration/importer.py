@@ -18,7 +18,6 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 import trio
-from msgspec import Raw
 from msgspec.structs import replace
 
 from ringway.metadata import ROOT
@@ -44,7 +43,14 @@ from ringway.streams.definition import (
     Settings,
     wall_microseconds,
 )
-from ringway.streams.events import PIECES_ID_SIZE, EventBatch, Pieces, StoredEvent, split_off_data
+from ringway.streams.events import (
+    PIECES_ID_SIZE,
+    EventBatch,
+    EventNote,
+    Pieces,
+    StoredEvent,
+    split_off_data,
+)
 from ringway.streams.group import EventGroupClient, stream_group
 from ringway.streams.hosting.imports import MAILBOX_DEFINITIONS, RETAINED_EVENTS
 from ringway.streams.hosting.registry import DEFINITIONS, FORMAT, Registry
@@ -207,13 +213,13 @@ class Importer:
             if data:
                 pieces = Pieces(world.secret(PIECES_ID_SIZE), len(data))
                 await group.upload(pieces, data, lambda: None)
-            return StoredEvent(0, Raw(item), event.deliveries, pieces=pieces)
+            return StoredEvent(0, item, EventNote(event.deliveries, pieces=pieces))
 
         world, batches = self._context.world, []
         alike = itertools.groupby(events, lambda e: (e.publisher, e.sender, e.age, e.is_dead))
         for (publisher, sender, age, is_dead), some in alike:
             origin, time = Origin(publisher, b"", sender), wall_microseconds(world, age)
-            batch = EventBatch(origin, max(time, 0), 0, [await stored(each) for each in some])
+            batch = EventBatch(origin, time, 0).of([await stored(each) for each in some])
             batches.append(ImportedBatch(batch, round(1000 * age), is_dead))
         return batches
 

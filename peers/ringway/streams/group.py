@@ -5,13 +5,18 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
 import trio
+from msgspec.structs import replace
 
-from ringway.pubsub.protocol import Published
 from ringway.raft import GroupAccess, GroupClient, GroupClients
 from ringway.streams import protocol
 from ringway.streams.commands import Missing, Outcome, Piece, ReadPiece, Upload
 from ringway.streams.definition import NoSuchStream, Ref
-from ringway.streams.events import PIECE_SIZE, EventBatch, Pieces, contents_of, with_pieces
+from ringway.streams.events import (
+    PIECE_SIZE,
+    EventBatch,
+    EventContents,
+    Pieces,
+)
 from ringway.values import unwrap
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.tasks import Backoff
@@ -39,14 +44,16 @@ class EventGroupClient(GroupClient):
 
     async def contents(
         self, batches: list[EventBatch], on_progress: Callable[[], None] = lambda: None
-    ) -> list[Published | None]:
+    ) -> list[EventContents | None]:
         """Each event as a program gets it, or None if it has gone before its data was read."""
-        events = [event for batch in batches for event in batch.events]
-        contents: list[Any] = contents_of(events)
-        unwrap([content.attributes for content in contents if content.attributes])
-        for at, pieces in with_pieces(events):
-            data, head = await self._download(pieces, on_progress), contents[at]
-            contents[at] = data and Published(head.seq, head.subject, head.attributes, data)
+        contents = list[EventContents | None]()
+        for batch in batches:
+            first, own = len(contents), batch.contents()
+            unwrap([each.attributes for each in own if each.attributes])
+            contents += own
+            for at, pieces in batch.large.items():
+                data = await self._download(pieces, on_progress)
+                contents[first + at] = replace(own[at], data=data) if data else None
         return contents
 
     async def _download(self, pieces: Pieces, on_progress: Callable[[], None]) -> bytes | None:

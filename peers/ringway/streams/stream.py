@@ -192,10 +192,10 @@ class Stream:
             ahead.append(Dropped.through(self._next + page.dropped - 1, page.dropped))
         for batch in page.batches:
             origin, time = batch.origin, as_datetime(batch.time)
-            for event, each in zip(batch.events, contents, strict=False):
+            for position, each in zip(batch.positions, contents, strict=False):
                 if each:
                     fields = each.subject, each.attributes, each.data, origin.id, origin.name
-                    ahead.append(StreamEvent(*fields, each.seq, position=event.position, time=time))
+                    ahead.append(StreamEvent(*fields, each.seq, position=position, time=time))
                 else:
-                    ahead.append(Dropped.through(event.position, 1))
+                    ahead.append(Dropped.through(position, 1))
         self._next = page.next or self._next

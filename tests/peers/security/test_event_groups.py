@@ -160,7 +160,7 @@ async def test_what_a_state_machine_could_not_use_is_refused_even_from_a_host(sw
     ]:
         result = await send(unchecked(host, home.ref.key), commands.Configure(HUGE, 0, settings))
         assert isinstance(result, BadInput | Malformed), settings
-    junk = EventBatch(Origin(host.id, b"", ""), 0, 0, [StoredEvent(1, Raw(pack(None)))])
+    junk = EventBatch(Origin(host.id, b"", ""), 0, 0).of([StoredEvent(1, pack(None))])
     page = commands.Import("", None, [commands.ImportedBatch(junk, 0, is_dead=False)])
     for group in (log.ref.key, "retained"):
         assert isinstance(await send(unchecked(host, group), page), Malformed)
@@ -245,4 +245,4 @@ async def test_an_events_unknown_fields_are_not_stored(swarm, head):
         await send(kept, retained.Retain(events))
     await assert_all_is_well(swarm)
     page = await log.ask(commands.ReadEvents(2, 3, EVERYTHING), commands.EventPage)
-    assert page.batches[0].events[0].item == event(1).item
+    assert page.batches[0].items == bytes(event(1).item)

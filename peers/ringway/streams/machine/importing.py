@@ -15,7 +15,7 @@ _PROGRESS = b"o"
 def follow_import(state: MachineState, page: Import, take: Callable[[], bool]) -> ImportProgress:
     """Call `take` if the page is the next. It returns whether the group is done with the page."""
     progress, pieces = state.read(_PROGRESS, ImportProgress) or ImportProgress(), PieceStore(state)
-    large = [e.pieces for each in page.batches for e in each.batch.events if e.pieces]
+    large = [pieces for each in page.batches for pieces in each.batch.large.values()]
     is_next = not progress.is_done and page.after == progress.cursor
     if is_next and page.through != page.after and all(map(pieces.is_uploaded, large)) and take():
         progress = ImportProgress(page.through or page.after, is_done=page.through is None)
@@ -30,17 +30,16 @@ def import_letters(queue: Queue, page: Import) -> bool:
     counts, max_age = queue.counts, queue.limits.max_age_millis
     counts.expired += page.expired if page.through is None else 0
     for imported in page.batches:
-        numbered = enumerate(imported.batch.events, counts.log.end)
-        events = [replace(event, position=position) for position, event in numbered]
-        batch = replace(imported.batch, clock=queue.state.now - imported.age, events=events)
+        clock, count = queue.state.now - imported.age, len(imported.batch.positions)
+        batch = replace(imported.batch, clock=clock).numbered_from(counts.log.end)
         if max_age is not None and imported.age >= max_age:
-            counts.expired += len(events)
+            counts.expired += count
         elif not imported.is_dead:
             queue.add(batch)
         else:
-            counts.log.end += len(events)
-            counts.dead, counts.size = counts.dead + len(events), counts.size + batch.size
-            for event in events:
-                PieceStore(queue.state).add_reference(event.pieces)
-                queue.put(DEAD, batch.of([event]))
+            counts.log.end += count
+            counts.dead, counts.size = counts.dead + count, counts.size + batch.size
+            for letter in batch.singles():
+                PieceStore(queue.state).add_reference(letter.note.pieces)
+                queue.put(DEAD, letter)
     return True

@@ -31,7 +31,7 @@ from ringway.streams.commands import (
     VerdictKind,
 )
 from ringway.streams.definition import DEFAULT_ACK_TIMEOUT, LONGEST_AHEAD, MAX_HOLD
-from ringway.streams.events import EventBatch, Pieces, sizes_of, with_pieces
+from ringway.streams.events import EventBatch, Pieces
 from ringway.streams.machine.queue import LANES, SIDES, Queue
 
 MAX_LENT = 65_536  # letters of one mailbox
@@ -224,10 +224,10 @@ class Loans:
             loan = self._open[id] = loan or _Loan(fetch.dead, [], state.elected_at)
             for at, batch in enumerate(batches):
                 loan.runs += _runs_of(batch, until, state.now, is_relent=at < len(letters))
-                self._count(loan, len(batch.events))
+                self._count(loan, len(batch.positions))
             loan.runs.sort(key=_FIRST)
             for letter in letters:
-                state.rows.put(self.queue.key(_RELENT, letter.events[0].position), id)
+                state.rows.put(self.queue.key(_RELENT, letter.positions[0]), id)
             state.write(self._prefix + _LETTERS + id, batches)
             self._letters.pop(id, None)
         return batches
@@ -296,15 +296,16 @@ class Loans:
         self, letter: EventBatch, delay: int, reason: str | None, *, is_seen: bool, is_dead: bool
     ) -> None:
         """A dead letter stays one, with the reason that it died for, unless another is given."""
-        (event,), counts = letter.events, self._counts
+        note, counts = letter.note, self._counts
         is_ours = reason in (_TIMED_OUT, _READER_LEFT, _READER_SILENT)
-        reason = event.reason if reason is None or (is_dead and is_ours) else reason
+        reason = note.reason if reason is None or (is_dead and is_ours) else reason
         delay = delay and self._state.now + delay - letter.clock
-        event = replace(event, deliveries=event.deliveries + is_seen, delay=delay, reason=reason)
-        dies = not is_dead and is_seen and event.deliveries >= self.queue.limits.max_deliveries
+        deliveries = note.deliveries + is_seen
+        dies = not is_dead and is_seen and deliveries >= self.queue.limits.max_deliveries
         counts.backlog, counts.dead = counts.backlog - dies, counts.dead + dies
         waiting, delayed = SIDES[is_dead or dies]
-        self.queue.put(delayed if delay and not dies else waiting, letter.of([event]))
+        letter = letter.noted(deliveries=deliveries, delay=delay, reason=reason)
+        self.queue.put(delayed if delay and not dies else waiting, letter)
 
     def _release(self, loan: _Loan, run: _Run) -> None:
         if run.is_relent:
@@ -340,7 +341,7 @@ class Loans:
     def _letters_of(self, id: bytes) -> dict[int, EventBatch]:
         if id not in self._letters:
             batches = self._state.read(self._prefix + _LETTERS + id, list[EventBatch]) or []
-            self._letters[id] = {e.position: each.of([e]) for each in batches for e in each.events}
+            self._letters[id] = {e.positions[0]: e for each in batches for e in each.singles()}
         return self._letters[id]
 
     def _ids(self, reader: bytes) -> list[bytes]:
@@ -355,7 +356,8 @@ class Loans:
 
 def _runs_of(batch: EventBatch, until: int, now: int, *, is_relent: bool) -> list[_Run]:
     """A batch with large events, or with gaps where events were delayed, has a run for each."""
-    events, terms = batch.events, (until, now, batch.clock, is_relent)
-    if events[-1].position - events[0].position < len(events) and not with_pieces(events):
-        return [_Run(events[0].position, sizes_of(events), *terms)]
-    return [_Run(event.position, [event.size], *terms, event.pieces) for event in events]
+    positions, large, terms = batch.positions, batch.large, (until, now, batch.clock, is_relent)
+    if positions[-1] - positions[0] < len(positions) and not large:
+        return [_Run(positions[0], batch.sizes, *terms)]
+    sizes = enumerate(batch.sizes)
+    return [_Run(positions[at], [size], *terms, large.get(at)) for at, size in sizes]

@@ -6,16 +6,15 @@ A row is deleted once all its events are taken.
 """
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 
 import msgspec
 
 from ringway.raft import MachineState
-from ringway.streams.events import EventBatch, StoredEvent, sizes_of
+from ringway.streams.events import EventBatch
 
 _EXPIRY_GRAIN = 100  # milliseconds
-_POSITION = attrgetter("position")
 
 
 class StepBudget:
@@ -28,18 +27,16 @@ class StepBudget:
     def is_spent(self) -> bool:
         return self._events <= 0 or self._size <= 0
 
-    def spend(self, events: list[StoredEvent]) -> None:
-        self._events -= len(events)
-        self._size -= sum(sizes_of(events))
+    def spend(self, batch: EventBatch) -> None:
+        self._events -= len(batch.positions)
+        self._size -= batch.size + sum(len(note.reason or "") for note in batch.notes.values())
 
-    def admits(self, event: StoredEvent) -> bool:
-        if self._events <= 0 or self._size <= 0:
-            return False
-        self._events, self._size = (
-            self._events - 1,
-            self._size - event.size - len(event.reason or ""),
-        )
-        return True
+    def admit(self, batch: EventBatch, most: int | None = None) -> int:
+        """How many of its first events there is room for. The last may overshoot."""
+        starts = list(itertools.accumulate(batch.sizes[:most], initial=0))[:-1]
+        count = max(min(bisect.bisect_left(starts, self._size), self._events), 0)
+        self.spend(batch.part(0, count))
+        return count
 
 
 def expiry_after(clock: int) -> int:
@@ -63,55 +60,55 @@ class BatchLog:
         self._state = state
 
     def append(self, batch: EventBatch) -> None:
-        if batch.events:
-            self._state.write(self._key(batch.events[-1].position), batch)
-            self.bounds.last = batch.events[-1].position
-            self.bounds.events += len(batch.events)
+        if batch.positions:
+            self._state.write(self._key(batch.positions[-1]), batch)
+            self.bounds.last = batch.positions[-1]
+            self.bounds.events += len(batch.positions)
             self.bounds.size += batch.size
 
     def batches(self, start: int = 0) -> Iterator[EventBatch]:
         """From a position on. Nothing may be written until the scan is left."""
         start = max(start, self.bounds.taken + 1)
-        for _, batch in self._state.scan(self.prefix, EventBatch, self._key(start)):
-            skipped = bisect.bisect_left(batch.events, start, key=_POSITION)
-            yield batch.of(batch.events[skipped:]) if skipped else batch
+        for batch in self._rows(start):
+            yield batch.part(bisect.bisect_left(batch.positions, start))
 
     def first(self, start: int = 0) -> EventBatch | None:
         return next(self.batches(start), None)
-
-    def take_while(self, is_taken: Callable[[EventBatch, StoredEvent], bool]) -> list[EventBatch]:
-        def count_of(batch: EventBatch) -> int:
-            refused = (n for n, event in enumerate(batch.events) if not is_taken(batch, event))
-            return next(refused, len(batch.events))
-
-        return self.take(count_of)
 
     def take(self, count_of: Callable[[EventBatch], int]) -> list[EventBatch]:
         """Take so many events of each batch, until some are left."""
         taken, emptied = list[EventBatch](), list[int]()
         for batch in self.batches():
             if count := count_of(batch):
-                taken.append(batch.of(batch.events[:count]))
-            if count < len(batch.events):
+                taken.append(batch.part(0, count))
+            if count < len(batch.positions):
                 break
-            emptied.append(batch.events[-1].position)
+            emptied.append(batch.positions[-1])
         for last in emptied:
             self._state.write(self._key(last), None)
         for batch in taken:
-            self.bounds.taken = batch.events[-1].position
-            self.bounds.events -= len(batch.events)
+            self.bounds.taken = batch.positions[-1]
+            self.bounds.events -= len(batch.positions)
             self.bounds.size -= batch.size
         return taken
 
     def position_at(self, time: int) -> int:
-        """Of the first event from that time on. 0 if that is the log's first."""
+        """Of the first event from that time on. 0 if that is the log's first.
 
-        def is_from_then(position: int) -> bool:
-            return not (batch := self.first(position)) or batch.time >= time
+        Each probe rules out a whole row, so there are as many as the logarithm of the rows.
+        """
+        low, high = self.bounds.taken + 1, self.bounds.end
+        while low < high:
+            batch = next(self._rows(middle := (low + high) // 2), None)
+            if batch and batch.time < time:
+                low = batch.positions[-1] + 1
+            else:
+                high = min(middle, batch.positions[0]) if batch else middle
+        return low if low > self.bounds.taken + 1 else 0
 
-        positions = range(self.bounds.taken + 1, self.bounds.end)
-        found = bisect.bisect_left(positions, True, key=is_from_then)
-        return positions.start + found if found else 0
+    def _rows(self, start: int) -> Iterator[EventBatch]:
+        """Whole, from the one that has a position."""
+        return (batch for _, batch in self._state.scan(self.prefix, EventBatch, self._key(start)))
 
     def _key(self, position: int) -> bytes:
         return self.prefix + position.to_bytes(8)

@@ -11,13 +11,14 @@ cannot move it. It never falls.
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from ringway.pubsub import PUB
 from ringway.raft import EPOCH_SPAN, MachineState, NotYet, Requester, StateMachine
 from ringway.streams import commands
 from ringway.streams.commands import Configure, Deposit, Deposited, Missing, Outcome, Purge
 from ringway.streams.definition import MAILBOX, STREAM, Limits, Ref, Settings
-from ringway.streams.events import EventBatch, StoredEvent, sizes_of
+from ringway.streams.events import EventBatch, EventNote
 from ringway.streams.machine.importing import follow_import, import_letters
 from ringway.streams.machine.loans import CALLS, LOANS, Loans
 from ringway.streams.machine.pieces import PIECES, PieceStore
@@ -158,27 +159,30 @@ class StreamMachine(StateMachine):
         if attestation.revision > self._configuration.revision:  # as after a recovery
             return Missing()
         through = before = repeats.last_seq(attestation.origin)
-        first, events, size = destination.log.bounds.end, list[StoredEvent](), 0
-        passed_over, sizes = 0, sizes_of(command.events)
+        items, notes, size, passed_over = list[Raw](), dict[int, EventNote](), 0, 0
+        sizes = [len(e.item) + (e.pieces.size if e.pieces else 0) for e in command.events]
         has_room_for_all = destination.has_room() and destination.has_room(len(sizes), sum(sizes))
         for event, its_size in zip(command.events, sizes, strict=True):
             if event.seq <= through:
                 continue
-            if not (has_room_for_all or destination.has_room(len(events), size)):
+            if not (has_room_for_all or destination.has_room(len(items), size)):
                 break
             if event.pieces and not self._pieces.is_uploaded(event.pieces):
                 break
             through = event.seq
             if event.id is None or repeats.is_new(event.id):
-                position, size = first + len(events), size + its_size
-                events.append(StoredEvent(position, event.item, 0, event.delay, None, event.pieces))
+                if event.delay or event.pieces:
+                    notes[len(items)] = EventNote(delay=event.delay, pieces=event.pieces)
+                items.append(event.item)
+                size += its_size
                 continue
             passed_over += 1
             if event.pieces:
                 self._pieces.drop_if_unused(PIECES + event.pieces.id)
-        if events:
-            time = self._time_of(command.time, attestation.time)
-            destination.add(EventBatch(attestation.origin, time, self.state.now, events))
+        if items:
+            time, first = self._time_of(command.time, attestation.time), destination.log.bounds.end
+            batch = EventBatch(attestation.origin, time, self.state.now)
+            destination.add(batch.holding(range(first, first + len(items)), items, notes))
         if through > before:
             repeats.note_deposit(attestation.origin, through, destination.log.bounds.end - 1)
         is_whole = through >= command.events[-1].seq

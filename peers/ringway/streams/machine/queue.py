@@ -17,17 +17,15 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 import msgspec
-from msgspec.structs import replace
 
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
 from ringway.raft import MachineState
 from ringway.raft.machine import NEVER
 from ringway.streams.commands import EventPage, Fetch, MailboxState, Outcome, Peek, Purge
 from ringway.streams.definition import Limits
-from ringway.streams.events import EventBatch, Pieces, StoredEvent, sizes_of, with_pieces
+from ringway.streams.events import EventBatch, Pieces
 from ringway.streams.machine.log import BatchLog, LogBounds, StepBudget, expiry_after
 from ringway.streams.machine.pieces import PieceStore
 
@@ -35,8 +33,6 @@ QUEUES = b"q"  # of their rows, and of the tokens of their alarms
 READY, DELAYED, DEAD, DEAD_DELAYED = LANES = b"r", b"w", b"d", b"x"
 SIDES = {False: (READY, DELAYED), True: (DEAD, DEAD_DELAYED)}  # by whether they are dead
 _COUNTS, _LOG = b"h", b"e"
-
-_DELAY, _DELIVERIES = attrgetter("delay"), attrgetter("deliveries")
 
 
 class QueueCounts(msgspec.Struct, array_like=True):
@@ -83,24 +79,24 @@ class Queue:
     def add(self, batch: EventBatch) -> None:
         """Its events have the log's next positions."""
         counts = self.counts
-        counts.backlog, counts.size = counts.backlog + len(batch.events), counts.size + batch.size
-        counts.log.end += len(batch.events)
-        for _, pieces in with_pieces(batch.events):
+        counts.backlog += len(batch.positions)
+        counts.log.end += len(batch.positions)
+        counts.size += batch.size
+        for pieces in batch.large.values():
             self._pieces.add_reference(pieces)
-        if delayed := list(filter(_DELAY, batch.events)):
-            batch = batch.of(list(itertools.filterfalse(_DELAY, batch.events)))
-        for event in delayed:
-            self.put(DELAYED, batch.of([event]))
+        if delayed := {at for at, note in batch.notes.items() if note.delay}:
+            for letter in batch.select(sorted(delayed)).singles():
+                self.put(DELAYED, letter)
+            batch = batch.select([at for at in range(len(batch.positions)) if at not in delayed])
         self.log.append(batch)
         self._expire_in_time(batch.clock)
 
     def put(self, lane: bytes, letter: EventBatch) -> None:
         """A letter is a batch of one event. The caller counts a change of side."""
-        (event,) = letter.events
-        self.state.write(key := self.key(lane, event.position), letter)
+        self.state.write(key := self.key(lane, letter.positions[0]), letter)
         if lane in (DELAYED, DEAD_DELAYED):
             self.counts.delayed += lane == DELAYED
-            self.state.set_alarm(letter.clock + event.delay, key)
+            self.state.set_alarm(letter.clock + letter.note.delay, key)
         self._expire_in_time(letter.clock)
 
     def take(self, lane: bytes, position: int) -> EventBatch | None:
@@ -108,7 +104,7 @@ class Queue:
             self.state.write(key, None)
             if lane in (DELAYED, DEAD_DELAYED):
                 self.counts.delayed -= lane == DELAYED
-                self.state.clear_alarm(letter.clock + letter.events[0].delay, key)
+                self.state.clear_alarm(letter.clock + letter.note.delay, key)
         return letter
 
     def take_next(self, fetch: Fetch) -> tuple[list[EventBatch], list[EventBatch]]:
@@ -116,7 +112,7 @@ class Queue:
         budget, lane = _FetchBudget(fetch, self.limits), DEAD if fetch.dead else READY
         letters = [*itertools.takewhile(budget.admit, self.letters(lane))]
         for letter in letters:
-            self.take(lane, letter.events[0].position)
+            self.take(lane, letter.positions[0])
         return letters, self.log.take(budget.admit) if budget.count and not fetch.dead else []
 
     def has_waiting(self, *, dead: bool) -> bool:
@@ -136,8 +132,7 @@ class Queue:
             self._pieces.drop_reference(pieces)
 
     def _forget_batch(self, batch: EventBatch, *, dead: bool) -> None:
-        large = (pieces for _, pieces in with_pieces(batch.events))
-        self.forget(sizes_of(batch.events), large, dead=dead)
+        self.forget(batch.sizes, batch.large.values(), dead=dead)
 
     def discard(self, lane: bytes, position: int) -> bool:
         if letter := self.take(lane, position):
@@ -183,11 +178,10 @@ class Queue:
     def requeue(self, start: int) -> Outcome:
         letters, counts = _some(self._side(start, dead=True)), self.counts
         for letter in letters:
-            (event,) = letter.events
-            any(self.take(lane, event.position) for lane in SIDES[True])
-            self.put(READY, letter.of([replace(event, deliveries=0)]))
+            any(self.take(lane, letter.positions[0]) for lane in SIDES[True])
+            self.put(READY, letter.noted(deliveries=0))
         counts.backlog, counts.dead = counts.backlog + len(letters), counts.dead - len(letters)
-        return Outcome(len(letters), letters[-1].events[0].position + 1 if letters else None)
+        return Outcome(len(letters), letters[-1].positions[0] + 1 if letters else None)
 
     def purge(self, request: Purge) -> Outcome:
         end = self.counts.log.end if request.end is None else request.end
@@ -196,7 +190,7 @@ class Queue:
 
     def peek(self, question: Peek) -> EventPage:
         letters = _some(self._side(question.start, dead=question.dead), question.most)
-        return EventPage(letters, letters[-1].events[0].position + 1 if letters else None)
+        return EventPage(letters, letters[-1].positions[0] + 1 if letters else None)
 
     def status(self, now: int, lent: Iterable[int]) -> MailboxState:
         """`lent` has the clocks of the backlog's letters that readers have."""
@@ -209,22 +203,23 @@ class Queue:
         """The backlog or the dead letters that no reader has, in order of position."""
         places = [self.letters(lane, start) for lane in SIDES[dead]]
         if not dead:
-            places.append(batch.of([e]) for batch in self.log.batches(start) for e in batch.events)
-        return heapq.merge(*places, key=lambda letter: letter.events[0].position)
+            places.append(each for batch in self.log.batches(start) for each in batch.singles())
+        return heapq.merge(*places, key=lambda letter: letter.positions[0])
 
     def discard_some(self, lanes: Iterable[bytes], *, before: int = NEVER, end: int = NEVER) -> int:
         """The letters before a time and a position. The log goes with the lane READY."""
         budget, count = StepBudget(), 0
 
-        def is_doomed(batch: EventBatch, event: StoredEvent) -> bool:
-            return batch.clock < before and event.position < end and budget.admits(event)
+        def count_doomed(batch: EventBatch) -> int:
+            most = bisect.bisect_left(batch.positions, end) if batch.clock < before else 0
+            return budget.admit(batch, most)
 
         for lane in lanes:
-            doomed = [*itertools.takewhile(lambda e: is_doomed(e, e.events[0]), self.letters(lane))]
-            count += sum(self.discard(lane, letter.events[0].position) for letter in doomed)
-            for batch in self.log.take_while(is_doomed) if lane == READY else ():
+            doomed = [*itertools.takewhile(count_doomed, self.letters(lane))]
+            count += sum(self.discard(lane, letter.positions[0]) for letter in doomed)
+            for batch in self.log.take(count_doomed) if lane == READY else ():
                 self._forget_batch(batch, dead=False)
-                count += len(batch.events)
+                count += len(batch.positions)
         return count
 
     def _oldest(self, lanes: Iterable[bytes]) -> int | None:
@@ -247,17 +242,16 @@ class _FetchBudget:
 
     def admit(self, batch: EventBatch) -> int:
         """How many of its first events go. Once one is refused, no more do."""
-        events = batch.events[: self.count]
-        if max(map(_DELIVERIES, events), default=0) >= self._alone_from:
-            events = [*itertools.takewhile(lambda e: e.deliveries < self._alone_from, events)]
-        ends = [*itertools.accumulate(sizes_of(events), initial=0)]
+        alone = [at for at, note in batch.notes.items() if note.deliveries >= self._alone_from]
+        most = min([self.count, *alone]) if self._alone_from else 0
+        ends = [*itertools.accumulate(batch.sizes[:most], initial=0)]
         fitting = max(bisect.bisect_right(ends, self._room) - 1, 0)
-        self._room -= ends[fitting] + len(batch.events[0].reason or "")
-        self.count = self.count - fitting if fitting == len(batch.events) else 0
+        self._room -= ends[fitting] + len(batch.note.reason or "")
+        self.count = self.count - fitting if fitting == len(batch.positions) else 0
         admitted, self._is_owed_one = max(fitting, int(self._is_owed_one)), False
         return admitted
 
 
 def _some(letters: Iterator[EventBatch], most: int = MAX_EVENTS) -> list[EventBatch]:
     budget = StepBudget(most, BATCH_BYTES)
-    return [*itertools.takewhile(lambda letter: budget.admits(letter.events[0]), letters)]
+    return [*itertools.takewhile(budget.admit, letters)]

@@ -5,6 +5,8 @@ event that a mailbox has yet to be given. So a full mailbox holds retention up, 
 then past its size takes no more events.
 """
 
+import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -15,7 +17,7 @@ from ringway.raft import MachineState, NotYet
 from ringway.raft.machine import NEVER
 from ringway.streams.commands import EventPage, ReadEvents, StreamState
 from ringway.streams.definition import Ref, Settings, StartPoint
-from ringway.streams.events import EventBatch, StoredEvent, cost_of_testing, heads_of, with_pieces
+from ringway.streams.events import EventBatch
 from ringway.streams.machine.log import BatchLog, LogBounds, StepBudget, expiry_after
 from ringway.streams.machine.pieces import PieceStore
 from ringway.streams.machine.queue import Queue
@@ -60,8 +62,8 @@ class StoredStream:
 
     def add(self, batch: EventBatch) -> None:
         self.log.append(batch)
-        self.log.bounds.end += len(batch.events)
-        for _, pieces in with_pieces(batch.events):
+        self.log.bounds.end += len(batch.positions)
+        for pieces in batch.large.values():
             self._pieces.add_reference(pieces)
 
     def position_of(self, start: StartPoint) -> int:
@@ -90,27 +92,18 @@ class StoredStream:
             if not (batch := self.log.first(counts.fed)):
                 counts.fed = self.log.bounds.end
                 break
-            if batch.time < (mailbox.start.time or 0):  # the mailbox starts at a later time
-                counts.fed, time_left = (
-                    batch.events[-1].position + 1,
-                    time_left - _cost(batch.events, Effort()),
-                )
-                continue
-            intent, taken, size = mailbox.intent(), list[StoredEvent](), 0
+            intent, taken, size = mailbox.intent(), list[int](), 0
             effort = Effort.total([intent.selector.effort, intent.permission.effort])
-            for event, head in zip(batch.events, heads_of(batch.events), strict=True):
+            is_due = batch.time >= (mailbox.start.time or 0)
+            time_left -= batch.cost_of_testing(effort)
+            for at, (head, its_size) in enumerate(zip(batch.heads(), batch.sizes, strict=True)):
                 if not queue.has_room(len(taken), size):
                     break
-                counts.fed, time_left = (
-                    event.position + 1,
-                    time_left - cost_of_testing(event, effort),
-                )
-                if intent.takes(head.subject, head.attributes):
-                    taken.append(
-                        msgspec.structs.replace(event, position=counts.log.end + len(taken))
-                    )
-                    size += event.size
-            queue.add(batch.of(taken))
+                counts.fed = batch.positions[at] + 1
+                if is_due and intent.takes(head.subject, head.attributes):
+                    taken.append(at)
+                    size += its_size
+            queue.add(batch.select(taken).numbered_from(counts.log.end))
         return False
 
     def _trim(self) -> int:
@@ -122,25 +115,24 @@ class StoredStream:
             return NEVER if age is None or not bounds.events else self._header.alarm
         due = NEVER
 
-        def is_dropped(batch: EventBatch, event: StoredEvent) -> bool:
+        def count_dropped(batch: EventBatch) -> int:
             nonlocal excess, due
             expiry = NEVER if age is None else batch.clock + age
-            is_last = event.position == bounds.last  # which stays, however large
-            if event.position >= needed:
-                return False
-            if expiry > now and (excess <= 0 or is_last):
-                due = NEVER if age is None else expiry_after(expiry)
-                return False
-            if not budget.admits(event):
+            count = free = bisect.bisect_left(batch.positions, needed)
+            if expiry > now:  # so only the excess goes, and never the last event, however large
+                starts = list(itertools.accumulate(batch.sizes, initial=0))
+                others = bisect.bisect_left(batch.positions, bounds.last)
+                count = min(free, bisect.bisect_left(starts, excess), others)
+            if (admitted := budget.admit(batch, count)) < count:
                 due = now
-                return False
-            excess -= event.size
-            return True
+            elif count < free:
+                due = NEVER if age is None else expiry_after(expiry)
+            excess -= sum(batch.sizes[:admitted])
+            return admitted
 
-        for batch in self.log.take_while(is_dropped):
-            for event in batch.events:
-                if event.pieces:
-                    self._pieces.drop_reference(event.pieces)
+        for batch in self.log.take(count_dropped):
+            for pieces in batch.large.values():
+                self._pieces.drop_reference(pieces)
         return due
 
     def review_limits(self) -> None:
@@ -151,7 +143,7 @@ class StoredStream:
 
     def seek(self, start: StartPoint) -> StreamState:
         bounds, batch = self.log.bounds, self.log.first()
-        first, last = (batch.events[0].position, bounds.last) if batch else (None, None)
+        first, last = (batch.positions[0], bounds.last) if batch else (None, None)
         return StreamState(
             self.position_of(start), first, last, bounds.end, bounds.events, bounds.size
         )
@@ -165,22 +157,19 @@ class StoredStream:
         found, budget = list[EventBatch](), StepBudget(4 * MAX_EVENTS, 2 * BATCH_BYTES)
         position, tested, time_left, effort = end, 0, SEARCH_TIME, selector.effort
         for batch in self.log.batches(question.start):
-            if (first := batch.events[0].position) >= end or budget.is_spent or time_left <= 0:
+            if (first := batch.positions[0]) >= end or budget.is_spent or time_left <= 0:
                 position = min(first, end)
                 break
-            events = [event for event in batch.events if event.position < end]
+            wanted = batch.part(0, bisect.bisect_left(batch.positions, end))
             if not takes_all:
-                tested, time_left = tested + len(events), time_left - _cost(events, effort)
-                pairs = zip(events, heads_of(events), strict=True)
-                events = [e for e, head in pairs if selector.matches(head.subject, head.attributes)]
-            if events:
-                found.append(batch.of(events))
-                budget.spend(events)
+                tested += len(wanted.positions)
+                time_left -= wanted.cost_of_testing(effort)
+                heads, matches = enumerate(wanted.heads()), selector.matches
+                wanted = wanted.select([at for at, e in heads if matches(e.subject, e.attributes)])
+            if wanted.positions:
+                found.append(wanted)
+                budget.spend(wanted)
         # A reader hears even of events that it does not want, or it would take them for missed.
         if question.end is None and not (found or dropped or tested):
             return NotYet((self.log.prefix,))
         return EventPage(found, max(position, question.start), dropped)
-
-
-def _cost(events: list[StoredEvent], effort: Effort) -> float:
-    return sum(cost_of_testing(event, effort) for event in events)

@@ -1,15 +1,17 @@
 """An event from a mailbox, as a program holds it."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from itertools import compress, repeat
+from typing import Any, TypeVar, cast
 
+import msgspec
 import trio
 
 from ringway.pubsub import Event
 from ringway.pubsub.hooks import check_delay
-from ringway.pubsub.protocol import Origin, Published
+from ringway.pubsub.protocol import Origin
 from ringway.streams.commands import MAX_REASON, LetterPlace, LetterVerdict, VerdictKind
-from ringway.streams.events import StoredEvent
+from ringway.streams.events import NO_NOTE, EventBatch, EventContents, EventNote
 from ringway_overlay.errors import BadInput
 
 
@@ -25,8 +27,11 @@ class StoredLetter(Event, frozen=True, kw_only=True):
         return f"{type(self).__name__}({fields})"
 
 
-class LentLetter(StoredLetter, frozen=True, kw_only=True):
-    """A letter that a reader has. Each API adds the methods that give a verdict."""
+class LentLetter(StoredLetter, frozen=True, kw_only=True, gc=False):
+    """A letter that a reader has. Each API adds the methods that give a verdict.
+
+    The garbage collector does not track letters, as thousands that wait would set it off.
+    """
 
     _place: LetterPlace
     _reader: Any  # which takes the verdicts
@@ -34,25 +39,47 @@ class LentLetter(StoredLetter, frozen=True, kw_only=True):
 
 L = TypeVar("L", bound=LentLetter)
 
-# A letter that no program has been given yet: its fetch's number, and what that brought.
-Fetched = tuple[int, Origin, StoredEvent, Published]
+
+class Fetched(msgspec.Struct, frozen=True, gc=False):
+    """A letter that no program has been given yet."""
+
+    place: LetterPlace
+    origin: Origin
+    note: EventNote
+    contents: EventContents
+
+
+def fetched_from(
+    batches: list[EventBatch], contents: list[EventContents | None], number: int
+) -> list[Fetched]:
+    """The letters of a fetch, but for those that went before their data was read."""
+    origins, notes = list[Origin](), list[EventNote]()
+    for batch in batches:
+        origins += repeat(batch.origin, count := len(batch.positions))
+        notes += map(batch.notes.get, range(count), repeat(NO_NOTE))
+    letters = map(Fetched, places_in(batches, number), origins, notes, cast(Any, contents))
+    return list(compress(letters, contents))
+
+
+def places_in(batches: list[EventBatch], number: int) -> list[LetterPlace]:
+    return [(number, position) for batch in batches for position in batch.positions]
 
 
 def as_letters(kind: type[L], fetched: Iterable[Fetched], reader: object) -> list[L]:
     return [
         kind(
-            each.subject,
-            each.attributes,
-            each.data,
-            origin.id,
-            origin.name,
-            each.seq,
-            deliveries=event.deliveries + 1,
-            reason=event.reason,
-            _place=(number, event.position),
+            each.contents.subject,
+            each.contents.attributes,
+            each.contents.data,
+            each.origin.id,
+            each.origin.name,
+            each.contents.seq,
+            deliveries=each.note.deliveries + 1,
+            reason=each.note.reason,
+            _place=each.place,
             _reader=reader,
         )
-        for number, origin, event, each in fetched
+        for each in fetched
     ]
 
 
@@ -62,7 +89,7 @@ class Letter(LentLetter, frozen=True):
     async def ack(self) -> None:
         """Have it removed. That is sent in a moment; `Mailbox.flush` waits until it is stored."""
         self._reader.acknowledge([self._place])  # even if the task is cancelled: its work is done
-        await trio.lowlevel.checkpoint()
+        await self._reader.yield_budget.checkpoint()
 
     async def retry(self, after: float = 0, reason: str | None = None) -> None:
         """Give it back, to be delivered again after so many seconds.

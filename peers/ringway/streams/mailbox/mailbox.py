@@ -112,10 +112,10 @@ class Mailbox:
             question = Peek(ref, self._dead, start, min(most - len(letters), MAX_EVENTS))
             page = await group.request(question, EventPage)
             for batch, each in zip(page.batches, await group.contents(page.batches), strict=True):
-                (event,), origin = batch.events, batch.origin
+                note, origin = batch.note, batch.origin
                 if each:
                     fields = each.subject, each.attributes, each.data, origin.id, origin.name
-                    deliveries, reason = event.deliveries, event.reason
+                    deliveries, reason = note.deliveries, note.reason
                     letters.append(
                         StoredLetter(*fields, each.seq, deliveries=deliveries, reason=reason)
                     )

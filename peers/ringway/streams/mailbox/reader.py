@@ -17,8 +17,6 @@ import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterable
-from typing import cast
 
 import trio
 
@@ -40,12 +38,13 @@ from ringway.streams.definition import (
     Ref,
 )
 from ringway.streams.group import StreamGroupClient
-from ringway.streams.mailbox.letter import Fetched, verdicts_on
+from ringway.streams.mailbox.letter import Fetched, fetched_from, places_in, verdicts_on
 from ringway_overlay.errors import BadInput, Denied, Error, Unavailable, afresh
 from ringway_overlay.tasks import (
     EndpointClosed,
     Signal,
     SingleFlight,
+    YieldBudget,
     jittered,
     open_background,
     retry,
@@ -55,6 +54,7 @@ _PREFETCH_TIME = 0.1  # seconds of the program's work for which letters are fetc
 _MOST_GROWTH = 8  # from the letters that the program has taken, to those of the next fetch
 _ACK_DELAY = 0.005  # for which acknowledgements wait to ride with a fetch, which they would hold up
 _EARLY_FROM = 1024  # letters asked for in a fetch, from which the next one is made early
+_TIME_SLICE = 0.001  # seconds of receiving and acknowledging between yields
 _RETRY_DELAY = 0.25  # seconds before a command that failed is sent again
 _REASON_CHARACTERS = 64 << 10  # in one command
 _RENEWAL_INTERVAL = DEFAULT_ACK_TIMEOUT / 3
@@ -69,6 +69,7 @@ class Reader:
     ) -> None:
         self.is_leaving = False
         self.has_left = trio.Event()
+        self.yield_budget = YieldBudget(_TIME_SLICE)
         self._context = context = client.context
         self._group, self._mailbox, self._dead = group, ref, dead
         self._id = context.world.secret(commands.READER_ID_SIZE)
@@ -96,7 +97,7 @@ class Reader:
 
     async def take(self, most: int | None) -> list[Fetched]:
         """At least one, unless it is leaving. With no `most`, one of as many as are soon needed."""
-        await trio.lowlevel.checkpoint()
+        await self.yield_budget.checkpoint()
         while not self.is_leaving:
             self._context.trust.require()
             if trio.current_time() >= self._stale:
@@ -212,6 +213,8 @@ class Reader:
             self._number += 1
             self._answered = trio.current_time()
             self._round_trip = self._answered - began
+            if self._acknowledged and self._takers:  # whose next fetch is about to follow
+                self._acknowledge_at = self._answered + _ACK_DELAY
             if self._is_early and self._stale == math.inf:  # letters were given back meanwhile
                 self._give_back()
         self._attempted.notify()
@@ -256,9 +259,9 @@ class Reader:
             self._acknowledged, self._acknowledge_at = [], math.inf
 
     def _give_back(self) -> None:
-        unseen = [(number, event.position) for number, _, event, _ in self._ahead]
+        unseen = [each.place for each in self._ahead]
         if self._is_early and self._fetched:
-            unseen += _places_in(self._fetched, self._number - 1)
+            unseen += places_in(self._fetched.batches, self._number - 1)
             self._fetched, self._is_early, self._expects_more = None, False, True
         self._verdicts += verdicts_on(unseen, VerdictKind.UNSEEN)
         self._ahead.clear()
@@ -306,23 +309,16 @@ class Reader:
     async def _open(self, fetched: Exchanged, number: int, *, was_early: bool) -> None:
         def extend() -> None:
             """The program's time for a large event begins once its data is here."""
-            self._verdicts += verdicts_on(_places_in(fetched, number), VerdictKind.EXTEND)
+            self._verdicts += verdicts_on(places_in(fetched.batches, number), VerdictKind.EXTEND)
             self._work.notify()
 
         read = functools.partial(self._group.contents, fetched.batches, extend)
         contents, self._fetched = await retry(self._context.world.random, read), None
-        events = [event for batch in fetched.batches for event in batch.events]
-        origins = [batch.origin for batch in fetched.batches for _ in batch.events]
-        letters = zip(itertools.repeat(number), origins, events, contents)
-        self._ahead += cast("Iterable[Fetched]", itertools.compress(letters, contents))
-        if events:
+        self._ahead += fetched_from(fetched.batches, contents, number)
+        if fetched.batches:
             self._taken, self._arrived = 0, trio.current_time()
             self._stale = (self._answered if was_early else self._arrived) + fetched.ahead
             self._work.notify()
-
-
-def _places_in(fetched: Exchanged, number: int) -> list[LetterPlace]:
-    return [(number, event.position) for batch in fetched.batches for event in batch.events]
 
 
 class Readers:

@@ -7,6 +7,7 @@ import bisect
 import contextlib
 import itertools
 import logging
+import math
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -31,12 +32,10 @@ from ringway.streams.events import PIECES_ID_SIZE, Pieces, split_off_data
 from ringway.streams.group import StreamGroupClient
 from ringway.streams.publishing.buffer import DepositBuffer, NoRoom
 from ringway_overlay.errors import Error, TooLarge
-from ringway_overlay.tasks import jittered
+from ringway_overlay.tasks import Signal, jittered
 
 _RETRY_DELAY = 0.25  # seconds before a deposit that failed is repeated
-# Turns of the scheduler in which tasks that the last deposit released can publish again. Otherwise
-# they would form two groups that take turns, and each event would wait for two commits.
-_GATHERING_TURNS = 3
+_LONGEST_GATHERING = 0.005
 _ROOM_TIMEOUT = 4.0  # after which a full one is tried again, as it may have been suspended
 
 _log = logging.getLogger("ringway")
@@ -63,12 +62,16 @@ class Depositor:
         self.first_seq = LAST_SEQ  # of the events that it has been given
         self._context, self._group, self._owner = client.context, client.group(self.ref), owner
         self._pieces: tuple[int, Pieces] | None = None  # of the last large event, with its seq
-        self._last_count = 0  # of the events that waited for a deposit, or came during it
+        self._expected = 0  # events: as many as were in the last deposit, or came during it
+        self._gather_until = -math.inf
+        self._gathered = Signal()
         self._scope: trio.CancelScope | None = None  # while it runs
 
     def add(self, records: list[EventRecord]) -> None:
         self.buffer.add(records)
         self.first_seq = min(self.first_seq, records[0].seq)
+        if len(self.buffer.records) >= self._expected:
+            self._gathered.notify()
         if not self._scope:
             self._scope = trio.CancelScope()
             self._context.start(self._run)
@@ -82,8 +85,7 @@ class Depositor:
         assert self._scope, "`add` has made it"
         with self._scope:
             while buffer.records:
-                for _ in range(_GATHERING_TURNS * (self._last_count > 1)):
-                    await trio.lowlevel.checkpoint()
+                await self._gather()
                 if not buffer.records:
                     break
                 was_troubled = buffer.trouble is not None
@@ -99,12 +101,26 @@ class Depositor:
                     await trio.sleep(jittered(self._context.world.random, _RETRY_DELAY))
         self._scope = None
 
+    async def _gather(self) -> None:
+        """Let the tasks that the last deposit released publish again, for as long as that took.
+
+        Otherwise they would form two groups that take turns, and each event would wait for two
+        commits.
+        """
+        patience = self._gather_until - trio.current_time()
+        if patience > 0 and len(self.buffer.records) < self._expected:
+            await self._gathered.wait_at_most(patience)
+
     async def _deposit(self) -> None:
         buffer = self.buffer
         events = await self._next_events(1 if isinstance(buffer.trouble, NoRoom) else MAX_EVENTS)
         command = Deposit(events, wall_microseconds(self._context.world))
+        began = trio.current_time()
         result = await self._group.request(command, Deposited, is_command=True)
-        self._last_count = len(buffer.records)
+        now = trio.current_time()
+        is_behind = buffer.weight > BATCH_BYTES  # so a whole batch is likely to be there
+        self._expected = 0 if is_behind else len(buffer.records)
+        self._gather_until = now + min(now - began, _LONGEST_GATHERING)
         if result.through >= events[0].seq:
             self.counts.stored += max(len(buffer.advance(result.through)) - result.repeats, 0)
             self.counts.repeated += result.repeats

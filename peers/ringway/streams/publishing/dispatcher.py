@@ -16,7 +16,7 @@ from ringway.content import Index, Selector
 from ringway.content.language.evaluation import Attributes
 from ringway.placement import REQUEST_TIMEOUT
 from ringway.pubsub.hooks import OnSettled, StorageOptions, StoredCounts, WaivedLoss
-from ringway.pubsub.log import CAPACITY, EventRecord, RecordBatch, weight_of
+from ringway.pubsub.log import CAPACITY, ITEM, EventRecord, RecordBatch, weight_of
 from ringway.pubsub.seqs import SeqSet
 from ringway.service import PeerContext
 from ringway.streams.declaration import STREAMS_SERVICE
@@ -190,7 +190,7 @@ class Dispatcher:
         is_leased = self._lease and self._lease.is_valid
         if records := self._held.advance(self.last_held if is_leased else through):
             if self._depositors:
-                heads = heads_of(records)
+                heads = heads_of(map(ITEM, records))
                 self._route(records, [h.subject for h in heads], [h.attributes for h in heads])
             else:
                 self._note_untaken(records)
@@ -215,7 +215,7 @@ class Dispatcher:
             self._counts_of_former.append(depositor.counts)
         records = depositor.buffer.drop(lambda _: True)
         self.on_discard(len(records), f"{depositor.ref} was removed")
-        for record, head in zip(records, heads_of(records), strict=True):
+        for record, head in zip(records, heads_of(map(ITEM, records)), strict=True):
             others = (each for each in self._depositors.values() if each.first_seq <= record.seq)
             if not any(each.intent.takes(head.subject, head.attributes) for each in others):
                 self._note_untaken([record])

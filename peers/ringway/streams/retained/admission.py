@@ -11,7 +11,6 @@ from ringway.pubsub.protocol import Origin
 from ringway.service import HostContext
 from ringway.streams.commands import Attestation, Import, ReadPiece, Upload
 from ringway.streams.definition import wall_microseconds
-from ringway.streams.events import contents_of
 from ringway.streams.hosting.admission import check_new_events, require
 from ringway.streams.hosting.imports import ImportGate, is_importers
 from ringway.streams.machine.stream import SEARCH_TIME
@@ -36,7 +35,7 @@ async def admit_retained(
         case Import():
             require(caller, HOST)
             for each in request.batches:
-                contents_of(each.batch.events)  # which the state machine must be able to decode
+                each.batch.contents()  # which the state machine must be able to decode
         case commands.Retain():
             events, _ = check_new_events(request.events, caller, budgets)
             await budgets.afford(tenant, len(request.events) * _COST_PER_EVENT)

@@ -60,7 +60,7 @@ class RetainedEvent(Message, frozen=True, gc=False):
 
     @property
     def position(self) -> int:
-        return self.batch.events[0].position
+        return self.batch.positions[0]
 
 
 class RetainedPage(Message, frozen=True, tag=36):

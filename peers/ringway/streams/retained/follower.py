@@ -21,7 +21,6 @@ from ringway.pubsub import Event, Missed
 from ringway.pubsub.events import UNKNOWN
 from ringway.pubsub.hooks import LiveEvents
 from ringway.pubsub.protocol import Interest, Origin, Published
-from ringway.streams.events import heads_of
 from ringway.streams.retained.client import RetainedClient, weight_of
 from ringway.streams.retained.commands import (
     AwaitRetained,
@@ -164,5 +163,5 @@ class Follower:
         return None if awaited else page.last
 
     def _is_coming(self, retained: RetainedEvent) -> bool:
-        seq = heads_of(retained.batch.events)[0].seq
+        seq = retained.batch.heads()[0].seq
         return self._live.is_on_its_way(retained.batch.origin, seq)

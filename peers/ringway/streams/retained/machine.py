@@ -18,7 +18,7 @@ from ringway.pubsub.protocol import RetainedPlace
 from ringway.pubsub.validation import BATCH_BYTES, MAX_EVENTS
 from ringway.raft import EPOCH_SPAN, MachineState, NotYet, Requester, StateMachine
 from ringway.streams.commands import Import, ReadPiece, Upload
-from ringway.streams.events import EventBatch, StoredEvent, cost_of_testing, heads_of
+from ringway.streams.events import EventBatch, EventNote, heads_of
 from ringway.streams.machine.importing import follow_import
 from ringway.streams.machine.log import StepBudget
 from ringway.streams.machine.pieces import PIECES, PieceStore
@@ -75,13 +75,12 @@ class _Search:
         return self.selector.pattern.matches(subject)
 
     def takes(self, retained: RetainedEvent) -> bool:
-        events = retained.batch.events
         if self.selector.filter or not self._permission.unlimited:
-            self._time_left -= cost_of_testing(events[0], self._effort)
-            event = retained.subject, heads_of(events)[0].attributes
+            self._time_left -= retained.batch.cost_of_testing(self._effort)
+            event = retained.subject, retained.batch.heads()[0].attributes
             if not (self.selector.matches(*event) and self._permission.allows(*event)):
                 return False
-        self._budget.spend(events)
+        self._budget.spend(retained.batch)
         return True
 
 
@@ -142,38 +141,38 @@ class RetainedMachine(StateMachine):
     def _retain(self, command: commands.Retain) -> commands.Retained:
         state, header, attestation = self.state, self._header, command.attestation
         assert attestation, "the leader has put it in"
-        events = [
-            StoredEvent(position, each.item, pieces=each.pieces)
-            for position, each in enumerate(command.events, header.last + 1)
-        ]
-        subjects = [head.subject for head in heads_of(events)]
+        events = command.events
+        subjects = [head.subject for head in heads_of(each.item for each in events)]
         if (forbidden := self._first_forbidden(subjects, command.limiting)) is not None:
             return commands.Retained([], forbidden)
         if not all(self._pieces.is_uploaded(each.pieces) for each in events if each.pieces):
             return commands.Retained([])
-        batch = EventBatch(attestation.origin, attestation.time, state.now, events)
-        pairs = zip(subjects, events, strict=True)
-        return commands.Retained([self._put(subject, batch, event) for subject, event in pairs])
+        empty, places = EventBatch(attestation.origin, attestation.time, state.now), []
+        for subject, event in zip(subjects, events, strict=True):
+            notes = {0: EventNote(pieces=event.pieces)} if event.pieces else {}
+            places.append(self._put(subject, empty.holding([header.last + 1], [event.item], notes)))
+        return commands.Retained(places)
 
-    def _put(self, subject: str, batch: EventBatch, event: StoredEvent) -> RetainedPlace:
+    def _put(self, subject: str, event: EventBatch) -> RetainedPlace:
+        """The event has the next position."""
         state, header, replaced = self.state, self._header, self._outdate(subject)
-        place = RetainedPlace(event.position, replaced or header.cleared_after)
-        retained = RetainedEvent(subject, place.previous, batch.of([event]), bool(replaced))
-        state.write(_event_key(event.position), retained)
-        state.write(_SUBJECTS + subject.encode(), event.position)
+        place = RetainedPlace(position := event.positions[0], replaced or header.cleared_after)
+        retained = RetainedEvent(subject, place.previous, event, bool(replaced))
+        state.write(_event_key(position), retained)
+        state.write(_SUBJECTS + subject.encode(), position)
         span = state.read(key := _head_key(subject), _Span) or _Span()
-        state.write(key, _Span(event.position, span.trimmed))
-        self._pieces.add_reference(event.pieces)
-        header.last = event.position
+        state.write(key, _Span(position, span.trimmed))
+        self._pieces.add_reference(event.note.pieces)
+        header.last = position
         return place
 
     def _import(self, page: Import) -> bool:
         """Pages come by subject. Positions are given at the end, in each publisher's order."""
         for batch in (each.batch for each in page.batches):
-            for event, head in zip(batch.events, heads_of(batch.events), strict=True):
+            for event, head in zip(batch.singles(), batch.heads(), strict=True):
                 key = bytes(batch.origin.id) + head.seq.to_bytes(8) + head.subject.encode()
-                self.state.write(_IMPORTED + key, batch.of([event]))
-                self._pieces.add_reference(event.pieces)
+                self.state.write(_IMPORTED + key, event)
+                self._pieces.add_reference(event.note.pieces)
         return page.through is not None or not self._place_imported()
 
     def _place_imported(self) -> int:
@@ -181,15 +180,14 @@ class RetainedMachine(StateMachine):
         state, header, budget = self.state, self._header, StepBudget(MAX_EVENTS)
         some = [
             *itertools.takewhile(
-                lambda row: budget.admits(row[1].events[0]), state.scan(_IMPORTED, EventBatch)
+                lambda row: budget.admit(row[1]), state.scan(_IMPORTED, EventBatch)
             )
         ]
-        for key, batch in some:
-            subject = heads_of(batch.events)[0].subject
-            event = msgspec.structs.replace(batch.events[0], position=header.last + 1)
+        for key, event in some:
+            subject = event.heads()[0].subject
             if not (header.cleared_after or state.rows.get(_SUBJECTS + subject.encode())):
-                self._put(subject, batch, event)
-            self._pieces.drop_reference(event.pieces)
+                self._put(subject, event.numbered_from(header.last + 1))
+            self._pieces.drop_reference(event.note.pieces)
             state.write(key, None)
         return len(some)
 
@@ -198,7 +196,7 @@ class RetainedMachine(StateMachine):
         permission = Permission.within(PUB, limiting)
         for index, subject in enumerate(subjects if limiting else ()):
             last = self._last_on(subject)
-            if last and not permission.allows(subject, heads_of(last.batch.events)[0].attributes):
+            if last and not permission.allows(subject, last.batch.heads()[0].attributes):
                 return index
         return None
 
@@ -232,7 +230,7 @@ class RetainedMachine(StateMachine):
             dropped.append((key, position))
         for key, position in dropped:
             if retained := self._event(position):
-                self._pieces.drop_reference(retained.batch.events[0].pieces)
+                self._pieces.drop_reference(retained.batch.note.pieces)
                 span = state.read(head := _head_key(retained.subject), _Span) or _Span()
                 state.write(head, _Span(span.last, max(span.trimmed, position)))
             header.trimmed = max(header.trimmed, position)
