@@ -10,7 +10,7 @@ from collections.abc import Container
 from urllib.parse import unquote_to_bytes
 
 import trio
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -19,6 +19,7 @@ from ringway_overlay.tasks import open_background
 from ringway_overlay.world import parse_address
 from ringway_overlay.world.address import is_loopback
 from ringway_tools.web.access import Access
+from ringway_tools.web.parsing import has_body
 from ringway_tools.web.replies import refusal
 
 _POLICY = (
@@ -34,6 +35,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_RAW_HEADERS = Headers(_HEADERS).raw
 _DISCARD_BODY_TIMEOUT = 2.0
 
 
@@ -57,6 +59,8 @@ class Guard:
         except HTTPException as error:
             app = refusal(error)
         exchange = _Exchange(receive, send)
+        if not has_body(Headers(scope=scope)):
+            await exchange.read_ahead()
         await app(scope, exchange.receive, exchange.send)
 
     def _check(self, scope: Scope) -> None:
@@ -96,15 +100,23 @@ class _Exchange:
         self._receive = receive
         self._send = send
         self._read_all = trio.Event()
+        self._ahead: Message | None = None
+
+    async def read_ahead(self) -> None:
+        """Take the one message of a request with no body, so that its reply need not wait."""
+        self._ahead = await self.receive()
 
     async def receive(self) -> Message:
+        if message := self._ahead:
+            self._ahead = None
+            return message
         if not (message := await self._receive()).get("more_body"):
             self._read_all.set()
         return message
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            MutableHeaders(scope=message).update(_HEADERS)
+            message["headers"] = [*message.get("headers", ()), *_RAW_HEADERS]
         elif not message.get("more_body") and not self._read_all.is_set():
             return await self._send_last(message)
         return await self._send(message)

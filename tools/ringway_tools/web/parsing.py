@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 import msgspec
 import trio
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Receive
@@ -88,9 +89,13 @@ async def body(request: Request, most: int) -> bytes:
     raise HTTPException(408, "the rest of the body did not come")
 
 
+def has_body(headers: Headers) -> bool:
+    return "transfer-encoding" in headers or int(headers.get("content-length", 0)) > 0
+
+
 def refuse_body(request: Request, advice: str) -> None:
     """What a client has put in the wrong place must not pass for the default."""
-    if int(request.headers.get("content-length", 0)) or "transfer-encoding" in request.headers:
+    if has_body(request.headers):
         raise BadInput(f"this request takes no body: {advice}")
 
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import trio
 from hypercorn.config import Config
+from hypercorn.events import Event, RawData
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState, Framework
@@ -44,6 +45,11 @@ class _Http1(TCPServer):
 
         cast(Any, self.protocol.protocol)._check_protocol = stay
         await super()._read_data()
+
+    async def protocol_send(self, event: Event) -> None:
+        """A reply of known length ends with an empty write, which would cost a lock's turns."""
+        if not isinstance(event, RawData) or event.data:
+            await super().protocol_send(event)
 
 
 class Server:

@@ -26,7 +26,7 @@ _HEARTBEAT_INTERVAL = 15.0  # keeps proxies from hanging up, and finds a client 
 _RETRY_MS = 3000  # after a passing failure, before a client connects again
 _HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
 # JSON leaves these as they are, and some readers end a line at them.
-_LINE_ENDS = "\x85\u2028\u2029"
+_LINE_ENDS = [(end, f"\\u{ord(end):04x}") for end in "\x85\u2028\u2029"]
 
 Write = Callable[[str], Awaitable[None]]
 Pump = Callable[[Subscription, Write], Awaitable[None]]
@@ -35,8 +35,8 @@ FeedOpener = Callable[[], contextlib.AbstractAsyncContextManager[Feed]]
 
 
 def frame(json: str, name: str | None = None) -> str:
-    for end in _LINE_ENDS:
-        json = json.replace(end, f"\\u{ord(end):04x}")
+    for end, escape in _LINE_ENDS:
+        json = json.replace(end, escape)
     return f"event: {name}\ndata: {json}\n\n" if name else f"data: {json}\n\n"
 
 

@@ -29,6 +29,7 @@ MAX_BODY = 24 << 20  # the largest event fits, in base64
 MAX_EVENTS = 10_000
 MAX_ITEMS = 1_000_000  # of JSON, in all of them
 
+_CHECKED_AT_ONCE = 4096  # bytes of events, which take under a millisecond
 _LINE = re.compile(rb"\S[^\n]*")
 
 
@@ -57,7 +58,9 @@ class _EventBody(Form, frozen=True):
         return self.subject, attributes, data
 
     def _attributes(self) -> dict[str, Any]:
-        if count_items(json := bytes(self.attributes)) > MAX_ATTRIBUTES:  # each takes a byte
+        json = bytes(self.attributes)
+        # Each item takes a byte, both here and once it is encoded.
+        if len(json) > MAX_ATTRIBUTES and count_items(json) > MAX_ATTRIBUTES:
             raise TooLarge(f"an event's attributes are at most {MAX_ATTRIBUTES:,} bytes")
         if not json.startswith((b"{", b"null")):
             raise BadInput("an event's attributes are an object")
@@ -89,9 +92,12 @@ class EventRoutes:
         delay = check_delay(parsing.seconds("delay", query.delay))
         permission = Permission.of(Internals(self._peer).trust.require(), PUB)
         events, ids, bodies = [], [], await _read_events(request)
+        unbroken = 0  # bytes that have been checked since other requests had a turn
         for index, body in enumerate(bodies):
-            if index:
+            if unbroken > _CHECKED_AT_ONCE:
                 await trio.lowlevel.checkpoint()
+                unbroken = 0
+            unbroken += len(body)
             try:
                 event: _EventBody = parsing.parse_json(body, _EventBody)
                 events.append(event.checked(permission))
