@@ -1,7 +1,6 @@
 """Callbacks at set times, all from one task: far cheaper than a task for each."""
 
 import heapq
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVarTuple
@@ -29,26 +28,33 @@ class Alarm:
 
 
 class Timers:
-    """A heap of callbacks. None can be withdrawn: each checks whether it is still wanted."""
+    """A heap of times, each with its callbacks in the order in which they were set.
+
+    No callback can be withdrawn: each checks whether it is still wanted.
+    """
 
     def __init__(self, tick: float = 0.001) -> None:
         self._tick = tick  # times are rounded up to it, so that one wake-up serves many
-        self._heap: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
-        self._order = itertools.count()
+        self._heap: list[float] = []
+        self._due: dict[float, list[tuple[Callable[..., None], tuple[Any, ...]]]] = {}
         self._alarm = Alarm()
 
     def call_at(
         self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
     ) -> None:
         when = max(when, math.ceil(when / self._tick) * self._tick)
-        if not self._heap or when < self._heap[0][0]:
+        if others := self._due.get(when):
+            others.append((callback, arguments))
+            return
+        if not self._heap or when < self._heap[0]:
             self._alarm.bring_forward(when)
-        heapq.heappush(self._heap, (when, next(self._order), callback, arguments))
+        heapq.heappush(self._heap, when)
+        self._due[when] = [(callback, arguments)]
 
     async def run(self, alarm: Alarm | None = None) -> NoReturn:
         heap, self._alarm = self._heap, alarm or self._alarm
         while True:
-            now = await self._alarm.sleep_until(heap[0][0] if heap else math.inf)
-            while heap and heap[0][0] <= now:
-                _, _, callback, arguments = heapq.heappop(heap)
-                callback(*arguments)
+            now = await self._alarm.sleep_until(heap[0] if heap else math.inf)
+            while heap and heap[0] <= now:
+                for callback, arguments in self._due.pop(heapq.heappop(heap)):
+                    callback(*arguments)
