@@ -88,7 +88,7 @@ class Broadcast(Message, frozen=True):
 # Between hosts
 BROADCAST = Method("broadcast", Broadcast, int, right=HOST, idempotent=True)
 FORWARD = Method("forward", Forward, LookupResult, right=HOST, idempotent=True)
-NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True)
+NEXT_HOPS = Method("next", Query, Referral, right=HOST, idempotent=True, repeatable=True)
 NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True, repeatable=True)
 PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
 APART = Method("apart", Id, bool, right=HOST, idempotent=True)
