@@ -73,6 +73,21 @@ def test_it_agrees_with_a_dictionary_through_misses_failures_and_evictions(db, m
     assert hits > 300
 
 
+def test_only_the_first_of_rising_keys_needs_the_disk(db):
+    rows, disk = CachedKeyspace(), Keyspace(db, 1)
+    disk.put(b"m", b"a later row")
+    disk.flush()
+    rows.begin(disk)
+    rows.put(b"l000", b"value")
+    rows.commit()
+    rows.begin(None)
+    for number in range(1, 100):
+        rows.put(b"l%03d" % number, b"value")
+    assert rows.get(b"l100") is None
+    with pytest.raises(NotCached):
+        rows.get(b"m")
+
+
 def test_a_queue_needs_no_disk_and_takes_no_more_memory_as_it_moves(db):
     rows = CachedKeyspace()
     rows.begin(Keyspace(db, 1))

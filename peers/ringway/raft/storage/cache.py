@@ -2,7 +2,7 @@
 
 It knows rows, and also where there are none, or a machine could neither add a key nor scan without
 asking the disk. Its keys are kept in order, and each is marked if no row lies between it and the
-next. A key that is known to have no row can be among them, to begin such a gap.
+next. A key that is known to have no row can be among them, to begin or end such a gap.
 
 The invariant: every key whose row differs from the disk's is in the cache, or in a marked gap. So
 the disk is right about all the rest, and can be read at any time without being written first.
@@ -72,8 +72,7 @@ class CachedKeyspace:
         if (value := self._rows.get(key)) is None and key not in self._rows:
             at = bisect_left(self._keys, key)
             if self._keys[at - 1] not in self._gaps:
-                found, value = next(self._read(key, self._keys[at]), (None, None))
-                value = value if found == key else None
+                value = self._fetch(key, self._keys[at])
         self._spend(value)
         return value
 
@@ -103,6 +102,19 @@ class CachedKeyspace:
         self._budget -= _ACCESS_BYTES + len(value or b"")
         if self._budget < 0:
             raise NotCached
+
+    def _fetch(self, key: bytes, following: bytes) -> bytes | None:
+        """If the key has no row, later keys are likely to be added too, so its gap is found."""
+        if not self._disk:
+            raise NotCached
+        self._add(key, value := self._disk.get(key))
+        if value is None:
+            if (stored := self._disk.key_after(key)) >= following:
+                self._gaps.add(key)
+            elif (end := _just_before(stored)) > key:
+                self._add(end, None)
+                self._gaps.add(key)
+        return value
 
     def _read(self, key: bytes, following: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The uncached rows from a key up to the next that is cached. A long scan is not kept."""
@@ -143,3 +155,7 @@ class CachedKeyspace:
                 del self._keys[at], self._rows[key]
                 self._gaps.remove(key)
                 self.size -= _KEY_BYTES + len(key)
+
+
+def _just_before(key: bytes) -> bytes:
+    return key[:-1] + bytes([key[-1] - 1]) + END if key[-1] else key[:-1]

@@ -28,6 +28,10 @@ _CHECKSUM_SIZE = 4
 _GET = """SELECT
     (SELECT value FROM raft_rows INDEXED BY raft_rows_by_key WHERE keyspace = ?1 AND key = ?2),
     (SELECT 1 FROM raft_rows INDEXED BY raft_rows_mirror WHERE keyspace = ?1 AND key = ?2)"""
+_AFTER = "WHERE keyspace = ?1 AND key > ?2 ORDER BY key LIMIT 1"
+_KEY_AFTER = f"""SELECT
+    (SELECT key FROM raft_rows INDEXED BY raft_rows_by_key {_AFTER}),
+    (SELECT key FROM raft_rows INDEXED BY raft_rows_mirror {_AFTER})"""
 _RANGE = "WHERE keyspace = ? AND key >= ? AND key < ? ORDER BY key"
 _SCAN = MirroredQuery(
     f"SELECT key, value FROM raft_rows INDEXED BY raft_rows_by_key {_RANGE}",
@@ -75,6 +79,13 @@ class Keyspace:
                 raise Damage("a table differs from its index")
             self._known[key] = None if sealed is None else unseal(self._id, key, sealed)
         return self._known[key]
+
+    def key_after(self, key: bytes) -> bytes:
+        """Of the rows that have been flushed. `END` if there is none."""
+        found, copy = self._db.execute(_KEY_AFTER, (self._id, key)).fetchone()
+        if found != copy or not isinstance(found, bytes | None):
+            raise Damage("a table differs from its index")
+        return found or END
 
     def put(self, key: bytes, value: bytes | None) -> None:
         """None deletes."""
