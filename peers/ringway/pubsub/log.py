@@ -8,8 +8,8 @@ all records before it, so the weight between two records is a subtraction.
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, count, repeat
-from operator import add, attrgetter
+from itertools import accumulate, count
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -90,7 +90,7 @@ class EventLog:
         self, items: Sequence[bytes], times: Iterable[float], timeouts: Iterable[float]
     ) -> list[EventRecord]:
         """Append items that were packed with the next seqs."""
-        weights = map(add, map(len, items), repeat(RECORD_OVERHEAD))
+        weights = [len(item) + RECORD_OVERHEAD for item in items]
         offsets = list(accumulate(weights, initial=self.end))
         records = list(map(EventRecord, count(self.last_seq + 1), times, offsets, items, timeouts))
         self._records += records

@@ -72,12 +72,12 @@ class Backlog:
     def take(self, size: int) -> list[bytes]:
         """The items of the next batch: up to `size` bytes, or a single larger item, or none."""
         if self._resend:
-            items = _leading(self._sent[-self._resend :], size, math.inf)
+            items, _ = _leading(self._sent[-self._resend :], size, math.inf)
             self._resend -= len(items)
             return items
-        items = _leading(self.queued, size, WINDOW - self._sent_weight)
+        items, weight = _leading(self.queued, size, WINDOW - self._sent_weight)
         self._sent += _cut(self.queued, len(items))
-        self._sent_weight += sum(map(len, items)) + len(items) * RECORD_OVERHEAD
+        self._sent_weight += weight
         return items
 
     def acknowledge(self, seq: int) -> int:
@@ -156,16 +156,17 @@ class Backlog:
         return _cut(self.queued, bisect_right(self.queued, seq, key=SEQ))
 
 
-def _leading(records: list[EventRecord], size: int, window: float) -> list[bytes]:
-    """The first items within `size`, and at least one. The last item may overrun the window."""
+def _leading(records: list[EventRecord], size: int, window: float) -> tuple[list[bytes], int]:
+    """The first items within `size`, at least one, and their weight, which may overrun `window`."""
     items: list[bytes] = []
+    weight = 0
     for record in records:
         size -= (length := len(item := record.item))
-        if window <= 0 or (size < 0 and items):
+        if weight >= window or (size < 0 and items):
             break
-        window -= length + RECORD_OVERHEAD
+        weight += length + RECORD_OVERHEAD
         items.append(item)
-    return items
+    return items, weight
 
 
 def _cut(records: list[EventRecord], count: int) -> list[EventRecord]:

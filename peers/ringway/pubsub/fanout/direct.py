@@ -5,7 +5,6 @@ Each `Accept` says how far the subscriber has got, and sending resumes from ther
 """
 
 import contextlib
-import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
@@ -20,6 +19,7 @@ from ringway.pubsub.protocol import FAREWELL, FEED, SUB, Accept, Farewell, Recei
 from ringway_overlay.errors import Error, TooLarge, Unavailable
 from ringway_overlay.limits import Busy
 from ringway_overlay.link import Abandoned, Contact, Left, PeerRevoked
+from ringway_overlay.packing import unpack
 from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import jittered, open_background
 
@@ -154,10 +154,10 @@ class SubscriberStream(Downstream):
         self._resume(accept)
         async with open_background() as nursery:
             nursery.start_soon(self._send, stream)
-            await stream.receive_each(functools.partial(self._on_receipt, stream), _MAX_REPLY_SIZE)
+            await stream.receive_each(self._on_receipt, _MAX_REPLY_SIZE)
 
-    def _on_receipt(self, stream: Stream, message: bytes) -> None:
-        receipt = stream.decode(message, Receipt)
+    def _on_receipt(self, message: bytes) -> None:
+        receipt = unpack(message, Receipt)  # it has no `Any`, so the decoder checks all of it
         self._count(self.backlog.acknowledge(receipt.received))
         self._on_reply(full=receipt.full, stalled=receipt.stalled)
 
