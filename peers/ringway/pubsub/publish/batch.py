@@ -34,7 +34,7 @@ Options = Iterator[StorageOptions | None]  # one for each event
 
 MIN_COLUMN_EVENTS = 8  # fewer events are quicker to publish one by one
 _MAX_COLUMN_EVENTS = 1024  # the events that are checked between two chances to yield
-_MAX_COLUMN_VALUES = 64 << 10  # in their attributes
+_MAX_COLUMN_VALUES = 256 << 10  # the values in their attributes, which might contain themselves
 _MAX_COLUMN_BYTES = 512 << 10  # the weight that is packed between two chances to yield
 
 
