@@ -130,7 +130,7 @@ async def test_an_event_that_cannot_be_stored_does_not_go_live(swarm):
         await swarm.kill(*holders(swarm))
         with pytest.raises(Unavailable, match="not published"):
             await retain(publisher, "t.x", 1)
-        await publisher.publish("t.x", {"n": 2}, wait="received")
+        await publisher.publish("t.x", {"n": 2}, wait="live")  # the root group may be down too
         assert await drain(live) == [2]
     assert publisher.statistics().events_published == 2
     with pytest.raises(Unavailable, match="has no majority in reach"):

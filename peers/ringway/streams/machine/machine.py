@@ -63,6 +63,12 @@ class StreamMachine(StateMachine):
     def needs_room(cls, command: Any) -> bool:
         return isinstance(command, Deposit | commands.Upload)
 
+    @classmethod
+    def needs_confirmation(cls, question: Any) -> bool:
+        """A wait only prompts a command, which finds out what is true."""
+        waits = commands.AwaitLetters, commands.AwaitRoll, commands.AwaitRoom
+        return not isinstance(question, waits)
+
     # Commands.
 
     def apply(self, command: commands.StreamCommand, requester: Requester) -> object:

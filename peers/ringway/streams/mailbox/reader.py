@@ -17,6 +17,7 @@ import functools
 import itertools
 import math
 from collections import deque
+from dataclasses import dataclass
 
 import trio
 
@@ -54,11 +55,34 @@ _PREFETCH_TIME = 0.1  # seconds of the program's work for which letters are fetc
 _MOST_GROWTH = 8  # from the letters that the program has taken, to those of the next fetch
 _ACK_DELAY = 0.005  # for which acknowledgements wait to ride with a fetch, which they would hold up
 _EARLY_FROM = 1024  # letters asked for in a fetch, from which the next one is made early
+_SENDING_TURNS = 3  # of the scheduler, in which an early fetch is sent
 _TIME_SLICE = 0.001  # seconds of receiving and acknowledging between yields
 _RETRY_DELAY = 0.25  # seconds before a command that failed is sent again
 _REASON_CHARACTERS = 64 << 10  # in one command
 _RENEWAL_INTERVAL = DEFAULT_ACK_TIMEOUT / 3
 _HAS_LEFT = "the mailbox's `async with` block has ended, and gave this event back"
+
+
+@dataclass(eq=False)
+class _Answer:
+    """A fetch whose letters have yet to be decoded, and its large events read."""
+
+    number: int
+    is_early: bool
+    result: Exchanged
+    came: float
+    round_trip: float
+
+    @property
+    def places(self) -> list[LetterPlace]:
+        return places_in(self.result.batches, self.number)
+
+    @property
+    def allows_early_fetch(self) -> bool:
+        """Not after a letter that came alone, nor if the next would come too late to be kept."""
+        result = self.result
+        is_many = sum(len(each.positions) for each in result.batches) > 1
+        return is_many and result.has_more and self.round_trip < result.ahead / 4
 
 
 class Reader:
@@ -77,13 +101,12 @@ class Reader:
         self._takers = 0  # tasks that wait for a letter
         self._has_fetched = self._is_confirming = False
         self._wanted: Fetch | None = None
-        self._refusal: Error | None = None  # of the last fetch
+        self._refusal: Error | None = None  # of a fetch, until a taker has been told
         self._expects_more = True
         self._fetching: SingleFlight[None, None] = SingleFlight(context.start)
         self._fetch_scope = trio.CancelScope()
-        self._fetched: Exchanged | None = None  # whose large events may have yet to be read
-        self._is_early = False  # that fetch, or the one that is wanted
-        self._answered = self._round_trip = 0.0  # when it was answered, and how long that took
+        self._answers: list[_Answer] = []  # two at most, of which the second is early
+        self._is_overtaking = False  # letters were given back since an early fetch was wanted
         self._ahead: deque[Fetched] = deque()
         self._arrived, self._stale = -math.inf, math.inf  # times, of those
         self._taken = 0  # since they arrived
@@ -155,8 +178,6 @@ class Reader:
         """What is unsettled then goes back to the mailbox, in the background."""
         self.is_leaving = True
         self._fetch_scope.cancel()
-        if self._fetched:  # which the program never saw
-            self._number, self._fetched = self._number - 1, None
         self._give_back()
 
     async def run(self) -> None:
@@ -195,7 +216,8 @@ class Reader:
         try:
             result = await self._group.request(request, Exchanged, is_command=True)
         except NoSuchMailbox as error:  # its letters have gone with it
-            result, self._refusal = Exchanged([], 0, has_more=True, needs_renewals=False), error
+            result = Exchanged([], 0, has_more=True, needs_renewals=False)
+            self._refusal = error
         except Error as error:
             return self._note_failure(error, request)
         self._failure = None
@@ -209,16 +231,18 @@ class Reader:
         is_slow = bool(result.batches) and trio.current_time() > began + 2 * result.ahead
         self._is_confirming = is_slow and not self._is_confirming
         if fetch and not (self.is_leaving or self._is_confirming):
-            self._wanted, self._fetched, self._expects_more = None, result, result.has_more
-            self._number += 1
-            self._answered = trio.current_time()
-            self._round_trip = self._answered - began
-            if self._acknowledged and self._takers:  # whose next fetch is about to follow
-                self._acknowledge_at = self._answered + _ACK_DELAY
-            if self._is_early and self._stale == math.inf:  # letters were given back meanwhile
-                self._give_back()
+            self._on_fetched(fetch, result, began)
         self._attempted.notify()
         return leaves
+
+    def _on_fetched(self, fetch: Fetch, result: Exchanged, began: float) -> None:
+        now = trio.current_time()
+        self._answers.append(_Answer(self._number, fetch.is_early, result, now, now - began))
+        self._wanted, self._expects_more, self._number = None, result.has_more, self._number + 1
+        if self._acknowledged and self._takers:  # whose next fetch is about to follow
+            self._acknowledge_at = now + _ACK_DELAY
+        if fetch.is_early and self._is_overtaking:
+            self._give_back()
 
     def _has_work(self) -> bool:
         if trio.current_time() >= self._stale:
@@ -260,9 +284,11 @@ class Reader:
 
     def _give_back(self) -> None:
         unseen = [each.place for each in self._ahead]
-        if self._is_early and self._fetched:
-            unseen += places_in(self._fetched.batches, self._number - 1)
-            self._fetched, self._is_early, self._expects_more = None, False, True
+        for answer in [each for each in self._answers if each.is_early or self.is_leaving]:
+            unseen += answer.places
+            self._answers.remove(answer)
+            self._expects_more = True
+        self._is_overtaking = True
         self._verdicts += verdicts_on(unseen, VerdictKind.UNSEEN)
         self._ahead.clear()
         self._stale = math.inf
@@ -279,23 +305,25 @@ class Reader:
         with trio.CancelScope() as self._fetch_scope:
             if self.is_leaving:
                 return
-            if not self._is_early:
+            if not (self._answers or self._wanted or self._refusal):
                 if not (self._expects_more or self._verdicts or self._acknowledged):
                     await self._await_letters()
                     if not self._takers:  # it was cancelled, and the letter is left to others
                         return
                 self._want(Fetch(self._dead, count, is_ahead=not most))
-            while self._wanted:
+            while self._wanted and not self._answers:
                 await self._attempted.wait()
-            was_early, self._is_early = self._is_early, False
-            if self._refusal:
-                raise afresh(self._refusal)
-            if not (fetched := self._fetched):
+            if refusal := self._refusal:
+                self._refusal = None
+                raise afresh(refusal)
+            if not self._answers:
                 return
-            await self._open(fetched, self._number - 1, was_early=was_early)
-            is_quick = not most and count >= _EARLY_FROM and self._round_trip < fetched.ahead / 4
-            if is_quick and len(self._ahead) > 1 and fetched.has_more and not self.is_leaving:
+            answer, is_quick = self._answers[0], not most and count >= _EARLY_FROM
+            if is_quick and answer.allows_early_fetch and not (self._wanted or self._answers[1:]):
                 self._want(Fetch(self._dead, count, is_ahead=True, is_early=True))
+                for _ in range(_SENDING_TURNS):  # so that hosts work while this peer decodes
+                    await trio.lowlevel.checkpoint()
+            await self._open(answer)
 
     async def _await_letters(self) -> None:
         question = commands.AwaitLetters(self._mailbox, self._dead)
@@ -303,21 +331,25 @@ class Reader:
         await retry(self._context.world.random, ask)
 
     def _want(self, fetch: Fetch) -> None:
-        self._wanted, self._is_early, self._refusal = fetch, fetch.is_early, None
+        self._wanted, self._is_overtaking = fetch, False
         self._work.notify()
 
-    async def _open(self, fetched: Exchanged, number: int, *, was_early: bool) -> None:
+    async def _open(self, answer: _Answer) -> None:
         def extend() -> None:
             """The program's time for a large event begins once its data is here."""
-            self._verdicts += verdicts_on(places_in(fetched.batches, number), VerdictKind.EXTEND)
+            self._verdicts += verdicts_on(answer.places, VerdictKind.EXTEND)
             self._work.notify()
 
-        read = functools.partial(self._group.contents, fetched.batches, extend)
-        contents, self._fetched = await retry(self._context.world.random, read), None
-        self._ahead += fetched_from(fetched.batches, contents, number)
-        if fetched.batches:
+        batches = answer.result.batches
+        read = functools.partial(self._group.contents, batches, extend)
+        contents = await retry(self._context.world.random, read)
+        if answer not in self._answers:  # it has been given back
+            return
+        self._answers.remove(answer)
+        if batches:
+            self._ahead += fetched_from(batches, contents, answer.number)
             self._taken, self._arrived = 0, trio.current_time()
-            self._stale = (self._answered if was_early else self._arrived) + fetched.ahead
+            self._stale = (answer.came if answer.is_early else self._arrived) + answer.result.ahead
             self._work.notify()
 
 
