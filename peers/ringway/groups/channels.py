@@ -2,7 +2,8 @@
 
 A channel goes one way, and is dialled when there is first something to send. If its stream breaks,
 it is dialled again, and begins with all that the other member may have missed. So a new ticket or a
-new address costs no view change.
+new address costs no view change. A member makes only a few new links at a time, since a hundred
+that all dialled each other at once would use up the handshakes that hosts forward for one ticket.
 
 The link acknowledges whatever is written, and a member that acknowledges nothing for a while is
 suspected. So that silence is noticed in an idle group too, each member probes the next in the view.
@@ -12,7 +13,7 @@ That takes one link for each member, where probing all would take one for each p
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import trio
@@ -30,6 +31,7 @@ _SILENCE_TIMEOUT = 2.0
 _LINK_TIMEOUTS = 5  # for which a member may be silent, if that is longer
 _FIRST_DIAL_TIMEOUT = 5.0  # to the member that we probe. A handshake may need a host's help
 _CROWDED_DIAL_TIMEOUT = 30.0  # to any other, as all members may be dialling each other at once
+_DIALS_AT_ONCE = 3
 _FIRST_REDIAL, _LONGEST_REDIAL = 0.05, 1.0
 
 
@@ -58,6 +60,7 @@ class Channels:
         self._token, self._missed_by = token, missed_by
         self._others: dict[bytes, Seat] = {}  # in the order of the view, from the next after us
         self._channels: dict[bytes, _Channel] = {}
+        self._unopened: set[bytes] = set()  # members for which there is something to send
         self._checked_at = -math.inf
 
     def set_members(self, members: list[Seat]) -> None:
@@ -65,12 +68,16 @@ class Channels:
         self._others = {seat.token: seat for seat in members[place + 1 :] + members[:place]}
         for token in [token for token in self._channels if token not in self._others]:
             self._channels.pop(token).scope.cancel()
+        self._unopened &= self._others.keys()
 
-    def send(self, token: bytes, messages: list[bytes]) -> None:
+    def send(self, batches: Mapping[bytes, list[bytes]]) -> None:
         """Nothing waits here for room, since the window bounds what a member has to send."""
-        if token in self._others:
-            channel = self._channels.get(token) or self._open(token)
-            self._write(channel, messages)
+        for token, messages in batches.items():
+            if channel := self._channels.get(token):
+                self._write(channel, messages)
+            elif token in self._others:
+                self._unopened.add(token)
+        self._open_some()
 
     def check(self) -> None:
         """Bring `suspects` up to date, and probe. Call it once in each `CHECK_INTERVAL`."""
@@ -110,7 +117,18 @@ class Channels:
             channel.written_at = trio.current_time()
             channel.stream.send_nowait(*messages)
 
+    def _open_some(self) -> None:
+        """Each member begins with the next in the view, so that two seldom dial each other."""
+        if self._unopened:
+            dials = sum(not channel.was_accepted for channel in self._channels.values())
+            for token in [token for token in self._others if token in self._unopened]:
+                is_linked = self._context.rpc.is_linked(self._others[token].contact.id)
+                if is_linked or dials < _DIALS_AT_ONCE:
+                    self._open(token)
+                    dials += not is_linked
+
     def _open(self, token: bytes) -> _Channel:
+        self._unopened.discard(token)
         channel = self._channels[token] = _Channel(self._others[token])
         self._nursery.start_soon(self._maintain, channel)
         return channel
@@ -134,6 +152,7 @@ class Channels:
                 if seat.token in self._others:
                     channel.stream, channel.was_accepted = stream, True
                     self._write(channel, [*self._missed_by(seat.token)])
+                    self._open_some()
                     await stream.receive_bytes(0)
         was_accepted, channel.stream = channel.stream is not None, None
         return was_accepted

@@ -11,15 +11,18 @@ messages that they pass count as in flight.
 """
 
 import contextlib
+import functools
+import itertools
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import trio
 
-from ringway.groups.core.messages import VALUE_OVERHEAD, Order, Roster, weight_of
+from ringway.groups.core.messages import VALUE_OVERHEAD, Order, Roster
 from ringway.groups.core.snapshots import Recording
 from ringway.groups.protocol import decode_value
 from ringway_overlay.errors import Error
@@ -28,6 +31,7 @@ from ringway_overlay.tasks import Signal
 
 INBOX_LIMIT = 16 << 20  # bytes, from which the member holds the other members' sending up
 
+_CALL_WEIGHT = 1 << 10
 _BATCH_ITEMS, _BATCH_WEIGHT = 1024, 256 << 10  # at which `take_many` stops
 
 
@@ -52,7 +56,7 @@ class Message(msgspec.Struct, frozen=True):
     order: Order
 
 
-class Delivery(NamedTuple):
+class Delivery(msgspec.Struct, frozen=True, eq=False, gc=False):
     """A message whose value is still encoded, so that the inbox knows how much memory it takes."""
 
     sender: Id
@@ -79,6 +83,12 @@ class StateCall:
 
 
 Item = Delivery | View | StateCall
+
+
+def _weight_of(item: Item) -> int:
+    if isinstance(item, Delivery):
+        return len(item.data) + VALUE_OVERHEAD
+    return VALUE_OVERHEAD * len(item.members) if isinstance(item, View) else _CALL_WEIGHT
 
 
 class Inbox:
@@ -127,6 +137,7 @@ class Inbox:
     def add(self, item: View | StateCall) -> None:
         if not self._is_closed:
             self._items.append(item)
+            self.weight += _weight_of(item)
             if isinstance(item, StateCall):
                 self._calls.append(item)
 
@@ -144,11 +155,11 @@ class Inbox:
         self.taken += 1
         if isinstance(item, Delivery):
             self._is_fresh = False
-            before, self.weight = self.weight, self.weight - len(item.data) - VALUE_OVERHEAD
-            if self.weight < INBOX_LIMIT <= before:
-                self.on_room()
         elif item in self._calls:
             self._calls.remove(item)
+        before, self.weight = self.weight, self.weight - _weight_of(item)
+        if self.weight < INBOX_LIMIT <= before:
+            self.on_room()
         self._is_at_rest = self._is_fresh
         return item
 
@@ -173,16 +184,17 @@ class Inbox:
     def put_back(self, items: list[Item]) -> None:
         self._items.extendleft(reversed(items))
         self._calls[:0] = (item for item in items if isinstance(item, StateCall))
-        self.weight += weight_of([item.data for item in items if isinstance(item, Delivery)])
+        self.weight += sum(map(_weight_of, items))
 
     def _bring_calls_forward(self) -> None:
+        obstacles = Delivery if self._is_fresh and self._is_founder else (Delivery, View)
         for call in self._calls.copy():
-            ahead = list(self._items)[: self._items.index(call)]
-            messages = [item for item in ahead if isinstance(item, Delivery)]
-            has_views = any(isinstance(item, View) for item in ahead)
+            ahead = itertools.takewhile(functools.partial(operator.is_not, call), self._items)
             if call.recording:
-                call.recording.in_flight[:0] = messages
-            elif messages or (has_views and not (self._is_fresh and self._is_founder)):
+                call.recording.in_flight[:0] = (
+                    each for each in ahead if isinstance(each, Delivery)
+                )
+            elif any(isinstance(each, obstacles) for each in ahead):
                 continue
             self._calls.remove(call)
             self._items.remove(call)

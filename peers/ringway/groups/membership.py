@@ -57,7 +57,7 @@ from ringway_overlay.errors import (
     afresh,
 )
 from ringway_overlay.identity import Id
-from ringway_overlay.link.contact import Via
+from ringway_overlay.link.contact import Contact, Via
 from ringway_overlay.packing import pack, unpack
 from ringway_overlay.rpc import Stream
 from ringway_overlay.tasks import EndpointClosed, Signal, open_background, open_nursery
@@ -176,6 +176,10 @@ class Membership:
             self.recorder.close()
             self.changed.notify()
 
+    def _on_removal(self) -> None:
+        self._has_seat = False
+        self._exclude("it was silent, or out of a member's reach, or the hosts were recovered")
+
     def _exclude(self, reason: str) -> None:
         if not self.error:
             self._counts.exclusions += 1
@@ -236,10 +240,8 @@ class Membership:
                 self.departed.set()
 
     async def _enter(self, terms: Terms, has_state: bool) -> None:
-        host = self._context.router.attached_host()
-        contact = self._context.me.through(Via.of(host) if host else None)
         try:
-            request = Enter(self.group, self.token, contact, has_state, terms)
+            request = Enter(self.group, self.token, self._contact(), has_state, terms)
             refusal = await self._hosts.command(request, _ENTERED)
         except OutcomeUnknown as error:
             raise Unavailable(f"{self.group} was not joined: {error.__cause__}") from None
@@ -249,6 +251,14 @@ class Membership:
         if refusal:
             self._has_seat = False
             raise _REFUSALS[refusal.kind](refusal.reason)
+
+    def _contact(self) -> Contact:
+        """A client is dialled where the hosts see it, and if that is a NAT, through its host."""
+        context = self._context
+        if not (host := context.router.attached_host()):
+            return context.me
+        seen_at = tuple(context.endpoint.observed.addresses)[:1]
+        return Contact(context.me.id, seen_at, via=Via.of(host))
 
     async def _depart(self) -> None:
         if self._has_seat:
@@ -274,8 +284,7 @@ class Membership:
         if self.error:
             return
         if not any(seat.token == self.token for seat in roster.seats):
-            self._has_seat = False
-            self._exclude("it did not answer in time, or another member could not reach it")
+            self._on_removal()
         elif any(seat.token == self.token for seat in roster.members):
             if self.is_admitted:
                 self.member.on_roster(roster)
@@ -290,13 +299,15 @@ class Membership:
     async def _keep_sending_heartbeats(self) -> NoReturn:
         """Sooner when it has suspects to name or to clear, or is suspected itself."""
         while True:
-            with trio.move_on_after(_HEARTBEAT_INTERVAL):
+            pause = self._renewed_at + _HEARTBEAT_INTERVAL - self._context.world.uptime()
+            with trio.move_on_after(max(pause, 0)):
                 await self._has_news.wait()
             self._has_news, sent_at = trio.Event(), self._context.world.uptime()
             try:
                 heartbeat = Alive(self.group, self.token, self._channels.suspects)
-                if await self._hosts.command(heartbeat, bool):
-                    self._renewed_at, self._trouble = sent_at, ""
+                if not await self._hosts.command(heartbeat, bool):
+                    self._on_removal()
+                self._renewed_at, self._trouble = sent_at, ""
             except Unavailable as error:
                 self._has_news.set()
                 await self._pause_after(error)
@@ -377,8 +388,7 @@ class Membership:
             data = pack(message)
             for seat in members if rank is None else [members[rank]]:
                 batches[seat.token].append(data)
-        for token, messages in batches.items():
-            self._channels.send(token, messages)
+        self._channels.send(batches)
 
     def _missed_by(self, token: bytes) -> list[bytes]:
         return list(map(pack, self.member.multicast.repeat_for(self.member.ranks[token])))

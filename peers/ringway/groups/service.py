@@ -49,7 +49,7 @@ class Groups:
         self.context = context
         self._metadata = metadata
         self._hosts: GroupClient | None = None
-        self._memberships: dict[GroupKey, Membership] = {}
+        self.memberships: dict[GroupKey, Membership] = {}
         self._joining: set[GroupKey] = set()
         self._running: dict[Membership, None] = {}
         self._counts = Counts()
@@ -77,7 +77,7 @@ class Groups:
         """Return the membership, and the state that it begins with, if it was given one."""
         await trio.lowlevel.checkpoint()
         Permission.of(self.context.trust.require(), GROUP).require_name(group.name)
-        present = {key for key, each in self._memberships.items() if not each.error} | self._joining
+        present = {key for key, each in self.memberships.items() if not each.error} | self._joining
         if group in present:
             raise BadInput(f"this peer is in {group} already: share the handle, or open a new peer")
         if len(present) >= MAX_GROUPS:
@@ -96,7 +96,7 @@ class Groups:
         """If the state cannot be had, the peer joins again, as its program has seen nothing yet."""
         backoff, deadline = self.backoff(), trio.current_time() + STATE_TIMEOUT
         while True:
-            membership = self._memberships[group] = Membership(
+            membership = self.memberships[group] = Membership(
                 self.context, hosts, group, self._counts
             )
             self.context.start(functools.partial(self._run, membership, has_state, terms))
@@ -119,8 +119,8 @@ class Groups:
             await membership.run(terms, has_state=has_state)
         finally:
             del self._running[membership]
-            if self._memberships.get(membership.group) is membership:
-                del self._memberships[membership.group]
+            if self.memberships.get(membership.group) is membership:
+                del self.memberships[membership.group]
 
     async def finish(self) -> None:
         """Leave every group, before the peer closes."""
@@ -148,7 +148,7 @@ class Groups:
     def _addressed(self, remote: Remote, group: GroupKey, token: bytes) -> Membership | None:
         permission = Permission.shown(remote.chain, GROUP, self.context.budgets)
         permission.require_name(check_name(group.name))
-        membership = self._memberships.get(group)
+        membership = self.memberships.get(group)
         return membership if membership and membership.token == token else None
 
 
