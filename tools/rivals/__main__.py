@@ -12,6 +12,7 @@ from ringway_tools.rows import Row
 from rivals import tables
 from rivals.clusters.workloads import GROUPS, NAMES
 from rivals.entries import KV, Entry, all_entries, alternate
+from rivals.groups import runs as groups
 from rivals.libraries import MODULES, missing
 from rivals.results import medians, ratios
 
@@ -22,9 +23,9 @@ _REPEATED = "May be repeated [default: all]"
 @click.option(
     "--workload",
     "workloads",
-    type=click.Choice([*WORKLOADS, KV, *GROUPS, *NAMES]),
+    type=click.Choice([*WORKLOADS, KV, *GROUPS, *NAMES, groups.GROUPS]),
     multiple=True,
-    help=f"One workload, or a group: {', '.join(GROUPS)}. {_REPEATED}",
+    help=f"One workload, or a group: {', '.join([*GROUPS, groups.GROUPS])}. {_REPEATED}",
 )
 @click.option(
     "--library", "libraries", type=click.Choice(list(MODULES)), multiple=True, help=_REPEATED

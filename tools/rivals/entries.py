@@ -8,6 +8,7 @@ from ringway_tools.bench.pubsub.workloads import WORKLOADS
 from ringway_tools.rows import Row
 from rivals.clusters import runs as clusters
 from rivals.clusters.workloads import BUCKETS, GROUPS
+from rivals.groups import runs as groups
 from rivals.kv import runs as kv
 from rivals.libraries import OURS
 from rivals.pubsub import runs as pubsub
@@ -43,6 +44,7 @@ def all_entries(scale: float, seconds: float, chosen: Collection[str] = ()) -> l
     return [
         *(entry for entry in whole if not chosen or entry.workload in chosen),
         *_cluster_entries(seconds, chosen or GROUPS),
+        *(_group_entries(seconds) if not chosen or groups.GROUPS in chosen else ()),
     ]
 
 
@@ -101,6 +103,13 @@ def _cluster_entries(seconds: float, chosen: Collection[str]) -> Iterator[Entry]
                     clusters.measure, group, workloads, seconds, library, consistent=not variant
                 )
                 yield Entry(group, library, variant, measure, [each.name for each in workloads])
+
+
+def _group_entries(seconds: float) -> Iterator[Entry]:
+    entry = partial(Entry, groups.GROUPS, parts=groups.WORKLOADS)
+    yield entry(groups.RIVAL, "", partial(groups.measure_rival, seconds))
+    for variant, members in groups.SIZES.items():
+        yield entry(OURS, variant, partial(groups.measure_ours, members, seconds))
 
 
 def _scaled(size: int, scale: float) -> int:

@@ -48,6 +48,7 @@ TARGETS = (
     Target("get-x64", DEFAULT_BUCKET, "per_s", ["etcd"], "at least", 1),
     Target("store-x64", "", "per_s", ["jetstream"], "at least", 1),
     Target("read", "", "per_s", ["jetstream"], "at least", 2),
+    Target("total", "", "per_s", ["jetstream"], "at least", 2),
 )
 
 

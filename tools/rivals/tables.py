@@ -7,6 +7,7 @@ from ringway_tools.cli.common import terminal
 from ringway_tools.rows import Row
 from rivals.clusters.workloads import NAMES
 from rivals.entries import KV
+from rivals.groups import runs as groups
 from rivals.results import FAULTS
 
 _PUBSUB = {
@@ -39,6 +40,9 @@ _CLUSTERS = {
     "client_cpu_us": "IN CLIENT",
     "faults": "FAULTS",
 }
+_GROUPS = {key: title for key, title in _CLUSTERS.items() if key != "syncs"} | {
+    "next_view_s": "CRASH TO VIEW s"
+}
 _RATIOS = ("WORKLOAD", "FIGURE", "OURS OVER", "RATIO", "RANGE", "TARGET", "RESULT")
 
 
@@ -51,6 +55,8 @@ def show(medians: Sequence[Row], ratios: Sequence[Row]) -> None:
     _show_medians([row for row in medians if row["workload"] == KV], _KV)
     clusters = [_with_faults(row) for name in NAMES for row in medians if row["workload"] == name]
     _show_medians(clusters, _CLUSTERS)
+    ordered = (row for name in groups.WORKLOADS for row in medians if row["workload"] == name)
+    _show_medians([*map(_with_faults, ordered)], _GROUPS)
     terminal.show("Figures are medians. Faults are totals over all runs.")
     if clusters:
         terminal.show("SYNCS: before a write is acknowledged. CPU: of the client and all servers.")

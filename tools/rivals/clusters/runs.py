@@ -39,12 +39,12 @@ async def measure(
 
 def _open_servers(library: str) -> contextlib.AbstractAsyncContextManager[Servers]:
     if library == OURS:
-        return _open_hosts()
+        return open_hosts()
     return open_etcd() if library == "etcd" else open_nats(jetstream=library == "jetstream")
 
 
 @contextlib.asynccontextmanager
-async def _open_hosts() -> AsyncIterator[Servers]:
+async def open_hosts() -> AsyncIterator[Servers]:
     """With a client's ticket in place of addresses, so that a tenant's limits apply."""
     async with open_host_processes(REPLICAS) as hosts:
         async with open_peer(network=NETWORK) as owner:

@@ -78,7 +78,7 @@ async def _call(caller: Caller, workload: Workload, job: Job) -> Row:
     serials = itertools.count()
 
     async def step(_: int) -> bool:
-        request = _payload(next(serials))
+        request = payload(next(serials))
         return await caller.call(request) == request
 
     return await repeat(step, workload.tasks, job.seconds, job.pids)
@@ -133,7 +133,7 @@ async def _store(queue: Queue, workload: Workload, job: Job) -> Row:
     serials = itertools.count()
 
     async def step(_: int) -> bool:
-        await queue.store(_payload(next(serials)))
+        await queue.store(payload(next(serials)))
         return True
 
     await queue.create(workload.name)
@@ -143,7 +143,7 @@ async def _store(queue: Queue, workload: Workload, job: Job) -> Row:
 
 
 async def _read(queue: Queue, workload: Workload, job: Job) -> Row:
-    events = [_payload(serial) for serial in range(round(_BACKLOG_PER_SECOND * job.seconds))]
+    events = [payload(serial) for serial in range(round(_BACKLOG_PER_SECOND * job.seconds))]
     got: list[bytes] = []
     await queue.create(workload.name)
     await queue.fill(events)
@@ -182,7 +182,7 @@ async def _measure(client: object, workload: Workload, job: Job) -> Row:
         raise Unavailable(f"the workload {workload.name} timed out") from None
 
 
-def _payload(serial: int) -> bytes:
+def payload(serial: int) -> bytes:
     return serial.to_bytes(8, "big").ljust(VALUE_SIZE, b".")
 
 

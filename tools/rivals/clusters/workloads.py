@@ -8,7 +8,7 @@ CALLS, BUCKETS, MAILBOXES = "calls", "buckets", "mailboxes"
 
 Operation = Literal["call", "put", "get", "cas", "lock", "store", "read"]
 
-_IN_FLIGHT = 64
+IN_FLIGHT = 64
 _CONTENDERS = 8
 
 
@@ -22,12 +22,12 @@ class Workload(msgspec.Struct, frozen=True):
 
 
 def _lone_and_many(*operations: Operation) -> list[Workload]:
-    return [Workload(operation, tasks) for operation in operations for tasks in (1, _IN_FLIGHT)]
+    return [Workload(operation, tasks) for operation in operations for tasks in (1, IN_FLIGHT)]
 
 
 GROUPS = {
     CALLS: _lone_and_many("call"),
     BUCKETS: [*_lone_and_many("put", "get", "cas"), Workload("lock", _CONTENDERS)],
-    MAILBOXES: [Workload("store", _IN_FLIGHT), Workload("read")],
+    MAILBOXES: [Workload("store", IN_FLIGHT), Workload("read")],
 }
 NAMES = [workload.name for group in GROUPS.values() for workload in group]

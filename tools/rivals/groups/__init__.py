@@ -1,0 +1,1 @@
+"""Totally ordered messages in a process group, beside the ordered publishes of JetStream."""
