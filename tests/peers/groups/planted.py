@@ -89,8 +89,3 @@ IN_THE_CORE = {
     delivery_goes_on_during_the_flush: "atomicity",
     safe_delivery_waits_for_nobody: "unsafe",
 }
-IN_THE_DRIVER = {
-    messages_in_flight_are_not_recorded: "cut",
-    the_state_is_taken_too_soon: "state",
-    a_view_is_given_twice: "view",
-}

@@ -33,6 +33,7 @@ _warmup_option = click.option(
         *(store.gossip, store.store, store.anti_entropy, store.tokens),
         *(faults.mailbox, faults.calls, faults.revocation, faults.faults, faults.flood),
         faults.raft,
+        faults.groups,
     ],
     context_settings={"show_default": True},
 )

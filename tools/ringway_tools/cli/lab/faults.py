@@ -1,16 +1,18 @@
-"""The lab's checks under faults: `faults`, `raft`, `mailbox`, `calls`, `revocation` and `flood`."""
+"""The lab's checks under faults: of all services, of one at a time, and under a flood."""
 
 from collections.abc import Callable, Collection
 
 import click
 
 from ringway import BadInput
+from ringway.groups.core.messages import MAX_MEMBERS
 from ringway_tools.cli.common.options import fraction, period, several
 from ringway_tools.cli.lab.options import kinds_option, lab_options, require_copies, strikes_option
 from ringway_tools.lab.calls import CallsUnderFaults
 from ringway_tools.lab.experiment import Experiment, Setup
 from ringway_tools.lab.faults.experiment import FAULT_KINDS, SERVICES, AllServices
 from ringway_tools.lab.flood.experiment import FLOOD_KINDS, Flood
+from ringway_tools.lab.groups.experiment import GROUP_FAULT_KINDS, GroupsUnderFaults
 from ringway_tools.lab.mailbox.experiment import MailboxUnderFaults
 from ringway_tools.lab.raft.experiments import RAFT_FAULT_KINDS, RaftUnderFaults, RootSurvival
 from ringway_tools.lab.revocation import RevocationSpread
@@ -75,6 +77,24 @@ def raft(
     if crash >= setup.peers:
         raise BadInput(f"--crash {crash} needs --peers {crash + 1} or more, for a host to be left")
     return [RootSurvival(crash)]
+
+
+@click.command()
+@lab_options("sim", peers=3)
+@click.option(
+    "--members", type=click.IntRange(1, MAX_MEMBERS), default=GroupsUnderFaults.members, metavar="N"
+)
+@click.option(
+    "--operations",
+    type=click.IntRange(1, 10_000),
+    default=GroupsUnderFaults.operations,
+    metavar="N",
+)
+@strikes_option(GroupsUnderFaults.strikes)
+@kinds_option(GROUP_FAULT_KINDS)
+def groups(_: Setup, members: int, operations: int, strikes: int, kinds: str) -> list[Experiment]:
+    """Check a process group's views, orders and snapshots, under faults aimed at its members."""
+    return [GroupsUnderFaults(members, operations, strikes, kinds)]
 
 
 @click.command()

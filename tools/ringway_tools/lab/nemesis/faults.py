@@ -176,7 +176,7 @@ class Nemesis:
     async def _wipe(self, aimed: list[Peer]) -> None:
         """The host falls silent first, so that its last writes are on no other disk."""
         (host,) = self.victims(1, aimed)
-        with self._blocking([host], self._nodes.everyone):
+        with self.blocking([host], self._nodes.everyone):
             await self.last(_SILENCE_BEFORE_WIPE)
         if living := await self._nodes.living_unless_removed(host):
             await self.take_down([living], RESTART_DURATION, wipe=True)
@@ -215,13 +215,13 @@ class Nemesis:
         peers = self._nodes.peers
         pair = [*dict.fromkeys([*aimed, *self._random.sample(peers, len(peers))])][:2]
         one, other = pair[:1], pair[1:]
-        with self._anomalies.split(one), self._blocking(one, other), self._blocking(other, one):
+        with self._anomalies.split(one), self.blocking(one, other), self.blocking(other, one):
             await self.last(ABSENCE_DURATION)
 
     async def _one_way(self, aimed: list[Peer]) -> None:
         with self._anomalies.split(peers := self.minority(aimed)):
             others = [peer for peer in self._nodes.everyone if peer not in peers]
-            with self._blocking(*self._random.sample([peers, others], 2)):
+            with self.blocking(*self._random.sample([peers, others], 2)):
                 await self.last(ABSENCE_DURATION)
 
     async def _lose(self, _: list[Peer]) -> None:
@@ -239,7 +239,7 @@ class Nemesis:
         apply()
 
     @contextlib.contextmanager
-    def _blocking(self, senders: list[Peer], receivers: list[Peer]) -> Iterator[None]:
+    def blocking(self, senders: list[Peer], receivers: list[Peer]) -> Iterator[None]:
         self._blocks.append((senders, receivers))
         self._swarm.block(senders, receivers)
         yield
