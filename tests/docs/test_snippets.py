@@ -16,6 +16,7 @@ PAGES = [
     "consistent.md",
     "directory.md",
     "filters.md",
+    "reference/groups.md",
     "locks.md",
     "mailboxes.md",
     "offline.md",

@@ -25,6 +25,7 @@ GUIDE = [
     "shared-configuration.md",
     "calling-a-service.md",
     "coordination.md",
+    "working-as-a-group.md",
     "testing-your-program.md",
 ]
 NAMED_PROGRAM = re.compile(r"```python\n# (\w+\.py)\n(.*?)```", re.DOTALL)

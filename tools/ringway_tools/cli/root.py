@@ -36,6 +36,7 @@ _MODULES = {
     "kv": "kv.commands",
     "lock": "locks.commands",
     "locks": "locks.commands",
+    "group": "groups.commands",
     "serve": "calls.serve",
     "call": "calls.call",
     "health": "hosts.health",

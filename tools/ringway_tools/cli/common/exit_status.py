@@ -7,6 +7,7 @@ from ringway import (
     Changed,
     Denied,
     Error,
+    Excluded,
     HistoryGone,
     Locked,
     LockLost,
@@ -36,6 +37,7 @@ _STATUSES: dict[type[Error], int] = {
     HistoryGone: MISSED,
     Unavailable: UNREACHABLE,
     LockLost: UNREACHABLE,  # not CONFLICT, which tells a script that its command never ran
+    Excluded: UNREACHABLE,
     Denied: DENIED,
     Missed: MISSED,
     Misdelivered: MISSED,

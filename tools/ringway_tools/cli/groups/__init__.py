@@ -1,0 +1,1 @@
+"""Process groups: `ringway group`."""
