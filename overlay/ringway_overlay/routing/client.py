@@ -16,7 +16,7 @@ from ringway_overlay.routing.hedging import first_address
 from ringway_overlay.routing.messages import HOLDERS, HOSTS, LOOKUP, Holders, Route
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_overlay.rpc import Endpoint, Method
-from ringway_overlay.tasks import Signal, open_background, retry
+from ringway_overlay.tasks import Future, Signal, open_background, retry
 
 ATTACH_TIMEOUT = 10.0  # for any host to answer
 
@@ -76,6 +76,15 @@ class ClientRouter:
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
         return await self._endpoint.rpc.call(to, method, request, on_overdue)
+
+    def start(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Future[Reply]:
+        return self._endpoint.rpc.start(to, method, request, on_overdue)
 
     async def learn_hosts(self) -> None:
         hosts = await self._ask(HOSTS, None, ATTACH_TIMEOUT)

@@ -27,7 +27,7 @@ from ringway_overlay.routing.reachability import Reachability
 from ringway_overlay.routing.registry import geometry_named
 from ringway_overlay.routing.router import LOOKUP_TIMEOUT
 from ringway_overlay.rpc import Endpoint, Method
-from ringway_overlay.tasks import retry
+from ringway_overlay.tasks import Future, retry
 
 _MAX_OTHER_HOSTS = 7  # that `known_hosts` names beside this one
 _COST_PER_HOST = 100e-6  # seconds of a tenant's CPU budget, for each host that its lookup asks
@@ -128,6 +128,16 @@ class HostRouter:
         reply = await self._liveness.call(to, method, request, on_overdue)
         self._liveness.revive(to.id)
         return reply
+
+    def start(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Future[Reply]:
+        self._idle_links.keep(to.id)
+        return self._liveness.start(to, method, request, on_overdue)
 
     def keep_links(self) -> None:
         """For a service that picks hosts by their rank under keys, and so will want them all."""

@@ -20,7 +20,7 @@ from ringway_overlay.link import Contact, Left, NotServed, OnOverdue, Unreachabl
 from ringway_overlay.routing.geometry import Reply, Request
 from ringway_overlay.routing.messages import PROBE
 from ringway_overlay.rpc import Endpoint, Method
-from ringway_overlay.tasks import ExpiringSet, open_background
+from ringway_overlay.tasks import ExpiringSet, Future, open_background
 
 # Each stage lasts this many acknowledgement timeouts, and at least this many seconds.
 _DIRECT_PROBE = (2, 0.5)
@@ -91,14 +91,34 @@ class Liveness:
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
         """A call that fails as soon as its target is found to be dead."""
-
-        def overdue() -> None:
-            self.suspect(to)
-            if on_overdue:
-                on_overdue()
-
+        overdue = functools.partial(self._on_overdue, to, on_overdue)
         with _counting(self._awaited, to.id):
             return await self._endpoint.rpc.call(to, method, request, overdue)
+
+    def start(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Future[Reply]:
+        """As `call`, with no task. A reply revives its host."""
+
+        def on_done() -> None:
+            _count_down(self._awaited, to.id)
+            if not call.error:
+                self.revive(to.id)
+
+        overdue = functools.partial(self._on_overdue, to, on_overdue)
+        call = self._endpoint.rpc.start(to, method, request, overdue)
+        self._awaited[to.id] += 1
+        call.when_done(on_done)
+        return call
+
+    def _on_overdue(self, host: Contact, on_overdue: OnOverdue | None) -> None:
+        self.suspect(host)
+        if on_overdue:
+            on_overdue()
 
     def suspect(self, host: Contact) -> trio.Event:
         """Have a host probed. The event is set once there is a verdict."""
@@ -247,6 +267,10 @@ def _counting(under_way: Counter[Id], host: Id) -> Iterator[None]:
     try:
         yield
     finally:
-        under_way[host] -= 1
-        if not under_way[host]:
-            del under_way[host]
+        _count_down(under_way, host)
+
+
+def _count_down(under_way: Counter[Id], host: Id) -> None:
+    under_way[host] -= 1
+    if not under_way[host]:
+        del under_way[host]

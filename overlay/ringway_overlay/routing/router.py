@@ -13,7 +13,7 @@ from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.routing.geometry import Reply, Request, Snapshot
 from ringway_overlay.routing.messages import SNAPSHOT, Route
 from ringway_overlay.rpc import Method, Rpc
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import Future, open_nursery
 
 LOOKUP_TIMEOUT = 20.0  # for a lookup with all its retries
 
@@ -52,6 +52,15 @@ class Router(Protocol):
         on_overdue: OnOverdue | None = None,
     ) -> Reply:
         """Call a host. Another host gives up as soon as the overlay has found that one dead."""
+
+    def start(
+        self,
+        to: Contact,
+        method: Method[Request, Reply],
+        request: Request,
+        on_overdue: OnOverdue | None = None,
+    ) -> Future[Reply]:
+        """As `call`, with no task. It cannot be cancelled, so it is for calls that end soon."""
 
 
 class Ask(Protocol):
