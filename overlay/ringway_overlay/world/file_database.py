@@ -206,7 +206,7 @@ def _open_file(path: Path) -> sqlite3.Connection:
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
-        connection.execute("PRAGMA cache_size = -128")  # kB: the system caches the file too
+        connection.execute("PRAGMA cache_size = -1000")  # kB: for the pages of a batch of puts
         connection.execute("PRAGMA cell_size_check = ON")
         on_failure.pop_all()
     return connection
