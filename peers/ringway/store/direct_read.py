@@ -63,8 +63,8 @@ class DirectRead(QuorumRead[Any]):
         if self._reading or (self._expected_reader and not self.asks_all):
             self._batcher.add(host, Probe(self._request.target.shard), self)
         else:
-            self._batcher.add(host, self._request, self)
             self._expected_reader = host
+            self._batcher.add(host, self._request, self)
 
     async def _look(self, latest: Vector) -> Any:
         """If the reader was behind, what it lacked was most likely on its way. So ask it again."""

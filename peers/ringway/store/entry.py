@@ -65,6 +65,9 @@ def entry_of(
     bucket: str, codec: ValueCodec[V], merge: Merge[V] | None, found: Found, generation: int
 ) -> Entry[V]:
     """All the live versions have their values."""
+    if len(found.versions) == 1 and (only := found.versions[0]).live:  # as for nearly every key
+        value = codec.decode(only.value or b"", bucket, found.key)
+        return Entry(bucket, found.key, [value], only.ttl, (only.dot,), generation=generation)
     live = [version for version in found.versions if version.live]
     stored = sorted({version.value or b"" for version in live})
     values = [codec.decode(data, bucket, found.key) for data in stored]

@@ -198,7 +198,7 @@ def look_up(rows: Rows, request: Read, budget: PageBudget) -> Any:
         return _scanned(rows, request, budget)
     budget.takes_values = isinstance(request, Get)
     found = rows.find(request.key, budget, request.have if isinstance(request, Get) else ())
-    return Got(found, joined(found.vector, reaped) if (reaped := rows.reaped()) else found.vector)
+    return Got(found, joined(found.vector, rows.reaped()))
 
 
 def _scanned(rows: Rows, request: Scan, budget: PageBudget) -> Scanned:

@@ -1,5 +1,6 @@
 """Taking a request to a host that can answer it."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -27,32 +28,27 @@ from ringway.store.protocol import (
 )
 from ringway.store.shard import WHOLE, ShardId
 from ringway.table import BucketRemoved
-from ringway_overlay.errors import Error, Unavailable, afresh
+from ringway_overlay.errors import Denied, Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.rpc import Method
 from ringway_overlay.rpc.methods import Reply, Request
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import EndpointClosed, Future
 
+_PEAK_DECAY = 0.9995  # with each operation
+_SMALLEST_HALF = 24  # reads. Fewer gain less from overlapping than another batch costs
 _MAX_BATCHED_VALUE = 16 << 10  # bytes. A larger value would hold up the small ones of its batch
 
+# The replies to several reads seldom fit the datagram in which a repeatable call is first tried.
+_SEVERAL_READS = dataclasses.replace(READS, repeatable=False)
 
-class _PendingWrite:
-    __slots__ = ("_done", "_reply")
 
-    def __init__(self) -> None:
-        self._done = Signal()
-
-    async def reply(self) -> WriteReply:
-        """It is to be awaited at once, before the batch has left."""
-        await self._done.wait()
-        if isinstance(self._reply, Error):
-            raise afresh(self._reply)
-        return self._reply
-
+class _PendingWrite(Future[WriteReply]):
     def on_reply(self, host: Contact, reply: WriteReply | Error) -> None:
-        self._reply = reply
-        self._done.notify()
+        if isinstance(reply, Error):
+            self.set_error(reply)
+        else:
+            self.set_result(reply)
 
     def on_overdue(self, host: Contact) -> None:
         """No other host may be given the write."""
@@ -68,9 +64,10 @@ class HostClient:
         self._context = context
         assert context.locator.hints, "a peer's own locator has hints"
         self._hints = context.locator.hints
-        me, start = self.me.id, context.start
-        self._reads = Batcher[ReadReply](me, start, functools.partial(self._send, READS))
-        self._writes = Batcher[WriteReply](me, start, functools.partial(self._send, WRITES))
+        self._under_way = 0  # direct reads, and batched writes
+        self._recent_peak = 0.0  # of that number
+        self._reads = Batcher[ReadReply](context, functools.partial(self._start, READS))
+        self._writes = Batcher[WriteReply](context, functools.partial(self._start, WRITES))
 
     async def ask(
         self,
@@ -103,11 +100,22 @@ class HostClient:
         hosts.sort(key=lambda host: not (host is me or is_linked(host.id)))  # to spare a handshake
         hints.put_demoted_last(hosts)
         read = DirectRead(self._reads, hints, request, hosts, copies)
-        if not ((result := await read.run()) and read.reader):
+        self._count_in()
+        try:
+            result = await read.run()
+        finally:
+            self._under_way -= 1
+        if not (result and read.reader):
             return None
         if read.non_holders or not hints.knows(key):
             self._remember(key, read, copies)
         return result, read.reader
+
+    def _count_in(self) -> None:
+        """Keep the operations in two batches, so that we work on one while a host has the other."""
+        self._under_way += 1
+        self._recent_peak = max(self._under_way, self._recent_peak * _PEAK_DECAY)
+        self._reads.enough = max(_SMALLEST_HALF, self._recent_peak / 2)
 
     def _remember(self, key: Id, read: DirectRead, copies: int) -> None:
         """A host also links to the spare holders, so that a later read can fall back at once."""
@@ -123,15 +131,29 @@ class HostClient:
         if request.target.shard.number == WHOLE or size > _MAX_BATCHED_VALUE:
             return await self.call(PUT, request, host)
         self._writes.add(host, request, pending := _PendingWrite())
-        match reply := await pending.reply():
+        self._count_in()
+        try:
+            reply = await pending.wait()
+        finally:
+            self._under_way -= 1
+        match reply:
             case None:
                 return await self.call(PUT, request, host)
             case Unconfirmed():
-                confirm = Confirm(request.target, request.changes[0].key, reply)
-                if isinstance(answer := await self._send(CONFIRM, host, confirm), Redirect):
-                    raise Unavailable(f"{answer.reason}, but the write may still take effect")
-                return answer
+                return await self._confirm(
+                    Confirm(request.target, request.changes[0].key, reply), host
+                )
         return self.unless_removed(reply)
+
+    async def _confirm(self, request: Confirm, host: Contact) -> Done:
+        """The write was made, so no refusal may pass for one after which it could be made again."""
+        try:
+            answer = await self._send(CONFIRM, host, request)
+        except Denied as denial:
+            answer = Redirect(str(denial))
+        if isinstance(answer, Redirect):
+            raise Unavailable(f"{answer.reason}, but the write may still take effect")
+        return answer
 
     async def call(
         self,
@@ -155,6 +177,24 @@ class HostClient:
             answer: Reply = await self.server.answer(method, request)
             return answer
         return await self._context.router.call(host, method, request, on_overdue)
+
+    def _start(
+        self, method: Method[Any, Any], host: Contact, batch: list[Any], on_overdue: OnOverdue
+    ) -> Future[Any]:
+        async def answer_here() -> None:
+            try:
+                answer.set_result(await self._send(method, host, batch))
+            except Error as error:
+                answer.set_error(error)
+            finally:
+                answer.set_error(EndpointClosed())  # unless it is done
+
+        if host.id != self.me.id:
+            method = _SEVERAL_READS if method is READS and len(batch) > 1 else method
+            return self._context.router.start(host, method, batch, on_overdue)
+        answer = Future[Any]()
+        self._context.start(answer_here)
+        return answer
 
     def unless_removed(self, answer: Reply | Redirect) -> Reply | Redirect:
         if isinstance(answer, RemovedBucket):

@@ -87,9 +87,7 @@ class ShardTarget(Message, frozen=True):
 
     def goal(self, epoch: int = 0) -> Vector:
         """What a replica must cover. A session's past is given up if it was recovered since."""
-        if 0 < self.epoch < epoch:
-            return self.needs
-        return joined(self.needs, self.past) if self.needs else self.past
+        return self.needs if 0 < self.epoch < epoch else joined(self.past, self.needs)
 
 
 class Get(Message, frozen=True, tag=True):
@@ -294,6 +292,7 @@ READS: Method[list[Read | Probe], list[ReadReply]] = Method(
     list[ReadReply],
     right=MEMBER,  # each request needs its own
     idempotent=True,
+    repeatable=True,
     limit=MAX_REQUEST,
 )
 WRITES: Method[list[Put], list[WriteReply]] = Method(

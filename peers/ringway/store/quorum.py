@@ -20,7 +20,7 @@ from ringway.store.protocol import HolderReport
 from ringway.store.shard import Vector, covers, joined
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact
-from ringway_overlay.tasks import EndpointClosed, Signal
+from ringway_overlay.tasks import Signal
 
 
 class _Seen(Protocol):
@@ -58,7 +58,7 @@ class Quorum(abc.ABC):
 
     @abc.abstractmethod
     def _ask(self, host: Contact, needs: Vector) -> None:
-        """Send a request, whose outcome is to be passed to `note`."""
+        """Send a request, whose outcome is to be passed to `note`. It must not raise."""
 
     def start(self, needs: Vector) -> None:
         """Begin to gather reports that cover `needs`. Those that have come already count."""
@@ -102,14 +102,17 @@ class Quorum(abc.ABC):
             self._advance()
 
     def _advance(self) -> None:
-        lacking, prompt = self._needed - len(self._have), self._prompt
-        try:
-            while self._untried and (len(prompt) < lacking or self.asks_all):
-                self._ask(host := self._untried.pop(0), self._needs)
-                self._pending.add(host.id)
-                prompt.add(host.id)
-        except EndpointClosed:
-            self._untried = []
+        prompt = self._prompt
+        while (
+            self._is_open
+            and self._untried
+            and (self.asks_all or len(prompt) + len(self._have) < self._needed)
+        ):
+            host = self._untried.pop(0)
+            self._pending.add(host.id)
+            prompt.add(host.id)
+            self._ask(host, self._needs)
+        lacking = self._needed - len(self._have)
         awaited = self._pending if self.is_patient else prompt
         # Before any report, the view may turn out to be smaller than was thought.
         if lacking <= 0 or len(awaited) < (1 if self._view is None else lacking):
@@ -131,7 +134,7 @@ class QuorumRead(Quorum, Generic[Seen]):
             return None
         latest: Vector = {}
         for report in self.reports.values():
-            if not covers(latest, report.vector):
-                latest = joined(latest, report.vector) if latest else report.vector
-        result = await self._look(latest)
-        return result if result and await self.gather(result.seen) else None
+            latest = joined(report.vector, latest)
+        if not (result := await self._look(latest)):
+            return None
+        return result if await self.gather(result.seen) else None

@@ -14,9 +14,10 @@ def parse_scope(scope: str) -> tuple[str, str]:
 
 def allows(chain: Chain, kind: str, bucket: str, prefix: str) -> bool:
     """Whether the chain allows every key that starts with the prefix."""
-    return all(
+    restrictions = chain.restrictions(kind)
+    return not restrictions or all(
         any(prefix.startswith(each) for each in _prefixes(scopes, bucket))
-        for scopes in chain.restrictions(kind)
+        for scopes in restrictions
     )
 
 

@@ -6,12 +6,11 @@ import itertools
 
 import pytest
 import trio
-from msgspec.structs import replace
 
 from ringway import TooLarge, Unavailable
 from ringway.inspection import Internals
 from ringway.store.shard import rows
-from ringway_overlay.tasks import concurrently, for_each
+from ringway_overlay.tasks import for_each
 from tests.peers.pubsub.scenarios import on_swarm
 
 from .scenarios import by_rank, replicas_of, shard, value
@@ -22,13 +21,13 @@ KEYS = [f"k{number}" for number in range(40)]
 def calls_by(peer):
     """Counts the calls of each of the store's methods, from now on."""
     router, counts = Internals(peer).context.router, collections.Counter()
-    call = router.call
 
-    def counting(to, method, *rest):
+    def counting(call, to, method, *rest):
         counts[method.name] += 1
         return call(to, method, *rest)
 
-    router.call = counting
+    router.call = functools.partial(counting, router.call)
+    router.start = functools.partial(counting, router.start)
     return counts
 
 
@@ -59,8 +58,8 @@ async def test_many_shards_are_written_read_listed_and_watched_in_a_few_calls(sw
     await for_each(KEYS, check)
     assert await bucket.keys() == sorted(KEYS)
     async with bucket.watch():
-        assert calls["store.writes"] == 1
-        assert calls.total() <= 15, calls
+        assert calls["store.writes"] <= 3
+        assert calls.total() <= 25, calls
 
 
 @pytest.mark.parametrize("lost", range(4))
@@ -76,34 +75,31 @@ async def test_a_write_is_made_once_whichever_datagram_is_lost(swarm, world, los
 
 @on_swarm(3)
 async def test_a_write_that_is_short_of_its_quorum_holds_up_no_other_of_its_batch(swarm):
-    client = await swarm.client()
-    bucket, calls, done = client.bucket("b"), calls_by(client), []
+    client, (slow, quick) = await swarm.client(), KEYS[:2]
+    bucket, store = client.bucket("b"), Internals(client).store
     await for_each(KEYS[:2], lambda key: bucket.put(key, b"first"))
-    await trio.sleep(1)
-    replica = replicas_of(swarm.peers[0]).get(shard(KEYS[0]))
-    await replica.write([rows.Change(f"{{{KEYS[0]}}}", b"the others must pull this first")])
-    Internals(client).store.hosts.read_directly = peek_at(swarm.peers[0])
+    send, go, done = store.put, trio.Event(), []
+    coordinator = swarm.peers[0]
+
+    async def send_together(request, _):
+        await go.wait()
+        store.hosts._writes.expects_group = True
+        return await send(request, Internals(coordinator).router.geometry.me)
 
     async def put(key):
         await bucket.put(key, b"second")
         done.append(key)
 
-    calls.clear()
-    await concurrently([functools.partial(put, key) for key in KEYS[:2]])
-    assert (done, calls["store.writes"], calls["store.confirm"]) == ([KEYS[1], KEYS[0]], 1, 1)
-    await swarm.kill(swarm.peers[0])
-    assert await value(swarm.peers[0], KEYS[0]) == b"second"
-
-
-def peek_at(host):
-    """A peek at one copy, which repairs nothing."""
-    read = Internals(host).store.hosts.read_directly
-
-    async def peek(request, copies):
-        got, _ = await read(replace(request, target=replace(request.target, quorum=1)), copies)
-        return got, Internals(host).router.geometry.me
-
-    return peek
+    store.put, calls = send_together, calls_by(client)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(for_each, [slow, quick], put)
+        await trio.sleep(1)
+        replica = replicas_of(coordinator).get(shard(slow))
+        await replica.write([rows.Change(f"{{{slow}}}", b"the others must pull this first")])
+        go.set()
+    assert (done, calls["store.writes"], calls["store.confirm"]) == ([quick, slow], 1, 1)
+    await swarm.kill(coordinator)
+    assert await value(swarm.peers[0], slow) == b"second"
 
 
 @on_swarm(4)

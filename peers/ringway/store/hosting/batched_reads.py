@@ -1,6 +1,5 @@
 """A holder's end of a direct read: answering a batch from its own rows, in one transaction."""
 
-from collections.abc import Awaitable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from ringway.store.hosting.replication import report_of
 from ringway.store.protocol import Changes, Get, HolderReport, Probe, Read, ReadReply, ReadResult
 from ringway.store.shard import Replica, ShardId, covers, joined
 from ringway.store.shard.rows import PageBudget, Rows
+from ringway_overlay.tasks import Future
 
 
 class _Look(NamedTuple):
@@ -27,7 +27,7 @@ class BatchedReads:
         self._context = context
         self._catalog = catalog
 
-    def answer(self, batch: list[Read | Probe]) -> list[ReadReply] | Awaitable[list[ReadReply]]:
+    def answer(self, batch: list[Read | Probe]) -> list[ReadReply] | Future[list[ReadReply]]:
         """It needs no task, unless it must wait for the database."""
         context, replicas = self._context, self._context.replicas
         is_down = context.is_closed or context.stall_guard.is_stalled
@@ -54,8 +54,7 @@ class BatchedReads:
             for (place, replica, _, report), result in zip(looks, results, strict=True):
                 # After a seal, the next view may lack what the rows have gained.
                 if result and replica.is_settled_in(report.view):
-                    vector = report.vector
-                    vector = vector if covers(vector, result.seen) else joined(vector, result.seen)
+                    vector = joined(report.vector, result.seen)
                     result = replace(result, epoch=report.epoch)
                     replies[place] = HolderReport(
                         report.view, report.epoch, report.majority, vector, result
@@ -68,7 +67,7 @@ class BatchedReads:
         involved = [look.replica for look in looks]
         if results := replicas.storage.run_now(involved, read, writes=False):
             return finish(results)
-        return context.stall_guard.run(wait_and_finish)
+        return context.stall_guard.start(wait_and_finish)
 
     def _can_answer(self, request: Read, report: HolderReport) -> bool:
         """A copy on a disk that takes no writes could show a watch nothing new, for ever."""

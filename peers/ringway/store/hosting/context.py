@@ -41,11 +41,11 @@ class StoreContext:
         self.group_clients = metadata.clients
         self.replicas = replicas
         self.known_hosts = known_hosts
-        self.stall_guard = StallGuard(host.me.id, host.database, known_hosts, host.start)
+        self.stall_guard = StallGuard(host, known_hosts)
         self.copier = Copier(replicas, lambda source, pull: self.call(source, PULL, pull))
         self.monger = RumourMonger(host.rpc, host.router, replicas, self.copier)
         self.leaving = False  # this host is handing its shards over, and joins no new view
-        self._host = host
+        self.host = host
         self._roll_calls = SingleFlight[None, list[Contact] | None](host.start)
 
     @property
@@ -54,7 +54,7 @@ class StoreContext:
 
     @property
     def is_closed(self) -> bool:
-        return self._host.is_closed
+        return self.host.is_closed
 
     @property
     def is_only_root_voter(self) -> bool:

@@ -121,23 +121,19 @@ class Coordinator:
 
         None is for a write that was not made. If one fails, none is: each then meets its own error.
         """
-        replicas = [self.replica_ready_for(put) for put in puts]
+        ready = {n: (r, put) for n, put in enumerate(puts) if (r := self.replica_ready_for(put))}
+        replies: list[Done | Unconfirmed | None] = [None] * len(puts)
         try:
-            ready = [(replica, put) for replica, put in zip(replicas, puts, strict=True) if replica]
-            commits = await self._commit(ready) if ready else []
+            commits = await self._commit(list(ready.values())) if ready else []
         except (Unavailable, TooLarge):
-            return [None] * len(puts)
-        sent = iter([(commit, self._send(commit)) for commit in commits])
-        replies: list[Done | Unconfirmed | None] = []
-        for replica in replicas:
-            if not replica:
-                replies.append(None)
-                continue
-            commit, quorum = next(sent)
-            is_done = quorum and await quorum.outcome()
-            replies.append(
-                Done(commit.vector) if is_done else Unconfirmed(commit.vector, commit.lineage)
-            )
+            return replies
+        self._others.batcher.expects_group = len(commits) > 1
+        quorums = [self._send(commit) for commit in commits]
+        for place, commit, quorum in zip(ready, commits, quorums, strict=True):
+            if quorum and await quorum.outcome():
+                replies[place] = Done(commit.vector)
+            else:
+                replies[place] = Unconfirmed(commit.vector, commit.lineage)
         return replies
 
     async def confirm(self, request: Confirm) -> Done:
@@ -151,13 +147,14 @@ class Coordinator:
         return Done(write.vector)
 
     def replica_ready_for(self, put: Put) -> Replica | None:
-        """Our replica, if `_prepare` would have nothing to do."""
+        """Our replica, if the write is of one key, and `_prepare` would have nothing to do."""
         target = put.target
         replica = self._context.replicas.get(target.shard)
         if not (replica and replica.settled and (view := replica.view)):
             return None
         is_ready = (
-            self._others.are_in_touch(view, target.quorum)
+            len(put.changes) == 1  # or one batch could hold the disk for seconds
+            and self._others.are_in_touch(view, target.quorum)
             and covers(replica.vector, needed_by(put.changes, target.goal(view.epoch)))
             and not self._catalog.is_closing(target.shard)
         )

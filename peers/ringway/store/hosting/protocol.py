@@ -131,6 +131,7 @@ SYNC: Method[Sync, HolderReport | None] = Method(
     Sync,
     cast(Any, HolderReport | None),
     right=HOST,
+    repeatable=True,
     idempotent=True,
     limit=MAX_MESSAGE,
 )
@@ -140,10 +141,11 @@ REPLICATE = Method(
     list[HolderReport | None],
     right=HOST,
     idempotent=True,
+    repeatable=True,
     limit=MAX_MESSAGE,
 )
 PULL = Method("store.pull", Pull, Pulled, right=HOST, idempotent=True, limit=MAX_MESSAGE)
-COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True)
+COMPARE = Method("store.compare", Compare, Compared, right=HOST, idempotent=True, repeatable=True)
 TIME_LEFT = Method("store.time", list[TtlSample], list[float | None], right=HOST, idempotent=True)
 WALL_TIME = Method("store.clock", NoneType, float, right=HOST, idempotent=True)
 HAND_OFF = Method("store.bequeath", NoneType, NoneType, right=HOST, idempotent=True)

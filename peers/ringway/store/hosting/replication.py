@@ -21,7 +21,7 @@ from ringway.store.shard import Replica, ShardId, ShardView, Vector, Write, cove
 from ringway_overlay.errors import Error, Unavailable
 from ringway_overlay.identity import Id
 from ringway_overlay.link import Contact, Remote, Unreachable
-from ringway_overlay.tasks import EndpointClosed
+from ringway_overlay.tasks import EndpointClosed, Future
 
 _RECENT_WINDOW = 2.0  # within which a holder that was heard from counts as reachable
 _STRAGGLER_TIMEOUT = 5.0  # for a `Sync` that is still under way when its quorum is decided
@@ -40,9 +40,7 @@ class OtherHolders:
     def __init__(self, context: StoreContext, suspect: Callable[[ShardId], None]) -> None:
         self.context = context
         self.batcher = Batcher[HolderReport | None](
-            context.me.id,
-            context.start,
-            lambda to, writes, overdue: context.call(to, REPLICATE, writes, overdue),
+            context.host, lambda to, batch, late: context.router.start(to, REPLICATE, batch, late)
         )
         self._suspect = suspect
         self._errors: dict[Id, str] = {}  # the last error that each holder has answered with
@@ -152,7 +150,10 @@ class SyncQuorum(_ViewQuorum):
                 self.note(host.id, report)
 
         self._scopes.append(scope := trio.CancelScope())
-        self._others.context.start(ask)
+        try:
+            self._others.context.start(ask)
+        except EndpointClosed:
+            self.note(host.id, None)
 
     async def _sync(self, host: Contact, needs: Vector) -> HolderReport | None:
         others, shard = self._others, self._replica.shard
@@ -194,7 +195,7 @@ class SyncServer:
 
     def _on_replicate(
         self, coordinator: Remote, batch: list[ShardWrite]
-    ) -> list[HolderReport | None] | Awaitable[list[HolderReport | None]]:
+    ) -> list[HolderReport | None] | Future[list[HolderReport | None]]:
         replicas = [self._replicas.get(each.shard) for each in batch]
         writes = [(r, each.write) for r, each in zip(replicas, batch, strict=True) if r]
 
@@ -211,7 +212,7 @@ class SyncServer:
         storage = self._replicas.storage
         if storage.try_to_apply(writes):
             return report()
-        return self._context.stall_guard.run(apply_and_report, finish=True)
+        return self._context.stall_guard.start(apply_and_report, finish=True)
 
     def _pull_soon(self, replica: Replica, source: Contact, goal: Vector) -> None:
         """Fetch what a write needed and did not find, since every later write needs it too."""

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn, cast
 
 import trio
@@ -65,7 +64,7 @@ from ringway_overlay.errors import OutcomeUnknown, TooLarge
 from ringway_overlay.link import Contact, Remote
 from ringway_overlay.routing import HostRouter
 from ringway_overlay.rpc import Method, Stream
-from ringway_overlay.tasks import EndpointClosed, concurrently, open_nursery
+from ringway_overlay.tasks import EndpointClosed, Future, concurrently, open_nursery
 from ringway_overlay.world import DiskFailure
 
 _MAX_TENANT_REQUESTS = 256  # under way for one tenant. Each may hold a page while it waits
@@ -131,7 +130,7 @@ class StoreServer:
         """Answer an authorized request. The host's own programs call this directly."""
         if method is protocol.READS:
             replies = self._batched_reads.answer(cast(Any, request))
-            return replies if isinstance(replies, list) else await replies
+            return replies if isinstance(replies, list) else await replies.wait()
         if method is protocol.WRITES:
             return await self._write_batch(None, cast(Any, request))
         return await self._once_caught_up(self._handlers[method], request)
@@ -208,13 +207,13 @@ class StoreServer:
             await self._check_room(request)
             return await self._handlers[method](request)
 
-        async with self._slot_of(tenant):
+        async with self._slots_of(tenant):
             return await self._once_caught_up(handle_if_room, request)
 
-    def _slot_of(self, tenant: GrantId | None) -> AbstractAsyncContextManager[object]:
-        if not tenant:
-            return contextlib.nullcontext()
-        return self._tenant_slots.setdefault(tenant, trio.Semaphore(_MAX_TENANT_REQUESTS))
+    def _slots_of(self, tenant: GrantId) -> trio.Semaphore:
+        if not (slots := self._tenant_slots.get(tenant)):
+            slots = self._tenant_slots[tenant] = trio.Semaphore(_MAX_TENANT_REQUESTS)
+        return slots
 
     def _admit(self, caller: Remote, method: Method[Any, Any], batch: Sequence[object]) -> None:
         self.context.rpc.budgets.spend(caller.chain.tenant, len(batch) * _BATCHED_REQUEST_COST)
@@ -222,19 +221,18 @@ class StoreServer:
 
     def _on_reads(
         self, caller: Remote, batch: list[Read | Probe]
-    ) -> list[ReadReply] | Awaitable[list[ReadReply]]:
-        async def answer_in_turn() -> Any:
-            async with self._slot_of(caller.chain.tenant):
-                return await self.answer(protocol.READS, batch)
-
+    ) -> list[ReadReply] | Future[list[ReadReply]]:
+        """A client's batch that would have to wait is declined, and its requests wait singly."""
+        if not (tenant := caller.chain.tenant):  # a host has every right
+            return self._batched_reads.answer(batch)
         self._admit(caller, protocol.READS, batch)
-        if not caller.chain.tenant:
-            return self._batched_reads.answer(batch)
-        if not self.everywhere_sync.caught_up[SyncScope.BUILT_IN].is_set():
-            return [None] * len(batch)  # its ticket may have been revoked
-        if all(isinstance(request, Probe) for request in batch):
-            return self._batched_reads.answer(batch)
-        return answer_in_turn()
+        slots = self._slots_of(tenant)
+        if not (slots.value and self.everywhere_sync.caught_up[SyncScope.BUILT_IN].is_set()):
+            return [None] * len(batch)
+        if isinstance(replies := self._batched_reads.answer(batch), Future):
+            slots.acquire_nowait()
+            replies.when_done(slots.release)
+        return replies
 
     async def _on_writes(self, caller: Remote, batch: list[Put]) -> list[WriteReply]:
         self._admit(caller, protocol.WRITES, batch)
@@ -251,7 +249,7 @@ class StoreServer:
 
         replies = None
         if len(batch) > 1 or self.coordinator.replica_ready_for(batch[0]):
-            async with self._slot_of(tenant):
+            async with self._slots_of(tenant) if tenant else contextlib.nullcontext():
                 replies = await self._once_caught_up(write_if_room, batch)
         else:  # it would hold up no other write, so its caller need not send it again
             replies = [await self._answer_for(tenant, protocol.PUT, batch[0])]

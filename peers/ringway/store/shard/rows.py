@@ -281,13 +281,14 @@ class Rows:
 
     def _replaced_by(self, changes: Iterable[Change]) -> tuple[list[Row], dict[str, int]]:
         """The rows that some changes replace, and how many versions each key is then left with."""
-        replaced, counts = list[Row](), dict[str, int]()
+        replaced, counts = dict[int, Row](), dict[str, int]()
         for change in changes:
-            rows, key = self.of_key(change.key), change.key
-            doomed = [row for row in rows if row.dot in change.replaces and row not in replaced]
-            counts[key] = counts.get(key, len(rows)) - len(doomed) + 1
-            replaced += doomed
-        return replaced, counts
+            rows, dead, before = self.of_key(change.key), set(change.replaces), len(replaced)
+            for row in rows:
+                if row.dot in dead:
+                    replaced[row.rowid] = row
+            counts[change.key] = counts.get(change.key, len(rows)) - (len(replaced) - before) + 1
+        return list(replaced.values()), counts
 
     def _change(
         self,

@@ -18,7 +18,10 @@ Vector = dict[Writer, Counter]  # never altered, once it has been handed to anot
 def covers(vector: Vector, other: Vector) -> bool:
     if not other or vector == other:  # as they mostly are
         return True
-    return all(vector.get(writer, 0) >= counter for writer, counter in other.items())
+    for writer, counter in other.items():  # noqa: SIM110 - `all` takes three times as long
+        if vector.get(writer, 0) < counter:
+            return False
+    return True
 
 
 def beyond(vector: Vector, other: Vector) -> Vector:
@@ -27,7 +30,7 @@ def beyond(vector: Vector, other: Vector) -> Vector:
 
 
 def joined(vector: Vector, other: Vector) -> Vector:
-    return vector | beyond(other, vector)
+    return vector if covers(vector, other) else vector | beyond(other, vector)
 
 
 def common(vector: Vector, other: Vector) -> Vector:
