@@ -96,10 +96,10 @@ def test_a_wrong_answer_through_an_interface_gives_no_figures():
         async with open_swarm(1, world=world) as swarm:
             (peer,) = swarm.peers
             client = SimpleNamespace(keys=lambda bucket, prefix: peer.bucket(bucket).keys(prefix))
-            round = await FEATURES["default-keys"].set_up(Case("b", 3, peer, Inputs(1)))
-            await round(lambda operation: operation(client))
+            one_round = await FEATURES["default-keys"].set_up(Case("b", 3, peer, Inputs(1)))
+            await one_round(lambda operation: operation(client))
             with pytest.raises(Misdelivered):
-                await round(truncated)
+                await one_round(truncated)
 
     simulate(main, seed=shifted(1))
 

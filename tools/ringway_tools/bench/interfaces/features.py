@@ -14,7 +14,7 @@ import trio
 
 from ringway import Bucket, Peer
 from ringway_overlay.tasks import concurrently
-from ringway_tools.bench.interfaces.client import TIMEOUT, Attributes, Client, with_subjects
+from ringway_tools.bench.interfaces.client import TIMEOUT, Attributes, Client, Wait, with_subjects
 from ringway_tools.bench.interfaces.inputs import Inputs
 from ringway_tools.errors import Misdelivered
 
@@ -24,6 +24,7 @@ Kind = Literal["default", "everywhere", "consistent"]
 
 _PREFIX = "listed/"
 _LISTED_VALUE_SIZE = 100
+_KEYS_TO_GET = 8
 _PUTS_IN_FLIGHT = 32  # while a bucket is filled
 _POLL_INTERVAL = 0.01
 
@@ -52,57 +53,57 @@ class Case:
     async def store(self, *, retain: bool = False) -> list[Attributes]:
         """Publish new events, and return them once they are stored."""
         events = self.inputs.events(self.size)
-        wait: Literal["received", "stored"] = "received" if retain else "stored"
+        wait: Wait = "received" if retain else "stored"
         await self.peer.publish_many(with_subjects(self.name, events), wait=wait, retain=retain)
         return events
 
 
 async def _open(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         key = f"key {case.inputs.key()}"
         owner = await time(lambda client: client.open_and_look_up(key))
         case.expect(owner, str((await case.peer.lookup(key)).owner))
 
-    return round
+    return one_round
 
 
 async def _events(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         events = case.inputs.events(case.size)
         case.expect(await time(lambda client: client.ping(events)), events)
 
-    return round
+    return one_round
 
 
 async def _retain(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         events = case.inputs.events(case.size)
         await time(lambda client: client.publish(case.name, events, wait="received", retain=True))
         retained = await case.peer.retained(f"{case.name}.*")
         case.expect(_in_order([event.attributes for event in retained]), events)
 
-    return round
+    return one_round
 
 
 async def _read_retained(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         read = await time(lambda client: client.read_retained(case.name, case.size))
         case.expect(_in_order(read), events)
 
     events = await case.store(retain=True)
-    return round
+    return one_round
 
 
 async def _call(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         request = case.inputs.value(case.size)
         case.expect(await time(lambda client: client.call(request)), request)
 
-    return round
+    return one_round
 
 
 async def _put(kind: Kind, case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         key, value = f"put/{case.inputs.key()}", case.inputs.value(case.size)
         await time(lambda client: client.put(case.name, key, value))
         with trio.move_on_after(TIMEOUT):  # an `everywhere` write spreads after its put
@@ -111,32 +112,32 @@ async def _put(kind: Kind, case: Case) -> Round:
         case.expect(entry and entry.value, value)
 
     bucket = await _create(kind, case)
-    return round
+    return one_round
 
 
 async def _get(kind: Kind, case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         key = case.inputs.one_of(list(values))
         case.expect(await time(lambda client: client.get(case.name, key)), values[key])
 
-    values = await _fill(kind, case, 8, case.size)
-    return round
+    values = await _fill(kind, case, _KEYS_TO_GET, case.size)
+    return one_round
 
 
 async def _keys(kind: Kind, case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         case.expect(await time(lambda client: client.keys(case.name, _PREFIX)), sorted(values))
 
     values = await _fill(kind, case, case.size, _LISTED_VALUE_SIZE)
-    return round
+    return one_round
 
 
 async def _watch(kind: Kind, case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         case.expect(await time(lambda client: client.watch(case.name, _PREFIX, case.size)), values)
 
     values = await _fill(kind, case, case.size, _LISTED_VALUE_SIZE)
-    return round
+    return one_round
 
 
 async def _lock(case: Case) -> Round:
@@ -144,16 +145,16 @@ async def _lock(case: Case) -> Round:
         async with case.peer.lock(case.name, wait=False) as lock:
             return lock.fence
 
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         fences = [await own_fence(), await time(lambda client: client.lock(case.name))]
         fences.append(await own_fence())
         case.expect(fences, sorted(set(fences)))
 
-    return round
+    return one_round
 
 
 async def _store(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         events = case.inputs.events(case.size)
         start = (await case.peer.stream(case.name).status()).events + 1  # none is ever dropped
         await time(lambda client: client.publish(case.name, events, wait="stored", retain=False))
@@ -161,26 +162,26 @@ async def _store(case: Case) -> Round:
             case.expect([event.attributes async for event in stored], events)
 
     await case.peer.create_stream(case.name, f"{case.name}.*")
-    return round
+    return one_round
 
 
 async def _read_stream(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         case.expect(await time(lambda client: client.read_stream(case.name)), events)
 
     await case.peer.create_stream(case.name, f"{case.name}.*")
     events = await case.store()
-    return round
+    return one_round
 
 
 async def _read_mailbox(case: Case) -> Round:
-    async def round(time: Timer) -> None:
+    async def one_round(time: Timer) -> None:
         events = await case.store()
         case.expect(await time(lambda client: client.read_mailbox(case.name, case.size)), events)
         case.expect((await case.peer.mailbox(case.name).status()).backlog, 0)
 
     await case.peer.create_mailbox(case.name, f"{case.name}.*")
-    return round
+    return one_round
 
 
 async def _create(kind: Kind, case: Case) -> Bucket[bytes]:

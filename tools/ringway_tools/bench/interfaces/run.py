@@ -55,15 +55,16 @@ async def measure(plan: Plan, report: Callable[[str], None], take: Callable[[Row
             for size in filter(feature.sizes.__contains__, plan.sizes):
                 report(f"{name}, {size}")
                 case = Case(f"{name}-{size}", feature.sizes[size], peer, inputs)
-                round = await feature.set_up(case)
+                one_round = await feature.set_up(case)
                 labels = {"feature": name, "size": size, "count": case.size, "unit": feature.unit}
                 for through, interface in interfaces.items():
                     if name not in interface.lacks:
-                        figures = await _repeat(round, interface, plan.seconds, through)
+                        label = f"{case.name} through {through}"
+                        figures = await _repeat(one_round, interface, plan.seconds, label)
                         take(labels | {"interface": through} | figures)
 
 
-async def _repeat(round: Round, interface: Interface, seconds: float, label: str) -> Row:
+async def _repeat(one_round: Round, interface: Interface, seconds: float, label: str) -> Row:
     """The first round pays for links and lookups that later ones find ready, so it stands apart."""
     delays: list[float] = []
 
@@ -73,12 +74,12 @@ async def _repeat(round: Round, interface: Interface, seconds: float, label: str
         return answer
 
     try:
-        await round(time)
+        await one_round(time)
         end = trio.current_time() + seconds
         while len(delays) < 2 or trio.current_time() < end:
-            await round(time)
+            await one_round(time)
     except Error as error:
-        error.add_note(f"That was through the interface {label}.")
+        error.add_note(f"while measuring {label}")
         raise
     first, *rest = delays
     figures = {"p50_ms": statistics.median(rest), "max_ms": max(rest), "first_ms": first}

@@ -64,15 +64,22 @@ def interfaces(
     Three hosts run on loopback UDP, each in a process of its own. Nothing is left behind.
     """
     cells: list[Row] = []
-    plan = Plan(features, sizes, names, seconds, seed)
+
+    def take(cell: Row) -> None:
+        cells.append(cell)
+        if json:
+            terminal.show_json(cell)
+
     try:
         with terminal.progress("starting") as report:
-            run(measure, plan, report, terminal.show_json if json else cells.append)
+            run(measure, Plan(features, sizes, names, seconds, seed), report, take)
     finally:
-        if cells:
+        if cells and not json:
             rows = itertools.groupby(cells, lambda cell: (cell["feature"], cell["size"]))
             header = "FEATURE", "SIZE", *(f"{name.upper()} ms" for name in names)
             terminal.show_table(header, (_line(list(row), names) for _, row in rows))
+    if not cells:
+        raise click.UsageError("none of those features has that size, through those interfaces")
 
 
 def _line(cells: list[Row], names: list[str]) -> list[str]:
