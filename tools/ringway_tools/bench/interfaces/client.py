@@ -102,13 +102,17 @@ async def open_in_thread(
     async def run(work: Callable[[], Awaitable[T]]) -> T:
         return await trio.to_thread.run_sync(lambda: loop.run(limited(work)))
 
+    async def close() -> None:
+        """As if cancelled, since there is nothing to flush, and the hosts may have gone."""
+        await stack.__aexit__(asyncio.CancelledError, asyncio.CancelledError(), None)
+
     loop, stack = asyncio.Runner(), contextlib.AsyncExitStack()
     try:
         client = await run(functools.partial(stack.enter_async_context, opening))
         yield Interface(client, run, lacks)
     finally:
         with trio.CancelScope(shield=True):
-            await run(stack.aclose)
+            await run(close)
             await trio.to_thread.run_sync(loop.close)
 
 
