@@ -198,8 +198,11 @@ async def test_a_holder_that_was_down_at_a_recovery_does_not_serve_as_it_starts(
     assert b"new" in (await (await swarm.restart(holder)).bucket("b").get("k")).values
 
 
+@pytest.mark.parametrize("overlay", ["chord"])  # by XOR, a host may be only ever first or last
 @on_swarm(4)
-async def test_a_shard_whose_record_died_with_the_root_group_is_recovered_too(swarm, monkeypatch):
+async def test_a_shard_whose_record_died_with_the_root_group_is_recovered_too(
+    swarm, overlay, monkeypatch
+):
     await swarm.peers[0].bucket("b").create()
     await trio.sleep(15)
     voters = swarm.voters()
