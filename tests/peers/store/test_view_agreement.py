@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 from ringway import Unavailable
 from ringway.inspection import Internals
@@ -14,7 +15,7 @@ from ringway.store.hosting.context import StoreContext
 from ringway.store.shard import Replica
 from tests.peers.pubsub.scenarios import on_swarm
 
-from .scenarios import by_rank, holders, shard, until_healthy, value, written
+from .scenarios import by_rank, holders, replicas_of, shard, until_healthy, value, written
 
 
 @pytest.fixture(autouse=True)
@@ -155,3 +156,15 @@ async def test_hosts_that_are_replaced_one_at_a_time_lose_nothing(swarm, way):
             await swarm.restart(old, wipe=True)
         await until_healthy(swarm)
     assert [await value(swarm.peers[0], key) for key in keys] == [b"v"] * 6
+
+
+@on_swarm(6)
+async def test_no_view_lists_a_replica_that_was_being_dropped_as_it_was_invited(swarm):
+    *_, writer = ranked = by_rank(swarm)
+    await writer.bucket("b").create()
+    for host in ranked[1:3]:
+        replica = await replicas_of(host).open(shard("k"))
+        await replica.update_membership(lambda old: replace(old, replica=b"released"))
+        replica.dropped = True
+    await writer.bucket("b").put("k", b"v")
+    assert await value(writer) == b"v"

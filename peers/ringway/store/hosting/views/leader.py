@@ -293,7 +293,9 @@ class _ViewChange:
         request = protocol.InviteReplica(self._shard, number, sources)
         for _ in range(_INVITATION_ROUNDS):
             invited = {host.id for host in survey.ranking} - ready
-            ready.update(await self._ask(invited, protocol.INVITE, request))
+            answers = await self._ask(invited, protocol.INVITE, request)
+            # A host has no replica to list if another leader's release was dropping it just then.
+            ready.update(id for id, status in answers.items() if status.membership.replica)
             if invited <= ready:
                 return
             survey.passed_over |= invited - ready
