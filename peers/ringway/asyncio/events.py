@@ -7,6 +7,7 @@ import ringway
 from ringway.asyncio.base import LAP, Block, Receiving, TimeSliced, awaited
 from ringway.bridge.asyncio_loop import wait_on
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseStream, BaseSubscription
+from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by
 from ringway.bridge.publishing import ThreadPublisher
 from ringway.pubsub import Event, Wait
@@ -15,7 +16,6 @@ from ringway.pubsub.hooks import StorageOptions
 from ringway.pubsub.publish.batch import Events, options_for
 from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.validation import MAX_EVENTS
-from ringway.streams.mailbox.letter import LentLetter
 from ringway.streams.mailbox.mailbox import check_most
 
 
@@ -89,7 +89,7 @@ class Stream(Block[ringway.Stream], BaseStream, Receiving[ringway.StreamEvent]):
         return await self._receive_many(None)
 
 
-class Letter(LentLetter, frozen=True):
+class Letter(HeldLetter, frozen=True):
     __doc__ = ringway.Letter.__doc__
 
     @described_by(ringway.Letter.ack)

@@ -15,12 +15,23 @@ from ringway.bridge.receiving import OnDemandQueue
 from ringway.bridge.steps import Steps
 from ringway.streams import Mailbox
 from ringway.streams.commands import LetterPlace, LetterVerdict, VerdictKind
-from ringway.streams.mailbox.letter import LentLetter, as_letters, retry_verdict
+from ringway.streams.mailbox.letter import StoredLetter, as_letters, retry_verdict
 from ringway.streams.mailbox.mailbox import reader_of, take_from
 from ringway.streams.mailbox.reader import Reader
 from ringway_overlay.errors import BadInput
 
-L = TypeVar("L", bound=LentLetter)
+
+class HeldLetter(StoredLetter, frozen=True, kw_only=True, gc=False):
+    """A letter outside the peer's thread. Each API adds the methods that give a verdict.
+
+    The garbage collector does not track these, as thousands that wait would set it off.
+    """
+
+    _place: LetterPlace
+    _reader: "OutgoingVerdicts"
+
+
+L = TypeVar("L", bound=HeldLetter)
 
 
 class OutgoingVerdicts:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import ringway
 from ringway.bridge.handles import BaseAdvertisement, BaseMailbox, BaseStream, BaseSubscription
+from ringway.bridge.mailbox import HeldLetter
 from ringway.bridge.mirror import described_by, without_async
 from ringway.bridge.publishing import ThreadPublisher
 from ringway.bridge.steps import block_on
@@ -13,7 +14,6 @@ from ringway.pubsub.hooks import StorageOptions
 from ringway.pubsub.publish.batch import Events, options_for
 from ringway.pubsub.publish.publisher import EventCheck
 from ringway.pubsub.validation import MAX_EVENTS
-from ringway.streams.mailbox.letter import LentLetter
 from ringway.streams.mailbox.mailbox import check_most
 from ringway.sync.base import Block, Receiving, blocking
 
@@ -76,7 +76,7 @@ class Stream(Block[ringway.Stream], BaseStream, Receiving[ringway.StreamEvent]):
         return self._receive_many(None, timeout)
 
 
-class Letter(LentLetter, frozen=True):
+class Letter(HeldLetter, frozen=True):
     __doc__ = ringway.Letter.__doc__
 
     @described_by(ringway.Letter.ack)

@@ -1,6 +1,6 @@
 """An event from a mailbox, as a program holds it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import compress, repeat
 from typing import Any, TypeVar, cast
 
@@ -14,6 +14,8 @@ from ringway.streams.commands import MAX_REASON, LetterPlace, LetterVerdict, Ver
 from ringway.streams.events import NO_NOTE, EventBatch, EventContents, EventNote
 from ringway_overlay.errors import BadInput
 
+L = TypeVar("L")
+
 
 class StoredLetter(Event, frozen=True, kw_only=True):
     """An event in a mailbox, as `peek` shows it."""
@@ -25,19 +27,6 @@ class StoredLetter(Event, frozen=True, kw_only=True):
         shown = (name for name in self.__struct_fields__ if not name.startswith("_"))
         fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__name__}({fields})"
-
-
-class LentLetter(StoredLetter, frozen=True, kw_only=True, gc=False):
-    """A letter that a reader has. Each API adds the methods that give a verdict.
-
-    The garbage collector does not track letters, as thousands that wait would set it off.
-    """
-
-    _place: LetterPlace
-    _reader: Any  # which takes the verdicts
-
-
-L = TypeVar("L", bound=LentLetter)
 
 
 class Fetched(msgspec.Struct, frozen=True, gc=False):
@@ -65,7 +54,8 @@ def places_in(batches: list[EventBatch], number: int) -> list[LetterPlace]:
     return [(number, position) for batch in batches for position in batch.positions]
 
 
-def as_letters(kind: type[L], fetched: Iterable[Fetched], reader: object) -> list[L]:
+def as_letters(kind: Callable[..., L], fetched: Iterable[Fetched], reader: object) -> list[L]:
+    """Each API has its own kind of letter, and its own `reader` to take the verdicts."""
     return [
         kind(
             each.contents.subject,
@@ -83,8 +73,11 @@ def as_letters(kind: type[L], fetched: Iterable[Fetched], reader: object) -> lis
     ]
 
 
-class Letter(LentLetter, frozen=True):
+class Letter(StoredLetter, frozen=True, kw_only=True):
     """It stays in the mailbox until it is acknowledged. Its `deliveries` include this one."""
+
+    _place: LetterPlace
+    _reader: Any  # a `Reader`, whose module imports this one
 
     async def ack(self) -> None:
         """Have it removed. That is sent in a moment; `Mailbox.flush` waits until it is stored."""
