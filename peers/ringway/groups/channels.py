@@ -134,25 +134,25 @@ class Channels:
         return channel
 
     async def _maintain(self, channel: _Channel) -> None:
-        context, seat = self._context, channel.seat
-        opening = self._opening(seat.token)
+        new_backoff = functools.partial(
+            Backoff, self._context.world.random, _FIRST_REDIAL, _LONGEST_REDIAL
+        )
+        backoff = new_backoff()
         with channel.scope:
             while True:
-                backoff = Backoff(context.world.random, _FIRST_REDIAL, _LONGEST_REDIAL)
-                while not await self._converse(channel, opening):
-                    await backoff.wait()
+                with contextlib.suppress(Error):
+                    await self._converse(channel)
+                if channel.stream:
+                    channel.stream, backoff = None, new_backoff()
                 await backoff.wait()
 
-    async def _converse(self, channel: _Channel, opening: OpenChannel) -> bool:
-        """Return whether the member accepted the stream, once that has ended."""
-        with contextlib.suppress(Error):
-            rpc, seat = self._context.rpc, channel.seat
-            with await rpc.open_stream(seat.contact, CHANNEL, opening) as stream:
+    async def _converse(self, channel: _Channel) -> None:
+        """The member accepts the stream with an empty message, and sends no other."""
+        rpc, seat = self._context.rpc, channel.seat
+        with await rpc.open_stream(seat.contact, CHANNEL, self._opening(seat.token)) as stream:
+            await stream.receive_bytes(0)
+            if seat.token in self._others:
+                channel.stream, channel.was_accepted = stream, True
+                self._write(channel, [*self._missed_by(seat.token)])
+                self._open_some()
                 await stream.receive_bytes(0)
-                if seat.token in self._others:
-                    channel.stream, channel.was_accepted = stream, True
-                    self._write(channel, [*self._missed_by(seat.token)])
-                    self._open_some()
-                    await stream.receive_bytes(0)
-        was_accepted, channel.stream = channel.stream is not None, None
-        return was_accepted

@@ -255,10 +255,11 @@ class Membership:
     def _contact(self) -> Contact:
         """A client is dialled where the hosts see it, and if that is a NAT, through its host."""
         context = self._context
-        if not (host := context.router.attached_host()):
+        if context.me.addresses:
             return context.me
+        host = context.router.attached_host() or next(iter(context.router.known_hosts()), None)
         seen_at = tuple(context.endpoint.observed.addresses)[:1]
-        return Contact(context.me.id, seen_at, via=Via.of(host))
+        return Contact(context.me.id, seen_at, via=Via.of(host) if host else None)
 
     async def _depart(self) -> None:
         if self._has_seat:
