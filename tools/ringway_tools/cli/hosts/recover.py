@@ -182,5 +182,8 @@ def _loss_of_group(group: GroupStatus) -> str:
             "start every host that you can"
         )
     voters = f"only {sound_voters(group)} voters can vote; " if group.voters else ""
-    holders = ", and ends every lock that is held" if group.name == "locks" else ""
-    return f"{group.name}: {voters}recovery may lose {group.loss}{holders}"
+    ended = {
+        "locks": ", and ends every lock that is held",
+        "views": ", and ends every process group",
+    }
+    return f"{group.name}: {voters}recovery may lose {group.loss}{ended.get(group.name, '')}"
