@@ -16,6 +16,7 @@ from ringway_tools.lab.faults.retained import RetainedWorkload
 from ringway_tools.lab.faults.revocation import RevocationWorkload
 from ringway_tools.lab.faults.streams import StreamWorkload
 from ringway_tools.lab.faults.watches import WatchWorkload
+from ringway_tools.lab.groups.workload import GroupWorkload
 from ringway_tools.lab.mailbox.workload import MailboxWorkload
 from ringway_tools.lab.nemesis.run import NemesisTest, Workload, open_nemesis_test
 from ringway_tools.lab.raft.experiments import GroupExperiment
@@ -35,11 +36,21 @@ FAULT_KINDS = (
     *("full-disk", "stall", "flip", "wipe", "restore"),
     *("depose", "stale-majority"),
 )
-SERVICES = ("streams", "retained", "pubsub", "buckets", "consistent", "calls", "revocation")
+SERVICES = (
+    "streams",
+    "retained",
+    "pubsub",
+    "buckets",
+    "consistent",
+    "calls",
+    "revocation",
+    "groups",
+)
 
 _CLIENTS = 4
 _THINK_TIME_FACTOR = 1.8  # so that the operations last about as long as the faults
 _CONSISTENT_INTERVAL = 0.6  # so that consistent buckets and locks take their share, and no more
+_MEMBER_THINK_TIME = 2.0  # likewise for the process group
 
 _Aim = Callable[[], Awaitable[list[Peer]]]
 
@@ -60,6 +71,7 @@ _FIGURES = (
             ("dead", "Dead letters"),
             ("retained", "Events that retained subscriptions got"),
             ("calls", "Remote calls"),
+            ("audits", "Snapshots of the process group"),
             ("refusals", "Revoked tickets that were refused"),
             ("disks_destroyed", "Disks wiped, restored or damaged"),
         ]
@@ -134,6 +146,10 @@ class _Services:
             self._programs.append(callers.servers)
         if "revocation" in names:
             self.workloads.append(RevocationWorkload(test))
+        if "groups" in names:
+            members = [*test.random.sample(test.nodes.hosts, 2), *test.nodes.clients[:2]]
+            self.workloads.append(GroupWorkload(test, members, _MEMBER_THINK_TIME))
+            self._programs.append(members)
 
     async def aim(self, kind: str) -> list[Peer]:
         at_a_group: _Aim = functools.partial(self._group_targets.aim, kind)

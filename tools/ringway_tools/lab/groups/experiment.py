@@ -18,7 +18,6 @@ GROUP_FAULT_KINDS = (
 )
 
 _THINK_TIME = 0.2  # for each member of the group, so that a run's length does not depend on them
-_SAFE_CHANCE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,13 @@ class GroupsUnderFaults(NemesisExperiment):
     async def measure(self, env: Environment) -> Row:
         """A third of the members are hosts, if there are so many, and the rest are clients."""
         hosts = env.random.sample(env.swarm.peers, min(self.members // 3, len(env.swarm.peers)))
-        safe = env.random.random() < _SAFE_CHANCE
 
         async def at_the_leader(_: str) -> list[Peer]:
             return [*filter(None, [env.swarm.leader(VIEWS.name)])][: env.random.randint(0, 1)]
 
         async with open_nemesis_test(env, self.members - len(hosts), self.operations) as test:
             peers = [*hosts, *test.nodes.clients]
-            workload = GroupWorkload(test, peers, _THINK_TIME * self.members, safe=safe)
+            workload = GroupWorkload(test, peers, _THINK_TIME * self.members)
             faults = MemberFaults(test, workload)
             row = await test.run([workload], self.strikes, self.kinds.split(","), at_the_leader)
-        return row | {"safe": safe, "in_flush": faults.struck_in_flush}
+        return row | {"safe": workload.is_safe, "in_flush": faults.struck_in_flush}

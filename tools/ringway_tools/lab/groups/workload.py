@@ -25,6 +25,7 @@ from ringway_tools.rows import Row
 NAME = "bank"
 TOTAL = 1000
 
+_SAFE_CHANCE = 1 / 3
 _SNAPSHOT_CHANCE, _LEAVE_CHANCE = 0.12, 0.03  # of an operation. The others are bursts of payments
 _PASS_ON_CHANCE = 0.5  # that a payee pays at once, which makes chains of causes
 _LONGEST_BURST = 6
@@ -85,12 +86,11 @@ class Teller:
 class GroupWorkload:
     """Each peer's program joins again whenever it is excluded, has left, or has crashed."""
 
-    def __init__(
-        self, test: NemesisTest, peers: Sequence[Peer], think_time: float, *, safe: bool
-    ) -> None:
+    def __init__(self, test: NemesisTest, peers: Sequence[Peer], think_time: float) -> None:
         self.peers = peers
         self.tellers: list[Teller] = []  # that are in the group, by their own account
-        self._test, self._think_time, self._safe = test, think_time, safe
+        self.is_safe = test.random.random() < _SAFE_CHANCE
+        self._test, self._think_time = test, think_time
         self._history = VirtualSynchrony()
         self._counts = Counter[str]()
         self._views: set[int] = set()
@@ -156,7 +156,7 @@ class GroupWorkload:
     async def _stay(self, peer: Peer) -> None:
         teller, checker = Teller(self._test, peer), self._test.checker
         try:
-            joining = self._history.member(peer, NAME, state=teller.state, safe=self._safe)
+            joining = self._history.member(peer, NAME, state=teller.state, safe=self.is_safe)
             async with joining as teller.group, open_background() as nursery:
                 if teller.group.state:
                     teller.ledger = Counter(teller.group.state["ledger"])
