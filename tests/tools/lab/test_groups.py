@@ -2,6 +2,7 @@
 
 import pytest
 
+from ringway.memory import handle
 from ringway_tools.lab import checker
 from ringway_tools.lab.experiment import Setup, run
 from ringway_tools.lab.groups.experiment import GroupsUnderFaults
@@ -37,3 +38,13 @@ def test_a_planted_bug_is_caught(monkeypatch, bug, violations, kinds):
     monkeypatch.setattr(checker, "_HANG_TIMEOUT", 10)  # since the members may never agree
     rows = (trial(seed, operations=60, strikes=2, kinds=kinds) for seed in seeds_to_search())
     assert any(violations <= row["by_kind"].keys() for row in rows)
+
+
+def test_a_memory_keeps_its_model_through_faults_and_a_weaker_one_is_caught(monkeypatch):
+    row = trial(shifted(1), operations=60, strikes=2, memory="sequential")
+    assert (row["faults"], row["accesses"] > 50) == ([], True)
+    monkeypatch.setitem(handle._ORDERS, "sequential", "fifo")
+    rows = (
+        trial(seed, operations=60, strikes=0, memory="sequential") for seed in seeds_to_search()
+    )
+    assert any("not_sequential" in row["by_kind"] for row in rows)

@@ -6,6 +6,7 @@ import click
 
 from ringway import BadInput
 from ringway.groups.core.messages import MAX_MEMBERS
+from ringway.memory import MODELS, Model
 from ringway_tools.cli.common.options import fraction, period, several
 from ringway_tools.cli.lab.options import kinds_option, lab_options, require_copies, strikes_option
 from ringway_tools.lab.calls import CallsUnderFaults
@@ -92,9 +93,12 @@ def raft(
 )
 @strikes_option(GroupsUnderFaults.strikes)
 @kinds_option(GROUP_FAULT_KINDS)
-def groups(_: Setup, members: int, operations: int, strikes: int, kinds: str) -> list[Experiment]:
+@click.option("--memory", type=click.Choice(MODELS), help="The members also share a memory.")
+def groups(
+    _: Setup, members: int, operations: int, strikes: int, kinds: str, memory: Model | None
+) -> list[Experiment]:
     """Check a process group's views, orders and snapshots, under faults aimed at its members."""
-    return [GroupsUnderFaults(members, operations, strikes, kinds)]
+    return [GroupsUnderFaults(members, operations, strikes, kinds, memory)]
 
 
 @click.command()

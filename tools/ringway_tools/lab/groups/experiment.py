@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from ringway import Peer
 from ringway.groups.protocol import VIEWS
+from ringway.memory import Model
 from ringway_tools.lab.checker import SUCCEEDED, VIOLATIONS
 from ringway_tools.lab.experiment import Environment
 from ringway_tools.lab.groups.faults import MEMBER_FAULT_KINDS, MemberFaults
+from ringway_tools.lab.groups.memory import MemoryWorkload
 from ringway_tools.lab.groups.workload import GroupWorkload
-from ringway_tools.lab.nemesis.run import NemesisExperiment, open_nemesis_test
+from ringway_tools.lab.nemesis.run import NemesisExperiment, Workload, open_nemesis_test
 from ringway_tools.lab.view import HOSTS, Figure, Presentation
 from ringway_tools.rows import Row
 
@@ -39,6 +41,7 @@ class GroupsUnderFaults(NemesisExperiment):
     operations: int = 150
     strikes: int = 6
     kinds: str = ",".join(GROUP_FAULT_KINDS)
+    memory: Model | None = None  # of a memory that the members share as well
 
     async def measure(self, env: Environment) -> Row:
         """A third of the members are hosts, if there are so many, and the rest are clients."""
@@ -51,5 +54,10 @@ class GroupsUnderFaults(NemesisExperiment):
             peers = [*hosts, *test.nodes.clients]
             workload = GroupWorkload(test, peers, _THINK_TIME * self.members)
             faults = MemberFaults(test, workload)
-            row = await test.run([workload], self.strikes, self.kinds.split(","), at_the_leader)
+            workloads: list[Workload] = [workload]
+            if self.memory:
+                workloads.append(
+                    MemoryWorkload(test, peers, _THINK_TIME * self.members, self.memory)
+                )
+            row = await test.run(workloads, self.strikes, self.kinds.split(","), at_the_leader)
         return row | {"safe": workload.is_safe, "in_flush": faults.struck_in_flush}
