@@ -1,9 +1,16 @@
 """The driver's use of the disk, and schedules on which `ringway lab raft` has found a bug."""
 
+from unittest.mock import AsyncMock
+
+import pytest
 import trio
 
+from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.raft import RAFT_SERVICE
+from ringway.raft.core.messages import Checkpoint, InstallSnapshot
+from ringway.raft.driver import snapshots
+from ringway.raft.storage.keyspace import END
 from tests.peers.pubsub.scenarios import on_swarm
 from tests.peers.raft.scenarios import (
     bucket_of,
@@ -53,3 +60,18 @@ async def test_an_idle_leader_whose_disk_has_filled_yields_to_a_clients_write(sw
     await bucket_of(client).put("k", b"new")
     assert await value(client) == b"new"
     assert roles(swarm)[0] is not leader
+
+
+def test_a_snapshot_that_has_lost_count_of_its_changed_rows_is_never_completed(monkeypatch):
+    """Entries go on being applied to the cache while the next page waits for the disk."""
+    monkeypatch.setattr(snapshots, "_MAX_STALE_KEYS", 1)
+    sender, end = snapshots.SnapshotSender(), InstallSnapshot(1, Checkpoint())
+
+    def read_last_page_after_changes():
+        sender.advance(None, [b"a", b"b"], end)
+        sender.advance(None, [b"c"], end)
+        sender.advance(snapshots.CopyStep([(b"a", b""), (b"b", b"")], END, set()), [], end)
+
+    sender.advance(snapshots.CopyStep([], b"m", set()), [], end)
+    with pytest.raises(Unavailable, match="changes faster"):
+        trio.run(sender.send, AsyncMock(), read_last_page_after_changes)

@@ -41,6 +41,7 @@ class SnapshotSender:
         self.wants_page = True
         self._cursor = b""  # the rows before it have been read
         self._stale: set[bytes] = set()  # those of them that have changed since
+        self._is_overrun = False  # more have changed than it keeps track of
         self._page: SnapshotPage | None = None
         self._changed = Signal()
 
@@ -66,19 +67,20 @@ class SnapshotSender:
             is_last = step.cursor == END and not step.stale
             self._page = SnapshotPage(step.rows, end if is_last else None)
             self._changed.notify()
-        elif len(self._stale) <= _MAX_STALE_KEYS:
+        elif not self._is_overrun:
             self._stale |= self._behind_cursor(changed)
+            self._is_overrun = len(self._stale) > _MAX_STALE_KEYS
 
     async def send(self, stream: Stream, wake: Callable[[], None]) -> None:
         """Return once the receiver has taken the whole copy."""
         while True:
             while not (page := self._page):
                 await self._changed.wait()
+            if self._is_overrun:
+                raise Unavailable("the group changes faster than it can be copied")
             await stream.send(pack(page))
             if page.end:
                 break
-            if len(self._stale) > _MAX_STALE_KEYS:
-                raise Unavailable("the group changes faster than it can be copied")
             self._page, self.wants_page = None, True
             wake()
         await stream.receive_bytes()
