@@ -26,6 +26,7 @@ from ringway.raft import protocol
 from ringway.raft.machine import COMMAND_LIFETIME
 from ringway.raft.protocol import (
     MAX_REQUESTS,
+    RESULTS_FULL,
     SERIAL_SIZE,
     Command,
     Connect,
@@ -64,6 +65,10 @@ _CHECK_INTERVAL = 0.5  # between looks for requests that have run out of time, w
 _EARLY_BATCH = 32
 
 _NO_BODY = Raw()
+
+
+class _ResultsFull(Unavailable):
+    """The group had no room for a command's result, beside those that were on their way to us."""
 
 
 class _GroupRequest(Future[Raw]):
@@ -119,7 +124,11 @@ class GroupClient:
 
     async def command(self, command: object, kind: type[T]) -> T:
         """If it is cancelled, it may still take effect."""
-        return unpack(await self._request(command, is_command=True, is_wait=False), kind)
+        while True:
+            try:
+                return unpack(await self._request(command, is_command=True, is_wait=False), kind)
+            except _ResultsFull:  # our next message says which results the group may drop
+                continue
 
     async def ask(self, question: object, kind: type[T], *, is_wait: bool = False) -> T:
         """The answer is as of some moment during the call."""
@@ -405,7 +414,8 @@ class GroupClient:
                 request.set_result(result)
         for number, reason, detail in replies.refusals:
             if request := self._requests.get(number):
-                error = error_for(reason, detail)
+                is_full = reason == RESULTS_FULL
+                error = _ResultsFull(detail) if is_full else error_for(reason, detail)
                 self._fail(request, error, earlier_sends=request.sends - 1)
         if self._unsent:
             self._has_work.notify()

@@ -40,7 +40,7 @@ NEVER = 2**62  # a time
 EPOCH_SPAN = 10**13
 
 _ALARMS_PER_ENTRY = 1000  # so that a mass expiry holds no command up for long
-_RESULT_BYTES = 2 << 20  # kept for one client. It exceeds what a full window of commands can need
+_RESULT_BYTES = 2 << 20  # kept for one client, past which its commands are put off
 _TIME_SIZE = 8  # bytes, in a key
 
 # A machine's own keys, and its reminders' tokens, start with any other byte.
@@ -86,6 +86,8 @@ class _MachineHeader(msgspec.Struct, array_like=True):
 
 
 Outcome = tuple[bytes, int, Raw | None]  # a client, a number, and a result if it is still known
+
+PUT_OFF = Raw()  # in place of a result, for which there was no room. The command has done nothing
 
 
 class MachineState:
@@ -169,7 +171,10 @@ class MachineState:
         room = _RESULT_BYTES - sum(map(len, results.values()))
         for command in sent.commands:
             number, expiry = command.number, command.stamp + COMMAND_LIFETIME
-            if number not in results and number >= settled and expiry > self.now and room > 0:
+            if number not in results and number >= settled and expiry > self.now:
+                if room <= 0:
+                    yield sent.client, number, PUT_OFF
+                    continue
                 body = unpack(command.body, machine.command_type)
                 results[number] = Raw(pack(machine.apply(body, sent.requester)))
                 kept_until, room = max(kept_until, expiry), room - len(results[number])

@@ -26,6 +26,7 @@ from ringway_overlay.rpc import Method, StreamMethod
 SERIAL_SIZE = 8  # random bytes that follow the host's id in a member's
 MAX_REQUESTS = 1024  # in one batch, and commands that one client has unanswered
 MAX_BATCH = 5 << 20  # bytes of a client's batch, which has room for the largest command
+RESULTS_FULL = "results-full"  # the reason in a refusal, after which a command may be made anew
 
 GroupName = Annotated[str, Meta(max_length=300)]  # the state machine's kind, or `kind/name`
 Millis = Natural  # on a group's own clock

@@ -13,11 +13,12 @@ from ringway.raft import protocol
 from ringway.raft.driver.host import RaftDriver
 from ringway.raft.driver.leadership import Leadership, OpenQuestion
 from ringway.raft.driver.replica import RunningReplica
-from ringway.raft.machine import COMMAND_LIFETIME, ClientCommands, Requester
+from ringway.raft.machine import COMMAND_LIFETIME, PUT_OFF, ClientCommands, Requester
 from ringway.raft.membership.discovery import Discovery
 from ringway.raft.protocol import (
     MAX_BATCH,
     MAX_REQUESTS,
+    RESULTS_FULL,
     Command,
     Connect,
     FindLeader,
@@ -183,6 +184,8 @@ class _LeaderConnection:
             self._close_question(number)
         if result is None:
             self._refuse(number, Unavailable("the command was first sent too long ago"))
+        elif result is PUT_OFF:
+            self._refusals.append((number, RESULTS_FULL, "the client has too many results unseen"))
         else:
             self._results.append((number, result))
 

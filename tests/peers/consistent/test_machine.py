@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from ringway.raft import EPOCH_SPAN
-from ringway.raft.machine import COMMAND_LIFETIME, NEVER
+from ringway.raft.machine import COMMAND_LIFETIME, NEVER, PUT_OFF
 from ringway.raft.protocol import MAX_REQUESTS
 from ringway.store.consistent import BucketMachine
 from ringway.table import Add, Commit, Fence, machine
@@ -159,6 +159,6 @@ def test_a_client_that_settles_no_command_has_only_so_many_results_kept():
     failing = Commit([], [("k" * 1024, 1)])
     with BareMachine(BucketMachine) as table:
         results = table.resend([(number, 0, failing) for number in range(3 * MAX_REQUESTS)])
-        assert MAX_REQUESTS < results.index(None) < 2 * MAX_REQUESTS
-        assert totals(table.resend([(5000, 0, Add("n", 1))])) == [None]
+        assert MAX_REQUESTS < results.index(PUT_OFF) < 2 * MAX_REQUESTS
+        assert table.resend([(5000, 0, Add("n", 1))]) == [PUT_OFF]
         assert totals(table.resend([(5001, 0, Add("n", 1))], settled=5001)) == [1]

@@ -1,9 +1,11 @@
+import contextlib
+
 import pytest
 import trio
 
 from ringway import BadInput, Event, NoSuchMailbox
 from ringway.pubsub.events import MAX_DATA
-from ringway_overlay.tasks import open_nursery
+from ringway_overlay.tasks import for_each, open_nursery
 from tests.peers.pubsub.scenarios import every_overlay, on_swarm, send
 from tests.peers.streams.scenarios import filled, holders, maybe, read_all, rows_on, work
 
@@ -305,3 +307,25 @@ async def test_letters_that_were_fetched_early_overtake_none_and_count_as_unseen
         seen += await read(2999 - first - len(seen))
     assert seen == [(n, 1) for n in range(first + 1, 3000)]
     assert (await box.status()).backlog == 0
+
+
+@on_swarm(1)
+async def test_readers_whose_letters_fill_the_results_kept_for_their_peer_meet_no_error(swarm):
+    peer, numbers = await swarm.client(), []
+    await peer.create_mailbox("m", "t.x")
+    await peer.publish_many([("t.x", {"n": n}, bytes(250_000)) for n in range(24)], wait="stored")
+
+    async def read(box):
+        first = await box.receive()
+        await trio.sleep_until(together)
+        await first.ack()
+        async with open_nursery() as nursery:
+            nursery.start_soon(box.flush)
+            second = await box.receive()
+        numbers.extend(each.attributes["n"] for each in (first, second))
+
+    async with contextlib.AsyncExitStack() as stack:
+        boxes = [await stack.enter_async_context(peer.mailbox("m")) for _ in range(12)]
+        together = trio.current_time() + 10
+        await for_each(boxes, read)
+    assert sorted(numbers) == list(range(24))
