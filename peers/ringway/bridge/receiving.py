@@ -181,7 +181,11 @@ class OnDemandQueue(IncomingQueue[T]):
         return self._portal.run(work)
 
     def clear(self) -> list[T]:
-        return [item for item in iter(self._pop, NOTHING) if not isinstance(item, Error | Nothing)]
+        """In one step, or a reader could take an item from behind one that has been cleared."""
+        taken = list[T | Error]()
+        with contextlib.suppress(IndexError):
+            taken += self._popping
+        return [item for item in taken if not isinstance(item, Error)]
 
     @abc.abstractmethod
     async def _fetch(self, most: int | None, iterating: bool) -> Sequence[T | Error]: ...

@@ -9,7 +9,7 @@ import ringway.sync
 from ringway import Missed
 from ringway.bridge.lock_free import LockFreeQueue
 from ringway.bridge.portal import Portal
-from ringway.bridge.receiving import NOTHING, IncomingQueue
+from ringway.bridge.receiving import NOTHING, IncomingQueue, OnDemandQueue
 from tests.peers.bridge.conftest import TIMEOUT
 
 
@@ -65,6 +65,17 @@ def test_readers_that_race_get_each_item_once_and_an_error_only_by_itself(length
         reads = [*with_rival(moment, incoming.read, incoming.read), *iter(incoming.read, [])]
         assert sorted(itertools.chain(*reads), key=items.index) == items
         assert all(len(read) == 1 for read in reads if any(type(e) is Missed for e in read))
+
+
+class Fetched(OnDemandQueue):
+    _fetch = None
+
+
+def test_a_reader_gets_no_item_that_follows_one_which_is_being_given_back():
+    for moment in range(40):
+        (incoming := Fetched(Portal()))._add([1, 2, 3])
+        given_back, taken = with_rival(moment, incoming.take, incoming.clear)
+        assert (taken, given_back) in [(1, [2, 3]), (NOTHING, [1, 2, 3])]
 
 
 def test_the_programs_thread_takes_no_lock_that_ctrl_c_could_leave_held(peer, ticket, name):
