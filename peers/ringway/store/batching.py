@@ -11,6 +11,7 @@ therefore answers in a batch only what needs no more than its disk and one round
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -76,6 +77,7 @@ class Batcher(Generic[Reply]):
     ) -> None:
         self.expects_group = False  # the last batch had several requests, or the next will
         self.enough: float = MAX_BATCH  # requests, with which a batch leaves at once
+        self.backlog = Counter[Id]()  # bytes of the batches that each host has yet to answer
         self._context = context
         self._me = context.me.id
         self._call = call
@@ -115,6 +117,7 @@ class Batcher(Generic[Reply]):
         if self._open.get(host.id) is not batch:
             return
         self._unanswered[host.id] = self._open.pop(host.id)
+        self.backlog[host.id] += batch.size
         self.expects_group = len(batch.requests) > 1
         try:
             self._context.require_open()
@@ -124,8 +127,11 @@ class Batcher(Generic[Reply]):
         call.when_done(functools.partial(self._on_done, batch, call))
 
     def _on_done(self, batch: _Batch[Reply], call: Future[list[Reply]]) -> None:
+        self.backlog[host := batch.host.id] -= batch.size
+        if not self.backlog[host]:
+            del self.backlog[host]
         batch.deliver(call)
-        if self._unanswered.get(host := batch.host.id) is batch:
+        if self._unanswered.get(host) is batch:
             del self._unanswered[host]
             if following := self._open.get(host):
                 self._send(following)

@@ -141,3 +141,33 @@ async def test_a_holder_that_leaves_never_has_a_writer_told_that_it_is_closed_it
             except Unavailable as error:
                 errors.append(str(error))
     assert [error for error in errors if "take effect" not in error] == []
+
+
+@on_swarm(3)
+async def test_writes_do_not_pile_up_for_a_holder_behind_a_slow_link(swarm, world, monkeypatch):
+    monkeypatch.setattr("ringway.store.hosting.replication._MAX_BACKLOG", 50_000)
+    writer, _, slow = swarm.peers
+    await writer.bucket("b").put("k", b"first")
+    await trio.sleep(1)
+    router, ip, busy_until, calls = Internals(writer).context.router, swarm.site(slow).ip, 0, []
+
+    def throttle(datagram, _, to):
+        nonlocal busy_until
+        if to[0] == ip and len(datagram) > 300:
+            if busy_until > (now := trio.current_time()) + 0.1:
+                return True
+            busy_until = max(now, busy_until) + len(datagram) / 20_000
+        return False
+
+    def recording(start, *arguments):
+        calls.append(call := start(*arguments))
+        return call
+
+    world.taps.append(throttle)
+    router.start = functools.partial(recording, router.start)
+    for number in range(30):
+        await writer.bucket("b").put("k", bytes([number]) * 10_000)
+    assert sum(not call.is_done for call in calls) < 10
+    world.taps.clear()
+    await trio.sleep(10)
+    assert replicas_of(slow).get(shard("k")).vector == replicas_of(writer).get(shard("k")).vector

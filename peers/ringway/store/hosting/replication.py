@@ -25,6 +25,7 @@ from ringway_overlay.tasks import EndpointClosed, Future
 
 _RECENT_WINDOW = 2.0  # within which a holder that was heard from counts as reachable
 _STRAGGLER_TIMEOUT = 5.0  # for a `Sync` that is still under way when its quorum is decided
+_MAX_BACKLOG = 4 << 20  # bytes of writes on their way to a holder, past which it must pull the rest
 
 
 def report_of(replica: Replica | None) -> HolderReport | None:
@@ -121,7 +122,11 @@ class BatchedWrite(_ViewQuorum):
         self.note(host.id, report)
 
     def _ask(self, host: Contact, needs: Vector) -> None:
-        self._others.batcher.add(host, self._request, self)
+        """Writes go on at the pace of a quorum, so they would pile up for a slower holder."""
+        if (batcher := self._others.batcher).backlog[host.id] < _MAX_BACKLOG:
+            batcher.add(host, self._request, self)
+        else:
+            self.note(host.id, None)
 
 
 class SyncQuorum(_ViewQuorum):
