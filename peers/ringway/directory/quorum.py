@@ -67,11 +67,6 @@ def is_steady(reply: HolderStatus) -> bool:
     return reply.warm and not (reply.cut_off or reply.refuses_clients or reply.merging)
 
 
-def has_been_alone(reply: HolderStatus) -> bool:
-    """For the settling time. Until then, the other hosts still hold the leases that it holds."""
-    return reply.cut_off and not reply.contenders
-
-
 def _is_intact(reply: HolderStatus | None) -> bool:
     return reply is not None and not (reply.restarted or reply.cut_off)
 

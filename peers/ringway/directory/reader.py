@@ -175,6 +175,7 @@ class QuorumReader(Generic[Reply]):
         self._settled = False
         self._settles_at = math.inf  # even if no reading is complete
         self._last_cut_off = -math.inf
+        self._alone_since = math.inf  # since when rounds reach only a host that is cut off
 
     @property
     def settled(self) -> bool:
@@ -203,7 +204,11 @@ class QuorumReader(Generic[Reply]):
             self._last_cut_off = trio.current_time()
             self._settled, self._settles_at = False, math.inf
             raise Unavailable("the only host in reach has lost contact with all the others")
-        if self._on_alone and all(map(quorum.has_been_alone, statuses.values())):
+        is_alone = all(status.cut_off for status in statuses.values())
+        self._alone_since = min(self._alone_since, began) if is_alone else math.inf
+        # For the settling time, a reader relies only on leases that the other hosts have too.
+        is_relied_on = reading is Completeness.COMPLETE or began > self._alone_since + SETTLING_TIME
+        if self._on_alone and is_alone and is_relied_on:
             await for_each(statuses, self._on_alone)
         # Routing takes a moment to heal, and until then may name the wrong holders.
         has_healed = began > self._last_cut_off + SETTLING_TIME
