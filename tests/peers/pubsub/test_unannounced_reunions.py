@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from ringway import Unavailable
+from ringway.inspection import Internals
 from ringway_overlay.tasks import for_each
 
 from .scenarios import LAPSE, by_rank, drain, every_overlay, on_swarm, send
@@ -54,7 +55,9 @@ async def test_a_client_that_was_cut_off_with_one_host_is_told(swarm, pattern, e
 async def test_the_others_are_told_of_a_client_that_published_with_one_host(
     swarm, overlay, ending, restarts
 ):
-    (*_, lone), reader, publisher = by_rank(swarm), await swarm.client(), await swarm.client()
+    reader, publisher = await swarm.client(), await swarm.client()
+    attached = Internals(publisher).router.attached_host()  # a client knows only some hosts
+    lone = next(host for host in swarm.peers if host.id == attached.id)
     async with reader.subscribe("t.x") as events:
         swarm.partition([publisher, lone])
         await trio.sleep(30)
