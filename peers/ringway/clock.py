@@ -6,7 +6,8 @@ bounds are dropped, what is left holds the median, as in Marzullo's algorithm. S
 of the clocks are right, the interval holds the true time, whatever the others say.
 
 The majority is of all the hosts that count, dead or alive. Otherwise two wrong clocks would decide
-the time on their side of a partition.
+the time on their side of a partition. No host knows all the hosts of a large network, so there the
+majority is of `MAX_CLOCKS`, and only a minority of that number may be wrong in the whole network.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ from ringway_overlay.link import Contact, OnOverdue
 from ringway_overlay.rpc import Method
 from ringway_overlay.tasks import FanOut, open_background, retry
 
-MAX_CLOCKS = 15  # that have a say. In a larger network, every peer asks the same ones
+MAX_CLOCKS = 15  # that have a say. In a larger network, every peer asks the same live ones
 TOLERANCE = 1.0  # seconds by which clocks may differ, and still be taken to agree
 
 _KEY = Id.of(b"ringway clock")
