@@ -21,11 +21,16 @@ class Group(Block[ringway.Group], BaseGroup):
 
     _loop: asyncio.AbstractEventLoop
     _reads = 0
+    _is_opening = False
 
     @described_by(Block.open)
     async def open(self) -> Self:
-        self._loop = asyncio.get_running_loop()
-        return await super().open()
+        self._loop, self._is_opening = asyncio.get_running_loop(), True
+        try:
+            return await super().open()
+        finally:
+            self._is_opening = False
+            self._loop.call_soon(self._answer_early_calls)
 
     @described_by(ringway.Group.send)
     async def send(self, value: object, *, order: Order = "total") -> None:
@@ -61,4 +66,9 @@ class Group(Block[ringway.Group], BaseGroup):
 
     def _answer_unprompted(self, call: StateCall) -> None:
         with contextlib.suppress(RuntimeError):  # the loop is closed, and its program is gone
-            self._loop.call_soon_threadsafe(self._answer, call)
+            self._loop.call_soon_threadsafe(self._answer_early_calls)
+
+    def _answer_early_calls(self) -> None:
+        """Not until `open` has returned, or a snapshot would miss the state that it brings."""
+        for call in () if self._is_opening else self._early_calls:
+            self._answer(call)

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -79,3 +80,31 @@ async def test_money_that_is_passed_about_on_asyncio_is_all_in_every_snapshot(pe
             assert sum(snapshot.states.values()) + sum(flying) == 200
         for task in running:
             task.cancel()
+
+
+@on_asyncio
+async def test_a_newcomer_on_a_busy_loop_takes_its_state_over_before_a_snapshot_reads_it(
+    peer, name
+):
+    ticket, state, is_ready = peer.invite(["group:>"]), {}, threading.Event()
+    has_snapshot_begun = threading.Event()
+
+    def found_and_take_snapshot():
+        with ringway.sync.open_peer(ticket) as old, old.group(name, state=lambda: {"n": 1}) as g:
+            is_ready.set()
+            while len(g.receive(TIMEOUT).members) < 2:
+                pass
+            time.sleep(0.2)  # for the newcomer to fetch the state
+            has_snapshot_begun.set()
+            return g.snapshot()
+
+    def keep_loop_busy():
+        has_snapshot_begun.wait(TIMEOUT)
+        time.sleep(0.2)
+
+    taking = asyncio.create_task(asyncio.to_thread(found_and_take_snapshot))
+    await asyncio.to_thread(is_ready.wait, TIMEOUT)
+    asyncio.get_running_loop().call_soon(keep_loop_busy)
+    async with peer.group(name, state=lambda: state) as group:
+        state.update(group.state)
+        assert list((await taking).states.values()) == [{"n": 1}] * 2
