@@ -162,6 +162,10 @@ class Membership:
     async def flush(self) -> None:
         """Wait until every member has delivered all that this one has sent."""
         await self.wait_until(lambda: not self.member.has_unsent)
+        await self.wait_until_stable()
+
+    async def wait_until_stable(self) -> None:
+        """As `flush`, for only the messages that have left the outbox."""
         multicast = self.member.multicast
         last = multicast.sent
         await self.wait_until(lambda: multicast.stable >= last or multicast.view < self.view.id)

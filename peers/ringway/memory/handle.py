@@ -78,7 +78,7 @@ class Memory:
 
     async def read(self, key: str, default: Any = None) -> Any:
         """A key's value in this member's copy, or the default. It waits for no other member."""
-        _check_key(key)
+        key = _check_key(key)
         await trio.lowlevel.checkpoint()
         value = self._entered().read(key)
         return default if value is None else decode_value(value)
@@ -101,7 +101,7 @@ class Memory:
 
     async def wait_for(self, key: str, predicate: Callable[[Any], object] | None = None) -> Any:
         """Return a key's value once it has one, or one for which the predicate is true."""
-        _check_key(key)
+        key = _check_key(key)
         if predicate is not None and not callable(predicate):
             raise BadInput("wait_for takes a function of the value")
         await trio.lowlevel.checkpoint()
@@ -143,8 +143,11 @@ class MemoryLock:
             raise BadInput(f"this handle of {self.name} is in use: make one for each task")
         await trio.lowlevel.checkpoint_if_cancelled()
         member = self._memory._entered()
-        self._held = member, (claim := member.claim(self.name))
+        claim, update = member.claim(self.name)
+        self._held = member, claim
         try:
+            # Or a sequencer that is cut off would grant itself a lock that another member holds.
+            await member.wait_until_safe(update)
             await member.wait_for_grant(claim)
         except BaseException:
             self._held = None
@@ -168,8 +171,8 @@ class _MemoryGroup(Group):
     def queue(self, update: Update, order: Order) -> None:
         self._joined().send(order, encode_message(pack(update), order))
 
-    async def flush(self) -> None:
-        await self._member().flush()
+    async def wait_until_stable(self) -> None:
+        await self._member().wait_until_stable()
 
 
 class _MemoryMember:
@@ -214,6 +217,7 @@ class _MemoryMember:
                     trio.move_on_after(BRIEF_TIMEOUT if error else math.inf),
                     contextlib.suppress(*[Error] if error else []),
                 ):
+                    self._require_member()
                     await self.wait_for_update(self._flush())
         except BaseException as failure:
             error = failure
@@ -245,20 +249,20 @@ class _MemoryMember:
             order = "causal" if order == "fifo" and held else order
             await self.wait_for_update(self._send(Update({key: value}), order))
             return
-        self._buffer.add(key, value, held or frozenset([key]))
+        self._buffer.add(key, value, held | {key})
         self.changed.notify()
         if self._buffer.unsent_weight > _MAX_UNSENT:  # both models let a write be seen early
             self._flush()
         await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def claim(self, lock: str) -> Claim:
+    def claim(self, lock: str) -> tuple[Claim, int]:
+        """Return a new claim, and the number of its update."""
         self._require_member()
         if len(self._claims) >= MAX_CLAIMS:
             raise TooLarge(f"a member holds or awaits at most {MAX_CLAIMS} locks of one memory")
         claim = Claim(lock, self._me, next(self._claim_numbers))
         self._claims[claim] = False
-        self._send(Update(claimed=claim), "total")
-        return claim
+        return claim, self._send(Update(claimed=claim), "total")
 
     async def wait_for_grant(self, claim: Claim) -> None:
         await self._wait_until(lambda: self._replica.is_granted(claim))
@@ -278,8 +282,11 @@ class _MemoryMember:
         """Until every member has an update, so that it counts even if this one is then cut off."""
         await self.wait_for_update(number)
         if not self._is_safe:
+            try:
+                await self._group.wait_until_stable()
+            except Error as error:
+                self._fail(error)
             self._require_member()
-            await self._group.flush()
 
     def _flush(self) -> int:
         writes = self._buffer.send(self._sent + 1)
@@ -350,4 +357,4 @@ def _check_key(key: str) -> str:
         raise BadInput(f"a key or a lock's name is text, not {type(key).__name__}")
     if len(encode_value(key, "the key", MAX_KEY)) == 1:
         raise BadInput("a key or a lock's name cannot be empty")
-    return key
+    return str.__str__(key)  # an update cannot carry a subclass

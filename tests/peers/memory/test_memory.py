@@ -113,6 +113,60 @@ async def test_a_holder_that_is_cut_off_loses_its_lock_and_is_told(swarm, model)
             assert await holder.read("x") == "kept"
 
 
+@pytest.mark.parametrize("model", ["causal", "pram"])
+@on_swarm(3)
+async def test_a_member_that_is_cut_off_cannot_grant_itself_a_lock(swarm, model):
+    first, second = await swarm.client(), await swarm.client()
+    async with shared([first, second], model) as (oldest, other):
+        swarm.partition([first])
+        async with other.acquire("lock"):
+            with pytest.raises(Excluded):
+                await oldest.acquire("lock").__aenter__()
+
+
+@on_swarm(3)
+async def test_leaving_tells_a_member_that_was_put_out_with_a_write_unsent(swarm):
+    client = await swarm.client()
+
+    async def write_apart():
+        async with client.memory("m", model="causal") as memory:
+            swarm.partition([client])
+            await memory.write("x", "lost")
+            await trio.sleep(20)
+
+    async with shared(swarm.peers[:1], "causal"):
+        with pytest.raises(Excluded):
+            await write_apart()
+
+
+@on_swarm(3)
+async def test_a_write_goes_with_its_keys_lock_though_another_task_holds_another(swarm):
+    async with shared(swarm.peers[:2], "entry") as (writer, reader), open_background() as nursery:
+
+        async def hold(task_status):
+            async with writer.acquire("other"):
+                task_status.started()
+                await trio.sleep_forever()
+
+        await nursery.start(hold)
+        await writer.write("x", 1)
+        async with writer.acquire("x"):
+            pass
+        async with reader.acquire("x"):
+            assert await reader.read("x") == 1
+
+
+@on_swarm(3)
+async def test_a_key_may_be_of_a_subclass_of_str(swarm):
+    class Name(str):  # as NumPy's are
+        __slots__ = ()
+
+    async with shared(swarm.peers[:1], "release") as (memory,):
+        async with memory.acquire(Name("lock")):
+            await memory.write(Name("x"), 1)
+        assert (await memory.read("x"), await memory.read(Name("x"))) == (1, 1)
+
+
 @on_swarm(3)
 async def test_a_claim_that_is_cancelled_at_any_moment_leaves_the_lock_free(swarm):
     async with shared(swarm.peers[:2], "release") as (first, second):
