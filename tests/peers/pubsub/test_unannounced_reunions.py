@@ -56,8 +56,8 @@ async def test_the_others_are_told_of_a_client_that_published_with_one_host(
     swarm, overlay, ending, restarts
 ):
     reader, publisher = await swarm.client(), await swarm.client()
-    attached = Internals(publisher).router.attached_host()  # a client knows only some hosts
-    lone = next(host for host in swarm.peers if host.id == attached.id)
+    known = {each.id for each in Internals(publisher).context.router.known_hosts()}
+    lone = next(host for host in reversed(by_rank(swarm)) if host.id in known)
     async with reader.subscribe("t.x") as events:
         swarm.partition([publisher, lone])
         await trio.sleep(30)
