@@ -55,12 +55,12 @@ class MergeNotices:
         self._broadcaster = broadcaster
         self._nursery = nursery
         self._lost: dict[Id, bytes] = {}  # the incarnation of each, oldest first
-        self._last_return = self._last_news = -math.inf
+        self._last_return = self.last_news = -math.inf
         broadcaster.listeners[_TOPIC] = self._hear
 
     @property
     def under_way(self) -> bool:
-        return trio.current_time() < self._last_news + MERGE_DURATION
+        return trio.current_time() < self.last_news + MERGE_DURATION
 
     def lose(self, host: Id, seconded: bool) -> None:
         for callback in self.on_lost:
@@ -82,7 +82,7 @@ class MergeNotices:
     async def announce(self, stranger: Contact) -> None:
         """Tell our side and the stranger's, unless they have been told."""
         if not self.under_way:
-            self._last_news = trio.current_time()
+            self.last_news = trio.current_time()
             for callback in self.on_announcing:
                 callback(stranger)
             await for_each((None, stranger), self._tell)
@@ -92,7 +92,7 @@ class MergeNotices:
             await self._broadcaster.send(_TOPIC, b"", via)
 
     async def _hear(self, _: bytes) -> None:
-        self._last_news = trio.current_time()
+        self.last_news = trio.current_time()
         self._lost.clear()  # meeting the others, however late, will be no news
         for callback in self.on_news:
             callback()

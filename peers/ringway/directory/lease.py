@@ -9,7 +9,8 @@ A holder that has not kept the lease may just be new, which readers allow for. I
 witness of a lapse only if the lease reached it late: see `_has_gone_without`.
 
 The end of a partition is a lapse of every lease, since the other side had holders of its own.
-Holders tell of a merge, or else `reunions` infers the end from their replies.
+Holders tell of a merge, or else `reunions` infers the end from their replies. The other side's
+readers rely on their last reading for a while yet, so a merge is reported only once it has settled.
 """
 
 import contextlib
@@ -47,9 +48,10 @@ from ringway_overlay.link import Contact, OnOverdue, Via
 from ringway_overlay.routing.merging import MERGE_DURATION
 from ringway_overlay.tasks import EndpointClosed, Signal, open_nursery
 
-# For which one report covers a merge. It must exceed the time for which holders tell of a merge,
-# and leave time for a round before they have finished telling of a second merge straight after it.
-_MAX_MERGE_TIME = MERGE_DURATION + RENEWAL_INTERVAL
+_MAX_MERGE_TIME = MERGE_DURATION + RENEWAL_INTERVAL  # for which one report covers a reunion
+# A report covers the news of merges that is this old. It must exceed the renewal interval, and be
+# under the settling time by more than a request's delay, so that no news is reported twice.
+_COVERED_NEWS_AGE = SETTLING_TIME - 1
 _UNSETTLED_TIMEOUT = 3 * DIRECTORY_TIMEOUT  # for holders that answer, but never settle the lease
 _CHECK_INTERVAL = 1.0  # between checks of those timeouts, while a lease waits to be stored
 
@@ -90,7 +92,7 @@ class SlotRegistration:
     ) -> None:
         self.matches = Matches()
         self.lapse: Lapse | None = None  # the first that is yet to be reported
-        self.lapse_includes_merge = False
+        self.merge_news = -math.inf  # when a holder last heard of a merge
         self._lapse_includes_reunion = False  # the end of a partition, with no merge notice
         self.error: Error | None = None  # of the last round
         self._context = context
@@ -104,7 +106,7 @@ class SlotRegistration:
         self._witnesses: set[Id] = set()  # holders that have gone without the lease
         self._renewed: ClockReading | None = None  # when the last majority was asked
         self._confirmed = -math.inf  # when that majority had answered
-        self._merge_reported = self._reunion_reported = -math.inf
+        self._news_covered = self._reunion_reported = -math.inf
         self._reunions = ReunionWatch()
 
     @property
@@ -120,18 +122,21 @@ class SlotRegistration:
 
     @property
     def has_unreported_reunion(self) -> bool:
-        return self._lapse_includes_reunion or self._reunions.has_ended
+        return self._lapse_includes_reunion or self._reunions.has_ended or self.has_unreported_merge
+
+    @property
+    def has_unreported_merge(self) -> bool:
+        return self.merge_news > self._news_covered
 
     def is_confirmed_since(self, time: float) -> bool:
         return not self.is_overdue and self._confirmed >= time
 
-    def forget_lapse(self, *, included_merge: bool, included_reunion: bool) -> None:
+    def forget_lapse(self, *, included_reunion: bool) -> None:
         """The lease has reported a lapse, here or at another of its slots."""
-        self.lapse, self.lapse_includes_merge, self._lapse_includes_reunion = None, False, False
+        self.lapse, self._lapse_includes_reunion = None, False
         self._witnesses.clear()
         self._reunions.forget_end()
-        if included_merge:
-            self._merge_reported = trio.current_time()
+        self._news_covered = max(self._news_covered, trio.current_time() - _COVERED_NEWS_AGE)
         if included_reunion:
             self._reunion_reported = trio.current_time()
 
@@ -201,27 +206,20 @@ class SlotRegistration:
 
     def _take_in_round(self, copies: list[_HolderCopy]) -> list[LeaseKey]:
         now = trio.current_time()
-        is_new_merge, is_new_reunion = self._shows_new_merge(), self._shows_new_reunion(copies)
-        if self._renewed and (is_new_merge or is_new_reunion or self._shows_lapse(copies)):
+        news = [c.asked.monotonic - c.status.news_age for c in copies if c.status.merging]
+        self.merge_news = max([self.merge_news, *news])
+        if news and not self._renewed:  # a new lease is owed no report of an earlier partition
+            self._news_covered = self._reunion_reported = now
+        is_new_reunion = self._shows_new_reunion(copies) and not self.has_unreported_merge
+        if self._renewed and (is_new_reunion or self._shows_lapse(copies)):
             self.lapse = self.lapse or Lapse(self._renewed.monotonic, now)
-            self.lapse_includes_merge |= is_new_merge
             self._lapse_includes_reunion |= is_new_reunion
-        elif is_new_merge:  # a new lease is owed no report of a partition that came before it
-            self._merge_reported = now
         self._witnesses.clear()
         self._renewed, self._confirmed = min(copy.asked for copy in copies), now
         oldest = self._renewed.monotonic - LEASE_TTL
         self._copies = {id: c for id, c in self._copies.items() if c.asked.monotonic > oldest}
         by_holder = [copy.matches for copy in copies]
         return self.matches.merge(by_holder, now, complete=self._reader.complete)
-
-    def _shows_new_merge(self) -> bool:
-        """Slots hear of a merge at different times, and one report of that merge covers them all.
-
-        The report of another lapse does not, since the partition may have outlasted that report.
-        """
-        is_reported = trio.current_time() < self._merge_reported + _MAX_MERGE_TIME
-        return self._reader.merging and not is_reported
 
     def _shows_new_reunion(self, copies: list[_HolderCopy]) -> bool:
         """Holders see the other side return at different times, and one report covers them all.
@@ -230,7 +228,7 @@ class SlotRegistration:
         """
         now, replies = trio.current_time(), {copy.holder.id: copy.reply for copy in copies}
         since = self._reunions.take_in_round(replies, now)
-        reported = max(self._merge_reported, self._reunion_reported)
+        reported = self._reunion_reported
         return since is not None and (since > reported or now >= reported + _MAX_MERGE_TIME)
 
     def _shows_lapse(self, copies: list[_HolderCopy]) -> bool:
@@ -302,6 +300,7 @@ class Lease:
         self._registrations = registrations
         self._scope = trio.CancelScope()
         self._last_settled = -math.inf
+        self._merge_began = math.inf  # the first news of merges that has yet to be reported
 
     @property
     def as_of(self) -> float:
@@ -394,17 +393,25 @@ class Lease:
 
     def _take_lapse(self) -> Lapse | None:
         """Lapses at several slots are one, which ends when the lease is back at every slot."""
-        lapses = [each.lapse for each in self._registrations if each.lapse]
+        lapses = [*filter(None, [self._settled_merge(), *(r.lapse for r in self._registrations)])]
         if not lapses:
             return None
         noticed = min(lapse.ended for lapse in lapses)
         if not all(each.is_confirmed_since(noticed) for each in self._registrations):
             return None
-        included_merge = any(each.lapse_includes_merge for each in self._registrations)
         included_reunion = self.has_unreported_reunion
         for each in self._registrations:
-            each.forget_lapse(included_merge=included_merge, included_reunion=included_reunion)
+            each.forget_lapse(included_reunion=included_reunion)
+        self._merge_began = math.inf
         return Lapse(min(lapse.began for lapse in lapses), trio.current_time())
+
+    def _settled_merge(self) -> Lapse | None:
+        """News that follows within the settling time is waited for too, but not for ever."""
+        if news := [each.merge_news for each in self._registrations if each.has_unreported_merge]:
+            self._merge_began = began = min(self._merge_began, *news)
+            if trio.current_time() >= min(max(news), began + MERGE_DURATION) + SETTLING_TIME:
+                return Lapse(began - RENEWAL_INTERVAL, began)
+        return None
 
     def _review(self, touched: Iterable[LeaseKey]) -> None:
         found = ((key, self._find(key)) for key in touched)

@@ -96,6 +96,7 @@ class HolderStatus(Message, frozen=True):
     cut_off: bool = False  # it has lost contact with all other hosts
     refuses_clients: bool = False  # it admits no client yet, so they cannot renew there
     merging: bool = False  # a partition is ending, and the other side may still use other holders
+    news_age: float = 0  # seconds since it last heard of that
 
 
 class SeparationStatus(Message, frozen=True):

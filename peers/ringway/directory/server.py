@@ -261,13 +261,15 @@ class DirectoryServer:
         router, trust, since = self._router, self._trust, self._router.serving_since
         settled_before = trio.current_time() - SETTLING_TIME
         warm = since is not None and max(since, trust.admits_clients_from) < settled_before
+        notices = router.merge_notices
         return protocol.HolderStatus(
             contenders=router.neighbourhood.contenders(key_of(slot), HOLDERS, SETTLING_TIME),
             warm=warm,
             restarted=router.resumed and not warm,
             cut_off=router.cut_off,
             refuses_clients=not trust.admits_clients,
-            merging=router.merge_notices.under_way,
+            merging=notices.under_way,
+            news_age=trio.current_time() - notices.last_news if notices.under_way else 0,
         )
 
 

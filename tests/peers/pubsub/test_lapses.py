@@ -191,6 +191,27 @@ async def test_a_partition_that_returns_at_once_is_reported_again(swarm, pattern
         assert LAPSE in await story(events)
 
 
+@on_swarm(8, aged=True)
+async def test_a_second_partition_that_ends_just_after_the_first_is_reported_too(swarm):
+    hosts, reader, publisher = by_rank(swarm), await swarm.client(), await swarm.client()
+    async with reader.subscribe("t.x") as events:
+        swarm.partition([publisher, *hosts[5:]])
+        for host in hosts[3:5]:
+            swarm.site(host).side = 2
+        await trio.sleep(40)
+        for host in hosts[3:5]:
+            swarm.site(host).side = 0
+        while not Internals(hosts[0]).router.merge_notices.under_way:  # noqa: ASYNC110
+            await trio.sleep(0.1)
+        await trio.sleep(4)
+        await send(publisher, [0])
+        await publisher.flush(wait="live")
+        await swarm.kill(publisher)
+        await drain(events, quiet=0.01)  # no report so far can stand for that event
+        swarm.heal()
+        assert LAPSE in await drain(events, quiet=30)
+
+
 @patterns
 @pytest.mark.parametrize("size", [1, 2, 4])
 def test_a_short_pause_and_a_step_of_the_wall_clock_are_no_lapse(size, pattern):
