@@ -73,13 +73,7 @@ class HostRouter:
         self.broadcaster = Broadcaster(self.geometry, self.ask)
         self.merge_notices = MergeNotices(endpoint, self.broadcaster, nursery)
         self.merger = Merger(endpoint, self.geometry, self.reachability, self.merge_notices)
-        self.isolation = IsolationNotice(
-            endpoint.world.disk,
-            self.geometry,
-            self.neighbourhood,
-            self.broadcaster,
-            self.merger.separations,
-        )
+        self.isolation = IsolationNotice(endpoint, self.geometry, self.neighbourhood)
         endpoint.rpc.on_left.append(self._on_left)
         self.serve(messages.OBITUARY, self._on_obituary)
         self._handlers |= {
@@ -89,6 +83,7 @@ class HostRouter:
             messages.BROADCAST: self.broadcaster.on_broadcast,
             messages.PROBE: self._on_probe,
             messages.APART: self._on_apart,
+            messages.WAS_ALONE: lambda *_: self.merger.separations.hear_of_isolation(),
             messages.GOODBYE: lambda by, _: self._on_left(by),
             messages.LOOKUP: self._on_lookup,
             messages.HOLDERS: self._on_holders,

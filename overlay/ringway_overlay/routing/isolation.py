@@ -3,24 +3,29 @@
 To the others, a host that is cut off alone has crashed, and its return is no news. That is wrong if
 a client went on with it meanwhile, and did something of which the other side had to hear. So such a
 client first has the host take note. The note is on disk, since the host may restart before it is
-back. The host then broadcasts it, and each host reports a separation to the leases that it holds.
+back. The host then tells each other host, which reports a separation to the leases that it holds.
+
+It finds them by following their tables. A broadcast would lose whatever part of its tree was left
+to this host, whose own table is still nearly empty.
 """
 
+import contextlib
 from typing import Any, Literal, NoReturn
 
 import msgspec
 import trio
 
 from ringway_overlay.errors import Error, Unavailable
-from ringway_overlay.routing.broadcast import Broadcaster
+from ringway_overlay.link import Contact
 from ringway_overlay.routing.geometry import Geometry
+from ringway_overlay.routing.messages import WAS_ALONE
 from ringway_overlay.routing.neighbourhood import Neighbourhood
-from ringway_overlay.routing.separations import Separations
-from ringway_overlay.tasks import Backoff
-from ringway_overlay.world import Disk
+from ringway_overlay.routing.router import survey
+from ringway_overlay.rpc import Endpoint
+from ringway_overlay.tasks import Backoff, for_each
 
 _FILE = "isolation.json"
-_TOPIC = "isolation"
+_TELLING_TIMEOUT = 5.0  # for a host that has just answered the survey
 _RETRY_INTERVALS = (0.2, 5.0)
 
 
@@ -36,21 +41,13 @@ class IsolationNotice:
     """The notice that a host owes once a client has gone on with it alone."""
 
     def __init__(
-        self,
-        disk: Disk,
-        geometry: Geometry[Any],
-        neighbourhood: Neighbourhood,
-        broadcaster: Broadcaster,
-        separations: Separations,
+        self, endpoint: Endpoint, geometry: Geometry[Any], neighbourhood: Neighbourhood
     ) -> None:
-        self._disk = disk
+        self._disk, self._rpc = endpoint.world.disk, endpoint.rpc
         self._geometry = geometry
         self._changed = neighbourhood.changed
-        self._broadcaster = broadcaster
-        self._separations = separations
         self._is_owed = False
-        self._lock = trio.Lock()  # so that a broadcast settles no note that was taken after it
-        broadcaster.listeners[_TOPIC] = self._hear
+        self._lock = trio.Lock()  # so that telling the others settles no note that is taken later
 
     async def owe(self) -> None:
         """Return once the note is on disk."""
@@ -77,12 +74,19 @@ class IsolationNotice:
             await self._changed.wait()
 
     async def _announce(self) -> None:
-        """Through a neighbour, whose table has not been emptied as ours was."""
-        neighbour = self._geometry.overlay.random.choice(self._geometry.neighbours())
+        told: list[Contact] = []
+
+        async def tell(host: Contact) -> None:
+            with trio.move_on_after(_TELLING_TIMEOUT), contextlib.suppress(Error):
+                await self._rpc.call(host, WAS_ALONE, None)
+                told.append(host)
+
         async with self._lock:
-            await self._broadcaster.send(_TOPIC, b"", neighbour)
+            found = await survey(self._rpc, self._geometry.neighbours())
+            await for_each(
+                (each.host for each in found if each.host.id != self._geometry.me.id), tell
+            )
+            if not told:
+                raise Unavailable("no other host has answered")
             await self._disk.write(_FILE, _SETTLED)
             self._is_owed = False
-
-    async def _hear(self, _: bytes) -> None:
-        self._separations.hear_of_isolation()

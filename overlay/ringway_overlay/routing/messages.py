@@ -93,6 +93,7 @@ NEAREST = Method("near", Query, Referral, right=HOST, idempotent=True, repeatabl
 PROBE = Method("probe", Contact, bool, right=HOST, idempotent=True)
 APART = Method("apart", Id, bool, right=HOST, idempotent=True)
 OBITUARY = Method("obituary", Contact, NoneType, right=HOST, idempotent=True)
+WAS_ALONE = Method("was-alone", NoneType, NoneType, right=HOST, idempotent=True)
 GOODBYE = Method("goodbye", NoneType, NoneType, right=HOST, idempotent=True)
 CALL_BACK = Method("callback", Token, DialBackResult, right=HOST, idempotent=True)
 

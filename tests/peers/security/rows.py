@@ -172,6 +172,7 @@ _SHARED_ROUTING = [
     for_hosts("callback", bytes(8)),
     for_hosts("probe", lambda scene: scene.bystander),
     for_hosts("apart", lambda scene: scene.bystander.id),
+    for_hosts("was-alone"),
     for_hosts("obituary", lambda scene: scene.bystander),
     for_hosts("goodbye"),
 ]
