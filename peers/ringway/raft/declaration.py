@@ -85,6 +85,7 @@ async def open_raft(context: PeerContext) -> AsyncIterator[RaftService]:
     yield RaftService(GroupClients(context), host)
     if host:
         await host.rebalancer.leave()
+        await host.driver.save_caches()
 
 
 RAFT_SERVICE = Declaration(

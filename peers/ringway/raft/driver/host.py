@@ -38,12 +38,13 @@ from ringway.service import HostContext
 from ringway_overlay.errors import BadInput, Unavailable
 from ringway_overlay.identity import KEY_SIZE, Id
 from ringway_overlay.rpc import Stream
-from ringway_overlay.tasks import Signal
+from ringway_overlay.tasks import Signal, for_each
 from ringway_overlay.world import DiskFailure
 
 TICK = 0.05  # seconds. An election starts within 4 ticks of a leader's loss
 
 _DISK_RETRY_INTERVAL = 0.5
+_LAST_SAVE_TIMEOUT = 5.0  # for the caches of a host that leaves. The log replays what is not saved
 _MOST_ANSWERING_TURNS = 2  # between two that may write: for results, and the questions they wake
 _ROWS_DROPPED_AT_ONCE = 2000
 _ALL_CACHES_BYTES = 32 << 20  # past which those of a host's caches that are saved are emptied
@@ -102,6 +103,11 @@ class RaftDriver:
     def new_keyspace(self) -> int:
         self._last_keyspace += 1
         return self._last_keyspace
+
+    async def save_caches(self) -> None:
+        """Before the host leaves, or a damaged entry would cost the effects of all later ones."""
+        with trio.move_on_after(_LAST_SAVE_TIMEOUT):
+            await for_each([*self.running.values()], RunningReplica.save_cache)
 
     # Starting and stopping replicas.
 

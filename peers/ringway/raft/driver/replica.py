@@ -310,6 +310,13 @@ class RunningReplica:
         if not (self._work or self._rows.unsaved):
             self._rows.clear()
 
+    async def save_cache(self) -> None:
+        """Return once the disk has all that is applied by now, or is known to be in trouble."""
+        applied = self.data.applied
+        self._request_save()
+        while self.record.applied < applied and not (self.is_stopped or self._owner.disk_trouble):
+            await self.advanced.wait()
+
     def apply(self) -> None:
         """Do what needs no disk. A second pass answers the questions that the first has woken."""
         core, log, leadership = self.core, self.core.log, self.leadership
@@ -357,6 +364,9 @@ class RunningReplica:
 
     def _on_save_timer(self) -> None:
         self._has_save_timer = False
+        self._request_save()
+
+    def _request_save(self) -> None:
         if self.data.applied > self.record.applied:
             self._is_save_due = True
             self.wake()
