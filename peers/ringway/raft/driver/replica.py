@@ -375,7 +375,13 @@ class RunningReplica:
 
     @property
     def wants_disk(self) -> bool:
-        return bool(self.core.has_unsaved or self._work or self._senders or self._is_save_due)
+        has_data_work = self._work or self._senders or self._is_save_due
+        return bool(self.core.has_unsaved or has_data_work or self._has_compacted)
+
+    @property
+    def _has_compacted(self) -> bool:
+        """Whether the disk still has entries that the log has dropped."""
+        return self.core.log.checkpoint.index > self.record.checkpoint.index
 
     def take_transaction(self, *, may_write: bool) -> ReplicaTransaction | None:
         core, staged = self.core, None
@@ -388,7 +394,7 @@ class RunningReplica:
             self._is_save_due = True
         if senders or (may_write and self._is_save_due):
             self._work = self._work or self._take_work()
-        if not (write or self._work):
+        if not (write or self._work or (may_write and self._has_compacted)):
             return None
         checkpoint = core.log.checkpoint
         return ReplicaTransaction(self.record, checkpoint, write, staged, self._work, senders)
@@ -410,7 +416,7 @@ class RunningReplica:
         self.wake()
 
     def _compact(self) -> None:
-        """The disk follows at the replica's next transaction."""
+        """Only entries whose effects are saved may go, so the disk follows a transaction later."""
         core, log, applied = self.core, self.core.log, self.record.applied
         kept = min(max(self.record.size, self._retention.least_bytes), self._retention.most_bytes)
         if (size := log.bytes_after(0)) < 2 * kept or applied <= log.checkpoint.index:
