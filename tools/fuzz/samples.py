@@ -6,9 +6,11 @@ from typing import Any
 from msgspec import inspect
 
 from fuzz import fixtures
-from ringway.pubsub.protocol import Interest
+from ringway.pubsub.protocol import Interest, Origin, Published
+from ringway.streams.events import EventBatch, EventNote
 from ringway_overlay import codec
 from ringway_overlay.identity import BITS, SPACE, Id
+from ringway_overlay.packing import pack
 
 _IDS = [identity.id for identity in fixtures.KEYS]
 _ZONES = [("",), ("0",), ("01", "110"), ("1" * BITS,)]
@@ -28,12 +30,14 @@ _BY_NAME: dict[str, list[object]] = {
 }
 
 
-def sample(kind: Any, random: Random) -> object:
+def sample(kind: Any, random: Random) -> Any:
     return _sample(inspect.type_info(kind), random)
 
 
 def _sample(kind: inspect.Type, random: Random) -> Any:
     match kind:
+        case inspect.StructType() if kind.cls is EventBatch:
+            return _sample_batch(random)
         case inspect.StructType() | inspect.NamedTupleType():
             return kind.cls(*(_sample_field(field, random) for field in kind.fields))
         case inspect.UnionType():
@@ -63,6 +67,14 @@ def _sample(kind: inspect.Type, random: Random) -> Any:
         case inspect.NoneType() | inspect.AnyType() | inspect.RawType():
             return None
     raise TypeError(f"there is no sample of {kind}")
+
+
+def _sample_batch(random: Random) -> EventBatch:
+    """Its columns must agree, so they cannot be drawn one by one."""
+    positions = range(1, random.randint(1, 2) + 1)
+    items = [pack(sample(Published, random)) for _ in positions]
+    notes = {0: sample(EventNote, random)} if random.random() < 0.5 else {}
+    return EventBatch(sample(Origin, random), 1, 1).holding(positions, items, notes)
 
 
 def _sample_field(field: inspect.Field, random: Random) -> object:
