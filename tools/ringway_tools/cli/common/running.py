@@ -43,7 +43,9 @@ def run(main: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T
     return trio.run(supervise)
 
 
-async def next_signal(*news: str) -> int:
+async def next_signal(
+    *news: str, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> int:
     """Take over the next signal, for a command that stops in good order, and return its number.
 
     The `news` that the command is ready comes only then, since a signal may answer it at once.
@@ -51,6 +53,7 @@ async def next_signal(*news: str) -> int:
     with trio.open_signal_receiver(*_signals()) as signals:
         for line in news:
             terminal.say(line)
+        task_status.started()
         return await anext(signals)
 
 

@@ -43,10 +43,10 @@ def join(name: str, order: Order, safe: bool, stop: Stop, json: bool, target: Ta
     check_name(name)
     status = 0
 
-    async def leave_on_signal(scope: trio.CancelScope) -> None:
+    async def leave_on_signal(scope: trio.CancelScope, task_status: trio.TaskStatus[None]) -> None:
         """The member then leaves in good order, and the others need not wait to find it gone."""
         nonlocal status
-        status = 128 + await next_signal(f"joined the group {name}")
+        status = 128 + await next_signal(f"joined the group {name}", task_status=task_status)
         scope.cancel()
 
     async def main() -> None:
@@ -55,7 +55,7 @@ def join(name: str, order: Order, safe: bool, stop: Stop, json: bool, target: Ta
             peer.group(name, safe=safe) as member,
             open_background() as nursery,
         ):
-            nursery.start_soon(leave_on_signal, nursery.cancel_scope)
+            await nursery.start(leave_on_signal, nursery.cancel_scope)
             nursery.start_soon(_send_lines, member, order)
             with trio.move_on_at(stop.deadline_from_now()):
                 await _print_items(member, stop, json)
