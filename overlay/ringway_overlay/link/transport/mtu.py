@@ -23,6 +23,7 @@ class MtuDiscovery:
     overhead: int  # the bytes that forwarding adds: all sizes here include them
     size: int = BASE_SIZE
     _full: int = 0  # datagrams that were nearly full
+    _was_last_full: bool = False
     _probe: tuple[int, int] | None = None  # the packet number and size in flight
     _failures: int = 0
     _resume: float = 0.0
@@ -31,10 +32,16 @@ class MtuDiscovery:
     _large_lost: int = 0  # how many have vanished since
 
     def on_sent(self, size: int) -> None:
-        self._full += 4 * size > 3 * self.size
+        self._was_last_full = 4 * size > 3 * self.size
+        self._full += self._was_last_full
 
     def start_probe(self, number: int, now: float) -> int | None:
-        """The size that the packet with this number should try, if a probe is due."""
+        """The size that the packet with this number should try, if a probe is due.
+
+        It follows only a full datagram, or a small message would pay for a transfer that is over.
+        """
+        if not self._was_last_full:
+            return None
         if self._full < _FULL_BEFORE_PROBING or self._probe or now < self._resume:
             return None
         self._full = 0
