@@ -186,14 +186,33 @@ async def test_a_revoked_creators_full_mailbox_turns_events_away_and_flush_says_
     await (await swarm.client(ticket)).create_mailbox("m", "t.x", max_events=2)
     await send(host, range(5))
     await host.revoke(ticket)
-    with trio.fail_after(6), pytest.raises(Unavailable, match="is suspended, and has reached"):
-        await host.flush()
+    for _ in range(2):  # asking again changes nothing
+        with trio.fail_after(6), pytest.raises(Unavailable, match="is suspended, and has reached"):
+            await host.flush()
+    await host.publish("u.x")
     await host.flush()
     with pytest.raises(Unavailable, match="not every event was stored"):
         await host.publish("t.x", wait="stored")
     with pytest.raises(Unavailable, match="not every event was stored"):
         await host.flush()
     assert await read_all(host) == [0, 1]
+
+
+@pytest.mark.parametrize("wait", ["received", "stored"])
+@on_swarm(3)
+async def test_leaving_raises_for_a_lost_event_only_if_no_flush_has(swarm, wait):
+    ticket = swarm.peers[0].invite(allow=["client"])
+    await (await swarm.client(ticket)).create_mailbox("m", "t.x", max_events=1)
+    await swarm.peers[0].revoke(ticket)
+    publisher = await swarm.client()
+    with pytest.raises(Unavailable, match="is suspended"):
+        async with publisher.advertise("t.x"):
+            await send(publisher, range(3))
+    async with publisher.advertise("t.x"):
+        await send(publisher, range(3))
+        with pytest.raises(Unavailable, match="is suspended"):
+            await publisher.flush(wait=wait)
+    await swarm.leave(publisher)
 
 
 @on_swarm(3)
