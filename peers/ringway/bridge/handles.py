@@ -115,10 +115,6 @@ class BaseAdvertisement(BaseBlock[ringway.Advertisement]):
 
 
 class BaseBucket(Handle[ringway.Bucket[Any]]):
-    def __init__(self, maker: Handle[Any], inner: ringway.Bucket[Any]) -> None:
-        super().__init__(maker, inner)
-        self._is_in_session = isinstance(maker._inner, ringway.Session)
-
     @property
     def name(self) -> str:
         return self._inner.name
@@ -129,9 +125,7 @@ class BaseWatch(BaseBlock[ringway.Watch[Any]], BaseReader[ringway.Entry[V]]):
 
     def __init__(self, maker: BaseBucket, inner: ringway.Watch[V]) -> None:
         super().__init__(maker, inner)
-        self._incoming = IncomingEntries(
-            self._portal, inner, maker._inner if maker._is_in_session else None
-        )
+        self._incoming = IncomingEntries(self._portal, inner)
 
     async def _enter(self) -> None:
         await super()._enter()

@@ -2,12 +2,12 @@
 
 import abc
 import contextlib
-import dataclasses
 import enum
-from collections import deque
-from collections.abc import Iterator, Sequence
+import math
+import threading
+from collections.abc import Sequence
 from itertools import compress, count, islice, repeat
-from typing import Any, Final, Generic, TypeVar, cast
+from typing import Final, Generic, TypeVar, cast
 
 import trio
 
@@ -16,12 +16,14 @@ from ringway.bridge.steps import Latch, Steps
 from ringway.locks import Leader, LeaderWatch
 from ringway.pubsub import Event, Subscription
 from ringway.pubsub.subscribe.subscription import Ended, inbox_of
-from ringway.store import Bucket, Entry, Watch
+from ringway.store import Entry, Watch
 from ringway.store.typed import V
-from ringway.store.watching.handle import receive_nowait
+from ringway.store.watching.handle import ReadAhead
 from ringway_overlay.errors import BadInput, Error, Unavailable, afresh
 
 T = TypeVar("T")
+
+_MAX_SHOWN_ENTRIES = 512  # that the peer's thread decodes without a pause
 
 
 class Nothing(enum.Enum):
@@ -170,86 +172,100 @@ class OnDemandQueue(IncomingQueue[T]):
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
         async def work() -> None:
             async with self._fetching:
-                if self._items:
-                    return
-                try:
-                    news = await self._fetch(most, iterating)
-                except Unavailable as error:  # it may be the only word of a loss
-                    news = [error]
-                self._add(news)
+                await self._fill(most, iterating)
 
         return self._portal.run(work)
 
     def clear(self) -> list[T]:
-        """In one step, or a reader could take an item from behind one that has been cleared."""
+        return [item for item in self._drain() if not isinstance(item, Error)]
+
+    def _drain(self) -> list[T | Error]:
+        """In one step, or a reader could take an item from behind one that has been removed."""
         taken = list[T | Error]()
         with contextlib.suppress(IndexError):
             taken += self._popping
-        return [item for item in taken if not isinstance(item, Error)]
+        return taken
+
+    async def _fill(self, most: int | None, iterating: bool) -> None:
+        if self._items:
+            return
+        try:
+            news = await self._fetch(most, iterating)
+        except Unavailable as error:  # it may be the only word of a loss
+            news = [error]
+        self._add(news)
 
     @abc.abstractmethod
     async def _fetch(self, most: int | None, iterating: bool) -> Sequence[T | Error]: ...
 
 
 class IncomingEntries(OnDemandQueue[Entry[V]]):
-    """A watch's entries.
+    """A watch's entries, which cross in batches.
 
-    A consistent bucket's changes are a history, which no session affects. All that have arrived
-    cross together, and each waits here for a reader.
-
-    Other entries cross one by one, since a session counts a fetched entry as read. If an entry's
-    reader was cancelled, the session may have seen newer writes by the next read. So the key is
-    then read again.
+    No reader may get an entry that is older than what its session had seen when it asked. So a
+    batch is checked against the session as it crosses, and serves only readers that asked before
+    the session's next step. A later reader has the rest of the batch taken back and checked again.
+    A batch is about twice what was taken of the last, so little is decoded in vain.
     """
 
-    def __init__(self, portal: Portal, watch: Watch[V], in_session: Bucket[Any] | None) -> None:
+    def __init__(self, portal: Portal, watch: Watch[V]) -> None:
         super().__init__(portal)
-        self._watch = watch
         self.is_open = False
-        self._in_session = in_session
-        self._unclaimed: deque[Entry[V]] = deque()  # by their readers, whose session has gone on
+        self._ahead = ReadAhead(watch)
+        self._shown: Sequence[Entry[V] | Error] = ()  # the batch, if the watch still has it too
+        self._good_until = -math.inf  # the last `now` at which a reader of the items may have asked
+        self._served: set[int] = set()  # threads that have just refilled, and so asked in time
+
+    def take(self) -> Entry[V] | Nothing:
+        if (thread := threading.get_ident()) in self._served:
+            self._served.remove(thread)
+        elif self._ahead.now > self._good_until:
+            return NOTHING
+        return super().take()
 
     def refill(self, most: int | None = None, *, iterating: bool = False) -> Steps[None]:
-        try:
-            yield from super().refill(iterating=iterating)
-        except (Error, GeneratorExit, TimeoutError):  # after a timeout, the reader takes once more
-            raise
-        except BaseException:
-            if self._in_session and (left := self._pop()) is not NOTHING:
-                if isinstance(left, Entry):
-                    self._unclaimed.append(left)
-                else:
-                    self._items.append(left)
-            raise
+        asked_at = self._ahead.now
+
+        def is_served() -> bool:
+            return asked_at <= self._good_until and bool(self._items)
+
+        async def work() -> None:
+            async with self._fetching:
+                if not is_served():
+                    await self._fill(min(2 * self._take_back() + 1, _MAX_SHOWN_ENTRIES), iterating)
+
+        yield from self._portal.run(work)
+        while not is_served():
+            yield from self._portal.run(work)
+        self._served.add(threading.get_ident())
 
     def clear(self) -> list[Entry[V]]:
-        self.is_open, self._in_session = False, None
+        self.is_open, self._shown = False, ()
         return super().clear()
 
-    async def _fetch(self, most: int | None, iterating: bool) -> Sequence[Entry[V] | Error]:
-        if self._in_session and self._unclaimed:
-            present = await self._in_session.get(self._unclaimed[0].key)
-            old = self._unclaimed.popleft()
-            return [present or dataclasses.replace(old, values=[], ttl=None)]
-        first: Entry[V] | Error
-        try:
-            first = await (anext(self._watch) if iterating else self._watch.receive())
-        except BadInput as error:
-            if not self.is_open:
-                raise
-            first = error  # a value of the wrong type, which a cancelled reader must not skip
-        if isinstance(first, Entry) and first.revision is not None:
-            self._in_session = None
-        return [first, *self._arrived()]
+    def _take_back(self) -> int:
+        """Leave the rest of the batch to the watch, and return how many entries were taken."""
+        self._good_until = -math.inf
+        left, shown = self._drain(), {id(entry) for entry in self._shown}
+        others = [item for item in left if id(item) not in shown]  # put back after Ctrl-C
+        self._ahead.skip(taken := len(shown) - len(left) + len(others))
+        self._shown = ()
+        if others:
+            self._good_until = math.inf
+            self._add(others)
+        return taken
 
-    def _arrived(self) -> Iterator[Entry[V] | Error]:
-        while True:
-            try:
-                yield receive_nowait(self._watch)
-            except trio.WouldBlock:
-                return
-            except Error as error:
-                yield error
+    async def _fetch(self, most: int | None, iterating: bool) -> Sequence[Entry[V] | Error]:
+        try:
+            batch, self._good_until = await self._ahead.read(most or 1, iterating=iterating)
+        except (BadInput, Unavailable) as error:
+            if isinstance(error, BadInput) and not self.is_open:
+                raise
+            # A loss, or a value of the wrong type, which a cancelled reader must not skip.
+            batch, self._good_until = [error], math.inf
+        if self._good_until < math.inf:
+            self._shown = batch
+        return batch
 
 
 class IncomingLeaders(OnDemandQueue[Leader | None]):

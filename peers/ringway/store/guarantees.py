@@ -39,6 +39,7 @@ class SessionVectors:
     read: dict[ShardId, Vector] = field(default_factory=dict)
     epochs: dict[ShardId, int] = field(default_factory=dict)  # in which those were last added to
     generations: dict[str, Generations] = field(default_factory=dict)  # past the first, by name
+    steps: int = field(default=0, compare=False)  # reads and writes that it has noted
 
     def __post_init__(self) -> None:
         for shard in self.written | self.read:
@@ -89,11 +90,13 @@ class SessionVectors:
 
     def note_read(self, shard: ShardId, seen: Vector) -> None:
         if seen:
+            self.steps += 1
             self.read[shard] = joined(self.read.get(shard, {}), seen)
 
     def note_write(self, shard: ShardId, vector: Vector, after: Vector) -> None:
         """Record a write. Any replica with it has all that it came `after`, so that is dropped."""
         if vector:
+            self.steps += 1
             self.written[shard] = joined(beyond(self.written.get(shard, {}), after), vector)
 
     def _needs(self, shard: ShardId, *, written: Guarantee, read: Guarantee) -> Vector:

@@ -68,6 +68,42 @@ async def test_that_entry_is_not_older_than_what_its_session_has_written_since(p
 
 
 @on_asyncio
+async def test_entries_that_have_crossed_together_keep_up_with_their_session(peer, name):
+    bucket, keys = peer.bucket(name, everywhere=True), {str(n) for n in range(12)}
+    for key in keys:
+        await bucket.put(key, b"old")
+    async with bucket.watch(current=True) as watch:
+        unread = keys - {(await watch.receive()).key for _ in range(5)}
+        assert len(watch._incoming._items) > 1
+        changed = watch._incoming._items[-1].key
+        await bucket.put(changed, b"new")
+        entries = [await watch.receive() for _ in unread]
+        assert {each.key: each.value for each in entries} == {
+            key: b"new" if key == changed else b"old" for key in unread
+        }
+
+
+@on_asyncio
+async def test_two_readers_of_a_watch_get_each_key_once_while_their_session_writes(peer, name):
+    bucket, keys = peer.bucket(name, everywhere=True), [f"watched/{n:02}" for n in range(20)]
+    for key in keys:
+        await bucket.put(key, b"")
+
+    async def keep_writing():
+        while True:
+            await bucket.put("other", b"")
+
+    async def read_half():
+        return [(await watch.receive()).key for _ in keys[::2]]
+
+    async with bucket.watch("watched/", current=True) as watch:
+        writing = await started(keep_writing())
+        first, second = await asyncio.gather(read_half(), read_half())
+        await cancel(writing)
+    assert sorted(first + second) == keys
+
+
+@on_asyncio
 async def test_the_letter_of_a_cancelled_receive_is_kept_or_given_back(peer, name, monkeypatch):
     monkeypatch.setattr(loans, "LONGEST_AHEAD", TIMEOUT)
     await peer.create_mailbox(name, name, ack_timeout=4 * TIMEOUT, max_deliveries=1)

@@ -1,6 +1,8 @@
 """Following one shard for a watch."""
 
+import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NoReturn
@@ -14,7 +16,7 @@ from ringway.store.operations import Operations
 from ringway.store.protocol import CHANGES, Changes, ChangesPage, NewWrites, Stalled
 from ringway.store.shard import Dot, Found, ShardId, Vector, covers, joined, vector_of
 from ringway.store.shard.vectors import common
-from ringway.store.watching.channel import WatchChannel
+from ringway.store.watching.channel import Offer, WatchChannel
 from ringway.table import BucketRemoved
 from ringway_overlay.errors import Unavailable
 from ringway_overlay.link import Contact
@@ -145,19 +147,28 @@ class ShardCursor:
             await trio.sleep(jittered(self._requests.store.context.world.random, _RETRY_DELAY))
 
     async def _deliver(self, keys: Iterable[Found]) -> None:
-        page_as_of = self._seen
-        for found in keys:
-            as_of, needs = page_as_of, None if found.whole else self._seen
-            while True:
-                if needs is not None:  # the key is too large for a page, or too old for the session
-                    found, as_of = await self._requests.get(found.key, joined(self._seen, needs))
-                    self._seen = as_of
-                dots = sorted(version.dot for version in found.versions)
-                if self._delivered.get(found.key) == dots:
-                    break
-                if (needs := await self._channel.offer(self._shard, found, as_of)) is None:
-                    self._delivered[found.key] = dots
-                    break
+        as_of = self._seen
+        for is_whole, group in itertools.groupby(filter(self._is_new, keys), lambda f: f.whole):
+            waiting = deque(group)
+            while waiting:
+                needs = await self._offer(waiting, as_of) if is_whole else as_of
+                if needs is not None:
+                    await self._deliver_afresh(waiting.popleft().key, needs)
+
+    async def _deliver_afresh(self, key: str, needs: Vector | None) -> None:
+        """For a key that is too large for a page, or too old for the session."""
+        while needs is not None:
+            found, self._seen = await self._requests.get(key, joined(self._seen, needs))
+            needs = await self._offer(deque([found]), self._seen) if self._is_new(found) else None
+
+    async def _offer(self, keys: deque[Found], as_of: Vector) -> Vector | None:
+        """Remove the keys that are taken. Return the vector at which to read the next, if any."""
+        await self._channel.offer(offer := Offer(self._shard, keys, as_of))
+        self._delivered.update((found.key, _dots_of(found)) for found in offer.taken)
+        return offer.lacks
+
+    def _is_new(self, found: Found) -> bool:
+        return self._delivered.get(found.key) != _dots_of(found)
 
     def _was_present(self, found: Found) -> bool:
         return found.live and covers(self._since, found.vector)
@@ -188,3 +199,7 @@ class ShardCursor:
         elif trio.current_time() > self._report_at:
             self._report_at = math.inf
             self._channel.report_stall(self._shard, stalled.reason)
+
+
+def _dots_of(found: Found) -> list[Dot]:
+    return sorted(version.dot for version in found.versions)

@@ -1,6 +1,7 @@
 """A watch, as a program holds it."""
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import Generic, Self
 
@@ -13,7 +14,7 @@ from ringway.store.shard import Found
 from ringway.store.typed import V
 from ringway.store.watching.cursors import CursorSet
 from ringway.table import TableRow
-from ringway_overlay.errors import BadInput
+from ringway_overlay.errors import BadInput, Error
 
 
 class _WatchClosed(BadInput):
@@ -72,16 +73,11 @@ class Watch(Generic[V]):
 
     async def receive(self) -> Entry[V]:
         """The next key that was written or deleted. Cancelling the wait loses nothing."""
-        if not self._scope:
-            raise BadInput("a watch can be read only inside its `async with` block")
-        while isinstance(source := self._source, CursorSet):
-            try:
-                return self._entry_of(await source.channel.take(), source.generation)
-            except FoundConsistent:
-                if self._source is source:  # unless another reader has seen to it
-                    self._source, self._scope = self._new_follower(), trio.CancelScope()
-                    self._source.start_with_new_bucket(self._scope)
-        return self._entry_of(await source.take(), 1)
+        if isinstance(source := await self._source_to_read(), HistoryFollower):
+            return self._entry_of(await source.take(), 1)
+        found = source.channel.peek_first()
+        source.channel.skip(1)
+        return self._entry_of(found, source.generation)
 
     def __aiter__(self) -> Self:
         return self
@@ -92,13 +88,78 @@ class Watch(Generic[V]):
         except _WatchClosed:
             raise StopAsyncIteration from None
 
+    async def _source_to_read(self) -> CursorSet | HistoryFollower:
+        """The cursors once they have a key for the reader, or else the follower."""
+        if not self._scope:
+            raise BadInput("a watch can be read only inside its `async with` block")
+        while isinstance(source := self._source, CursorSet):
+            try:
+                await source.channel.wait_for_key()
+                break
+            except FoundConsistent:
+                if self._source is source:  # unless another reader has seen to it
+                    self._source, self._scope = self._new_follower(), trio.CancelScope()
+                    self._source.start_with_new_bucket(self._scope)
+        return source
+
     def _end(self, reason: str) -> None:
         source = self._source
         (source.channel if isinstance(source, CursorSet) else source).end(_WatchClosed(reason))
 
 
-def receive_nowait(watch: Watch[V]) -> Entry[V]:
-    """A consistent bucket's next change if it has arrived already, or else `trio.WouldBlock`."""
-    if isinstance(watch._source, CursorSet):
-        raise trio.WouldBlock
-    return watch._entry_of(watch._source.take_nowait(), 1)
+class ReadAhead(Generic[V]):
+    """Reads a watch by the batch, for a program on another thread. It is the watch's only reader.
+
+    A consistent bucket's changes are a history, which no session affects, so they leave the watch
+    as they are read. Other entries are only shown: they stay in the watch until they are skipped,
+    since those that the session overtakes must be read again.
+    """
+
+    def __init__(self, watch: Watch[V]) -> None:
+        self._watch = watch
+
+    @property
+    def now(self) -> float:
+        """The session's progress, which any thread may look at."""
+        source = self._watch._source
+        return source.channel.now if isinstance(source, CursorSet) else 0
+
+    async def read(self, most: int, *, iterating: bool) -> tuple[list[Entry[V] | Error], float]:
+        """Some entries, and the last `now` that they suit: infinite, for those of a history."""
+        watch, began = self._watch, self.now
+        try:
+            if isinstance(source := await watch._source_to_read(), HistoryFollower):
+                return [watch._entry_of(await source.take(), 1), *self._arrived(source)], math.inf
+        except _WatchClosed:
+            if iterating:
+                raise StopAsyncIteration from None
+            raise
+        if keys := source.channel.peek(most):
+            return self._entries_of(keys, source), self.now
+        return self._entries_of([source.channel.peek_first()], source), began
+
+    def skip(self, count: int) -> None:
+        """The program has taken so many of the entries that it was shown."""
+        if isinstance(source := self._watch._source, CursorSet):
+            source.channel.skip(count)
+
+    def _entries_of(self, keys: list[Found], source: CursorSet) -> list[Entry[V] | Error]:
+        """A value of the wrong type, or a merge that fails, raises in a read of its own."""
+        entries: list[Entry[V] | Error] = []
+        try:
+            for found in keys:
+                entries.append(self._watch._entry_of(found, source.generation))
+        except Exception:
+            if not entries:
+                source.channel.skip(1)
+                raise
+        return entries
+
+    def _arrived(self, source: HistoryFollower) -> Iterator[Entry[V] | Error]:
+        while True:
+            try:
+                yield self._watch._entry_of(source.take_nowait(), 1)
+            except trio.WouldBlock:
+                return
+            except Error as error:
+                yield error
