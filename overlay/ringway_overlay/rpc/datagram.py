@@ -41,6 +41,7 @@ class PendingReply(Future[Raw]):
     """The encoded reply. It is empty if the call is to be made again, as a stream."""
 
     is_overdue = False
+    due_at: float
 
 
 def ask(link: Link, method: AnyMethod, request: bytes) -> PendingReply | None:
@@ -53,13 +54,15 @@ def ask(link: Link, method: AnyMethod, request: bytes) -> PendingReply | None:
     if not (link.is_healthy and _send(link, DatagramKind.REQUEST, content)):
         return None
     link.requests[number] = pending = PendingReply()
-    link.timers.call_at(now + link.timeout, _on_due, link, number, pending)
+    pending.due_at = now + link.timeout
+    link.timers.call_at(pending.due_at, _on_due, link, number, pending)
     return pending
 
 
 def on_reply(link: Link, content: bytes) -> None:
     reply = unpack(content, DatagramReply)
-    if pending := _take(link, reply.number):
+    if isinstance(pending := _take(link, reply.number), PendingReply):
+        link.timers.withdraw(pending.due_at, _on_due, link, reply.number, pending)
         pending.set_result(reply.reply)
 
 

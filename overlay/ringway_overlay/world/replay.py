@@ -84,7 +84,7 @@ class _VirtualAlarm(Alarm):
         self._registered_deadline = math.inf  # Trio reads this of whatever is in its heap
 
     @trio.lowlevel.enable_ki_protection
-    def bring_forward(self, when: float) -> None:
+    def move(self, when: float) -> None:
         if self._sleeper:
             self._register(when)
 

@@ -260,6 +260,11 @@ class _MachineTimers(Timers):
     ) -> None:
         self._shared.call_at(when, self._fire, callback, arguments)
 
+    def withdraw(
+        self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
+    ) -> None:
+        """The shared task wakes for every delivery, so there is no wake-up to spare."""
+
     def _fire(self, callback: Callable[..., None], arguments: tuple[Any, ...]) -> None:
         if self._machine.paused:
             self._machine.overdue.append((callback, arguments))

@@ -1,5 +1,6 @@
 """Callbacks at set times, all from one task: far cheaper than a task for each."""
 
+import contextlib
 import heapq
 import math
 from collections.abc import Callable
@@ -16,7 +17,7 @@ class Alarm:
     def __init__(self) -> None:
         self._scope = trio.CancelScope()
 
-    def bring_forward(self, when: float) -> None:
+    def move(self, when: float) -> None:
         self._scope.deadline = when
 
     async def sleep_until(self, when: float) -> float:
@@ -30,7 +31,7 @@ class Alarm:
 class Timers:
     """A heap of times, each with its callbacks in the order in which they were set.
 
-    No callback can be withdrawn: each checks whether it is still wanted.
+    Each callback checks whether it is still wanted. Withdrawing one only spares a wake-up.
     """
 
     def __init__(self, tick: float = 0.001) -> None:
@@ -42,19 +43,39 @@ class Timers:
     def call_at(
         self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
     ) -> None:
-        when = max(when, math.ceil(when / self._tick) * self._tick)
-        if others := self._due.get(when):
+        when = self._rounded(when)
+        if (others := self._due.get(when)) is not None:
             others.append((callback, arguments))
             return
         if not self._heap or when < self._heap[0]:
-            self._alarm.bring_forward(when)
+            self._alarm.move(when)
         heapq.heappush(self._heap, when)
         self._due[when] = [(callback, arguments)]
+
+    def withdraw(
+        self, when: float, callback: Callable[[*Arguments], None], *arguments: *Arguments
+    ) -> None:
+        """Undo a `call_at` with the same arguments, unless it is too late."""
+        if due := self._due.get(when := self._rounded(when)):
+            with contextlib.suppress(ValueError):
+                due.remove((callback, arguments))
+            if not due and when == self._heap[0]:
+                self._alarm.move(self._next_time())
 
     async def run(self, alarm: Alarm | None = None) -> NoReturn:
         heap, self._alarm = self._heap, alarm or self._alarm
         while True:
-            now = await self._alarm.sleep_until(heap[0] if heap else math.inf)
+            now = await self._alarm.sleep_until(self._next_time())
             while heap and heap[0] <= now:
                 for callback, arguments in self._due.pop(heapq.heappop(heap)):
                     callback(*arguments)
+
+    def _rounded(self, when: float) -> float:
+        return max(when, math.ceil(when / self._tick) * self._tick)
+
+    def _next_time(self) -> float:
+        """It drops the times before that, whose callbacks have all been withdrawn."""
+        heap = self._heap
+        while heap and not self._due[heap[0]]:
+            del self._due[heapq.heappop(heap)]
+        return heap[0] if heap else math.inf

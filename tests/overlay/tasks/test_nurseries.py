@@ -93,6 +93,22 @@ async def test_timers_fire_in_order_and_never_early(autojump_clock, nursery):
     assert fired == [("overdue", 0), ("first", 1.5), ("second", 1.5), ("last", 9)]
 
 
+async def test_withdrawing_timers_leaves_the_others_on_time(autojump_clock, nursery):
+    def note(name):
+        fired.append((name, trio.current_time()))
+
+    timers, fired = Timers(tick=0.5), []
+    nursery.start_soon(timers.run)
+    for when in (1.1, 1.2, 2, 3, 4, 5):
+        timers.call_at(when, note, when)
+    await trio.testing.wait_all_tasks_blocked()
+    for when in (2, 4, 1.1, 1.2, 1.2):
+        timers.withdraw(when, note, when)
+    timers.call_at(4, note, "again")
+    await trio.sleep(10)
+    assert fired == [(3, 3), ("again", 4), (5, 5)]
+
+
 async def test_steps_and_items_run_side_by_side_and_all_are_awaited(autojump_clock):
     await for_each([1, 3, 2], trio.sleep)
     assert trio.current_time() == 3
