@@ -115,12 +115,14 @@ class MetadataCache:
 
         A condition that a key is absent needs a `catch_up` before it.
         """
+        commit = Commit([*changes.items()], [*(if_revisions or {}).items()], ttl)
         try:
-            await self._commit(Commit([*changes.items()], [*(if_revisions or {}).items()], ttl))
+            revision = await self._commit(commit)
         except Changed:
             await self.catch_up()
             return False
-        await self.catch_up()
+        if not self._apply_own(commit, revision):
+            await self.catch_up()
         return True
 
     def propose(self, key: str, value: bytes, ttl: int | None = None) -> None:
@@ -174,9 +176,21 @@ class MetadataCache:
                 await self._commit(Commit(changes, absent, first.ttl or None))
             await self._read_changes()
 
-    async def _commit(self, commit: Commit) -> None:
+    async def _commit(self, commit: Commit) -> int:
         with _lapse_as_partition():
-            await self._table.commit(commit)
+            return (await self._table.commit(commit)).revision
+
+    def _apply_own(self, commit: Commit, revision: int) -> bool:
+        """A commit that took the revision after ours is all that we lack, and spares a read.
+
+        Only the root group knows when a row expires, and whether a deletion changed anything.
+        """
+        rows = [TableRow(key, revision, value) for key, value in commit.changes]
+        is_known = rows and not commit.ttl and all(row.value is not None for row in rows)
+        if not (is_known and self.has_read_root):
+            return False
+        self._apply(TableUpdate(revision - 1, revision, rows))
+        return self.rows.revision == revision and self.shows_deletions and not self.rows.proposals
 
     async def _read_changes(self, *, wait: bool = False) -> None:
         try:

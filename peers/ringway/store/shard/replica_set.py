@@ -69,8 +69,11 @@ class ReplicaSet:
             replica.membership, replica.vector = membership, vector
         self.clock.resume(self.notes)
 
-    async def open(self, shard: ShardId) -> Replica:
-        """Our replica of a shard: an empty one, if we have none."""
+    async def open(self, shard: ShardId, *, sync: bool = True) -> Replica:
+        """Our replica of a shard: an empty one, if we have none.
+
+        Without `sync`, a new replica is durable only once something has been written to it.
+        """
 
         def create(db: Connection) -> int:
             db.execute("INSERT OR IGNORE INTO shards (bucket, number) VALUES (?, ?)", shard)
@@ -80,7 +83,7 @@ class ReplicaSet:
         if replica := self.get(shard):
             return replica
         if not self.is_removed(shard):
-            row = await self.storage.database.run(create)
+            row = await self.storage.database.run(create, sync=sync)
             replica = self.get(shard) or self._add(shard, row)
             if not self.is_removed(shard):
                 return replica

@@ -68,17 +68,25 @@ class HolderSurvey:
     async def conduct(self, hints: Iterable[Contact] = ()) -> None:
         """Rank and ask hosts. One that is silent or unwilling is passed over for the next."""
         context, first = self._context, self.first_view
+        # A shard with no recorded view is likely to need the wider lookup, which also ranks hosts.
+        farther = [] if first else await self._look_farther()
         while True:
-            self.ranking = await rank(context, self._shard, self.copies, self.passed_over)
+            self.ranking = [h for h in farther if h.id not in self.passed_over][: self.copies]
+            if len(self.ranking) < self.copies:
+                self.ranking = await rank(context, self._shard, self.copies, self.passed_over)
             await self.ask([*self.ranking, context.me, *hints])
             if not (unfit := {host.id for host in self.ranking if not self._is_willing(host.id)}):
                 break
             self.passed_over |= unfit
+            farther = []
         if not self.has_majority:  # the shard may have moved on, or not have followed new hosts
-            farther = await context.router.holders(self._shard.position, 2 * self.copies + 3)
+            farther = farther or await self._look_farther()
             await self.ask([*farther, *(self._alive(first) if first == self.latest else ())])
         context.known_hosts.count(host.id for host in self.ranking)
         context.known_hosts.count(view.members if (view := self.latest) else ())
+
+    async def _look_farther(self) -> list[Contact]:
+        return await self._context.router.holders(self._shard.position, 2 * self.copies + 3)
 
     def _is_willing(self, host: Id) -> bool:
         return host in self.statuses and self.statuses[host].is_willing
