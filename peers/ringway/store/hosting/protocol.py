@@ -150,9 +150,7 @@ TIME_LEFT = Method("store.time", list[TtlSample], list[float | None], right=HOST
 WALL_TIME = Method("store.clock", NoneType, float, right=HOST, idempotent=True)
 HAND_OFF = Method("store.bequeath", NoneType, NoneType, right=HOST, idempotent=True)
 CHANGE_VIEW = shard_request("store.muster", ChangeView, ViewChanged, HOST)
-STATUS = Method(
-    "store.status", ShardId, ReplicaStatus, right=HOST, idempotent=True, repeatable=True
-)
+STATUS = Method("store.status", ShardId, ReplicaStatus, right=HOST, idempotent=True)
 INVITE = _view_step("store.invite", InviteReplica)
 PREPARE = _view_step("store.prepare", PrepareView)
 ACCEPT = _view_step("store.accept", AcceptView)
