@@ -6,6 +6,7 @@ import trio
 from ringway import Unavailable
 from ringway.inspection import Internals
 from ringway.store.shard import replica_set
+from ringway.store.watching import cursor
 from tests.peers.pubsub.scenarios import on_swarm
 
 from .scenarios import by_rank, holders, until_healthy, written
@@ -55,6 +56,8 @@ async def test_a_watcher_that_was_cut_off_catches_up(swarm, everywhere):
         await trio.sleep(20)
         swarm.heal()
         await swarm.settle()
+        # A lone host with no copy has reported a stall, which stands until the next attempt.
+        await trio.sleep(cursor._ATTEMPT_TIMEOUT + cursor._RETRY_DELAY)
         assert sorted(await drain(changes, quiet=20)) == [("gone", None), ("new", b"v")]
 
 
